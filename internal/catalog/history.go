@@ -1,0 +1,101 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/blob"
+)
+
+// historyLength is how many versions, and how many deployments, a Worker keeps.
+// A live version is kept beyond it.
+const historyLength = 100
+
+// History is a Worker's versions and deployments, newest first.
+type History struct {
+	Format      int          `json:"format"`
+	Versions    []Version    `json:"versions"`
+	Deployments []Deployment `json:"deployments"`
+}
+
+// Origin says who made a version or a deployment, and why.
+type Origin struct {
+	Created     time.Time         `json:"created"`
+	Author      string            `json:"author"`
+	Source      string            `json:"source"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// Version is an upload.
+type Version struct {
+	ID       string  `json:"id"`
+	Number   int     `json:"number"`
+	Manifest blob.ID `json:"manifest"`
+	Origin
+}
+
+// Deployment splits traffic between versions.
+type Deployment struct {
+	ID      string    `json:"id"`
+	Traffic []Traffic `json:"traffic"`
+	Origin
+}
+
+// Find returns the version with this ID.
+func (h *History) Find(id string) (Version, error) {
+	if i := slices.IndexFunc(h.Versions, func(v Version) bool { return v.ID == id }); i >= 0 {
+		return h.Versions[i], nil
+	}
+	return Version{}, fail(ErrNotFound, "there is no version %.80q among the Worker's last %d. List them with: wrangler versions list", id, historyLength)
+}
+
+// History reads a Worker's history.
+func (c *Catalog) History(ctx context.Context, w *Worker) (*History, error) {
+	h := &History{Format: format}
+	if w.History == "" {
+		return h, nil
+	}
+	return h, c.readDocument(ctx, w.History, h)
+}
+
+func (c *Catalog) readDocument(ctx context.Context, id blob.ID, into any) error {
+	data, err := c.blobs.Get(ctx, id)
+	if err != nil {
+		return unavailable(err)
+	}
+	return decode("blob "+string(id), data, into)
+}
+
+func (c *Catalog) writeDocument(ctx context.Context, document any) (blob.ID, error) {
+	data, err := json.Marshal(document)
+	if err != nil {
+		return "", err
+	}
+	id, err := c.blobs.Put(ctx, data)
+	if err != nil {
+		return "", unavailable(err)
+	}
+	return id, nil
+}
+
+// History reads a Worker's history as the change has it.
+func (tx *Tx) History(w *Worker) (*History, error) { return tx.catalog.History(tx.ctx, w) }
+
+func (tx *Tx) editHistory(key WorkerKey, edit func(*Worker, *History) error) error {
+	return tx.EditWorker(key, func(w *Worker) error {
+		h, err := tx.History(w)
+		if err != nil {
+			return err
+		}
+		if err := edit(w, h); err != nil {
+			return err
+		}
+		oldest := h.Versions[0].Number - historyLength
+		h.Versions = slices.DeleteFunc(h.Versions, func(v Version) bool { return v.Number <= oldest && !w.Serves(v.Manifest) })
+		h.Deployments = h.Deployments[:min(len(h.Deployments), historyLength)]
+		w.History, err = tx.catalog.writeDocument(tx.ctx, h)
+		return err
+	})
+}

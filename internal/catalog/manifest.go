@@ -1,0 +1,146 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hearth-workers/hearth/internal/blob"
+)
+
+// Manifest is all that makes a version: code, bindings and runtime settings.
+type Manifest struct {
+	Format  int       `json:"format"`
+	Worker  WorkerKey `json:"worker"`
+	Version string    `json:"version"`
+
+	// Modules begin with the main one, which is a classic script if ServiceWorker is set.
+	Modules            []Module  `json:"modules"`
+	ServiceWorker      bool      `json:"service_worker,omitempty"`
+	CompatibilityDate  string    `json:"compatibility_date"`
+	CompatibilityFlags []string  `json:"compatibility_flags,omitempty"`
+	Bindings           []Binding `json:"bindings,omitempty"`
+	// SourceMaps are not part of the bundle. They are read only to rewrite logs.
+	SourceMaps []Module `json:"source_maps,omitempty"`
+	// CPUMillis is the Worker's own limit for a request; 0 means the node's default.
+	CPUMillis int `json:"cpu_ms,omitempty"`
+
+	// Handlers and StartupMillis are what the run at deploy showed.
+	Handlers      []string `json:"handlers,omitempty"`
+	StartupMillis int      `json:"startup_ms"`
+}
+
+// Content is a blob, and its bytes while they are in memory.
+type Content struct {
+	Blob blob.ID `json:"blob,omitempty"`
+	Size int     `json:"size,omitempty"`
+	Data []byte  `json:"-"`
+}
+
+// Module is a file of a bundle. Its type is the media type that it was uploaded with.
+type Module struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	Content
+}
+
+// The types of binding, by their names in Cloudflare's API.
+const (
+	BindPlainText       = "plain_text"
+	BindSecretText      = "secret_text"
+	BindJSON            = "json"
+	BindVersionMetadata = "version_metadata"
+	BindWasm            = "wasm_module"
+	BindTextBlob        = "text_blob"
+	BindDataBlob        = "data_blob"
+)
+
+// Binding is a name in a Worker's env.
+type Binding struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// Text is the value, as JSON for the types that are not plain text.
+	Text string `json:"text,omitempty"`
+	// Sealed takes the place of a secret's Text in the store.
+	Sealed []byte `json:"sealed,omitempty"`
+	Content
+}
+
+func (m *Manifest) contents() []*Content {
+	var all []*Content
+	for i := range m.Modules {
+		all = append(all, &m.Modules[i].Content)
+	}
+	for i := range m.Bindings {
+		if c := &m.Bindings[i].Content; c.Blob != "" || c.Data != nil {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// Size is the bundle's uncompressed size in bytes.
+func (m *Manifest) Size() (total int) {
+	for _, c := range m.contents() {
+		total += max(c.Size, len(c.Data))
+	}
+	return total
+}
+
+// SaveManifest stores a manifest and its content, with the secrets sealed.
+func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err error) {
+	m.Format, m.Modules, m.Bindings = format, slices.Clone(m.Modules), slices.Clone(m.Bindings)
+	m.SourceMaps = slices.Clone(m.SourceMaps)
+	contents := m.contents()
+	for i := range m.SourceMaps {
+		contents = append(contents, &m.SourceMaps[i].Content)
+	}
+	for _, content := range contents {
+		if content.Blob == "" {
+			content.Size = len(content.Data)
+			if content.Blob, err = c.blobs.Put(ctx, content.Data); err != nil {
+				return "", unavailable(err)
+			}
+		}
+	}
+	for i := range m.Bindings {
+		if b := &m.Bindings[i]; b.Type == BindSecretText {
+			b.Sealed, b.Text = c.key.Seal(string(m.Worker), []byte(b.Text)), ""
+		}
+	}
+	return c.writeDocument(ctx, m)
+}
+
+// Manifest reads a manifest and opens its secrets. It does not read the content.
+func (c *Catalog) Manifest(ctx context.Context, id blob.ID) (*Manifest, error) {
+	m := new(Manifest)
+	if err := c.readDocument(ctx, id, m); err != nil {
+		return nil, err
+	}
+	for i := range m.Bindings {
+		if b := &m.Bindings[i]; b.Sealed != nil {
+			secret, err := c.key.Open(string(m.Worker), b.Sealed)
+			if err != nil {
+				return nil, err
+			}
+			b.Sealed, b.Text = nil, string(secret)
+		}
+	}
+	return m, nil
+}
+
+// ReadContent fills in the Data that the manifest lacks.
+func (c *Catalog) ReadContent(ctx context.Context, m *Manifest) (err error) {
+	for _, content := range m.contents() {
+		if content.Data == nil && content.Blob != "" {
+			if content.Data, err = c.blobs.Get(ctx, content.Blob); err != nil {
+				return unavailable(err)
+			}
+		}
+	}
+	return nil
+}
+
+// ReadBlob returns a content's bytes.
+func (c *Catalog) ReadBlob(ctx context.Context, id blob.ID) ([]byte, error) {
+	return c.blobs.Get(ctx, id)
+}

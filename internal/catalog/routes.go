@@ -1,0 +1,167 @@
+package catalog
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// MaxRoutes bounds a Worker's routes, and its custom domains.
+const MaxRoutes = 1000
+
+// Site holds the routes whose patterns share a hostname, most specific first,
+// and the Worker that has the hostname as its custom domain.
+type Site struct {
+	Routes []Route   `json:"routes,omitempty"`
+	Domain WorkerKey `json:"domain,omitempty"`
+}
+
+// Route sends what a pattern matches to a Worker.
+type Route struct {
+	Pattern route.Pattern `json:"pattern"`
+	Worker  WorkerKey     `json:"worker"`
+}
+
+// PatternHost is the hostname by which a pattern belongs to a zone.
+func PatternHost(p route.Pattern) string { return strings.TrimLeft(p.Host, ".-") }
+
+// Match returns the Worker of the most specific route that accepts, else that
+// of the host's custom domain, else nil.
+func (s *Snapshot) Match(host string, accept func(route.Pattern) bool) *Worker {
+	if s.Sites.Len() == 0 {
+		return nil
+	}
+	// "*example.com" ends myexample.com too, but a route never leaves its zone.
+	zone := s.ZoneOf(host)
+	if zone == nil {
+		return nil
+	}
+	var domain WorkerKey
+	for i := range len(host) - len(zone.Name) + 1 {
+		site := s.Sites.Get(host[i:])
+		if site == nil {
+			continue
+		}
+		if i == 0 {
+			domain = site.Domain
+		}
+		for _, r := range site.Routes {
+			if r.Worker.Account() == zone.Account && accept(r.Pattern) {
+				return s.Workers.Get(string(r.Worker))
+			}
+		}
+	}
+	return s.Workers.Get(string(domain))
+}
+
+func (tx *Tx) editSite(host string, edit func(*Site)) {
+	var site Site
+	if old := tx.Sites.Get(host); old != nil {
+		site = Site{slices.Clone(old.Routes), old.Domain}
+	}
+	if edit(&site); len(site.Routes) == 0 && site.Domain == "" {
+		remove(tx, &tx.Sites, host)
+	} else {
+		put(tx, &tx.Sites, host, site)
+	}
+	// A Worker's routes often share a site: keep only the site's last state.
+	if n := len(tx.ops); n > 1 && tx.ops[n-2].Table == tx.ops[n-1].Table && tx.ops[n-2].Key == tx.ops[n-1].Key {
+		tx.ops = slices.Delete(tx.ops, n-2, n-1)
+	}
+}
+
+func (tx *Tx) dropRoutes(w *Worker) {
+	for _, p := range w.Routes {
+		tx.editSite(p.Host, func(site *Site) {
+			site.Routes = slices.DeleteFunc(site.Routes, func(r Route) bool { return r.Worker == w.Key })
+		})
+	}
+}
+
+func (tx *Tx) dropDomains(w *Worker) {
+	for _, host := range w.Domains {
+		tx.editSite(host, func(site *Site) { site.Domain = "" })
+	}
+}
+
+// Claim is a route or a custom domain that a Worker asks for. ZoneName may be empty.
+type Claim struct {
+	Pattern  route.Pattern
+	ZoneName string
+}
+
+func (tx *Tx) claimHosts(key WorkerKey, claims []Claim) error {
+	if len(claims) > MaxRoutes {
+		return fail(ErrInvalid, "%d routes or custom domains; a Worker may have %d of each. Use a pattern that begins with *", len(claims), MaxRoutes)
+	}
+	for _, c := range claims {
+		if err := tx.claimHost(key.Account(), PatternHost(c.Pattern), c.ZoneName); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetRoutes replaces a Worker's routes.
+func (tx *Tx) SetRoutes(key WorkerKey, claims []Claim) error {
+	return tx.EditWorker(key, func(w *Worker) error {
+		if err := tx.claimHosts(key, claims); err != nil {
+			return err
+		}
+		tx.dropRoutes(w)
+		w.Routes = nil
+		for _, c := range claims {
+			if slices.Contains(w.Routes, c.Pattern) {
+				continue
+			}
+			var holder WorkerKey
+			tx.editSite(c.Pattern.Host, func(site *Site) {
+				if i := slices.IndexFunc(site.Routes, func(r Route) bool { return r.Pattern == c.Pattern }); i >= 0 {
+					holder = site.Routes[i].Worker
+				}
+				site.Routes = append(site.Routes, Route{c.Pattern, key})
+				slices.SortStableFunc(site.Routes, func(a, b Route) int { return route.Compare(a.Pattern, b.Pattern) })
+			})
+			if holder != "" {
+				return fail(ErrTaken, "route %s belongs to Worker %q. Remove it there first", c.Pattern, holder.Name())
+			}
+			w.Routes = append(w.Routes, c.Pattern)
+		}
+		return nil
+	})
+}
+
+// SetDomains replaces a Worker's custom domains. With override it takes them
+// from the account's other Workers.
+func (tx *Tx) SetDomains(key WorkerKey, claims []Claim, override bool) error {
+	return tx.EditWorker(key, func(w *Worker) error {
+		if err := tx.claimHosts(key, claims); err != nil {
+			return err
+		}
+		tx.dropDomains(w)
+		w.Domains = nil
+		for _, c := range claims {
+			host := c.Pattern.Host
+			var holder WorkerKey
+			tx.editSite(host, func(site *Site) { holder, site.Domain = site.Domain, key })
+			if holder == key {
+				continue
+			}
+			w.Domains = append(w.Domains, host)
+			if holder == "" {
+				continue
+			}
+			if !override {
+				return fail(ErrTaken, "%s is a custom domain of Worker %q. Remove it there first", host, holder.Name())
+			}
+			if err := tx.EditWorker(holder, func(other *Worker) error {
+				other.Domains = slices.DeleteFunc(slices.Clone(other.Domains), func(d string) bool { return d == host })
+				return nil
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

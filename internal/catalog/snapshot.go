@@ -1,0 +1,157 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/google/btree"
+)
+
+// Snapshot is the catalog after one change. Nothing that it returns may be changed.
+type Snapshot struct {
+	// Number is that of the last change applied.
+	Number uint64
+
+	Accounts   Table[Account] // by ID
+	Subdomains Table[string]  // account IDs, by subdomain
+	Tokens     Table[Token]   // by the hash of the secret
+	Workers    Table[Worker]  // by WorkerKey
+	Zones      Table[Zone]    // by zoneKey of the name
+	ZoneNames  Table[string]  // by zone ID
+	Sites      Table[Site]    // by hostname, or by the end of one for patterns that begin with *
+	Settings   Table[string]  // the cluster's own
+}
+
+// table is a Table of any type.
+type table interface {
+	open(name string)
+	apply(op) error
+	dump() iter.Seq[op]
+	Len() int
+}
+
+// tables lists the tables by their stored names.
+func (s *Snapshot) tables() map[string]table {
+	return map[string]table{
+		"accounts": &s.Accounts, "subdomains": &s.Subdomains, "tokens": &s.Tokens, "workers": &s.Workers,
+		"zones": &s.Zones, "zone_names": &s.ZoneNames, "sites": &s.Sites, "settings": &s.Settings,
+	}
+}
+
+func newSnapshot() *Snapshot { return new(Snapshot).clone() }
+
+// clone takes constant time: the two snapshots share rows until one is changed.
+func (s *Snapshot) clone() *Snapshot {
+	next := *s
+	for name, t := range next.tables() {
+		t.open(name)
+	}
+	return &next
+}
+
+func (s *Snapshot) size() (rows int) {
+	for _, t := range s.tables() {
+		rows += t.Len()
+	}
+	return rows
+}
+
+func (s *Snapshot) apply(o op) error {
+	t, ok := s.tables()[o.Table]
+	if !ok {
+		return fmt.Errorf("this release of Hearth does not know the table %q. Upgrade this node", o.Table)
+	}
+	return t.apply(o)
+}
+
+// Table is a sorted map of rows.
+type Table[T any] struct {
+	name string
+	rows *btree.BTreeG[row[T]]
+}
+
+type row[T any] struct {
+	key   string
+	value *T
+}
+
+func (t *Table[T]) open(name string) {
+	if t.name = name; t.rows != nil {
+		t.rows = t.rows.Clone()
+	} else {
+		t.rows = btree.NewG(16, func(a, b row[T]) bool { return a.key < b.key })
+	}
+}
+
+// Get returns the row, or nil.
+func (t *Table[T]) Get(key string) *T {
+	found, _ := t.rows.Get(row[T]{key: key})
+	return found.value
+}
+
+// Len is the number of rows.
+func (t *Table[T]) Len() int { return t.rows.Len() }
+
+// Prefix yields the rows whose keys begin with prefix, in order.
+func (t *Table[T]) Prefix(prefix string) iter.Seq2[string, *T] {
+	return func(yield func(string, *T) bool) {
+		t.rows.AscendGreaterOrEqual(row[T]{key: prefix}, func(r row[T]) bool {
+			return strings.HasPrefix(r.key, prefix) && yield(r.key, r.value)
+		})
+	}
+}
+
+func (t *Table[T]) apply(o op) error {
+	if o.Value == nil {
+		t.rows.Delete(row[T]{key: o.Key})
+		return nil
+	}
+	value := new(T)
+	if err := json.Unmarshal(o.Value, value); err != nil {
+		return fmt.Errorf("%s %q: %w", t.name, o.Key, err)
+	}
+	t.rows.ReplaceOrInsert(row[T]{o.Key, value})
+	return nil
+}
+
+func (t *Table[T]) op(key string, value *T) op {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // Rows are plain data.
+	}
+	return op{Table: t.name, Key: key, Value: encoded}
+}
+
+func (t *Table[T]) dump() iter.Seq[op] {
+	return func(yield func(op) bool) {
+		for key, value := range t.Prefix("") {
+			if !yield(t.op(key, value)) {
+				return
+			}
+		}
+	}
+}
+
+// Tx is a change being made. Its snapshot shows its own writes.
+type Tx struct {
+	*Snapshot
+	ctx     context.Context
+	catalog *Catalog
+	now     time.Time
+	ops     []op
+}
+
+func put[T any](tx *Tx, t *Table[T], key string, value T) {
+	t.rows.ReplaceOrInsert(row[T]{key, &value})
+	tx.ops = append(tx.ops, t.op(key, &value))
+}
+
+func remove[T any](tx *Tx, t *Table[T], key string) {
+	if _, ok := t.rows.Delete(row[T]{key: key}); ok {
+		tx.ops = append(tx.ops, op{Table: t.name, Key: key})
+	}
+}

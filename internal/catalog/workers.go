@@ -1,0 +1,187 @@
+package catalog
+
+import (
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/hearth-workers/hearth/internal/blob"
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// WorkerKey names a Worker in the cluster: its account's ID, "/" and its name.
+type WorkerKey string
+
+// KeyOf returns the key of an account's Worker.
+func KeyOf(account, name string) WorkerKey { return WorkerKey(account + "/" + name) }
+
+// Account is the ID of the Worker's account.
+func (k WorkerKey) Account() string {
+	account, _, _ := strings.Cut(string(k), "/")
+	return account
+}
+
+// Name is the Worker's name within its account.
+func (k WorkerKey) Name() string {
+	_, name, _ := strings.Cut(string(k), "/")
+	return name
+}
+
+// Worker holds what a node needs to route to a Worker. Every node keeps all of
+// them in memory, so the rest is in blobs.
+type Worker struct {
+	Key      WorkerKey `json:"key"`
+	Tag      string    `json:"tag"`
+	Created  time.Time `json:"created"`
+	Modified time.Time `json:"modified"`
+	// Live is the current deployment.
+	Live    []Traffic `json:"live,omitempty"`
+	History blob.ID   `json:"history"`
+
+	// Subdomain makes the Worker answer below the cluster's domain, and
+	// Previews each of its versions.
+	Subdomain bool            `json:"subdomain,omitempty"`
+	Previews  bool            `json:"previews,omitempty"`
+	Routes    []route.Pattern `json:"routes,omitempty"`
+	Domains   []string        `json:"domains,omitempty"`
+	Tags      []string        `json:"tags,omitempty"`
+	// LogRate is the share of console output that goes to the node's log.
+	LogRate float64 `json:"log_rate,omitempty"`
+}
+
+// Traffic gives a version its share of a deployment.
+type Traffic struct {
+	Version  string  `json:"version"`
+	Manifest blob.ID `json:"manifest"`
+	Percent  float64 `json:"percent"`
+}
+
+// Choose returns the live version for a draw between 0 and 1.
+func (w *Worker) Choose(draw float64) Traffic {
+	chosen, sum := w.Live[0], 0.0
+	for _, t := range w.Live {
+		if t.Percent > 0 && sum <= draw*100 {
+			chosen = t
+		}
+		sum += t.Percent
+	}
+	return chosen
+}
+
+// Serves reports whether the version is in the current deployment.
+func (w *Worker) Serves(manifest blob.ID) bool {
+	return slices.ContainsFunc(w.Live, func(t Traffic) bool { return t.Manifest == manifest })
+}
+
+var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)
+
+// CheckWorkerName applies Cloudflare's rule for names.
+func CheckWorkerName(name string) error {
+	if !workerName.MatchString(name) {
+		return fail(ErrInvalid, "Worker name %.300q: use up to 255 lower-case letters, digits, dashes and underscores", name)
+	}
+	return nil
+}
+
+// Worker returns the Worker, or an error of the kind ErrNoWorker.
+func (s *Snapshot) Worker(key WorkerKey) (*Worker, error) {
+	if w := s.Workers.Get(string(key)); w != nil {
+		return w, nil
+	}
+	return nil, fail(ErrNoWorker, "this account has no Worker %.300q", key.Name())
+}
+
+// EditWorker changes a Worker's settings. edit gets a shallow copy.
+func (tx *Tx) EditWorker(key WorkerKey, edit func(*Worker) error) error {
+	old, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	w := *old
+	if err := edit(&w); err != nil {
+		return err
+	}
+	if string(tx.Workers.op("", &w).Value) != string(tx.Workers.op("", old).Value) {
+		w.Modified = tx.now
+		put(tx, &tx.Workers, string(key), w)
+	}
+	return nil
+}
+
+// AddVersion records a version whose manifest is stored, and makes the Worker if it is new.
+func (tx *Tx) AddVersion(key WorkerKey, version Version) (Version, error) {
+	if tx.Workers.Get(string(key)) == nil {
+		if err := CheckWorkerName(key.Name()); err != nil {
+			return Version{}, err
+		}
+		put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now})
+	}
+	err := tx.editHistory(key, func(_ *Worker, h *History) error {
+		version.Number, version.Created = 1, tx.now
+		if len(h.Versions) > 0 {
+			version.Number = h.Versions[0].Number + 1
+		}
+		h.Versions = slices.Insert(h.Versions, 0, version)
+		return nil
+	})
+	return version, err
+}
+
+// Deploy makes a deployment the live one. Its traffic need only name versions and percentages.
+func (tx *Tx) Deploy(key WorkerKey, deployment Deployment) (Deployment, error) {
+	err := tx.editHistory(key, func(w *Worker, h *History) (err error) {
+		if deployment.Traffic, err = h.Resolve(deployment.Traffic); err != nil {
+			return err
+		}
+		deployment.ID, deployment.Created = uuid.NewString(), tx.now
+		// Wrangler orders deployments by time, and nodes' clocks differ.
+		if len(h.Deployments) > 0 && !deployment.Created.After(h.Deployments[0].Created) {
+			deployment.Created = h.Deployments[0].Created.Add(time.Millisecond)
+		}
+		h.Deployments = slices.Insert(h.Deployments, 0, deployment)
+		w.Live = deployment.Traffic
+		return nil
+	})
+	return deployment, err
+}
+
+// Resolve checks a split of traffic, and returns it with its manifests filled in.
+func (h *History) Resolve(traffic []Traffic) ([]Traffic, error) {
+	if len(traffic) == 0 || len(traffic) > 2 {
+		return nil, fail(ErrInvalid, "a deployment has one or two versions, not %d", len(traffic))
+	}
+	if len(traffic) == 2 && traffic[0].Version == traffic[1].Version {
+		return nil, fail(ErrInvalid, "the deployment names version %.80q twice", traffic[0].Version)
+	}
+	traffic, sum := slices.Clone(traffic), 0.0
+	for i, t := range traffic {
+		version, err := h.Find(t.Version)
+		if err != nil {
+			return nil, err
+		}
+		if t.Percent < 0 {
+			return nil, fail(ErrInvalid, "version %s has %g%% of the traffic; use 0 to 100", t.Version, t.Percent)
+		}
+		traffic[i].Manifest, sum = version.Manifest, sum+t.Percent
+	}
+	if math.Abs(sum-100) > 0.001 {
+		return nil, fail(ErrInvalid, "the percentages add up to %g; they must add up to 100", sum)
+	}
+	return traffic, nil
+}
+
+// DeleteWorker removes a Worker with its routes and custom domains.
+func (tx *Tx) DeleteWorker(key WorkerKey) error {
+	w, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	tx.dropRoutes(w)
+	tx.dropDomains(w)
+	remove(tx, &tx.Workers, string(key))
+	return nil
+}

@@ -1,0 +1,118 @@
+package catalog
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// Zone is a domain that one account owns, with every name below it.
+type Zone struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Account string    `json:"account"`
+	Created time.Time `json:"created"`
+}
+
+// zoneKey reverses the labels, so that a zone's key begins those of the zones below it.
+func zoneKey(name string) string {
+	labels := strings.Split(name, ".")
+	slices.Reverse(labels)
+	return strings.Join(labels, ".") + "."
+}
+
+// ZoneOf returns the nearest zone that holds the host, or nil.
+func (s *Snapshot) ZoneOf(host string) *Zone {
+	for key := zoneKey(host); key != ""; key = key[:strings.LastIndexByte(key[:len(key)-1], '.')+1] {
+		if zone := s.Zones.Get(key); zone != nil {
+			return zone
+		}
+	}
+	return nil
+}
+
+// ZoneByID returns the zone, or nil.
+func (s *Snapshot) ZoneByID(id string) *Zone {
+	if name := s.ZoneNames.Get(id); name != nil {
+		return s.Zones.Get(zoneKey(*name))
+	}
+	return nil
+}
+
+// DefaultZoneName is the domain that a host's owner registered.
+func DefaultZoneName(host string) string {
+	name, _ := publicsuffix.EffectiveTLDPlusOne(host)
+	return cmp.Or(name, host)
+}
+
+// ProposeZone returns the account's zone of that name as it is, or as it would
+// be if claimed. It fails if another account has a zone above or below the name.
+func (s *Snapshot) ProposeZone(account, name string) (Zone, error) {
+	taken := fail(ErrTaken, "%s overlaps a zone of another account. Use a hostname that this account owns, or give a narrower zone_name", name)
+	if above := s.ZoneOf(name); above != nil {
+		if above.Account != account {
+			return Zone{}, taken
+		}
+		if above.Name == name {
+			return *above, nil
+		}
+	}
+	for _, below := range s.Zones.Prefix(zoneKey(name)) {
+		if below.Account != account {
+			return Zone{}, taken
+		}
+	}
+	if suffix, listed := publicsuffix.PublicSuffix(name); suffix == name && (listed || account != s.FirstAccount()) {
+		return Zone{}, fail(ErrInvalid, "%s is a public suffix, which no account can own. Use a domain below it", name)
+	}
+	return Zone{ID: StableID(account, name), Name: name, Account: account}, nil
+}
+
+// ClaimZone gives a zone to the first account that asks for it.
+func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
+	zone, err := tx.ProposeZone(account, name)
+	if err == nil && zone.Created.IsZero() {
+		zone.Created = tx.now
+		put(tx, &tx.Zones, zoneKey(name), zone)
+		put(tx, &tx.ZoneNames, zone.ID, name)
+	}
+	return zone, err
+}
+
+// claimHost makes sure that the account owns the host, in the named zone if there is a name.
+func (tx *Tx) claimHost(account, host, zoneName string) (err error) {
+	if zoneName == "" {
+		if zone := tx.ZoneOf(host); zone != nil && zone.Account == account {
+			return nil
+		}
+		zoneName = DefaultZoneName(host)
+	} else if zoneName, err = route.ParseHost(zoneName); err != nil {
+		return fail(ErrInvalid, "zone_name: %v", err)
+	}
+	if !route.Within(host, zoneName) {
+		return fail(ErrInvalid, "%s is not in the zone %s. Correct the pattern or its zone_name", host, zoneName)
+	}
+	_, err = tx.ClaimZone(account, zoneName)
+	return err
+}
+
+// DeleteZone frees a zone that no route or custom domain uses.
+func (tx *Tx) DeleteZone(zone *Zone) error {
+	for _, w := range tx.Workers.Prefix(zone.Account + "/") {
+		hosts := slices.Clone(w.Domains)
+		for _, p := range w.Routes {
+			hosts = append(hosts, PatternHost(p))
+		}
+		if slices.ContainsFunc(hosts, func(host string) bool { return tx.ZoneOf(host).ID == zone.ID }) {
+			return fail(ErrTaken, "Worker %q still has a route or a custom domain in %s. Remove that first", w.Key.Name(), zone.Name)
+		}
+	}
+	remove(tx, &tx.Zones, zoneKey(zone.Name))
+	remove(tx, &tx.ZoneNames, zone.ID)
+	return nil
+}

@@ -1,0 +1,151 @@
+// Package s3 is a store in a bucket of any S3 server that honours conditional writes.
+package s3
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// Store implements store.Store.
+type Store struct {
+	client *awss3.Client
+	bucket string
+	prefix string
+}
+
+// Open connects to s3://bucket/prefix, with the endpoint, region and
+// credentials that the usual AWS_… variables and files give. It fails unless
+// the server honours conditional writes.
+func Open(ctx context.Context, address string) (*Store, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" {
+		return nil, errors.New("the store's URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"))
+	if err != nil {
+		return nil, fmt.Errorf("reading the AWS settings: %w", err)
+	}
+	s := &Store{bucket: u.Host, prefix: strings.TrimLeft(strings.Trim(u.Path, "/")+"/", "/")}
+	s.client = awss3.NewFromConfig(settings, func(o *awss3.Options) {
+		// Servers other than Amazon's seldom have a DNS name for each bucket, or its newer checksums.
+		o.UsePathStyle = o.BaseEndpoint != nil
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	if err := s.checkConditions(ctx); err != nil {
+		return nil, fmt.Errorf("cannot use %s as the store: %w", address, err)
+	}
+	return s, nil
+}
+
+func (s *Store) checkConditions(ctx context.Context) error {
+	key := "probes/" + rand.Text()
+	if err := s.Create(ctx, key, []byte("first")); err != nil {
+		return fmt.Errorf("%w. Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials", err)
+	}
+	defer func() { _ = s.Delete(ctx, key) }()
+	_, tag, err := s.Get(ctx, key)
+	if err == nil {
+		err = s.Swap(ctx, key, []byte("second"), tag)
+	}
+	if err != nil {
+		return err
+	}
+	for header, err := range map[string]error{
+		"If-None-Match": s.Create(ctx, key, []byte("third")),
+		"If-Match":      s.Swap(ctx, key, []byte("fourth"), tag),
+	} {
+		if err == nil {
+			return fmt.Errorf("the server ignores %s on PUT, so nodes would overwrite each other. Use a server with conditional writes", header)
+		}
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
+	return nil
+}
+
+func errorCode(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+// Get implements store.Store.
+func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
+	out, err := s.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
+	if errorCode(err) == "NoSuchKey" {
+		return nil, "", store.ErrNotFound
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	defer out.Body.Close()
+	value := bytes.NewBuffer(make([]byte, 0, max(aws.ToInt64(out.ContentLength), 0)+bytes.MinRead))
+	_, err = io.Copy(value, out.Body)
+	return value.Bytes(), aws.ToString(out.ETag), err
+}
+
+// Create implements store.Store.
+func (s *Store) Create(ctx context.Context, key string, value []byte) error {
+	return s.put(ctx, key, value, awss3.PutObjectInput{IfNoneMatch: new("*")})
+}
+
+// Swap implements store.Store.
+func (s *Store) Swap(ctx context.Context, key string, value []byte, tag string) error {
+	return s.put(ctx, key, value, awss3.PutObjectInput{IfMatch: &tag})
+}
+
+func (s *Store) put(ctx context.Context, key string, value []byte, in awss3.PutObjectInput) error {
+	in.Bucket, in.Key = &s.bucket, new(s.prefix+key)
+	for {
+		in.Body = bytes.NewReader(value)
+		_, err := s.client.PutObject(ctx, &in)
+		switch errorCode(err) {
+		case "PreconditionFailed", "NoSuchKey":
+			return store.ErrConflict
+		case "ConditionalRequestConflict":
+			// Another write was under way, and it may yet fail: ask again.
+		default:
+			return err
+		}
+	}
+}
+
+// List implements store.Store.
+func (s *Store) List(ctx context.Context, folder string) ([]string, error) {
+	var keys []string
+	pages := awss3.NewListObjectsV2Paginator(s.client, &awss3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: new(s.prefix + folder)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range page.Contents {
+			if key := aws.ToString(object.Key); !strings.HasSuffix(key, "/") {
+				keys = append(keys, strings.TrimPrefix(key, s.prefix))
+			}
+		}
+	}
+	return keys, nil
+}
+
+// Delete implements store.Store.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	_, err := s.client.DeleteObject(ctx, &awss3.DeleteObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
+	return err
+}
