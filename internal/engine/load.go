@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+)
+
+// Limits bound a process while it loads a Worker.
+type Limits struct {
+	// CPU is for the top-level code.
+	CPU time.Duration
+	// Memory is private memory in bytes. See MemoryLimit.
+	Memory int64
+}
+
+// MemoryLimit adds what a process needs only to hold the bundle: the config
+// that brought it, and the copies that workerd and V8 make.
+func (l Limits) MemoryLimit(m *catalog.Manifest) int64 { return l.Memory + 3*int64(m.Size()) }
+
+const (
+	loadTimeout = 30 * time.Second
+	loadWatch   = 20 * time.Millisecond
+)
+
+// Startup is what loading a Worker showed.
+type Startup struct {
+	CPU      time.Duration
+	Memory   int64
+	Handlers []string
+}
+
+// StartError is a fault of the Worker itself, which another try would repeat.
+type StartError struct{ Message string }
+
+func (e *StartError) Error() string { return e.Message }
+
+// Load gives a spare its Worker, whose content must be in memory, and returns
+// once the top-level code has run. On an error the process has ended. onLog
+// gets the process's output, and must not block.
+func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, onLog func(Log)) (_ Startup, err error) {
+	defer func() {
+		if err != nil {
+			p.Kill()
+			<-p.done
+		}
+	}()
+	config, err := p.engine.config(m, limits)
+	if err != nil {
+		return Startup{}, err
+	}
+	p.mu.Lock()
+	p.onLog = onLog
+	p.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, p.Kill)()
+	if err := config.encode(p.stdin); err != nil {
+		return Startup{}, fmt.Errorf("giving workerd its config: %w", err)
+	}
+	_ = p.stdin.Close()
+	before := p.CPU()
+
+	var status Status
+	answered := make(chan error, 1)
+	go func() {
+		var err error
+		status, err = p.Status(ctx)
+		answered <- err
+	}()
+	watch := time.NewTicker(loadWatch)
+	defer watch.Stop()
+	for ready := false; ; {
+		select {
+		case err := <-answered:
+			if ready = true; err != nil {
+				return Startup{}, p.explain(ctx, err)
+			}
+		case <-watch.C:
+		}
+		startup := Startup{CPU: p.CPU() - before, Memory: p.Memory()}
+		switch {
+		case startup.CPU > limits.CPU:
+			// Wrangler profiles the Worker when it sees the word "startup".
+			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.", m.Modules[0].Name, limits.CPU)}
+		case startup.Memory > limits.MemoryLimit(m):
+			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Modules[0].Name, limits.Memory>>20)}
+		case ready:
+			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
+			return startup, nil
+		}
+	}
+}
+
+// explain turns a failed load into what workerd said about it.
+func (p *Process) explain(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("workerd did not load the Worker: %w", ctx.Err())
+	}
+	select {
+	case <-p.done:
+	case <-time.After(time.Second):
+		return &StartError{cause.Error()}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.errors) == 0 {
+		return fmt.Errorf("workerd ended while it loaded the Worker: %s", p.cmd.ProcessState)
+	}
+	var lines []string
+	for line := range strings.SplitSeq(strings.Join(p.errors, "\n"), "\n") {
+		if !strings.Contains(line, entryModule) && !strings.Contains(line, runtimeModule) && !strings.Contains(line, controlEntrypoint) {
+			lines = append(lines, strings.TrimPrefix(line, "service "+mainService+": "))
+		}
+	}
+	message := strings.ReplaceAll(strings.Join(lines, "\n"), "To use this flag, you must pass --experimental on the command line.", "Hearth does not allow experimental flags.")
+	return &StartError{message}
+}

@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"strings"
+)
+
+const (
+	maxLogLine = 16 << 10
+	keptErrors = 8
+)
+
+// Log is a line of a process's output.
+type Log struct {
+	Level   string
+	Message string
+	// Console tells the Worker's own output from what workerd says about it.
+	Console bool
+}
+
+func (p *Process) readLogs(output io.Reader) {
+	lines := bufio.NewReaderSize(output, 512)
+	var line []byte
+	for {
+		part, more, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		line = append(line, part[:min(len(part), maxLogLine-len(line))]...)
+		if !more {
+			p.log(parseLog(line))
+			line = nil
+		}
+	}
+}
+
+func parseLog(line []byte) Log {
+	var entry struct{ Level, Message, Source string }
+	if json.Unmarshal(line, &entry) == nil {
+		return Log{Level: entry.Level, Message: entry.Message, Console: entry.Source == ""}
+	}
+	// Either a line that was too long, or console output of a classic script.
+	text := strings.ToValidUTF8(string(line), "?")
+	if head, message, ok := strings.Cut(text, `"message":"`); ok && strings.Contains(head, `"source":`) {
+		return Log{Level: "error", Message: strings.ReplaceAll(message, `\n`, "\n") + "…"}
+	}
+	return Log{Level: "log", Message: text, Console: true}
+}
+
+func (p *Process) log(entry Log) {
+	if !entry.Console && entry.Level == "info" {
+		return
+	}
+	p.mu.Lock()
+	if !entry.Console && entry.Level == "error" || strings.Contains(entry.Message, outOfMemory) {
+		p.errors = append(p.errors[max(len(p.errors)-keptErrors+1, 0):], entry.Message)
+	}
+	onLog := p.onLog
+	p.mu.Unlock()
+	if onLog != nil {
+		onLog(entry)
+	}
+}
+
+// outOfMemory is in what V8 prints when it gives up on a full heap.
+const outOfMemory = "out of memory"
+
+// RanOutOfMemory reports whether a process that has ended did so for a full heap.
+func (p *Process) RanOutOfMemory() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return strings.Contains(strings.Join(p.errors, "\n"), outOfMemory)
+}

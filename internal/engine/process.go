@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/relay"
+)
+
+// workerd closes a connection that is idle for 5 s.
+const idleConnection = 3 * time.Second
+
+// Process is one workerd. It begins as a spare, waiting for its config.
+type Process struct {
+	// Fetch reaches the Worker's fetch handler.
+	Fetch *relay.Client
+
+	engine  *Engine
+	cmd     *exec.Cmd
+	stdin   io.WriteCloser
+	control *relay.Client
+	done    chan struct{}
+
+	mu     sync.Mutex
+	onLog  func(Log)
+	errors []string // workerd's last complaints
+}
+
+// Spawn starts a spare process.
+func (e *Engine) Spawn() (_ *Process, err error) {
+	prefix := e.nextPrefix()
+	paths := []string{prefix + ".f", prefix + ".c"}
+	removeSockets := func() {
+		for _, path := range paths {
+			_ = os.Remove(path)
+		}
+	}
+	defer func() {
+		if err != nil {
+			removeSockets()
+			err = fmt.Errorf("starting workerd: %w", err)
+		}
+	}()
+	cmd := exec.Command(e.workerd, "serve", "--binary", "-", "--socket-fd", fetchSocket+"=3", "--socket-fd", controlSocket+"=4")
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC"}, e.dir, processAttributes()
+	// The node listens on the process's behalf, so it can connect before the
+	// process is ready, and gets a reset if the process ends instead.
+	for _, path := range paths {
+		socket, err := listenFile(path)
+		if err != nil {
+			return nil, err
+		}
+		defer socket.Close()
+		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
+	}
+	p := &Process{engine: e, cmd: cmd, Fetch: socketClient(paths[0]), control: socketClient(paths[1]), done: make(chan struct{})}
+	if p.stdin, err = cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		// Waiting only once the output ends spares a blocked thread for each process.
+		p.readLogs(output)
+		p.Kill()
+		_ = cmd.Wait()
+		p.Fetch.Close()
+		p.control.Close()
+		removeSockets()
+		close(p.done)
+	}()
+	return p, nil
+}
+
+func listenFile(path string) (*os.File, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+func socketClient(path string) *relay.Client {
+	address := &net.UnixAddr{Name: path}
+	return &relay.Client{IdleFor: idleConnection, Dial: func(context.Context) (net.Conn, error) {
+		return net.DialUnix("unix", nil, address)
+	}}
+}
+
+// Kill ends the process at once.
+func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
+
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Status is what the runtime inside a process reports. Worker code shares its
+// isolate, and can make it say anything.
+type Status struct {
+	// Pending counts the promises given to waitUntil that have not settled.
+	Pending  int      `json:"pending"`
+	Handlers []string `json:"handlers"`
+}
+
+var statusRequest = &relay.Request{Method: http.MethodGet, Target: "/", Host: "hearth"}
+
+// Status asks the process. The question waits in the same queue as requests do.
+func (p *Process) Status(ctx context.Context) (status Status, err error) {
+	resp, err := p.control.Do(ctx, statusRequest, relay.Field{Name: controlHeader, Value: "1"})
+	if err != nil {
+		return status, err
+	}
+	defer resp.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp, 512))
+	if err == nil && json.Unmarshal(answer, &status) != nil {
+		err = errors.New("the Worker's top-level code broke the runtime that it shares with Hearth")
+	}
+	return status, err
+}

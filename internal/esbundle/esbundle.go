@@ -1,0 +1,57 @@
+// Package esbundle compiles TypeScript with esbuild, so that building Hearth needs Go alone.
+package esbundle
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/evanw/esbuild/pkg/api"
+)
+
+// Format is the kind of JavaScript to make.
+type Format = api.Format
+
+// An ES module, or a classic script.
+const (
+	Module = api.FormatESModule
+	Script = api.FormatIIFE
+)
+
+func build(options api.BuildOptions) ([]byte, error) {
+	options.Bundle, options.Target = true, api.ES2022
+	result := api.Build(options)
+	if len(result.Errors) > 0 {
+		return nil, errors.New(strings.Join(api.FormatMessages(result.Errors, api.FormatMessagesOptions{}), ""))
+	}
+	return result.OutputFiles[0].Contents, nil
+}
+
+// Embedded bundles an entry file of a flat folder. Imports that are not relative are kept.
+func Embedded(source fs.FS, entry string, format Format) ([]byte, error) {
+	plugin := api.Plugin{Name: "embedded", Setup: func(b api.PluginBuild) {
+		b.OnResolve(api.OnResolveOptions{Filter: "."}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
+			if args.Kind != api.ResolveEntryPoint && !strings.HasPrefix(args.Path, "./") {
+				return api.OnResolveResult{External: true}, nil
+			}
+			return api.OnResolveResult{Path: strings.TrimSuffix(path.Base(args.Path), ".ts") + ".ts", Namespace: "embedded"}, nil
+		})
+		b.OnLoad(api.OnLoadOptions{Filter: "."}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+			code, err := fs.ReadFile(source, args.Path)
+			return api.OnLoadResult{Contents: new(string(code)), Loader: api.LoaderTS}, err
+		})
+	}}
+	return build(api.BuildOptions{EntryPoints: []string{entry}, Format: format, MinifyWhitespace: true, Plugins: []api.Plugin{plugin}})
+}
+
+// File bundles a Worker on disk with its npm packages. Imports of Wasm and of
+// the runtime's own modules are kept.
+func File(entry string) ([]byte, error) {
+	return build(api.BuildOptions{
+		EntryPoints: []string{entry},
+		Format:      Module,
+		Conditions:  []string{"workerd", "worker"},
+		External:    []string{"*.wasm", "cloudflare:*", "node:*"},
+	})
+}

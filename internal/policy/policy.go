@@ -1,0 +1,27 @@
+// Package policy names the ways that a cluster can place and evict Workers.
+//
+// The packages below it hold the decisions. They do no I/O and read no clock:
+// a time is a duration since any fixed moment. So a node, the simulator and the
+// tests run the same code.
+package policy
+
+// Name is a policy.
+type Name string
+
+const (
+	// Local runs a Worker on whichever node a visitor reached.
+	Local Name = "local"
+	// Home sends a request to the Worker's home. An entry node that is refused
+	// starts its own instance, and uses it until it is evicted.
+	Home Name = "home"
+	// Adaptive spills down the ring's ranking as load needs, starts instances
+	// before traffic moves to them, and evicts what is cheapest to lose.
+	Adaptive Name = "adaptive"
+)
+
+// All lists the policies, the baseline first.
+var All = []Name{Local, Home, Adaptive}
+
+// WarmsAhead reports whether Workers are started where they will be needed
+// before a deploy or a change of the ring takes effect.
+func (n Name) WarmsAhead() bool { return n == Adaptive }

@@ -1,0 +1,159 @@
+package relay
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Kept is how much of a body is kept, so that it can be sent again. It is also
+// the most that a peer gets before it accepts the request.
+const Kept = 64 << 10
+
+// Limits on reading the part of a body that nobody wanted.
+const (
+	drainBytes = 512 << 20
+	drainTime  = time.Minute
+	drainPause = 2 * time.Second
+)
+
+var errAbandoned = errors.New("the request was sent elsewhere")
+
+// Body is a request body that can be rewound until more than Kept bytes are read.
+type Body struct {
+	source io.ReadCloser
+	length int64 // -1 if unknown
+
+	// reading is held across a read of the source. The reader of an abandoned
+	// attempt may still be blocked in one; what it gets is kept for the next.
+	reading sync.Mutex
+
+	mu      sync.Mutex
+	kept    []byte
+	spent   bool  // bytes past the kept ones may have been read
+	end     error // what the source ended with
+	attempt int
+}
+
+// NewBody wraps a source of the given length, or -1.
+func NewBody(source io.ReadCloser, length int64) *Body {
+	return &Body{source: source, length: length}
+}
+
+// Long reports whether the body may be longer than Kept.
+func (b *Body) Long() bool { return b != nil && (b.length < 0 || b.length > Kept) }
+
+// Length is the body's length, or -1 if it is unknown.
+func (b *Body) Length() int64 { return b.length }
+
+// Reader reads the body from its start. Rewinding cuts it off.
+func (b *Body) Reader() io.Reader {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return &bodyReader{body: b, attempt: b.attempt}
+}
+
+func (b *Body) rewind() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.attempt++
+	return !b.spent && (b.end == nil || b.end == io.EOF)
+}
+
+type bodyReader struct {
+	body    *Body
+	attempt int
+	offset  int
+}
+
+// replay serves a read without the source, if it can.
+func (r *bodyReader) replay(p []byte) (n int, served bool, err error) {
+	b := r.body
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case r.attempt != b.attempt:
+		return 0, true, errAbandoned
+	case r.offset < len(b.kept):
+		n = copy(p, b.kept[r.offset:])
+		r.offset += n
+		return n, true, nil
+	case b.end != nil:
+		return 0, true, b.end
+	}
+	b.spent = b.spent || r.offset >= Kept
+	return 0, false, nil
+}
+
+func (r *bodyReader) Read(p []byte) (int, error) {
+	if n, served, err := r.replay(p); served {
+		return n, err
+	}
+	b := r.body
+	b.reading.Lock()
+	defer b.reading.Unlock()
+	if n, served, err := r.replay(p); served {
+		return n, err
+	}
+	keep := r.offset < Kept
+	if keep {
+		p = p[:min(len(p), Kept-r.offset)]
+	}
+	n, err := b.source.Read(p)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if keep {
+		b.kept = append(b.kept, p[:n]...)
+	}
+	r.offset, b.end = r.offset+n, err
+	return n, err
+}
+
+// Finish ends all use of the body, after the response was written to w, and
+// returns how many bytes were left unread. It reads and drops those: a client
+// that writes before it reads would otherwise get a reset, not the response.
+func (b *Body) Finish(w http.ResponseWriter, r *http.Request) (dropped int64) {
+	b.mu.Lock()
+	b.attempt++
+	end := b.end
+	b.mu.Unlock()
+	if end == io.EOF {
+		return 0
+	}
+	control := http.NewResponseController(w)
+	if end == nil {
+		_ = control.Flush()
+		_ = control.SetReadDeadline(time.Now().Add(drainPause))
+	}
+	b.reading.Lock()
+	defer b.reading.Unlock()
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	for start, end := time.Now(), b.end; end != io.EOF; {
+		if end != nil || dropped > drainBytes || time.Since(start) > drainTime {
+			if r.ProtoMajor == 1 {
+				closeAfterReply(w)
+			}
+			return dropped
+		}
+		var n int
+		n, end = b.source.Read(*buffer)
+		dropped += int64(n)
+		if end == nil {
+			_ = control.SetReadDeadline(time.Now().Add(drainPause))
+		}
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return dropped
+}
+
+// closeAfterReply keeps the server from taking the rest of a body for the next
+// request. Once the head has left, only MaxBytesReader can tell it so.
+func closeAfterReply(w http.ResponseWriter) {
+	_, _ = http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0).Read(make([]byte, 1))
+}
+
+var buffers = sync.Pool{New: func() any { return new(make([]byte, 32<<10)) }}
