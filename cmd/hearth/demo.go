@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/demo"
+	"github.com/hearth-workers/hearth/internal/node"
+)
+
+type demoCommand struct {
+	Port    int    `default:"8787" help:"The first node's port for visitors; its API has the next. The other nodes add 10 and 20. With 0, free ports are picked."`
+	Workerd string `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
+}
+
+func (c *demoCommand) Run(ctx context.Context) error {
+	tuneCollector()
+	dir, err := os.MkdirTemp("", "hearth-demo-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	var nodes []*node.Node
+	defer func() {
+		// The whole cluster ends, so there is nobody to hand Workers to.
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		var stops sync.WaitGroup
+		for _, n := range nodes {
+			stops.Go(func() { n.Stop(now) })
+		}
+		stops.Wait()
+	}()
+	key := rand.Text()
+	for i, name := range []string{"ash", "birch", "cedar"} {
+		var config node.Config
+		if _, err := newParser(&config).Parse(nil); err != nil {
+			return err
+		}
+		config.Name, config.Data, config.Store, config.ClusterKey = name, filepath.Join(dir, name), filepath.Join(dir, "store"), key
+		config.Listen, config.APIListen = c.address(10*i), c.address(10*i+1)
+		config.Workerd, config.DebugHeaders, config.Spares = c.Workerd, true, 1
+		n, err := node.Start(ctx, config, newLogger(slog.LevelWarn).With("node", name), os.Stderr)
+		if err != nil {
+			return fmt.Errorf("%w\nThe demo takes other ports with --port", err)
+		}
+		nodes = append(nodes, n)
+	}
+	first := nodes[0]
+	remote := client.Client{BaseURL: first.Access.BaseURL, Token: first.Access.Token, Account: first.Access.Account}
+	if err := demo.Deploy(ctx, remote, filepath.Join(dir, "examples"), os.Stderr); err != nil {
+		return err
+	}
+	if err := demo.Guide(os.Stdout, envLine(first.Data), nodes[0].Listen, nodes[1].Listen, nodes[2].Listen); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (c *demoCommand) address(offset int) string {
+	if c.Port == 0 {
+		return "127.0.0.1:0"
+	}
+	return fmt.Sprintf("127.0.0.1:%d", c.Port+offset)
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/client"
+)
+
+type nodeCommand struct {
+	List   nodeList   `cmd:"" help:"List the live nodes, and with --json what each has warm."`
+	Weight nodeWeight `cmd:"" help:"Change a node's share of homes until it restarts. Workers are warmed where they go first."`
+}
+
+type nodeList struct{ listing }
+
+func (c *nodeList) Run(ctx context.Context, remote client.Client) error {
+	nodes, err := remote.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	return printList(c.listing, nodes, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n api.Node) []any {
+		return []any{
+			n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
+			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,
+		}
+	})
+}
+
+type nodeWeight struct {
+	Node   string `arg:"" json:"-" help:"The node's name."`
+	Weight int    `arg:"" json:"weight" help:"0 moves every Worker away."`
+}
+
+func (c *nodeWeight) Run(ctx context.Context, remote client.Client) error {
+	return remote.Call(ctx, http.MethodPut, "/hearth/v1/nodes/"+url.PathEscape(c.Node)+"/weight", c, nil)
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"runtime/debug"
+
+	"github.com/hearth-workers/hearth/internal/node"
+)
+
+type serveCommand struct {
+	node.Config `embed:""`
+	LogLevel    slog.Level `default:"info" help:"debug, info, warn or error."`
+}
+
+func newLogger(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+}
+
+// ballast is never touched, so it takes no memory. It keeps a node with a small
+// heap from collecting garbage many times a second.
+var ballast []byte
+
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, 24<<20)
+		debug.SetGCPercent(75)
+	}
+}
+
+func (c *serveCommand) Run(ctx context.Context) error {
+	tuneCollector()
+	log := newLogger(c.LogLevel)
+	n, err := node.Start(ctx, c.Config, log, os.Stderr)
+	if err != nil {
+		return err
+	}
+	out := os.Stdout
+	if n.AccessLog == "-" {
+		out = os.Stderr
+	}
+	_, port, _ := net.SplitHostPort(n.Listen)
+	fmt.Fprintf(out, "Node %s is serving, in data center %s.\n", n.Name, n.Datacenter)
+	fmt.Fprintf(out, "  visitors  http://%s  (a Worker is at http://<name>.%s:%s)\n", n.Listen, n.Domain, port)
+	if n.TLSListen != "" {
+		fmt.Fprintf(out, "  TLS       https://%s  (the cluster's own CA is %s)\n", n.TLSListen, n.CAFile)
+	}
+	fmt.Fprintf(out, "  API       http://%s\n  peers     %s\n  store     %s\n", n.APIListen, n.PeerListen, n.Store)
+	if n.KeyFile != "" {
+		fmt.Fprintf(out, "\nA new cluster key is in %s.\nKeep a copy: the store opens only with it. Other nodes take it as HEARTH_CLUSTER_KEY.\n", n.KeyFile)
+	}
+	fmt.Fprintf(out, "\nTo deploy:\n  %s\n  npx wrangler deploy\n", envLine(n.Data))
+
+	<-ctx.Done()
+	hurry, stop := untilSignal()
+	defer stop()
+	log.Info("draining; a second signal stops at once")
+	n.Stop(hurry)
+	return nil
+}

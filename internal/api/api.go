@@ -1,0 +1,186 @@
+// Package api serves the part of Cloudflare's v4 API that wrangler uses, under
+// /client/v4, and Hearth's own under /hearth/v1. It checks what callers send
+// and turns it into changes of the catalog.
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/engine"
+)
+
+// Prefix is where Cloudflare's API is served.
+const Prefix = "/client/v4"
+
+const (
+	maxJSONBody = 4 << 20
+	syncTimeout = 2 * time.Second
+	maxUploads  = 16
+)
+
+// Cluster is what the API needs of the running cluster.
+type Cluster interface {
+	// Check runs a Worker's top-level code.
+	Check(context.Context, *catalog.Manifest) (engine.Startup, error)
+	// PrepareDeploy starts versions where they are about to get traffic.
+	PrepareDeploy(context.Context, catalog.WorkerKey, []catalog.Traffic)
+	// Announce returns once the nodes that answer have the catalog's newest change.
+	Announce(context.Context)
+	// Nodes describes the live nodes.
+	Nodes(context.Context) []Node
+	// SetWeight changes a node's share of the ring.
+	SetWeight(ctx context.Context, node string, weight int) error
+}
+
+// Config is what an API is made from.
+type Config struct {
+	Catalog *catalog.Catalog
+	Cluster Cluster
+	Log     *slog.Logger
+	// Domain is the cluster's, and Port the visitors' plain one.
+	Domain string
+	Port   int
+	// MaxBundle is in bytes, uncompressed.
+	MaxBundle int64
+}
+
+// API is an http.Handler.
+type API struct {
+	Config
+	mux     *http.ServeMux
+	uploads chan struct{}
+	// editing spares this node's writers of one Worker from redoing each other's work.
+	editing [256]sync.Mutex
+	// Routes lists the patterns that are served.
+	Routes []string
+}
+
+// New returns the API.
+func New(config Config) *API {
+	a := &API{Config: config, mux: http.NewServeMux(), uploads: make(chan struct{}, maxUploads)}
+	a.routeIdentity()
+	a.routeScripts()
+	a.routeVersions()
+	a.routeSecrets()
+	a.routeRoutes()
+	a.routeZones()
+	a.routeAbsent()
+	a.routeOperator()
+	return a
+}
+
+func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+
+// call is a request whose token has been checked.
+type call struct {
+	*http.Request
+	ctx      context.Context
+	token    *catalog.Token
+	snapshot *catalog.Snapshot
+}
+
+// key names the Worker in the path.
+func (c *call) key() catalog.WorkerKey { return catalog.KeyOf(c.token.Account, c.PathValue("script")) }
+
+func (c *call) worker() (*catalog.Worker, error) { return c.snapshot.Worker(c.key()) }
+
+type (
+	handler func(*call) (result any, err error)
+	object  = map[string]any
+)
+
+// Paths that many routes begin with.
+const (
+	account = Prefix + "/accounts/{account}"
+	script  = account + "/workers/scripts/{script}"
+	service = account + "/workers/services/{script}"
+	own     = "/hearth/v1"
+)
+
+// route serves a pattern to any valid token. If the pattern has an {account},
+// it must be the token's; under /hearth/v1, the token must be the operator's.
+func (a *API) route(pattern string, handle handler) {
+	a.Routes = append(a.Routes, pattern)
+	operator := strings.Contains(pattern, own+"/")
+	a.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		c, err := a.authorize(r, operator)
+		var result any
+		if err == nil {
+			result, err = handle(c)
+		}
+		if err != nil && c != nil {
+			// A client that is still uploading would see a reset in place of the error.
+			_, _ = io.CopyN(io.Discard, r.Body, maxUpload)
+		}
+		a.respond(w, r, result, err)
+	})
+}
+
+func (a *API) authorize(r *http.Request, operator bool) (*call, error) {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, problem(http.StatusUnauthorized, codeAuthentication, "Authentication error: there is no API token. Run: eval \"$(hearth env)\"")
+	}
+	// While the store is down, the last snapshot serves reads, and writes fail on their own.
+	ctx, cancel := context.WithTimeout(r.Context(), syncTimeout)
+	defer cancel()
+	snapshot, _ := a.Catalog.Sync(ctx)
+	token := snapshot.Authenticate(strings.TrimSpace(secret))
+	switch id := r.PathValue("account"); {
+	case token == nil:
+		return nil, problem(http.StatusUnauthorized, codeAuthentication, "Authentication error: this cluster does not know the API token. Run: eval \"$(hearth env)\"")
+	case id != "" && id != token.Account:
+		return nil, problem(http.StatusForbidden, codeAuthentication, "Authentication error: the API token is for account %s. Set CLOUDFLARE_ACCOUNT_ID to that, and remove account_id from wrangler's config", token.Account)
+	case operator && !token.Operator:
+		return nil, problem(http.StatusForbidden, codeAuthentication, "Authentication error: this needs the operator's token, HEARTH_API_TOKEN")
+	}
+	return &call{Request: r, ctx: r.Context(), token: token, snapshot: snapshot}, nil
+}
+
+// update commits a change, and returns when the cluster serves it.
+func (a *API) update(c *call, edit func(*catalog.Tx) error) error {
+	if err := a.Catalog.Update(c.ctx, edit); err != nil {
+		return err
+	}
+	c.snapshot = a.Catalog.Snapshot()
+	a.Cluster.Announce(context.WithoutCancel(c.ctx))
+	return nil
+}
+
+func (a *API) editWorker(c *call, edit func(*catalog.Worker) error) error {
+	return a.update(c, func(tx *catalog.Tx) error { return tx.EditWorker(c.key(), edit) })
+}
+
+func readJSON(r io.Reader, what string, into any) error {
+	data, err := io.ReadAll(io.LimitReader(r, maxJSONBody+1))
+	switch {
+	case err != nil:
+		return invalid("%s was cut short: %v", what, err)
+	case len(data) > maxJSONBody:
+		return problem(http.StatusRequestEntityTooLarge, codeInvalid, "%s is over the limit of %d MiB", what, maxJSONBody>>20)
+	}
+	return parseJSON([]byte(strings.TrimPrefix(string(data), "\ufeff")), what, into)
+}
+
+func parseJSON(data []byte, what string, into any) error {
+	err := json.Unmarshal(data, into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("it has a %s where %q needs another type", wrong.Value, wrong.Field)
+	}
+	if err != nil {
+		return invalid("%s is not the JSON that this call takes: %v", what, err)
+	}
+	return nil
+}
+
+func (c *call) read(into any) error { return readJSON(c.Body, "the request's body", into) }

@@ -1,0 +1,158 @@
+// Package edge takes visitors' requests: it ends TLS, finds the Worker for a
+// URL and passes the request to the shard. It does not know where Workers run.
+package edge
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/accesslog"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/fault"
+	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/shard"
+)
+
+// Limits on what a visitor sends.
+const (
+	maxURL        = 16 << 10
+	maxHeaders    = 128 << 10
+	headerTimeout = 15 * time.Second
+	idleTimeout   = 5 * time.Minute
+)
+
+// Config is what an Edge is made from.
+type Config struct {
+	Name, Datacenter, Domain string
+	Catalog                  *catalog.Catalog
+	Shard                    *shard.Shard
+	Log                      *slog.Logger
+	// AccessLog may be nil.
+	AccessLog    *accesslog.Writer
+	DebugHeaders bool
+}
+
+// Edge is the handler of the visitors' listeners.
+type Edge struct {
+	Config
+	draining atomic.Bool
+	cf       cfBlobs
+}
+
+// New returns an Edge.
+func New(config Config) *Edge { return &Edge{Config: config} }
+
+// Server returns a server for one listener.
+func (e *Edge) Server() *http.Server {
+	return &http.Server{
+		Handler:           e,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxURL + maxHeaders,
+		ErrorLog:          slog.NewLogLogger(e.Log.Handler(), slog.LevelDebug),
+	}
+}
+
+// Drain asks visitors to close their connections after their next response.
+func (e *Edge) Drain() { e.draining.Store(true) }
+
+// visit is one request on its way through the node.
+type visit struct {
+	w      http.ResponseWriter
+	r      *http.Request
+	req    *relay.Request
+	scheme string
+	host   string // without the port
+	entry  accesslog.Entry
+}
+
+func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	v := visit{w: w, r: r, req: relay.From(w, r), scheme: "http"}
+	if r.TLS != nil {
+		v.scheme = "https"
+	}
+	v.host, v.req.Host = route.SplitHost(r.Host)
+	if v.req.Body != nil {
+		defer v.req.Body.Finish(w, r)
+	}
+	if e.AccessLog != nil {
+		defer e.record(&v, time.Now())
+	}
+	if e.draining.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	if err := e.serve(&v); err != nil {
+		v.entry.Status = fault.Write(w, err)
+	}
+}
+
+// serve is the way of a request. An error means that nothing was written.
+func (e *Edge) serve(v *visit) error {
+	if err := checkRequest(v.req); err != nil {
+		return err
+	}
+	snapshot := e.Catalog.Snapshot()
+	target, err := e.resolve(v, snapshot)
+	if err != nil {
+		return err
+	}
+	describeVisitor(v)
+	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
+	result, err := e.Shard.Do(v.r.Context(), &shard.Call{
+		Ref: target.Ref, Preview: target.preview, Catalog: snapshot.Number,
+		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r),
+	})
+	if err != nil {
+		return err
+	}
+	v.entry.Status, v.entry.ServedBy, v.entry.Start = result.Status, result.Node, string(result.Warmth)
+	v.entry.Wait, v.entry.StartCost, v.entry.Memory = accesslog.Millis(result.Wait), accesslog.Millis(result.StartCost), result.Memory
+	if e.DebugHeaders && result.Warmth != "" {
+		h := v.w.Header()
+		h.Set("Hearth-Served-By", result.Node)
+		h.Set("Hearth-Start", string(result.Warmth))
+		if result.Wait > 0 {
+			h.Set("Hearth-Start-Wait", result.Wait.String())
+		}
+	}
+	if result.Send(v.w) != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+func checkRequest(req *relay.Request) error {
+	switch {
+	case len(req.Target) > maxURL:
+		return &fault.Fault{Status: http.StatusRequestURITooLong, Message: fmt.Sprintf("The URL has %d bytes; the limit is %d.", len(req.Target), maxURL)}
+	case req.Method == http.MethodConnect:
+		return &fault.Fault{Status: http.StatusMethodNotAllowed, Message: "This server is not a proxy."}
+	case !strings.HasPrefix(req.Target, "/") || strings.Contains(req.Target, " "):
+		// HTTP/2 can carry a space, which would split the request line of the next hop.
+		return &fault.Fault{Status: http.StatusBadRequest, Message: "The URL must be a path, with spaces written as %20."}
+	}
+	size := 0
+	for name, values := range req.Header {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	if size > maxHeaders {
+		return &fault.Fault{Status: http.StatusRequestHeaderFieldsTooLarge, Message: fmt.Sprintf("The headers have %d bytes; the limit is %d.", size, maxHeaders)}
+	}
+	return nil
+}
+
+func (e *Edge) record(v *visit, began time.Time) {
+	entry := v.entry
+	entry.Time, entry.Duration = began.UTC(), accesslog.Millis(time.Since(began))
+	entry.Node, entry.Visitor, entry.Method, entry.Host = e.Name, visitorIP(v.r), v.req.Method, v.host
+	// A query often holds a secret.
+	entry.Path, _, _ = strings.Cut(v.req.Target, "?")
+	e.AccessLog.Write(entry)
+}

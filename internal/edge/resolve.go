@@ -1,0 +1,102 @@
+package edge
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/fault"
+	"github.com/hearth-workers/hearth/internal/pool"
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// target is the version that a request is for.
+type target struct {
+	pool.Ref
+	version string
+	preview bool
+}
+
+func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, error) {
+	w := e.find(snapshot, v.host, func(p route.Pattern) bool { return p.Matches(v.scheme, v.host, v.req.Target) })
+	if w != nil {
+		draw := rand.Float64()
+		// Cloudflare's header for keeping a user on one version of a gradual deployment.
+		if key := v.req.Header["Cloudflare-Workers-Version-Key"]; key != nil {
+			draw = float64(xxh3.HashString(w.Tag+key[0])>>11) / (1 << 53)
+		}
+		t := w.Choose(draw)
+		return target{Ref: pool.Ref{Worker: w.Key, Manifest: t.Manifest}, version: t.Version}, nil
+	}
+	if t, ok := e.findPreview(v.r.Context(), snapshot, v.host); ok {
+		return t, nil
+	}
+	return target{}, &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
+		"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
+}
+
+// find returns the deployed Worker that has the host below the cluster's
+// domain, or else a route that accept takes, or else the host as a custom domain.
+func (e *Edge) find(snapshot *catalog.Snapshot, host string, accept func(route.Pattern) bool) *catalog.Worker {
+	account, name, below := e.splitSubdomain(snapshot, host)
+	var w *catalog.Worker
+	if below {
+		w = snapshot.Workers.Get(account + "/" + name)
+	}
+	if w == nil || !w.Subdomain {
+		w = snapshot.Match(host, accept)
+		// A tenant's zone may lie above the cluster's domain, but does not include it.
+		if w != nil && route.Within(host, e.Domain) && w.Key.Account() != snapshot.FirstAccount() {
+			return nil
+		}
+	}
+	if w == nil || len(w.Live) == 0 {
+		return nil
+	}
+	return w
+}
+
+// splitSubdomain reads <name>.<domain> and <name>.<account>.<domain>.
+func (e *Edge) splitSubdomain(snapshot *catalog.Snapshot, host string) (account, name string, ok bool) {
+	if host == e.Domain || !route.Within(host, e.Domain) {
+		return "", "", false
+	}
+	name, subdomain, nested := strings.Cut(host[:len(host)-len(e.Domain)-1], ".")
+	if !nested {
+		return snapshot.FirstAccount(), name, true
+	}
+	if id := snapshot.Subdomains.Get(subdomain); id != nil {
+		return *id, name, true
+	}
+	return "", "", false
+}
+
+// findPreview reads <prefix>-<worker>, where the prefix is an alias or the
+// first 8 digits of a version's ID.
+func (e *Edge) findPreview(ctx context.Context, snapshot *catalog.Snapshot, host string) (target, bool) {
+	account, label, _ := e.splitSubdomain(snapshot, host)
+	for i, c := range label[:min(len(label), 64)] {
+		if c != '-' {
+			continue
+		}
+		w := snapshot.Workers.Get(account + "/" + label[i+1:])
+		if w == nil || !w.Previews {
+			continue
+		}
+		history, err := e.Catalog.History(ctx, w)
+		if err != nil {
+			break
+		}
+		for _, v := range history.Versions {
+			if i == 8 && v.ID[:8] == label[:i] || i > 0 && v.Annotations["workers/alias"] == label[:i] {
+				return target{Ref: pool.Ref{Worker: w.Key, Manifest: v.Manifest}, version: v.ID, preview: true}, true
+			}
+		}
+	}
+	return target{}, false
+}

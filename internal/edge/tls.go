@@ -1,0 +1,50 @@
+package edge
+
+import (
+	"crypto/tls"
+	"math/rand/v2"
+	"net"
+
+	"github.com/hearth-workers/hearth/internal/certs"
+	"github.com/hearth-workers/hearth/internal/pool"
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// TLSConfig chooses certificates by SNI, and starts the Worker that a
+// ClientHello names while the handshake goes on.
+func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		// Unlike GetCertificate, this also runs when a session is resumed.
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			host, _ := route.SplitHost(hello.ServerName)
+			e.prewarm(host)
+			return nil, nil
+		},
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			host, _ := route.SplitHost(hello.ServerName)
+			if certificate := files.Find(host, hello); certificate != nil {
+				return certificate, nil
+			}
+			if host == "" {
+				host, _, _ = net.SplitHostPort(hello.Conn.LocalAddr().String())
+			} else if _, err := route.ParseHost(host); err != nil || !route.Within(host, e.Domain) && e.Catalog.Snapshot().ZoneOf(host) == nil {
+				// Whoever trusts the CA must not be handed a certificate for a stranger's name.
+				host = e.Domain
+			}
+			return authority.Issue(host)
+		},
+	}
+}
+
+// prewarm guesses the Worker from the host alone: that of its front page, or else of any route.
+func (e *Edge) prewarm(host string) {
+	snapshot := e.Catalog.Snapshot()
+	w := e.find(snapshot, host, func(p route.Pattern) bool { return p.Matches("https", host, "/") })
+	if w == nil {
+		w = e.find(snapshot, host, func(p route.Pattern) bool { return p.Scheme != "http" && p.MatchesHost(host) })
+	}
+	if w != nil {
+		e.Shard.Prewarm(pool.Ref{Worker: w.Key, Manifest: w.Choose(rand.Float64()).Manifest})
+	}
+}

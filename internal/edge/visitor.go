@@ -1,0 +1,58 @@
+package edge
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+)
+
+func visitorIP(r *http.Request) string {
+	ip, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return ip
+}
+
+// describeVisitor sets the headers that a Worker trusts the platform for, and
+// drops those of them that Hearth has no value for.
+func describeVisitor(v *visit) {
+	h := v.req.Header
+	for name := range h {
+		switch name {
+		case "Cf-Connecting-Ipv6", "Cf-Pseudo-Ipv4", "Cf-Ipcountry", "Cf-Ray", "Cf-Visitor", "Cf-Worker", "True-Client-Ip":
+			delete(h, name)
+		}
+	}
+	values := []string{visitorIP(v.r), v.scheme}
+	h["Cf-Connecting-Ip"], h["X-Real-Ip"], h["X-Forwarded-Proto"] = values[:1:1], values[:1:1], values[1:]
+	if earlier := h["X-Forwarded-For"]; earlier != nil {
+		h["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + values[0]}
+	}
+}
+
+// cfBlobs holds request.cf for each kind of connection. There are only a few.
+type cfBlobs struct{ byKind sync.Map }
+
+type connectionKind struct {
+	major, minor    uint8
+	version, cipher uint16
+}
+
+func (c *cfBlobs) get(datacenter string, r *http.Request) string {
+	kind := connectionKind{major: uint8(r.ProtoMajor), minor: uint8(r.ProtoMinor)}
+	if r.TLS != nil {
+		kind.version, kind.cipher = r.TLS.Version, r.TLS.CipherSuite
+	}
+	if blob, ok := c.byKind.Load(kind); ok {
+		return blob.(string)
+	}
+	cf := map[string]string{"colo": datacenter, "httpProtocol": strings.Replace(r.Proto, "HTTP/2.0", "HTTP/2", 1)}
+	if r.TLS != nil {
+		cf["tlsVersion"] = strings.Replace(tls.VersionName(kind.version), " ", "v", 1)
+		cf["tlsCipher"] = tls.CipherSuiteName(kind.cipher)
+	}
+	blob, _ := json.Marshal(cf)
+	c.byKind.Store(kind, string(blob))
+	return string(blob)
+}

@@ -1,0 +1,88 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/policy"
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// Config is a node's settings. Its tags make the flags of `hearth serve`.
+type Config struct {
+	Data  string `type:"path" default:"${data}" placeholder:"DIR" help:"This node's files; the default store is inside (${data})."`
+	Store string `placeholder:"URL" help:"A directory, or s3://bucket/prefix. Nodes that share a store are a cluster."`
+
+	Listen        string   `default:"127.0.0.1:8787" help:"Address for visitors."`
+	TLSListen     string   `placeholder:"ADDR" help:"Address for visitors over TLS."`
+	TLSCert       []string `type:"path" placeholder:"PATH" help:"A PEM file with certificates or keys, or a folder of them. Other names get one from the cluster's own CA."`
+	APIListen     string   `default:"127.0.0.1:8788" help:"Address for the API, /healthz and /metrics."`
+	PeerListen    string   `default:"127.0.0.1:0" help:"Address for other nodes, TCP and UDP."`
+	PeerAdvertise string   `placeholder:"ADDR" help:"Address at which other nodes reach this one, if not the one that it listens on."`
+
+	Name       string `help:"This node's name in the cluster. By default it is made once and kept in --data."`
+	Datacenter string `default:"local" help:"Workers have a home in each data center, and never cross to another."`
+	Weight     int    `default:"1" help:"This node's share of homes. With 0 it only forwards."`
+	Domain     string `default:"localhost" help:"The first account's Workers answer at <worker>.<domain>."`
+
+	Policy  policy.Name   `default:"adaptive" enum:"local,home,adaptive" help:"Where Workers run: ${enum}."`
+	Memory  bytesize.Size `placeholder:"SIZE" help:"Budget for instances (half of the machine's memory)."`
+	Cores   int           `placeholder:"N" help:"Cores that instances may fill (all of them)."`
+	Spares  int           `default:"4" help:"Processes kept waiting for a cold start."`
+	Workerd string        `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
+
+	MaxBundle      bytesize.Size `default:"64MiB" help:"Limit for a bundle, uncompressed."`
+	StartupCPU     time.Duration `default:"1s" help:"Limit for top-level code."`
+	RequestCPU     time.Duration `default:"30s" help:"Limit for a request, unless its Worker sets limits.cpu_ms."`
+	InstanceMemory bytesize.Size `default:"256MiB" help:"Limit for an instance's private memory."`
+
+	DrainDelay   time.Duration `default:"2s" help:"How long a node that has peers goes on taking visitors after /healthz turns 503."`
+	DrainTimeout time.Duration `default:"30s" help:"How long a stopping node waits for requests, WebSockets and waitUntil."`
+
+	AccessLog    string `placeholder:"FILE" help:"Append a line of JSON for each request; - is standard output."`
+	DebugHeaders bool   `help:"Add Hearth-Served-By and Hearth-Start to responses."`
+	DebugRefuse  bool   `help:"Refuse every request that a peer sends, to test shedding."`
+
+	ClusterKey string `placeholder:"KEY" help:"The secret that a cluster's nodes share. Made on first start when unset."`
+	APIToken   string `placeholder:"TOKEN" help:"The operator's API token. Made on first start when unset."`
+}
+
+var label = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+func (c *Config) check() (err error) {
+	checkLabel := func(flag, value string) error {
+		if !label.MatchString(value) {
+			return fmt.Errorf("--%s %q: use up to 63 letters, digits, dots, dashes and underscores", flag, value)
+		}
+		return nil
+	}
+	switch {
+	case c.Weight < 0 || c.Weight > api.MaxWeight:
+		return fmt.Errorf("--weight %d: use 0 to %d", c.Weight, api.MaxWeight)
+	case c.Spares < 0 || c.Spares > 1000:
+		return fmt.Errorf("--spares %d: use 0 to 1000", c.Spares)
+	case c.Cores < 0:
+		return fmt.Errorf("--cores %d: use 1 or more", c.Cores)
+	case c.Memory != 0 && c.Memory < 16<<20:
+		return fmt.Errorf("--memory is %s, and the smallest Worker needs more. Give a unit, as in 512MiB", c.Memory)
+	case c.InstanceMemory < 32<<20:
+		return fmt.Errorf("--instance-memory is %s; use at least 32MiB", c.InstanceMemory)
+	case c.MaxBundle < 1<<10 || c.MaxBundle > 256<<20:
+		return fmt.Errorf("--max-bundle is %s; use 1KiB to 256MiB", c.MaxBundle)
+	case c.StartupCPU <= 0 || c.RequestCPU <= 0:
+		return errors.New("--startup-cpu and --request-cpu must be above zero, as in 1s")
+	case c.APIToken != "" && len(c.APIToken) < 8:
+		return errors.New("HEARTH_API_TOKEN needs at least 8 characters. Make one with: openssl rand -hex 20")
+	case len(c.TLSCert) > 0 && c.TLSListen == "":
+		return errors.New("--tls-cert needs --tls-listen")
+	}
+	if c.Domain, err = route.ParseHost(c.Domain); err != nil {
+		return fmt.Errorf("--domain: %w", err)
+	}
+	return cmp.Or(checkLabel("name", cmp.Or(c.Name, "unset")), checkLabel("datacenter", c.Datacenter))
+}

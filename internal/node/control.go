@@ -1,0 +1,121 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/peer"
+)
+
+const (
+	// A node that misses an announcement learns of the change from a forwarded request, or by polling.
+	announceTimeout = time.Second
+	describeTimeout = 5 * time.Second
+)
+
+type none = struct{}
+
+var (
+	announceMethod  = peer.Method[uint64, none]("announce")
+	describeMethod  = peer.Method[none, api.Node]("describe")
+	setWeightMethod = peer.Method[int, none]("set-weight")
+)
+
+func (n *Node) answerPeers() {
+	announceMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
+		_, err := n.catalog.Reach(ctx, number)
+		if err != nil {
+			n.catalog.Nudge()
+		}
+		return none{}, err
+	})
+	describeMethod.Handle(n.cluster, func(context.Context, none) (api.Node, error) { return n.describe(), nil })
+	setWeightMethod.Handle(n.cluster, func(ctx context.Context, weight int) (none, error) {
+		if !n.healthy.Load() {
+			return none{}, fmt.Errorf("it is starting or stopping")
+		}
+		n.shard.SetWeight(context.WithoutCancel(ctx), weight)
+		return none{}, nil
+	})
+}
+
+func (n *Node) describe() api.Node {
+	d := api.Node{
+		Info: n.cluster.View().Self.Info, Policy: n.Policy, Catalog: n.catalog.Snapshot().Number,
+		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores,
+		Workers: n.pool.Residents(), Counters: map[string]float64{},
+	}
+	families, _ := n.metrics.Gather()
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			name, value := family.GetName(), m.GetCounter().GetValue()+m.GetGauge().GetValue()+m.GetHistogram().GetSampleSum()
+			if name == "process_resident_memory_bytes" {
+				d.NodeMemory = int64(value)
+			}
+			name, ours := strings.CutPrefix(name, "hearth_")
+			if !ours {
+				continue
+			}
+			if m.Histogram != nil {
+				d.Counters[name+"_count"], name = float64(m.GetHistogram().GetSampleCount()), name+"_sum"
+			}
+			for _, label := range m.GetLabel() {
+				name += "." + label.GetValue()
+			}
+			d.Counters[name] = value
+		}
+	}
+	return d
+}
+
+// control is the cluster as the API sees it.
+type control struct{ *Node }
+
+func (c control) Check(ctx context.Context, m *catalog.Manifest) (engine.Startup, error) {
+	return c.pool.Check(ctx, m)
+}
+
+func (c control) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
+	c.shard.PrepareDeploy(ctx, key, traffic)
+}
+
+func (c control) Announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
+	defer cancel()
+	number := c.catalog.Snapshot().Number
+	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
+		if !p.Self {
+			_, _ = announceMethod.Call(ctx, p, number)
+		}
+	})
+}
+
+func (c control) Nodes(ctx context.Context) []api.Node {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	peers := c.cluster.View().Peers
+	nodes := make([]api.Node, len(peers))
+	peer.Each(peers, func(p *peer.Peer) {
+		described, err := describeMethod.Call(ctx, p, none{})
+		if err != nil {
+			described = api.Node{Info: p.Info, Error: err.Error()}
+		}
+		nodes[slices.Index(peers, p)] = described
+	})
+	return nodes
+}
+
+func (c control) SetWeight(ctx context.Context, name string, weight int) error {
+	p := c.cluster.View().Find(name)
+	if p == nil {
+		return fmt.Errorf("node %q: %w. List the live ones with: hearth node list", name, catalog.ErrNotFound)
+	}
+	_, err := setWeightMethod.Call(ctx, p, weight)
+	return err
+}

@@ -1,0 +1,162 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/hearth-workers/hearth/internal/accesslog"
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/certs"
+	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/fsync"
+)
+
+const reloadCertificatesEvery = 10 * time.Second
+
+// Dialable turns an address that is bound on all interfaces into one on loopback.
+func Dialable(address string) string {
+	host, port, _ := net.SplitHostPort(address)
+	if ip := net.ParseIP(host); host == "" || ip != nil && ip.IsUnspecified() {
+		return net.JoinHostPort("127.0.0.1", port)
+	}
+	return address
+}
+
+// listen binds early, so that a port in use fails the start before anything is written.
+func (n *Node) listen(context.Context) error {
+	for _, l := range []struct {
+		flag    string
+		address *string
+		into    *net.Listener
+	}{{"listen", &n.Listen, &n.visitors}, {"tls-listen", &n.TLSListen, &n.secure}, {"api-listen", &n.APIListen, &n.api}} {
+		if *l.address == "" && l.into == &n.secure {
+			continue
+		}
+		listener, err := net.Listen("tcp", *l.address)
+		if err != nil {
+			return fmt.Errorf("%w. Give another address with --%s HOST:PORT", err, l.flag)
+		}
+		*l.into, *l.address = listener, listener.Addr().String()
+		n.onClose(func(context.Context) { _ = listener.Close() })
+	}
+	return nil
+}
+
+func (n *Node) serve(context.Context) error {
+	accessLog, err := n.openAccessLog()
+	if err != nil {
+		return err
+	}
+	n.edge = edge.New(edge.Config{
+		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.shard,
+		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders,
+	})
+	servers := map[net.Listener]*http.Server{n.visitors: n.edge.Server(), n.api: n.apiServer()}
+	if n.secure != nil {
+		if servers[n.secure], err = n.secureServer(); err != nil {
+			return err
+		}
+	}
+	var serving sync.WaitGroup
+	for listener, server := range servers {
+		serving.Go(func() {
+			if listener == n.secure {
+				_ = server.ServeTLS(listener, "", "")
+			} else {
+				_ = server.Serve(listener)
+			}
+		})
+	}
+	n.onClose(func(ctx context.Context) {
+		for _, server := range servers {
+			serving.Go(func() {
+				if server.Shutdown(ctx) != nil {
+					_ = server.Close()
+				}
+			})
+		}
+		serving.Wait()
+	})
+	return nil
+}
+
+func (n *Node) apiServer() *http.Server {
+	mux := http.NewServeMux()
+	mux.Handle("/", api.New(api.Config{
+		Catalog: n.catalog, Cluster: control{n}, Log: n.log, Domain: n.Domain,
+		Port: n.visitors.Addr().(*net.TCPAddr).Port, MaxBundle: int64(n.MaxBundle),
+	}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if !n.healthy.Load() {
+			http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	return &http.Server{
+		Handler: mux, ReadHeaderTimeout: 15 * time.Second, ReadTimeout: 10 * time.Minute, IdleTimeout: 5 * time.Minute,
+		MaxHeaderBytes: 128 << 10, ErrorLog: slog.NewLogLogger(n.log.Handler(), slog.LevelWarn),
+	}
+}
+
+func (n *Node) secureServer() (*http.Server, error) {
+	files, err := certs.LoadFiles(n.TLSCert)
+	if err != nil {
+		return nil, err
+	}
+	authority, err := certs.NewAuthority(n.key)
+	if err != nil {
+		return nil, err
+	}
+	n.CAFile = n.data.path(caFile)
+	if err := fsync.WriteFile(n.CAFile, bytes.NewReader(authority.PEM())); err != nil {
+		return nil, err
+	}
+	n.background(func(ctx context.Context) {
+		for last := ""; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(reloadCertificatesEvery):
+			}
+			if err := files.Reload(); err != nil && err.Error() != last {
+				last = err.Error()
+				n.log.Error("keeping the certificates that were loaded before", "error", err)
+			}
+		}
+	})
+	server := n.edge.Server()
+	server.TLSConfig = n.edge.TLSConfig(files, authority)
+	return server, nil
+}
+
+func (n *Node) openAccessLog() (*accesslog.Writer, error) {
+	if n.AccessLog == "" {
+		return nil, nil
+	}
+	file := os.Stdout
+	if n.AccessLog != "-" {
+		var err error
+		if file, err = os.OpenFile(n.AccessLog, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err != nil {
+			return nil, fmt.Errorf("--access-log: %w", err)
+		}
+		n.onClose(func(context.Context) { _ = file.Close() })
+	}
+	writer := accesslog.NewWriter(file)
+	n.onClose(func(context.Context) { writer.Close() })
+	n.metrics.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "hearth_access_log_dropped_total", Help: "Lines that the access log could not keep up with.",
+	}, func() float64 { return float64(writer.Dropped.Load()) }))
+	return writer, nil
+}

@@ -1,0 +1,184 @@
+// Package node builds the parts of a node and joins them. It is the only
+// package that knows them all.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/peer"
+	"github.com/hearth-workers/hearth/internal/pool"
+	"github.com/hearth-workers/hearth/internal/shard"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// Node is a running node.
+type Node struct {
+	// Config has the defaults filled in, and the addresses as they were bound.
+	Config
+	Access Access
+	// KeyFile is where the cluster key is, if this start made it. CAFile is set with TLS.
+	KeyFile, CAFile string
+
+	log     *slog.Logger
+	metrics *prometheus.Registry
+	data    dataDir
+	key     clusterkey.Key
+	store   store.Store
+	catalog *catalog.Catalog
+	cluster *peer.Cluster
+	homes   *homes.Homes
+	pool    *pool.Pool
+	shard   *shard.Shard
+	edge    *edge.Edge
+
+	visitors, secure, api net.Listener
+	healthy               atomic.Bool
+	// undo takes the parts down, last first.
+	undo []func(context.Context)
+}
+
+// Start returns a node that serves. It tells the user of slow steps on progress.
+func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Writer) (_ *Node, err error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	n := &Node{Config: config, log: log, metrics: prometheus.NewRegistry(), data: dataDir(config.Data)}
+	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for _, step := range []func(context.Context) error{
+		n.openData,
+		n.listen,
+		n.openCatalog,
+		func(ctx context.Context) error { return n.startPool(ctx, progress) },
+		n.join,
+		n.serve,
+	} {
+		if err := step(ctx); err != nil {
+			n.close(ctx)
+			return nil, err
+		}
+	}
+	n.shard.SetWeight(ctx, n.Weight)
+	n.healthy.Store(true)
+	return n, nil
+}
+
+func (n *Node) onClose(undo func(context.Context)) { n.undo = append(n.undo, undo) }
+
+// background runs a loop until the node closes.
+func (n *Node) background(loop func(context.Context)) {
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { loop(ctx) })
+	n.onClose(func(context.Context) {
+		stop()
+		running.Wait()
+	})
+}
+
+func (n *Node) close(ctx context.Context) {
+	for _, undo := range slices.Backward(n.undo) {
+		undo(ctx)
+	}
+}
+
+func (n *Node) openData(context.Context) error {
+	lock, err := n.data.lock()
+	if err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) { _ = lock.Close() })
+	if n.Name == "" {
+		n.Name, _, err = n.data.remembered(nameFile, freshName)
+	}
+	return cmp.Or(err, n.check())
+}
+
+func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
+	workerd, err := engine.Locate(ctx, n.Workerd, progress)
+	if err != nil {
+		return err
+	}
+	e, err := engine.New(workerd, n.data.path("run"))
+	if err != nil {
+		return err
+	}
+	n.Cores, n.Memory = cmp.Or(n.Cores, runtime.GOMAXPROCS(0)), cmp.Or(n.Memory, machineMemory()/2)
+	n.pool = pool.New(pool.Config{
+		Engine: e, Catalog: n.catalog, Policy: n.Policy, Log: n.log, Metrics: n.metrics,
+		Memory: int64(n.Memory), Cores: n.Cores, Spares: n.Spares, RequestCPU: n.RequestCPU,
+		Startup: engine.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
+	})
+	n.onClose(func(ctx context.Context) {
+		n.pool.Close(ctx)
+		_ = e.Close()
+	})
+	return nil
+}
+
+func (n *Node) join(ctx context.Context) (err error) {
+	n.cluster, err = peer.Listen(peer.Config{
+		Name: n.Name, Datacenter: n.Datacenter, Listen: n.PeerListen, Advertise: n.PeerAdvertise,
+		Key: n.key, Store: n.store, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.cluster.Leave)
+	n.PeerListen, n.homes = n.cluster.View().Self.Address, homes.New(n.cluster)
+	n.shard = shard.New(shard.Config{
+		Policy: n.Policy, Pool: n.pool, Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
+		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse,
+	})
+	n.background(n.shard.Run)
+	n.answerPeers()
+	if err := n.cluster.Join(ctx); err != nil {
+		return err
+	}
+	// A change that was announced before the others knew this node is not missed.
+	_, err = n.catalog.Sync(ctx)
+	return err
+}
+
+// Stop hands the node's Workers to their next homes, lets what is in flight
+// finish, and ends the node. It hurries once ctx ends.
+func (n *Node) Stop(ctx context.Context) {
+	n.healthy.Store(false)
+	n.edge.Drain()
+	if len(n.cluster.View().Peers) > 1 {
+		delay := time.After(n.DrainDelay)
+		n.shard.SetWeight(ctx, 0)
+		// Gossip must reach every entry node before this one closes its port.
+		for _, wait := range []<-chan time.Time{time.After(500 * time.Millisecond), delay} {
+			select {
+			case <-wait:
+			case <-ctx.Done():
+			}
+		}
+	}
+	n.shard.StopAccepting()
+	ctx, cancel := context.WithTimeout(ctx, n.DrainTimeout)
+	defer cancel()
+	n.close(ctx)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		n.log.Warn(fmt.Sprintf("work that was still in flight after %v was cut off", n.DrainTimeout))
+	}
+}

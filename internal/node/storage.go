@@ -1,0 +1,88 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/blob"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/store/s3"
+)
+
+// OpenStore opens a directory, or s3://bucket/prefix.
+func OpenStore(ctx context.Context, url string) (store.Store, error) {
+	scheme, rest, found := strings.Cut(url, "://")
+	switch {
+	case !found:
+		return dir.Open(url)
+	case strings.EqualFold(scheme, "file"):
+		return dir.Open(rest)
+	case strings.EqualFold(scheme, "s3"):
+		return s3.Open(ctx, url)
+	}
+	return nil, fmt.Errorf("--store has the scheme %q; give a directory or s3://bucket/prefix", scheme)
+}
+
+func (n *Node) openCatalog(ctx context.Context) (err error) {
+	n.Store = cmp.Or(n.Store, n.data.path("store"))
+	if n.store, err = OpenStore(ctx, n.Store); err != nil {
+		return err
+	}
+	if err := n.loadKey(); err != nil {
+		return err
+	}
+	blobs, err := blob.Open(n.store, n.data.path("blobs"))
+	if err != nil {
+		return err
+	}
+	if n.catalog, err = catalog.Open(ctx, n.store, blobs, n.key, n.log); errors.Is(err, catalog.ErrWrongKey) {
+		if n.KeyFile != "" {
+			_ = os.Remove(n.KeyFile)
+		}
+		return fmt.Errorf("%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data", err, keyFile)
+	} else if err != nil {
+		return err
+	}
+	n.background(n.catalog.Run)
+	return n.bootstrap(ctx)
+}
+
+func (n *Node) loadKey() (err error) {
+	text, made := n.ClusterKey, false
+	if text == "" {
+		if text, made, err = n.data.remembered(keyFile, func() string { return catalog.NewID() + catalog.NewID() }); err != nil {
+			return err
+		}
+	}
+	if made {
+		n.KeyFile = n.data.path(keyFile)
+	}
+	n.key, err = clusterkey.Parse(text)
+	return err
+}
+
+// bootstrap makes the first account. The operator's token is derived from the
+// cluster key unless it is given, so that every node can tell it to `hearth env`.
+func (n *Node) bootstrap(ctx context.Context) error {
+	token := cmp.Or(strings.TrimSpace(n.APIToken), hex.EncodeToString(n.key.Derive("api-token")[:20]))
+	if err := n.catalog.Update(ctx, func(tx *catalog.Tx) error { return tx.Bootstrap(token, n.APIToken != "") }); err != nil {
+		return err
+	}
+	snapshot := n.catalog.Snapshot()
+	n.Access = Access{BaseURL: "http://" + Dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
+	if snapshot.Authenticate(token) != nil {
+		n.Access.Token = token
+	} else if earlier, err := ReadAccess(n.Data); err == nil && snapshot.Authenticate(earlier.Token) != nil {
+		n.Access.Token = earlier.Token
+	}
+	return n.data.writeAccess(n.Access)
+}

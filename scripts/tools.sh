@@ -1,0 +1,33 @@
+# Sourced by the other scripts. Finds the programs that tests need, or installs
+# conda-forge's into .tools, or says what is missing.
+
+tools="$PWD/.tools"
+for bin in "$tools"/*/bin; do PATH="$bin:$PATH"; done
+export PATH="$PATH:/usr/sbin"
+
+# need WHAT CONDA_PACKAGE CHECK...
+need() {
+  local what=$1 package=$2 prefix="$tools/${2%%=*}"
+  shift 2
+  "$@" >/dev/null 2>&1 && return
+  if command -v micromamba >/dev/null; then
+    echo "Installing $package from conda-forge into .tools" >&2
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package" >&2
+    PATH="$prefix/bin:$PATH"
+    hash -r
+    "$@" >/dev/null 2>&1 && return
+  fi
+  echo "Missing: $what. Put it on PATH, or install micromamba and it will be fetched." >&2
+  exit 1
+}
+
+need_node() {
+  need "Node.js 22.19 or newer, for wrangler" nodejs=24 \
+    node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a * 1000 + b >= 22019 ? 0 : 1)'
+  for folder in . examples; do
+    [ "$folder/node_modules/.package-lock.json" -nt "$folder/package-lock.json" ] ||
+      (cd "$folder" && npm ci --ignore-scripts --no-audit --loglevel=error >&2)
+  done
+}
+
+need_nginx() { need "nginx (Debian: apt install nginx-light)" nginx nginx -v; }
