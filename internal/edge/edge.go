@@ -20,10 +20,9 @@ import (
 
 // Limits on what a visitor sends.
 const (
-	maxURL        = 16 << 10
-	maxHeaders    = 128 << 10
-	headerTimeout = 15 * time.Second
-	idleTimeout   = 5 * time.Minute
+	maxURL      = 16 << 10
+	maxHeaders  = 128 << 10
+	idleTimeout = 5 * time.Minute
 )
 
 // Config is what an Edge is made from.
@@ -47,17 +46,6 @@ type Edge struct {
 // New returns an Edge.
 func New(config Config) *Edge { return &Edge{Config: config} }
 
-// Server returns a server for one listener.
-func (e *Edge) Server() *http.Server {
-	return &http.Server{
-		Handler:           e,
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxURL + maxHeaders,
-		ErrorLog:          slog.NewLogLogger(e.Log.Handler(), slog.LevelDebug),
-	}
-}
-
 // Drain asks visitors to close their connections after their next response.
 func (e *Edge) Drain() { e.draining.Store(true) }
 
@@ -72,14 +60,11 @@ type visit struct {
 }
 
 func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := visit{w: w, r: r, req: relay.From(w, r), scheme: "http"}
+	v := visit{w: w, r: r, req: relay.From(r), scheme: "http"}
 	if r.TLS != nil {
 		v.scheme = "https"
 	}
 	v.host, v.req.Host = route.SplitHost(r.Host)
-	if v.req.Body != nil {
-		defer v.req.Body.Finish(w, r)
-	}
 	if e.AccessLog != nil {
 		defer e.record(&v, time.Now())
 	}

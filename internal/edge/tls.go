@@ -15,6 +15,7 @@ import (
 func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
+		NextProtos: []string{"h2", "http/1.1"},
 		// Unlike GetCertificate, this also runs when a session is resumed.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			host, _ := route.SplitHost(hello.ServerName)

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -114,10 +115,19 @@ func (p *Process) explain(ctx context.Context, cause error) error {
 	}
 	var lines []string
 	for line := range strings.SplitSeq(strings.Join(p.errors, "\n"), "\n") {
-		if !strings.Contains(line, entryModule) && !strings.Contains(line, runtimeModule) && !strings.Contains(line, controlEntrypoint) {
+		if !ownFrame.MatchString(line) {
 			lines = append(lines, strings.TrimPrefix(line, "service "+mainService+": "))
 		}
 	}
-	message := strings.ReplaceAll(strings.Join(lines, "\n"), "To use this flag, you must pass --experimental on the command line.", "Hearth does not allow experimental flags.")
-	return &StartError{message}
+	return &StartError{rewording.Replace(strings.Join(lines, "\n"))}
 }
+
+// ownFrame matches a line of a stack that is about Hearth's code.
+var ownFrame = regexp.MustCompile(`^(\s+at|\s+imported from|Socket) .*(` + runtimeModule + `|` + controlEntrypoint + `)`)
+
+var rewording = strings.NewReplacer(
+	"To use this flag, you must pass --experimental on the command line.", "Hearth does not allow experimental flags.",
+	// Wrangler maps a place back to the source only by the module's own name.
+	"file:///bundle/"+entryModule, "the main module",
+	"file:///bundle/", "",
+)

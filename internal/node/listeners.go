@@ -3,12 +3,12 @@ package node
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -61,31 +61,22 @@ func (n *Node) serve(context.Context) error {
 		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.shard,
 		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders,
 	})
-	servers := map[net.Listener]*http.Server{n.visitors: n.edge.Server(), n.api: n.apiServer()}
+	var secure net.Listener
 	if n.secure != nil {
-		if servers[n.secure], err = n.secureServer(); err != nil {
+		config, err := n.tlsConfig()
+		if err != nil {
 			return err
 		}
+		secure = tls.NewListener(n.secure, config)
 	}
-	var serving sync.WaitGroup
-	for listener, server := range servers {
-		serving.Go(func() {
-			if listener == n.secure {
-				_ = server.ServeTLS(listener, "", "")
-			} else {
-				_ = server.Serve(listener)
-			}
-		})
-	}
+	n.onClose(n.edge.Serve(n.visitors, secure))
+
+	server := n.apiServer()
+	go func() { _ = server.Serve(n.api) }() // Shutdown ends it.
 	n.onClose(func(ctx context.Context) {
-		for _, server := range servers {
-			serving.Go(func() {
-				if server.Shutdown(ctx) != nil {
-					_ = server.Close()
-				}
-			})
+		if server.Shutdown(ctx) != nil {
+			_ = server.Close()
 		}
-		serving.Wait()
 	})
 	return nil
 }
@@ -110,7 +101,7 @@ func (n *Node) apiServer() *http.Server {
 	}
 }
 
-func (n *Node) secureServer() (*http.Server, error) {
+func (n *Node) tlsConfig() (*tls.Config, error) {
 	files, err := certs.LoadFiles(n.TLSCert)
 	if err != nil {
 		return nil, err
@@ -136,9 +127,7 @@ func (n *Node) secureServer() (*http.Server, error) {
 			}
 		}
 	})
-	server := n.edge.Server()
-	server.TLSConfig = n.edge.TLSConfig(files, authority)
-	return server, nil
+	return n.edge.TLSConfig(files, authority), nil
 }
 
 func (n *Node) openAccessLog() (*accesslog.Writer, error) {

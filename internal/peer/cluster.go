@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/h1"
 	"github.com/hearth-workers/hearth/internal/relay"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -38,7 +39,6 @@ type Cluster struct {
 	id      string // of this process: gossip would reject a name that returns at a new address
 	port    *port
 	list    *memberlist.Memberlist
-	server  *http.Server
 	methods *http.ServeMux
 	relayed map[string]http.HandlerFunc
 	view    atomic.Pointer[View]
@@ -68,7 +68,8 @@ func (v *View) Find(name string) *Peer {
 
 // Listen opens the peer port. The node is alone, with no weight, until Join and SetWeight.
 func Listen(config Config) (*Cluster, error) {
-	port, err := listen(config.Listen, config.Advertise, config.Key, config.Log)
+	server := &h1.Server{Log: config.Log, MaxHead: 256 << 10, IdleFor: 2 * idleConnection}
+	port, err := listen(config.Listen, config.Advertise, config.Key, server)
 	if err != nil {
 		return nil, err
 	}
@@ -77,12 +78,11 @@ func Listen(config Config) (*Cluster, error) {
 		methods: http.NewServeMux(), relayed: map[string]http.HandlerFunc{}, members: map[string]*Peer{}, stop: func() {},
 		self: Info{Name: config.Name, Datacenter: config.Datacenter, Address: port.advertise.String(), Started: time.Now().UTC()},
 	}
-	quiet := slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug)
-	c.server = &http.Server{Handler: http.HandlerFunc(c.serve), IdleTimeout: 2 * idleConnection, DisableGeneralOptionsHandler: true, ErrorLog: quiet}
+	server.Handler = http.HandlerFunc(c.serve)
 	identify.Handle(c, func(context.Context, struct{}) (Info, error) { return c.View().Self.Info, nil })
 
 	settings := memberlist.DefaultLANConfig()
-	settings.Name, settings.Transport, settings.Logger = c.id, port, quiet
+	settings.Name, settings.Transport, settings.Logger = c.id, port, slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug)
 	settings.SecretKey = config.Key.Derive("gossip")
 	settings.Delegate, settings.Events = gossip{c}, gossip{c}
 	settings.TCPTimeout = 2 * time.Second
@@ -126,9 +126,8 @@ func Each(peers []*Peer, do func(*Peer)) {
 func (c *Cluster) Leave(ctx context.Context) {
 	c.stop()
 	c.tasks.Wait()
-	if c.server.Shutdown(ctx) != nil {
-		_ = c.server.Close()
-	}
+	c.port.serving.Store(false)
+	c.port.server.Shutdown(ctx)
 	_ = c.list.Leave(time.Second)
 	_ = c.list.Shutdown()
 	for _, p := range c.View().Peers {

@@ -56,7 +56,7 @@ func (c *Cluster) Join(ctx context.Context) error {
 			return fmt.Errorf("a node named %q is running at %s. Give this one another --name", info.Name, old.Address)
 		}
 	}
-	go func() { _ = c.server.Serve(httpListener{c.port, make(chan struct{})}) }() // Leave ends it.
+	c.port.serving.Store(true)
 	// Writing before reading means that of two nodes that start together, one sees the other.
 	if err := c.writeRecord(ctx); err != nil {
 		return fmt.Errorf("writing this node's address to the store: %w", err)

@@ -66,7 +66,7 @@ func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, err
 	}
 	resp, err := p.Client.Do(ctx, &relay.Request{
 		Method: http.MethodPost, Target: "/" + string(m), Host: serverName,
-		Body: relay.NewBody(io.NopCloser(bytes.NewReader(body)), int64(len(body))),
+		Body: relay.NewBody(bytes.NewReader(body), int64(len(body))),
 	})
 	if err != nil {
 		return out, fmt.Errorf("node %s: %w", p.Name, err)

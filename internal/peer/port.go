@@ -9,11 +9,13 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
 
 	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/h1"
 )
 
 const (
@@ -32,7 +34,8 @@ type port struct {
 
 	serverTLS, httpTLS, gossipTLS *tls.Config
 
-	http    chan net.Conn
+	server  *h1.Server
+	serving atomic.Bool
 	streams chan net.Conn
 	packets chan *memberlist.Packet
 	life    context.Context
@@ -40,8 +43,8 @@ type port struct {
 	tasks   sync.WaitGroup
 }
 
-func listen(address, advertise string, key clusterkey.Key, log *slog.Logger) (p *port, err error) {
-	p = &port{log: log, http: make(chan net.Conn), streams: make(chan net.Conn), packets: make(chan *memberlist.Packet)}
+func listen(address, advertise string, key clusterkey.Key, server *h1.Server) (p *port, err error) {
+	p = &port{log: server.Log, server: server, streams: make(chan net.Conn), packets: make(chan *memberlist.Packet)}
 	if p.serverTLS, err = tlsConfig(key, protocolHTTP, protocolGossip); err != nil {
 		return nil, err
 	}
@@ -106,21 +109,19 @@ func (p *port) sort(conn *tls.Conn) {
 		_ = conn.Close()
 		return
 	}
-	to, plain := p.http, net.Conn(secured{conn})
-	if conn.ConnectionState().NegotiatedProtocol == protocolGossip {
-		to = p.streams
-	}
-	select {
-	case to <- plain:
-	case <-ctx.Done():
+	switch {
+	case conn.ConnectionState().NegotiatedProtocol == protocolGossip:
+		select {
+		case p.streams <- conn:
+		case <-ctx.Done():
+			_ = conn.Close()
+		}
+	case p.serving.Load():
+		p.server.ServeConn(conn)
+	default:
 		_ = conn.Close()
 	}
 }
-
-// secured hides a finished handshake from net/http, which would not serve an ALPN name that it does not know.
-type secured struct{ net.Conn }
-
-func (s secured) CloseWrite() error { return s.Conn.(*tls.Conn).CloseWrite() }
 
 func (p *port) readPackets() {
 	buffer := make([]byte, 64<<10)
@@ -166,22 +167,4 @@ func (p *port) Shutdown() error {
 	_, _ = p.tcp.Close(), p.udp.Close()
 	p.tasks.Wait()
 	return nil
-}
-
-// httpListener is the port's HTTP half.
-type httpListener struct {
-	*port
-	closed chan struct{}
-}
-
-func (l httpListener) Addr() net.Addr { return l.tcp.Addr() }
-func (l httpListener) Close() error   { close(l.closed); return nil }
-
-func (l httpListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.http:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
 }

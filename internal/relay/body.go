@@ -3,28 +3,18 @@ package relay
 import (
 	"errors"
 	"io"
-	"net/http"
-	"strings"
 	"sync"
-	"time"
 )
 
 // Kept is how much of a body is kept, so that it can be sent again. It is also
 // the most that a peer gets before it accepts the request.
 const Kept = 64 << 10
 
-// Limits on reading the part of a body that nobody wanted.
-const (
-	drainBytes = 512 << 20
-	drainTime  = time.Minute
-	drainPause = 2 * time.Second
-)
-
 var errAbandoned = errors.New("the request was sent elsewhere")
 
 // Body is a request body that can be rewound until more than Kept bytes are read.
 type Body struct {
-	source io.ReadCloser
+	source io.Reader
 	length int64 // -1 if unknown
 
 	// reading is held across a read of the source. The reader of an abandoned
@@ -39,7 +29,7 @@ type Body struct {
 }
 
 // NewBody wraps a source of the given length, or -1.
-func NewBody(source io.ReadCloser, length int64) *Body {
+func NewBody(source io.Reader, length int64) *Body {
 	return &Body{source: source, length: length}
 }
 
@@ -110,50 +100,6 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 	}
 	r.offset, b.end = r.offset+n, err
 	return n, err
-}
-
-// Finish ends all use of the body, after the response was written to w, and
-// returns how many bytes were left unread. It reads and drops those: a client
-// that writes before it reads would otherwise get a reset, not the response.
-func (b *Body) Finish(w http.ResponseWriter, r *http.Request) (dropped int64) {
-	b.mu.Lock()
-	b.attempt++
-	end := b.end
-	b.mu.Unlock()
-	if end == io.EOF {
-		return 0
-	}
-	control := http.NewResponseController(w)
-	if end == nil {
-		_ = control.Flush()
-		_ = control.SetReadDeadline(time.Now().Add(drainPause))
-	}
-	b.reading.Lock()
-	defer b.reading.Unlock()
-	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
-	for start, end := time.Now(), b.end; end != io.EOF; {
-		if end != nil || dropped > drainBytes || time.Since(start) > drainTime {
-			if r.ProtoMajor == 1 {
-				closeAfterReply(w)
-			}
-			return dropped
-		}
-		var n int
-		n, end = b.source.Read(*buffer)
-		dropped += int64(n)
-		if end == nil {
-			_ = control.SetReadDeadline(time.Now().Add(drainPause))
-		}
-	}
-	_ = control.SetReadDeadline(time.Time{})
-	return dropped
-}
-
-// closeAfterReply keeps the server from taking the rest of a body for the next
-// request. Once the head has left, only MaxBytesReader can tell it so.
-func closeAfterReply(w http.ResponseWriter) {
-	_, _ = http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0).Read(make([]byte, 1))
 }
 
 var buffers = sync.Pool{New: func() any { return new(make([]byte, 32<<10)) }}

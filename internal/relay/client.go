@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -13,7 +12,11 @@ import (
 	"time"
 )
 
-const maxIdle = 512
+const (
+	maxIdle = 512
+	// justUsed is how long a connection is taken on trust, for a request that can be sent again.
+	justUsed = 10 * time.Millisecond
+)
 
 // Client keeps connections to one server.
 type Client struct {
@@ -35,7 +38,6 @@ type Client struct {
 type conn struct {
 	net.Conn
 	raw      syscall.RawConn
-	head     io.LimitedReader // bounds a response's head
 	in       *bufio.Reader
 	out      *bufio.Writer
 	awaiting atomic.Bool // a response's head
@@ -47,7 +49,9 @@ type conn struct {
 	quiet bool
 }
 
-func (c *Client) take(ctx context.Context) (*conn, error) {
+// take returns a connection. With careful it makes sure that the server has
+// not closed it, which costs a system call.
+func (c *Client) take(ctx context.Context, careful bool) (*conn, error) {
 	for {
 		var cn *conn
 		c.mu.Lock()
@@ -60,7 +64,7 @@ func (c *Client) take(ctx context.Context) (*conn, error) {
 		}
 		// A server that closed the connection or died shows here, while the
 		// request is still certain not to have reached it.
-		if time.Since(cn.since) < c.IdleFor && cn.raw.Control(cn.peek) == nil && cn.quiet {
+		if idle := time.Since(cn.since); idle < justUsed && !careful || idle < c.IdleFor && cn.raw.Control(cn.peek) == nil && cn.quiet {
 			return cn, nil
 		}
 		c.discard(cn)
@@ -76,8 +80,7 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 	if secure, ok := nc.(*tls.Conn); ok {
 		socket = secure.NetConn()
 	}
-	cn := &conn{Conn: nc, head: io.LimitedReader{R: nc}, out: bufio.NewWriter(nc), abort: func() { _ = socket.Close() }}
-	cn.in = bufio.NewReader(&cn.head)
+	cn := &conn{Conn: nc, in: bufio.NewReader(nc), out: bufio.NewWriter(nc), abort: func() { _ = socket.Close() }}
 	if cn.raw, err = socket.(syscall.Conn).SyscallConn(); err != nil {
 		cn.abort()
 		return nil, err

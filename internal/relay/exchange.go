@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"strconv"
-)
 
-// maxResponseHead bounds a response's status line and headers.
-const maxResponseHead = 256 << 10
+	"github.com/hearth-workers/hearth/internal/h1"
+)
 
 var (
 	// ErrNotSent marks a failure from before the server could act on the request.
@@ -20,13 +17,10 @@ var (
 	ErrBody = errors.New("the request's body was cut short")
 )
 
-// ReadResponse needs to know only whether the request was a HEAD.
-var headRequest = &http.Request{Method: http.MethodHead}
-
 // Do sends the request with the extra headers, and returns once the response
 // begins. The body goes on flowing meanwhile. The response must be closed.
 func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Response, error) {
-	cn, err := c.take(ctx)
+	cn, err := c.take(ctx, req.Body != nil || !req.Idempotent())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
@@ -50,27 +44,17 @@ func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Respons
 	return resp, nil
 }
 
-func (r *Response) readHead(req *Request) error {
-	var asked *http.Request
-	if req.Method == http.MethodHead {
-		asked = headRequest
-	}
-	r.conn.head.N = maxResponseHead
+func (r *Response) readHead(req *Request) (err error) {
 	for {
-		resp, err := http.ReadResponse(r.conn.in, asked)
-		if err != nil {
+		switch r.Response, err = h1.ReadResponse(r.conn.in, req.Method); {
+		case err != nil:
 			return err
-		}
-		switch code := resp.StatusCode; {
-		case code == http.StatusSwitchingProtocols && !req.Upgrade:
+		case r.Status == http.StatusSwitchingProtocols && !req.Upgrade:
 			return errors.New("the server switched protocols unasked")
-		case code == http.StatusContinue:
+		case r.Status == http.StatusContinue:
 			r.upload.accept()
-		case code >= http.StatusOK || code == http.StatusSwitchingProtocols:
-			r.conn.head.N = math.MaxInt64
-			r.Status, r.Header, r.Length, r.body = code, resp.Header, resp.ContentLength, resp.Body
-			r.ended = resp.Body == http.NoBody
-			r.reusable = !resp.Close && code >= http.StatusOK
+		case r.Status >= http.StatusOK || r.Status == http.StatusSwitchingProtocols:
+			r.reusable = !r.Response.Close && r.Status >= http.StatusOK
 			return nil
 		}
 	}
@@ -109,15 +93,13 @@ func (u *upload) send(cn *conn, source io.Reader, ask bool) (whole bool, sourceE
 		}
 		n, err := source.Read(*buffer)
 		sent, ask = sent+int64(n), ask && sent < Kept
-		if n > 0 && chunked {
-			_, _ = cn.out.WriteString(strconv.FormatInt(int64(n), 16) + "\r\n")
-			_, _ = cn.out.Write((*buffer)[:n])
-			_, _ = cn.out.WriteString("\r\n")
+		if chunked {
+			_, _ = h1.WriteChunk(cn.out, (*buffer)[:n])
 		} else {
 			_, _ = cn.out.Write((*buffer)[:n])
 		}
 		if err == io.EOF && chunked {
-			_, _ = cn.out.WriteString("0\r\n\r\n")
+			_, _ = cn.out.WriteString(h1.LastChunk)
 		}
 		switch {
 		case cn.out.Flush() != nil || errors.Is(err, errAbandoned):

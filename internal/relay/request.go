@@ -10,10 +10,12 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/hearth-workers/hearth/internal/h1"
 )
 
 // InternalPrefix begins the headers that nodes and instances use among
-// themselves. They never pass through: only Request.Extra can send one.
+// themselves. They never pass through: only a Field can send one.
 const InternalPrefix = "Hearth-"
 
 // Request is a request on its way. It may be sent more than once.
@@ -29,18 +31,16 @@ type Request struct {
 	Upgrade bool
 }
 
-// Field is a header that is added for one hop. Its value must be free of line breaks.
+// Field is a header that is added for one hop.
 type Field struct{ Name, Value string }
 
-// From takes over a request that a server received. If the result has a Body,
-// the handler must call its Finish before it returns.
-func From(w http.ResponseWriter, r *http.Request) *Request {
+// From takes over a request that a server received.
+func From(r *http.Request) *Request {
 	req := &Request{Method: r.Method, Target: r.RequestURI, Host: r.Host, Header: r.Header}
 	if !strings.HasPrefix(req.Target, "/") {
 		req.Target = r.URL.RequestURI()
 	}
 	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is.
 		req.Body = NewBody(r.Body, r.ContentLength)
 	}
 	if connection := r.Header["Connection"]; connection != nil {
@@ -83,38 +83,31 @@ func endToEnd(name string) bool {
 	return !strings.HasPrefix(name, InternalPrefix)
 }
 
-func writeField(w *bufio.Writer, name, value string) {
-	_, _ = w.WriteString(name)
-	_, _ = w.WriteString(": ")
-	_, _ = w.WriteString(value)
-	_, _ = w.WriteString("\r\n")
-}
-
 func (r *Request) writeHead(w *bufio.Writer, extra []Field) error {
 	_, _ = w.WriteString(r.Method)
 	_ = w.WriteByte(' ')
 	_, _ = w.WriteString(r.Target)
 	_, _ = w.WriteString(" HTTP/1.1\r\n")
-	writeField(w, "Host", r.Host)
+	h1.WriteField(w, "Host", r.Host)
 	for name, values := range r.Header {
 		if endToEnd(name) && name != "Content-Length" && name != "Host" {
 			for _, value := range values {
-				writeField(w, name, value)
+				h1.WriteField(w, name, value)
 			}
 		}
 	}
 	for _, f := range extra {
-		writeField(w, f.Name, f.Value)
+		h1.WriteField(w, f.Name, f.Value)
 	}
 	switch {
 	case r.Upgrade:
 		_, _ = w.WriteString("Connection: Upgrade\r\nUpgrade: websocket\r\n")
 	case r.Body != nil && r.Body.length < 0:
-		writeField(w, "Transfer-Encoding", "chunked")
+		h1.WriteField(w, "Transfer-Encoding", "chunked")
 	case r.Body != nil:
-		writeField(w, "Content-Length", strconv.FormatInt(r.Body.length, 10))
+		h1.WriteField(w, "Content-Length", strconv.FormatInt(r.Body.length, 10))
 	case r.Header["Content-Length"] != nil:
-		writeField(w, "Content-Length", "0")
+		h1.WriteField(w, "Content-Length", "0")
 	}
 	_, _ = w.WriteString("\r\n")
 	return w.Flush()

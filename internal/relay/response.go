@@ -1,19 +1,17 @@
 package relay
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/h1"
 )
 
 // Response is a response that has begun. Read gives its body.
 type Response struct {
-	Status int
-	// Header still has the internal headers, which Send leaves out.
-	Header http.Header
-	// Length is the body's length, or -1.
-	Length int64
+	// Its Header still has the internal headers, which Send leaves out.
+	h1.Response
 	// OnClose, if set, is called once by Close.
 	OnClose func()
 
@@ -21,15 +19,7 @@ type Response struct {
 	conn     *conn
 	unwatch  func() bool
 	upload   *upload
-	body     io.Reader
-	ended    bool
 	reusable bool
-}
-
-func (r *Response) Read(p []byte) (int, error) {
-	n, err := r.body.Read(p)
-	r.ended = r.ended || err == io.EOF
-	return n, err
 }
 
 // Close lets go of the connection. If the body was not read to its end, the
@@ -39,7 +29,7 @@ func (r *Response) Close() {
 		return
 	}
 	r.upload.signal(false)
-	if r.unwatch() && r.ended && r.reusable && r.conn.in.Buffered() == 0 && r.upload.leavesConnClean(r.client.Asks) {
+	if r.unwatch() && r.Ended() && r.reusable && r.conn.in.Buffered() == 0 && r.upload.leavesConnClean(r.client.Asks) {
 		r.client.release(r.conn)
 	} else {
 		r.client.discard(r.conn)
@@ -51,12 +41,19 @@ func (r *Response) Close() {
 
 // CopyHeader adds the headers that are passed on.
 func (r *Response) CopyHeader(to http.Header) {
-	to["Content-Type"] = nil // Or the server would guess one.
 	for name, values := range r.Header {
 		if endToEnd(name) {
 			to[name] = values
 		}
 	}
+}
+
+// WriteHeader keeps the HTTP/2 server from guessing a Content-Type.
+func WriteHeader(w http.ResponseWriter, status int) {
+	if h := w.Header(); h["Content-Type"] == nil {
+		h["Content-Type"] = nil
+	}
+	w.WriteHeader(status)
 }
 
 // Send writes the response to w as it arrives, or joins the two sides of a
@@ -69,8 +66,8 @@ func (r *Response) Send(w http.ResponseWriter) error {
 	if r.Status == http.StatusSwitchingProtocols {
 		return r.join(control, w.Header())
 	}
-	w.WriteHeader(r.Status)
-	if r.ended {
+	WriteHeader(w, r.Status)
+	if r.Ended() {
 		return nil
 	}
 	buffer := buffers.Get().(*[]byte)
@@ -106,7 +103,7 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	_, _ = buffered.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
 	_ = header.Write(buffered)
 	_, _ = buffered.WriteString("\r\n")
-	if err := errors.Join(buffered.Flush(), visitor.SetDeadline(time.Time{})); err != nil {
+	if err := buffered.Flush(); err != nil {
 		return err
 	}
 	// Each side's last frames must reach the other, so an end is passed on as

@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -83,27 +84,23 @@ func (s *Shard) receive(w http.ResponseWriter, r *http.Request) {
 		Ref:     pool.Ref{Worker: catalog.WorkerKey(parts[0]), Manifest: blob.ID(parts[1])},
 		Catalog: uint64(number(parts[2])), Preview: parts[4] == "true",
 		Scheme: r.Header.Get(engine.SchemeHeader), CF: r.Header.Get(engine.CFHeader),
-		Request: relay.From(w, r),
-	}
-	body, refused := call.Request.Body, false
-	if body != nil {
-		defer func() {
-			if dropped := body.Finish(w, r); refused {
-				s.metrics.refusedBytes.Observe(float64(dropped))
-			}
-		}()
+		Request: relay.From(r),
 	}
 	var accepted func()
-	if body.Long() {
+	if call.Request.Body.Long() {
 		accepted = func() { w.WriteHeader(http.StatusContinue) }
 	}
 	result, err := s.accept(r.Context(), call, admission.Offer(number(parts[3])), accepted)
-	var refusal pool.Refusal
-	switch refusal, refused = errors.AsType[pool.Refusal](err); {
+	switch refusal, refused := errors.AsType[pool.Refusal](err); {
 	case refused:
 		s.metrics.refusals.WithLabelValues(admission.Verdict(refusal).String()).Inc()
 		w.Header()[refusedHeader], w.Header()["Content-Length"] = []string{digits(refusal)}, []string{"0"}
 		w.WriteHeader(http.StatusServiceUnavailable)
+		if control := http.NewResponseController(w); call.Request.Body != nil && control.Flush() == nil {
+			_ = control.SetReadDeadline(time.Now().Add(time.Second))
+			received, _ := io.Copy(io.Discard, r.Body)
+			s.metrics.refusedBytes.Observe(float64(received))
+		}
 	case err != nil:
 		fault.Write(w, err)
 	default:

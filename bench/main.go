@@ -1,0 +1,116 @@
+// Command bench measures Hearth against its peers, each pair in one run, and
+// prints the tables of docs/benchmarks.md. Run it with scripts/bench.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+type benchmark struct {
+	name string
+	run  func(*run)
+}
+
+var benchmarks = []benchmark{
+	{"throughput", throughput},
+	{"cold", coldStart},
+	{"hop", hop},
+	{"recovery", recovery},
+}
+
+func main() {
+	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
+	flag.Parse()
+	var names []string
+	for _, b := range benchmarks {
+		names = append(names, b.name)
+	}
+	for _, name := range flag.Args() {
+		if !slices.Contains(names, name) {
+			fmt.Fprintf(os.Stderr, "there is no benchmark %q; choose from: %s\n", name, strings.Join(names, ", "))
+			os.Exit(2)
+		}
+	}
+	for _, b := range benchmarks {
+		if flag.NArg() == 0 || slices.Contains(flag.Args(), b.name) {
+			fmt.Printf("\n## %s\n\n", b.name)
+			r := &run{short: *short}
+			b.run(r)
+			r.finish()
+		}
+	}
+}
+
+// run is one benchmark's testbed.T.
+type run struct {
+	short    bool
+	failed   bool
+	cleanups []func()
+}
+
+func (r *run) Helper()                         {}
+func (r *run) Failed() bool                    { return r.failed }
+func (r *run) Cleanup(cleanup func())          { r.cleanups = append(r.cleanups, cleanup) }
+func (r *run) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func (r *run) Fatalf(format string, args ...any) {
+	r.failed = true
+	r.Logf(format, args...)
+	r.finish()
+	os.Exit(1)
+}
+
+func (r *run) TempDir() string {
+	dir, err := os.MkdirTemp("", "hearth-bench-")
+	testbed.Must(r, err)
+	r.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func (r *run) finish() {
+	for _, cleanup := range slices.Backward(r.cleanups) {
+		cleanup()
+	}
+	r.cleanups = nil
+}
+
+// pick returns full, or short under -short.
+func pick[T any](r *run, full, short T) T {
+	if r.short {
+		return short
+	}
+	return full
+}
+
+func heading(columns ...any) {
+	row(columns...)
+	fmt.Println(strings.Repeat("|---", len(columns)) + "|")
+}
+
+func row(cells ...any) {
+	for _, cell := range cells {
+		if d, ok := cell.(time.Duration); ok {
+			cell = fmt.Sprintf("%.3g ms", d.Seconds()*1000)
+			if d >= time.Second {
+				cell = fmt.Sprintf("%.2f s", d.Seconds())
+			}
+		}
+		fmt.Print("| ", cell, " ")
+	}
+	fmt.Println("|")
+}
+
+func ratio[T time.Duration | float64](a, b T) string {
+	return fmt.Sprintf("%.2f×", float64(a)/float64(b))
+}
+
+func median[T time.Duration | float64](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
+}

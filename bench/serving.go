@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+// throughput has one warm process behind each front, on a Unix socket.
+func throughput(r *run) {
+	code, socket := hono(r), filepath.Join(r.TempDir(), "workerd")
+	plainWorkerd(r, plainConfig(r, code, "", "", ""), "unix", socket)
+	nginx := testbed.StartNginx(r, `upstream workerd { server unix:`+socket+`; keepalive 64; keepalive_requests 100000000; }
+		server { listen LISTEN; location / { proxy_pass http://workerd; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host; } }`)
+	n := newCluster(r, "--cores", "1").Grow(1).Nodes[0]
+	deploy(r, n, "hono", code)
+	rates := race(r, target{"nginx", "http://" + nginx, "hono.localhost"}, target{"Hearth", "http://" + n.Listen, "hono.localhost"})
+	heading("in front of workerd", "requests/s", "against nginx")
+	row("nginx", int(rates[0]), "")
+	row("Hearth", int(rates[1]), ratio(rates[1], rates[0]))
+}
+
+// coldStart has a request for a Worker that has never run, and a fresh workerd, take turns.
+func coldStart(r *run) {
+	code, count := hono(r), pick(r, 41, 3)
+	config := plainConfig(r, code, "", "", "")
+	c := newCluster(r).Grow(1)
+	for i := range count {
+		deploy(r, c.Nodes[0], fmt.Sprint("hono", i), code)
+	}
+	var fresh, cold []time.Duration
+	for i := range count {
+		// Let the node replace its spare, so that it does not slow either side.
+		time.Sleep(150 * time.Millisecond)
+		address, began := testbed.Address(), time.Now()
+		workerd := plainWorkerd(r, config, "tcp", address)
+		connect(r, address).get("hono", "/")
+		fresh = append(fresh, time.Since(began))
+		workerd.Kill()
+
+		time.Sleep(50 * time.Millisecond)
+		began = time.Now()
+		connect(r, c.Nodes[0].Listen).get(fmt.Sprint("hono", i, ".localhost"), "/")
+		cold = append(cold, time.Since(began))
+	}
+	if n := c.Sum("requests_total.cold"); int(n) != count {
+		r.Fatalf("%v of %d requests were cold", n, count)
+	}
+	heading("to the first response", "median", "against fresh")
+	row("fresh `workerd serve`", median(fresh), "")
+	row("Hearth, cold", median(cold), ratio(median(cold), median(fresh)))
+}
+
+func hop(r *run) {
+	c := newCluster(r).Grow(2)
+	deploy(r, c.Nodes[0], "hono", hono(r))
+	at := home(c, "hono")
+	direct, forwarded := connect(r, at.Listen), connect(r, c.Others(at)[0].Listen)
+	took := latencies(r,
+		func() time.Duration { return direct.get("hono.localhost", "/") },
+		func() time.Duration { return forwarded.get("hono.localhost", "/") })
+	if forwards, all := c.Sum("forwards_total"), c.Sum("requests_total."); forwards < all/2-1 {
+		r.Fatalf("only %v of %v requests were forwarded", forwards, all)
+	}
+	heading("warm request", "median", "the hop adds")
+	row("at the home", took[0], "")
+	row("through another node", took[1], ratio(took[1]-took[0], took[0]))
+}
+
+// recovery times what the tests only check the outcome of.
+func recovery(r *run) {
+	c := newCluster(r).Grow(3)
+	deploy(r, c.Nodes[0], "hono", hono(r))
+	heading("event", "time")
+	began := time.Now()
+	testbed.Contains(r, c.Nodes[0].API.Deploy(context.Background(), "hono", testbed.Metadata(), testbed.Module("for (;;); export default {}")), "startup")
+	row("an endless top-level loop is refused", time.Since(began))
+
+	at := home(c, "hono")
+	for _, n := range c.Nodes {
+		n.Get("hono")
+	}
+	began = time.Now()
+	at.Kill()
+	for _, n := range c.Others(at) {
+		testbed.Eventually(r, "a request succeeds", func() bool { return n.Get("hono").Status == http.StatusOK })
+	}
+	row("from `kill -9` of the home until both other nodes have answered", time.Since(began))
+}

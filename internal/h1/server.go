@@ -1,0 +1,100 @@
+package h1
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Server serves HTTP/1.1. It differs from net/http for a Handler in these ways:
+//
+//   - The Request and both header maps are reused once the handler returns.
+//   - The Request's context is the connection's.
+//   - The request's body may be read while the response is written, by any
+//     goroutine. What is left of it is then read and dropped, so that a client
+//     which writes before it reads gets its response.
+//   - No Content-Type is guessed.
+type Server struct {
+	Handler http.Handler
+	Log     *slog.Logger
+	// MaxHead bounds the request line and the headers together.
+	MaxHead int
+	// IdleFor is how long a connection may wait for its next request.
+	IdleFor time.Duration
+	// HTTP2, if set, takes over the TLS connections that negotiated it.
+	HTTP2 func(*tls.Conn)
+
+	stopping atomic.Bool
+	mu       sync.Mutex
+	conns    map[*conn]struct{}
+	serving  sync.WaitGroup
+}
+
+// Serve serves a listener's connections until it is closed.
+func (s *Server) Serve(listener net.Listener) {
+	for {
+		switch nc, err := listener.Accept(); {
+		case err == nil:
+			s.ServeConn(nc)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			s.Log.Warn("cannot accept a connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+// ServeConn serves a connection in the background.
+func (s *Server) ServeConn(nc net.Conn) {
+	c := newConn(s, nc)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping.Load() && len(s.conns) == 0 {
+		_ = nc.Close()
+		return
+	}
+	if s.conns == nil {
+		s.conns = map[*conn]struct{}{}
+	}
+	s.conns[c] = struct{}{}
+	s.serving.Go(func() {
+		c.serve()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.conns, c)
+	})
+}
+
+// lastCall is how long a connection must be idle before a stopping server
+// closes it. A busy client is told with its next response, and loses nothing.
+const lastCall = 250 * time.Millisecond
+
+// Shutdown lets requests and WebSockets finish while ctx lasts, and then cuts
+// them off. The caller closes the listeners first.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.stopping.Store(true)
+	for left := 1; left > 0; {
+		s.mu.Lock()
+		for c := range s.conns {
+			if since := c.idleSince.Load(); ctx.Err() != nil || since != 0 && now()-time.Duration(since) > lastCall {
+				c.abort()
+			}
+		}
+		left = len(s.conns)
+		s.mu.Unlock()
+		time.Sleep(5 * time.Millisecond)
+	}
+	s.serving.Wait()
+}
+
+var epoch = time.Now()
+
+// now is never 0.
+func now() time.Duration { return time.Since(epoch) + 1 }

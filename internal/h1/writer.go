@@ -1,0 +1,168 @@
+package h1
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// writer is the http.ResponseWriter of a connection's current request.
+type writer struct {
+	conn   *conn
+	out    *bufio.Writer
+	header http.Header
+	exchange
+}
+
+type exchange struct {
+	method   string
+	minor    int
+	close    bool
+	hijacked bool
+	begun    bool
+	silent   bool  // the response has no body
+	left     int64 // of the body, or chunked, or unframed
+}
+
+func (w *writer) begin(r *http.Request) {
+	clear(w.header)
+	w.exchange = exchange{method: r.Method, minor: r.ProtoMinor, close: r.Close}
+}
+
+func (w *writer) Header() http.Header { return w.header }
+
+// WriteField writes a header, unless its value has a line break.
+func WriteField(out *bufio.Writer, name, value string) {
+	if strings.IndexByte(value, '\n') < 0 && strings.IndexByte(value, '\r') < 0 {
+		line := append(append(out.AvailableBuffer(), name...), ": "...)
+		_, _ = out.Write(append(append(line, value...), "\r\n"...))
+	}
+}
+
+func (w *writer) WriteHeader(status int) {
+	if w.begun {
+		return
+	}
+	line := strconv.AppendInt(append(w.out.AvailableBuffer(), "HTTP/1.1 "...), int64(status), 10)
+	_, _ = w.out.Write(append(append(append(line, ' '), http.StatusText(status)...), "\r\n"...))
+	if status < http.StatusOK {
+		_, _ = w.out.WriteString("\r\n")
+		_ = w.out.Flush()
+		return
+	}
+	w.begun, w.silent, w.left = true, w.method == http.MethodHead || hasNoBody(status), unframed
+	dated := false
+	for name, values := range w.header {
+		switch name {
+		case "Connection":
+			w.close = w.close || httpguts.HeaderValuesContainsToken(values, "close")
+			continue
+		case "Transfer-Encoding":
+			continue
+		case "Content-Length":
+			if len(values) != 1 || status == http.StatusNoContent {
+				continue
+			}
+			length, err := strconv.ParseUint(values[0], 10, 63)
+			if err != nil {
+				continue
+			}
+			w.left = int64(length)
+		case "Date":
+			dated = true
+		}
+		for _, value := range values {
+			WriteField(w.out, name, value)
+		}
+	}
+	if !dated {
+		WriteField(w.out, "Date", date())
+	}
+	if w.left == unframed && !w.silent && w.minor > 0 {
+		w.left = chunked
+		WriteField(w.out, "Transfer-Encoding", "chunked")
+	}
+	if w.close = w.close || w.left == unframed && !w.silent || w.conn.server.stopping.Load(); w.close {
+		WriteField(w.out, "Connection", "close")
+	} else if w.minor == 0 {
+		WriteField(w.out, "Connection", "keep-alive")
+	}
+	_, _ = w.out.WriteString("\r\n")
+}
+
+// WriteChunk writes part of a chunked body. An empty part would end it, and is left out.
+func WriteChunk(out *bufio.Writer, p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	_, _ = out.Write(append(strconv.AppendInt(out.AvailableBuffer(), int64(len(p)), 16), "\r\n"...))
+	_, _ = out.Write(p)
+	_, err := out.WriteString("\r\n")
+	return len(p), err
+}
+
+// LastChunk ends a chunked body.
+const LastChunk = "0\r\n\r\n"
+
+func (w *writer) Write(p []byte) (int, error) {
+	switch w.WriteHeader(http.StatusOK); {
+	case w.silent:
+		return len(p), nil
+	case w.left == chunked:
+		return WriteChunk(w.out, p)
+	case w.left == unframed:
+	case int64(len(p)) > w.left:
+		return 0, http.ErrContentLength
+	default:
+		w.left -= int64(len(p))
+	}
+	return w.out.Write(p)
+}
+
+func (w *writer) FlushError() error {
+	w.WriteHeader(http.StatusOK)
+	return w.out.Flush()
+}
+
+func (w *writer) SetReadDeadline(at time.Time) error { return w.conn.nc.SetReadDeadline(at) }
+
+// Hijack lends the connection, which is closed when the handler returns.
+func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	w.hijacked = true
+	w.conn.stopWatching()
+	return w.conn.nc, bufio.NewReadWriter(w.conn.in, w.out), w.conn.nc.SetDeadline(time.Time{})
+}
+
+// finish reports whether the response is whole and the connection stays open.
+func (w *writer) finish() bool {
+	if !w.begun && w.header["Content-Length"] == nil {
+		w.header["Content-Length"] = []string{"0"}
+	}
+	if w.WriteHeader(http.StatusOK); w.left == chunked {
+		_, _ = w.out.WriteString(LastChunk)
+	}
+	return w.out.Flush() == nil && !w.close && (w.silent || w.left <= 0)
+}
+
+type dateText struct {
+	second int64
+	text   string
+}
+
+var lastDate atomic.Pointer[dateText]
+
+func date() string {
+	at := time.Now()
+	last := lastDate.Load()
+	if last == nil || last.second != at.Unix() {
+		last = &dateText{at.Unix(), at.UTC().Format(http.TimeFormat)}
+		lastDate.Store(last)
+	}
+	return last.text
+}
