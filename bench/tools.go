@@ -75,9 +75,9 @@ type target struct{ label, url, host string }
 // returns each one's median requests a second.
 func race(r *run, targets ...target) []float64 {
 	rounds := make([][]float64, len(targets))
-	for round := range pick(r, 6, 2) {
+	for round := range pick(r, 16, 2) {
 		for i, t := range targets {
-			out, err := exec.Command("wrk", "-t1", "-c32", "-d", pick(r, "3s", "1s"), "-H", "Host: "+t.host, t.url).CombinedOutput()
+			out, err := exec.Command("wrk", "-t1", "-c32", "-d1s", "-H", "Host: "+t.host, t.url).CombinedOutput()
 			if err != nil || wrkFailures.Match(out) {
 				r.Fatalf("wrk on %s: %v\n%s", t.label, err, out)
 			}

@@ -36,7 +36,7 @@ export default main.default ?? {}; export const %[3]s = control(main);`, runtime
 }
 
 // prologue matches what must stay at the start of a script to keep its meaning.
-var prologue = regexp.MustCompile(`^(?s:\x{feff}?(?:#![^\n]*\n)?(?:(?:\s|//[^\n]*\n|/\*.*?\*/)*["']use strict["'];?)?)`)
+var prologue = regexp.MustCompile(`^(?s:\x{feff}?(?:#![^\n]*\n)?(?:(?:\s|//[^\n]*\n|/\*(?:[^*]|\*+[^*/])*\*+/)*["']use strict["'];?)?)`)
 
 // classicScript makes the runtime run first without moving any of the script's
 // lines: it is a hoisted function at the end.

@@ -1,0 +1,34 @@
+package engine
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestAPackageWithAnotherHashIsRefused(t *testing.T) {
+	tarball, path := filepath.Join(t.TempDir(), "workerd.tgz"), filepath.Join(t.TempDir(), "workerd")
+	if err := os.WriteFile(tarball, []byte("something else"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := releases["linux/amd64"].unpack(tarball, path); err == nil || !strings.Contains(err.Error(), "not the pinned") {
+		t.Fatalf("got %v", err)
+	}
+	if _, err := os.Stat(path); err == nil {
+		t.Fatal("it was kept")
+	}
+}
+
+func TestClassicScriptsKeepTheirPrologueAndLines(t *testing.T) {
+	for script, want := range map[string]string{
+		"a()":                            ";__hearth();a()\n",
+		"// c\n/* d */ 'use strict'\na":  "// c\n/* d */ 'use strict';__hearth();\na\n",
+		"#!/bin/x\n\"use strict\";a":     "#!/bin/x\n\"use strict\";;__hearth();a\n",
+		"/* a */ b /* c */ 'use strict'": ";__hearth();/* a */ b /* c */ 'use strict'\n",
+	} {
+		if got := string(runtimeCode{}.classicScript([]byte(script))); !strings.HasPrefix(got, want) {
+			t.Errorf("%q became %q", script, got)
+		}
+	}
+}
