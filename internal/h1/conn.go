@@ -51,12 +51,13 @@ type conn struct {
 }
 
 func newConn(s *Server, nc net.Conn) *conn {
-	c := &conn{server: s, nc: nc, socket: nc, in: bufio.NewReader(nc)}
+	direct := Direct(nc)
+	c := &conn{server: s, nc: nc, socket: nc, in: bufio.NewReader(direct)}
 	if secure, ok := nc.(*tls.Conn); ok {
 		c.socket = secure.NetConn()
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.writer = writer{conn: c, out: bufio.NewWriter(nc), header: http.Header{}}
+	c.writer = writer{conn: c, out: bufio.NewWriter(direct), header: http.Header{}}
 	c.idleSince.Store(int64(now()))
 	return c
 }

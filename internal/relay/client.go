@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/h1"
 )
 
 const (
@@ -80,7 +82,8 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 	if secure, ok := nc.(*tls.Conn); ok {
 		socket = secure.NetConn()
 	}
-	cn := &conn{Conn: nc, in: bufio.NewReader(nc), out: bufio.NewWriter(nc), abort: func() { _ = socket.Close() }}
+	direct := h1.Direct(nc)
+	cn := &conn{Conn: nc, in: bufio.NewReader(direct), out: bufio.NewWriter(direct), abort: func() { _ = socket.Close() }}
 	if cn.raw, err = socket.(syscall.Conn).SyscallConn(); err != nil {
 		cn.abort()
 		return nil, err

@@ -1,0 +1,80 @@
+package h1
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+)
+
+// socket reads and writes without telling Go's scheduler, which is safe since
+// the descriptor never blocks. A write often hands the CPU to the process that
+// it wakes; the scheduler would take that for a blocked call, and wake another
+// thread. That costs a proxy a tenth of its throughput.
+type socket struct {
+	raw         syscall.RawConn
+	r, w        call
+	read, write func(fd uintptr) bool
+}
+
+type call struct {
+	p     []byte
+	n     int
+	errno syscall.Errno
+}
+
+// Direct returns a faster reader and writer of a connection, for one goroutine each.
+func Direct(nc net.Conn) io.ReadWriter {
+	sc, ok := nc.(syscall.Conn)
+	if !ok {
+		return nc
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return nc
+	}
+	s := &socket{raw: raw}
+	s.read = func(fd uintptr) bool {
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&s.r.p[0])), uintptr(len(s.r.p)), 0, 0, 0)
+		s.r.n, s.r.errno = int(n), errno
+		return errno != syscall.EAGAIN
+	}
+	s.write = func(fd uintptr) bool {
+		for s.w.n < len(s.w.p) {
+			n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&s.w.p[s.w.n])), uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL, 0, 0)
+			if s.w.errno = errno; errno != 0 {
+				return errno != syscall.EAGAIN
+			}
+			s.w.n += int(n)
+		}
+		return true
+	}
+	return s
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	s.r = call{p: p}
+	err := s.raw.Read(s.read)
+	switch s.r.p = nil; {
+	case err != nil:
+		return 0, err
+	case s.r.errno != 0:
+		return 0, os.NewSyscallError("read", s.r.errno)
+	case s.r.n == 0:
+		return 0, io.EOF
+	}
+	return s.r.n, nil
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.w = call{p: p}
+	err := s.raw.Write(s.write)
+	if s.w.p = nil; err == nil && s.w.errno != 0 {
+		err = os.NewSyscallError("write", s.w.errno)
+	}
+	return s.w.n, err
+}
