@@ -65,10 +65,7 @@ func (tx *Tx) editSite(host string, edit func(*Site)) {
 	} else {
 		put(tx, &tx.Sites, host, site)
 	}
-	// A Worker's routes often share a site: keep only the site's last state.
-	if n := len(tx.ops); n > 1 && tx.ops[n-2].Table == tx.ops[n-1].Table && tx.ops[n-2].Key == tx.ops[n-1].Key {
-		tx.ops = slices.Delete(tx.ops, n-2, n-1)
-	}
+
 }
 
 func (tx *Tx) dropRoutes(w *Worker) {

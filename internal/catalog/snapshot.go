@@ -145,13 +145,21 @@ type Tx struct {
 	ops     []op
 }
 
+// record keeps only the last of several writes in a row to one key.
+func (tx *Tx) record(o op) {
+	if last := len(tx.ops) - 1; last >= 0 && tx.ops[last].Table == o.Table && tx.ops[last].Key == o.Key {
+		tx.ops = tx.ops[:last]
+	}
+	tx.ops = append(tx.ops, o)
+}
+
 func put[T any](tx *Tx, t *Table[T], key string, value T) {
 	t.rows.ReplaceOrInsert(row[T]{key, &value})
-	tx.ops = append(tx.ops, t.op(key, &value))
+	tx.record(t.op(key, &value))
 }
 
 func remove[T any](tx *Tx, t *Table[T], key string) {
 	if _, ok := t.rows.Delete(row[T]{key: key}); ok {
-		tx.ops = append(tx.ops, op{Table: t.name, Key: key})
+		tx.record(op{Table: t.name, Key: key})
 	}
 }

@@ -46,7 +46,7 @@ func (p *Pool) victim(newcomer *instance) *instance {
 	var lowest *instance
 	var lowestRank float64
 	for in := range p.instances {
-		if !in.idle(now) || newcomer != nil && newcomer.onlyHandshake() && now-in.lastUsed < in.safeFromHandshakes() {
+		if !in.idle(now) || newcomer != nil && newcomer.onlyHandshake() && in.safeFromHandshakes(now) {
 			continue
 		}
 		if in.retiring {
@@ -64,11 +64,8 @@ func (p *Pool) victim(newcomer *instance) *instance {
 
 func (in *instance) onlyHandshake() bool { return in.cause == ForHandshake && !in.claimed }
 
-func (in *instance) safeFromHandshakes() time.Duration {
-	if in.onlyHandshake() {
-		return admission.ClaimWithin
-	}
-	return eviction.BusyFor
+func (in *instance) safeFromHandshakes(now time.Duration) bool {
+	return !in.claimed && now-in.lastUsed < admission.ClaimWithin || in.group.worker.usage.Busy(now)
 }
 
 // reserve evicts until the budget has room for a starting instance, and counts it.

@@ -43,6 +43,11 @@ type Lease struct {
 	older, younger *Lease
 	answered       bool
 	cpu            time.Duration // charged to this request
+
+	inside bool // has passed the gate
+	batch  uint64
+	turn   chan error // set if it had to queue
+	since  time.Duration
 }
 
 // Has reports whether the node has an instance of the version, ready or starting.
@@ -55,34 +60,47 @@ func (p *Pool) Has(ref Ref) bool {
 // Acquire lends an instance to a request, starting one if need be. The error
 // is a Refusal, a fault, or that of ctx. preview keeps a version that is not live.
 func (p *Pool) Acquire(ctx context.Context, ref Ref, offer admission.Offer, preview bool) (*Lease, error) {
-	lease, waits, err := p.admit(ref, offer, preview)
-	if err != nil {
-		return nil, err
-	}
-	if waits {
-		began := p.now()
-		select {
-		case <-lease.in.ready:
-		case <-ctx.Done():
-			lease.Release()
-			return nil, ctx.Err()
-		}
-		p.mu.Lock()
-		lease.Wait, lease.StartCost, lease.Memory = p.now()-began, lease.in.startCost, lease.in.memory
-		if !lease.in.running {
-			err = lease.in.failure
-		}
-		p.mu.Unlock()
+	for {
+		lease, starting, err := p.admit(ref, offer, preview)
 		if err != nil {
-			lease.Release()
+			return nil, err
+		}
+		if starting {
+			err = lease.awaitStart(ctx)
+		}
+		if err == nil {
+			err = lease.pass(ctx)
+		}
+		if err == nil {
+			p.count(lease)
+			return lease, nil
+		}
+		if lease.Release(); err != errChooseAgain {
 			return nil, err
 		}
 	}
-	p.count(lease)
-	return lease, nil
 }
 
-func (p *Pool) admit(ref Ref, offer admission.Offer, preview bool) (lease *Lease, waits bool, err error) {
+func (l *Lease) awaitStart(ctx context.Context) error {
+	p, in, began := l.pool, l.in, l.pool.now()
+	select {
+	case <-in.ready:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch l.Wait, l.StartCost, l.Memory = p.now()-began, in.startCost, in.memory; {
+	case !in.running:
+		return in.failure
+	case in.removed:
+		return errChooseAgain
+	}
+	p.enter(l)
+	return nil
+}
+
+func (p *Pool) admit(ref Ref, offer admission.Offer, preview bool) (lease *Lease, starting bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.life.Err() != nil {
@@ -136,6 +154,9 @@ func (p *Pool) admit(ref Ref, offer admission.Offer, preview bool) (lease *Lease
 	in.uses++
 	in.inFlight++
 	in.unanswered++
+	if in.running {
+		p.enter(lease)
+	}
 	return lease, !in.running, nil
 }
 
@@ -209,8 +230,9 @@ func (l *Lease) answer() {
 	if !l.answered {
 		l.answered = true
 		l.in.unanswered--
+		l.pool.leave(l)
 	}
-	l.in.progressed = true
+	l.in.progressed = l.in.progressed || l.inside
 }
 
 // Release ends the lease. Call it once.

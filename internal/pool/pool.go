@@ -112,6 +112,7 @@ type instance struct {
 	unanswered int
 	youngest   *Lease
 	meter
+	gate
 }
 
 // New returns a pool that has begun to fill its spares.
@@ -190,6 +191,7 @@ func (p *Pool) remove(in *instance) {
 	in.removed = true
 	p.used -= in.memory
 	delete(p.instances, in)
+	in.turnAway(func(*Lease, int) error { return errChooseAgain })
 	if in.process != nil {
 		in.process.Kill()
 	}

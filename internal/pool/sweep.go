@@ -33,7 +33,7 @@ func (p *Pool) Sweep(atHome func(catalog.WorkerKey) bool) {
 		case !last.running:
 		case w == nil || !live && (idle > notLiveFor || claimed && !g.previewed && idle > replacedFor):
 			p.retire(last)
-		case idle >= eviction.StrayFor && eviction.Stray(p.Policy, atHome(ref.Worker), idle):
+		case eviction.Stray(p.Policy, idle, func() bool { return atHome(ref.Worker) }):
 			p.retire(last)
 		case admission.Surplus(len(g.instances), calm, float64(g.calmCPU)/float64(calm)):
 			p.retire(last)

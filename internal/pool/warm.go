@@ -77,15 +77,29 @@ func (p *Pool) Adopt(ctx context.Context, r Resident) {
 	in.await(ctx)
 }
 
-// Replace starts a version if the node has another of the same Worker, and waits for the start.
+// Replace starts as many instances of a version as the node has of another of
+// the same Worker, and waits for them.
 func (p *Pool) Replace(ctx context.Context, ref Ref) {
-	var in *instance
+	var starting []*instance
 	p.mu.Lock()
 	if w := p.workers[ref.Worker]; w != nil && w.groups > 0 {
-		in = p.ensure(ref, ForDeploy)
+		wanted := 1
+		for other, g := range p.groups {
+			if other.Worker == ref.Worker {
+				wanted = max(wanted, len(g.instances))
+			}
+		}
+		if first := p.ensure(ref, ForDeploy); first != nil {
+			for len(first.group.instances) < wanted {
+				p.begin(ref, w, ForDeploy)
+			}
+			starting = slices.Clone(first.group.instances)
+		}
 	}
 	p.mu.Unlock()
-	in.await(ctx)
+	for _, in := range starting {
+		in.await(ctx)
+	}
 }
 
 // Prewarm starts a version because a TLS handshake named it. A handshake costs

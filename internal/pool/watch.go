@@ -33,13 +33,7 @@ type meter struct {
 	seenUses   uint64
 	progressed bool          // a response began or ended since the last look
 	background time.Duration // CPU since the last request, with none in flight
-
-	// A ping is a status question. It waits in the same queue as requests.
-	pinging bool
-	pingAt  time.Duration
-	ahead   int           // unanswered requests when the ping was sent
-	stalled time.Duration // CPU since the ping, or since progress
-	queue   admission.Queue
+	stalled    time.Duration // CPU since the last ping was sent, or since progress
 }
 
 type reading struct {
@@ -129,7 +123,7 @@ func (in *instance) charge(used time.Duration) bool {
 	limit := in.cpuLimit + cpuGrace
 	if in.pinging {
 		in.stalled += used
-		if in.stalled > limit+min(time.Duration(max(in.ahead-1, 0))*limit, queuedCPU) {
+		if in.stalled > limit+min(time.Duration(max(in.pinged-1, 0))*limit, queuedCPU) {
 			return true
 		}
 	}
@@ -145,34 +139,4 @@ func (in *instance) charge(used time.Duration) bool {
 		l.cpu += used / time.Duration(in.unanswered)
 	}
 	return in.youngest.cpu > limit
-}
-
-func (p *Pool) measureQueue(in *instance, now, used time.Duration) {
-	arrivals := in.uses != in.seenUses
-	if in.seenUses = in.uses; used > working {
-		in.lastWorked = now
-	}
-	switch {
-	case in.pinging:
-		if waited := now - in.pingAt; waited > in.queue.Delay || in.queue.Delay > admission.Target {
-			in.queue.Observe(now, max(waited, in.queue.Delay))
-		}
-	case in.unanswered > 0 && arrivals || used > working && (in.inFlight > 0 || !arrivals):
-		in.pinging, in.pingAt, in.ahead, in.stalled = true, now, in.unanswered, 0
-		p.tasks.Go(func() { p.ping(in) })
-	default:
-		in.queue.Observe(now, 0)
-	}
-	if in.queue.Saturated() {
-		p.saturated++
-		in.group.calmSince, in.group.calmCPU = now, 0
-	}
-}
-
-func (p *Pool) ping(in *instance) {
-	_, _ = in.process.Status(p.life)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	in.pinging = false
-	in.queue.Observe(p.now(), p.now()-in.pingAt)
 }

@@ -91,8 +91,8 @@ type Service struct {
 func (s *Shard) Do(ctx context.Context, call *Call) (Result, error) {
 	rings := s.Homes.Now()
 	request := placement.Request[*peer.Peer]{Policy: s.Policy, Self: rings.Self, Copies: s.copies(call.Worker), Draw: rand.Float64()}
-	request.WarmHere = (s.Policy == policy.Home || request.Copies > 1) && s.Pool.Has(call.Ref)
-	if s.Policy != policy.Local {
+	request.WarmHere = request.AsksWarmth() && s.Pool.Has(call.Ref)
+	if request.AsksRanking() {
 		request.Ranked = rings.Ranked(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
 	}
 	plan := placement.Begin(request)

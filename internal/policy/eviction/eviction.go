@@ -55,15 +55,18 @@ func Rank(p policy.Name, u Usage, startCost time.Duration, memory int64) float64
 	return math.Log2(min(u.Count, enough)*float64(startCost)/float64(max(memory, 1))) + float64(u.Last)/float64(HalfLife)
 }
 
-// BusyFor is how long after a request an instance is safe from a start that
-// only a TLS handshake asked for.
-const BusyFor = 10 * time.Second
+// Busy reports whether a Worker is safe from a start that only a TLS handshake
+// asked for: it had a request in the last second, or has regular ones.
+func (u Usage) Busy(now time.Duration) bool {
+	idle := now - u.Last
+	return u.Count > 0 && idle < time.Second || u.Count >= 10 && idle < 30*time.Second
+}
 
 // StrayFor is how long an idle instance stays on a node that is not its home.
 // It outlasts a hand-off, which starts Workers on their next home.
 const StrayFor = 30 * time.Second
 
 // Stray reports whether an idle instance should go although there is room.
-func Stray(p policy.Name, atHome bool, idle time.Duration) bool {
-	return p == policy.Adaptive && !atHome && idle >= StrayFor
+func Stray(p policy.Name, idle time.Duration, atHome func() bool) bool {
+	return p == policy.Adaptive && idle >= StrayFor && !atHome()
 }

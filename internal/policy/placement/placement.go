@@ -27,6 +27,14 @@ type Request[N comparable] struct {
 	Draw float64
 }
 
+// AsksWarmth reports whether the plan depends on WarmHere, given Policy and Copies.
+func (r Request[N]) AsksWarmth() bool { return r.Policy == policy.Home || r.Copies > 1 }
+
+// AsksRanking reports whether the plan depends on Ranked, given those and WarmHere.
+func (r Request[N]) AsksRanking() bool {
+	return r.Policy == policy.Adaptive || r.Policy == policy.Home && !r.WarmHere
+}
+
 // Plan is one request's way from node to node.
 type Plan[N comparable] struct {
 	// Node is who to make the Offer to now.
@@ -47,7 +55,7 @@ func Begin[N comparable](req Request[N]) Plan[N] {
 	copies := min(req.Copies, len(req.Ranked))
 	p := Plan[N]{req: req, second: -1, busy: -1, frontier: 1}
 	switch {
-	case req.Policy == policy.Local || req.Policy == policy.Home && req.WarmHere || copies == 0:
+	case !req.AsksRanking() || copies == 0:
 		p.insist(req.Self)
 	case req.Policy == policy.Home || copies == 1:
 		p.try(0)
@@ -124,6 +132,9 @@ func (p *Plan[N]) settle() {
 // Needed is how many copies the request showed the Worker to need, for its
 // Spread, or 0 if it met no load. Call it when the plan has ended.
 func (p *Plan[N]) Needed() int {
+	if p.req.Policy != policy.Adaptive {
+		return 0
+	}
 	if p.needed > 0 && p.Offer == admission.Spill {
 		return max(p.needed, p.at+1)
 	}
