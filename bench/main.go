@@ -23,6 +23,10 @@ var benchmarks = []benchmark{
 	{"cold", coldStart},
 	{"hop", hop},
 	{"recovery", recovery},
+	{"handshake", handshake},
+	{"scale", scale},
+	{"simulated", simulated},
+	{"policies", policies},
 }
 
 func main() {

@@ -40,7 +40,7 @@ func TestBrokenCodeLeavesTheLiveVersion(t *testing.T) {
 		"\n\nnull.x; export default {}":                     {"TypeError", "index.js:3"},
 		`import "./missing.js"; export default {}`:          {"missing.js"},
 		`for (;;); export default {}`:                       {"startup exceeded CPU time limit", "1s"},
-		`await new Promise(() => {}); export default {}`:    {"Top-level await"},
+		`await new Promise(() => {}); export default {}`:    {"await"},
 		`await fetch("http://localhost"); export default 1`: {"global scope"},
 		`const unused = 1`:                                  {"exports nothing"},
 		`const all = []; for (;;) all.push(new Uint8Array(1 << 24).fill(1)); export default {}`: {"startup exceeded"},

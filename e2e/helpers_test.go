@@ -1,14 +1,10 @@
 package e2e
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,18 +47,8 @@ func homeOf(c *testbed.Cluster, worker string) *testbed.Node {
 	return c.Named(c.Live().Get(worker).ServedBy())
 }
 
-// trusting returns TLS settings that trust the cluster's own CA.
-func trusting(t *testing.T, n *testbed.Node, serverName string) *tls.Config {
-	t.Helper()
-	pem, err := os.ReadFile(filepath.Join(n.Data, "ca.pem"))
-	must(t, err)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(pem)
-	return &tls.Config{RootCAs: roots, ServerName: serverName}
-}
-
-// traffic sends requests from several visitors until it is stopped.
-type traffic struct {
+// load sends requests from several visitors until it is stopped.
+type load struct {
 	sent    atomic.Int64
 	stopped atomic.Bool
 	running sync.WaitGroup
@@ -71,8 +57,8 @@ type traffic struct {
 	failures []string
 }
 
-func startTraffic(t *testing.T, visitors int, send func(turn int) testbed.Reply) *traffic {
-	tr := new(traffic)
+func startTraffic(t *testing.T, visitors int, send func(turn int) testbed.Reply) *load {
+	tr := new(load)
 	for range visitors {
 		tr.running.Go(func() {
 			for !tr.stopped.Load() {
@@ -88,19 +74,19 @@ func startTraffic(t *testing.T, visitors int, send func(turn int) testbed.Reply)
 	return tr
 }
 
-func (tr *traffic) stop() {
+func (tr *load) stop() {
 	tr.stopped.Store(true)
 	tr.running.Wait()
 }
 
 // flow waits until more requests have been sent.
-func (tr *traffic) flow(t *testing.T, requests int64) {
+func (tr *load) flow(t *testing.T, requests int64) {
 	t.Helper()
 	goal := tr.sent.Load() + requests
 	eventually(t, "traffic flows", func() bool { return tr.sent.Load() >= goal })
 }
 
-func (tr *traffic) expectNoFailure(t *testing.T) {
+func (tr *load) expectNoFailure(t *testing.T) {
 	t.Helper()
 	tr.flow(t, 50)
 	if tr.stop(); len(tr.failures) > 0 {

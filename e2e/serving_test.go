@@ -113,7 +113,7 @@ type seen struct {
 }
 
 func oddURL(t *testing.T, n *testbed.Node) {
-	conn, err := tls.Dial("tcp", n.TLSListen, trusting(t, n, "Shop.Example.com."))
+	conn, err := tls.Dial("tcp", n.TLSListen, n.Trust("Shop.Example.com."))
 	must(t, err)
 	defer conn.Close()
 	fmt.Fprint(conn, "GET /a%2Fb//c?x=%zz HTTP/1.1\r\nHost: Shop.Example.com.:8443\r\n\r\n")
@@ -223,7 +223,7 @@ func visitorLimits(t *testing.T, n *testbed.Node) {
 }
 
 func http2(t *testing.T, n *testbed.Node) {
-	transport := &http.Transport{TLSClientConfig: trusting(t, n, "probe.localhost"), ForceAttemptHTTP2: true}
+	transport := &http.Transport{TLSClientConfig: n.Trust("probe.localhost"), ForceAttemptHTTP2: true}
 	defer transport.CloseIdleConnections()
 	send := func(path string, body io.Reader) testbed.Reply {
 		req := n.Request("POST", "probe"+path, body)

@@ -13,12 +13,14 @@ import (
 )
 
 type commands struct {
-	Serve   serveCommand   `cmd:"" help:"Run a node."`
-	Demo    demoCommand    `cmd:"" help:"Run three nodes with the examples deployed."`
-	Env     envCommand     `cmd:"" help:"Print the three variables that point wrangler at a node."`
-	Node    nodeCommand    `cmd:"" help:"List the nodes, or change one's weight."`
-	Account accountCommand `cmd:"" help:"Manage tenants."`
-	Token   tokenCommand   `cmd:"" help:"Manage API tokens."`
+	Serve    serveCommand    `cmd:"" help:"Run a node."`
+	Demo     demoCommand     `cmd:"" help:"Run three nodes with the examples deployed."`
+	Env      envCommand      `cmd:"" help:"Print the three variables that point wrangler at a node."`
+	Node     nodeCommand     `cmd:"" help:"List the nodes, or change one's weight."`
+	Account  accountCommand  `cmd:"" help:"Manage tenants."`
+	Simulate simulateCommand `cmd:"" help:"Run the real policies on a simulated cluster."`
+	Bench    benchCommand    `cmd:"" help:"Drive a real cluster with the simulator's traffic."`
+	Token    tokenCommand    `cmd:"" help:"Manage API tokens."`
 }
 
 func newParser(grammar any, options ...kong.Option) *kong.Kong {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 
 	"github.com/hearth-workers/hearth/internal/client"
@@ -38,16 +37,15 @@ func printList[T any](l listing, items []T, heading string, cells func(T) []any)
 	if l.JSON {
 		return printJSON(append([]T{}, items...))
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, heading)
+	rows := [][]string{strings.Split(heading, "\t")}
 	for _, item := range items {
 		var row []string
 		for _, cell := range cells(item) {
-			row = append(row, printable(fmt.Sprint(cell)))
+			row = append(row, fmt.Sprint(cell))
 		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		rows = append(rows, row)
 	}
-	return table.Flush()
+	return printTable(rows)
 }
 
 // printable keeps users' text from steering the terminal.

@@ -14,7 +14,7 @@ function hex(bytes) {
 // The clock stands still while a Worker computes, so work is counted in rounds.
 function burn(rounds) {
   let x = 1;
-  for (let i = 0; i < rounds * 1e6; i++) x = (x * 31 + i) | 0;
+  for (let i = 0; i < rounds * 1e6; i++) x = (Math.imul(x, 31) + i) | 0;
   return x;
 }
 

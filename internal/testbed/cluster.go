@@ -2,6 +2,8 @@ package testbed
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
@@ -21,6 +23,9 @@ import (
 // Date is the compatibility date of the Workers that tests deploy.
 const Date = "2026-12-01"
 
+// Key is the cluster key of every Cluster.
+const Key = "a-key-for-tests-only"
+
 // Cluster is nodes that share a store.
 type Cluster struct {
 	T     T
@@ -34,7 +39,7 @@ type Cluster struct {
 // NewCluster returns a cluster with no nodes yet, on a directory.
 func NewCluster(t T, flags ...string) *Cluster {
 	dir := t.TempDir()
-	return &Cluster{T: t, Dir: dir, Store: filepath.Join(dir, "store"), Flags: flags, Env: []string{"HEARTH_CLUSTER_KEY=a-key-for-tests-only"}}
+	return &Cluster{T: t, Dir: dir, Store: filepath.Join(dir, "store"), Flags: flags, Env: []string{"HEARTH_CLUSTER_KEY=" + Key}}
 }
 
 // Grow starts more nodes, named n1, n2 and so on.
@@ -92,15 +97,16 @@ func (n *Node) Start() *Node {
 	return n
 }
 
-// Healthy asks /healthz.
-func (n *Node) Healthy() bool {
-	resp, err := (&http.Client{Timeout: time.Second}).Get("http://" + n.APIListen + "/healthz")
-	if err != nil {
-		return false
-	}
-	defer resp.Body.Close()
-	return resp.StatusCode == http.StatusOK
+func (n *Node) ask(path string) Reply {
+	req, _ := http.NewRequest(http.MethodGet, "http://"+n.APIListen+path, nil)
+	return Send(&http.Client{Timeout: 5 * time.Second}, req)
 }
+
+// Healthy asks /healthz.
+func (n *Node) Healthy() bool { return n.ask("/healthz").Status == http.StatusOK }
+
+// Metrics is the text of /metrics.
+func (n *Node) Metrics() string { return n.ask("/metrics").Body }
 
 // Stop sends SIGTERM, and waits for a clean exit.
 func (n *Node) Stop() {
@@ -108,6 +114,16 @@ func (n *Node) Stop() {
 	if n.Signal(syscall.SIGTERM); n.Wait() != 0 {
 		n.cluster.T.Fatalf("%s did not stop cleanly", n.Name)
 	}
+}
+
+// Trust returns TLS settings that trust the cluster's own CA.
+func (n *Node) Trust(serverName string) *tls.Config {
+	n.cluster.T.Helper()
+	pem, err := os.ReadFile(filepath.Join(n.Data, "ca.pem"))
+	Must(n.cluster.T, err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(pem)
+	return &tls.Config{RootCAs: roots, ServerName: serverName}
 }
 
 // Live returns a node that runs.
