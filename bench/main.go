@@ -27,6 +27,8 @@ var benchmarks = []benchmark{
 	{"scale", scale},
 	{"simulated", simulated},
 	{"policies", policies},
+	{"rings", rings},
+	{"cache", cacheHits},
 }
 
 func main() {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -54,4 +56,13 @@ func printable(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+// printRemote prints a list that the API has.
+func printRemote[T any](ctx context.Context, remote client.Client, path string, l listing, heading string, cells func(T) []any) error {
+	var items []T
+	if err := remote.Call(ctx, http.MethodGet, path, nil, &items); err != nil {
+		return err
+	}
+	return printList(l, items, heading, cells)
 }

@@ -27,11 +27,7 @@ type tokenCommand struct {
 type accountList struct{ listing }
 
 func (c *accountList) Run(ctx context.Context, remote client.Client) error {
-	var accounts []catalog.Account
-	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/accounts", nil, &accounts); err != nil {
-		return err
-	}
-	return printList(c.listing, accounts, "ID\tNAME\tCREATED", func(a catalog.Account) []any {
+	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing, "ID\tNAME\tCREATED", func(a catalog.Account) []any {
 		return []any{a.ID, a.Name, a.Created.Format(time.DateOnly)}
 	})
 }
@@ -57,11 +53,7 @@ func createToken(ctx context.Context, remote client.Client, path string, body an
 type tokenList struct{ listing }
 
 func (c *tokenList) Run(ctx context.Context, remote client.Client) error {
-	var tokens []catalog.Token
-	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/tokens", nil, &tokens); err != nil {
-		return err
-	}
-	return printList(c.listing, tokens, "ID\tACCOUNT\tNAME\tOPERATOR\tCREATED", func(t catalog.Token) []any {
+	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing, "ID\tACCOUNT\tNAME\tOPERATOR\tCREATED", func(t catalog.Token) []any {
 		return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly)}
 	})
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/homes"
 )
 
 // Prefix is where Cloudflare's API is served.
@@ -34,6 +35,10 @@ type Cluster interface {
 	Check(context.Context, *catalog.Manifest) (engine.Startup, error)
 	// PrepareDeploy starts versions where they are about to get traffic.
 	PrepareDeploy(context.Context, catalog.WorkerKey, []catalog.Traffic)
+	// PrepareRings starts Workers on the homes that they are about to have.
+	PrepareRings(context.Context, catalog.Rings)
+	// Trace says why a request for a URL goes where it does, from this node.
+	Trace(url string) (homes.Trace, error)
 	// Announce returns once the nodes that answer have the catalog's newest change.
 	Announce(context.Context)
 	// Nodes describes the live nodes.
@@ -74,6 +79,8 @@ func New(config Config) *API {
 	a.routeSecrets()
 	a.routeRoutes()
 	a.routeZones()
+	a.routeCache()
+	a.routeRings()
 	a.routeAbsent()
 	a.routeOperator()
 	return a

@@ -23,6 +23,8 @@ type Snapshot struct {
 	Zones      Table[Zone]    // by zoneKey of the name
 	ZoneNames  Table[string]  // by zone ID
 	Sites      Table[Site]    // by hostname, or by the end of one for patterns that begin with *
+	Purges     Table[Purge]   // by purgeKey
+	RingStates Table[Rings]   // one row
 	Settings   Table[string]  // the cluster's own
 }
 
@@ -39,6 +41,7 @@ func (s *Snapshot) tables() map[string]table {
 	return map[string]table{
 		"accounts": &s.Accounts, "subdomains": &s.Subdomains, "tokens": &s.Tokens, "workers": &s.Workers,
 		"zones": &s.Zones, "zone_names": &s.ZoneNames, "sites": &s.Sites, "settings": &s.Settings,
+		"purges": &s.Purges, "rings": &s.RingStates,
 	}
 }
 

@@ -17,6 +17,10 @@ type Zone struct {
 	Name    string    `json:"name"`
 	Account string    `json:"account"`
 	Created time.Time `json:"created"`
+	// Origin, a scheme and a host, gets the requests that no Worker's route takes.
+	Origin string `json:"origin,omitempty"`
+	// Features confine the zone's cached responses to the nodes that have them all.
+	Features []string `json:"features,omitempty"`
 }
 
 // zoneKey reverses the labels, so that a zone's key begins those of the zones below it.
@@ -80,6 +84,15 @@ func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
 		zone.Created = tx.now
 		put(tx, &tx.Zones, zoneKey(name), zone)
 		put(tx, &tx.ZoneNames, zone.ID, name)
+	}
+	return zone, err
+}
+
+// SetZone claims a zone, and replaces its origin and features.
+func (tx *Tx) SetZone(account, name, origin string, features []string) (Zone, error) {
+	zone, err := tx.ClaimZone(account, name)
+	if zone.Origin, zone.Features = origin, features; err == nil {
+		put(tx, &tx.Zones, zoneKey(name), zone)
 	}
 	return zone, err
 }

@@ -37,12 +37,12 @@ type Bench struct {
 }
 
 // roundsPerMillisecond is roughly how fast top-level code runs the loop in Bundle.
-const roundsPerMillisecond = 400_000
+const roundsPerMillisecond = 650_000
 
 // Bundle is a Worker of about the model's size and start time.
 func Bundle(w traffic.Worker) []byte {
 	var code bytes.Buffer
-	fmt.Fprintf(&code, "let x = 1; for (let i = 0; i < %d; i++) x = (Math.imul(x, 31) + i) | 0;\n", int(w.Init.Seconds()*1000*roundsPerMillisecond))
+	fmt.Fprintf(&code, "const x = ((x) => { for (let i = 0; i < %d; i++) x = (Math.imul(x, 31) + i) & 0xffffff; return x; })(1);\n", int(w.Init.Seconds()*1000*roundsPerMillisecond))
 	code.WriteString("export default { fetch: () => new Response(`ok ${x}`) };\n")
 	for i := 0; code.Len() < w.Size; i++ {
 		fmt.Fprintf(&code, "function f%d(list, at) { const found = list.filter((item) => item.kind === %d && item.at > at); "+

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/accesslog"
+	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/fault"
 	"github.com/hearth-workers/hearth/internal/relay"
@@ -30,6 +31,7 @@ type Config struct {
 	Name, Datacenter, Domain string
 	Catalog                  *catalog.Catalog
 	Shard                    *shard.Shard
+	Cache                    *cache.Cache
 	Log                      *slog.Logger
 	// AccessLog may be nil.
 	AccessLog    *accesslog.Writer
@@ -82,11 +84,40 @@ func (e *Edge) serve(v *visit) error {
 		return err
 	}
 	snapshot := e.Catalog.Snapshot()
-	target, err := e.resolve(v, snapshot)
-	if err != nil {
-		return err
-	}
 	describeVisitor(v)
+	if target, ok := e.resolve(v, snapshot); ok {
+		return e.serveWorker(v, snapshot, target)
+	}
+	zone := e.originZone(snapshot, v.host)
+	if zone == nil {
+		return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
+			"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
+	}
+	if v.req.Header["X-Forwarded-For"] == nil {
+		v.req.Header["X-Forwarded-For"] = v.req.Header["Cf-Connecting-Ip"]
+	}
+	ask, w := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req), v.w
+	if e.AccessLog != nil {
+		w = &statusWriter{w, &v.entry.Status}
+	}
+	e.Cache.Serve(v.r.Context(), w, &ask)
+	return nil
+}
+
+// statusWriter notes the status for the access log.
+type statusWriter struct {
+	http.ResponseWriter
+	status *int
+}
+
+func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *statusWriter) WriteHeader(status int) {
+	*w.status = status
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
 	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
 	result, err := e.Shard.Do(v.r.Context(), &shard.Call{
 		Ref: target.Ref, Preview: target.preview, Catalog: snapshot.Number,

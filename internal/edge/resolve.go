@@ -2,15 +2,12 @@ package edge
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/fault"
 	"github.com/hearth-workers/hearth/internal/pool"
 	"github.com/hearth-workers/hearth/internal/route"
 )
@@ -22,7 +19,7 @@ type target struct {
 	preview bool
 }
 
-func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, error) {
+func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, bool) {
 	w := e.find(snapshot, v.host, func(p route.Pattern) bool { return p.Matches(v.scheme, v.host, v.req.Target) })
 	if w != nil {
 		draw := rand.Float64()
@@ -31,13 +28,22 @@ func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, error) {
 			draw = float64(xxh3.HashString(w.Tag+key[0])>>11) / (1 << 53)
 		}
 		t := w.Choose(draw)
-		return target{Ref: pool.Ref{Worker: w.Key, Manifest: t.Manifest}, version: t.Version}, nil
+		return target{Ref: pool.Ref{Worker: w.Key, Manifest: t.Manifest}, version: t.Version}, true
 	}
-	if t, ok := e.findPreview(v.r.Context(), snapshot, v.host); ok {
-		return t, nil
+	return e.findPreview(v.r.Context(), snapshot, v.host)
+}
+
+// mayOwn keeps a tenant's zone that lies above the cluster's domain from including it.
+func (e *Edge) mayOwn(snapshot *catalog.Snapshot, account, host string) bool {
+	return !route.Within(host, e.Domain) || account == snapshot.FirstAccount()
+}
+
+// originZone returns the host's zone if that has an origin, or nil.
+func (e *Edge) originZone(snapshot *catalog.Snapshot, host string) *catalog.Zone {
+	if zone := snapshot.ZoneOf(host); zone != nil && zone.Origin != "" && e.mayOwn(snapshot, zone.Account, host) {
+		return zone
 	}
-	return target{}, &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
-		"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
+	return nil
 }
 
 // find returns the deployed Worker that has the host below the cluster's
@@ -50,8 +56,7 @@ func (e *Edge) find(snapshot *catalog.Snapshot, host string, accept func(route.P
 	}
 	if w == nil || !w.Subdomain {
 		w = snapshot.Match(host, accept)
-		// A tenant's zone may lie above the cluster's domain, but does not include it.
-		if w != nil && route.Within(host, e.Domain) && w.Key.Account() != snapshot.FirstAccount() {
+		if w != nil && !e.mayOwn(snapshot, w.Key.Account(), host) {
 			return nil
 		}
 	}

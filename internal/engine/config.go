@@ -40,27 +40,28 @@ func RunsModule(mediaType string) bool {
 	return ok
 }
 
-func (e *Engine) config(m *catalog.Manifest, limits Limits) (record, error) {
+func (p *Process) config(m *catalog.Manifest, limits Limits) (record, error) {
 	bindings, err := bindingRecords(m.Bindings)
 	if err != nil {
 		return record{}, err
 	}
-	worker := variant(workerModules, nil, m.CompatibilityDate, m.CompatibilityFlags, bindings)
+	worker := variant(workerModules, nil, m.CompatibilityDate, m.CompatibilityFlags, bindings,
+		designator(ViaFetch, ""), nil, nil, designator(ViaCache, ""))
 	control := designator(mainService, controlEntrypoint)
 	if m.ServiceWorker {
-		worker.data[0], worker.pointers[0] = workerScript, text(e.runtime.classicScript(m.Modules[0].Data))
+		worker.data[0], worker.pointers[0] = workerScript, text(p.engine.runtime.classicScript(m.Modules[0].Data))
 		control = designator(mainService, "")
 	} else {
 		worker.pointers[0] = moduleRecords(m.Modules)
 	}
 	return rootConfig(
-		[]record{variant(serviceWorker, mainService, worker)},
+		[]record{variant(serviceWorker, mainService, worker), callService(ViaFetch, p.calls.Addr().String()), callService(ViaCache, p.calls.Addr().String())},
 		[]record{
 			httpSocket(fetchSocket, fields(SchemeHeader, CFHeader), designator(mainService, "")),
 			httpSocket(controlSocket, fields(), control),
 		},
 		v8Flags(limits),
-		[]record{fields(runtimeModule, text(e.runtime.modules))},
+		[]record{fields(runtimeModule, text(p.engine.runtime.modules))},
 	), nil
 }
 

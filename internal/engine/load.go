@@ -50,7 +50,7 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 			<-p.done
 		}
 	}()
-	config, err := p.engine.config(m, limits)
+	config, err := p.config(m, limits)
 	if err != nil {
 		return Startup{}, err
 	}

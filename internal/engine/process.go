@@ -28,6 +28,7 @@ type Process struct {
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
 	control *relay.Client
+	calls   net.Listener
 	done    chan struct{}
 
 	mu     sync.Mutex
@@ -39,7 +40,12 @@ type Process struct {
 func (e *Engine) Spawn() (_ *Process, err error) {
 	prefix := e.nextPrefix()
 	paths := []string{prefix + ".f", prefix + ".c"}
+	calls, err := net.Listen("unix", prefix+".o")
+	if err != nil {
+		return nil, fmt.Errorf("starting workerd: %w", err)
+	}
 	removeSockets := func() {
+		_ = calls.Close()
 		for _, path := range paths {
 			_ = os.Remove(path)
 		}
@@ -62,7 +68,7 @@ func (e *Engine) Spawn() (_ *Process, err error) {
 		defer socket.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
-	p := &Process{engine: e, cmd: cmd, Fetch: socketClient(paths[0]), control: socketClient(paths[1]), done: make(chan struct{})}
+	p := &Process{engine: e, cmd: cmd, calls: calls, Fetch: socketClient(paths[0]), control: socketClient(paths[1]), done: make(chan struct{})}
 	if p.stdin, err = cmd.StdinPipe(); err != nil {
 		return nil, err
 	}

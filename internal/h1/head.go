@@ -159,14 +159,20 @@ func parseRequest(head string, r *http.Request) (err error) {
 		return err
 	}
 	hosts := r.Header["Host"]
-	if len(hosts) > 1 || len(hosts) < r.ProtoMinor {
+	if len(hosts) > 1 || len(hosts) < r.ProtoMinor && strings.HasPrefix(r.RequestURI, "/") {
 		return malformed("a request needs one Host header")
 	}
 	if delete(r.Header, "Host"); hosts != nil {
 		r.Host = hosts[0]
 	}
-	if r.URL.Path, r.URL.RawQuery, _ = strings.Cut(r.RequestURI, "?"); !strings.HasPrefix(r.URL.Path, "/") || strings.Contains(r.URL.Path, "%") {
-		if r.URL, err = url.ParseRequestURI(r.RequestURI); err != nil || r.Method == http.MethodConnect {
+	if r.Method == http.MethodConnect {
+		r.URL, err = url.ParseRequestURI("http://" + r.RequestURI)
+		if err != nil || r.URL.Host != r.RequestURI || r.URL.Port() == "" {
+			return malformed("CONNECT needs a host and a port")
+		}
+		r.Host = r.URL.Host
+	} else if r.URL.Path, r.URL.RawQuery, _ = strings.Cut(r.RequestURI, "?"); !strings.HasPrefix(r.URL.Path, "/") || strings.Contains(r.URL.Path, "%") {
+		if r.URL, err = url.ParseRequestURI(r.RequestURI); err != nil {
 			return malformed("the URL is malformed")
 		}
 		if r.URL.Host != "" {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/api"
 	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/peer"
 	"github.com/hearth-workers/hearth/internal/policy"
 	"github.com/hearth-workers/hearth/internal/route"
 )
@@ -35,6 +37,10 @@ type Config struct {
 	Cores   int           `placeholder:"N" help:"Cores that instances may fill (all of them)."`
 	Spares  int           `default:"4" help:"Processes kept waiting for a cold start."`
 	Workerd string        `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
+
+	CacheSize     bytesize.Size  `default:"1GiB" help:"Disk for the HTTP cache, and so this node's share of its URLs. With 0 it owns none."`
+	Features      []string       `placeholder:"NAME" help:"What this node has. A zone that asks for features is cached only on nodes with them all."`
+	AllowOutbound []netip.Prefix `placeholder:"CIDR" help:"Private ranges that Workers may reach."`
 
 	MaxBundle      bytesize.Size `default:"64MiB" help:"Limit for a bundle, uncompressed."`
 	StartupCPU     time.Duration `default:"1s" help:"Limit for top-level code."`
@@ -78,8 +84,13 @@ func (c *Config) check() (err error) {
 		return errors.New("--startup-cpu and --request-cpu must be above zero, as in 1s")
 	case c.APIToken != "" && len(c.APIToken) < 8:
 		return errors.New("HEARTH_API_TOKEN needs at least 8 characters. Make one with: openssl rand -hex 20")
+	case c.CacheSize != 0 && (c.CacheSize < 1<<20 || c.CacheSize > 1<<50):
+		return fmt.Errorf("--cache-size is %s; use 0, or 1MiB to 1PiB", c.CacheSize)
 	case len(c.TLSCert) > 0 && c.TLSListen == "":
 		return errors.New("--tls-cert needs --tls-listen")
+	}
+	if c.Features, err = peer.ParseFeatures(c.Features); err != nil {
+		return fmt.Errorf("--%w", err)
 	}
 	if c.Domain, err = route.ParseHost(c.Domain); err != nil {
 		return fmt.Errorf("--domain: %w", err)

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/api"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/peer"
 )
 
@@ -119,3 +120,9 @@ func (c control) SetWeight(ctx context.Context, name string, weight int) error {
 	_, err := setWeightMethod.Call(ctx, p, weight)
 	return err
 }
+
+func (c control) PrepareRings(ctx context.Context, next catalog.Rings) {
+	c.shard.Prepare(ctx, homes.Change{Rings: &next}, func(*peer.Peer) bool { return true })
+}
+
+func (c control) Trace(url string) (homes.Trace, error) { return c.edge.Trace(c.homes.Now(), url) }

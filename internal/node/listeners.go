@@ -58,7 +58,7 @@ func (n *Node) serve(context.Context) error {
 		return err
 	}
 	n.edge = edge.New(edge.Config{
-		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.shard,
+		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.shard, Cache: n.cache,
 		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders,
 	})
 	var secure net.Listener

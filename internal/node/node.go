@@ -19,11 +19,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/hearth-workers/hearth/internal/cache"
+	"github.com/hearth-workers/hearth/internal/calls"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/clusterkey"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/engine"
 	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/origin"
 	"github.com/hearth-workers/hearth/internal/peer"
 	"github.com/hearth-workers/hearth/internal/pool"
 	"github.com/hearth-workers/hearth/internal/shard"
@@ -49,6 +52,8 @@ type Node struct {
 	pool    *pool.Pool
 	shard   *shard.Shard
 	edge    *edge.Edge
+	cache   *cache.Cache
+	calls   calls.Calls
 
 	visitors, secure, api net.Listener
 	healthy               atomic.Bool
@@ -123,12 +128,16 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 	}
 	n.Cores, n.Memory = cmp.Or(n.Cores, runtime.GOMAXPROCS(0)), cmp.Or(n.Memory, machineMemory()/2)
 	n.pool = pool.New(pool.Config{
-		Engine: e, Catalog: n.catalog, Policy: n.Policy, Log: n.log, Metrics: n.metrics,
+		Engine: e, Calls: n.calls.Serve, Catalog: n.catalog, Policy: n.Policy, Log: n.log, Metrics: n.metrics,
 		Memory: int64(n.Memory), Cores: n.Cores, Spares: n.Spares, RequestCPU: n.RequestCPU,
 		Startup: engine.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
 	})
 	n.onClose(func(ctx context.Context) {
-		n.pool.Close(ctx)
+		// waitUntil work may use the cache until the last instance has ended.
+		if n.pool.Close(ctx); n.cache != nil {
+			n.cache.Close()
+			n.cache.Origins.Close()
+		}
 		_ = e.Close()
 	})
 	return nil
@@ -137,17 +146,26 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 func (n *Node) join(ctx context.Context) (err error) {
 	n.cluster, err = peer.Listen(peer.Config{
 		Name: n.Name, Datacenter: n.Datacenter, Listen: n.PeerListen, Advertise: n.PeerAdvertise,
-		Key: n.key, Store: n.store, Log: n.log,
+		CacheMiB: int(n.CacheSize >> 20), Features: n.Features, Key: n.key, Store: n.store, Log: n.log,
 	})
 	if err != nil {
 		return err
 	}
 	n.onClose(n.cluster.Leave)
-	n.PeerListen, n.homes = n.cluster.View().Self.Address, homes.New(n.cluster)
+	n.PeerListen, n.homes = n.cluster.View().Self.Address, homes.New(n.cluster, n.catalog, n.metrics)
 	n.shard = shard.New(shard.Config{
 		Policy: n.Policy, Pool: n.pool, Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
 		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse,
 	})
+	n.calls.Catalog, n.calls.Origins = n.catalog, origin.New(n.AllowOutbound)
+	n.cache, err = cache.Open(cache.Config{
+		Dir: n.data.path("cache"), Size: int64(n.CacheSize), Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
+		Origins: n.calls.Origins, Metrics: n.metrics, DebugHeaders: n.DebugHeaders,
+	})
+	if err != nil {
+		return err
+	}
+	n.calls.Cache = n.cache
 	n.background(n.shard.Run)
 	n.answerPeers()
 	if err := n.cluster.Join(ctx); err != nil {

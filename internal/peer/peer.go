@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +30,25 @@ type Info struct {
 	Weight  int       `json:"weight"`
 	Address string    `json:"address"`
 	Started time.Time `json:"started"`
+	// CacheMiB is its share of the cache's ring.
+	CacheMiB int      `json:"cache_mib,omitempty"`
+	Features []string `json:"features,omitempty"`
+}
+
+// maxFeatures bounds the text of a node's features, which travel in gossip.
+const maxFeatures = 150
+
+var featureName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+
+// ParseFeatures checks features as a user gave them, and brings them to one spelling and order.
+func ParseFeatures(given []string) ([]string, error) {
+	features := strings.Fields(strings.ToLower(strings.Join(given, " ")))
+	slices.Sort(features)
+	features = slices.Compact(features)
+	if text, _ := json.Marshal(features); len(text) > maxFeatures || slices.ContainsFunc(features, func(f string) bool { return !featureName.MatchString(f) }) {
+		return nil, fmt.Errorf("features %.200q: use letters, digits and dashes, and about %d characters in all", given, maxFeatures*2/3)
+	}
+	return features, nil
 }
 
 // Peer is a live node, which may be this one. A change makes a new Peer.

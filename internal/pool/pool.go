@@ -5,6 +5,7 @@ package pool
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,9 @@ type Config struct {
 	Policy  policy.Name
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
+
+	// Calls answers what an instance of a Worker calls.
+	Calls func(catalog.WorkerKey, http.ResponseWriter, *http.Request)
 
 	// Memory is the budget for all instances, in bytes.
 	Memory int64

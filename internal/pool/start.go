@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -71,7 +72,7 @@ func (p *Pool) run(in *instance) {
 	p.mu.Unlock()
 	close(in.ready)
 	if err == nil {
-		<-in.process.Done()
+		in.process.Answer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.Calls(in.group.ref.Worker, w, r) }), p.Log)
 		p.ended(in)
 	}
 }

@@ -2,7 +2,9 @@ package relay
 
 import (
 	"io"
+	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/h1"
@@ -39,9 +41,9 @@ func (r *Response) Close() {
 	}
 }
 
-// CopyHeader adds the headers that are passed on.
-func (r *Response) CopyHeader(to http.Header) {
-	for name, values := range r.Header {
+// CopyHeader copies the headers that are passed on.
+func CopyHeader(to, from http.Header) {
+	for name, values := range from {
 		if endToEnd(name) {
 			to[name] = values
 		}
@@ -61,7 +63,7 @@ func WriteHeader(w http.ResponseWriter, status int) {
 // http.ErrAbortHandler, so that the visitor can tell that the body is not whole.
 func (r *Response) Send(w http.ResponseWriter) error {
 	defer r.Close()
-	r.CopyHeader(w.Header())
+	CopyHeader(w.Header(), r.Header)
 	control := http.NewResponseController(w)
 	if r.Status == http.StatusSwitchingProtocols {
 		return r.join(control, w.Header())
@@ -70,21 +72,29 @@ func (r *Response) Send(w http.ResponseWriter) error {
 	if r.Ended() {
 		return nil
 	}
+	if r.conn.in.Buffered() == 0 {
+		if err := control.Flush(); err != nil {
+			return err
+		}
+	}
+	return Stream(w, r)
+}
+
+// Stream writes a body to w, each part as it arrives.
+func Stream(w http.ResponseWriter, body io.Reader) error {
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	for wait := r.conn.in.Buffered() == 0; ; wait = true {
-		if wait {
-			if err := control.Flush(); err != nil {
-				return err
-			}
-		}
-		n, err := r.Read(*buffer)
+	for {
+		n, err := body.Read(*buffer)
 		if _, err := w.Write((*buffer)[:n]); err != nil {
 			return err
 		}
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		} else if err == nil {
+			err = http.NewResponseController(w).Flush()
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -106,23 +116,24 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	if err := buffered.Flush(); err != nil {
 		return err
 	}
-	// Each side's last frames must reach the other, so an end is passed on as
-	// a half close, not by closing both.
-	server := r.conn.Conn
+	Join(visitor, buffered.Reader, r.conn.Conn, r.conn.in, closeGrace)
+	return nil
+}
+
+// Join passes bytes both ways between two connections, each with its reader.
+// Each side's last bytes must reach the other, so an end is passed on as a
+// half close, after which the other side has grace to end too.
+func Join(a net.Conn, fromA io.Reader, b net.Conn, fromB io.Reader, grace time.Duration) {
 	pass := func(to io.Writer, from io.Reader) {
 		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 8<<10))
 		if half, ok := to.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
 		}
-		_ = visitor.SetDeadline(time.Now().Add(closeGrace))
-		_ = server.SetDeadline(time.Now().Add(closeGrace))
+		_ = a.SetDeadline(time.Now().Add(grace))
+		_ = b.SetDeadline(time.Now().Add(grace))
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		pass(server, buffered.Reader)
-	}()
-	pass(visitor, r.conn.in)
-	<-done
-	return nil
+	var passing sync.WaitGroup
+	passing.Go(func() { pass(b, fromA) })
+	pass(a, fromB)
+	passing.Wait()
 }

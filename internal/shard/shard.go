@@ -93,7 +93,7 @@ func (s *Shard) Do(ctx context.Context, call *Call) (Result, error) {
 	request := placement.Request[*peer.Peer]{Policy: s.Policy, Self: rings.Self, Copies: s.copies(call.Worker), Draw: rand.Float64()}
 	request.WarmHere = request.AsksWarmth() && s.Pool.Has(call.Ref)
 	if request.AsksRanking() {
-		request.Ranked = rings.Ranked(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
+		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
 	}
 	plan := placement.Begin(request)
 	defer func() { s.spread(call.Worker, plan.Needed()) }()
@@ -184,7 +184,7 @@ func (s *Shard) Run(ctx context.Context) {
 		case <-tick.C:
 		}
 		rings := s.Homes.Now()
-		s.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Home(string(key)).Self })
+		s.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key)).Self })
 		for key := range s.spreads.Range {
 			if s.copies(key.(catalog.WorkerKey)) == 1 {
 				s.spreads.Delete(key)

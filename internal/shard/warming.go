@@ -52,7 +52,7 @@ func (s *Shard) handleWarming() {
 
 // Prewarm starts a version on the node that a request for it would go to. It does not wait.
 func (s *Shard) Prewarm(ref pool.Ref) {
-	home := s.Homes.Now().Home(string(ref.Worker))
+	home := s.Homes.Now().Workers.Home(string(ref.Worker))
 	if home.Self || s.Policy == policy.Local || s.Policy == policy.Home && s.Pool.Has(ref) {
 		s.Pool.Prewarm(ref)
 		return
@@ -103,7 +103,7 @@ func (s *Shard) SetWeight(ctx context.Context, weight int) {
 	s.moving.Lock()
 	defer s.moving.Unlock()
 	self := s.Cluster.View().Self
-	change := homes.Change{Node: self.Name, Datacenter: self.Datacenter, Weight: weight}
+	change := homes.Change{Node: self.Name, Weight: weight}
 	// Less weight moves only this node's Workers. More may draw any node's.
 	s.Prepare(ctx, change, func(p *peer.Peer) bool { return p.Self == (weight < self.Weight) && p.Datacenter == self.Datacenter })
 	s.Cluster.SetWeight(weight)
@@ -128,7 +128,7 @@ func (s *Shard) Prepare(ctx context.Context, change homes.Change, choose func(*p
 // handOff starts this node's warm Workers on their next homes: on all of those
 // at once, and on each in turn, busiest first.
 func (s *Shard) handOff(ctx context.Context, change homes.Change) {
-	now, next, snapshot := s.Homes.Now(), s.Homes.After(change), s.Catalog.Snapshot()
+	now, next, snapshot := s.Homes.Now().Workers, s.Homes.After(change).Workers, s.Catalog.Snapshot()
 	moves := map[*peer.Peer][]pool.Resident{}
 	for _, r := range slices.DeleteFunc(s.Pool.Residents(), func(r pool.Resident) bool {
 		w := snapshot.Workers.Get(string(r.Worker))

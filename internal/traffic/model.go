@@ -55,7 +55,7 @@ type Worker struct {
 	Memory    int64
 }
 
-// An instance's cost, measured with the bundles that `hearth bench` makes.
+// Roughly what an instance costs, for the bundles that `hearth bench` makes.
 const (
 	BaseStart     = 14 * time.Millisecond
 	startPerByte  = 25 * time.Nanosecond

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/client"
+)
+
+type zoneCommand struct {
+	List   zoneList   `cmd:"" help:"List zones."`
+	Add    zoneAdd    `cmd:"" help:"Give a domain to an account, or replace its origin and features."`
+	Remove zoneRemove `cmd:"" help:"Free a domain."`
+}
+
+const zonesPath = "/hearth/v1/zones"
+
+type zoneList struct{ listing }
+
+func (c *zoneList) Run(ctx context.Context, remote client.Client) error {
+	return printRemote(ctx, remote, zonesPath, c.listing, "NAME\tID\tACCOUNT\tORIGIN\tFEATURES", func(z catalog.Zone) []any {
+		return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ",")}
+	})
+}
+
+type zoneAdd struct {
+	Name     string   `arg:"" help:"The domain. It includes every name below it."`
+	Origin   string   `placeholder:"URL" help:"The server that gets, through the cache, what no Worker's route takes."`
+	Account  string   `help:"The owner's name or ID (the first account)."`
+	Features []string `env:"-" placeholder:"NAME" help:"Cache it only on nodes that have all of these."`
+}
+
+func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
+	var zone catalog.Zone
+	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), api.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
+	if err == nil {
+		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
+	}
+	return err
+}
+
+type zoneRemove struct {
+	Name string `arg:"" help:"The domain."`
+}
+
+func (c *zoneRemove) Run(ctx context.Context, remote client.Client) error {
+	return remote.Call(ctx, http.MethodDelete, zonesPath+"/"+url.PathEscape(c.Name), nil, nil)
+}

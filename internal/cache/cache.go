@@ -1,0 +1,348 @@
+// Package cache is a data center's shared HTTP cache. Each URL has one owner
+// on the ring, which keeps its responses on disk; other nodes send it their
+// requests. It knows nothing of Workers.
+package cache
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/fault"
+	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/origin"
+	"github.com/hearth-workers/hearth/internal/peer"
+	"github.com/hearth-workers/hearth/internal/relay"
+)
+
+// Config is what a Cache is made from.
+type Config struct {
+	// Dir holds up to Size bytes. With a Size of 0 the node owns no URL.
+	Dir     string
+	Size    int64
+	Catalog *catalog.Catalog
+	Cluster *peer.Cluster
+	Homes   *homes.Homes
+	Origins *origin.Origins
+	Metrics prometheus.Registerer
+	// DebugHeaders adds Hearth-Served-By.
+	DebugHeaders bool
+}
+
+// Cache is one node's part.
+type Cache struct {
+	Config
+	disk    *disk
+	started time.Time
+	life    context.Context
+	stop    context.CancelFunc
+	fills   sync.WaitGroup
+
+	mu      sync.Mutex
+	flights map[id]*flight
+	// passes has the keys whose last response could not be stored. Requests for them do not wait for each other.
+	passes *lru.Cache[id, struct{}]
+
+	statuses map[status]prometheus.Counter
+	pulls    prometheus.Counter
+}
+
+// status is a value of CF-Cache-Status.
+type status string
+
+const (
+	hit         status = "HIT"
+	miss        status = "MISS"
+	expired     status = "EXPIRED"
+	revalidated status = "REVALIDATED"
+	updating    status = "UPDATING"
+	stale       status = "STALE"
+	bypass      status = "BYPASS"
+	dynamic     status = "DYNAMIC"
+
+	statusHeader = "Cf-Cache-Status"
+)
+
+// Open reads what is on disk. The cache answers its peers once the node has joined.
+func Open(config Config) (*Cache, error) {
+	d, err := openDisk(config.Dir, config.Size)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{
+		Config: config, disk: d, started: time.Now(), flights: map[id]*flight{},
+		statuses: map[status]prometheus.Counter{},
+	}
+	c.life, c.stop = context.WithCancel(context.Background())
+	c.passes, _ = lru.New[id, struct{}](1 << 16)
+	metrics := promauto.With(config.Metrics)
+	requests := metrics.NewCounterVec(prometheus.CounterOpts{Name: "hearth_cache_requests_total", Help: "Responses of this node's cache, by CF-Cache-Status."}, []string{"status"})
+	for _, s := range []status{hit, miss, expired, revalidated, updating, stale, bypass, dynamic} {
+		c.statuses[s] = requests.WithLabelValues(strings.ToLower(string(s)))
+	}
+	c.pulls = metrics.NewCounter(prometheus.CounterOpts{Name: "hearth_cache_pulls_total", Help: "Responses taken from a URL's earlier owner, not from its origin."})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "hearth_cache_bytes", Help: "Disk that this node's cache uses."}, func() float64 { return float64(d.bytes()) })
+	config.Cluster.HandleRelayed(kindCache, c.receive)
+	return c, nil
+}
+
+// Close ends the fetches that go on in the background.
+func (c *Cache) Close() {
+	c.stop()
+	c.fills.Wait()
+}
+
+// Op is what is asked of the cache.
+type Op string
+
+const (
+	// Fetch answers from the cache or else from the origin.
+	Fetch Op = "fetch"
+	// Match, Put and Delete are the Cache API, in workerd's protocol.
+	Match  Op = "match"
+	Put    Op = "put"
+	Delete Op = "delete"
+	// pull is how a new owner asks the old one.
+	pull Op = "pull"
+)
+
+// Ask is a request to the cache.
+type Ask struct {
+	Op      Op     `json:"op"`
+	Account string `json:"account"`
+	// Namespace is that of caches.open, or empty.
+	Namespace string        `json:"namespace,omitempty"`
+	Scheme    string        `json:"scheme"`
+	Origin    origin.Server `json:"origin"`
+	Features  []string      `json:"features,omitempty"`
+	// Catalog is the change that the asking node has reached.
+	Catalog uint64 `json:"catalog"`
+	Options
+
+	Request *relay.Request `json:"-"`
+}
+
+// Options are what a Worker's fetch() may set.
+type Options struct {
+	// Bypass leaves the cache out, and Revalidate asks the origin even about a fresh response.
+	Bypass     bool `json:"bypass,omitempty"`
+	Revalidate bool `json:"revalidate,omitempty"`
+	// TTL, in seconds, takes the place of the response's own lifetime.
+	TTL *int64 `json:"ttl,omitempty"`
+	// Everything gives a default lifetime to a response that has none.
+	Everything bool     `json:"everything,omitempty"`
+	Key        string   `json:"key,omitempty"`
+	Tags       []string `json:"tags,omitempty"`
+}
+
+// NewAsk prepares a Fetch for an account. A URL in one of its zones goes to
+// the zone's origin, if that has one, and is the same on every port.
+func NewAsk(snapshot *catalog.Snapshot, account string, zone *catalog.Zone, scheme, host string, req *relay.Request) Ask {
+	ask := Ask{Op: Fetch, Account: account, Scheme: scheme, Catalog: snapshot.Number, Request: req}
+	if zone != nil && zone.Account == account {
+		ask.Features = zone.Features
+		if zone.Origin != "" {
+			ask.Origin, req.Host = origin.Server{URL: zone.Origin, Trusted: true}, host
+			return ask
+		}
+	}
+	ask.Origin.URL = scheme + "://" + req.Host
+	return ask
+}
+
+// URL is the key on the ring.
+func (a *Ask) URL() string {
+	if a.Key != "" {
+		return a.Key
+	}
+	return a.Scheme + "://" + a.Request.Host + a.Request.Target
+}
+
+// Serve answers an Ask. It panics with http.ErrAbortHandler if a body breaks off.
+func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
+	req := ask.Request
+	var err error
+	switch {
+	case ask.Op == Fetch && (req.Method != http.MethodGet && req.Method != http.MethodHead || req.Upgrade || req.Body != nil):
+		err = c.pass(ctx, w, ask, dynamic)
+	case ask.Op == Fetch && ask.Bypass:
+		err = c.pass(ctx, w, ask, bypass)
+	case ask.Op == Put || ask.Op == Delete:
+		// A copy that an earlier owner has must not come back.
+		c.invalidate(ctx, *ask, 1)
+		fallthrough
+	default:
+		err = c.route(ctx, w, ask)
+	}
+	finish(w, err)
+}
+
+// errBroken marks an error from after the response began.
+var errBroken = errors.New("the response broke off")
+
+func broken(err error) error {
+	if err != nil {
+		return errBroken
+	}
+	return nil
+}
+
+func finish(w http.ResponseWriter, err error) {
+	if err == errBroken {
+		panic(http.ErrAbortHandler)
+	} else if err != nil {
+		fault.Write(w, err)
+	}
+}
+
+func (c *Cache) label(w http.ResponseWriter, s status) {
+	c.statuses[s].Inc()
+	w.Header()[statusHeader] = []string{string(s)}
+}
+
+// pass goes to the origin from this node, and stores nothing.
+func (c *Cache) pass(ctx context.Context, w http.ResponseWriter, ask *Ask, s status) error {
+	resp, err := c.Origins.Do(ctx, ask.Origin, ask.Request)
+	if err != nil {
+		return err
+	}
+	// RFC 9111, 4.4: a change that succeeded voids what is stored.
+	if method := ask.Request.Method; resp.Status < http.StatusBadRequest && !slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE"}, method) {
+		c.invalidate(ctx, *ask, 0)
+	}
+	return c.relay(w, resp, s)
+}
+
+func (c *Cache) relay(w http.ResponseWriter, resp *relay.Response, s status) error {
+	delete(resp.Header, statusHeader)
+	c.label(w, s)
+	return broken(resp.Send(w))
+}
+
+// route sends an Ask to the URL's owner, or to the next node if that is dead.
+func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
+	var ranked [1]*peer.Peer
+	for range 3 {
+		owners := c.Homes.Now().Cache(ask.Features).Place(ask.URL(), ranked[:0])
+		if len(owners) == 0 {
+			break
+		}
+		if c.DebugHeaders {
+			w.Header().Set("Hearth-Served-By", owners[0].Name)
+		}
+		if owners[0].Self {
+			return c.own(ctx, w, ask)
+		}
+		resp, err := c.send(ctx, owners[0], ask)
+		if err == nil {
+			return broken(resp.Send(w))
+		}
+		if ctx.Err() != nil || !ask.Request.Rewind() {
+			break
+		}
+	}
+	switch ask.Op {
+	case Fetch:
+		return c.pass(ctx, w, ask, bypass)
+	case Match:
+		c.notFound(w)
+	case Put:
+		w.WriteHeader(http.StatusRequestEntityTooLarge)
+	default:
+		w.WriteHeader(http.StatusNotFound)
+	}
+	return nil
+}
+
+// A request to the owner is the asker's own, with the Ask in a header.
+const (
+	kindCache = "cache"
+	askHeader = "Hearth-Ask"
+	// recordHeader has a pulled response's record.
+	recordHeader = "Hearth-Record"
+	// peerTimeout bounds what is asked of a node that is not the owner.
+	peerTimeout = 2 * time.Second
+)
+
+func encode(value any) string {
+	text, _ := json.Marshal(value)
+	return url.PathEscape(string(text))
+}
+
+func decode(header string, into any) error {
+	text, err := url.PathUnescape(header)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal([]byte(text), into)
+}
+
+func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Response, error) {
+	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: encode(ask)})
+	if err != nil && ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
+		to.Failed()
+	}
+	return resp, err
+}
+
+func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
+	ask := Ask{Request: relay.From(r)}
+	err := decode(r.Header.Get(askHeader), &ask)
+	if err == nil {
+		if c.Catalog.Snapshot().Number < ask.Catalog {
+			// The change may be a purge.
+			ctx, cancel := context.WithTimeout(r.Context(), peerTimeout)
+			_, _ = c.Catalog.Reach(ctx, ask.Catalog)
+			cancel()
+		}
+		if ask.Request.Body.Long() {
+			w.WriteHeader(http.StatusContinue)
+		}
+		err = c.own(r.Context(), w, &ask)
+	}
+	finish(w, err)
+}
+
+// holders returns a URL's owner, and then who may have owned it before: the
+// owner on the other ring of a migration and, if withNext, the node that owned
+// it before this owner joined.
+func (c *Cache) holders(ask *Ask, withNext bool) []*peer.Peer {
+	key := ask.URL()
+	chosen, other := c.Homes.Now().Cache(ask.Features).Choose(key)
+	holders := chosen.Ranked(key, make([]*peer.Peer, 0, 2))
+	if !withNext {
+		holders = holders[:min(len(holders), 1)]
+	}
+	if other != nil && len(holders) > 0 {
+		if before := other.Ranked(key, make([]*peer.Peer, 0, 1)); len(before) > 0 && !slices.Contains(holders, before[0]) {
+			holders = slices.Insert(holders, 1, before[0])
+		}
+	}
+	return holders
+}
+
+// invalidate deletes a URL from its holders, but for the first so many.
+func (c *Cache) invalidate(ctx context.Context, ask Ask, skip int) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerTimeout)
+	defer cancel()
+	ask.Op, ask.Request = Delete, &relay.Request{Method: http.MethodDelete, Target: ask.Request.Target, Host: ask.Request.Host}
+	holders := c.holders(&ask, true)
+	peer.Each(holders[min(skip, len(holders)):], func(p *peer.Peer) {
+		if p.Self {
+			c.forget(idOf(&ask))
+		} else if resp, err := c.send(ctx, p, &ask); err == nil {
+			resp.Close()
+		}
+	})
+}

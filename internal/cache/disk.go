@@ -1,0 +1,200 @@
+package cache
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+const (
+	// maxVariants is how many responses one URL may have, by Vary.
+	maxVariants = 32
+	// hotBytes bounds the records and small bodies that are kept in memory.
+	hotBytes  = 64 << 20
+	blockSize = 4 << 10
+	maxBody   = 512 << 20
+)
+
+// name is a file's: a URL's id, then its variant's.
+type name struct{ url, variant id }
+
+// disk is a node's entries. Those used longest ago go first.
+type disk struct {
+	dir   string
+	limit int64
+
+	mu       sync.Mutex
+	sizes    *simplelru.LRU[name, int64]
+	variants map[id][]id // newest first; a slice is never changed
+	used     int64
+	hot      *simplelru.LRU[name, *entry]
+	hotUsed  int64
+}
+
+func openDisk(dir string, limit int64) (*disk, error) {
+	d := &disk{dir: dir, limit: limit, variants: map[id][]id{}}
+	d.hot, _ = simplelru.NewLRU(math.MaxInt, func(_ name, e *entry) { d.hotUsed -= e.memory() })
+	d.sizes, _ = simplelru.NewLRU(math.MaxInt, d.dropped)
+	if err := errors.Join(os.RemoveAll(d.partial()), os.MkdirAll(d.partial(), 0o700)); err != nil {
+		return nil, fmt.Errorf("making the cache's folder: %w", err)
+	}
+	type found struct {
+		name           name
+		size, modified int64
+	}
+	var files []found
+	for first := range 256 {
+		entries, _ := os.ReadDir(filepath.Join(dir, fmt.Sprintf("%02x", first)))
+		for _, file := range entries {
+			raw, _ := hex.DecodeString(file.Name())
+			if info, err := file.Info(); err == nil && len(raw) == 32 {
+				files = append(files, found{name{id(raw[:16]), id(raw[16:])}, info.Size(), info.ModTime().UnixNano()})
+			}
+		}
+	}
+	slices.SortFunc(files, func(a, b found) int { return int(a.modified - b.modified) })
+	for _, file := range files {
+		d.index(file.name, file.size)
+	}
+	return d, nil
+}
+
+func (d *disk) partial() string { return filepath.Join(d.dir, "partial") }
+
+func (d *disk) path(n name) string {
+	file := hex.EncodeToString(n.url[:]) + hex.EncodeToString(n.variant[:])
+	return filepath.Join(d.dir, file[:2], file)
+}
+
+// maxBody keeps one response from pushing out most others.
+func (d *disk) maxBody() int64 { return min(d.limit/4, maxBody) }
+
+func (d *disk) bytes() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.used
+}
+
+func without(variants []id, variant id) []id {
+	return slices.DeleteFunc(slices.Clone(variants), func(v id) bool { return v == variant })
+}
+
+// dropped needs the lock, as does index.
+func (d *disk) dropped(n name, size int64) {
+	d.used -= size
+	d.hot.Remove(n)
+	if d.variants[n.url] = without(d.variants[n.url], n.variant); len(d.variants[n.url]) == 0 {
+		delete(d.variants, n.url)
+	}
+	_ = os.Remove(d.path(n))
+}
+
+func (d *disk) index(n name, size int64) {
+	old, _ := d.sizes.Peek(n)
+	size = (size + blockSize - 1) / blockSize * blockSize
+	d.used += size - old
+	d.sizes.Add(n, size)
+	d.hot.Remove(n)
+	variants := append([]id{n.variant}, without(d.variants[n.url], n.variant)...)
+	if d.variants[n.url] = variants; len(variants) > maxVariants {
+		d.sizes.Remove(name{n.url, variants[maxVariants]})
+	}
+	for d.used > d.limit {
+		d.sizes.RemoveOldest()
+	}
+}
+
+// commit makes a finished partial file an entry.
+func (d *disk) commit(f *os.File, url id, r *record, size int64, checksum uint32) error {
+	n := name{url, r.variant()}
+	total, err := seal(f, r, size, checksum)
+	if err = errors.Join(err, os.MkdirAll(filepath.Dir(d.path(n)), 0o700)); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err = os.Rename(f.Name(), d.path(n)); err == nil {
+		d.index(n, total)
+	}
+	return err
+}
+
+// update gives an entry a new record, and leaves its body where it is.
+func (d *disk) update(e *entry, r *record) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if f, err := os.OpenFile(d.path(e.name), os.O_WRONLY, 0); err == nil {
+		defer f.Close()
+		// Had another response taken the file meanwhile, its checksum would now fail, and that is a miss.
+		if total, err := seal(f, r, e.size, e.checksum); err == nil {
+			d.index(e.name, total)
+		}
+	}
+}
+
+func (d *disk) remove(n name) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sizes.Remove(n)
+}
+
+func (d *disk) variantsOf(url id) []id {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.variants[url]
+}
+
+// open returns an entry and, unless its body is in memory, its file. It removes a damaged one, and returns nil.
+func (d *disk) open(n name) (*entry, *os.File) {
+	d.mu.Lock()
+	e, _ := d.hot.Get(n)
+	d.sizes.Get(n)
+	d.mu.Unlock()
+	if e != nil && e.small != nil {
+		return e, nil
+	}
+	f, err := os.Open(d.path(n))
+	if err != nil {
+		d.remove(n)
+		return nil, nil
+	}
+	info, err := f.Stat()
+	if err == nil && (e == nil || !unchanged(e.file, info)) {
+		if e, err = readEntry(f, info.Size()); err == nil {
+			e.name, e.file = n, info
+		}
+		d.checked(n, info, e)
+	}
+	if err != nil || e.small != nil {
+		_ = f.Close()
+		f = nil
+	}
+	if err != nil {
+		return nil, nil
+	}
+	return e, f
+}
+
+// checked keeps a good entry in memory, or removes a bad one, unless its file has been replaced meanwhile.
+func (d *disk) checked(n name, read os.FileInfo, e *entry) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if now, err := os.Stat(d.path(n)); err != nil || !unchanged(read, now) {
+		return
+	}
+	if d.hot.Remove(n); e == nil {
+		d.sizes.Remove(n)
+		return
+	}
+	d.hot.Add(n, e)
+	for d.hotUsed += e.memory(); d.hotUsed > hotBytes; {
+		d.hot.RemoveOldest()
+	}
+}

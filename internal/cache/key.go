@@ -1,0 +1,76 @@
+package cache
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/route"
+)
+
+// id names an account's URL in a namespace, or one variant of it.
+type id [16]byte
+
+func hashOf(parts ...string) id {
+	text := make([]byte, 0, 512)
+	for _, part := range parts {
+		text = append(append(text, part...), '\n') // No part has one, but for the last.
+	}
+	sum := sha256.Sum256(text)
+	return id(sum[:16])
+}
+
+// The origin is part of the id, so that a zone with a new one starts afresh.
+// Only a zone's counts: any other follows from the URL, or a Worker chose the key.
+func idOf(ask *Ask) id {
+	server := ""
+	if ask.Origin.Trusted {
+		server = ask.Origin.URL
+	}
+	return hashOf(ask.Account, ask.Namespace, server, ask.URL())
+}
+
+func (r *record) variant() id {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(r.Varies)) {
+		parts = append(append(parts, name), r.Varies[name]...)
+	}
+	return hashOf(parts...)
+}
+
+// Identify returns what purges select a URL by: its hostname, and the URL without its scheme and port.
+func Identify(url string) (host, bare string) {
+	if _, rest, found := strings.Cut(url, "://"); found {
+		url = rest
+	}
+	url, _, _ = strings.Cut(url, "#")
+	authority, path, _ := strings.Cut(url, "/")
+	host, _ = route.SplitHost(authority)
+	return host, host + "/" + path
+}
+
+// rawHeader keeps values that are not UTF-8, which JSON strings would not.
+type rawHeader http.Header
+
+func convert[From, To string | []byte](from map[string][]From) map[string][]To {
+	to := make(map[string][]To, len(from))
+	for name, values := range from {
+		to[name] = make([]To, len(values))
+		for i, value := range values {
+			to[name][i] = To(value)
+		}
+	}
+	return to
+}
+
+func (h rawHeader) MarshalJSON() ([]byte, error) { return json.Marshal(convert[string, []byte](h)) }
+
+func (h *rawHeader) UnmarshalJSON(data []byte) error {
+	var raw map[string][][]byte
+	err := json.Unmarshal(data, &raw)
+	*h = convert[[]byte, string](raw)
+	return err
+}
