@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	neturl "net/url"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -212,8 +213,8 @@ func TestWorkersUseTheCache(t *testing.T) {
 	fetch := "/?do=fetch&url=" + origin.URL
 	equal(t, "fetch", story(c, 2, "w"+fetch+"/f"), "MISS:1 HIT:1")
 	equal(t, "another account", story(c, 2, "w.tenant.localhost"+fetch+"/f"), "MISS:2 HIT:2")
-	equal(t, "no-store", story(c, 1, "w"+fetch+`/f&init={"cache":"no-store"}`), "BYPASS:3")
-	equal(t, "cacheTtl", story(c, 2, "w"+fetch+`/t?Cache-Control=&init={"cf":{"cacheTtl":60}}`), "MISS:1 HIT:1")
+	equal(t, "no-store", story(c, 1, "w"+fetch+"/f&init="+neturl.QueryEscape(`{"cache":"no-store"}`)), "BYPASS:3")
+	equal(t, "cacheTtl", story(c, 2, "w"+fetch+"/t?Cache-Control=&init="+neturl.QueryEscape(`{"cf":{"cacheTtl":60}}`)), "MISS:1 HIT:1")
 	contains(t, n.Get("w/?do=socket&url="+origin.Listener.Addr().String()).Body, "200 OK")
 
 	const key = "&url=https://example.com/k"
