@@ -91,7 +91,8 @@ func spread(pick picker, servers []ring.Server, keys int) (measured, noise float
 	}
 	for _, s := range servers {
 		fair := float64(keys*s.Weight) / weight
-		measured, noise = measured+math.Pow(counts[s.Name]/fair-1, 2), noise+1/fair
+		off := counts[s.Name]/fair - 1
+		measured, noise = measured+off*off, noise+1/fair
 	}
 	return math.Sqrt(measured / float64(len(servers))), math.Sqrt(noise / float64(len(servers)))
 }

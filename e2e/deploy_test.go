@@ -78,49 +78,42 @@ func TestDeploysDropNoRequest(t *testing.T) {
 }
 
 func TestAcknowledgedDeploysSurviveLosingEveryNode(t *testing.T) {
-	for _, store := range []string{"directory", "SeaweedFS"} {
-		t.Run(store, func(t *testing.T) {
-			c := testbed.NewCluster(t)
-			if store == "SeaweedFS" {
-				c.On(testbed.StartS3(t))
-			}
-			c.Grow(3)
-			var acknowledged sync.Map
-			var deployers sync.WaitGroup
-			for _, n := range c.Nodes {
-				deployers.Go(func() {
-					for i := 0; ; i++ {
-						name := fmt.Sprint(n.Name, "-", i)
-						secret := []any{map[string]string{"type": "secret_text", "name": "S", "text": name}}
-						if n.API.Deploy(t.Context(), name, testbed.Metadata("bindings", secret), testbed.Module(`export default { fetch: (_, env) => new Response(env.S) }`)) != nil {
-							return
-						}
-						acknowledged.Store(name, true)
+	onEachStore(t, func(t *testing.T, c *testbed.Cluster) {
+		var acknowledged sync.Map
+		var deployers sync.WaitGroup
+		for _, n := range c.Nodes {
+			deployers.Go(func() {
+				for i := 0; ; i++ {
+					name := fmt.Sprint(n.Name, "-", i)
+					secret := []any{map[string]string{"type": "secret_text", "name": "S", "text": name}}
+					if n.API.Deploy(t.Context(), name, testbed.Metadata("bindings", secret), testbed.Module(`export default { fetch: (_, env) => new Response(env.S) }`)) != nil {
+						return
 					}
-				})
-			}
-			eventually(t, "every node has deployed some", func() bool {
-				for _, n := range c.Nodes {
-					if _, ok := acknowledged.Load(n.Name + "-5"); !ok {
-						return false
-					}
+					acknowledged.Store(name, true)
 				}
-				return true
 			})
-			c.Nodes[0].Expect("n1-0", "n1-0")
-			pid := c.PIDs("n1-0")[homeOf(c, "n1-0").Name][0]
+		}
+		eventually(t, "every node has deployed some", func() bool {
 			for _, n := range c.Nodes {
-				n.Kill()
-				must(t, os.RemoveAll(n.Data))
+				if _, ok := acknowledged.Load(n.Name + "-5"); !ok {
+					return false
+				}
 			}
-			deployers.Wait()
-			eventually(t, "no workerd outlives its node", func() bool { return !running(pid) })
-			c.Grow(1)
-			for name := range acknowledged.Range {
-				c.Nodes[3].Expect(name.(string), name.(string))
-			}
+			return true
 		})
-	}
+		c.Nodes[0].Expect("n1-0", "n1-0")
+		pid := c.PIDs("n1-0")[homeOf(c, "n1-0").Name][0]
+		for _, n := range c.Nodes {
+			n.Kill()
+			must(t, os.RemoveAll(n.Data))
+		}
+		deployers.Wait()
+		eventually(t, "no workerd outlives its node", func() bool { return !running(pid) })
+		c.Grow(1)
+		for name := range acknowledged.Range {
+			c.Nodes[3].Expect(name.(string), name.(string))
+		}
+	})
 }
 
 func running(pid int) bool {

@@ -99,3 +99,9 @@ func (tr *load) expectNoFailure(t *testing.T) {
 func post(n *testbed.Node, url string) testbed.Reply {
 	return n.Do(http.MethodPost, url, strings.NewReader("body"))
 }
+
+// onEachStore runs a test with three nodes on a directory, and on SeaweedFS.
+func onEachStore(t *testing.T, test func(*testing.T, *testbed.Cluster)) {
+	t.Run("directory", func(t *testing.T) { test(t, testbed.NewCluster(t).Grow(3)) })
+	t.Run("SeaweedFS", func(t *testing.T) { test(t, testbed.NewCluster(t).On(testbed.StartS3(t)).Grow(3)) })
+}

@@ -23,26 +23,19 @@ func configure(t *testing.T, w testbed.Command, name, config string) {
 }
 
 func TestExamplesRunOnceInAClusterOfThree(t *testing.T) {
-	for _, store := range []string{"directory", "SeaweedFS"} {
-		t.Run(store, func(t *testing.T) {
-			c := testbed.NewCluster(t)
-			if store == "SeaweedFS" {
-				c.On(testbed.StartS3(t))
+	onEachStore(t, func(t *testing.T, c *testbed.Cluster) {
+		for example, check := range map[string][2]string{
+			"hono": {"hono/notes/7", `{"id":7,"title":"Note 7"}`},
+			"wasm": {"wasm/?n=80", "fibonacci(80) = 23416728348467685\n"},
+		} {
+			out := testbed.Wrangler(t, c.Nodes[1].API, testbed.Root("examples", example)).Run("deploy")
+			contains(t, out, "Worker Startup Time", example+".localhost")
+			for _, n := range c.Nodes {
+				n.Expect(check[0], check[1])
 			}
-			c.Grow(3)
-			for example, check := range map[string][2]string{
-				"hono": {"hono/notes/7", `{"id":7,"title":"Note 7"}`},
-				"wasm": {"wasm/?n=80", "fibonacci(80) = 23416728348467685\n"},
-			} {
-				out := testbed.Wrangler(t, c.Nodes[1].API, testbed.Root("examples", example)).Run("deploy")
-				contains(t, out, "Worker Startup Time", example+".localhost")
-				for _, n := range c.Nodes {
-					n.Expect(check[0], check[1])
-				}
-				equal(t, example+"'s instances", c.Instances(example), 1)
-			}
-		})
-	}
+			equal(t, example+"'s instances", c.Instances(example), 1)
+		}
+	})
 }
 
 var versionID = regexp.MustCompile(`Version ID: +([0-9a-f-]{36})`)

@@ -203,7 +203,8 @@ func TestKeysFollowShares(t *testing.T) {
 		}
 		chi, shares := 0.0, r.Stats().Shares
 		for name, share := range shares {
-			chi += math.Pow(counts[name]-share*keys, 2) / (share * keys)
+			off := counts[name] - share*keys
+			chi += off * off / (share * keys)
 		}
 		if len(shares) != 196 || chi > 196+4*math.Sqrt(2*196) {
 			t.Errorf("%s: chi-square %.0f over %d servers", scheme, chi, len(shares))

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/hearth-workers/hearth/internal/client"
@@ -20,7 +21,7 @@ type demoCommand struct {
 }
 
 func (c *demoCommand) Run(ctx context.Context) error {
-	tuneCollector()
+	defer runtime.KeepAlive(tuneCollector())
 	dir, err := os.MkdirTemp("", "hearth-demo-")
 	if err != nil {
 		return err

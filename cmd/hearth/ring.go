@@ -94,7 +94,10 @@ func (c *ringPick) Run() error {
 	err = readText("-", func(in io.Reader) error {
 		keys, line := bufio.NewScanner(in), 1
 		for keys.Buffer(nil, maxKey); keys.Scan(); line++ {
-			if key := keys.Text(); key != "" {
+			for key := range strings.SplitSeq(keys.Text(), "\r") {
+				if key = strings.TrimSpace(key); key == "" {
+					continue
+				}
 				server, _ := r.Pick(key)
 				_, _ = out.WriteString(key + "\t" + server + "\n")
 			}

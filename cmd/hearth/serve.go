@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/hearth-workers/hearth/internal/node"
@@ -20,19 +21,18 @@ func newLogger(level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 }
 
-// ballast is never touched, so it takes no memory. It keeps a node with a small
-// heap from collecting garbage many times a second.
-var ballast []byte
-
-func tuneCollector() {
-	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 24<<20)
-		debug.SetGCPercent(75)
+// tuneCollector returns a ballast to keep alive. It is never touched, so it
+// takes no memory, and keeps a small heap from being collected many times a second.
+func tuneCollector() []byte {
+	if os.Getenv("GOGC") != "" {
+		return nil
 	}
+	debug.SetGCPercent(75)
+	return make([]byte, 24<<20)
 }
 
 func (c *serveCommand) Run(ctx context.Context) error {
-	tuneCollector()
+	defer runtime.KeepAlive(tuneCollector())
 	log := newLogger(c.LogLevel)
 	n, err := node.Start(ctx, c.Config, log, os.Stderr)
 	if err != nil {

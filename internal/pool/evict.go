@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,7 +23,7 @@ func (in *instance) idle(now time.Duration) bool {
 }
 
 func (p *Pool) rank(in *instance) float64 {
-	return eviction.Rank(p.Policy, in.group.worker.usage, in.startCost, in.memory)
+	return eviction.Rank(p.Policy, in.group.worker.usage, in.startCost, cmp.Or(in.memory, in.group.worker.memory))
 }
 
 // couldFit reports whether evictions could make room. It needs the lock.

@@ -71,7 +71,7 @@ func (p *Pool) Adopt(ctx context.Context, r Resident) {
 	p.mu.Lock()
 	in := p.ensure(r.Ref, ForHandOff)
 	if in != nil && in.startCost == 0 {
-		in.startCost, in.group.worker.memory = r.StartCost, w.memory
+		in.startCost = r.StartCost
 	}
 	p.mu.Unlock()
 	in.await(ctx)

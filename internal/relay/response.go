@@ -91,7 +91,8 @@ func Stream(w http.ResponseWriter, body io.Reader) error {
 		}
 		if err == io.EOF {
 			return nil
-		} else if err == nil {
+		}
+		if err == nil {
 			err = http.NewResponseController(w).Flush()
 		}
 		if err != nil {

@@ -81,6 +81,12 @@ func (l *List) readCSV(text string) error {
 	if err != nil {
 		return err
 	}
+	// A table may begin some columns in.
+	for len(rows) > 0 && !slices.ContainsFunc(rows, func(r row) bool { return r.cells[0] != "" }) {
+		for i := range rows {
+			rows[i].cells = rows[i].cells[1:]
+		}
+	}
 	layout, width := columns{0, 1, 2, -1}, 0
 	// What is above a heading is a title.
 	for i, r := range rows[:min(len(rows), 20)] {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -53,12 +54,16 @@ func atLine(line int, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", line, fmt.Sprintf(format, args...))
 }
 
+var featureName = regexp.MustCompile(`^[a-z0-9]([a-z0-9._:=/-]*[a-z0-9])?$`)
+
 func (l *List) add(line int, s ring.Server) error {
 	switch first, twice := l.lines[s.Name]; {
 	case s.Name == "":
 		return atLine(line, "the server has no name")
 	case !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, func(r rune) bool { return !unicode.IsPrint(r) }):
 		return atLine(line, "the name %.80q has characters that are not text. Save the file as UTF-8", s.Name)
+	case slices.ContainsFunc(s.Features, func(f string) bool { return !featureName.MatchString(f) }):
+		return atLine(line, "the features %.80q must be ASCII letters and digits, with dots or dashes inside", s.Features)
 	case twice:
 		return atLine(line, "%.80s is also on line %d. List it once, with the sum of its weights", s.Name, first)
 	}
@@ -66,10 +71,13 @@ func (l *List) add(line int, s ring.Server) error {
 	return nil
 }
 
-// A spreadsheet may write 2 as 2.0 or 2,00. With three zeros it could as well be two thousand.
+// A spreadsheet may write 2 as 2.0, 2,00 or 2E+00. With three zeros it could as well be two thousand.
 var wholeNumber = regexp.MustCompile(`^\+?(\d+)([.,]00?)?$`)
 
 func parseWeight(line int, text string) (int, error) {
+	if n, err := strconv.ParseFloat(text, 64); err == nil && strings.Contains(strings.ToUpper(text), "E+") {
+		text = strconv.FormatFloat(n, 'f', -1, 64)
+	}
 	if parts := wholeNumber.FindStringSubmatch(text); parts != nil {
 		if weight, err := strconv.Atoi(parts[1]); err == nil && weight >= 1 && weight <= ring.MaxWeight {
 			return weight, nil

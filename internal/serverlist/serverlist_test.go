@@ -19,6 +19,8 @@ var files = map[string]string{
 	"server a:80;\nserver unix:/b;\n": "[{a:80 1 [] false} {unix:/b 1 [] false}]",
 
 	"a,1\nb,1.5":                           `line 2: the weight "1.5"`,
+	",a:80\n,b:80,2E+00,ssd gpu":           two,
+	"a,1,eu.":                              "line 1: the features",
 	"a;1.000":                              `line 1: the weight "1.000"`,
 	"a,1\n\na,2":                           "line 3: a is also on line 1",
 	"a 1\nb 2":                             `line 1: "a 1" is not`,

@@ -57,7 +57,7 @@ func (r *Replay) Read(log io.Reader) error {
 		switch err := json.Unmarshal(line, &entry); {
 		case err != nil || entry.Time.IsZero() || entry.Node == "":
 			broken = fmt.Errorf("line %d is not an entry of --access-log: %.80q", number, line)
-			if !json.Valid(line) && line[0] == '{' && number > 1 {
+			if number > 1 && line[0] == '{' && json.NewDecoder(bytes.NewReader(line)).Decode(new(any)) == io.ErrUnexpectedEOF {
 				continue
 			}
 			return broken
