@@ -129,7 +129,11 @@ func (s *Shard) runHere(ctx context.Context, call *Call, offer admission.Offer, 
 		if accepted != nil && try == 0 {
 			accepted()
 		}
-		resp, err := lease.Do(ctx, call.Request, relay.Field{Name: engine.SchemeHeader, Value: call.Scheme}, relay.Field{Name: engine.CFHeader, Value: call.CF})
+		fields := []relay.Field{{Name: engine.CFHeader, Value: call.CF}, {Name: engine.SchemeHeader, Value: call.Scheme}}
+		if call.Scheme == "http" {
+			fields = fields[:1] // It is workerd's default, and each header costs it time.
+		}
+		resp, err := lease.Do(ctx, call.Request, fields...)
 		if err == nil {
 			resp.OnClose = lease.Release
 			return Result{resp, Service{s.Cluster.View().Self.Name, lease.Warmth, lease.Wait, lease.StartCost, lease.Memory}}, nil
