@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -33,6 +34,12 @@ func tuneCollector() []byte {
 
 func (c *serveCommand) Run(ctx context.Context) error {
 	defer runtime.KeepAlive(tuneCollector())
+	// The node leaves one core to its instances. With a thread on every core it
+	// keeps preempting the instance that it waits for, and serves a tenth less.
+	if cores := runtime.GOMAXPROCS(0); os.Getenv("GOMAXPROCS") == "" {
+		c.Cores = cmp.Or(c.Cores, cores)
+		runtime.GOMAXPROCS(max(cores-1, 1))
+	}
 	log := newLogger(c.LogLevel)
 	n, err := node.Start(ctx, c.Config, log, os.Stderr)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/h1"
 	"github.com/hearth-workers/hearth/internal/relay"
 )
 
@@ -81,9 +82,14 @@ func (c *Cache) respond(w http.ResponseWriter, req *relay.Request, r *record, bo
 	if relay.WriteHeader(w, r.Status); req.Method == http.MethodHead {
 		return nil
 	}
-	if small, ok := body.(*bytes.Reader); ok {
-		_, err := small.WriteTo(w)
+	switch whole := body.(type) {
+	case *bytes.Reader:
+		_, err := whole.WriteTo(w)
 		return broken(err)
+	case *os.File:
+		if sent, err := h1.SendFile(w, whole); sent {
+			return broken(err)
+		}
 	}
 	return broken(relay.Stream(w, io.NewSectionReader(body, 0, size)))
 }

@@ -58,6 +58,7 @@ func newConn(s *Server, nc net.Conn) *conn {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.writer = writer{conn: c, out: bufio.NewWriter(direct), header: http.Header{}}
+	c.writer.direct, _ = direct.(*socket)
 	c.idleSince.Store(int64(now()))
 	return c
 }

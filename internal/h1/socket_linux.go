@@ -1,6 +1,7 @@
 package h1
 
 import (
+	"cmp"
 	"io"
 	"net"
 	"os"
@@ -68,6 +69,24 @@ func (s *socket) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	return s.r.n, nil
+}
+
+// sendFile writes part of a file without copying it through this process. It may wait for the disk.
+func (s *socket) sendFile(f *os.File, size int64) (err error) {
+	var at int64
+	source := int(f.Fd())
+	waitErr := s.raw.Write(func(fd uintptr) bool {
+		for n := 1; at < size; {
+			if n, err = syscall.Sendfile(int(fd), source, &at, int(min(size-at, 1<<30))); n == 0 && err == nil {
+				err = io.ErrUnexpectedEOF
+			}
+			if err != nil && err != syscall.EINTR {
+				return err != syscall.EAGAIN
+			}
+		}
+		return true
+	})
+	return cmp.Or(waitErr, err)
 }
 
 func (s *socket) Write(p []byte) (int, error) {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -17,6 +18,8 @@ type writer struct {
 	conn   *conn
 	out    *bufio.Writer
 	header http.Header
+	// direct is below out, or nil if the connection has TLS.
+	direct *socket
 	exchange
 }
 
@@ -123,6 +126,22 @@ func (w *writer) Write(p []byte) (int, error) {
 		w.left -= int64(len(p))
 	}
 	return w.out.Write(p)
+}
+
+// SendFile writes the start of a file as the whole body, whose length the head
+// gave. It reports false, and has done nothing, if w cannot take a file as it is.
+func SendFile(w http.ResponseWriter, f *os.File) (sent bool, err error) {
+	own, ok := w.(*writer)
+	if !ok || own.direct == nil || !own.begun || own.silent || own.left < 0 {
+		return false, nil
+	}
+	if err = own.out.Flush(); err == nil {
+		err = own.direct.sendFile(f, own.left)
+	}
+	if err == nil {
+		own.left = 0
+	}
+	return true, err
 }
 
 func (w *writer) FlushError() error {
