@@ -42,7 +42,7 @@ func TestAHandshakeStartsTheWorkerOnItsHome(t *testing.T) {
 	equal(t, "waits", c.Sum("start_wait_seconds_count"), 0)
 
 	// A start that outlasts the handshake is still waited for, and that is counted.
-	c.Deploy("slow", "let x = 1; for (let i = 0; i < 1e8; i++) x = (Math.imul(x, 31) + i) | 0; globalThis.x = x;"+says("hi"))
+	c.Deploy("slow", "globalThis.x = ((x) => { for (let i = 0; i < 1.5e8; i++) x = (Math.imul(x, 31) + i) & 0xffffff; return x })(1);"+says("hi"))
 	conn := handshake(t, c.Nodes[1], "slow")
 	fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: slow.localhost\r\n\r\n")
 	equal(t, "warmth", readReply(t, bufio.NewReader(conn)).Warmth(), "prewarmed")

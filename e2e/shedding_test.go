@@ -61,7 +61,6 @@ func TestRefusedUploadsArriveWholeAndRunOnce(t *testing.T) {
 }
 
 func TestAHotWorkerSpreadsAndShrinks(t *testing.T) {
-	t.Parallel()
 	c := testbed.NewCluster(t, "--cores", "2").Grow(3)
 	c.Deploy("probe", probe)
 	home := homeOf(c, "probe")

@@ -60,6 +60,7 @@ func (p *Pool) Has(ref Ref) bool {
 // Acquire lends an instance to a request, starting one if need be. The error
 // is a Refusal, a fault, or that of ctx. preview keeps a version that is not live.
 func (p *Pool) Acquire(ctx context.Context, ref Ref, offer admission.Offer, preview bool) (*Lease, error) {
+	var waited time.Duration // for starts, on whichever instances
 	for {
 		lease, starting, err := p.admit(ref, offer, preview)
 		if err != nil {
@@ -68,8 +69,8 @@ func (p *Pool) Acquire(ctx context.Context, ref Ref, offer admission.Offer, prev
 		if starting {
 			err = lease.awaitStart(ctx)
 		}
-		if err == nil {
-			err = lease.pass(ctx)
+		if waited += lease.Wait; err == nil {
+			lease.Wait, err = waited, lease.pass(ctx)
 		}
 		if err == nil {
 			p.count(lease)
