@@ -76,7 +76,8 @@ func (s *socket) sendFile(f *os.File, size int64) (err error) {
 	var at int64
 	source := int(f.Fd())
 	waitErr := s.raw.Write(func(fd uintptr) bool {
-		for n := 1; at < size; {
+		for at < size {
+			var n int
 			if n, err = syscall.Sendfile(int(fd), source, &at, int(min(size-at, 1<<30))); n == 0 && err == nil {
 				err = io.ErrUnexpectedEOF
 			}
