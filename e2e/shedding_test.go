@@ -64,7 +64,8 @@ func TestAHotWorkerSpreadsAndShrinks(t *testing.T) {
 	c := testbed.NewCluster(t, "--cores", "2").Grow(3)
 	c.Deploy("probe", probe)
 	home := homeOf(c, "probe")
-	load := startTraffic(t, 16, func(turn int) testbed.Reply { return post(c.Nodes[turn%3], "probe/burn?rounds=20") })
+	// Enough for a standing queue, and far from the second of delay that gets a 503.
+	load := startTraffic(t, 10, func(turn int) testbed.Reply { return post(c.Nodes[turn%3], "probe/burn?rounds=6") })
 	eventually(t, "it has the home's cores and another node", func() bool {
 		pids := c.PIDs("probe")
 		if len(pids) > 1 && len(pids[home.Name]) < 2 {
