@@ -76,6 +76,7 @@ func unweighted(build func(names []string) picker) func([]ring.Server) [32]picke
 func heap() uint64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // Pools let go of their contents only in the second.
 	runtime.ReadMemStats(&stats)
 	return stats.HeapAlloc
 }
