@@ -300,12 +300,7 @@ func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 	ask := Ask{Request: relay.From(r)}
 	err := decode(r.Header.Get(askHeader), &ask)
 	if err == nil {
-		if c.Catalog.Snapshot().Number < ask.Catalog {
-			// The change may be a purge.
-			ctx, cancel := context.WithTimeout(r.Context(), peerTimeout)
-			_, _ = c.Catalog.Reach(ctx, ask.Catalog)
-			cancel()
-		}
+		c.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
 		if ask.Request.Body.Long() {
 			w.WriteHeader(http.StatusContinue)
 		}

@@ -89,6 +89,18 @@ func (c *Catalog) Reach(ctx context.Context, number uint64) (*Snapshot, error) {
 	return c.Snapshot(), nil
 }
 
+// CatchUp is Reach for a request: it waits no longer than patience, and costs
+// nothing when the node is not behind. The result may still be.
+func (c *Catalog) CatchUp(ctx context.Context, number uint64, patience time.Duration) *Snapshot {
+	s := c.Snapshot()
+	if s.Number < number {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		s, _ = c.Reach(ctx, number)
+	}
+	return s
+}
+
 // advance applies the next change. The caller holds the turn.
 func (c *Catalog) advance(next *change) error {
 	s := c.Snapshot().clone()

@@ -23,8 +23,8 @@ import (
 
 const reloadCertificatesEvery = 10 * time.Second
 
-// Dialable turns an address that is bound on all interfaces into one on loopback.
-func Dialable(address string) string {
+// dialable turns an address that is bound on all interfaces into one on loopback.
+func dialable(address string) string {
 	host, port, _ := net.SplitHostPort(address)
 	if ip := net.ParseIP(host); host == "" || ip != nil && ip.IsUnspecified() {
 		return net.JoinHostPort("127.0.0.1", port)

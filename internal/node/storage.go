@@ -78,7 +78,7 @@ func (n *Node) bootstrap(ctx context.Context) error {
 		return err
 	}
 	snapshot := n.catalog.Snapshot()
-	n.Access = Access{BaseURL: "http://" + Dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
+	n.Access = Access{BaseURL: "http://" + dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
 	if snapshot.Authenticate(token) != nil {
 		n.Access.Token = token
 	} else if earlier, err := ReadAccess(n.Data); err == nil && snapshot.Authenticate(earlier.Token) != nil {

@@ -36,9 +36,6 @@ func NewBody(source io.Reader, length int64) *Body {
 // Long reports whether the body may be longer than Kept.
 func (b *Body) Long() bool { return b != nil && (b.length < 0 || b.length > Kept) }
 
-// Length is the body's length, or -1 if it is unknown.
-func (b *Body) Length() int64 { return b.length }
-
 // Reader reads the body from its start. Rewinding cuts it off.
 func (b *Body) Reader() io.Reader {
 	b.mu.Lock()

@@ -119,7 +119,7 @@ func (s *Shard) accept(ctx context.Context, call *Call, offer admission.Offer, a
 	case s.RefuseAll:
 		return Result{}, pool.Refusal(admission.Full)
 	}
-	snapshot := s.catchUp(ctx, call.Catalog)
+	snapshot := s.Catalog.CatchUp(ctx, call.Catalog, catchUpTimeout)
 	if snapshot.Number < call.Catalog {
 		return Result{}, pool.Refusal(admission.Full)
 	}
@@ -133,14 +133,4 @@ func (s *Shard) accept(ctx context.Context, call *Call, offer admission.Offer, a
 		err = pool.Refusal(admission.Full)
 	}
 	return result, err
-}
-
-func (s *Shard) catchUp(ctx context.Context, number uint64) *catalog.Snapshot {
-	snapshot := s.Catalog.Snapshot()
-	if snapshot.Number < number {
-		ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
-		defer cancel()
-		snapshot, _ = s.Catalog.Reach(ctx, number)
-	}
-	return snapshot
 }
