@@ -34,7 +34,8 @@ func TestClassMigrations(t *testing.T) {
 		return `"durable_objects": {"bindings": [{"name": "COUNTERS", "class_name": "` + class + `"` + more + `}]}`
 	}
 	const v1, v2 = `{"tag": "v1", "new_sqlite_classes": ["Counter"]}`, `{"tag": "v2", "renamed_classes": [{"from": "Counter", "to": "Tally"}]}`
-	renamed := strings.Replace(objectsWorker, "class Counter", "class Tally", 1)
+	// Here the alarm only sets itself again, so that one is pending however long the transfer takes.
+	renamed := strings.NewReplacer("class Counter", "class Tally", `console.log("the alarm rang")`, "return this.arm(2000)").Replace(objectsWorker)
 	w := project(t, n, "first", bind("Counter", ""), "index.js", objectsWorker)
 	contains(t, w.Fail("deploy"), "no migration has made", "new_sqlite_classes")
 	configure(t, w, "first", bind("Counter", "")+`, "migrations": [`+v1+`]`)
@@ -55,7 +56,7 @@ func TestClassMigrations(t *testing.T) {
 	n.Expect("user/a/add/1", "9")
 	contains(t, w.Fail("rollback", "--yes"), "neither rolled back")
 
-	n.Expect("first/a/arm/8000", "armed")
+	n.Expect("first/a/arm/2000", "armed")
 	second := project(t, n, "second", bind("Counter", "")+`, "observability": {"enabled": true},
 		"migrations": [{"tag": "t", "transferred_classes": [{"from": "Tally", "from_script": "first", "to": "Counter"}]}]`, "index.js", objectsWorker)
 	second.Run("deploy")

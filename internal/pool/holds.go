@@ -62,14 +62,14 @@ func (p *Pool) handOverAll(ctx context.Context, chosen func(Ref) bool) {
 }
 
 // stopProcess asks a stateful process to end, within a hold unless nothing can be calling it.
-func (p *Pool) stopProcess(in *instance, id string, quiet bool) {
+func (p *Pool) stopProcess(in *instance, quiet bool) {
 	defer close(in.handedOver)
 	if quiet {
 		in.process.Stop()
 		return
 	}
 	p.awaitRequests(in)
-	hold := Hold{Worker: in.group.ref.Worker, ID: id}
+	hold := Hold{Worker: in.group.ref.Worker, ID: in.holdID}
 	if p.Spread(hold) {
 		time.Sleep(arriveWithin)
 	} else {

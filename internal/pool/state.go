@@ -84,7 +84,7 @@ func (p *Pool) handOver(in *instance) {
 		in.turnAway(func(*Lease, int) error { return errChooseAgain })
 		in.holdID, in.handedOver = flow.NewID(), make(chan struct{})
 		quiet := in.bucket.Activity().Alone && p.now()-in.lastUsed > time.Second && p.Catalog.Snapshot().Serves(in.group.ref.Worker, in.group.ref.Manifest)
-		p.tasks.Go(func() { p.stopProcess(in, in.holdID, quiet) })
+		p.tasks.Go(func() { p.stopProcess(in, quiet) })
 	}
 }
 
