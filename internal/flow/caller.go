@@ -35,6 +35,8 @@ type Caller struct {
 	NeedsContext bool
 
 	limits Limits
+	// hasObjects is set if Durable Objects may call, which no invocation is to blame for.
+	hasObjects bool
 	logged bool // the last line was the note of a log
 	mu     sync.Mutex
 	open   map[string]*Invocation
@@ -43,6 +45,7 @@ type Caller struct {
 // NewCaller returns the caller for an instance of a version.
 func NewCaller(m *catalog.Manifest, id blob.ID) *Caller {
 	c := &Caller{Worker: m.Worker, Version: m.Version, Manifest: id, Bindings: map[string]*catalog.Binding{}, open: map[string]*Invocation{}}
+	c.hasObjects = len(m.Classes) > 0
 	if m.Subrequests > 0 {
 		c.limits.Subrequests, c.NeedsContext = new(m.Subrequests), true
 	}
@@ -261,7 +264,11 @@ func (c *Caller) Charge(handle string) (*Invocation, error) {
 		if err := in.charge(); err != nil {
 			return nil, err
 		}
-		strictest.Depth, strictest.Limits = max(strictest.Depth, in.Depth), strictest.Limits.Within(in.Limits)
+		// An object that calls Workers, which call its own, would otherwise get deeper with each round.
+		if user || !c.hasObjects {
+			strictest.Depth = max(strictest.Depth, in.Depth)
+		}
+		strictest.Limits = strictest.Limits.Within(in.Limits)
 		strictest.Untrusted, strictest.Outbound, found = strictest.Untrusted || in.Untrusted, in.Outbound, true
 	}
 	if user && !found {

@@ -24,6 +24,7 @@ import (
 // Store implements store.Store.
 type Store struct {
 	client *awss3.Client
+	direct *direct
 	bucket string
 	prefix string
 }
@@ -49,7 +50,10 @@ func Open(ctx context.Context, address string) (*Store, error) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
-	if err := s.checkConditions(ctx); err != nil {
+	if s.direct, err = newDirect(ctx, s.client.Options(), s.bucket); err == nil {
+		err = s.checkConditions(ctx)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", address, err)
 	}
 	return s, nil
@@ -95,6 +99,11 @@ func errorCode(err error) string {
 
 // Get implements store.Store.
 func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
+	if a := s.direct.send(ctx, http.MethodGet, s.prefix+key, http.Header{}, nil); a.status == http.StatusOK {
+		return a.body, a.tag, nil
+	} else if a.absent() {
+		return nil, "", store.ErrNotFound
+	}
 	out, err := s.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
 	if errorCode(err) == "NoSuchKey" {
 		return nil, "", store.ErrNotFound
@@ -110,11 +119,18 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
 
 // Write implements store.Store.
 func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
-	in := awss3.PutObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}
+	in, header := awss3.PutObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}, http.Header{"Content-Type": {"application/octet-stream"}}
 	if only == store.Nothing {
 		in.IfNoneMatch = new("*")
+		header.Set("If-None-Match", "*")
 	} else if only != store.Anything {
 		in.IfMatch = new(string(only))
+		header.Set("If-Match", string(only))
+	}
+	if a := s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value); a.status == http.StatusOK {
+		return a.tag, nil
+	} else if a.status == http.StatusPreconditionFailed {
+		return "", store.ErrConflict
 	}
 	for {
 		in.Body = bytes.NewReader(value)
@@ -152,6 +168,9 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, key string) error {
+	if s.direct.send(ctx, http.MethodDelete, s.prefix+key, http.Header{}, nil).status == http.StatusNoContent {
+		return nil
+	}
 	_, err := s.client.DeleteObject(ctx, &awss3.DeleteObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
 	return err
 }
