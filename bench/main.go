@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -35,6 +36,9 @@ var benchmarks = []benchmark{
 	{"takeover", takeover},
 	{"r2", largeObject},
 	{"room", waitingRoom},
+	{"worlds", worlds},
+	{"steps", longRuns},
+	{"stream", largeStream},
 }
 
 func main() {
@@ -67,6 +71,7 @@ type run struct {
 	cleanups []func()
 }
 
+func (r *run) Context() context.Context        { return context.Background() }
 func (r *run) Helper()                         {}
 func (r *run) Failed() bool                    { return r.failed }
 func (r *run) Cleanup(cleanup func())          { r.cleanups = append(r.cleanups, cleanup) }

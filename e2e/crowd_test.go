@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"testing"
 	"time"
 
@@ -14,10 +13,9 @@ import (
 
 // TestACrowdOnThreeDatacenters has 5,000 visitors meet a limit of 500. The limit is then
 // raised twice, so that there are slots to hand out while the counter's node is dead and
-// while a data center is cut off. With HEARTH_LONG_CROWD it stays at 500, and sessions end.
+// while a data center is cut off. Under scripts/long it stays at 500, and sessions end.
 func TestACrowdOnThreeDatacenters(t *testing.T) {
 	t.Parallel()
-	long := os.Getenv("HEARTH_LONG_CROWD") != ""
 	c := testbed.NewCluster(t, "--allow-outbound", "127.0.0.1/32", "--spares", "0", "--drain-delay", "0s")
 	wires := map[string]*testbed.Wire{}
 	for i := range 6 {

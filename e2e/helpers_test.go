@@ -105,3 +105,11 @@ func onEachStore(t *testing.T, test func(*testing.T, *testbed.Cluster)) {
 	t.Run("directory", func(t *testing.T) { test(t, testbed.NewCluster(t).Grow(3)) })
 	t.Run("SeaweedFS", func(t *testing.T) { test(t, testbed.NewCluster(t).On(testbed.StartS3(t)).Grow(3)) })
 }
+
+// pick returns short, or full under scripts/long.
+func pick[T any](short, full T) T {
+	if long {
+		return full
+	}
+	return short
+}

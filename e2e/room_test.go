@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"context"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -92,19 +89,9 @@ func TestARoomGuardsItsRoutes(t *testing.T) {
 
 func TestABrowserWaitsAndGetsIn(t *testing.T) {
 	t.Parallel()
-	browser, err := exec.LookPath("chromium")
-	if err != nil {
-		t.Fatal("Missing: Chromium (Debian: apt install chromium)")
-	}
 	c, cli := startShop(t, 1)
 	cli.Run("room", "create", "sale", "shop.localhost", "--total-active-users", "10")
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	defer cancel()
-	ctx, stop := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(browser), chromedp.NoSandbox)...)
-	defer stop()
-	ctx, closeTab := chromedp.NewContext(ctx)
-	defer closeTab()
-	must(t, chromedp.Do(ctx, chromedp.Navigate("about:blank")))
+	ctx := browser(t)
 
 	after := func(d time.Duration) string { return time.Now().Add(d).Format(time.RFC3339) }
 	cli.Run("room", "event", "add", "sale", "launch", "--prequeue", after(-time.Minute), "--start", after(12*time.Second), "--end", after(time.Hour), "--shuffle")
@@ -113,11 +100,7 @@ func TestABrowserWaitsAndGetsIn(t *testing.T) {
 	page, err := chromedp.Run(ctx, chromedp.Evaluate[string](`[document.scripts.length + " scripts", document.documentElement.lang, ...[...document.querySelectorAll("main h1, [role=status]")].map(e => e.textContent)].join()`))
 	must(t, err)
 	equal(t, "the page", page, "0 scripts,en,You are in the queue,The event starts in 1 minute")
-	if path := os.Getenv("HEARTH_SCREENSHOT"); path != "" {
-		image, err := chromedp.Run(ctx, chromedp.FullScreenshot(100))
-		must(t, err)
-		must(t, os.WriteFile(path, image, 0o644))
-	}
+	screenshot(t, ctx, "room")
 	eventually(t, "the page has reloaded into the site", func() bool {
 		title, _ := chromedp.Run(ctx, chromedp.Title())
 		return title == "Shop"

@@ -24,9 +24,24 @@ need() {
 need_node() {
   need "Node.js 22.19 or newer, for wrangler" nodejs=24 \
     node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a * 1000 + b >= 22019 ? 0 : 1)'
-  for folder in . examples; do
+  need_packages . examples
+}
+
+need_packages() {
+  for folder; do
     [ "$folder/node_modules/.package-lock.json" -nt "$folder/package-lock.json" ] ||
       (cd "$folder" && npm ci --ignore-scripts --no-audit --loglevel=error >&2)
+  done
+}
+
+# Builds the World, and puts it among each folder's packages as if it were installed there.
+need_world() {
+  need_packages packages/world "$@"
+  node packages/world/build.ts
+  for folder in packages/world "$@"; do
+    local installed=$folder/node_modules/@hearth-workers/world
+    rm -rf "$installed" && mkdir -p "$installed"
+    cp -r packages/world/package.json packages/world/dist "$installed"
   done
 }
 

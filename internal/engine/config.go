@@ -113,7 +113,7 @@ func v8Flags(limits Limits) []string {
 		return nil
 	}
 	megabytes := limits.Memory >> 20
-	return []string{fmt.Sprint("--max-old-space-size=", max(megabytes*3/4, 16)), fmt.Sprint("--max-semi-space-size=", min(max(megabytes/128, 1), 16))}
+	return []string{fmt.Sprint("--max-old-space-size=", max(megabytes*3/4, 16)), fmt.Sprint("--max-semi-space-size=", min(max(megabytes/128, 1), 2))}
 }
 
 func moduleRecords(m *catalog.Manifest) []record {

@@ -122,8 +122,8 @@ func (p *Pool) start(in *instance) error {
 	}
 	began, limits := p.now(), p.Startup
 	limits.CPU *= startSlack
-	if m.Worker.IsStorage() {
-		limits.Memory *= storageFactor
+	if len(m.UniqueKeys()) > 0 {
+		limits.Memory *= stateFactor
 	}
 	var around engine.Surroundings
 	if in.attachments, around, err = p.attach(m); err != nil {

@@ -19,8 +19,9 @@ import (
 const (
 	// stopLimit is beyond the 8 s that workerd takes at most.
 	stopLimit = 10 * time.Second
-	// storageFactor is the storage Worker's memory against another's: it holds KV values and R2 parts.
-	storageFactor = 4
+	// stateFactor is a stateful Worker's memory against another's. All its objects share
+	// an instance, at about a megabyte each, and the storage Worker holds KV values and R2 parts.
+	stateFactor = 4
 )
 
 // State is what stateful instances and those with assets need.

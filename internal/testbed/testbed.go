@@ -195,3 +195,11 @@ func WriteFiles(t T, dir string, pairs ...string) string {
 	}
 	return dir
 }
+
+// PrivateMemory is a process's resident memory that no file backs, or 0 if it has ended.
+func PrivateMemory(pid int) int64 {
+	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	var size, resident, shared int64
+	_, _ = fmt.Sscan(string(statm), &size, &resident, &shared)
+	return (resident - shared) * int64(os.Getpagesize())
+}

@@ -1,0 +1,203 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+func newWorld(r *run, flags ...string) *testbed.World {
+	c := newCluster(r, append(flags, "--allow-outbound", "127.0.0.0/8")...).Grow(1)
+	return testbed.InstallWorld(c)
+}
+
+func workerApp(r *run, w *testbed.World) *testbed.App {
+	w.Command(testbed.Project(r, testbed.SDK, "test/app")).Run("deploy", "worker.js")
+	app := w.WorkerApp()
+	app.Expect(app.Start("sequential", 20), 380)
+	return app
+}
+
+// timeSteps runs "sequential" or "parallel".
+func timeSteps(app *testbed.App, workflow string, count int) time.Duration {
+	began := time.Now()
+	app.Expect(app.Start(workflow, count), count*(count-1))
+	return time.Since(began)
+}
+
+// runRates starts one-step runs from 32 clients, and awaits them. Both rates count from the first start.
+func runRates(r *run, app *testbed.App, count int) (starts, finishes float64) {
+	runs, began := make([]string, count), time.Now()
+	all := func(call func(i int) error) float64 {
+		var clients errgroup.Group
+		clients.SetLimit(32)
+		for i := range runs {
+			clients.Go(func() error { return call(i) })
+		}
+		testbed.Must(r, clients.Wait())
+		return float64(count) / time.Since(began).Seconds()
+	}
+	starts = all(func(i int) error {
+		reply := app.Try("start", "one", []int{i})
+		if runs[i] = strings.Trim(reply.Body, `"`); reply.Status != http.StatusOK {
+			return fmt.Errorf("a start got %v", reply)
+		}
+		return nil
+	})
+	return starts, all(func(i int) error {
+		if reply := app.Try("result", runs[i], nil); reply.Body != strconv.Itoa(2*i) {
+			return fmt.Errorf("run %d returned %v", i, reply)
+		}
+		return nil
+	})
+}
+
+// worlds gives one app on Node each World in turn. The SDK is the one that PostgreSQL's is published for.
+func worlds(r *run) {
+	w := newWorld(r)
+	project := testbed.Project(r, testbed.BetaSDK, "test/app")
+	build := w.Workflow(project)
+	build.Env = append(build.Env, "WORKFLOW_SOURCEMAP=false")
+	build.Run("build")
+	postgres := "WORKFLOW_POSTGRES_URL=" + testbed.StartPostgres(r)
+	setup := w.Node(project, "node_modules/@workflow/world-postgres/bin/setup.js")
+	setup.Env = append(setup.Env, postgres)
+	setup.Run()
+
+	runs, inTurn, atOnce := pick(r, 300, 10), pick(r, 2000, 10), pick(r, 1000, 10)
+	heading("World", "SDK", "starts a second", "finished runs a second", fmt.Sprint(inTurn, " sequential steps"), fmt.Sprint(atOnce, " parallel steps"))
+	var peer [4]float64
+	measure := func(name, sdk string, fresh func() *testbed.App) {
+		app := fresh()
+		runRates(r, app, runs/6)
+		starts, finishes := runRates(r, app, runs)
+		sequential := timeSteps(fresh(), "sequential", inTurn)
+		parallel := timeSteps(fresh(), "parallel", atOnce)
+		speeds := [4]float64{starts, finishes, 1 / sequential.Seconds(), 1 / parallel.Seconds()}
+		if peer[0] == 0 {
+			peer = speeds
+		}
+		cells := []any{name, sdk}
+		for i, text := range []string{fmt.Sprintf("%.1f", starts), fmt.Sprintf("%.1f", finishes), fmt.Sprintf("%.1f s", sequential.Seconds()), fmt.Sprintf("%.1f s", parallel.Seconds())} {
+			cells = append(cells, text+" ("+ratio(speeds[i], peer[i])+")")
+		}
+		row(cells...)
+	}
+	for _, name := range []string{"@workflow/world-postgres", "@workflow/world-local", "@hearth-workers/world"} {
+		// The beta keeps megabytes for each run, so each workload gets a new process. The other two do not encrypt.
+		var app *testbed.App
+		measure("`"+name+"`", "beta, on Node", func() *testbed.App {
+			if app != nil {
+				app.Kill()
+			}
+			app = w.NodeApp(project, "server.js", "WORKFLOW_TARGET_WORLD="+name, postgres, "WORKFLOW_HEARTH_ENCRYPT=0")
+			return app
+		})
+		app.Kill()
+	}
+	worker := workerApp(r, w)
+	measure("`@hearth-workers/world`", "5.1, as a Worker", func() *testbed.App { return worker })
+}
+
+// watchMemory returns a function that gives the most private memory of the node, and of one instance of each Worker.
+func watchMemory(r *run, c *testbed.Cluster) func() string {
+	var mu sync.Mutex
+	var done atomic.Bool
+	peaks, names := map[int]int64{}, map[int]string{c.Nodes[0].Cmd.Process.Pid: "the node"}
+	go func() {
+		for ; !done.Load(); time.Sleep(100 * time.Millisecond) {
+			nodes, _ := c.Nodes[0].API.Nodes(r.Context())
+			mu.Lock()
+			for _, n := range nodes {
+				for _, w := range n.Workers {
+					for _, pid := range w.PIDs {
+						names[pid], _, _ = strings.Cut(w.Worker.Name(), "-0")
+					}
+				}
+			}
+			for pid := range names {
+				peaks[pid] = max(peaks[pid], testbed.PrivateMemory(pid))
+			}
+			mu.Unlock()
+		}
+	}()
+	return func() string {
+		done.Store(true)
+		mu.Lock()
+		defer mu.Unlock()
+		most := map[string]int64{}
+		for pid, name := range names {
+			most[name] = max(most[name], peaks[pid])
+		}
+		var parts []string
+		for _, name := range []string{"app", "workflow-world", "storage", "the node"} {
+			parts = append(parts, fmt.Sprintf("%s %v", name, bytesize.Size(most[name])))
+		}
+		return strings.Join(parts, ", ")
+	}
+}
+
+// longRuns shows how the time for a step grows with the run, in a Worker.
+func longRuns(r *run) {
+	w := newWorld(r, "--instance-memory", "2GiB")
+	app := workerApp(r, w)
+	heading("steps", "time", "a step", "against the shorter run's step", "peak memory")
+	for _, test := range []struct {
+		workflow string
+		count    int
+	}{{"sequential", pick(r, 200, 5)}, {"parallel", pick(r, 5000, 10)}} {
+		var first time.Duration
+		for _, count := range []int{test.count, 10 * test.count} {
+			memory := watchMemory(r, w.Cluster)
+			took := timeSteps(app, test.workflow, count)
+			step := took / time.Duration(count)
+			if first == 0 {
+				first = step
+			}
+			row(fmt.Sprint(count, " ", test.workflow), took, step, ratio(step, first), memory())
+		}
+	}
+}
+
+// largeStream has a step write a stream, and then reads it more slowly than it could come.
+func largeStream(r *run) {
+	w := newWorld(r)
+	app, megabytes := workerApp(r, w), pick(r, 4096, 8)
+	memory, began := watchMemory(r, w.Cluster), time.Now()
+	id := app.Start("stream", megabytes)
+	app.Expect(id, "null")
+	wrote := time.Since(began)
+	resp, err := http.DefaultClient.Do(app.Request(http.MethodGet, "/bytes/"+id, nil))
+	testbed.Must(r, err)
+	defer resp.Body.Close()
+	chunk := make([]byte, 256<<10)
+	for i := range uint32(4 * megabytes) {
+		_, err := io.ReadFull(resp.Body, chunk)
+		testbed.Must(r, err)
+		for j := range uint32(len(chunk) / 4) {
+			if binary.LittleEndian.Uint32(chunk[4*j:]) != (i+1)*(j+0x9e3779b9)^i<<7 {
+				r.Fatalf("chunk %d is not what was written", i)
+			}
+		}
+		// It stalls for 20 s early on, when there is most to pile up.
+		if time.Sleep(5 * time.Millisecond); i == 100 {
+			time.Sleep(20 * time.Second)
+		}
+	}
+	if rest, err := io.ReadAll(resp.Body); len(rest) > 0 || err != nil {
+		r.Fatalf("after the stream came %d bytes and %v", len(rest), err)
+	}
+	heading("stream", "written in", "read in", "peak memory")
+	row(bytesize.Size(megabytes<<20), wrote, time.Since(began)-wrote, memory())
+}

@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+const fewShards = `{"from":0,"store":4,"queue":4,"index":2}`
+
+func newWorld(t *testing.T, nodes int, args ...string) *testbed.World {
+	t.Helper()
+	return testbed.InstallWorld(testbed.NewCluster(t, "--allow-outbound", "127.0.0.0/8").Grow(nodes), args...)
+}
+
+// deployBuild deploys the test app as a Worker that reports this build's name, and returns its version.
+func deployBuild(w *testbed.World, build string) string {
+	w.T.Helper()
+	project := testbed.Project(w.T, testbed.SDK, "test/app")
+	source, err := os.ReadFile(filepath.Join(project, "workflows.js"))
+	testbed.Must(w.T, err)
+	testbed.WriteFiles(w.T, project, "workflows.js", strings.Replace(string(source), "BUILD", build, 1))
+	return strings.TrimSpace(w.Command(project).Run("deploy", "worker.js"))
+}
+
+// resume waits until the hook exists.
+func resume(app *testbed.App, token string, payload any) {
+	app.T.Helper()
+	testbed.Eventually(app.T, "the hook "+token+" is resumed", func() bool { return app.Try("resume", token, payload).Status == http.StatusOK })
+}
+
+func mixedResult(n int, given, build string) string {
+	return fmt.Sprintf(`{"sum":%d,"given":%q,"builds":[%q,%[3]q]}`, 10*n+30, given, build)
+}
+
+// exercise runs each of the test app's workflows.
+func exercise(t *testing.T, w *testbed.World, app *testbed.App, way, build string) {
+	t.Helper()
+	const secret = "a-secret-of-the-user"
+	text := strings.Repeat(secret, 2)
+	for i := range 20_000 {
+		text += fmt.Sprint(i * 7919 % 10007)
+	}
+	large, retried, failing := app.Start("large", text), app.Start("errors"), app.Start("fails")
+	mixed, webhook, wide := app.Start("mixed", way+"-mixed", 1), app.Start("webhook"), app.Start("parallel", 70)
+	resume(app, way+"-mixed", secret)
+	app.Expect(mixed, mixedResult(1, secret, build))
+	contains(t, app.Call("said", mixed, nil), `["begun","`+secret+`"]`)
+	app.Expect(wide, 70*69)
+	app.Expect(retried, `[3,"broken for good"]`)
+	contains(t, app.Try("result", failing, nil).Body, "broken for good")
+	if got := app.Call("result", large, nil); len(got) != len(text)+2 || !strings.HasSuffix(got, `terces-a"`) {
+		t.Fatalf("a large value came back as %d bytes", len(got))
+	}
+
+	token := strings.Trim(app.Call("said", webhook, nil), `[]"`)
+	eventually(t, "the webhook is taken", func() bool {
+		return testbed.Send(testbed.Visitor, app.Request(http.MethodPost, "/.well-known/workflow/v1/webhook/"+token, strings.NewReader("knock"))).Status == http.StatusAccepted
+	})
+	app.Expect(webhook, `"knock"`)
+
+	// A hook fires while an unrelated step is running. The step's body says "began" each time it runs.
+	beside := app.Start("hookBesideStep", way+"-beside")
+	resume(app, way+"-beside", "hook")
+	app.Expect(beside, `["slow","hook"]`)
+	contains(t, app.Call("said", beside, nil), `["began"]`)
+
+	must(t, filepath.WalkDir(w.Store, func(path string, _ fs.DirEntry, _ error) error {
+		if data, _ := os.ReadFile(path); strings.Contains(string(data), secret) {
+			return fmt.Errorf("%s has a payload in plain text", path)
+		}
+		return nil
+	}))
+}
+
+func TestTheWorldsContract(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, "--set", "SHARD_EPOCHS=["+fewShards+"]", "--set", "MAX_ATTEMPTS=3", "--set", fmt.Sprint("RETENTION_DAYS=", 15.0/86400))
+	project := testbed.Root(testbed.SDK)
+	contains(t, w.Node(project, "--test", "--test-reporter=tap", "test/epochs.test.js", "test/contract.test.js").Run(), "# fail 0", "# skipped 0")
+
+	command := w.Command(project)
+	contains(t, command.Fail("install", "--set", `SHARD_EPOCHS=[{"from":0,"store":8,"queue":4,"index":2}]`), "edits epoch 0")
+	contains(t, command.Fail("install", "--set", "SHARD_EPOCHS=["+fewShards+`,{"from":5,"store":8,"queue":4,"index":2}]`), "starts in the past")
+	// Behind the command's back, the World itself refuses.
+	command.Run("install", "--", "--var", `SHARD_EPOCHS:[{"from":0,"store":8,"queue":4,"index":2}]`)
+	contains(t, command.Fail("status"), "edits epoch 0", "["+fewShards+"]\n")
+	command.Run("sweep")
+}
+
+func TestWorkflowsInAWorker(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	first, app := deployBuild(w, "first"), w.WorkerApp()
+	waiting := app.Start("mixed", "old", 2)
+	exercise(t, w, app, "worker", "first")
+
+	long := app.Start("long", "long")
+	eventually(t, "a snapshot is stored", func() bool {
+		files, _ := filepath.Glob(filepath.Join(w.Store, "state", "1", "*", "files", "*"+strings.TrimPrefix(long, "wrun_")+"*snapshot*"))
+		return len(files) > 0
+	})
+	resume(app, "long", 1000)
+	resume(app, "long", 10_000)
+	app.Expect(long, 2*40*39+11_000)
+
+	var versions []string
+	for i := range pick(2, 30) {
+		versions = append(versions, deployBuild(w, fmt.Sprint("build ", i)))
+	}
+	command := w.Command(testbed.Root(testbed.SDK))
+	pruned := command.Run("prune", "--keep", "1")
+	if contains(t, pruned, versions[0]); strings.Contains(pruned, first) || strings.Contains(pruned, versions[len(versions)-1]) {
+		t.Fatalf("a version that is needed was deleted:\n%s", pruned)
+	}
+	resume(app, "old", "late")
+	app.Expect(waiting, mixedResult(2, "late", "first"))
+	contains(t, command.Run("prune", "--keep", "1"), first)
+
+	var runs []struct{ RunID, Status string }
+	inspect := w.Workflow(testbed.Project(t, testbed.SDK, "test/app"))
+	must(t, json.Unmarshal([]byte(inspect.Run("inspect", "runs", "--json", "--backend", "@hearth-workers/world")), &runs))
+	contains(t, runs, long+" completed")
+	contains(t, inspect.Run("inspect", "run", waiting, "--json", "--decrypt", "--backend", "@hearth-workers/world"), `"given": "late"`)
+}
+
+func TestWorkflowsOnNode(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, "--set", "SHARD_EPOCHS=["+fewShards+"]")
+	project := testbed.Project(t, testbed.SDK, "test/app")
+	w.Workflow(project).Run("build")
+	exercise(t, w, w.NodeApp(project, "server.js"), "node", "BUILD")
+}

@@ -1,0 +1,86 @@
+// Joins the parts of the contract, over any way to reach the World's Worker.
+
+import * as contract from "@workflow/world";
+import { derive } from "../keys.ts";
+import { encode, type Fields, reason } from "../protocol.ts";
+import { Connection, type Lanes, type Send } from "./connection.ts";
+import { queueHandlers } from "./deliveries.ts";
+import { createStorage, newUlid } from "./storage.ts";
+import { createStreamer } from "./streams.ts";
+
+export interface Host {
+  send: Send;
+  lanes(): Lanes;
+  /** Where this app's runs are delivered. */
+  deployment(): string;
+  /** Set if the deployment never changes its code. */
+  immutable: boolean;
+  encrypt: boolean;
+}
+
+export function assemble(host: Host): contract.World {
+  const connection = new Connection(host.send, host.lanes);
+
+  const queue: contract.World["queue"] = async (name, message, options) => {
+    const { runId, stepId, correlationId } = message as Fields;
+    const run: string = "__healthCheck" in message ? `wrun_hc_${correlationId}` : runId;
+    const id = `msg_${newUlid()}`;
+    const body = await connection.store(run, encode(message));
+    const deployment = options?.deploymentId ?? host.deployment();
+    // The store adds its own time to due.
+    const due = (options?.delaySeconds ?? 0) * 1000;
+    await connection.run(
+      run,
+      "queue",
+      {
+        id,
+        run,
+        key: options?.idempotencyKey ?? id,
+        queue: name,
+        deployment,
+        step: stepId ?? null,
+        body,
+        due,
+        attempt: 0,
+      },
+      body.length,
+    );
+    return { messageId: id as contract.MessageId };
+  };
+
+  const keys = new Map<string, Uint8Array>();
+  async function getEncryptionKeyForRun(run: string | { runId: string }) {
+    const runId = typeof run === "string" ? run : run.runId;
+    const key = keys.get(runId) ?? (await derive(await connection.key(), `run ${runId}`));
+    if (keys.size >= 1000) keys.clear();
+    keys.set(runId, key);
+    return key.slice();
+  }
+
+  return {
+    // The SDK's betas have only the constant.
+    specVersion: Reflect.get(contract, "mintedSpecVersion")?.() ?? contract.SPEC_VERSION_CURRENT,
+    capabilities: {
+      hookRetention: { active: true },
+      hookResumeDedup: true,
+      dynamicWorkflowCode: true,
+      deploymentAffinity: host.immutable,
+    },
+    ...createStorage(connection),
+    ...createStreamer(connection),
+    ...(host.encrypt && { getEncryptionKeyForRun }),
+    getDeploymentId: async () => host.deployment(),
+    queue,
+    queueBatch: (name, messages) =>
+      Promise.all(
+        messages.map(({ message, opts }) =>
+          queue(name, message, opts).catch((error) => ({
+            messageId: null,
+            error: reason(error),
+            retryable: error.status >= 500,
+          })),
+        ),
+      ),
+    createQueueHandler: queueHandlers(connection),
+  };
+}

@@ -1,0 +1,199 @@
+// What the client and the World's Worker say to each other: MessagePack over HTTP.
+
+import { Decoder, Encoder } from "@msgpack/msgpack";
+
+/** The first part of every path. */
+export const protocol = "v1";
+
+export const limits = {
+  /** A larger value goes to R2. */
+  inlineBytes: 32 << 10,
+  callItems: 500,
+  callBytes: 8 << 20,
+  pageItems: 1000,
+  pageBytes: 1 << 20,
+  blobBytes: 256 << 20,
+  nameLength: 1024,
+  eventsPerRun: 1_000_000,
+  longPollMs: 20_000,
+};
+
+const encoder = new Encoder({ ignoreUndefined: true });
+const decoder = new Decoder();
+
+export const encode = (value: unknown) => encoder.encode(value) as Uint8Array<ArrayBuffer>;
+export const decode = <T>(bytes: Uint8Array | ArrayBuffer) => decoder.decode(bytes) as T;
+
+/** An encoded value, or the name of a blob in its run's folder that has it. */
+export type Payload = Uint8Array | string;
+
+// biome-ignore lint/suspicious/noExplicitAny: the SDK owns these fields, and the World keeps those that it does not know
+export type Fields = Record<string, any>;
+
+/** An event without its payload. */
+export interface Head {
+  eventType: string;
+  correlationId?: string;
+  eventData?: Fields;
+  specVersion?: number;
+  resumeId?: string;
+  occurredAt?: Date;
+}
+
+export type PackedEvent = [slot: number, head: Uint8Array, payload: Payload | null];
+
+/** A run, a step or a hook, and its payloads by field. */
+export type PackedEntity = [fields: Fields, payloads: Record<string, Payload>];
+
+export type Resolve = "none" | "all" | "skip-step-inputs";
+
+export interface Page<T> {
+  data: T[];
+  cursor: string | null;
+  hasMore: boolean;
+}
+
+export interface Paging {
+  limit?: number;
+  cursor?: string;
+  sortOrder?: "asc" | "desc";
+}
+
+export interface Append {
+  /** Lets a call that is sent again find what it wrote. */
+  id: string;
+  head: Head;
+  payload?: Payload;
+  code?: Payload;
+  /** What the names of the run's queues begin with. */
+  prefix?: string;
+  resolve?: Resolve;
+  eventCount?: number;
+  sinceCursor?: string;
+  preload?: boolean;
+  digest?: string;
+}
+
+export interface Appended {
+  slot?: number;
+  head?: Head;
+  run?: PackedEntity;
+  step?: PackedEntity;
+  hook?: PackedEntity;
+  wait?: Fields;
+  stepCreated?: true;
+  page?: Page<PackedEvent>;
+}
+
+export interface Message {
+  id: string;
+  run: string;
+  /** Its idempotency key, or else its id. */
+  key: string;
+  queue: string;
+  /** A URL, or a Worker in the namespace of versions. */
+  deployment: string;
+  step: string | null;
+  body: Payload;
+  due: number;
+  attempt: number;
+}
+
+/** Chunks of a stream, joined. */
+export interface Segment {
+  first: number;
+  sizes: number[];
+  data: Payload;
+}
+
+export interface Read {
+  segments: Segment[];
+  count: number;
+  done: boolean;
+}
+
+/** What can be asked of a run's store: the arguments, and the result. */
+export interface Operations {
+  append: [Append, Appended];
+  batch: [{ items: Append[] }, Result<Appended>[]];
+  queue: [Message, null];
+  attributes: [{ changes: { key: string; value: string | null }[]; reserved?: boolean }, Record<string, string>];
+  run: [{ resolve?: Resolve; waitMs?: number }, PackedEntity];
+  entity: [{ kind: "step" | "hook"; id: string; resolve?: Resolve }, PackedEntity];
+  entities: [{ kind: "step" | "hook"; resolve?: Resolve } & Paging, Page<PackedEntity>];
+  events: [
+    { resolve?: Resolve; correlationId?: string; after?: { step: string; message: string } } & Paging,
+    Page<PackedEvent> & { pending: number },
+  ];
+  write: [{ name: string; writer: string; sequence: number; sizes: number[]; data: Payload }, null];
+  close: [{ name: string }, null];
+  read: [{ name: string; from?: number; limit?: number; waitMs?: number }, Read];
+  streams: [object, string[]];
+}
+
+export type Operation = { [K in keyof Operations]: [K, Operations[K][0]] }[keyof Operations];
+
+export interface Call {
+  operations: Operation[];
+  /** An earlier try may have arrived. */
+  again?: boolean;
+}
+
+export type Failure = "conflict" | "expired" | "early" | "no-run" | "no-hook" | "missing" | "invalid";
+export interface Problem {
+  failure: Failure;
+  message: string;
+  retryAfter?: number;
+}
+export type Result<T> = { value: T } | Problem;
+
+export interface Hello {
+  /** The key that those of runs and of deliveries are derived from. */
+  key: Uint8Array;
+}
+
+export interface RunQuery extends Paging {
+  workflowName?: string;
+  status?: string[];
+}
+
+/** What the World posts to an app, as JSON. */
+export interface Delivery {
+  runId: string;
+  sentAt: number;
+  messages: { id: string; queue: string; attempt: number; body?: string; blob?: string }[];
+}
+
+/** A line of the app's answer. */
+export interface Outcome {
+  id: string;
+  /** Seconds after which the handler wants the message again. */
+  retryIn?: number;
+  error?: string;
+}
+
+export const flowPath = "/.well-known/workflow/v1/flow";
+export const signatureHeader = "Workflow-World-Signature";
+
+/** The field of each event's data that holds the user's value. */
+export const payloadFields: Record<string, string | undefined> = {
+  run_created: "input",
+  run_started: "input",
+  run_completed: "output",
+  run_failed: "error",
+  step_created: "input",
+  step_started: "input",
+  step_completed: "result",
+  step_failed: "error",
+  step_retrying: "error",
+  hook_created: "metadata",
+  hook_received: "payload",
+};
+
+export const eventId = (slot: number) => `evnt_${String(slot).padStart(26, "0")}`;
+
+export const isFinished = (status: string) => status === "completed" || status === "failed" || status === "cancelled";
+
+export const pause = (ms: number) => new Promise<void>((resolve) => setTimeout(resolve, ms));
+
+export const reason = (error: unknown) => (error instanceof Error ? error.message : String(error));

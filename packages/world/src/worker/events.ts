@@ -1,0 +1,360 @@
+// The rules of the event log: which event may follow what, and what it changes.
+
+import {
+  applyAttributeChanges,
+  purgesUserDataOnFinish,
+  validateAttributeChanges,
+} from "@workflow/world/attributes-validation";
+import { maxSkewMs, timeOf } from "../epochs.ts";
+import {
+  type Append,
+  type Appended,
+  eventId,
+  type Fields,
+  isFinished,
+  limits,
+  type Operations,
+  reason,
+} from "../protocol.ts";
+import { keepPromise, promiseWake } from "./outbox.ts";
+import { checkName, type Entity, Refusal, type Run } from "./run.ts";
+
+/** A reply has at most so many events that the writer did not ask for. Without them it lists. */
+const maxReported = 100;
+const maxPastMs = 24 * 3600_000;
+const maxTokenRetentionDays = 365;
+
+/** rival is the run that has a new hook's token. */
+type Rule = (run: Run, item: Append, data: Fields, rival?: string) => Appended;
+
+const conflict = (message: string) => new Refusal("conflict", message);
+const idOf = (item: Append) => checkName("correlationId", item.head.correlationId);
+
+function whileOpen(run: Run, failure: "conflict" | "expired" = "conflict"): Entity {
+  const record = run.need();
+  if (run.finished) throw new Refusal(failure, `Workflow run "${run.id}" is already ${record.fields.status}`);
+  return record;
+}
+
+export function changeAttributes(existing: Record<string, string>, { changes, reserved }: Operations["attributes"][0]) {
+  try {
+    validateAttributeChanges(changes, { existingKeys: Object.keys(existing), allowReservedAttributes: reserved });
+  } catch (error) {
+    throw new Refusal("invalid", reason(error));
+  }
+  return applyAttributeChanges(existing, changes);
+}
+
+function create(run: Run, item: Append, data: Fields): Appended {
+  if (run.record) throw conflict(`Workflow run "${run.id}" already exists`);
+  const age = +run.now - (timeOf(run.id) ?? Number.NaN);
+  if (!(age >= -maxSkewMs && age <= maxPastMs)) {
+    throw new Refusal(
+      "invalid",
+      `A new run's id must be "wrun_" and a ULID from the last day, at most ${maxSkewMs / 1000} s ahead. Check the clock`,
+    );
+  }
+  const changes = Object.entries<string>(data.attributes ?? {}).map(([key, value]) => ({ key, value }));
+  const fields = {
+    runId: run.id,
+    status: "pending",
+    deploymentId: checkName("deploymentId", data.deploymentId),
+    workflowName: checkName("workflowName", data.workflowName),
+    specVersion: item.head.specVersion,
+    executionContext: data.executionContext,
+    encryptionPublicKey: data.encryptionPublicKey,
+    attributes: changeAttributes({}, { changes, reserved: data.allowReservedAttributes }),
+    createdAt: run.now,
+  };
+  run.record = { fields, slots: { input: 1 }, notes: { prefix: item.prefix, dynamic: item.code !== undefined } };
+  if (item.code) run.put("code", "", item.code);
+  run.save();
+  const own = item.head.eventType === "run_created";
+  // The SDK sends the start message beside this event, and it may have come first.
+  if (own && !run.sql.one("SELECT 1 FROM outbox WHERE run = ?", run.id)) promiseWake(run);
+  return run.add(own ? item.id : null, { ...item.head, eventType: "run_created" }, item.payload);
+}
+
+function dropHook(run: Run, hook: Entity): void {
+  run.delete("hook", hook.fields.hookId);
+  run.put("release", hook.fields.hookId, hook.fields.token);
+}
+
+function finish(status: string, field?: string): Rule {
+  return (run, item, data) => {
+    if (status === "cancelled" && run.need().fields.status === status) return run.event(run.need().notes.end);
+    const { fields, slots, notes } = whileOpen(run);
+    const event = run.add(item.id, item.head, item.payload);
+    if (field) slots[field] = event.slot;
+    notes.end = event.slot;
+    for (const [, hook] of run.all("hook")) {
+      if (hook.fields.tokenRetentionUntil > run.now)
+        notes.keepUntil = Math.max(notes.keepUntil ?? 0, +hook.fields.tokenRetentionUntil);
+      else dropHook(run, hook);
+    }
+    if (purgesUserDataOnFinish(fields.attributes)) {
+      notes.purged = true;
+      fields.expiredAt = run.now;
+      run.sql.run("UPDATE events SET payload = NULL WHERE run = ?", run.id);
+      run.sql.run("DELETE FROM segments WHERE run = ?", run.id);
+      run.delete("code", "");
+    }
+    run.sql.run("DELETE FROM outbox WHERE run = ?", run.id);
+    run.save({ status, completedAt: run.now, errorCode: data.errorCode });
+    return event;
+  };
+}
+
+function createStep(run: Run, item: Append, data: Fields): Appended & { entity: Entity } {
+  const stepId = idOf(item);
+  const stepName = checkName("stepName", data.stepName);
+  whileOpen(run);
+  if (run.get("step", stepId)) throw conflict(`Step "${stepId}" already created`);
+  run.pending++;
+  const own = item.head.eventType === "step_created";
+  const head = own ? item.head : { ...item.head, eventType: "step_created", eventData: { stepName } };
+  const event = run.add(own ? item.id : null, head, item.payload);
+  const times = { createdAt: run.now, updatedAt: run.now };
+  const fields = {
+    runId: run.id,
+    stepId,
+    stepName,
+    status: "pending",
+    attempt: 0,
+    specVersion: head.specVersion,
+    ...times,
+  };
+  return { ...event, entity: { fields, slots: { input: event.slot }, notes: {} } };
+}
+
+function openStep(run: Run, item: Append): Entity {
+  const step = run.get("step", idOf(item));
+  if (!step) throw new Refusal("missing", `Step "${idOf(item)}" not found`);
+  if (isFinished(step.fields.status)) throw conflict(`Step "${idOf(item)}" is already ${step.fields.status}`);
+  // A step that was running when its run ended may still end.
+  if (step.fields.status !== "running" || item.head.eventType === "step_started") whileOpen(run, "expired");
+  return step;
+}
+
+function saveStep(run: Run, step: Entity, changes: Fields, resolve: "all" | "none" = "none"): Appended {
+  Object.assign(step.fields, changes, { updatedAt: run.now });
+  run.put("step", step.fields.stepId, step);
+  return { step: resolve === "all" ? run.pack(step) : [step.fields, {}] };
+}
+
+function endStep(status: string, field: string): Rule {
+  return (run, item) => {
+    const step = openStep(run, item);
+    step.notes.last = --run.pending === 0;
+    const event = run.add(item.id, item.head, item.payload);
+    step.slots[field] = event.slot;
+    return { ...event, ...saveStep(run, step, { status, completedAt: run.now }) };
+  };
+}
+
+/** Refuses what would be refused whoever has the token, so that no claim is made for it. */
+export function checkNewHook(run: Run, item: Append): string {
+  whileOpen(run);
+  if (run.get("made", idOf(item))) throw conflict(`Hook "${idOf(item)}" already created`);
+  if (item.head.eventData?.tokenRetentionUntil > +run.now + maxTokenRetentionDays * 86_400_000) {
+    throw new Refusal("invalid", `A hook's token can be kept for at most ${maxTokenRetentionDays} days`);
+  }
+  return checkName("A hook's token", item.head.eventData?.token);
+}
+
+function liveHook(run: Run, item: Append): Entity {
+  const hook = run.get("hook", idOf(item));
+  if (!hook || !run.isLive(hook)) throw new Refusal("no-hook", idOf(item));
+  return hook;
+}
+
+const rules: Record<string, Rule> = {
+  run_created: create,
+  run_started(run, item, data) {
+    if (!run.record && data.deploymentId) create(run, item, data);
+    if (whileOpen(run, "expired").fields.status === "running") return {};
+    keepPromise(run);
+    run.save({ status: "running", startedAt: run.now });
+    return run.add(item.id, { ...item.head, eventData: undefined });
+  },
+  run_completed: finish("completed", "output"),
+  run_failed: finish("failed", "error"),
+  run_cancelled: finish("cancelled"),
+
+  attr_set(run, item, data) {
+    const once = data.writer?.type === "workflow" && item.head.correlationId;
+    const existing = whileOpen(run).fields.attributes;
+    if (once && run.get("made", once)) throw conflict(`Attribute event "${once}" already exists`);
+    run.save({
+      attributes: changeAttributes(existing, { changes: data.changes, reserved: data.allowReservedAttributes }),
+    });
+    if (once) run.put("made", once, true);
+    return run.add(item.id, item.head);
+  },
+
+  step_created(run, item, data) {
+    const { entity, ...event } = createStep(run, item, data);
+    return { ...event, ...saveStep(run, entity, {}) };
+  },
+  step_started(run, item, data) {
+    const lazy = item.payload !== undefined;
+    const step = lazy ? createStep(run, item, data).entity : openStep(run, item);
+    const { retryAfter, startedAt = run.now, attempt } = step.fields;
+    if (retryAfter > run.now) {
+      throw new Refusal(
+        "early",
+        `Step "${idOf(item)}" is to be retried later`,
+        Math.ceil((retryAfter - +run.now) / 1000),
+      );
+    }
+    if (data.ownerMessageId && !run.get("owner", data.ownerMessageId)) run.put("owner", data.ownerMessageId, true);
+    const changes = { status: "running", startedAt, attempt: attempt + 1, retryAfter: undefined };
+    return { ...run.add(item.id, item.head), ...saveStep(run, step, changes, "all"), stepCreated: lazy || undefined };
+  },
+  step_completed: endStep("completed", "output"),
+  step_failed: endStep("failed", "error"),
+  step_retrying(run, item, data) {
+    const step = openStep(run, item);
+    const event = run.add(item.id, item.head, item.payload);
+    step.slots.error = event.slot;
+    return { ...event, ...saveStep(run, step, { status: "pending", retryAfter: data.retryAfter }) };
+  },
+
+  hook_created(run, item, data, rival) {
+    const token = checkNewHook(run, item);
+    run.put("made", idOf(item), true);
+    if (rival) {
+      return run.add(item.id, {
+        ...item.head,
+        eventType: "hook_conflict",
+        eventData: { token, conflictingRunId: rival },
+      });
+    }
+    const event = run.add(item.id, item.head, item.payload);
+    const { deploymentId, workflowName, specVersion, encryptionPublicKey, executionContext = {} } = run.need().fields;
+    const { workflowCoreVersion, nodeVersion, traceCarrier, hookResumeInputVersion } = executionContext;
+    const fields = {
+      ...{ runId: run.id, hookId: idOf(item), token, ownerId: "", projectId: "", environment: "", createdAt: run.now },
+      specVersion: event.head.specVersion,
+      isWebhook: data.isWebhook ?? false,
+      isSystem: data.isSystem ?? false,
+      tokenRetentionUntil: data.tokenRetentionUntil,
+      resumeContext: {
+        ...{ deploymentId, workflowName, runSpecVersion: specVersion, encryptionPublicKey },
+        ...{ workflowCoreVersion, nodeVersion, traceCarrier, hookResumeInputVersion },
+      },
+    };
+    const hook = { fields, slots: { metadata: event.slot }, notes: {} };
+    run.put("hook", idOf(item), hook);
+    run.save();
+    return { ...event, hook: run.pack(hook) };
+  },
+  hook_received(run, item) {
+    const { resumeId } = item.head;
+    const earlier = resumeId && run.get<Fields>("resume", resumeId);
+    if (earlier) {
+      const same = earlier.hook === idOf(item) && (!earlier.digest || !item.digest || earlier.digest === item.digest);
+      if (!same) throw conflict(`resumeId "${resumeId}" was used for another hook or payload`);
+      return run.event(earlier.slot);
+    }
+    liveHook(run, item);
+    whileOpen(run, "expired");
+    const event = run.add(item.id, item.head, item.payload);
+    if (resumeId) run.put("resume", resumeId, { hook: idOf(item), digest: item.digest, slot: event.slot });
+    promiseWake(run);
+    return event;
+  },
+  hook_disposed(run, item) {
+    dropHook(run, liveHook(run, item));
+    run.save();
+    return run.add(item.id, item.head);
+  },
+
+  wait_created(run, item, data) {
+    whileOpen(run);
+    if (run.get("wait", idOf(item))) throw conflict(`Wait "${idOf(item)}" already exists`);
+    const times = { resumeAt: data.resumeAt, createdAt: run.now, updatedAt: run.now };
+    const wait = {
+      waitId: `${run.id}-${idOf(item)}`,
+      runId: run.id,
+      status: "waiting",
+      specVersion: item.head.specVersion,
+      ...times,
+    };
+    run.put("wait", idOf(item), wait);
+    return { ...run.add(item.id, item.head), wait };
+  },
+  wait_completed(run, item) {
+    whileOpen(run);
+    const wait = run.get<Fields>("wait", idOf(item));
+    if (!wait) throw new Refusal("missing", `Wait "${idOf(item)}" not found`);
+    if (wait.status === "completed") throw conflict(`Wait "${idOf(item)}" already completed`);
+    run.put("wait", idOf(item), Object.assign(wait, { status: "completed", completedAt: run.now, updatedAt: run.now }));
+    return { ...run.add(item.id, item.head), wait };
+  },
+};
+
+/** The reply to an append that was sent again after it had been stored. */
+function repeat(run: Run, item: Append, slot: number): Appended {
+  const [step, hook] = (["step", "hook"] as const).map((kind) => run.get(kind, item.head.correlationId ?? ""));
+  const stepCreated = (item.head.eventType === "step_started" && item.payload !== undefined) || undefined;
+  const wait = run.get<Fields>("wait", item.head.correlationId ?? "");
+  return { ...run.event(slot), step: step && run.pack(step), hook: hook && run.pack(hook), wait, stepCreated };
+}
+
+/** The events that go back with a write, so that the writer need not list them. */
+function report(run: Run, item: Append, slot = 0): Appended["page"] {
+  if (item.sinceCursor) return run.events({ cursor: item.sinceCursor, limit: maxReported }, item.resolve);
+  if (item.preload) return run.length <= maxReported ? run.events({}, item.resolve) : undefined;
+  const skipped = slot - 1 - (item.eventCount ?? slot);
+  if (skipped <= 0) return undefined;
+  // The writes of a fan-out each skip all those before them.
+  if (skipped > 16) return { data: [], cursor: null, hasMore: true };
+  const { data } = run.events({ cursor: eventId(slot - 1 - skipped), limit: skipped }, item.resolve);
+  return { data, cursor: null, hasMore: data.length < skipped };
+}
+
+/** stored is the slot that an earlier try of the same append got. */
+export function append(run: Run, item: Append, stored?: number, rival?: string): Appended {
+  const type = item.head.eventType;
+  if (!Object.hasOwn(rules, type)) throw new Refusal("invalid", `This World has no event "${type}"`);
+  if (run.length >= 2 * limits.eventsPerRun && !type.startsWith("run_")) {
+    throw new Refusal("invalid", `A run can have at most ${limits.eventsPerRun} events`);
+  }
+  const result = stored ? repeat(run, item, stored) : rules[type](run, item, item.head.eventData ?? {}, rival);
+  if (type.startsWith("run_") || type === "attr_set") result.run = run.packRun();
+  return { ...result, page: report(run, item, result.slot) };
+}
+
+/** Refuses a whole batch that the contract does not allow. */
+export function checkBatch(items: Append[]): void {
+  const seen = new Map<string | undefined, string>();
+  for (const { head, payload } of items) {
+    const before = seen.get(head.correlationId);
+    const started = head.eventType === "step_started";
+    if (
+      /^(run_(created|started|cancelled)|hook_(created|disposed)|attr_set)$/.test(head.eventType) ||
+      (before && !(before === "step_created" && started && payload === undefined))
+    ) {
+      throw new Refusal("invalid", `${head.eventType} of ${head.correlationId ?? "the run"} cannot be in this batch`);
+    }
+    seen.set(head.correlationId, head.eventType);
+  }
+}
+
+/**
+ * After each queued step the SDK loads the whole log, to learn whether the step was the
+ * last and it should replay. For any other step, the log up to the first step_created
+ * gives the same answer, and is short. A message that has replayed before needs it all.
+ */
+export function openingAfter(run: Run, after: { step: string; message: string }): Appended["page"] {
+  const step = run.get("step", after.step);
+  if (!step || !isFinished(step.fields.status)) return undefined;
+  if (!run.finished && (step.notes.last || run.get("owner", after.message))) return undefined;
+  const first = run.sql.one<Fields>(
+    "SELECT slot FROM events WHERE run = ? AND type = 'step_created' ORDER BY slot LIMIT 1",
+    run.id,
+  );
+  if (!first || first.slot > limits.pageItems) return undefined;
+  return { ...run.events({ limit: first.slot }, "none"), hasMore: false };
+}

@@ -1,0 +1,223 @@
+// One run's rows in its store, for the length of one call.
+
+import {
+  decode,
+  encode,
+  eventId,
+  type Failure,
+  type Fields,
+  type Head,
+  isFinished,
+  limits,
+  type PackedEntity,
+  type PackedEvent,
+  type Page,
+  type Paging,
+  type Payload,
+  type Problem,
+  type Resolve,
+  type Result,
+} from "../protocol.ts";
+import type { Sql } from "./shard.ts";
+
+export const runSchema = `
+  CREATE TABLE runs (run TEXT PRIMARY KEY, deployment TEXT, finished REAL, listed INTEGER) WITHOUT ROWID;
+  CREATE INDEX by_end ON runs (finished) WHERE finished IS NOT NULL;
+  CREATE INDEX unlisted ON runs (run) WHERE listed = 0;
+  CREATE TABLE events (run TEXT, slot INTEGER, id TEXT, type TEXT, correlation TEXT, pending INTEGER, head BLOB, payload BLOB,
+    PRIMARY KEY (run, slot)) WITHOUT ROWID;
+  CREATE TABLE entities (run TEXT, kind TEXT, id TEXT, body BLOB, PRIMARY KEY (run, kind, id)) WITHOUT ROWID;`;
+
+/** The run's own record is the entity "run". Most kinds besides only mark that something has happened. */
+type Kind = "run" | "code" | "step" | "hook" | "wait" | "stream" | "made" | "resume" | "owner" | "release";
+
+export interface Entity {
+  fields: Fields;
+  /** The events that hold its payloads, by field. */
+  slots: Record<string, number>;
+  /** What only the World needs. */
+  notes: Fields;
+}
+
+/** It is thrown before anything is written. */
+export class Refusal extends Error {
+  readonly problem: Problem;
+
+  constructor(failure: Failure, message: string, retryAfter?: number) {
+    super(message);
+    this.problem = { failure, message, retryAfter };
+  }
+}
+
+export function attempt<T>(work: () => T): Result<T> {
+  try {
+    return { value: work() };
+  } catch (error) {
+    if (error instanceof Refusal) return error.problem;
+    throw error;
+  }
+}
+
+export function checkName(what: string, name: unknown): string {
+  if (typeof name === "string" && name.length > 0 && name.length <= limits.nameLength) return name;
+  throw new Refusal("invalid", `${what} must be text of 1 to ${limits.nameLength} characters`);
+}
+
+export const pageSize = (limit = limits.pageItems) => Math.min(Math.max(Math.floor(limit) || 1, 1), limits.pageItems);
+
+export class Run {
+  readonly sql: Sql;
+  readonly id: string;
+  readonly now = new Date();
+  record: Entity | undefined;
+  /** How many events it has, and how many steps that have not ended. */
+  length: number;
+  pending: number;
+  /** Set once the index needs to be told. */
+  changed = false;
+  /** Set once the outbox has something new. */
+  posted = false;
+
+  constructor(sql: Sql, id: string) {
+    this.sql = sql;
+    this.id = id;
+    this.record = this.get("run", "");
+    const last = sql.one<Fields>("SELECT slot, pending FROM events WHERE run = ? ORDER BY slot DESC LIMIT 1", id);
+    this.length = last?.slot ?? 0;
+    this.pending = last?.pending ?? 0;
+  }
+
+  need(): Entity {
+    if (!this.record) throw new Refusal("no-run", this.id);
+    return this.record;
+  }
+
+  get finished(): boolean {
+    return isFinished(this.record?.fields.status);
+  }
+
+  get<T = Entity>(kind: Kind, id: string): T | undefined {
+    const row = this.sql.one<Fields>(
+      "SELECT body FROM entities WHERE run = ? AND kind = ? AND id = ?",
+      this.id,
+      kind,
+      id,
+    );
+    return row && decode<T>(row.body);
+  }
+
+  all<T = Entity>(kind: Kind): [id: string, body: T][] {
+    const rows = this.sql.all<Fields>("SELECT id, body FROM entities WHERE run = ? AND kind = ?", this.id, kind);
+    return rows.map((row) => [row.id, decode<T>(row.body)]);
+  }
+
+  put(kind: Kind, id: string, body: unknown): void {
+    this.sql.run("REPLACE INTO entities VALUES (?, ?, ?, ?)", this.id, kind, id, encode(body));
+  }
+
+  delete(kind: Kind, id: string): void {
+    this.sql.run("DELETE FROM entities WHERE run = ? AND kind = ? AND id = ?", this.id, kind, id);
+  }
+
+  /** Stores the record, and marks the run for the index. */
+  save(changes: Fields = {}): void {
+    const record = this.need();
+    const { fields, notes } = record;
+    Object.assign(fields, changes, { updatedAt: this.now });
+    this.put("run", "", record);
+    const finished = this.finished ? Math.max(+fields.completedAt, notes.keepUntil ?? 0) : null;
+    this.sql.run("REPLACE INTO runs VALUES (?, ?, ?, 0)", this.id, fields.deploymentId, finished);
+    this.changed = true;
+  }
+
+  /** Takes the next slot. */
+  add(id: string | null, head: Head, payload?: Payload): { slot: number; head: Head } {
+    const stored = { ...head, specVersion: head.specVersion ?? this.record?.fields.specVersion, createdAt: this.now };
+    const kept = this.record?.notes.purged ? null : (payload ?? null);
+    const values = [
+      this.id,
+      ++this.length,
+      id,
+      head.eventType,
+      head.correlationId ?? null,
+      this.pending,
+      encode(stored),
+      kept,
+    ];
+    this.sql.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ...values);
+    return { slot: this.length, head: stored };
+  }
+
+  event(slot: number): { slot: number; head: Head } {
+    return {
+      slot,
+      head: decode(this.sql.one<Fields>("SELECT head FROM events WHERE run = ? AND slot = ?", this.id, slot)?.head),
+    };
+  }
+
+  pack({ fields, slots }: Entity, resolve: Resolve = "all"): PackedEntity {
+    const payloads: PackedEntity[1] = {};
+    for (const [field, slot] of Object.entries(slots)) {
+      if (resolve === "none" && field !== "error") continue;
+      const row = this.sql.one<Fields>("SELECT payload FROM events WHERE run = ? AND slot = ?", this.id, slot);
+      if (row?.payload) payloads[field] = row.payload;
+    }
+    return [{ ...fields }, payloads];
+  }
+
+  packRun(resolve?: Resolve): PackedEntity {
+    const packed = this.pack(this.need(), resolve);
+    const code = resolve !== "none" && this.need().notes.dynamic && this.get<Payload>("code", "");
+    if (code) packed[1].dynamicWorkflowCode = code;
+    return packed;
+  }
+
+  /** A hook outlives its run only until its token's retention ends. */
+  isLive(hook: Entity): boolean {
+    return !this.finished || hook.fields.tokenRetentionUntil > this.now;
+  }
+
+  entities(kind: "step" | "hook", paging: Paging, resolve?: Resolve): Page<PackedEntity> {
+    const [after, order, start] = paging.sortOrder === "asc" ? [">", "ASC", ""] : ["<", "DESC", "\u{10ffff}"];
+    const limit = pageSize(paging.limit ?? 20);
+    const query = `SELECT id, body FROM entities WHERE run = ? AND kind = ? AND id ${after} ? ORDER BY id ${order} LIMIT ?`;
+    const page: Page<PackedEntity> = { data: [], cursor: null, hasMore: false };
+    let bytes = 0;
+    for (const [i, row] of this.sql.all<Fields>(query, this.id, kind, paging.cursor ?? start, limit + 1).entries()) {
+      page.hasMore = i === limit || bytes > limits.pageBytes;
+      if (page.hasMore) break;
+      const entity = decode<Entity>(row.body);
+      page.cursor = row.id;
+      if (kind === "hook" && !this.isLive(entity)) continue;
+      const packed = this.pack(entity, resolve);
+      for (const payload of Object.values(packed[1])) bytes += payload.length;
+      page.data.push(packed);
+    }
+    return page;
+  }
+
+  events(paging: Paging & { correlationId?: string }, resolve: Resolve = "all"): Page<PackedEvent> {
+    const [after, order, start] = paging.sortOrder === "desc" ? ["<", "DESC", this.length + 1] : [">", "ASC", 0];
+    if (paging.cursor && !/^evnt_\d{26}$/.test(paging.cursor))
+      throw new Refusal("invalid", "That is no cursor of events");
+    const payload = { none: "NULL", "skip-step-inputs": "iif(type = 'step_created', NULL, payload)" }[
+      resolve as string
+    ];
+    const limit = pageSize(paging.limit);
+    const rows = this.sql.rows<Fields>(
+      `SELECT slot, head, ${payload ?? "payload"} AS payload FROM events
+       WHERE run = ?1 AND slot ${after} ?2 AND (?3 IS NULL OR correlation = ?3) ORDER BY slot ${order} LIMIT ?4`,
+      ...[this.id, paging.cursor ? Number(paging.cursor.slice(5)) : start, paging.correlationId ?? null, limit + 1],
+    );
+    const data: PackedEvent[] = [];
+    let bytes = 0;
+    let hasMore = false;
+    for (const row of rows) {
+      hasMore = data.length === limit || bytes > limits.pageBytes;
+      if (hasMore) break;
+      data.push([row.slot, row.head, row.payload]);
+      bytes += row.head.length + (row.payload?.length ?? 0);
+    }
+    return { data, cursor: data.length > 0 ? eventId(data[data.length - 1][0]) : null, hasMore };
+  }
+}
