@@ -104,12 +104,17 @@ func TestWorkflowsInAWorker(t *testing.T) {
 
 	long := app.Start("long", "long")
 	eventually(t, "a snapshot is stored", func() bool {
-		files, _ := filepath.Glob(filepath.Join(w.Store, "state", "1", "*", "files", "*"+strings.TrimPrefix(long, "wrun_")+"*snapshot*"))
-		return len(files) > 0
+		found := false
+		_ = filepath.WalkDir(w.Store, func(path string, _ fs.DirEntry, _ error) error {
+			found = found || strings.HasSuffix(strings.ReplaceAll(path, "/", ""), strings.TrimPrefix(long, "wrun_")+"-2fsnapshot!")
+			return nil
+		})
+		return found
 	})
 	resume(app, "long", 1000)
 	resume(app, "long", 10_000)
 	app.Expect(long, 2*40*39+11_000)
+	equal(t, "a snapshot was refused", strings.Contains(w.Nodes[0].Output(), "falling back to full replay"), false)
 
 	var versions []string
 	for i := range pick(2, 30) {

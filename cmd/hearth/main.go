@@ -3,28 +3,37 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 )
 
 type commands struct {
-	Serve    serveCommand    `cmd:"" help:"Run a node."`
-	Demo     demoCommand     `cmd:"" help:"Run three nodes with the examples deployed."`
-	Env      envCommand      `cmd:"" help:"Print the three variables that point wrangler at a node."`
-	Node     nodeCommand     `cmd:"" help:"List the nodes, or change one's weight."`
-	Account  accountCommand  `cmd:"" help:"Manage tenants."`
-	Zone     zoneCommand     `cmd:"" help:"Manage domains, and the origins behind the cache."`
-	Room     roomCommand     `cmd:"" help:"Manage waiting rooms."`
-	Store    storeCommand    `cmd:"" help:"Copy, check or clean a store."`
-	Ring     ringCommand     `cmd:"" help:"Study a ring from a file, or migrate the cluster's."`
-	Simulate simulateCommand `cmd:"" help:"Run the real policies on a simulated cluster."`
-	Bench    benchCommand    `cmd:"" help:"Drive a real cluster with the simulator's traffic."`
-	Token    tokenCommand    `cmd:"" help:"Manage API tokens."`
+	Serve         serveCommand      `cmd:"" help:"Run a node."`
+	Demo          demoCommand       `cmd:"" help:"Run three nodes with the examples deployed."`
+	Env           envCommand        `cmd:"" help:"Print the three variables that point wrangler at a node."`
+	Status        statusCommand     `cmd:"" help:"Show the nodes, the busiest Workers and the rooms."`
+	Why           whyCommand        `cmd:"" help:"Say where a request for a URL goes, and whether it finds its Worker warm."`
+	Doctor        doctorCommand     `cmd:"" help:"Check workerd, the store, clocks, peers and the sandbox."`
+	Drain         drainCommand      `cmd:"" help:"Take a node out of service, without stopping it."`
+	Node          nodeCommand       `cmd:"" help:"List the nodes, or change one's weight."`
+	Account       accountCommand    `cmd:"" help:"Manage tenants."`
+	Token         tokenCommand      `cmd:"" help:"Manage API tokens."`
+	Zone          zoneCommand       `cmd:"" help:"Manage domains, and the origins behind the cache."`
+	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
+	Store         storeCommand      `cmd:"" help:"Copy, check or clean a store."`
+	Ring          ringCommand       `cmd:"" help:"Study a ring from a file, or migrate the cluster's."`
+	Simulate      simulateCommand   `cmd:"" help:"Run the real policies on a simulated cluster."`
+	Bench         benchCommand      `cmd:"" help:"Drive a real cluster with the simulator's traffic."`
+	Version       versionCommand    `cmd:"" help:"Print the versions of Hearth, workerd and the store's format."`
+	Completion    completionCommand `cmd:"" help:"Print a shell's completion script."`
+	CompleteWords completeWords     `cmd:"" hidden:""`
 }
 
 func newParser(grammar any, options ...kong.Option) *kong.Kong {
@@ -60,7 +69,14 @@ func main() {
 	} else {
 		err = command.Run()
 	}
-	parser.FatalIfErrorf(err)
+	if err != nil {
+		// An error may quote what a tenant wrote.
+		lines := strings.Split(err.Error(), "\n")
+		for i, line := range lines {
+			lines[i] = printable(line)
+		}
+		parser.FatalIfErrorf(errors.New(strings.Join(lines, "\n")))
+	}
 }
 
 func untilSignal() (context.Context, context.CancelFunc) {

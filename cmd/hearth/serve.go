@@ -9,6 +9,8 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
+	"syscall"
 
 	"github.com/hearth-workers/hearth/internal/node"
 )
@@ -40,6 +42,10 @@ func (c *serveCommand) Run(ctx context.Context) error {
 		c.Cores = cmp.Or(c.Cores, cores)
 		runtime.GOMAXPROCS(max(cores-1, 1))
 	}
+	if os.Geteuid() == 0 {
+		// Instances then run as another user, who must read their static files. All else has its own mode.
+		syscall.Umask(0o022)
+	}
 	log := newLogger(c.LogLevel)
 	n, err := node.Start(ctx, c.Config, log, os.Stderr)
 	if err != nil {
@@ -55,7 +61,9 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	if n.TLSListen != "" {
 		fmt.Fprintf(out, "  TLS       https://%s  (the cluster's own CA is %s)\n", n.TLSListen, n.CAFile)
 	}
-	fmt.Fprintf(out, "  API       http://%s\n  peers     %s\n  store     %s\n", n.APIListen, n.PeerListen, n.Store)
+	scheme, _, _ := strings.Cut(n.Access.BaseURL, ":")
+	fmt.Fprintf(out, "  API       %s://%s  (and the dashboard)\n  peers     %s\n  store     %s\n", scheme, n.APIListen, n.PeerListen, n.Store)
+	fmt.Fprintf(out, "  sandbox   %s\n  cgroups   %s\n", n.SandboxGot, n.CgroupsGot)
 	if n.KeyFile != "" {
 		fmt.Fprintf(out, "\nA new cluster key is in %s.\nKeep a copy: the store opens only with it. Other nodes take it as HEARTH_CLUSTER_KEY.\n", n.KeyFile)
 	}

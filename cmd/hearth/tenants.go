@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/api"
@@ -16,6 +19,9 @@ import (
 type accountCommand struct {
 	List   accountList   `cmd:"" help:"List accounts."`
 	Create accountCreate `cmd:"" help:"Add an account, and print its variables for wrangler."`
+	Quota  accountQuota  `cmd:"" help:"Bound an account. 0 takes a bound away."`
+	Usage  accountUsage  `cmd:"" help:"Show what an account has, and what each of its Workers used."`
+	Audit  accountAudit  `cmd:"" help:"List who changed what, newest first."`
 }
 
 type tokenCommand struct {
@@ -27,8 +33,8 @@ type tokenCommand struct {
 type accountList struct{ listing }
 
 func (c *accountList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing, "ID\tNAME\tCREATED", func(a catalog.Account) []any {
-		return []any{a.ID, a.Name, a.Created.Format(time.DateOnly)}
+	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing, "ID\tNAME\tCREATED\tQUOTA", func(a catalog.Account) []any {
+		return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), describeQuota(a)}
 	})
 }
 
@@ -53,17 +59,34 @@ func createToken(ctx context.Context, remote client.Client, path string, body an
 type tokenList struct{ listing }
 
 func (c *tokenList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing, "ID\tACCOUNT\tNAME\tOPERATOR\tCREATED", func(t catalog.Token) []any {
-		return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly)}
+	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing, "ID\tACCOUNT\tNAME\tOPERATOR\tCREATED\tSCOPES\tEXPIRES", func(t catalog.Token) []any {
+		expires := "never"
+		if !t.Expires.IsZero() {
+			expires = t.Expires.Format(time.RFC3339)
+		}
+		return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly), cmp.Or(strings.Join(t.Scopes, ","), "all"), expires}
 	})
 }
 
 type tokenCreate struct {
-	Account string `arg:"" json:"account" help:"The account's name or ID."`
-	Name    string `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
+	Account string    `arg:"" json:"account" help:"The account's name or ID."`
+	Name    string    `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
+	Scopes  []string  `json:"scopes" placeholder:"SCOPE" help:"Only these: workers, storage, zones, each with or without :read."`
+	Life    string    `name:"expires" json:"-" placeholder:"TIME" help:"After how long it stops working, as in 12h or 90d."`
+	Expires time.Time `kong:"-" json:"expires,omitzero"`
 }
 
 func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
+	if c.Life != "" {
+		life, err := time.ParseDuration(c.Life)
+		if days, inDays := strconv.ParseUint(strings.TrimSuffix(c.Life, "d"), 10, 16); inDays == nil && strings.HasSuffix(c.Life, "d") {
+			life, err = time.Duration(days)*24*time.Hour, nil
+		}
+		if err != nil || life <= 0 {
+			return fmt.Errorf("--expires %q: use a time such as 12h or 90d", c.Life)
+		}
+		c.Expires = time.Now().Add(life).UTC()
+	}
 	return createToken(ctx, remote, "/hearth/v1/tokens", c)
 }
 

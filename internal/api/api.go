@@ -22,6 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/engine"
 	"github.com/hearth-workers/hearth/internal/flow"
 	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/pace"
 	"github.com/hearth-workers/hearth/internal/relay"
 	"github.com/hearth-workers/hearth/internal/room"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -45,8 +46,16 @@ type Cluster interface {
 	PrepareDeploy(context.Context, catalog.WorkerKey, []catalog.Traffic)
 	// PrepareRings starts Workers on the homes that they are about to have.
 	PrepareRings(context.Context, catalog.Rings)
-	// Trace says why a request for a URL goes where it does, from this node.
-	Trace(url string) (homes.Trace, error)
+	// Why says where a request for a URL goes from this node.
+	Why(url string) (homes.Why, error)
+	// Home is a Worker's, in this node's data center.
+	Home(catalog.WorkerKey) string
+	// Examine has every node check itself.
+	Examine(context.Context) map[string][]Finding
+	// FlushUsage has the nodes write what they have counted.
+	FlushUsage(context.Context)
+	// Drain takes a node out of service, or puts it back.
+	Drain(ctx context.Context, node string, undo bool) error
 	// Announce returns once the nodes that answer have the catalog's newest change.
 	Announce(context.Context)
 	// Storage sends a request to an account's storage Worker.
@@ -106,6 +115,7 @@ func New(config Config) *API {
 	a.routeCache()
 	a.routeRings()
 	a.routeOperator()
+	a.routeTenants()
 	a.routeKV()
 	a.routeD1()
 	a.routeR2()
@@ -122,13 +132,19 @@ func New(config Config) *API {
 	return a
 }
 
-func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
+func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 {
+		defer pace.Body(w, r)()
+	}
+	a.mux.ServeHTTP(w, r)
+}
 
 // call is a request whose token has been checked.
 type call struct {
 	*http.Request
 	ctx      context.Context
 	token    *catalog.Token
+	actor    *catalog.Actor
 	snapshot *catalog.Snapshot
 	// namespace is the dispatch namespace in the path, or nil.
 	namespace *catalog.Namespace
@@ -168,13 +184,15 @@ const (
 	own     = "/hearth/v1"
 )
 
-// route serves a pattern to any valid token. If the pattern has an {account},
-// it must be the token's; under /hearth/v1, the token must be the operator's.
+// route serves a pattern to the tokens that authorize lets in.
 func (a *API) route(pattern string, handle handler) {
 	a.Routes = append(a.Routes, pattern)
-	operator := strings.Contains(pattern, own+"/")
+	needs := accessOf(pattern)
 	a.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		c, err := a.authorize(r, operator)
+		c, err := a.authorize(r, needs)
+		if encoding := r.Header.Get("Content-Encoding"); err == nil && encoding != "" && encoding != "identity" && !strings.Contains(pattern, "/r2/") {
+			err = problem(http.StatusUnsupportedMediaType, codeInvalid, "the API takes no compressed body. Send it without Content-Encoding")
+		}
 		var result any
 		if name := r.PathValue("namespace"); err == nil && name != "" {
 			c.namespace, err = c.snapshot.FindNamespace(c.token.Account, name)
@@ -188,27 +206,6 @@ func (a *API) route(pattern string, handle handler) {
 		}
 		a.respond(w, r, result, err)
 	})
-}
-
-func (a *API) authorize(r *http.Request, operator bool) (*call, error) {
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return nil, problem(http.StatusUnauthorized, codeAuthentication, "Authentication error: there is no API token. Run: eval \"$(hearth env)\"")
-	}
-	// While the store is down, the last snapshot serves reads, and writes fail on their own.
-	ctx, cancel := context.WithTimeout(r.Context(), syncTimeout)
-	defer cancel()
-	snapshot, _ := a.Catalog.Sync(ctx)
-	token := snapshot.Authenticate(strings.TrimSpace(secret))
-	switch id := r.PathValue("account"); {
-	case token == nil:
-		return nil, problem(http.StatusUnauthorized, codeAuthentication, "Authentication error: this cluster does not know the API token. Run: eval \"$(hearth env)\"")
-	case id != "" && id != token.Account:
-		return nil, problem(http.StatusForbidden, codeAuthentication, "Authentication error: the API token is for account %s. Set CLOUDFLARE_ACCOUNT_ID to that, and remove account_id from wrangler's config", token.Account)
-	case operator && !token.Operator:
-		return nil, problem(http.StatusForbidden, codeAuthentication, "Authentication error: this needs the operator's token, HEARTH_API_TOKEN")
-	}
-	return &call{Request: r, ctx: r.Context(), token: token, snapshot: snapshot}, nil
 }
 
 // update commits a change, and returns when the cluster serves it.

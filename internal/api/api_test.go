@@ -29,7 +29,7 @@ func TestEveryRouteRefusesStrangers(t *testing.T) {
 		_ = tx.Bootstrap("operator-secret", true)
 		zone, _ = tx.ClaimZone(tx.FirstAccount(), "example.com")
 		_, _ = tx.CreateAccount("tenant")
-		_, tenantToken, err = tx.CreateToken("tenant", "")
+		_, tenantToken, err = tx.CreateToken("tenant", "", catalog.Reach{})
 		return err
 	}); err != nil {
 		t.Fatal(err)

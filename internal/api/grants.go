@@ -38,8 +38,8 @@ func redeem[T any](a *API, purpose, sealed string) (g grant[T], err error) {
 // holder returns the grant's token, or nil if that is revoked or the grant has expired.
 func (g *grant[T]) holder(s *catalog.Snapshot) *catalog.Token {
 	for _, token := range s.Tokens.Prefix("") {
-		if token.ID == g.Token && time.Now().Before(g.Expires) {
-			return token
+		if token.ID == g.Token && time.Now().Before(g.Expires) && !token.Expired(time.Now()) {
+			return actingFor(token, g.Account)
 		}
 	}
 	return nil

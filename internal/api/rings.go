@@ -12,11 +12,11 @@ func (a *API) routeRings() {
 	a.route("PATCH "+own+"/ring", a.migrate)
 	a.route("POST "+own+"/ring/finish", func(c *call) (any, error) { return a.changeRings(c, catalog.Rings.Finished) })
 	a.route("GET "+own+"/ring/trace", func(c *call) (any, error) {
-		trace, err := a.Cluster.Trace(c.URL.Query().Get("url"))
+		why, err := a.Cluster.Why(c.URL.Query().Get("url"))
 		if err != nil {
 			return nil, problem(http.StatusNotFound, codeNotFound, "%v", err)
 		}
-		return trace, nil
+		return why.Trace, nil
 	})
 }
 

@@ -5,6 +5,7 @@ package assets
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"net/url"
 	"os"
@@ -30,7 +31,7 @@ const (
 
 // Folders are a node's.
 type Folders struct {
-	root    string
+	Root    string
 	catalog *catalog.Catalog
 	blobs   *blob.Store
 
@@ -41,8 +42,15 @@ type Folders struct {
 // New keeps folders in root, which it empties.
 func New(root string, c *catalog.Catalog, blobs *blob.Store) (*Folders, error) {
 	root, err := filepath.Abs(root)
-	return &Folders{root: root, catalog: c, blobs: blobs, open: map[blob.ID]*Folder{}}, errors.Join(err, os.RemoveAll(root), os.MkdirAll(root, 0o700))
+	_ = os.Chmod(root, 0o700)
+	// A spare's sandbox is made before its Worker is known, so each has all of root. None can
+	// list it, and a folder's name is a secret of the instances that are told it.
+	err = errors.Join(err, os.RemoveAll(root), os.MkdirAll(root, 0o700), os.Chmod(root, 0o311))
+	return &Folders{Root: root, catalog: c, blobs: blobs, open: map[blob.ID]*Folder{}}, err
 }
+
+// Close lets the node's user list and delete the folders again.
+func (fs *Folders) Close() { _ = os.Chmod(fs.Root, 0o700) }
 
 // Folder holds the files of one index.
 type Folder struct {
@@ -64,8 +72,8 @@ func (fs *Folders) Open(id blob.ID) (*Folder, error) {
 	defer fs.mu.Unlock()
 	f := fs.open[id]
 	if f == nil {
-		dir, err := os.MkdirTemp(fs.root, "")
-		if err != nil {
+		dir := filepath.Join(fs.Root, rand.Text())
+		if err := os.Mkdir(dir, 0o755); err != nil {
 			return nil, err
 		}
 		ctx, stop := context.WithCancel(context.Background())

@@ -119,13 +119,14 @@ func Fetch(ctx context.Context, remote store.Store, id ID) ([]byte, error) {
 }
 
 // Link makes a file with a blob's content, whole or not at all, unless there is one.
+// Any user who can reach the path may read it, as an instance may be another user.
 func (s *Store) Link(ctx context.Context, id ID, path string) error {
 	if _, err := os.Stat(path); err == nil {
 		return nil
 	}
 	content, err := s.Get(ctx, id)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o700)
+		err = os.MkdirAll(filepath.Dir(path), 0o755)
 	}
 	if err != nil {
 		return err
@@ -139,7 +140,7 @@ func (s *Store) Link(ctx context.Context, id ID, path string) error {
 func (s *Store) replace(path string, content []byte) error {
 	temp := filepath.Join(s.dir, "."+rand.Text())
 	defer os.Remove(temp)
-	if err := os.WriteFile(temp, content, 0o600); err != nil {
+	if err := os.WriteFile(temp, content, 0o644); err != nil {
 		return err
 	}
 	return os.Rename(temp, path)

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -13,8 +15,10 @@ type Account struct {
 	ID string `json:"id"`
 	// Name is unique. The account's Workers answer at <worker>.<name>.<domain>,
 	// and those of the first account at <worker>.<domain>.
-	Name    string    `json:"name"`
-	Created time.Time `json:"created"`
+	Name     string    `json:"name"`
+	Created  time.Time `json:"created"`
+	Quota    Quota     `json:"quota,omitzero"`
+	Fullness Fullness  `json:"fullness,omitempty"`
 }
 
 // Token lets its holder use the API for one account.
@@ -25,7 +29,25 @@ type Token struct {
 	// Operator also allows managing the cluster, its accounts and their tokens.
 	Operator bool      `json:"operator,omitempty"`
 	Created  time.Time `json:"created"`
+	Reach
 }
+
+// Reach narrows a token. The zero Reach is all of its account, for ever.
+type Reach struct {
+	Scopes  []string  `json:"scopes,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Scopes are the parts of an account. With ":read" after it, a scope allows no change.
+var Scopes = []string{"workers", "storage", "zones"}
+
+// Allows reports whether a scope may be read, or with write changed.
+func (r Reach) Allows(scope string, write bool) bool {
+	return len(r.Scopes) == 0 || slices.Contains(r.Scopes, scope) || !write && slices.Contains(r.Scopes, scope+":read")
+}
+
+// Expired reports whether its time is over.
+func (r Reach) Expired(now time.Time) bool { return !r.Expires.IsZero() && !now.Before(r.Expires) }
 
 const (
 	firstAccountSetting  = "first_account"
@@ -116,7 +138,7 @@ func (tx *Tx) CreateAccount(name string) (Account, error) {
 }
 
 // CreateToken adds a token for an account. Only the secret's hash is kept.
-func (tx *Tx) CreateToken(account, name string) (token Token, secret string, err error) {
+func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secret string, err error) {
 	owner, err := tx.FindAccount(account)
 	if err != nil {
 		return Token{}, "", err
@@ -124,7 +146,15 @@ func (tx *Tx) CreateToken(account, name string) (token Token, secret string, err
 	if len(name) > 120 {
 		return Token{}, "", fail(ErrInvalid, "the token's name has %d bytes; the limit is 120", len(name))
 	}
-	token, secret = Token{ID: NewID(), Account: owner.ID, Name: name, Created: tx.now}, rand.Text()+rand.Text()[:14]
+	for _, scope := range reach.Scopes {
+		if !slices.Contains(Scopes, strings.TrimSuffix(scope, ":read")) {
+			return Token{}, "", fail(ErrInvalid, "there is no scope %.80q. Use %s, each with or without :read", scope, strings.Join(Scopes, ", "))
+		}
+	}
+	if reach.Expired(tx.now) {
+		return Token{}, "", fail(ErrInvalid, "the token would have expired already")
+	}
+	token, secret = Token{ID: NewID(), Account: owner.ID, Name: name, Created: tx.now, Reach: reach}, rand.Text()+rand.Text()[:14]
 	put(tx, &tx.Tokens, hashToken(secret), token)
 	return token, secret, nil
 }

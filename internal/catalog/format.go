@@ -19,6 +19,9 @@ import (
 // format is the version of everything that this package stores.
 const format = 1
 
+// Format is the newest that this release reads.
+const Format = format
+
 const (
 	clusterRecordKey = "cluster.json"
 	checkpointFolder = "catalog/checkpoints/"
@@ -34,6 +37,7 @@ type change struct {
 	Format int       `json:"format"`
 	ID     string    `json:"id"`
 	Time   time.Time `json:"time"`
+	By     *Actor    `json:"by,omitempty"`
 	Ops    []op      `json:"ops"`
 }
 
@@ -44,6 +48,8 @@ type op struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
+var errLater = errors.New("Upgrade this node") //nolint:staticcheck // It is a sentence of a message.
+
 // decode reads a stored document, unless a later release wrote it.
 func decode(what string, data []byte, into any) error {
 	var head struct {
@@ -51,7 +57,7 @@ func decode(what string, data []byte, into any) error {
 	}
 	err := json.Unmarshal(data, &head)
 	if err == nil && head.Format > format {
-		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. Upgrade this node", what, head.Format, format)
+		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, format, errLater)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, into)
@@ -78,6 +84,20 @@ type clusterRecord struct {
 
 // ErrWrongKey means that the store belongs to a cluster with another key.
 var ErrWrongKey = errors.New("wrong cluster key")
+
+// CheckFormat refuses a store of a later release. It only reads.
+func CheckFormat(ctx context.Context, s store.Store) error {
+	data, _, err := s.Get(ctx, clusterRecordKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	if err := decode("the store's "+clusterRecordKey, data, new(clusterRecord)); errors.Is(err, errLater) {
+		return err
+	}
+	return nil
+}
 
 // claim marks a new store as this cluster's, or checks that an old one is.
 func claim(ctx context.Context, s store.Store, key clusterkey.Key) error {

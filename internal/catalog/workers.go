@@ -156,6 +156,9 @@ func (tx *Tx) AddVersion(key WorkerKey, version Version) (Version, error) {
 		if key.Namespace() != "" && tx.NamespaceOf(key) == nil {
 			return Version{}, fail(ErrNoNamespace, "the dispatch namespace was deleted during the upload")
 		}
+		if err := tx.checkWorkerQuota(key.Account()); err != nil {
+			return Version{}, err
+		}
 		put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now})
 	}
 	err := tx.editHistory(key, func(_ *Worker, h *History) error {

@@ -1,5 +1,5 @@
 // Package certs chooses the certificate for a TLS handshake: one from the
-// operator's files, or else one from the cluster's own CA.
+// operator's files, one by ACME, or else one from the cluster's own CA.
 package certs
 
 import (
@@ -96,7 +96,7 @@ func readPEM(path string) (certificates []byte, keys [][]byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	rest = bytes.ReplaceAll(rest, []byte("\ufeff"), nil)
+	rest = withoutBOM(rest)
 	for {
 		var block *pem.Block
 		switch block, rest = pem.Decode(rest); {
@@ -113,6 +113,8 @@ func readPEM(path string) (certificates []byte, keys [][]byte, err error) {
 		}
 	}
 }
+
+func withoutBOM(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\ufeff"), nil) }
 
 // pair finds a chain's key. It returns nil for a file of CA certificates alone.
 func pair(chain []byte, keys [][]byte) (*tls.Certificate, error) {

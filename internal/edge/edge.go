@@ -10,15 +10,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/hearth-workers/hearth/internal/accesslog"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/certs"
 	"github.com/hearth-workers/hearth/internal/fault"
+	"github.com/hearth-workers/hearth/internal/pace"
 	"github.com/hearth-workers/hearth/internal/relay"
 	"github.com/hearth-workers/hearth/internal/room"
 	"github.com/hearth-workers/hearth/internal/room/rule"
 	"github.com/hearth-workers/hearth/internal/route"
 	"github.com/hearth-workers/hearth/internal/shard"
+	"github.com/hearth-workers/hearth/internal/spans"
 )
 
 // Limits on what a visitor sends.
@@ -36,7 +41,10 @@ type Config struct {
 	Cache                    *cache.Cache
 	Rooms                    *room.Rooms
 	Log                      *slog.Logger
-	// AccessLog may be nil.
+	Proxies                  Proxies
+	// ACME, Tracer and AccessLog may be nil.
+	ACME         *certs.ACME
+	Tracer       *spans.Tracer
 	AccessLog    *accesslog.Writer
 	DebugHeaders bool
 }
@@ -51,25 +59,37 @@ type Edge struct {
 // New returns an Edge.
 func New(config Config) *Edge { return &Edge{Config: config} }
 
-// Drain asks visitors to close their connections after their next response.
-func (e *Edge) Drain() { e.draining.Store(true) }
+// Drain asks visitors to close their connections after their next response, or stops asking.
+func (e *Edge) Drain(on bool) { e.draining.Store(on) }
 
 // visit is one request on its way through the node.
 type visit struct {
-	w      http.ResponseWriter
-	r      *http.Request
-	req    *relay.Request
-	scheme string
-	host   string // without the port
-	entry  accesslog.Entry
+	w          http.ResponseWriter
+	r          *http.Request
+	req        *relay.Request
+	ip, scheme string // the visitor's
+	parent     string // its span's traceparent
+	host       string // without the port
+	entry      accesslog.Entry
 }
 
 func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := visit{w: w, r: r, req: relay.From(r), scheme: "http"}
-	if r.TLS != nil {
-		v.scheme = "https"
+	if r.ContentLength != 0 {
+		defer pace.Body(w, r)()
 	}
-	v.host, v.req.Host = route.SplitHost(r.Host)
+	v := visit{w: w, r: r, req: relay.From(r)}
+	v.ip, v.scheme = e.Proxies.visitor(r)
+	if v.host, v.req.Host = route.SplitHost(r.Host); e.ACME.Answer(w, r, v.host) {
+		return
+	}
+	if span := e.Tracer.Start(r.Header.Get(spans.Header), r.Method, trace.SpanKindServer); span != nil {
+		// The Worker and the origin can go on with the trace.
+		v.parent, r.Header[spans.Header] = span.Parent, []string{span.Parent}
+		defer func() {
+			span.Finish(v.entry.Status, nil, "http.request.method", r.Method, "url.scheme", v.scheme, "server.address", v.host,
+				"url.path", v.path(), "client.address", v.ip, "hearth.served_by", v.entry.ServedBy)
+		}()
+	}
 	if e.AccessLog != nil {
 		defer e.record(&v, time.Now())
 	}
@@ -103,7 +123,7 @@ func (e *Edge) serve(v *visit) error {
 		v.req.Header["X-Forwarded-For"] = v.req.Header["Cf-Connecting-Ip"]
 	}
 	ask, w := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req), v.w
-	if e.AccessLog != nil {
+	if e.AccessLog != nil || e.Tracer != nil {
 		w = &statusWriter{w, &v.entry.Status}
 	}
 	e.Cache.Serve(v.r.Context(), w, &ask)
@@ -112,7 +132,7 @@ func (e *Edge) serve(v *visit) error {
 
 // passRoom reports whether the visitor may go on. If not, they have the waiting room's page.
 func (e *Edge) passRoom(v *visit, snapshot *catalog.Snapshot) bool {
-	req := rule.Request{Scheme: v.scheme, Host: v.host, Method: v.req.Method, IP: visitorIP(v.r), Target: v.req.Target, Header: v.req.Header}
+	req := rule.Request{Scheme: v.scheme, Host: v.host, Method: v.req.Method, IP: v.ip, Target: v.req.Target, Header: v.req.Header}
 	v.w, v.entry.Status = e.Rooms.Guard(v.w, snapshot, req, func(account string) bool { return e.mayOwn(snapshot, account, req.Host) })
 	return v.w != nil
 }
@@ -134,7 +154,7 @@ func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) 
 	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
 	result, err := e.Shard.Do(v.r.Context(), &shard.Call{
 		Ref: target.Ref, Preview: target.preview, Catalog: snapshot.Number,
-		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r),
+		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
 	})
 	if err != nil {
 		return err
@@ -180,8 +200,13 @@ func checkRequest(req *relay.Request) error {
 func (e *Edge) record(v *visit, began time.Time) {
 	entry := v.entry
 	entry.Time, entry.Duration = began.UTC(), accesslog.Millis(time.Since(began))
-	entry.Node, entry.Visitor, entry.Method, entry.Host = e.Name, visitorIP(v.r), v.req.Method, v.host
-	// A query often holds a secret.
-	entry.Path, _, _ = strings.Cut(v.req.Target, "?")
+	entry.Node, entry.Visitor, entry.Method, entry.Host = e.Name, v.ip, v.req.Method, v.host
+	entry.Path = v.path()
 	e.AccessLog.Write(entry)
+}
+
+// path leaves out the query, which often holds a secret.
+func (v *visit) path() string {
+	path, _, _ := strings.Cut(v.req.Target, "?")
+	return path
 }

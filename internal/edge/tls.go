@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"math/rand/v2"
 	"net"
+	"strings"
 
 	"github.com/hearth-workers/hearth/internal/certs"
 	"github.com/hearth-workers/hearth/internal/pool"
@@ -15,7 +16,7 @@ import (
 func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
-		NextProtos: []string{"h2", "http/1.1"},
+		NextProtos: []string{"h2", "http/1.1", certs.ChallengeProtocol},
 		// Unlike GetCertificate, this also runs when a session is resumed.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			host, _ := route.SplitHost(hello.ServerName)
@@ -27,6 +28,9 @@ func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Co
 			if certificate := files.Find(host, hello); certificate != nil {
 				return certificate, nil
 			}
+			if e.ACME.Wants(host) {
+				return e.ACME.Certificate(hello)
+			}
 			if host == "" {
 				host, _, _ = net.SplitHostPort(hello.Conn.LocalAddr().String())
 			} else if _, err := route.ParseHost(host); err != nil || !route.Within(host, e.Domain) && e.Catalog.Snapshot().ZoneOf(host) == nil {
@@ -36,6 +40,17 @@ func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Co
 			return authority.Issue(host)
 		},
 	}
+}
+
+// Names reports whether a Worker, a route or an origin names this very host. A wildcard
+// does not count, or a stranger could have a certificate ordered for each name below it.
+func (e *Edge) Names(host string) bool {
+	snapshot := e.Catalog.Snapshot()
+	if host == e.Domain || e.find(snapshot, host, func(p route.Pattern) bool { return p.Host == host }) != nil {
+		return true
+	}
+	zone := e.originZone(snapshot, host)
+	return zone != nil && strings.TrimPrefix(host, "www.") == zone.Name
 }
 
 // prewarm guesses the Worker from the host alone: that of its front page, or else of any route.

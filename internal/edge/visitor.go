@@ -9,11 +9,6 @@ import (
 	"sync"
 )
 
-func visitorIP(r *http.Request) string {
-	ip, _, _ := net.SplitHostPort(r.RemoteAddr)
-	return ip
-}
-
 // describeVisitor sets the headers that a Worker trusts the platform for, and
 // drops those of them that Hearth has no value for.
 func describeVisitor(v *visit) {
@@ -24,10 +19,11 @@ func describeVisitor(v *visit) {
 			delete(h, name)
 		}
 	}
-	values := []string{visitorIP(v.r), v.scheme}
+	values := []string{v.ip, v.scheme}
 	h["Cf-Connecting-Ip"], h["X-Real-Ip"], h["X-Forwarded-Proto"] = values[:1:1], values[:1:1], values[1:]
 	if earlier := h["X-Forwarded-For"]; earlier != nil {
-		h["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + values[0]}
+		sender, _, _ := net.SplitHostPort(v.r.RemoteAddr)
+		h["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + sender}
 	}
 }
 

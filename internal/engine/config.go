@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path"
 	"strconv"
 
@@ -66,9 +65,6 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, around Surroundings
 	var cluster any
 	if w.classes = m.Classes; around.Cluster != nil {
 		const writable = 1
-		if err := os.Mkdir(p.disk, 0o700); err != nil {
-			return record{}, err
-		}
 		cluster, w.onDisk = around.Cluster.record(), true
 		services = append(services, variant(serviceDisk, diskService, variant(writable, p.disk)))
 		if len(m.Workflows) > 0 {
@@ -77,6 +73,9 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, around Surroundings
 		}
 	}
 	services = append(services, w.service(mainService), p.callService(ViaFetch), p.callService(ViaCache), p.callService(ViaBinding))
+	// workerd would make its own, and read every CA of the system for it. All calls go through the node.
+	nowhere := []string{"0.0.0.0/32"}
+	services = append(services, variant(serviceNetwork, "internet", fields(nowhere, nowhere)))
 
 	plain, door := designator(mainService, ""), designator(mainService, doorEntrypoint)
 	leads := [socketCount]record{plain, designator(mainService, controlEntrypoint), door, door, door}

@@ -11,13 +11,16 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+
+	"github.com/hearth-workers/hearth/internal/sandbox"
 )
 
 // maxSocketDir leaves room in a Unix socket's path, which is at most 104 bytes.
-const maxSocketDir = 80
+const maxSocketDir = 76
 
 // Engine starts workerd processes.
 type Engine struct {
+	Confinement
 	workerd string
 	dir     string
 	disks   string // below it, stateful instances have their copies of objects
@@ -27,9 +30,17 @@ type Engine struct {
 	allowed sync.Map // compatibility flags that are known not to be experimental
 }
 
+// Confinement is what holds processes in. Either part may be nil.
+type Confinement struct {
+	Sandbox *sandbox.Sandbox
+	Cgroups *sandbox.Cgroups
+	// Assets is the folder below which all static files are.
+	Assets string
+}
+
 // New returns an engine that runs the workerd at the given path, and keeps its
 // sockets and working files in dir, which it empties.
-func New(workerd, dir string) (*Engine, error) {
+func New(workerd, dir string, confinement Confinement) (*Engine, error) {
 	code, err := compileRuntime()
 	if err != nil {
 		return nil, err
@@ -47,12 +58,12 @@ func New(workerd, dir string) (*Engine, error) {
 	}
 	empty := filepath.Join(dir, "empty")
 	if err == nil {
-		err = os.Mkdir(empty, 0o500)
+		err = os.Mkdir(empty, 0o555)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making a folder for sockets: %w", err)
 	}
-	return &Engine{workerd: workerd, dir: dir, empty: empty, disks: disks, runtime: code}, nil
+	return &Engine{Confinement: confinement, workerd: workerd, dir: dir, empty: empty, disks: disks, runtime: code}, nil
 }
 
 // Close removes the engine's files. Its processes must have ended.

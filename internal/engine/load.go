@@ -51,6 +51,10 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 		}
 	}()
 	config, err := p.config(m, limits, around)
+	if err == nil {
+		// The node's own watch comes first, and says why.
+		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m))
+	}
 	if err != nil {
 		return Startup{}, err
 	}
@@ -103,7 +107,7 @@ func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Lim
 	if !slices.ContainsFunc(m.CompatibilityFlags, func(flag string) bool { _, known := e.allowed.Load(flag); return !known }) {
 		return nil
 	}
-	p, err := e.spawn()
+	p, err := e.spawn(false)
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,10 @@ const (
 type release struct{ name, sum string }
 
 var releases = map[string]release{
-	"linux/amd64": {"@cloudflare/workerd-linux-64", "yKgtx8aOxOEKI1M0Oiisq7Yt2EkW6sDOnrATwPi5O+Qo19rPLLLxEEz+8FC8taWOHgjdNbM+QoC1pXtE0TYjYA=="},
-	"linux/arm64": {"@cloudflare/workerd-linux-arm64", "drxdKW9jzxRBLEnBkgXoGzDsM/sUQsgyjMtp3IOQzqepqGi4MdHq8Q36kC0Cjfc3NzW7AfpV2C2upUD4n2PrBg=="},
+	"linux/amd64":  {"@cloudflare/workerd-linux-64", "yKgtx8aOxOEKI1M0Oiisq7Yt2EkW6sDOnrATwPi5O+Qo19rPLLLxEEz+8FC8taWOHgjdNbM+QoC1pXtE0TYjYA=="},
+	"linux/arm64":  {"@cloudflare/workerd-linux-arm64", "drxdKW9jzxRBLEnBkgXoGzDsM/sUQsgyjMtp3IOQzqepqGi4MdHq8Q36kC0Cjfc3NzW7AfpV2C2upUD4n2PrBg=="},
+	"darwin/amd64": {"@cloudflare/workerd-darwin-64", "GudjtwLsONqO+yhSXbY2mE+NbEVya7GOAT7rb5sDpliBLXjiruCmprHRRypoJ3xWQGR04Jl4RiDle9eUkHAgag=="},
+	"darwin/arm64": {"@cloudflare/workerd-darwin-arm64", "DPOh6GJptWrSZSxU2UY+zHK0trurvHgEzX3eGpUow9lRtJTtwXINMCxeOra1M2Pt5RZx6QL5VtGnASoQNRfXyQ=="},
 }
 
 // Locate returns the path of workerd: the given one, else the one beside this
@@ -41,7 +43,7 @@ func Locate(ctx context.Context, given string, progress io.Writer) (string, erro
 	if given != "" {
 		path, err := exec.LookPath(given)
 		if err == nil {
-			err = checkVersion(ctx, path)
+			err = CheckVersion(ctx, path)
 		}
 		if errors.Is(err, errOtherVersion) {
 			fmt.Fprintf(progress, "warning: %v\n", err)
@@ -51,7 +53,7 @@ func Locate(ctx context.Context, given string, progress io.Writer) (string, erro
 		return path, nil
 	}
 	if self, err := os.Executable(); err == nil {
-		if path := filepath.Join(filepath.Dir(self), "workerd"); checkVersion(ctx, path) == nil {
+		if path := filepath.Join(filepath.Dir(self), "workerd"); CheckVersion(ctx, path) == nil {
 			return path, nil
 		}
 	}
@@ -60,22 +62,31 @@ func Locate(ctx context.Context, given string, progress io.Writer) (string, erro
 		return "", fmt.Errorf("no folder to keep workerd in: %w. Give --workerd", err)
 	}
 	path := filepath.Join(cache, "hearth", "workerd-"+Version, "workerd")
-	if checkVersion(ctx, path) == nil {
+	if CheckVersion(ctx, path) == nil {
 		return path, nil
 	}
-	wanted, ok := releases[runtime.GOOS+"/"+runtime.GOARCH]
+	if err := Fetch(ctx, runtime.GOOS+"/"+runtime.GOARCH, path, progress); err != nil {
+		return "", err
+	}
+	return path, CheckVersion(ctx, path)
+}
+
+// Fetch puts the pinned workerd for a platform, such as linux/arm64, at a path.
+func Fetch(ctx context.Context, platform, path string, progress io.Writer) error {
+	wanted, ok := releases[platform]
 	if !ok {
-		return "", fmt.Errorf("there is no workerd to fetch for %s/%s. Give --workerd", runtime.GOOS, runtime.GOARCH)
+		return fmt.Errorf("there is no workerd to fetch for %s. Give --workerd", platform)
 	}
 	if err := wanted.fetch(ctx, path, progress); err != nil {
-		return "", fmt.Errorf("fetching workerd %s: %w", Version, err)
+		return fmt.Errorf("fetching workerd %s: %w", Version, err)
 	}
-	return path, checkVersion(ctx, path)
+	return nil
 }
 
 var errOtherVersion = errors.New("another version of workerd")
 
-func checkVersion(ctx context.Context, path string) error {
+// CheckVersion fails unless the program is the pinned workerd.
+func CheckVersion(ctx context.Context, path string) error {
 	out, err := exec.CommandContext(ctx, path, "--version").Output()
 	first, _, _ := strings.Cut(string(out), "\n")
 	switch {

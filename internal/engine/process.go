@@ -13,12 +13,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/jsrpc"
 	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/sandbox"
 )
 
 // workerd closes a connection that is idle for 5 s.
@@ -53,32 +55,47 @@ type Process struct {
 
 // Spawn starts a spare process. It allows experimental features, which state and
 // assets need, so a Worker's own flags must have passed CheckFlags.
-func (e *Engine) Spawn() (*Process, error) { return e.spawn("--experimental") }
+// Only a stateful one gets a network, for the gateway and the others of its group.
+func (e *Engine) Spawn(stateful bool) (*Process, error) { return e.spawn(stateful, "--experimental") }
 
-func (e *Engine) spawn(options ...string) (_ *Process, err error) {
+func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error) {
 	prefix := e.nextPrefix()
 	args, paths := append([]string{"serve", "--binary", "-"}, options...), make([]string, socketCount)
 	for i := range paths {
 		args, paths[i] = append(args, "--socket-fd", fmt.Sprint(socketName(i), "=", 3+i)), fmt.Sprint(prefix, ".", i)
 	}
-	calls, err := net.Listen("unix", prefix+".o")
+	// These two are all that the process can write to.
+	own, disk := prefix+".own", filepath.Join(e.disks, filepath.Base(prefix)+".disk")
+	spec := sandbox.Spec{Readable: []string{e.empty, e.Assets}, Writable: []string{own}, Network: stateful}
+	if stateful {
+		spec.Writable = append(spec.Writable, disk)
+	}
+	for _, dir := range spec.Writable {
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return nil, fmt.Errorf("starting workerd: %w", err)
+		}
+	}
+	calls, err := net.Listen("unix", own+"/calls")
 	if err != nil {
 		return nil, fmt.Errorf("starting workerd: %w", err)
 	}
-	removeSockets := func() {
+	removeFiles := func() {
 		_ = calls.Close()
-		for _, path := range paths {
-			_ = os.Remove(path)
+		for _, path := range slices.Concat(paths, spec.Writable) {
+			_ = os.RemoveAll(path)
 		}
 	}
 	defer func() {
 		if err != nil {
-			removeSockets()
+			removeFiles()
 			err = fmt.Errorf("starting workerd: %w", err)
 		}
 	}()
 	cmd := exec.Command(e.workerd, args...)
 	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC"}, e.dir, processAttributes()
+	if err := e.Sandbox.Confine(cmd, spec); err != nil {
+		return nil, err
+	}
 	// The node listens on the process's behalf, so it can connect before the
 	// process is ready, and gets a reset if the process ends instead.
 	for _, path := range paths {
@@ -90,7 +107,7 @@ func (e *Engine) spawn(options ...string) (_ *Process, err error) {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
 	p := &Process{
-		engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: filepath.Join(e.disks, filepath.Base(prefix)+".disk"),
+		engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk,
 		Fetch: socketClient(paths[fetchSocket]), control: socketClient(paths[controlSocket]), Door: socketClient(paths[doorSocket]),
 		Front: socketClient(paths[frontSocket]), Assets: socketClient(paths[assetSocket]),
 		RPC: &jsrpc.Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[doorSocket]) }},
@@ -112,10 +129,16 @@ func (e *Engine) spawn(options ...string) (_ *Process, err error) {
 		p.Kill()
 		_ = cmd.Wait()
 		p.closeIdle()
-		_ = os.RemoveAll(p.disk)
-		removeSockets()
+		if e.Cgroups.Remove(p.PID()) {
+			p.log(Log{Level: "error", Message: "the kernel ended the process, which was " + outOfMemory})
+		}
+		removeFiles()
 		close(p.done)
 	}()
+	if err := e.Cgroups.Add(p.PID()); err != nil {
+		p.Kill()
+		return nil, err
+	}
 	return p, nil
 }
 

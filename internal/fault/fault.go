@@ -29,7 +29,7 @@ var (
 	NoStart    = &Fault{Status: http.StatusInternalServerError, Code: 1101, Message: "Worker threw an exception while it started. The node's log has it."}
 	NoCode     = &Fault{Status: http.StatusServiceUnavailable, Message: "The Worker cannot be started now. The node's log has the reason.", RetryAfter: time.Second}
 	Lost       = &Fault{Status: http.StatusBadGateway, Message: "The Worker ended before it answered. It may have acted on the request."}
-	BadBody    = &Fault{Status: http.StatusBadRequest, Message: "The request's body was cut short or malformed."}
+	BadBody    = &Fault{Status: http.StatusBadRequest, Message: "The request's body was cut short, malformed or too slow."}
 )
 
 // Of returns the fault in err, or Lost if there is none. Other errors are not for tenants to see.

@@ -35,6 +35,8 @@ type Context struct {
 	Tails []Tail `json:"tails,omitempty"`
 	Span  string `json:"span,omitempty"`
 	Entry Entry  `json:"entry,omitzero"`
+	// Parent is the traceparent of the OpenTelemetry span that the invocation is, or was called from.
+	Parent string `json:"parent,omitempty"`
 }
 
 // Limits override a Worker's own, downward. Their names are those of Cloudflare's API.
@@ -136,7 +138,7 @@ func (c *Context) Service(entry Entry) (Context, error) {
 	if c.Depth >= MaxDepth {
 		return Context{}, ErrTooDeep
 	}
-	return Context{Version: version, Owner: c.Owner, Depth: c.Depth + 1, Tails: slices.Clip(c.Tails), Entry: entry}, nil
+	return Context{Version: version, Owner: c.Owner, Depth: c.Depth + 1, Tails: slices.Clip(c.Tails), Entry: entry, Parent: c.Parent}, nil
 }
 
 // Dispatch is the context of a user Worker. What binds the dispatcher binds it too.

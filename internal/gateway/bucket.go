@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/h1"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -35,14 +36,16 @@ const (
 
 // Gateway opens buckets.
 type Gateway struct {
+	// Fullness says how an account stands against its storage quota.
+	Fullness func(account string) catalog.Fullness
 	store    store.Store
 	log      *slog.Logger
 	requests prometheus.Counter
 }
 
 // New returns a gateway to the store.
-func New(s store.Store, log *slog.Logger, metrics prometheus.Registerer) *Gateway {
-	return &Gateway{s, log, promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+func New(s store.Store, fullness func(string) catalog.Fullness, log *slog.Logger, metrics prometheus.Registerer) *Gateway {
+	return &Gateway{fullness, s, log, promauto.With(metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_gateway_requests_total", Help: "Requests to the store for this node's stateful instances, and about their alarms.",
 	})}
 }
@@ -54,6 +57,7 @@ type Bucket struct {
 
 	*Gateway
 	layout
+	owner   string
 	server  *h1.Server
 	serving sync.WaitGroup
 
@@ -67,7 +71,7 @@ func (g *Gateway) Open(group Group) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bucket{Endpoint: "http://" + listener.Addr().String(), Key: rand.Text(), Gateway: g, layout: group.layout()}
+	b := &Bucket{Endpoint: "http://" + listener.Addr().String(), Key: rand.Text(), Gateway: g, layout: group.layout(), owner: group.Worker.Account()}
 	b.server = &h1.Server{Handler: b, Log: g.log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(listener) })
 	b.listener = listener
@@ -134,6 +138,8 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 		return errDenied
 	case r.ContentLength < 0 || r.ContentLength > maxValue:
 		return refuse(http.StatusBadRequest, "EntityTooLarge")
+	case r.Method == http.MethodPut && b.overQuota(a, key):
+		return &failure{Code: "QuotaExceeded", Message: "The account is over its storage quota. Delete data, or ask the operator for more.", status: http.StatusForbidden}
 	case query.Has("uploads") || query.Has("uploadId"):
 		return b.multipart(w, r, a.key(key), query)
 	case r.Method == http.MethodPut:
@@ -144,6 +150,12 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 		return b.get(w, r, a, key)
 	}
 	return refuse(http.StatusNotImplemented, "NotImplemented")
+}
+
+// overQuota spares leases and what else a group needs in order to be read.
+func (b *Bucket) overQuota(a area, key string) bool {
+	fullness := b.Fullness(b.owner)
+	return fullness >= catalog.Over && a.file || fullness >= catalog.TwiceOver && strings.HasPrefix(key, "v1/do/") && strings.Contains(key, "/log/")
 }
 
 func condition(r *http.Request) store.Condition {

@@ -17,7 +17,7 @@ import (
 
 func TestAGroupIsConfined(t *testing.T) {
 	s, _ := dir.Open(t.TempDir())
-	g := New(s, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	g := New(s, func(string) catalog.Fullness { return 0 }, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 	mine, _ := g.Open(Group{Worker: "a/mine", Classes: []string{"own"}})
 	storage, _ := g.Open(Group{Worker: catalog.StorageOf("b")})
 	defer mine.Close(t.Context())

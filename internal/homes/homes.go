@@ -224,6 +224,14 @@ type Trace struct {
 	Rings   []RingTrace `json:"rings"`
 }
 
+// Why is where a URL leads: through which waiting room, by which route, to which Worker, and to which node.
+type Why struct {
+	Room   string            `json:"room,omitempty"`
+	Route  string            `json:"route"`
+	Worker catalog.WorkerKey `json:"worker,omitempty"`
+	Trace
+}
+
 // RingTrace is one ring's answer.
 type RingTrace struct {
 	catalog.RingVersion

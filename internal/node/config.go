@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/api"
@@ -13,6 +14,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/peer"
 	"github.com/hearth-workers/hearth/internal/policy"
 	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/sandbox"
 )
 
 // Config is a node's settings. Its tags make the flags of `hearth serve`.
@@ -23,9 +25,21 @@ type Config struct {
 	Listen        string   `default:"127.0.0.1:8787" help:"Address for visitors."`
 	TLSListen     string   `placeholder:"ADDR" help:"Address for visitors over TLS."`
 	TLSCert       []string `type:"path" placeholder:"PATH" help:"A PEM file with certificates or keys, or a folder of them. Other names get one from the cluster's own CA."`
-	APIListen     string   `default:"127.0.0.1:8788" help:"Address for the API, /healthz and /metrics."`
+	APIListen     string   `default:"127.0.0.1:8788" help:"Address for the API, the dashboard, /healthz and /metrics."`
+	APITLS        bool     `name:"api-tls" help:"Serve the API over TLS, with the visitors' certificates."`
 	PeerListen    string   `default:"127.0.0.1:0" help:"Address for other nodes, TCP and UDP."`
 	PeerAdvertise string   `placeholder:"ADDR" help:"Address at which other nodes reach this one, if not the one that it listens on."`
+
+	ACME          string   `name:"acme" placeholder:"EMAIL" help:"Get certificates for the cluster's hostnames from a CA, whose terms this accepts."`
+	ACMEDirectory string   `name:"acme-directory" default:"https://acme-v02.api.letsencrypt.org/directory" help:"The CA."`
+	ACMERoot      string   `name:"acme-root" type:"path" placeholder:"FILE" help:"A PEM file by which to trust a private CA's server."`
+	ACMEHosts     []string `name:"acme-hosts" placeholder:"NAME" help:"Further hostnames to get certificates for, such as those that only a wildcard route covers."`
+
+	TrustedProxies []netip.Prefix `placeholder:"CIDR" help:"Load balancers whose X-Forwarded-For and X-Forwarded-Proto are believed."`
+	ProxyProtocol  bool           `help:"The trusted proxies begin each visitor's connection with a PROXY header."`
+
+	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"Whether instances are confined: ${enum}."`
+	Cgroup  string       `type:"path" placeholder:"DIR" help:"A cgroup (version 2) that is the node's to divide. One that systemd delegates is found."`
 
 	Name       string   `help:"This node's name in the cluster. By default it is made once and kept in --data."`
 	Datacenter string   `default:"local" help:"Workers have a home in each data center, and never cross to another."`
@@ -52,9 +66,11 @@ type Config struct {
 	DrainDelay   time.Duration `default:"2s" help:"How long a node that has peers goes on taking visitors after /healthz turns 503."`
 	DrainTimeout time.Duration `default:"30s" help:"How long a stopping node waits for requests, WebSockets and waitUntil."`
 
-	AccessLog    string `placeholder:"FILE" help:"Append a line of JSON for each request; - is standard output."`
-	DebugHeaders bool   `help:"Add Hearth-Served-By and Hearth-Start to responses."`
-	DebugRefuse  bool   `help:"Refuse every request that a peer sends, to test shedding."`
+	AccessLog    string  `placeholder:"FILE" help:"Append a line of JSON for each request; - is standard output."`
+	OTLPEndpoint string  `name:"otlp-endpoint" placeholder:"URL" help:"Send OpenTelemetry traces to this OTLP/HTTP collector."`
+	TraceShare   float64 `default:"1" help:"The share of requests that are traced."`
+	DebugHeaders bool    `help:"Add Hearth-Served-By and Hearth-Start to responses."`
+	DebugRefuse  bool    `help:"Refuse every request that a peer sends, to test shedding."`
 
 	ClusterKey string `placeholder:"KEY" help:"The secret that a cluster's nodes share. Made on first start when unset."`
 	APIToken   string `placeholder:"TOKEN" help:"The operator's API token. Made on first start when unset."`
@@ -90,8 +106,21 @@ func (c *Config) check() (err error) {
 		return errors.New("HEARTH_API_TOKEN needs at least 8 characters. Make one with: openssl rand -hex 20")
 	case c.CacheSize != 0 && (c.CacheSize < 1<<20 || c.CacheSize > 1<<50):
 		return fmt.Errorf("--cache-size is %s; use 0, or 1MiB to 1PiB", c.CacheSize)
-	case len(c.TLSCert) > 0 && c.TLSListen == "":
-		return errors.New("--tls-cert needs --tls-listen")
+	case len(c.TLSCert) > 0 && c.TLSListen == "" && !c.APITLS:
+		return errors.New("--tls-cert needs --tls-listen or --api-tls")
+	case c.ACME != "" && (c.TLSListen == "" || !strings.Contains(c.ACME, "@")):
+		return errors.New("--acme takes an email address, and needs --tls-listen")
+	case c.ProxyProtocol && len(c.TrustedProxies) == 0:
+		return errors.New("--proxy-protocol needs --trusted-proxies, as in 10.0.0.0/24")
+	case c.OTLPEndpoint != "" && !strings.HasPrefix(c.OTLPEndpoint, "http://") && !strings.HasPrefix(c.OTLPEndpoint, "https://"):
+		return errors.New("--otlp-endpoint takes a URL, such as http://collector:4318")
+	case !(c.TraceShare >= 0 && c.TraceShare <= 1):
+		return errors.New("--trace-share is from 0 to 1")
+	}
+	for i, host := range c.ACMEHosts {
+		if c.ACMEHosts[i], err = route.ParseHost(host); err != nil {
+			return fmt.Errorf("--acme-hosts: %w", err)
+		}
 	}
 	if c.Features, err = peer.ParseFeatures(c.Features); err != nil {
 		return fmt.Errorf("--%w", err)

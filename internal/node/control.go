@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/relay"
 	"github.com/hearth-workers/hearth/internal/shard"
 	"github.com/hearth-workers/hearth/internal/tails"
+	"github.com/hearth-workers/hearth/internal/version"
 )
 
 const (
@@ -33,6 +35,8 @@ var (
 	announceMethod  = peer.Method[uint64, none]("announce")
 	describeMethod  = peer.Method[none, api.Node]("describe")
 	setWeightMethod = peer.Method[int, none]("set-weight")
+	drainMethod     = peer.Method[bool, none]("drain")
+	flushMethod     = peer.Method[none, none]("flush-usage")
 )
 
 func (n *Node) answerPeers() {
@@ -44,9 +48,18 @@ func (n *Node) answerPeers() {
 		return none{}, err
 	})
 	describeMethod.Handle(n.cluster, func(context.Context, none) (api.Node, error) { return n.describe(), nil })
+	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]api.Finding, error) { return n.examine(ctx), nil })
+	clockMethod.Handle(n.cluster, func(context.Context, none) (heartbeat, error) { return heartbeat{time.Now(), version.Hearth()}, nil })
+	drainMethod.Handle(n.cluster, func(ctx context.Context, undo bool) (none, error) {
+		return none{}, n.drain(context.WithoutCancel(ctx), undo)
+	})
+	flushMethod.Handle(n.cluster, func(ctx context.Context, _ none) (none, error) {
+		n.flushUsage(ctx)
+		return none{}, nil
+	})
 	setWeightMethod.Handle(n.cluster, func(ctx context.Context, weight int) (none, error) {
 		if !n.healthy.Load() {
-			return none{}, fmt.Errorf("it is starting or stopping")
+			return none{}, errStarting
 		}
 		n.shard.SetWeight(context.WithoutCancel(ctx), weight)
 		return none{}, nil
@@ -57,7 +70,10 @@ func (n *Node) describe() api.Node {
 	d := api.Node{
 		Info: n.cluster.View().Self.Info, Policy: n.Policy, Catalog: n.catalog.Snapshot().Number,
 		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores,
-		Workers: n.pool.Residents(), Counters: map[string]float64{},
+		Workers: n.pool.Residents(), Counters: map[string]float64{}, Version: version.Hearth(), State: "out of service",
+	}
+	if n.healthy.Load() {
+		d.State = "serving"
 	}
 	families, _ := n.metrics.Gather()
 	for _, family := range families {
@@ -132,24 +148,52 @@ func (c control) Nodes(ctx context.Context) []api.Node {
 	peer.Each(peers, func(p *peer.Peer) {
 		described, err := describeMethod.Call(ctx, p, none{})
 		if err != nil {
-			described = api.Node{Info: p.Info, Error: err.Error()}
+			described = api.Node{Info: p.Info, State: "unreachable", Error: err.Error()}
 		}
 		nodes[slices.Index(peers, p)] = described
 	})
+	weights := map[string]int{}
+	for _, n := range nodes {
+		weights[n.Datacenter] += n.Weight
+	}
+	for i, n := range nodes {
+		nodes[i].Share = float64(n.Weight) / float64(max(weights[n.Datacenter], 1))
+	}
 	return nodes
 }
 
-func (c control) SetWeight(ctx context.Context, name string, weight int) error {
+// tell calls one node, whose refusal is the caller's mistake.
+func tell[T any](ctx context.Context, c control, name string, method peer.Method[T, none], value T) error {
 	p := c.cluster.View().Find(name)
 	if p == nil {
 		return fmt.Errorf("node %q: %w. List the live ones with: hearth node list", name, catalog.ErrNotFound)
 	}
-	_, err := setWeightMethod.Call(ctx, p, weight)
-	return err
+	if _, err := method.Call(ctx, p, value); err != nil {
+		return &api.Error{Status: http.StatusConflict, Code: 10001, Message: fmt.Sprintf("node %s: %v", name, err)}
+	}
+	return nil
+}
+
+func (c control) SetWeight(ctx context.Context, name string, weight int) error {
+	return tell(ctx, c, name, setWeightMethod, weight)
+}
+
+func (c control) Drain(ctx context.Context, name string, undo bool) error {
+	return tell(ctx, c, name, drainMethod, undo)
+}
+
+func (c control) FlushUsage(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) { _, _ = flushMethod.Call(ctx, p, none{}) })
+}
+
+func (c control) Home(key catalog.WorkerKey) string {
+	return c.homes.Now().Workers.Home(string(key)).Name
 }
 
 func (c control) PrepareRings(ctx context.Context, next catalog.Rings) {
 	c.shard.Prepare(ctx, homes.Change{Rings: &next}, func(*peer.Peer) bool { return true })
 }
 
-func (c control) Trace(url string) (homes.Trace, error) { return c.edge.Trace(c.homes.Now(), url) }
+func (c control) Why(url string) (homes.Why, error) { return c.edge.Why(c.homes.Now(), url) }

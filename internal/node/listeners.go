@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -16,12 +15,9 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/accesslog"
 	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/certs"
+	"github.com/hearth-workers/hearth/internal/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
-	"github.com/hearth-workers/hearth/internal/fsync"
 )
-
-const reloadCertificatesEvery = 10 * time.Second
 
 // dialable turns an address that is bound on all interfaces into one on loopback.
 func dialable(address string) string {
@@ -59,20 +55,36 @@ func (n *Node) serve(context.Context) error {
 	}
 	n.edge = edge.New(edge.Config{
 		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.shard, Cache: n.cache, Rooms: n.rooms,
-		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders,
+		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders, Proxies: n.TrustedProxies, Tracer: n.tracer,
 	})
-	var secure net.Listener
-	if n.secure != nil {
-		config, err := n.tlsConfig()
-		if err != nil {
+	var config *tls.Config
+	if n.secure != nil || n.APITLS {
+		if config, err = n.tlsConfig(); err != nil {
 			return err
 		}
-		secure = tls.NewListener(n.secure, config)
 	}
-	n.onClose(n.edge.Serve(n.visitors, secure))
+	forVisitors := func(l net.Listener) net.Listener {
+		if n.ProxyProtocol {
+			return n.edge.Proxies.Listen(l)
+		}
+		return l
+	}
+	var secure net.Listener
+	if n.secure != nil {
+		secure = tls.NewListener(forVisitors(n.secure), config)
+	}
+	n.onClose(n.edge.Serve(forVisitors(n.visitors), secure))
 
-	server := n.apiServer()
-	go func() { _ = server.Serve(n.api) }() // Shutdown ends it.
+	server, listener := n.apiServer(), n.api
+	if n.APITLS {
+		// A tail's WebSocket needs HTTP/1.1.
+		config = config.Clone()
+		config.NextProtos = []string{"http/1.1"}
+		listener = tls.NewListener(listener, config)
+	} else if !n.api.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		n.log.Warn("the API is open to the network without TLS, so tokens and secrets travel in plain text. Add --api-tls", "address", n.APIListen)
+	}
+	go func() { _ = server.Serve(listener) }() // Shutdown ends it.
 	n.onClose(func(ctx context.Context) {
 		if server.Shutdown(ctx) != nil {
 			_ = server.Close()
@@ -87,10 +99,12 @@ func (n *Node) apiServer() *http.Server {
 		Catalog: n.catalog, Cluster: control{n}, Store: n.store, Rooms: n.rooms, Key: n.key, Log: n.log, Domain: n.Domain,
 		Port: n.visitors.Addr().(*net.TCPAddr).Port, MaxBundle: int64(n.MaxBundle),
 	}))
+	mux.Handle("GET "+dashboard.Path, dashboard.Handler())
+	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Path, http.StatusFound))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if !n.healthy.Load() {
-			http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
+			http.Error(w, "starting, drained or stopping", http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")
@@ -99,35 +113,6 @@ func (n *Node) apiServer() *http.Server {
 		Handler: mux, ReadHeaderTimeout: 15 * time.Second, ReadTimeout: 10 * time.Minute, IdleTimeout: 5 * time.Minute,
 		MaxHeaderBytes: 128 << 10, ErrorLog: slog.NewLogLogger(n.log.Handler(), slog.LevelWarn),
 	}
-}
-
-func (n *Node) tlsConfig() (*tls.Config, error) {
-	files, err := certs.LoadFiles(n.TLSCert)
-	if err != nil {
-		return nil, err
-	}
-	authority, err := certs.NewAuthority(n.key)
-	if err != nil {
-		return nil, err
-	}
-	n.CAFile = n.data.path(caFile)
-	if err := fsync.WriteFile(n.CAFile, bytes.NewReader(authority.PEM())); err != nil {
-		return nil, err
-	}
-	n.background(func(ctx context.Context) {
-		for last := ""; ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(reloadCertificatesEvery):
-			}
-			if err := files.Reload(); err != nil && err.Error() != last {
-				last = err.Error()
-				n.log.Error("keeping the certificates that were loaded before", "error", err)
-			}
-		}
-	})
-	return n.edge.TLSConfig(files, authority), nil
 }
 
 func (n *Node) openAccessLog() (*accesslog.Writer, error) {

@@ -35,12 +35,21 @@ import (
 	"github.com/hearth-workers/hearth/internal/peer"
 	"github.com/hearth-workers/hearth/internal/pool"
 	"github.com/hearth-workers/hearth/internal/room"
+	"github.com/hearth-workers/hearth/internal/sandbox"
 	"github.com/hearth-workers/hearth/internal/shard"
+	"github.com/hearth-workers/hearth/internal/spans"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/upkeep"
+	"github.com/hearth-workers/hearth/internal/usage"
+	"github.com/hearth-workers/hearth/internal/version"
 	"github.com/hearth-workers/hearth/internal/wake"
 )
+
+// gossipTime lets every entry node learn that this one has left the ring.
+const gossipTime = 500 * time.Millisecond
+
+var errStarting = errors.New("it is starting, drained or stopping")
 
 // Node is a running node.
 type Node struct {
@@ -49,28 +58,33 @@ type Node struct {
 	Access Access
 	// KeyFile is where the cluster key is, if this start made it. CAFile is set with TLS.
 	KeyFile, CAFile string
+	// SandboxGot and CgroupsGot say how instances are confined.
+	SandboxGot, CgroupsGot string
 
-	log     *slog.Logger
-	metrics *prometheus.Registry
-	data    dataDir
-	key     clusterkey.Key
-	store   store.Store
-	blobs   *blob.Store
-	gateway *gateway.Gateway
-	waker   *wake.Waker
-	catalog *catalog.Catalog
-	cluster *peer.Cluster
-	homes   *homes.Homes
-	pool    *pool.Pool
-	shard   *shard.Shard
-	tails   *tails.Tails
-	rooms   *room.Rooms
-	edge    *edge.Edge
-	cache   *cache.Cache
-	calls   calls.Calls
+	log         *slog.Logger
+	metrics     *prometheus.Registry
+	data        dataDir
+	key         clusterkey.Key
+	store       store.Store
+	blobs       *blob.Store
+	gateway     *gateway.Gateway
+	waker       *wake.Waker
+	catalog     *catalog.Catalog
+	cluster     *peer.Cluster
+	homes       *homes.Homes
+	pool        *pool.Pool
+	shard       *shard.Shard
+	tails       *tails.Tails
+	rooms       *room.Rooms
+	edge        *edge.Edge
+	cache       *cache.Cache
+	calls       calls.Calls
+	usage       usage.Log
+	tracer      *spans.Tracer
+	confinement engine.Confinement
 
 	visitors, secure, api net.Listener
-	healthy               atomic.Bool
+	healthy, drained      atomic.Bool
 	// undo takes the parts down, last first.
 	undo []func(context.Context)
 }
@@ -100,6 +114,12 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(func(ctx context.Context) {
 		upkeep.KeepCollecting(ctx, n.store, func() bool { return n.homes.Now().Workers.Home("upkeep").Self }, n.log)
 	})
+	n.every(time.Minute, func(ctx context.Context) {
+		if n.homes.Now().Workers.Home("upkeep").Self {
+			n.complain("measuring storage", upkeep.JudgeStorage(ctx, n.store, n.catalog))
+		}
+	})
+	n.every(usage.FlushEvery, n.flushUsage)
 	n.healthy.Store(true)
 	return n, nil
 }
@@ -115,6 +135,32 @@ func (n *Node) background(loop func(context.Context)) {
 		stop()
 		running.Wait()
 	})
+}
+
+// every repeats work until the node closes.
+func (n *Node) every(period time.Duration, work func(context.Context)) {
+	n.background(func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(period):
+				work(ctx)
+			}
+		}
+	})
+}
+
+func (n *Node) complain(doing string, err error) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		n.log.Warn(doing+" failed", "error", err)
+	}
+}
+
+func (n *Node) flushUsage(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	n.complain("writing usage", n.usage.Flush(ctx, time.Now()))
 }
 
 func (n *Node) close(ctx context.Context) {
@@ -135,21 +181,34 @@ func (n *Node) openData(context.Context) error {
 	return cmp.Or(err, n.check())
 }
 
+func (n *Node) startEngine(ctx context.Context, progress io.Writer, assets string) (_ *engine.Engine, err error) {
+	if n.Workerd, err = engine.Locate(ctx, n.Workerd, progress); err != nil {
+		return nil, err
+	}
+	n.confinement.Assets = assets
+	if n.confinement.Sandbox, n.SandboxGot, err = sandbox.Open(n.Sandbox, n.Workerd, "--version"); err != nil {
+		return nil, err
+	} else if n.confinement.Sandbox == nil && n.Sandbox == sandbox.Auto {
+		n.log.Warn("instances run as the node's user, with all its files and its network", "sandbox", n.SandboxGot)
+	}
+	n.confinement.Cgroups, n.CgroupsGot = sandbox.OpenCgroups(cmp.Or(n.Cgroup, sandbox.OwnCgroup()))
+	return engine.New(n.Workerd, n.data.path("run"), n.confinement)
+}
+
 func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
-	workerd, err := engine.Locate(ctx, n.Workerd, progress)
-	if err != nil {
-		return err
-	}
-	e, err := engine.New(workerd, n.data.path("run"))
-	if err != nil {
-		return err
-	}
 	n.Cores, n.Memory = cmp.Or(n.Cores, runtime.GOMAXPROCS(0)), cmp.Or(n.Memory, machineMemory()/2)
 	folders, err := assets.New(n.data.path("assets"), n.catalog, n.blobs)
 	if err != nil {
 		return err
 	}
-	n.gateway = gateway.New(n.store, n.log, n.metrics)
+	n.onClose(func(context.Context) { folders.Close() })
+	e, err := n.startEngine(ctx, progress, folders.Root)
+	if err != nil {
+		return err
+	}
+	n.gateway = gateway.New(n.store, func(account string) catalog.Fullness {
+		return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
+	}, n.log, n.metrics)
 	n.pool = pool.New(pool.Config{
 		State: pool.State{
 			Gateway: n.gateway, Assets: folders, Surround: n.surround,
@@ -159,6 +218,10 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 		Memory: int64(n.Memory), Cores: n.Cores, Spares: n.Spares, RequestCPU: n.RequestCPU,
 		Startup: engine.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
 	})
+	n.usage.Store, n.usage.Take = n.store, n.pool.TakeUsage
+	n.onClose(n.flushUsage)
+	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare, "service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
+	n.onClose(n.tracer.Close)
 	n.onClose(func(ctx context.Context) {
 		// waitUntil work may use the cache until the last instance has ended.
 		if n.pool.Close(ctx); n.cache != nil {
@@ -192,7 +255,7 @@ func (n *Node) join(ctx context.Context) (err error) {
 	n.onClose(n.tails.Close)
 	n.shard = shard.New(shard.Config{
 		Tails: n.tails, Policy: n.Policy, Pool: n.pool, Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
-		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse,
+		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse, Tracer: n.tracer,
 	})
 	n.tails.Invoke = n.shard.Invoke
 	n.calls.Catalog, n.calls.Shard, n.calls.Origins = n.catalog, n.shard, origin.New(n.AllowOutbound)
@@ -217,16 +280,38 @@ func (n *Node) join(ctx context.Context) (err error) {
 	return err
 }
 
+// drain is the first half of Stop, and can be undone.
+func (n *Node) drain(ctx context.Context, undo bool) error {
+	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool { return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter })
+	switch {
+	case !n.healthy.Load() && !n.drained.Load():
+		return errStarting
+	case !undo && !others:
+		return errors.New("no other node of its data center could take its Workers")
+	}
+	n.drained.Store(!undo)
+	if n.edge.Drain(!undo); undo {
+		n.shard.SetWeight(ctx, n.Weight)
+		n.healthy.Store(true)
+		return nil
+	}
+	n.healthy.Store(false)
+	n.shard.SetWeight(ctx, 0)
+	time.Sleep(gossipTime)
+	n.pool.HandOver(ctx)
+	return nil
+}
+
 // Stop hands the node's Workers to their next homes, lets what is in flight
 // finish, and ends the node. It hurries once ctx ends.
 func (n *Node) Stop(ctx context.Context) {
+	n.drained.Store(false)
 	n.healthy.Store(false)
-	n.edge.Drain()
+	n.edge.Drain(true)
 	if len(n.cluster.View().Peers) > 1 {
 		delay := time.After(n.DrainDelay)
 		n.shard.SetWeight(ctx, 0)
-		// Gossip must reach every entry node before this one closes its port.
-		for _, wait := range []<-chan time.Time{time.After(500 * time.Millisecond), delay} {
+		for _, wait := range []<-chan time.Time{time.After(gossipTime), delay} {
 			select {
 			case <-wait:
 			case <-ctx.Done():

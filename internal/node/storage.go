@@ -18,8 +18,25 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/s3"
 )
 
-// OpenStore opens a directory, or s3://bucket/prefix.
+// OpenStore opens a directory, or s3://bucket/prefix. It writes nothing to one of a later release.
 func OpenStore(ctx context.Context, url string) (store.Store, error) {
+	s, err := connectStore(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	_, remote := s.(*s3.Store)
+	if err = catalog.CheckFormat(ctx, s); errors.Is(err, catalog.ErrUnavailable) && remote {
+		err = fmt.Errorf("%w. Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials", err)
+	} else if err == nil && remote {
+		err = store.CheckConditions(ctx, s)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s as the store: %w", url, err)
+	}
+	return s, nil
+}
+
+func connectStore(ctx context.Context, url string) (store.Store, error) {
 	scheme, rest, found := strings.Cut(url, "://")
 	switch {
 	case !found:
@@ -77,7 +94,11 @@ func (n *Node) bootstrap(ctx context.Context) error {
 		return err
 	}
 	snapshot := n.catalog.Snapshot()
-	n.Access = Access{BaseURL: "http://" + dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
+	scheme := "http://"
+	if n.APITLS {
+		scheme = "https://"
+	}
+	n.Access = Access{BaseURL: scheme + dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
 	if snapshot.Authenticate(token) != nil {
 		n.Access.Token = token
 	} else if earlier, err := ReadAccess(n.Data); err == nil && snapshot.Authenticate(earlier.Token) != nil {

@@ -3,6 +3,8 @@ package pool
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/policy/admission"
@@ -41,13 +43,13 @@ func (p *Pool) couldFit(memory int64) bool {
 }
 
 // victim returns the idle instance to evict first, among those that the
-// newcomer, if there is one, may displace. It needs the lock.
-func (p *Pool) victim(newcomer *instance) *instance {
+// newcomer, if there is one, may displace, and of the account, if one is named. It needs the lock.
+func (p *Pool) victim(newcomer *instance, account string) *instance {
 	now := p.now()
 	var lowest *instance
 	var lowestRank float64
 	for in := range p.instances {
-		if !in.idle(now) || newcomer != nil && newcomer.onlyHandshake() && in.safeFromHandshakes(now) {
+		if !in.idle(now) || account != "" && in.group.ref.Worker.Account() != account || newcomer != nil && newcomer.onlyHandshake() && in.safeFromHandshakes(now) {
 			continue
 		}
 		if in.retiring {
@@ -77,9 +79,15 @@ func (p *Pool) reserve(ctx context.Context, in *instance, estimate int64) error 
 	if known := in.group.worker.memory; known > 0 {
 		estimate = known
 	}
-	// A Worker that is larger than the whole budget may run alone.
-	for p.used > 0 && p.used+estimate > p.Memory {
-		if victim := p.victim(in); victim != nil {
+	for {
+		// A Worker that is larger than the whole budget, or its account's share, may run alone.
+		account := in.group.ref.Worker.Account()
+		if !p.overShare(account, estimate) {
+			if account = ""; p.used == 0 || p.used+estimate <= p.Memory {
+				break
+			}
+		}
+		if victim := p.victim(in, account); victim != nil {
 			p.evict(victim)
 			continue
 		}
@@ -96,16 +104,31 @@ func (p *Pool) reserve(ctx context.Context, in *instance, estimate int64) error 
 	return nil
 }
 
+// overShare reports whether an account that has instances would pass its quota with more memory. It needs the lock.
+func (p *Pool) overShare(id string, more int64) bool {
+	account, used := p.Catalog.Snapshot().Accounts.Get(id), p.byAccount[id]
+	return account != nil && account.Quota.MemoryPercent > 0 && used > 0 && used+more > p.Memory*int64(account.Quota.MemoryPercent)/100
+}
+
 // trim evicts until instances that have grown fit the budget again.
 func (p *Pool) trim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.used > p.Memory && len(p.instances) > 1 {
-		victim := p.victim(nil)
+		victim := p.victim(nil, "")
 		if victim == nil {
 			break
 		}
 		p.evict(victim)
+	}
+	for _, account := range slices.Collect(maps.Keys(p.byAccount)) {
+		for p.overShare(account, 0) {
+			victim := p.victim(nil, account)
+			if victim == nil || victim.memory == p.byAccount[account] {
+				break
+			}
+			p.evict(victim)
+		}
 	}
 	p.trimming = false
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/engine"
@@ -46,6 +47,7 @@ func (l *Lease) Do(ctx context.Context, req *relay.Request, extra ...relay.Field
 		}
 	}
 	resp, err := to.Do(ctx, req, extra...)
+	l.failed = err != nil && ctx.Err() == nil || err == nil && resp.Status >= http.StatusInternalServerError
 	if err == nil && l.invocation != nil {
 		l.invocation.Responded(resp.Status, resp.Header[engine.HeldHeader] != nil)
 	}

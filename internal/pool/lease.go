@@ -46,10 +46,11 @@ type Lease struct {
 	invocation     *flow.Invocation // nil for a visitor's request that needs no context
 	outcome        string           // of one that failed
 
-	inside bool // has passed the gate
-	batch  uint64
-	turn   chan error // set if it had to queue
-	since  time.Duration
+	served, failed bool // for its Worker's usage
+	inside         bool // has passed the gate
+	batch          uint64
+	turn           chan error // set if it had to queue
+	since          time.Duration
 }
 
 // Has reports whether the node has an instance of the version, ready or starting.
@@ -241,5 +242,6 @@ func (l *Lease) Release() {
 		l.in.youngest = l.older
 	}
 	l.in.inFlight--
+	l.tally()
 	l.in.lastUsed, l.in.lastLimit = l.pool.now(), l.in.limitOf(l)
 }

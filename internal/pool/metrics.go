@@ -3,6 +3,8 @@ package pool
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-workers/hearth/internal/usage"
 )
 
 type metrics struct {
@@ -55,6 +57,7 @@ func newMetrics(p *Pool) metrics {
 
 func (p *Pool) count(l *Lease) {
 	p.served.Add(1)
+	l.served = true
 	if l.Wait > 0 {
 		p.waited.Add(1)
 		p.metrics.wait.Observe(l.Wait.Seconds())
@@ -67,4 +70,29 @@ func (p *Pool) count(l *Lease) {
 	case Cold:
 		p.metrics.cold.Inc()
 	}
+}
+
+// tally adds a request that has ended to its Worker's usage. It needs the lock.
+func (l *Lease) tally() {
+	total := &l.in.group.worker.total
+	if l.served {
+		total.Requests++
+		total.Waited += min(int64(l.Wait), 1)
+	}
+	if l.failed {
+		total.Errors++
+	}
+}
+
+// TakeUsage returns what Workers have used since it was last called.
+func (p *Pool) TakeUsage() usage.Counts {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	counts := usage.Counts{}
+	for key, w := range p.workers {
+		if w.total != w.taken {
+			counts[key], w.taken = w.total.Plus(w.taken, -1), w.total
+		}
+	}
+	return counts
 }

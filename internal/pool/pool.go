@@ -22,6 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/policy"
 	"github.com/hearth-workers/hearth/internal/policy/admission"
 	"github.com/hearth-workers/hearth/internal/policy/eviction"
+	"github.com/hearth-workers/hearth/internal/usage"
 )
 
 // Config is what a pool is made from.
@@ -64,11 +65,13 @@ type Ref struct {
 // Pool is a node's instances.
 type Pool struct {
 	Config
-	epoch          time.Time
-	life           context.Context
-	stop           context.CancelFunc
-	tasks          sync.WaitGroup
-	spares         *spares
+	epoch                  time.Time
+	life                   context.Context
+	stop                   context.CancelFunc
+	tasks                  sync.WaitGroup
+	spares, statefulSpares *spares
+	// byAccount is the part of used that each account has.
+	byAccount      map[string]int64
 	starting       chan struct{} // a slot for each load under way
 	checking       chan struct{} // a slot for each deploy check under way
 	metrics        metrics
@@ -90,6 +93,8 @@ type Pool struct {
 type worker struct {
 	usage  eviction.Usage
 	groups int
+	// total is its use on this node, of which the usage log has taken a part.
+	total, taken usage.Count
 	// memory is what an instance had when it last started.
 	memory  int64
 	backoff admission.Backoff
@@ -152,13 +157,15 @@ func New(config Config) *Pool {
 		groups:     map[Ref]*group{},
 		instances:  map[*instance]struct{}{},
 		holds:      map[Hold]time.Duration{},
+		byAccount:  map[string]int64{},
 		handOffs:   admission.HandOffStarts(),
 		handshakes: admission.HandshakeStarts(),
 	}
 	p.life, p.stop = context.WithCancel(context.Background())
-	p.spares = newSpares(config.Engine, config.Spares)
+	p.spares, p.statefulSpares = newSpares(config.Engine, config.Spares, false), newSpares(config.Engine, min(config.Spares, 1), true)
 	p.metrics = newMetrics(p)
 	p.tasks.Go(func() { p.spares.keepFull(p.life, config.Log) })
+	p.tasks.Go(func() { p.statefulSpares.keepFull(p.life, config.Log) })
 	p.tasks.Go(p.watch)
 	return p
 }
@@ -216,7 +223,7 @@ func (p *Pool) remove(in *instance) {
 	}
 	p.retire(in)
 	in.removed = true
-	p.used -= in.memory
+	p.book(in, -in.memory)
 	delete(p.instances, in)
 	in.turnAway(func(*Lease, int) error { return errChooseAgain })
 	if in.process != nil {
@@ -242,7 +249,15 @@ func (p *Pool) crash(in *instance, reason string, failure error) {
 
 func (p *Pool) resize(in *instance, memory int64) {
 	if !in.removed && in.stopAt == 0 {
-		p.used += memory - in.memory
+		p.book(in, memory-in.memory)
 		in.memory = memory
+	}
+}
+
+func (p *Pool) book(in *instance, memory int64) {
+	account := in.group.ref.Worker.Account()
+	p.used += memory
+	if p.byAccount[account] += memory; p.byAccount[account] == 0 {
+		delete(p.byAccount, account)
 	}
 }

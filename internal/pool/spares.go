@@ -13,13 +13,15 @@ const refillAfter = 5 * time.Millisecond
 
 // spares are processes that wait for a config, so that a cold start is only the Worker's own load.
 type spares struct {
-	engine  *engine.Engine
-	waiting chan *engine.Process
-	taken   chan struct{}
+	engine *engine.Engine
+	// stateful ones have a network, and are kept only once one has been needed.
+	stateful bool
+	waiting  chan *engine.Process
+	taken    chan struct{}
 }
 
-func newSpares(e *engine.Engine, count int) *spares {
-	return &spares{engine: e, waiting: make(chan *engine.Process, count), taken: make(chan struct{}, 1)}
+func newSpares(e *engine.Engine, count int, stateful bool) *spares {
+	return &spares{engine: e, stateful: stateful, waiting: make(chan *engine.Process, count), taken: make(chan struct{}, 1)}
 }
 
 // take returns a spare, or a fresh process if there is none.
@@ -33,7 +35,7 @@ func (s *spares) take() (*engine.Process, error) {
 				return process, nil
 			}
 		default:
-			return s.engine.Spawn()
+			return s.engine.Spawn(s.stateful)
 		}
 	}
 }
@@ -46,9 +48,9 @@ func (s *spares) refill() {
 }
 
 func (s *spares) keepFull(ctx context.Context, log *slog.Logger) {
-	for ctx.Err() == nil {
-		for len(s.waiting) < cap(s.waiting) {
-			process, err := s.engine.Spawn()
+	for wanted := !s.stateful; ctx.Err() == nil; wanted = true {
+		for wanted && len(s.waiting) < cap(s.waiting) {
+			process, err := s.engine.Spawn(s.stateful)
 			if err != nil {
 				log.Error("cannot start a spare process", "error", err)
 				break

@@ -165,11 +165,15 @@ func (p *Pool) launch(ctx context.Context, slots chan struct{}, m *catalog.Manif
 	if err := p.Catalog.ReadContent(ctx, m); err != nil {
 		return nil, engine.Startup{}, err
 	}
-	process, err := p.spares.take()
+	spares := p.spares
+	if around.Cluster != nil {
+		spares = p.statefulSpares
+	}
+	process, err := spares.take()
 	if err != nil {
 		return nil, engine.Startup{}, err
 	}
-	defer p.spares.refill()
+	defer spares.refill()
 	startup, err := process.Load(ctx, m, limits, around, onLog)
 	return process, startup, err
 }

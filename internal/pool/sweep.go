@@ -51,7 +51,7 @@ func (p *Pool) Sweep(atHome func(catalog.WorkerKey) bool) {
 	// Map order is random, so each sweep looks at another sample.
 	checked := 0
 	for key, w := range p.workers {
-		if w.groups == 0 && w.usage.Forgettable(now) && w.backoff.Wait(now) == 0 {
+		if w.groups == 0 && w.total == w.taken && w.usage.Forgettable(now) && w.backoff.Wait(now) == 0 {
 			delete(p.workers, key)
 		}
 		if checked++; checked == 100 {

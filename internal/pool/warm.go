@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/policy/admission"
 	"github.com/hearth-workers/hearth/internal/policy/eviction"
+	"github.com/hearth-workers/hearth/internal/usage"
 )
 
 // Resident describes a version that has instances on a node.
@@ -18,6 +19,8 @@ type Resident struct {
 	InFlight  int           `json:"in_flight"`
 	Memory    int64         `json:"memory_bytes"`
 	StartCost time.Duration `json:"start_ns"`
+	// Total is the use of all the Worker's versions, for as long as the node has remembered it.
+	Total usage.Count `json:"total"`
 	// Requests is the Worker's decayed count as of its last request, which was Idle ago.
 	Requests float64       `json:"requests"`
 	Idle     time.Duration `json:"idle_ns"`
@@ -28,7 +31,7 @@ func (p *Pool) Residents() []Resident {
 	p.mu.Lock()
 	now, all := p.now(), make([]Resident, 0, len(p.groups))
 	for ref, g := range p.groups {
-		r := Resident{Ref: ref, Requests: g.worker.usage.Count, Idle: now - g.worker.usage.Last}
+		r := Resident{Ref: ref, Total: g.worker.total, Requests: g.worker.usage.Count, Idle: now - g.worker.usage.Last}
 		for _, in := range g.instances {
 			if in.running {
 				r.Instances++

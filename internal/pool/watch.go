@@ -85,13 +85,16 @@ func (p *Pool) judge(readings []reading) {
 	defer p.mu.Unlock()
 	now := p.now()
 	p.saturated = 0
+	grown := false
 	for _, r := range readings {
 		in, used := r.in, r.cpu-r.in.cpu
 		if r.memory > 0 {
 			p.resize(in, r.memory)
+			grown = grown || p.overShare(in.group.ref.Worker.Account(), 0)
 		}
 		in.cpu = r.cpu
 		in.group.calmCPU += used
+		in.group.worker.total.CPU += max(used, 0)
 		switch {
 		case in.removed:
 		case in.retiring && in.stateful():
@@ -112,7 +115,7 @@ func (p *Pool) judge(readings []reading) {
 			}
 		}
 	}
-	if p.used > p.Memory && !p.trimming {
+	if (grown || p.used > p.Memory) && !p.trimming {
 		p.trimming = true
 		p.tasks.Go(p.trim)
 	}

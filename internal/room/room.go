@@ -87,12 +87,7 @@ func (r *Rooms) Close(context.Context) {
 // Guard passes a request through its room, if it has one. It returns where the
 // response is to be written, or nil if the visitor has been told to wait.
 func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rule.Request, mayOwn func(account string) bool) (_ http.ResponseWriter, status int) {
-	x := r.index.Load()
-	if x.snapshot == nil || x.snapshot.Number < snapshot.Number {
-		x = newIndex(snapshot, x)
-		r.index.Store(x)
-	}
-	room := x.find(req)
+	room := r.indexOf(snapshot).find(req)
 	if room == nil || !mayOwn(room.Account) {
 		return w, 0
 	}
@@ -146,4 +141,21 @@ func (w *lastWord) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 func (w *lastWord) WriteHeader(status int) {
 	w.edit(w.Header())
 	w.ResponseWriter.WriteHeader(status)
+}
+
+func (r *Rooms) indexOf(snapshot *catalog.Snapshot) *index {
+	x := r.index.Load()
+	if x.snapshot == nil || x.snapshot.Number < snapshot.Number {
+		x = newIndex(snapshot, x)
+		r.index.Store(x)
+	}
+	return x
+}
+
+// Find returns the room that a request must pass, or nil.
+func (r *Rooms) Find(snapshot *catalog.Snapshot, req rule.Request) *catalog.Room {
+	if room := r.indexOf(snapshot).find(req); room != nil {
+		return room.Room
+	}
+	return nil
 }

@@ -30,6 +30,7 @@ const (
 	// callHeader is: Worker, manifest, catalog number, offer, preview.
 	callHeader    = "Hearth-Call"
 	contextHeader = "Hearth-Context"
+	parentHeader  = "Hearth-Parent"
 	// faultHeader is the fault that ended a call from a Worker, as escaped JSON.
 	faultHeader = "Hearth-Fault"
 	// refusedHeader is the verdict's number.
@@ -64,6 +65,9 @@ func (s *Shard) send(ctx context.Context, call *Call, to *peer.Peer, offer admis
 	)
 	if call.Context != nil {
 		extra = append(extra, relay.Field{Name: contextHeader, Value: flow.Escape(call.Context)})
+	}
+	if call.Parent != "" {
+		extra = append(extra, relay.Field{Name: parentHeader, Value: call.Parent})
 	}
 	resp, err := to.Client.Do(ctx, call.Request, extra...)
 	if err != nil {
@@ -105,7 +109,7 @@ func (s *Shard) receive(w http.ResponseWriter, r *http.Request) {
 		Ref:     pool.Ref{Worker: catalog.WorkerKey(parts[0]), Manifest: blob.ID(parts[1])},
 		Catalog: uint64(number(parts[2])), Preview: parts[4] == "true",
 		Scheme: r.Header.Get(engine.SchemeHeader), CF: r.Header.Get(engine.CFHeader),
-		Request: relay.From(r),
+		Request: relay.From(r), Parent: r.Header.Get(parentHeader),
 	}
 	var accepted func()
 	if call.Request.Body.Long() {

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/engine"
 	"github.com/hearth-workers/hearth/internal/fault"
@@ -73,7 +75,22 @@ func (s *Shard) invoke(ctx context.Context, call *Call, lease *pool.Lease) (resu
 	if call.Context != nil && call.Context.Untrusted {
 		cf = ""
 	}
-	s.bind(call, lease, cf)
+	parent := call.Parent
+	if s.Tracer != nil {
+		if call.Context != nil {
+			parent = call.Context.Parent
+		}
+		span := s.Tracer.Start(parent, "Worker "+call.Worker.Name(), trace.SpanKindServer)
+		parent = span.Parent
+		defer func() {
+			status := 0
+			if result.Response != nil {
+				status = result.Status
+			}
+			span.Finish(status, err, "hearth.worker", string(call.Worker), "hearth.start", string(lease.Warmth), "hearth.start_wait", lease.Wait.String())
+		}()
+	}
+	s.bind(call, lease, cf, parent)
 	result.Service = Service{s.Cluster.View().Self.Name, lease.Warmth, lease.Wait, lease.StartCost, lease.Memory}
 	if call.isRPC() {
 		result.Frames, err = lease.Session(ctx, call.Request.Body.Reader())
@@ -94,7 +111,7 @@ func (s *Shard) invoke(ctx context.Context, call *Call, lease *pool.Lease) (resu
 }
 
 // bind gives the lease an invocation, unless the request is a visitor's that can do without.
-func (s *Shard) bind(call *Call, lease *pool.Lease, cf string) {
+func (s *Shard) bind(call *Call, lease *pool.Lease, cf, parent string) {
 	caller, w := lease.Caller(), s.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	if call.Context == nil && !caller.NeedsContext && !s.Tails.Wanted(w) {
 		return
@@ -103,8 +120,9 @@ func (s *Shard) bind(call *Call, lease *pool.Lease, cf string) {
 	if call.Context != nil {
 		c = *call.Context
 	}
-	trace := s.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
-	lease.Bind(caller.Open(c, trace, func(c *flow.Context, trace *flow.Trace) { s.Tails.Report(caller.Worker, c, trace) }))
+	c.Parent = parent
+	begun := s.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
+	lease.Bind(caller.Open(c, begun, func(c *flow.Context, ended *flow.Trace) { s.Tails.Report(caller.Worker, c, ended) }))
 }
 
 func (c *Call) isRPC() bool { return c.Context != nil && c.Context.Entry.IsRPC() }

@@ -24,6 +24,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/policy/placement"
 	"github.com/hearth-workers/hearth/internal/pool"
 	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/spans"
 	"github.com/hearth-workers/hearth/internal/tails"
 )
 
@@ -37,6 +38,7 @@ type Config struct {
 	Cluster *peer.Cluster
 	Homes   *homes.Homes
 	Tails   *tails.Tails
+	Tracer  *spans.Tracer
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// RefuseAll makes the node refuse every request that a peer sends, to test shedding.
@@ -77,6 +79,8 @@ type Call struct {
 	Context *flow.Context
 	// Region, if a node of another data center has it, takes the call there.
 	Region string
+	// Parent is the traceparent of a visitor's request, if it is traced.
+	Parent string
 	// Resent is set by Do if a node that stopped answering may have run it too.
 	Resent bool
 }

@@ -52,7 +52,10 @@ func TestS3(t *testing.T) {
 		}})
 		defer careless.Close()
 		t.Setenv("AWS_ENDPOINT_URL", careless.URL)
-		_, err := s3.Open(t.Context(), server.URL)
+		s, err := s3.Open(t.Context(), server.URL)
+		if err == nil {
+			err = store.CheckConditions(t.Context(), s)
+		}
 		testbed.Contains(t, err, "ignores "+header)
 	}
 }

@@ -4,7 +4,6 @@ package s3
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -30,8 +29,7 @@ type Store struct {
 }
 
 // Open connects to s3://bucket/prefix, with the endpoint, region and
-// credentials that the usual AWS_… variables and files give. It fails unless
-// the server honours conditional writes.
+// credentials that the usual AWS_… variables and files give. It sends nothing.
 func Open(ctx context.Context, address string) (*Store, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" {
@@ -50,44 +48,10 @@ func Open(ctx context.Context, address string) (*Store, error) {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
-	if s.direct, err = newDirect(ctx, s.client.Options(), s.bucket); err == nil {
-		err = s.checkConditions(ctx)
-	}
-	if err != nil {
+	if s.direct, err = newDirect(ctx, s.client.Options(), s.bucket); err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", address, err)
 	}
 	return s, nil
-}
-
-func (s *Store) checkConditions(ctx context.Context) error {
-	key := "probes/" + rand.Text()
-	if err := store.Create(ctx, s, key, []byte("first")); err != nil {
-		return fmt.Errorf("%w. Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials", err)
-	}
-	defer func() { _ = s.Delete(ctx, key) }()
-	_, tag, err := s.Get(ctx, key)
-	swap := func(value string) error {
-		_, err := s.Write(ctx, key, []byte(value), store.Condition(tag))
-		return err
-	}
-	if err == nil {
-		err = swap("second")
-	}
-	if err != nil {
-		return err
-	}
-	for header, err := range map[string]error{
-		"If-None-Match": store.Create(ctx, s, key, []byte("third")),
-		"If-Match":      swap("fourth"),
-	} {
-		if err == nil {
-			return fmt.Errorf("the server ignores %s on PUT, so nodes would overwrite each other. Use a server with conditional writes", header)
-		}
-		if !errors.Is(err, store.ErrConflict) {
-			return err
-		}
-	}
-	return nil
 }
 
 func errorCode(err error) string {

@@ -1,6 +1,6 @@
 // The World for an app that is a Worker. The bundle that `hearth-world build` makes begins with this.
 
-import { env } from "cloudflare:workers";
+import { env, waitUntil } from "cloudflare:workers";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { resumeWebhook } from "workflow/api";
 import { HookNotFoundError } from "workflow/errors";
@@ -56,6 +56,7 @@ export function withWorkflows(
       deployment: () => version,
       immutable: true,
       encrypt,
+      keep: waitUntil,
     }),
   );
   const fetch: ExportedHandlerFetchHandler = (incoming, bindings, ctx) =>

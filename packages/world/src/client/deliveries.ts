@@ -67,7 +67,10 @@ async function readBody(request: Request): Promise<string | undefined> {
   return Buffer.concat(parts).toString();
 }
 
-export function queueHandlers(connection: Connection): Queue["createQueueHandler"] {
+export function queueHandlers(
+  connection: Connection,
+  keep?: (work: Promise<unknown>) => void,
+): Queue["createQueueHandler"] {
   const pace = new Pace();
   let key: SigningKey | undefined;
 
@@ -110,7 +113,9 @@ export function queueHandlers(connection: Connection): Queue["createQueueHandler
         async start(controller) {
           const say = (line: string) => open && controller.enqueue(new TextEncoder().encode(`${line}\n`));
           const keepAlive = setInterval(say, keepAliveMs, "");
-          await Promise.all(messages.map(async (message) => say(JSON.stringify(await handle(runId, message)))));
+          const work = Promise.all(messages.map(async (message) => say(JSON.stringify(await handle(runId, message)))));
+          keep?.(work);
+          await work;
           clearInterval(keepAlive);
           if (open) controller.close();
         },

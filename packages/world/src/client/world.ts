@@ -16,6 +16,8 @@ export interface Host {
   /** Set if the deployment never changes its code. */
   immutable: boolean;
   encrypt: boolean;
+  /** Lets a delivery finish when its runner has gone. The SDK would make the next one wait for ever for a step that was dropped. */
+  keep?(work: Promise<unknown>): void;
 }
 
 export function assemble(host: Host): contract.World {
@@ -81,6 +83,6 @@ export function assemble(host: Host): contract.World {
           })),
         ),
       ),
-    createQueueHandler: queueHandlers(connection),
+    createQueueHandler: queueHandlers(connection, host.keep),
   };
 }

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/client"
+)
+
+func accountPath(name string) string { return "/hearth/v1/accounts/" + url.PathEscape(name) }
+
+func describeQuota(a catalog.Account) string {
+	var parts []string
+	for _, part := range []struct {
+		applies bool
+		text    string
+	}{
+		{a.Quota.Workers > 0, fmt.Sprint(a.Quota.Workers, " Workers")},
+		{a.Quota.MemoryPercent > 0, fmt.Sprint(a.Quota.MemoryPercent, "% of memory")},
+		{a.Quota.Storage > 0, fmt.Sprint(bytesize.Size(a.Quota.Storage), " of storage")},
+		{a.Fullness > 0, "which it is over"},
+	} {
+		if part.applies {
+			parts = append(parts, part.text)
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+type accountQuota struct {
+	Account     string         `arg:"" help:"The account's name or ID."`
+	Workers     *int           `placeholder:"N" help:"How many Workers it may have."`
+	MemoryShare *int           `placeholder:"PERCENT" help:"How much of each node's budget its instances may take."`
+	Storage     *bytesize.Size `placeholder:"SIZE" help:"How much state it may store."`
+}
+
+func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
+	var account catalog.Account
+	change := api.QuotaChange{Workers: c.Workers, MemoryPercent: c.MemoryShare, Storage: (*int64)(c.Storage)}
+	if err := remote.Call(ctx, http.MethodPatch, accountPath(c.Account)+"/quota", change, &account); err != nil {
+		return err
+	}
+	fmt.Printf("The quota of %s: %s\n", account.Name, describeQuota(account))
+	return nil
+}
+
+type accountUsage struct {
+	listing
+	Account string `arg:"" help:"The account's name or ID."`
+	Days    int    `default:"30" help:"How many days back, in UTC, with today."`
+}
+
+func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
+	var u api.Usage
+	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil, &u); err != nil {
+		return err
+	} else if c.JSON {
+		return printJSON(u)
+	}
+	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored), describeQuota(u.Account))
+	return printList(c.listing, slices.Sorted(maps.Keys(u.Counts)), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU", func(key catalog.WorkerKey) []any {
+		count := u.Counts[key]
+		return []any{key.Name(), count.Requests, count.Waited, count.Errors, count.CPU.Round(time.Millisecond)}
+	})
+}
+
+type accountAudit struct {
+	listing
+	Account string `arg:"" optional:"" help:"Only this account's."`
+	Limit   int    `default:"50" help:"How many to show."`
+	Before  uint64 `placeholder:"NUMBER" help:"Go back from this change."`
+}
+
+func (c *accountAudit) Run(ctx context.Context, remote client.Client) error {
+	var page api.Audit
+	path := fmt.Sprintf("/hearth/v1/audit?account=%s&limit=%d&before=%d", url.QueryEscape(c.Account), c.Limit, c.Before)
+	if err := remote.Call(ctx, http.MethodGet, path, nil, &page); err != nil {
+		return err
+	}
+	if page.Next > 0 {
+		defer fmt.Fprintf(os.Stderr, "For earlier ones, add --before %d\n", page.Next)
+	}
+	return printList(c.listing, page.Actions, "NUMBER\tTIME\tTOKEN\tFROM\tACTION\t", func(a catalog.Action) []any {
+		return []any{a.Number, a.Time.Format(time.DateTime), a.TokenName, a.Address, a.Method + " " + strings.TrimPrefix(a.Path, api.Prefix+"/accounts/"+a.Account), a.Detail}
+	})
+}

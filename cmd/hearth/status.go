@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/node"
+	"github.com/hearth-workers/hearth/internal/sandbox"
+	"github.com/hearth-workers/hearth/internal/version"
+)
+
+type statusCommand struct {
+	listing
+	Search string `arg:"" optional:"" help:"Show only the Workers and rooms whose names have this."`
+}
+
+const statusWorkers = 20
+
+func percent(part, whole int64) string {
+	if whole == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f%%", 100*float64(part)/float64(whole))
+}
+
+func describeInstances(byNode map[string]int) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(byNode)) {
+		parts = append(parts, fmt.Sprintf("%d on %s", byNode[name], name))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
+	var o api.Overview
+	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil, &o); err != nil {
+		return err
+	} else if c.JSON {
+		return printJSON(o)
+	}
+	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t", func(n api.Node) []any {
+		return []any{
+			n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
+			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version, n.Error,
+		}
+	})
+	shown := o.Workers[:min(len(o.Workers), statusWorkers)]
+	fmt.Printf("\nThe busiest %d of %d Workers:\n", len(shown), o.WorkerCount)
+	err = cmp.Or(err, printList(c.listing, shown, "WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w api.WorkerState) []any {
+		return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home, describeInstances(w.Instances), w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
+	}))
+	if len(o.Rooms) > 0 {
+		fmt.Println()
+		err = cmp.Or(err, printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r api.RoomState) []any {
+			return []any{r.Name, r.Where, r.Status.Status, r.Active, r.Limit, r.Queued, r.About}
+		}))
+	}
+	if o.Rings.Next != nil {
+		fmt.Printf("\nA ring migration is at %v%%. See: hearth ring status\n", o.Rings.Percent)
+	}
+	return err
+}
+
+type whyCommand struct {
+	listing
+	URL string `arg:"" help:"As a visitor would ask for it."`
+}
+
+func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
+	var why api.Why
+	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/why?url="+url.QueryEscape(c.URL), nil, &why); err != nil {
+		return err
+	} else if c.JSON {
+		return printJSON(why)
+	}
+	rows := [][]string{{"room", cmp.Or(why.Room, "none")}, {"route", why.Route}}
+	if why.Worker != "" {
+		rows = append(rows, []string{"Worker", why.Worker.Name()})
+	}
+	for _, ring := range why.Rings {
+		if ring.Chosen && len(ring.Ranking) > 0 {
+			rows = append(rows, []string{"home", fmt.Sprintf("%s, first in the ring's ranking in %s: %s", ring.Ranking[0], why.Datacenter, strings.Join(ring.Ranking, ", "))})
+		}
+	}
+	if why.Worker != "" {
+		rows = append(rows, []string{"instances", describeInstances(why.Instances)}, []string{"warm", why.Reason})
+	}
+	return printTable(rows)
+}
+
+type doctorCommand struct {
+	listing
+	Local   bool         `help:"Check this machine as a node would use it, not the cluster. This is the default without the three variables."`
+	Data    string       `type:"path" default:"${data}" placeholder:"DIR" help:"As for serve."`
+	Store   string       `placeholder:"URL" help:"As for serve."`
+	Workerd string       `placeholder:"PATH" help:"As for serve."`
+	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"As for serve."`
+}
+
+func (c *doctorCommand) Run(ctx context.Context) error {
+	var byNode map[string][]api.Finding
+	if remote, err := connect(); err != nil || c.Local {
+		byNode = map[string][]api.Finding{"this machine": node.Examine(ctx, node.Config{Data: c.Data, Store: c.Store, Workerd: c.Workerd, Sandbox: c.Sandbox}, os.Stderr)}
+	} else if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/doctor", nil, &byNode); err != nil {
+		return fmt.Errorf("%w\nTo check this machine alone, add --local", err)
+	}
+	type row struct {
+		Node string `json:"node"`
+		api.Finding
+	}
+	var rows []row
+	var failed error
+	for _, name := range slices.Sorted(maps.Keys(byNode)) {
+		for _, f := range byNode[name] {
+			if rows = append(rows, row{name, f}); f.Verdict == api.Bad {
+				failed = errors.New("a check failed")
+			}
+		}
+	}
+	return cmp.Or(printList(c.listing, rows, "NODE\tCHECK\t\t", func(r row) []any { return []any{r.Node, r.Check, r.Verdict, r.Detail} }), failed)
+}
+
+type drainCommand struct {
+	Node string `arg:"" json:"-" help:"The node's name."`
+	Undo bool   `json:"undo" help:"Put it back in service."`
+}
+
+func (c *drainCommand) Run(ctx context.Context, remote client.Client) error {
+	began := time.Now()
+	if err := remote.Call(ctx, http.MethodPut, "/hearth/v1/nodes/"+url.PathEscape(c.Node)+"/drain", c, nil); err != nil || c.Undo {
+		return err
+	}
+	fmt.Printf("%s gave up its Workers and objects in %v. It fails /healthz, and passes on the visitors that still come.\n", printable(c.Node), time.Since(began).Round(10*time.Millisecond))
+	return nil
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Run() error {
+	fmt.Printf("hearth %s\nworkerd %s\nstore format %d\n%s %s/%s\n", version.Hearth(), engine.Version, catalog.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return nil
+}

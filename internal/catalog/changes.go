@@ -1,0 +1,65 @@
+package catalog
+
+import (
+	"context"
+	"time"
+)
+
+// Actor is who made a change, and by which call. It is stored in the change, so the log is the audit log.
+type Actor struct {
+	Token     string `json:"token_id"`
+	TokenName string `json:"token_name"`
+	Account   string `json:"account"`
+	Address   string `json:"address"`
+	Method    string `json:"method"`
+	Path      string `json:"path"`
+	// Detail names what the path does not.
+	Detail string `json:"detail,omitempty"`
+}
+
+type actorKey struct{}
+
+// WithActor makes the updates with the context an actor's.
+func WithActor(ctx context.Context, actor *Actor) context.Context {
+	return context.WithValue(ctx, actorKey{}, actor)
+}
+
+func actorOf(ctx context.Context) *Actor {
+	actor, _ := ctx.Value(actorKey{}).(*Actor)
+	return actor
+}
+
+// Note makes a change that only records its actor, for an action outside the catalog.
+func (tx *Tx) Note() { put(tx, &tx.Settings, "noted", tx.now.Format(time.RFC3339Nano)) }
+
+// Action is an entry of the audit log.
+type Action struct {
+	Number uint64    `json:"number"`
+	Time   time.Time `json:"time"`
+	Actor
+}
+
+// actionsRead bounds the changes that one call reads.
+const actionsRead = 5000
+
+// Actions lists up to limit of an account's actions, or of all with "", back from before a change.
+// next is the number to go on from, or 0 at the log's start.
+func (c *Catalog) Actions(ctx context.Context, account string, before uint64, limit int) (actions []Action, next uint64, err error) {
+	if next = c.Snapshot().Number + 1; before > 0 {
+		next = min(next, before)
+	}
+	for read := 0; next > 1 && len(actions) < limit && read < actionsRead; read++ {
+		next--
+		made, err := c.readChange(ctx, next)
+		if err != nil {
+			return nil, 0, unavailable(err)
+		}
+		if made.By != nil && (account == "" || made.By.Account == account) {
+			actions = append(actions, Action{next, made.Time, *made.By})
+		}
+	}
+	if next == 1 {
+		next = 0
+	}
+	return actions, next, nil
+}

@@ -1,0 +1,64 @@
+package catalog
+
+// Quota bounds an account. 0 is no bound.
+type Quota struct {
+	// Workers counts those in dispatch namespaces too.
+	Workers int `json:"workers,omitempty"`
+	// MemoryPercent is of each node's budget for instances.
+	MemoryPercent int `json:"memory_percent,omitempty"`
+	// Storage is in bytes of state.
+	Storage int64 `json:"storage_bytes,omitempty"`
+}
+
+// Fullness is how an account's state compared with its quota when it was last measured.
+type Fullness int
+
+// Deleting from a database is itself a write, so those go on for a while.
+const (
+	// Over stops new R2 objects and large KV values.
+	Over Fullness = iota + 1
+	// TwiceOver stops every write.
+	TwiceOver
+)
+
+// Fullness judges a size.
+func (q Quota) Fullness(stored int64) Fullness {
+	if q.Storage == 0 || stored <= q.Storage {
+		return 0
+	}
+	return Fullness(min(stored/q.Storage, int64(TwiceOver)))
+}
+
+// EditAccount changes an account's quota or fullness.
+func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error) {
+	old, err := tx.FindAccount(idOrName)
+	if err != nil {
+		return Account{}, err
+	}
+	account := *old
+	edit(&account)
+	if q := account.Quota; q.Workers < 0 || q.Storage < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
+		return account, fail(ErrInvalid, "a quota cannot be negative, and the share of memory is 1 to 100 percent. 0 is no bound")
+	}
+	if account != *old {
+		put(tx, &tx.Accounts, account.ID, account)
+	}
+	return account, nil
+}
+
+// CountWorkers counts those that the account deployed.
+func (s *Snapshot) CountWorkers(account string) (count int) {
+	for _, w := range s.Workers.Prefix(account) {
+		if !w.Key.IsStorage() {
+			count++
+		}
+	}
+	return count
+}
+
+func (tx *Tx) checkWorkerQuota(id string) error {
+	if account := tx.Accounts.Get(id); account != nil && account.Quota.Workers > 0 && tx.CountWorkers(id) >= account.Quota.Workers {
+		return fail(ErrInvalid, "the account has its quota of %d Workers. Delete one, or ask the operator for more", account.Quota.Workers)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/peer"
+	"github.com/hearth-workers/hearth/internal/sandbox"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/version"
+)
+
+const (
+	examineTimeout = 10 * time.Second
+	// maxSkew is well below the 15 s and 30 s at which the World and workerd refuse.
+	maxSkew = 2 * time.Second
+)
+
+type heartbeat struct {
+	Time    time.Time `json:"time"`
+	Version string    `json:"version"`
+}
+
+var (
+	examineMethod = peer.Method[none, []api.Finding]("examine")
+	clockMethod   = peer.Method[none, heartbeat]("clock")
+)
+
+func finding(check, good string, err error) api.Finding {
+	if err != nil {
+		return api.Finding{Check: check, Verdict: api.Bad, Detail: err.Error()}
+	}
+	return api.Finding{Check: check, Verdict: api.Good, Detail: good}
+}
+
+func sandboxFinding(box *sandbox.Sandbox, got string, err error) api.Finding {
+	f := finding("sandbox", got, err)
+	if box == nil && err == nil {
+		f.Verdict = api.Doubtful
+	}
+	return f
+}
+
+func examineStore(ctx context.Context, s store.Store, url string) []api.Finding {
+	began := time.Now()
+	if _, err := s.Scan(ctx, "nodes/", "", 1); err != nil {
+		return []api.Finding{finding("store", "", err)}
+	}
+	reached := finding("store", fmt.Sprintf("%s answered in %v", url, time.Since(began).Round(100*time.Microsecond)), nil)
+	return []api.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
+}
+
+// Examine checks what a node with the config would need of this machine. None need be running.
+func Examine(ctx context.Context, c Config, progress io.Writer) []api.Finding {
+	workerd, err := engine.Locate(ctx, c.Workerd, progress)
+	findings := []api.Finding{finding("workerd", workerd, err)}
+	if err == nil {
+		findings = append(findings, sandboxFinding(sandbox.Open(c.Sandbox, workerd, "--version")))
+	}
+	url := cmp.Or(c.Store, dataDir(c.Data).path("store"))
+	s, err := OpenStore(ctx, url)
+	if err != nil {
+		return append(findings, finding("store", "", err))
+	}
+	return append(findings, examineStore(ctx, s, url)...)
+}
+
+func (n *Node) examine(ctx context.Context) []api.Finding {
+	ctx, cancel := context.WithTimeout(ctx, examineTimeout/2)
+	defer cancel()
+	findings := []api.Finding{
+		finding("workerd", n.Workerd+", "+engine.Version, engine.CheckVersion(ctx, n.Workerd)),
+		sandboxFinding(n.confinement.Sandbox, n.SandboxGot+"; cgroups: "+n.CgroupsGot, nil),
+	}
+	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
+}
+
+func (n *Node) examinePeers(ctx context.Context) []api.Finding {
+	var mu sync.Mutex
+	peers := n.cluster.View().Peers
+	reach, clocks := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil), finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
+	peer.Each(peers, func(p *peer.Peer) {
+		sent := time.Now()
+		beat, err := clockMethod.Call(ctx, p, none{})
+		// Its time was read somewhere between the two of ours.
+		skew := max(sent.Sub(beat.Time), time.Until(beat.Time))
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err != nil:
+			reach = finding("peers", "", fmt.Errorf("cannot reach %s at %s: %w", p.Name, p.Address, err))
+		case skew > maxSkew:
+			clocks = finding("clocks", "", fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
+		case beat.Version != version.Hearth() && reach.Verdict == api.Good:
+			reach.Verdict, reach.Detail = api.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
+		}
+	})
+	return []api.Finding{reach, clocks}
+}
+
+func (c control) Examine(ctx context.Context) map[string][]api.Finding {
+	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	all := map[string][]api.Finding{}
+	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
+		findings, err := examineMethod.Call(ctx, p, none{})
+		if err != nil {
+			findings = []api.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		all[p.Name] = findings
+	})
+	return all
+}

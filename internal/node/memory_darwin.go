@@ -1,0 +1,12 @@
+package node
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth-workers/hearth/internal/bytesize"
+)
+
+func machineMemory() bytesize.Size {
+	total, _ := unix.SysctlUint64("hw.memsize")
+	return bytesize.Size(total)
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package sandbox
+
+import (
+	"errors"
+	"os/exec"
+)
+
+// Confine fails, but for the nil Sandbox.
+func (s *Sandbox) Confine(*exec.Cmd, Spec) error {
+	if s == nil {
+		return nil
+	}
+	return errors.New("only Linux has the sandbox")
+}
+
+func isDelegated(string) bool { return false }

@@ -1,0 +1,106 @@
+// Package usage keeps what each Worker has used. Each run of a node writes a file for each day.
+package usage
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	folder = "usage/"
+	format = 1
+	// FlushEvery is the most that a killed node loses.
+	FlushEvery = 5 * time.Minute
+)
+
+// Count is a Worker's use over some time.
+type Count struct {
+	Requests int64 `json:"requests"`
+	// Waited for a start. Errors are answers of 500 and above, and requests that got none.
+	Waited int64         `json:"waited"`
+	Errors int64         `json:"errors"`
+	CPU    time.Duration `json:"cpu_ns"`
+}
+
+// Plus adds times another count.
+func (c Count) Plus(other Count, times int64) Count {
+	return Count{c.Requests + times*other.Requests, c.Waited + times*other.Waited, c.Errors + times*other.Errors, c.CPU + time.Duration(times)*other.CPU}
+}
+
+// Counts are by Worker.
+type Counts map[catalog.WorkerKey]Count
+
+func (c Counts) add(more Counts) {
+	for key, count := range more {
+		c[key] = c[key].Plus(count, 1)
+	}
+}
+
+type file struct {
+	Format  int    `json:"format"`
+	Workers Counts `json:"workers"`
+}
+
+// Log is a node's part.
+type Log struct {
+	Store store.Store
+	// Take returns what has been used since it was last called.
+	Take func() Counts
+
+	mu        sync.Mutex
+	day, name string
+	today     Counts
+	unwritten bool
+}
+
+func dayFolder(at time.Time) string { return folder + at.UTC().Format(time.DateOnly) + "/" }
+
+// Flush writes what is new.
+func (l *Log) Flush(ctx context.Context, now time.Time) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if day := dayFolder(now); day != l.day && !l.unwritten {
+		l.day, l.name, l.today = day, rand.Text()+".json", Counts{}
+	}
+	taken := l.Take()
+	if l.today.add(taken); len(taken) == 0 && !l.unwritten {
+		return nil
+	}
+	text, _ := json.Marshal(file{format, l.today})
+	err := store.Put(ctx, l.Store, l.day+l.name, text)
+	l.unwritten = err != nil
+	return err
+}
+
+// Read adds up an account's use on so many days, the last of which is now's.
+func Read(ctx context.Context, s store.Store, account string, now time.Time, days int) (Counts, error) {
+	total := Counts{}
+	for back := range days {
+		for entry, err := range store.All(ctx, s, dayFolder(now.AddDate(0, 0, -back))) {
+			var text []byte
+			if err == nil {
+				text, _, err = s.Get(ctx, entry.Key)
+			}
+			if err != nil {
+				return nil, err
+			}
+			var f file
+			if json.Unmarshal(text, &f) != nil || f.Format > format {
+				return nil, fmt.Errorf("the store's %s is damaged, or from a later release", entry.Key)
+			}
+			for key, count := range f.Workers {
+				if key.Account() == account {
+					total[key] = total[key].Plus(count, 1)
+				}
+			}
+		}
+	}
+	return total, nil
+}
