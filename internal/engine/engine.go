@@ -63,7 +63,8 @@ func New(workerd, dir string, confinement Confinement) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making a folder for sockets: %w", err)
 	}
-	return &Engine{Confinement: confinement, workerd: workerd, dir: dir, empty: empty, disks: disks, runtime: code}, nil
+	e := &Engine{Confinement: confinement, workerd: workerd, dir: dir, empty: empty, disks: disks, runtime: code}
+	return e, writeRoots(e.roots())
 }
 
 // Close removes the engine's files. Its processes must have ended.

@@ -66,7 +66,7 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 	}
 	// These two are all that the process can write to.
 	own, disk := prefix+".own", filepath.Join(e.disks, filepath.Base(prefix)+".disk")
-	spec := sandbox.Spec{Readable: []string{e.empty, e.Assets}, Writable: []string{own}, Network: stateful}
+	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: stateful}
 	if stateful {
 		spec.Writable = append(spec.Writable, disk)
 	}
@@ -92,7 +92,7 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		}
 	}()
 	cmd := exec.Command(e.workerd, args...)
-	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC"}, e.dir, processAttributes()
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}, e.dir, processAttributes()
 	if err := e.Sandbox.Confine(cmd, spec); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ const (
 
 // Spec is what a program is given, besides itself and the system's libraries.
 type Spec struct {
-	// Readable and Writable are folders, which keep their paths. A writable one becomes the program's own.
+	// Readable and Writable are files and folders, which keep their paths. A writable one becomes the program's own.
 	Readable, Writable []string
 	// Network gives it the machine's. Without, it has none.
 	Network bool
