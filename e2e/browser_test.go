@@ -44,6 +44,8 @@ func pageText(t *testing.T, tab context.Context) string {
 	return evaluate(t, tab, "document.body.innerText")
 }
 
+func screenshotsWanted() bool { return os.Getenv("HEARTH_SCREENSHOTS") != "" }
+
 // screenshot saves the page if HEARTH_SCREENSHOTS names a folder.
 func screenshot(t *testing.T, tab context.Context, name string) {
 	t.Helper()

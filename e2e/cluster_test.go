@@ -95,8 +95,7 @@ func TestAccountsAreApart(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]
 	cli := testbed.CLI(t, n.API)
-	exports := regexp.MustCompile(`=(\S+)`).FindAllStringSubmatch(cli.Run("account", "create", "tenant"), -1)
-	tenant := client.Client{BaseURL: exports[0][1], Token: exports[1][1], Account: exports[2][1]}
+	tenant := clientFrom(cli.Run("account", "create", "tenant"))
 	c.Deploy("app", says("first"))
 	must(t, tenant.Deploy(t.Context(), "app", testbed.Metadata(), testbed.Module(says("tenant"))))
 	n.Expect("app", "first")

@@ -78,16 +78,22 @@ func newHistory(t *testing.T, c *testbed.Cluster) *history {
 
 var impatient = &http.Client{Transport: testbed.Visitor.Transport, Timeout: 4 * time.Second}
 
-func (h *history) send(n *testbed.Node, register, operation string, value int64) (states []registerState, ok bool) {
-	reply := testbed.Send(impatient, n.Request(http.MethodPost, fmt.Sprint("registers/", register, "/", operation, "/", value), nil))
-	return states, reply.Err == nil && reply.Status == http.StatusOK && json.Unmarshal([]byte(reply.Body), &states) == nil
+func askRegister(visitor *http.Client, n *testbed.Node, register, operation string, value int64) (reply testbed.Reply, states []registerState, ok bool) {
+	reply = testbed.Send(visitor, n.Request(http.MethodPost, fmt.Sprint("registers/", register, "/", operation, "/", value), nil))
+	ok = reply.Err == nil && reply.Status == http.StatusOK && json.Unmarshal([]byte(reply.Body), &states) == nil
+	return reply, states, ok
 }
 
-// call reads, writes, or drops a write, and reports whether it was answered.
+// call reads, writes, or drops a write, and reports whether it was soon answered.
 func (h *history) call(n *testbed.Node, register, operation string) bool {
+	_, ok := h.record(impatient, n, register, operation)
+	return ok
+}
+
+func (h *history) record(visitor *http.Client, n *testbed.Node, register, operation string) (testbed.Reply, bool) {
 	input := registerCall{register, operation != "read", h.serial.Add(1)}
 	op := porcupine.Operation{Input: input, Call: int64(time.Since(h.began))}
-	states, ok := h.send(n, register, operation, input.value)
+	reply, states, ok := askRegister(visitor, n, register, operation, input.value)
 	op.Return, op.Output = int64(time.Since(h.began)), append(states, registerState{})[0]
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -96,7 +102,7 @@ func (h *history) call(n *testbed.Node, register, operation string) bool {
 	} else if input.write {
 		h.unknown = append(h.unknown, op)
 	}
-	return ok
+	return reply, ok
 }
 
 // verdict returns the acknowledged writes that are gone, and whether the history is
@@ -106,7 +112,7 @@ func (h *history) verdict() (lost int, linearizable bool) {
 	for _, register := range registers {
 		eventually(h.t, register+" answers", func() bool {
 			began := int64(time.Since(h.began))
-			states, ok := h.send(h.c.Live(), register, "all", 1)
+			_, states, ok := askRegister(impatient, h.c.Live(), register, "all", 1)
 			for _, state := range states {
 				kept[state.Value] = state
 			}

@@ -129,7 +129,9 @@ func TestWorkflowsInAWorker(t *testing.T) {
 	app.Expect(waiting, mixedResult(2, "late", "first"))
 	contains(t, command.Run("prune", "--keep", "1"), first)
 
-	var runs []struct{ RunID, Status string }
+	var runs struct {
+		Data []struct{ RunID, Status string }
+	}
 	inspect := w.Workflow(testbed.Project(t, testbed.SDK, "test/app"))
 	must(t, json.Unmarshal([]byte(inspect.Run("inspect", "runs", "--json", "--backend", "@hearth-workers/world")), &runs))
 	contains(t, runs, long+" completed")

@@ -61,6 +61,7 @@ func (l *roomLimits) readTemplate() error {
 
 type roomFlags struct {
 	roomLimits
+	About     *string  `env:"-" name:"description" json:"description,omitempty" placeholder:"TEXT" help:"A note for operators."`
 	QueueAll  *bool    `env:"-" negatable:"" json:"queue_all,omitempty" help:"Make every new visitor wait."`
 	Suspended *bool    `env:"-" negatable:"" json:"suspended,omitempty" help:"Switch the room off."`
 	JSONForm  *bool    `env:"-" negatable:"" name:"json-response" json:"json_response_enabled,omitempty" help:"Answer apps that accept JSON in JSON."`

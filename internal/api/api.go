@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/clusterkey"
@@ -92,9 +94,10 @@ type Config struct {
 // API is an http.Handler.
 type API struct {
 	Config
-	mux     *http.ServeMux
-	uploads chan struct{}
-	tails   atomic.Int32 // that are connected
+	mux       *http.ServeMux
+	uploads   *semaphore.Weighted
+	uploadsBy sync.Map     // an account to its own semaphore
+	tails     atomic.Int32 // that are connected
 	// editing spares this node's writers of one Worker from redoing each other's work.
 	editing [256]sync.Mutex
 	// Routes lists the patterns that are served.
@@ -103,7 +106,7 @@ type API struct {
 
 // New returns the API.
 func New(config Config) *API {
-	a := &API{Config: config, mux: http.NewServeMux(), uploads: make(chan struct{}, maxUploads)}
+	a := &API{Config: config, mux: http.NewServeMux(), uploads: semaphore.NewWeighted(maxUploads)}
 	a.routeIdentity()
 	a.routeScripts()
 	a.routeVersions()
@@ -230,14 +233,22 @@ func (a *API) editWorker(c *call, edit func(*catalog.Worker) error) error {
 	return a.update(c, func(tx *catalog.Tx) error { return tx.EditWorker(c.key(), edit) })
 }
 
-// uploadSlot bounds the large bodies that are in memory at once.
-func (a *API) uploadSlot(ctx context.Context) (release func(), err error) {
-	select {
-	case a.uploads <- struct{}{}:
-		return func() { <-a.uploads }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// uploadSlot bounds the large bodies that are in memory at once. An account gets
+// half of the slots at most, so that its slow uploads hold up no other's.
+func (a *API) uploadSlot(ctx context.Context, account string) (release func(), err error) {
+	kept, _ := a.uploadsBy.LoadOrStore(account, semaphore.NewWeighted(maxUploads/2))
+	own := kept.(*semaphore.Weighted)
+	if err := own.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	if err := a.uploads.Acquire(ctx, 1); err != nil {
+		own.Release(1)
+		return nil, err
+	}
+	return func() {
+		a.uploads.Release(1)
+		own.Release(1)
+	}, nil
 }
 
 func readJSON(r io.Reader, what string, into any) error {

@@ -141,7 +141,7 @@ func (a *API) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 	if err != nil {
 		return nil, err
 	}
-	release, err := a.uploadSlot(ctx)
+	release, err := a.uploadSlot(ctx, g.Account)
 	if err != nil {
 		return nil, err
 	}

@@ -91,7 +91,7 @@ func (a *API) receiveSQL(w http.ResponseWriter, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	release, err := a.uploadSlot(r.Context())
+	release, err := a.uploadSlot(r.Context(), g.Account)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func (a *API) upload(c *call, deploy bool) (catalog.Version, *catalog.Manifest, 
 	if err := catalog.CheckWorkerName(c.PathValue("script")); err != nil {
 		return catalog.Version{}, nil, err
 	}
-	free, err := a.uploadSlot(c.ctx)
+	free, err := a.uploadSlot(c.ctx, c.token.Account)
 	if err != nil {
 		return catalog.Version{}, nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 func TestAPackageWithAnotherHashIsRefused(t *testing.T) {
@@ -18,4 +19,14 @@ func TestAPackageWithAnotherHashIsRefused(t *testing.T) {
 	if _, err := os.Stat(path); err == nil {
 		t.Fatal("it was kept")
 	}
+}
+
+func FuzzLog(f *testing.F) {
+	f.Add([]byte(`{"level":"error","source":"a.c++:1","message":"cut \"short`))
+	f.Add([]byte(`{"level":"log","message":"whole"}`))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		if entry := parseLog(line); !utf8.ValidString(entry.Message) {
+			t.Fatalf("got %+v", entry)
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -60,7 +61,9 @@ type Node struct {
 	Listen, TLSListen, APIListen string
 	Flags, Env                   []string
 	// Wrap is a command that ends by running its arguments, the node's own.
-	Wrap    []string
+	Wrap []string
+	// Program is a hearth to run in place of the fresh build.
+	Program string
 	cluster *Cluster
 }
 
@@ -77,7 +80,7 @@ func (n *Node) Launch() {
 	c := n.cluster
 	c.T.Helper()
 	args := slices.Concat(n.Wrap, []string{
-		Hearth(c.T), "serve", "--name", n.Name, "--data", n.Data, "--store", c.Store,
+		cmp.Or(n.Program, Hearth(c.T)), "serve", "--name", n.Name, "--data", n.Data, "--store", c.Store,
 		"--listen", n.Listen, "--tls-listen", n.TLSListen, "--api-listen", n.APIListen,
 	}, c.Flags, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)

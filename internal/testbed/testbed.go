@@ -13,6 +13,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -202,4 +204,17 @@ func PrivateMemory(pid int) int64 {
 	var size, resident, shared int64
 	_, _ = fmt.Sscan(string(statm), &size, &resident, &shared)
 	return (resident - shared) * int64(os.Getpagesize())
+}
+
+// Children returns the processes that a process has started.
+func Children(pid int) (children []int) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		for field := range strings.FieldsSeq(string(text)) {
+			child, _ := strconv.Atoi(field)
+			children = append(children, child)
+		}
+	}
+	return children
 }

@@ -50,8 +50,8 @@ func (c *collector) delete(ctx context.Context, entries []store.Entry) error {
 
 // Collect deletes what nothing has needed for longer than grace. Several may run at once.
 func Collect(ctx context.Context, s store.Store, grace time.Duration, progress Progress) (Tally, error) {
-	// The store's own clock dates its entries, so it also says what time it is.
-	if err := catalog.CheckStore(ctx, s); err != nil {
+	// Nothing is written to a store that cannot be read. Its own clock dates its entries, so it also says what time it is.
+	if _, err := catalog.Load(ctx, s, false); err != nil {
 		return Tally{}, err
 	} else if err := store.Put(ctx, s, collectedKey, []byte(`{"format":1}`)); err != nil {
 		return Tally{}, err

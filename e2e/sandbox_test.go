@@ -1,0 +1,155 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+// sharedDir is a folder that any user can reach.
+func sharedDir(t *testing.T) string {
+	dir := t.TempDir()
+	must(t, os.Chmod(dir, 0o755))
+	must(t, os.Chmod(filepath.Dir(dir), 0o755))
+	return dir
+}
+
+func copyProgram(t *testing.T, from, dir string) string {
+	to := filepath.Join(dir, filepath.Base(from))
+	must(t, exec.Command("install", "-m", "755", from, to).Run())
+	return to
+}
+
+// asServiceUser makes a cluster's nodes run as a user without privileges, as they do already unless root runs the tests.
+func asServiceUser(t *testing.T, c *testbed.Cluster) {
+	if os.Geteuid() != 0 {
+		return
+	}
+	const user = 4242
+	programs := sharedDir(t)
+	hearth := copyProgram(t, testbed.Hearth(t), programs)
+	copyProgram(t, testbed.Workerd(t), programs)
+	must(t, os.Chown(c.Dir, user, user))
+	for _, n := range c.Nodes {
+		n.Program, n.Wrap = hearth, []string{"setpriv", fmt.Sprint("--reuid=", user), fmt.Sprint("--regid=", user), "--clear-groups"}
+	}
+}
+
+func firstFile(t *testing.T, dir, part string) (found string) {
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && strings.Contains(path, part) {
+			found = path
+		}
+		return nil
+	})
+	if found == "" {
+		t.Fatalf("%s has no file with %q", dir, part)
+	}
+	return found
+}
+
+func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
+	t.Parallel()
+	intruder := filepath.Join(sharedDir(t), "intruder")
+	build := exec.Command("go", "build", "-o", intruder, "./testdata/intruder")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	must(t, build.Run())
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+
+	for _, way := range []string{"off", "required", "required, as a service's user"} {
+		t.Run(way, func(t *testing.T) {
+			mode, _, service := strings.Cut(way, ",")
+			c := testbed.NewCluster(t, "--sandbox", mode, "--policy", "local")
+			honest, n := c.Add(), c.Add("--workerd", intruder)
+			if service {
+				asServiceUser(t, c)
+			}
+			honest.Start()
+			deployCounters(c, "counters", true)
+			honest.Expect("counters/a/add/1", "1")
+			n.Start()
+			pid := fmt.Sprint(n.Cmd.Process.Pid)
+			targets := [][3]string{
+				{"the store", "read", filepath.Join(c.Store, "cluster.json")},
+				{"the store, to write", "write", filepath.Join(c.Store, ".mark")},
+				{"the operator's token", "read", filepath.Join(n.Data, "api.json")},
+				{"the node's bundles", "list", filepath.Join(n.Data, "blobs")},
+				{"an object's database", "read", firstFile(t, filepath.Join(honest.Data, "run"), ".disk/")},
+				{"the node's process", "read", "/proc/" + pid + "/cmdline"},
+				{"the node's environment", "read", "/proc/" + pid + "/environ"},
+				{"the node, by a signal", "signal", pid},
+				{"a new process", "run", ""},
+				{"a listener", "tcp", listener.Addr().String()},
+			}
+			source := func(targets [][3]string) (code, all string) {
+				var list []object
+				var names []string
+				for _, target := range targets {
+					list, names = append(list, object{"name": target[0], "how": target[1], "what": target[2]}), append(names, target[0])
+				}
+				text, _ := json.Marshal(list)
+				return "// TARGETS=" + string(text) + "\nexport class Thing {}\nexport default { fetch() {} }", strings.Join(names, ", ")
+			}
+			code, all := source(targets)
+			c.Deploy("stateful", code, "migrations", object{"new_tag": "v1", "new_sqlite_classes": []string{"Thing"}})
+			n.Get("stateful")
+			contains(t, n.Output(), "tried 10, reached <"+map[string]string{"off": all + ">", "required": "a listener>, root false"}[mode])
+
+			// The spare that has a disk is a neighbour of a stateless process.
+			var spares []string
+			eventually(t, "there are spares", func() bool {
+				spares, _ = filepath.Glob(filepath.Join(n.Data, "run", "*.disk"))
+				return len(spares) > 0
+			})
+			code, all = source(append(targets, [3]string{"a neighbour's folder", "list", spares[0]}))
+			contains(t, n.API.Deploy(t.Context(), "stateless", testbed.Metadata(), testbed.Module(code)),
+				"tried 11, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 2"}[mode])
+		})
+	}
+}
+
+func TestANodeSaysWhichSandboxItGot(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t)
+	// Root in a namespace with no other user has nobody to run instances as.
+	auto, required := c.Add(), c.Add("--sandbox", "required")
+	auto.Wrap, required.Wrap = []string{"unshare", "--map-root-user"}, []string{"unshare", "--map-root-user"}
+	contains(t, auto.Start().Output(), "level=WARN", "cannot be had here")
+	required.Launch()
+	equal(t, "exit code", required.Wait(), 1)
+	contains(t, required.Output(), "--sandbox required", "docs/security.md")
+}
+
+// killAlone is kill -9 of the node's own process, after which its instances must end by themselves.
+func killAlone(t *testing.T, n *testbed.Node) {
+	t.Helper()
+	children := testbed.Children(n.Cmd.Process.Pid)
+	equal(t, "the node has processes", len(children) > 0, true)
+	must(t, syscall.Kill(n.Cmd.Process.Pid, syscall.SIGKILL))
+	n.Wait()
+	eventually(t, "no workerd is left", func() bool { return !slices.ContainsFunc(children, running) })
+}
+
+func TestNoWorkerdOutlivesItsNode(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"required", "off"} {
+		c := testbed.NewCluster(t, "--sandbox", mode).Grow(1)
+		c.Deploy("plain", says("one"))
+		deployCounters(c, "counters", true)
+		c.Nodes[0].Expect("plain", "one")
+		c.Nodes[0].Expect("counters/a/add/1", "1")
+		killAlone(t, c.Nodes[0])
+	}
+}

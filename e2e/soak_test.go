@@ -1,0 +1,234 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+var soakFaults = flag.Int("soak-faults", pick(5, 90), "how many faults TestSoak makes")
+
+const soakWorkers = 40
+
+// visit is one request of the soak. It may have run in any of the Workers.
+type visit struct {
+	entry      *testbed.Node
+	workers    []string
+	began, end time.Time
+	problem    string
+}
+
+// killing is a kill -9 of a node, or of an instance of a Worker.
+type killing struct {
+	node       *testbed.Node
+	workers    []string
+	began, end time.Time
+}
+
+// explains reports whether the request may have been in flight on what was killed.
+func (k killing) explains(v visit) bool {
+	return v.began.Before(k.end) && v.end.After(k.began) &&
+		(v.entry == k.node || slices.ContainsFunc(v.workers, func(worker string) bool { return slices.Contains(k.workers, worker) }))
+}
+
+type soak struct {
+	*history
+	// out is the node that a load balancer would have taken out.
+	out atomic.Pointer[testbed.Node]
+
+	visits   atomic.Int64
+	failedMu sync.Mutex
+	failed   []visit
+	killings []killing
+}
+
+func (s *soak) visit(random *rand.Rand) {
+	v := visit{began: time.Now()}
+	for v.entry == nil || v.entry == s.out.Load() {
+		v.entry = s.c.Nodes[random.IntN(3)]
+	}
+	expect := func(reply testbed.Reply, part string) {
+		if reply.Status != http.StatusOK || reply.Err != nil || !strings.Contains(reply.Body, part) {
+			v.problem = reply.String()
+		}
+	}
+	// Low numbers are the more popular.
+	worker := fmt.Sprint("w", random.IntN(1+random.IntN(soakWorkers)))
+	switch random.IntN(8) {
+	case 0, 1:
+		v.workers = []string{worker}
+		expect(post(v.entry, worker), worker)
+	case 2:
+		v.workers = []string{"front", "w0"}
+		expect(v.entry.Get("front"), "w0")
+	case 3:
+		v.workers = []string{"the cache"}
+		expect(v.entry.Get(fmt.Sprint("site.test/", random.IntN(3000), "?Size=20000")), "0123456789")
+	case 4:
+		v.workers = []string{"shop"}
+		expect(v.entry.Get("shop/sale"), "<title>")
+	default:
+		register := registers[random.IntN(len(registers))]
+		v.workers = []string{"registers", "storage"}
+		if reply, ok := s.record(testbed.Visitor, v.entry, register, []string{"read", "write"}[random.IntN(2)]); !ok {
+			v.problem = register + ": " + reply.String()
+		}
+	}
+	if s.visits.Add(1); v.problem != "" {
+		v.end = time.Now()
+		s.failedMu.Lock()
+		defer s.failedMu.Unlock()
+		s.failed = append(s.failed, v)
+	}
+}
+
+func (s *soak) killInstance(worker string, random *rand.Rand) {
+	var pids []int
+	eventually(s.t, worker+" has an instance", func() bool {
+		for _, some := range s.c.PIDs(worker) {
+			pids = append(pids, some...)
+		}
+		return len(pids) > 0
+	})
+	pid, began := pids[random.IntN(len(pids))], time.Now()
+	_ = syscall.Kill(pid, syscall.SIGKILL)
+	eventually(s.t, "it has ended", func() bool { return !running(pid) })
+	s.killings = append(s.killings, killing{workers: []string{worker}, began: began, end: time.Now()})
+}
+
+func (s *soak) killNode(n *testbed.Node) {
+	k := killing{node: n, workers: []string{"the cache"}}
+	for _, described := range s.c.Describe() {
+		for _, resident := range described.Workers {
+			if described.Name == n.Name {
+				k.workers = append(k.workers, resident.Worker.Name())
+			}
+		}
+	}
+	k.began = time.Now()
+	s.out.Store(n)
+	killAlone(s.t, n)
+	k.end = time.Now()
+	s.killings = append(s.killings, k)
+	n.Start()
+	s.out.Store(nil)
+}
+
+// gauges are the memory in MB, the descriptors and the processes of a node, and its instances' memory.
+func gauges(n *testbed.Node) [4]int {
+	pid := n.Cmd.Process.Pid
+	descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	children, memory := testbed.Children(pid), int64(0)
+	for _, child := range children {
+		memory += testbed.PrivateMemory(child)
+	}
+	return [4]int{int(testbed.PrivateMemory(pid) / 1e6), len(descriptors), len(children), int(memory / 1e6)}
+}
+
+// expectLevel compares the medians of the run's fifths, leaving out the first as warming up.
+func expectLevel(t *testing.T, samples [][4]int) {
+	for i, name := range []string{"the node's memory, MB", "its descriptors", "its processes", "their memory, MB"} {
+		var medians []int
+		for fifth := range slices.Chunk(samples[len(samples)%5:], len(samples)/5) {
+			slices.SortFunc(fifth, func(a, b [4]int) int { return a[i] - b[i] })
+			medians = append(medians, fifth[len(fifth)/2][i])
+		}
+		if t.Logf("%s: %v", name, medians); long && medians[4] > medians[1]*5/4 {
+			t.Errorf("%s grew by over a quarter", name)
+		}
+	}
+}
+
+// TestSoak never ends the first node, so that what it leaks adds up.
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--memory", "400MiB", "--cache-size", "8MiB", "--drain-delay", "1s")
+	if long {
+		c.On(testbed.StartS3(t))
+	}
+	s, random := &soak{history: newHistory(t, c.Grow(3))}, rand.New(rand.NewPCG(*faultSeed, 0))
+	deploy := func(i int) {
+		c.Deploy(fmt.Sprint("w", i), fmt.Sprintf("const held = new Uint8Array(%d).fill(1);\n", random.IntN(30<<20))+says(fmt.Sprint("w", i)))
+	}
+	for i := range soakWorkers {
+		deploy(i)
+	}
+	c.Deploy("front", `export default { fetch: (_, env) => env.BACK.fetch("http://back/") }`, "bindings", bindings(serviceBinding("BACK", "w0")))
+	c.Deploy("shop", shopWorker)
+	addZone(t, c, "site.test", api.ZoneSettings{Origin: startSite(t).URL})
+	cli := testbed.CLI(t, c.Nodes[0].API)
+	cli.Run("zone", "add", "localhost")
+	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "200", "--session-duration", "1")
+	s.recover()
+
+	var stopped atomic.Bool
+	var visitors sync.WaitGroup
+	stop := func() {
+		stopped.Store(true)
+		visitors.Wait()
+	}
+	defer stop()
+	// Requests arrive at their own pace, so that those which wait hold up no others.
+	visitors.Go(func() {
+		for turn := uint64(1); !stopped.Load(); turn++ {
+			visitors.Go(func() { s.visit(rand.New(rand.NewPCG(*faultSeed, turn))) })
+			time.Sleep(pick[time.Duration](50, 20) * time.Millisecond)
+		}
+	})
+
+	faults := []func(*testbed.Node){
+		func(*testbed.Node) { s.killInstance("w0", random) },
+		func(*testbed.Node) { s.killInstance([]string{"registers", "storage"}[random.IntN(2)], random) },
+		func(n *testbed.Node) {
+			s.out.Store(n)
+			n.Stop()
+			n.Start()
+			s.out.Store(nil)
+		},
+		func(*testbed.Node) {
+			cli.Run("drain", "n1")
+			cli.Run("drain", "--undo", "n1")
+		},
+		s.killNode,
+	}
+	var samples [][4]int
+	began, every := time.Now(), pick[time.Duration](2, 20)*time.Second
+	for i := range *soakFaults {
+		time.Sleep(time.Until(began.Add(time.Duration(i)*every + every/2)))
+		deploy(random.IntN(4))
+		if i%3 == 0 {
+			must(t, deployRegisters(c))
+		}
+		time.Sleep(time.Until(began.Add(time.Duration(i+1) * every)))
+		samples = append(samples, gauges(c.Nodes[0]))
+		faults[i%len(faults)](c.Nodes[1+random.IntN(2)])
+	}
+	time.Sleep(every)
+	stop()
+
+	others := slices.DeleteFunc(slices.Clone(s.failed), func(v visit) bool {
+		return slices.ContainsFunc(s.killings, func(k killing) bool { return k.explains(v) })
+	})
+	t.Logf("%v, %d requests, %d kills: %d failed in flight on what was killed, and %d others",
+		time.Since(began).Round(time.Second), s.visits.Load(), len(s.killings), len(s.failed)-len(others), len(others))
+	for _, v := range others[:min(len(others), 30)] {
+		t.Errorf("from %.2f s to %.2f s, %v through %s: %s", v.began.Sub(began).Seconds(), v.end.Sub(began).Seconds(), v.workers, v.entry.Name, v.problem)
+	}
+	s.expectWhole()
+	expectLevel(t, samples)
+	for _, n := range c.Nodes {
+		killAlone(t, n)
+	}
+}

@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/testbed"
+)
+
+// clientFrom reads the three variables that a command printed.
+func clientFrom(exports string) client.Client {
+	values := regexp.MustCompile(`=(\S+)`).FindAllStringSubmatch(exports, -1)
+	return client.Client{BaseURL: values[0][1], Token: values[1][1], Account: values[2][1]}
+}
+
+func TestTokensAreBoundedAndAudited(t *testing.T) {
+	t.Parallel()
+	n := testbed.NewCluster(t).Grow(1).Nodes[0]
+	cli := testbed.CLI(t, n.API)
+	cli.Run("account", "create", "acme")
+	deploy := func(as client.Client) error {
+		return as.Deploy(t.Context(), "app", testbed.Metadata(), testbed.Module(says("acme")))
+	}
+	ci := clientFrom(cli.Run("token", "create", "acme", "ci", "--scopes", "workers", "--expires", "90d"))
+	project(t, &testbed.Node{API: ci}, "app", "", "index.js", says("acme")).Run("deploy")
+	contains(t, ci.Call(t.Context(), http.MethodPost, "/accounts/{account}/d1/database", object{"name": "db"}, nil), `needs the scope "storage"`)
+	reader := clientFrom(cli.Run("token", "create", "acme", "reader", "--scopes", "workers:read"))
+	must(t, reader.Call(t.Context(), http.MethodGet, client.ScriptPath("app")+"/deployments", nil, nil))
+	contains(t, deploy(reader), "workers:read")
+	contains(t, cli.Fail("token", "create", "acme", "odd", "--scopes", "all"), "workers", "storage", "zones")
+	brief := clientFrom(cli.Run("token", "create", "acme", "brief", "--expires", "2s"))
+	time.Sleep(2 * time.Second)
+	contains(t, deploy(brief), "expired")
+
+	for range 3 {
+		n.Expect("app.acme.localhost", "acme")
+	}
+	usage := decode[api.Usage](t, cli.Run("account", "usage", "acme", "--json"))
+	equal(t, "requests", usage.Counts[catalog.WorkerKey(ci.Account+"/app")].Requests, 3)
+	n.Stop()
+	n.Start()
+	contains(t, regexp.MustCompile(`\s+`).ReplaceAllString(cli.Run("account", "usage", "acme"), " "), "has 1 Workers", "app 3 ")
+	audit := cli.Run("account", "audit", "acme")
+	contains(t, audit, "ci ", "127.0.0.1", "/workers/scripts/app", "POST /hearth/v1/tokens")
+	equal(t, "the audit log has a secret", strings.Contains(audit, ci.Token), false)
+}
+
+func TestQuotas(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--memory", "1GiB").Grow(1)
+	n := c.Nodes[0]
+	cli := testbed.CLI(t, n.API)
+	acme := clientFrom(cli.Run("account", "create", "acme"))
+	contains(t, cli.Run("account", "quota", "acme", "--workers", "3", "--memory-share", "10"), "3 Workers, 10% of memory")
+	const heavy = `const held = new Uint8Array(60 << 20).fill(1); export default { fetch: () => new Response("" + held[7]) }`
+	deploy := func(i int) error {
+		return acme.Deploy(t.Context(), fmt.Sprint("w", i), testbed.Metadata(), testbed.Module(heavy))
+	}
+	c.Deploy("neighbour", heavy)
+	n.Expect("neighbour", "1")
+	for i := range 3 {
+		must(t, deploy(i))
+		n.Expect(fmt.Sprint("w", i, ".acme.localhost"), "1")
+	}
+	contains(t, deploy(3), "quota")
+	must(t, deploy(0))
+	eventually(t, "the account keeps to its share", func() bool { return c.Instances("w0")+c.Instances("w1")+c.Instances("w2") <= 1 })
+	equal(t, "its neighbour's instances", c.Instances("neighbour"), 1)
+
+	deployStored(c)
+	put := func(name string) int {
+		return n.Do(http.MethodPut, "app/stream/"+name, strings.NewReader(strings.Repeat("x", 3<<20))).Status
+	}
+	equal(t, "with no quota", put("first"), http.StatusOK)
+	contains(t, cli.Run("account", "quota", n.API.Account, "--storage", "2MiB"), "which it is over")
+	equal(t, "over the quota", put("second"), http.StatusInternalServerError)
+	equal(t, "what it has", len(n.Get("app/stream/first").Body), 3<<20)
+	cli.Run("account", "quota", n.API.Account, "--storage", "0")
+	equal(t, "with the quota lifted", put("second"), http.StatusOK)
+}

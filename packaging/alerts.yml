@@ -1,0 +1,36 @@
+# Prometheus rules for nodes that are scraped as the job "hearth".
+groups:
+  - name: hearth
+    rules:
+      - alert: HearthNodeDown
+        expr: up{job="hearth"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} does not answer. Run hearth doctor." }
+      - alert: HearthShedsRequests
+        expr: rate(hearth_shed_total[5m]) > 0.1
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} answers 503, since no node has room. Add nodes or cores." }
+      - alert: HearthCannotReachPeers
+        expr: rate(hearth_send_failures_total[5m]) > 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          { summary: "{{ $labels.instance }} cannot reach a peer that gossip holds alive. Run hearth doctor." }
+      - alert: HearthStartsOften
+        expr: sum(rate(hearth_start_wait_seconds_count[15m])) / sum(rate(hearth_requests_total[15m])) > 0.01 and sum(rate(hearth_evictions_total[15m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          { summary: "Over 1% of requests wait for a start, and instances are evicted. Raise --memory or add nodes." }
+      - alert: HearthWorkersCrash
+        expr: sum by (reason) (increase(hearth_crashes_total[10m])) > 10
+        labels: { severity: warning }
+        annotations:
+          { summary: "Instances keep ending, for the reason {{ $labels.reason }}. The nodes' logs name the Workers." }
+      - alert: HearthRunsOutOfDescriptors
+        expr: process_open_fds{job="hearth"} / process_max_fds{job="hearth"} > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} is near its limit of open files." }

@@ -1,0 +1,19 @@
+// Command workerd fetches the pinned workerd for scripts/package: workerd PLATFORM PATH.
+package main
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"github.com/hearth-workers/hearth/internal/engine"
+)
+
+func main() {
+	if len(os.Args) != 3 {
+		log.Fatal("give a platform, such as linux/arm64, and a path")
+	}
+	if err := engine.Fetch(context.Background(), os.Args[1], os.Args[2], os.Stderr); err != nil {
+		log.Fatal(err)
+	}
+}
