@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -168,4 +169,30 @@ func TestAFullDiskIsAnErrorAndPasses(t *testing.T) {
 			h.expectWhole()
 		})
 	}
+}
+
+func TestCallsWaitForADeadNodesObjects(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--policy", "local").Grow(3)
+	h, dead := newHistory(t, c), c.Nodes[0]
+	for _, n := range c.Nodes[:2] {
+		for _, register := range registers {
+			equal(t, register+" is written", h.call(n, register, "write"), true)
+		}
+	}
+	dead.Kill()
+	time.Sleep(time.Second)
+	// The second node has called these objects before, and the third has no instance yet.
+	var calls sync.WaitGroup
+	for _, n := range c.Others(dead) {
+		for _, register := range slices.Repeat(registers, 2) {
+			calls.Go(func() {
+				if reply, ok := h.record(testbed.Visitor, n, register, "write"); !ok {
+					t.Errorf("%s through %s: %v", register, n.Name, reply)
+				}
+			})
+		}
+	}
+	calls.Wait()
+	h.expectWhole()
 }

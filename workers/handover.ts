@@ -1,7 +1,8 @@
 // While an instance hands over its Durable Objects, workerd fails calls that other
 // instances send it, with the same error as for a call that may have run. So the
 // node has those instances hold their calls meanwhile. For a while after, a stub
-// first makes a call that does nothing, to find where its object went.
+// first makes a call that does nothing, to find where its object went. The same
+// goes while an instance is lost; see internal/gateway/peers.go.
 
 import { type Members, type Method, NativePromise } from "./natives";
 

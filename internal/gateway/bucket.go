@@ -19,6 +19,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/h1"
@@ -38,14 +39,16 @@ const (
 type Gateway struct {
 	// Fullness says how an account stands against its storage quota.
 	Fullness func(account string) catalog.Fullness
+	// Notes is a folder of the node's, which outlasts it.
+	Notes    string
 	store    store.Store
 	log      *slog.Logger
 	requests prometheus.Counter
 }
 
 // New returns a gateway to the store.
-func New(s store.Store, fullness func(string) catalog.Fullness, log *slog.Logger, metrics prometheus.Registerer) *Gateway {
-	return &Gateway{fullness, s, log, promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+func New(s store.Store, notes string, fullness func(string) catalog.Fullness, log *slog.Logger, metrics prometheus.Registerer) *Gateway {
+	return &Gateway{fullness, notes, s, log, promauto.With(metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_gateway_requests_total", Help: "Requests to the store for this node's stateful instances, and about their alarms.",
 	})}
 }
@@ -60,21 +63,26 @@ type Bucket struct {
 	owner   string
 	server  *h1.Server
 	serving sync.WaitGroup
+	life    context.Context
+	end     func()
+	onLoss  func()
+	waits   singleflight.Group
 
 	mu sync.Mutex
 	observed
 }
 
-// Open serves a group's bucket to one instance.
-func (g *Gateway) Open(group Group) (*Bucket, error) {
+// Open serves a group's bucket to one instance. onLoss is called each second while one of its peers cannot be reached.
+func (g *Gateway) Open(group Group, onLoss func()) (*Bucket, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	b := &Bucket{Endpoint: "http://" + listener.Addr().String(), Key: rand.Text(), Gateway: g, layout: group.layout(), owner: group.Worker.Account()}
+	b.listener, b.onLoss, b.peers = listener, onLoss, map[string]*peer{}
+	b.life, b.end = context.WithCancel(context.Background())
 	b.server = &h1.Server{Handler: b, Log: g.log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(listener) })
-	b.listener = listener
 	return b, nil
 }
 
@@ -230,6 +238,9 @@ func (b *Bucket) isLarge(key string) bool { return strings.Contains(key, "/snaps
 
 func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string) error {
 	record, _, err := b.read(r.Context(), a.key(key))
+	if err == nil && b.awaitLeader(r.Context(), key, record.Inline) {
+		record, _, err = b.read(r.Context(), a.key(key))
+	}
 	if err != nil {
 		return err
 	}

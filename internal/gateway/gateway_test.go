@@ -17,9 +17,9 @@ import (
 
 func TestAGroupIsConfined(t *testing.T) {
 	s, _ := dir.Open(t.TempDir())
-	g := New(s, func(string) catalog.Fullness { return 0 }, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
-	mine, _ := g.Open(Group{Worker: "a/mine", Classes: []string{"own"}})
-	storage, _ := g.Open(Group{Worker: catalog.StorageOf("b")})
+	g := New(s, t.TempDir(), func(string) catalog.Fullness { return 0 }, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	mine, _ := g.Open(Group{Worker: "a/mine", Classes: []string{"own"}}, func() {})
+	storage, _ := g.Open(Group{Worker: catalog.StorageOf("b")}, func() {})
 	defer mine.Close(t.Context())
 	defer storage.Close(t.Context())
 	send := func(b *Bucket, key, method, target string) int {

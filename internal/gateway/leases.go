@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,55 +26,48 @@ const (
 
 // observed is what the bucket's traffic has shown of its instance.
 type observed struct {
-	listener net.Listener
-	lease    string // its own
-	left     bool
-	// peersUntil is when the last lease of another instance runs out.
-	peersUntil map[string]time.Time
+	listener   net.Listener
+	lease      string // its own
+	left       bool
+	peers      map[string]*peer // by their leases
 	wrote      time.Time
 	complained time.Time
 }
 
-func leaseExpiry(key string, value []byte) (time.Time, bool) {
-	var lease struct {
-		Expires int64 `json:"expires_ms"`
-	}
-	ok := strings.HasPrefix(key, leaseFolder) && strings.HasSuffix(key, ".json") && json.Unmarshal(value, &lease) == nil
-	return time.UnixMilli(lease.Expires), ok
+type lease struct {
+	Address string `json:"address"`
+	Expires int64  `json:"expires_ms"`
+}
+
+func (l lease) expiry() time.Time { return time.UnixMilli(l.Expires) }
+
+func parseLease(key string, value []byte) (l lease, ok bool) {
+	ok = strings.HasPrefix(key, leaseFolder) && strings.HasSuffix(key, ".json") && json.Unmarshal(value, &l) == nil
+	return l, ok
 }
 
 // sawWrite runs before a write, which may happen although its answer is lost.
 func (b *Bucket) sawWrite(key string, value []byte) {
-	_, isLease := leaseExpiry(key, value)
+	l, isLease := parseLease(key, value)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if isLease && b.lease == "" {
 		b.lease = key
+		b.note(b.leaseKey(key), l.Address)
 	} else if !strings.HasPrefix(key, leaseFolder) {
 		b.wrote = time.Now()
 	}
 }
 
 func (b *Bucket) sawWritten(key string, value []byte) {
-	if expires, ok := leaseExpiry(key, value); ok {
+	if l, ok := parseLease(key, value); ok {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.left = b.left || key == b.lease && expires.UnixMilli() == 0
+		b.left = b.left || key == b.lease && l.Expires == 0
 	}
 }
 
-func (b *Bucket) sawRead(key string, value []byte) {
-	if expires, ok := leaseExpiry(key, value); ok {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.peersUntil == nil {
-			b.peersUntil = map[string]time.Time{}
-		}
-		if key != b.lease {
-			b.peersUntil[key] = expires
-		}
-	}
-}
+func (b *Bucket) leaseKey(key string) string { return b.group + strings.TrimPrefix(key, "v1/") }
 
 // Activity is what a bucket knows of its instance.
 type Activity struct {
@@ -89,12 +83,11 @@ type Activity struct {
 func (b *Bucket) Activity() Activity {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for key, until := range b.peersUntil {
-		if time.Now().After(until) {
-			delete(b.peersUntil, key)
-		}
+	alone := true
+	for _, p := range b.peers {
+		alone = alone && time.Now().After(p.until)
 	}
-	return Activity{b.wrote, b.left, len(b.peersUntil) == 0}
+	return Activity{b.wrote, b.left, alone}
 }
 
 func (b *Bucket) complain(ctx context.Context, err error) {
@@ -110,6 +103,7 @@ func (b *Bucket) complain(ctx context.Context, err error) {
 // a lease, Close expires it, so that its objects can be taken over at once. It
 // keeps trying while ctx lasts, and the lease would.
 func (b *Bucket) Close(ctx context.Context) {
+	b.end()
 	_ = b.listener.Close()
 	b.serving.Wait()
 	drain, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -119,24 +113,11 @@ func (b *Bucket) Close(ctx context.Context) {
 	lease, left := b.lease, b.left
 	b.mu.Unlock()
 	for began := time.Now(); lease != "" && !left && time.Since(began) < leaseTime; time.Sleep(100 * time.Millisecond) {
-		left = b.fence(b.group+strings.TrimPrefix(lease, "v1/")) == nil || ctx.Err() != nil
+		left = b.fence(b.leaseKey(lease)) == nil || ctx.Err() != nil
 	}
-}
-
-func (b *Bucket) fence(key string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	value, tag, err := b.store.Get(ctx, key)
-	var lease map[string]json.RawMessage
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	} else if err != nil || json.Unmarshal(value, &lease) != nil || lease == nil {
-		return err
+	if lease != "" {
+		_ = os.Remove(b.notePath(lease))
 	}
-	lease["expires_ms"] = json.RawMessage("0")
-	value, _ = json.Marshal(lease)
-	_, err = b.store.Write(ctx, key, value, store.Condition(tag))
-	return err
 }
 
 // ParseAlarm reads a key below a group's folder.

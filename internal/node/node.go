@@ -206,9 +206,10 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	n.gateway = gateway.New(n.store, func(account string) catalog.Fullness {
+	n.gateway = gateway.New(n.store, n.data.path("leases"), func(account string) catalog.Fullness {
 		return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
 	}, n.log, n.metrics)
+	n.gateway.FenceEarlier()
 	n.pool = pool.New(pool.Config{
 		State: pool.State{
 			Gateway: n.gateway, Assets: folders, Surround: n.surround,

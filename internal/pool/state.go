@@ -51,7 +51,9 @@ func (p *Pool) attach(m *catalog.Manifest) (a attachments, around engine.Surroun
 		around.Assets, a.rewrites = a.assets.Path, m.Assets.Rewrites
 	}
 	if keys := m.UniqueKeys(); len(keys) > 0 {
-		if a.bucket, err = p.Gateway.Open(gateway.Group{Worker: m.Worker, Classes: keys}); err != nil {
+		// The end of a hold is what makes stubs look for their objects first.
+		lost := func() { p.Hold(Hold{Worker: m.Worker, ID: "lost", End: true}) }
+		if a.bucket, err = p.Gateway.Open(gateway.Group{Worker: m.Worker, Classes: keys}, lost); err != nil {
 			return a, around, err
 		}
 		around.Cluster = &engine.Cluster{Endpoint: a.bucket.Endpoint, Bucket: gateway.Name, AccessKey: a.bucket.Key}
