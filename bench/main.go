@@ -1,5 +1,5 @@
 // Command bench measures Hearth against its peers, each pair in one run, and
-// prints the tables of docs/benchmarks.md. Run it with scripts/bench.
+// prints the tables of docs/benchmarks.md, or writes them there. Run it with scripts/bench.
 package main
 
 import (
@@ -22,6 +22,7 @@ type benchmark struct {
 var benchmarks = []benchmark{
 	{"throughput", throughput},
 	{"cold", coldStart},
+	{"sandbox", sandboxed},
 	{"hop", hop},
 	{"recovery", recovery},
 	{"handshake", handshake},
@@ -41,9 +42,16 @@ var benchmarks = []benchmark{
 	{"stream", largeStream},
 }
 
+// slowToBegin are left out by -short unless they are named: installing and building their apps takes minutes.
+var slowToBegin = []string{"worlds", "steps", "stream"}
+
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
-	flag.Parse()
+	write := flag.Bool("write", false, "put each table in its place in docs/benchmarks.md")
+	if flag.Parse(); *short && *write {
+		fmt.Fprintln(os.Stderr, "the figures of -short are not fit to -write")
+		os.Exit(2)
+	}
 	var names []string
 	for _, b := range benchmarks {
 		names = append(names, b.name)
@@ -55,10 +63,13 @@ func main() {
 		}
 	}
 	for _, b := range benchmarks {
-		if flag.NArg() == 0 || slices.Contains(flag.Args(), b.name) {
+		if flag.NArg() == 0 && (!*short || !slices.Contains(slowToBegin, b.name)) || slices.Contains(flag.Args(), b.name) {
 			fmt.Printf("\n## %s\n\n", b.name)
 			r := &run{short: *short}
-			b.run(r)
+			tables.Reset()
+			if b.run(r); *write {
+				testbed.Must(r, writeTables(testbed.Root("docs", "benchmarks.md"), b.name, tables.String()))
+			}
 			r.finish()
 		}
 	}
@@ -104,24 +115,6 @@ func pick[T any](r *run, full, short T) T {
 		return short
 	}
 	return full
-}
-
-func heading(columns ...any) {
-	row(columns...)
-	fmt.Println(strings.Repeat("|---", len(columns)) + "|")
-}
-
-func row(cells ...any) {
-	for _, cell := range cells {
-		if d, ok := cell.(time.Duration); ok {
-			cell = fmt.Sprintf("%.3g ms", d.Seconds()*1000)
-			if d >= time.Second {
-				cell = fmt.Sprintf("%.2f s", d.Seconds())
-			}
-		}
-		fmt.Print("| ", cell, " ")
-	}
-	fmt.Println("|")
 }
 
 func ratio[T time.Duration | float64](a, b T) string {

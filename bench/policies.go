@@ -36,7 +36,6 @@ func simulated(r *run) {
 		row(map[bool]string{true: "defaults", false: "`" + flags + "`"}[flags == ""], percent(local.WarmRate(), 3), percent(home.WarmRate(), 3), percent(adaptive.WarmRate(), 3),
 			ratio(home.Evictions, local.Evictions), percent(home.Forwards/home.Requests, 1), percent(adaptive.Forwards/adaptive.Requests, 1), ratio(adaptive.Wait, home.Wait), took, peak)
 	}
-	fmt.Println()
 	heading("mean of 5 seeds", "scenario", "total wait: `home`", "`adaptive`", "ratio", "ratio of the wait added to steady")
 	for _, memory := range []string{"768MiB", "8GiB"} {
 		var steady []sim.Result

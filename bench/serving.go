@@ -55,6 +55,31 @@ func coldStart(r *run) {
 	row("Hearth, cold", median(cold), ratio(median(cold), median(fresh)))
 }
 
+// sandboxed has two nodes take turns at cold starts. A spare is confined before it is needed; with none, a start pays for that too.
+func sandboxed(r *run) {
+	code, count := hono(r), pick(r, 61, 2)
+	heading("cold start, median", "`--sandbox off`", "`required`", "against off")
+	for _, spares := range []string{"4", "0"} {
+		c := newCluster(r, "--policy", "local", "--spares", spares).Grow(1, "--sandbox", "off").Grow(1, "--sandbox", "required")
+		for i := range count {
+			deploy(r, c.Nodes[0], fmt.Sprint("hono", i), code)
+		}
+		var took [2][]time.Duration
+		for i := range 2 * count {
+			time.Sleep(150 * time.Millisecond)
+			side := (i + i/2) % 2
+			took[side] = append(took[side], connect(r, c.Nodes[side].Listen).get(fmt.Sprint("hono", i/2, ".localhost"), "/"))
+		}
+		if n := c.Sum("requests_total.cold"); int(n) != 2*count {
+			r.Fatalf("%v of %d requests were cold", n, 2*count)
+		}
+		row("`--spares "+spares+"`", median(took[0]), median(took[1]), ratio(median(took[1]), median(took[0])))
+		for _, n := range c.Nodes {
+			n.Kill()
+		}
+	}
+}
+
 func hop(r *run) {
 	c := newCluster(r).Grow(2)
 	deploy(r, c.Nodes[0], "hono", hono(r))

@@ -87,14 +87,7 @@ func takeQueue(given fieldSet, r *catalog.Resource) error {
 	if kept != retention {
 		return invalid("workerd keeps messages for %d s, and that cannot be changed. Leave out the retention period", retention)
 	}
-	return cmp.Or(err, within("delivery_delay", r.Queue.Delay, 0, maxDelay))
-}
-
-func within(name string, value, low, high int) error {
-	if value < low || value > high {
-		return invalid("%s is %d; use %d to %d", name, value, low, high)
-	}
-	return nil
+	return cmp.Or(err, catalog.Between("delivery_delay", r.Queue.Delay, 0, maxDelay))
 }
 
 func (a *API) createQueue(c *call) (any, error) {
@@ -164,8 +157,8 @@ func (a *API) putConsumer(c *call) (any, error) {
 		return nil, unsupported("queues.consumers.type " + body.Type)
 	}
 	s := body.Settings
-	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), within("max_batch_size", s.BatchSize, 1, 100), within("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
-		within("max_retries", s.Retries, 0, 100), within("retry_delay", s.RetryDelay, 0, maxDelay), within("max_concurrency", s.Concurrency, 0, 250)); err != nil {
+	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), catalog.Between("max_batch_size", s.BatchSize, 1, 100), catalog.Between("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
+		catalog.Between("max_retries", s.Retries, 0, 100), catalog.Between("retry_delay", s.RetryDelay, 0, maxDelay), catalog.Between("max_concurrency", s.Concurrency, 0, 250)); err != nil {
 		return nil, err
 	}
 	return a.editQueue(c, func(tx *catalog.Tx, r *catalog.Resource) error {

@@ -66,7 +66,7 @@ func insertRule(r *catalog.Room, old catalog.RoomRule, body []byte, at int) erro
 	switch p := given.Position; {
 	case err != nil:
 	case p.Index != 0:
-		at, err = p.Index-1, within("position.index", p.Index, 1, len(r.Rules)+1)
+		at, err = p.Index-1, catalog.Between("position.index", p.Index, 1, len(r.Rules)+1)
 	case p.Before != nil:
 		if at = 0; *p.Before != "" {
 			at, err = findRule(r, *p.Before)

@@ -34,7 +34,7 @@ func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
 		var delay *int
 		if err = fields.take("delivery_delay", &delay); delay != nil {
 			t.Props, _ = json.Marshal(delay)
-			err = within("delivery_delay", *delay, 0, maxDelay)
+			err = catalog.Between("delivery_delay", *delay, 0, maxDelay)
 		}
 	case catalog.BindD1:
 		err = fields.take("id", &t.ID)

@@ -125,7 +125,7 @@ func (c *call) number(name string, otherwise, low, high int) (int, error) {
 	if err != nil {
 		return 0, invalid("%s must be a whole number", name)
 	}
-	return value, within(name, value, low, high)
+	return value, catalog.Between(name, value, low, high)
 }
 
 func (a *API) usage(c *call) (any, error) {

@@ -29,3 +29,11 @@ func fail(kind error, format string, args ...any) error {
 }
 
 func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
+
+// Between refuses a number that is out of its range.
+func Between(name string, value, low, high int) error {
+	if value < low || value > high {
+		return fail(ErrInvalid, "%s is %d; use %d to %d", name, value, low, high)
+	}
+	return nil
+}

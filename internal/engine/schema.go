@@ -27,7 +27,7 @@ type (
 // Tags of unions.
 const (
 	serviceWorker   = 1
-	serviceNetwork = 2
+	serviceNetwork  = 2
 	serviceExternal = 3
 	serviceDisk     = 4
 	serviceBucket   = 5

@@ -37,9 +37,9 @@ type Caller struct {
 	limits Limits
 	// hasObjects is set if Durable Objects may call, which no invocation is to blame for.
 	hasObjects bool
-	logged bool // the last line was the note of a log
-	mu     sync.Mutex
-	open   map[string]*Invocation
+	logged     bool // the last line was the note of a log
+	mu         sync.Mutex
+	open       map[string]*Invocation
 }
 
 // NewCaller returns the caller for an instance of a version.

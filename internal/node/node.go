@@ -5,15 +5,11 @@ package node
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/hearth-workers/hearth/internal/assets"
 	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/calls"
@@ -35,21 +30,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/peer"
 	"github.com/hearth-workers/hearth/internal/pool"
 	"github.com/hearth-workers/hearth/internal/room"
-	"github.com/hearth-workers/hearth/internal/sandbox"
 	"github.com/hearth-workers/hearth/internal/shard"
 	"github.com/hearth-workers/hearth/internal/spans"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/upkeep"
 	"github.com/hearth-workers/hearth/internal/usage"
-	"github.com/hearth-workers/hearth/internal/version"
 	"github.com/hearth-workers/hearth/internal/wake"
 )
-
-// gossipTime lets every entry node learn that this one has left the ring.
-const gossipTime = 500 * time.Millisecond
-
-var errStarting = errors.New("it is starting, drained or stopping")
 
 // Node is a running node.
 type Node struct {
@@ -181,67 +169,6 @@ func (n *Node) openData(context.Context) error {
 	return cmp.Or(err, n.check())
 }
 
-func (n *Node) startEngine(ctx context.Context, progress io.Writer, assets string) (_ *engine.Engine, err error) {
-	if n.Workerd, err = engine.Locate(ctx, n.Workerd, progress); err != nil {
-		return nil, err
-	}
-	n.confinement.Assets = assets
-	if n.confinement.Sandbox, n.SandboxGot, err = sandbox.Open(n.Sandbox, n.Workerd, "--version"); err != nil {
-		return nil, err
-	} else if n.confinement.Sandbox == nil && n.Sandbox == sandbox.Auto {
-		n.log.Warn("instances run as the node's user, with all its files and its network", "sandbox", n.SandboxGot)
-	}
-	n.confinement.Cgroups, n.CgroupsGot = sandbox.OpenCgroups(cmp.Or(n.Cgroup, sandbox.OwnCgroup()))
-	return engine.New(n.Workerd, n.data.path("run"), n.confinement)
-}
-
-func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
-	n.Cores, n.Memory = cmp.Or(n.Cores, runtime.GOMAXPROCS(0)), cmp.Or(n.Memory, machineMemory()/2)
-	folders, err := assets.New(n.data.path("assets"), n.catalog, n.blobs)
-	if err != nil {
-		return err
-	}
-	n.onClose(func(context.Context) { folders.Close() })
-	e, err := n.startEngine(ctx, progress, folders.Root)
-	if err != nil {
-		return err
-	}
-	n.gateway = gateway.New(n.store, n.data.path("leases"), func(account string) catalog.Fullness {
-		return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
-	}, n.log, n.metrics)
-	n.gateway.FenceEarlier()
-	n.pool = pool.New(pool.Config{
-		State: pool.State{
-			Gateway: n.gateway, Assets: folders, Surround: n.surround,
-			Ended: func(key catalog.WorkerKey) { n.waker.Look(key) }, Spread: func(hold pool.Hold) bool { return n.waker.Spread(hold) },
-		},
-		Engine: e, Calls: &n.calls, Catalog: n.catalog, Policy: n.Policy, Log: n.log, Metrics: n.metrics,
-		Memory: int64(n.Memory), Cores: n.Cores, Spares: n.Spares, RequestCPU: n.RequestCPU,
-		Startup: engine.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
-	})
-	n.usage.Store, n.usage.Take = n.store, n.pool.TakeUsage
-	n.onClose(n.flushUsage)
-	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare, "service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
-	n.onClose(n.tracer.Close)
-	n.onClose(func(ctx context.Context) {
-		// waitUntil work may use the cache until the last instance has ended.
-		if n.pool.Close(ctx); n.cache != nil {
-			n.cache.Close()
-			n.cache.Origins.Close()
-		}
-		_ = e.Close()
-	})
-	return nil
-}
-
-// surround says how a stateful instance reaches the others of its group.
-func (n *Node) surround(worker catalog.WorkerKey, around *engine.Surroundings) {
-	view := n.cluster.View()
-	around.Cluster.Host = view.Self.Address[:strings.LastIndexByte(view.Self.Address, ':')]
-	around.Cluster.Secret = hex.EncodeToString(n.key.Derive("group/" + string(worker)))
-	around.Hints = slices.ContainsFunc(view.Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 })
-}
-
 func (n *Node) join(ctx context.Context) (err error) {
 	n.cluster, err = peer.Listen(peer.Config{
 		Name: n.Name, Datacenter: n.Datacenter, Listen: n.PeerListen, Advertise: n.PeerAdvertise,
@@ -279,52 +206,4 @@ func (n *Node) join(ctx context.Context) (err error) {
 	// A change that was announced before the others knew this node is not missed.
 	_, err = n.catalog.Sync(ctx)
 	return err
-}
-
-// drain is the first half of Stop, and can be undone.
-func (n *Node) drain(ctx context.Context, undo bool) error {
-	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool { return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter })
-	switch {
-	case !n.healthy.Load() && !n.drained.Load():
-		return errStarting
-	case !undo && !others:
-		return errors.New("no other node of its data center could take its Workers")
-	}
-	n.drained.Store(!undo)
-	if n.edge.Drain(!undo); undo {
-		n.shard.SetWeight(ctx, n.Weight)
-		n.healthy.Store(true)
-		return nil
-	}
-	n.healthy.Store(false)
-	n.shard.SetWeight(ctx, 0)
-	time.Sleep(gossipTime)
-	n.pool.HandOver(ctx)
-	return nil
-}
-
-// Stop hands the node's Workers to their next homes, lets what is in flight
-// finish, and ends the node. It hurries once ctx ends.
-func (n *Node) Stop(ctx context.Context) {
-	n.drained.Store(false)
-	n.healthy.Store(false)
-	n.edge.Drain(true)
-	if len(n.cluster.View().Peers) > 1 {
-		delay := time.After(n.DrainDelay)
-		n.shard.SetWeight(ctx, 0)
-		for _, wait := range []<-chan time.Time{time.After(gossipTime), delay} {
-			select {
-			case <-wait:
-			case <-ctx.Done():
-			}
-		}
-		n.pool.HandOver(ctx)
-	}
-	n.shard.StopAccepting()
-	ctx, cancel := context.WithTimeout(ctx, n.DrainTimeout)
-	defer cancel()
-	n.close(ctx)
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		n.log.Warn(fmt.Sprintf("work that was still in flight after %v was cut off", n.DrainTimeout))
-	}
 }

@@ -24,13 +24,6 @@ const (
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
 
-func between(name string, value, low, high int) error {
-	if value < low || value > high {
-		return fmt.Errorf("%s is %d; use %d to %d", name, value, low, high)
-	}
-	return nil
-}
-
 // choose checks a value that must be one of a few. An empty one becomes the first.
 func choose(name string, value *string, allowed ...string) error {
 	given := cmp.Or(*value, allowed[0])
@@ -45,7 +38,7 @@ func checkName(name, description string) error {
 	if !plainName.MatchString(name) {
 		return fmt.Errorf("the name %.200q must be 1 to 128 letters, digits, dashes and underscores", name)
 	}
-	return between("the description's length", len(description), 0, maxText)
+	return catalog.Between("the description's length", len(description), 0, maxText)
 }
 
 // Check fills in a room's defaults, and says what is wrong with it.
@@ -53,7 +46,7 @@ func Check(r *catalog.Room, zone *catalog.Zone) error {
 	r.SessionDuration, r.QueueingStatusCode = cmp.Or(r.SessionDuration, 5), cmp.Or(r.QueueingStatusCode, 200)
 	r.AdditionalRoutes, r.EnabledOriginCommands = append([]catalog.RoomRoute{}, r.AdditionalRoutes...), append([]string{}, r.EnabledOriginCommands...)
 	err := cmp.Or(checkName(r.Name, r.Description), checkSettings(&r.RoomSettings), checkCookie(&r.RoomSettings), checkRoute(&r.RoomRoute, zone),
-		between("the number of additional routes, of events or of rules", max(len(r.AdditionalRoutes), len(r.Events), len(r.Rules)), 0, maxParts))
+		catalog.Between("the number of additional routes, of events or of rules", max(len(r.AdditionalRoutes), len(r.Events), len(r.Rules)), 0, maxParts))
 	if err != nil {
 		return err
 	}
@@ -68,7 +61,7 @@ func Check(r *catalog.Room, zone *catalog.Zone) error {
 	}
 	for i := range r.Rules {
 		_, bad := rule.Parse(r.Rules[i].Expression)
-		err = cmp.Or(err, bad, choose("a rule's action", &r.Rules[i].Action, "bypass_waiting_room"), between("the description's length", len(r.Rules[i].Description), 0, maxText))
+		err = cmp.Or(err, bad, choose("a rule's action", &r.Rules[i].Action, "bypass_waiting_room"), catalog.Between("the description's length", len(r.Rules[i].Description), 0, maxText))
 	}
 	return err
 }
@@ -79,9 +72,9 @@ func checkSettings(s *catalog.RoomSettings) error {
 	}
 	_, err := parseTemplate(s.CustomPageHTML)
 	return cmp.Or(err,
-		between("total_active_users", s.TotalActiveUsers, 1, maxUsers),
-		between("new_users_per_minute", s.NewUsersPerMinute, 1, maxUsers),
-		between("session_duration, in minutes,", s.SessionDuration, 1, 30),
+		catalog.Between("total_active_users", s.TotalActiveUsers, 1, maxUsers),
+		catalog.Between("new_users_per_minute", s.NewUsersPerMinute, 1, maxUsers),
+		catalog.Between("session_duration, in minutes,", s.SessionDuration, 1, 30),
 		choose("queueing_method", &s.QueueingMethod, tickets.FIFO, tickets.Random, tickets.Passthrough, tickets.Reject),
 		choose("hearth_policy", &s.Policy, string(tickets.Leases), string(tickets.Counters), string(tickets.Curve), string(tickets.Even)),
 		choose("default_template_language (for another, give custom_page_html)", &s.DefaultTemplateLanguage, "en-US"),

@@ -1,0 +1,64 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/peer"
+)
+
+// gossipTime lets every entry node learn that this one has left the ring.
+const gossipTime = 500 * time.Millisecond
+
+var errStarting = errors.New("it is starting, drained or stopping")
+
+// drain is the first half of Stop, and can be undone.
+func (n *Node) drain(ctx context.Context, undo bool) error {
+	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool { return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter })
+	switch {
+	case !n.healthy.Load() && !n.drained.Load():
+		return errStarting
+	case !undo && !others:
+		return errors.New("no other node of its data center could take its Workers")
+	}
+	n.drained.Store(!undo)
+	if n.edge.Drain(!undo); undo {
+		n.shard.SetWeight(ctx, n.Weight)
+		n.healthy.Store(true)
+		return nil
+	}
+	n.healthy.Store(false)
+	n.shard.SetWeight(ctx, 0)
+	time.Sleep(gossipTime)
+	n.pool.HandOver(ctx)
+	return nil
+}
+
+// Stop hands the node's Workers to their next homes, lets what is in flight
+// finish, and ends the node. It hurries once ctx ends.
+func (n *Node) Stop(ctx context.Context) {
+	n.drained.Store(false)
+	n.healthy.Store(false)
+	n.edge.Drain(true)
+	if len(n.cluster.View().Peers) > 1 {
+		delay := time.After(n.DrainDelay)
+		n.shard.SetWeight(ctx, 0)
+		for _, wait := range []<-chan time.Time{time.After(gossipTime), delay} {
+			select {
+			case <-wait:
+			case <-ctx.Done():
+			}
+		}
+		n.pool.HandOver(ctx)
+	}
+	n.shard.StopAccepting()
+	ctx, cancel := context.WithTimeout(ctx, n.DrainTimeout)
+	defer cancel()
+	n.close(ctx)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		n.log.Warn(fmt.Sprintf("work that was still in flight after %v was cut off", n.DrainTimeout))
+	}
+}
