@@ -2,10 +2,10 @@ package e2e
 
 import (
 	"net/http"
+	"reflect"
 	"testing"
 	"time"
 
-	cf "github.com/cloudflare/cloudflare-go/v6"
 	"github.com/cloudflare/cloudflare-go/v6/option"
 	wr "github.com/cloudflare/cloudflare-go/v6/waiting_rooms"
 
@@ -13,24 +13,37 @@ import (
 	"github.com/hearth-workers/hearth/internal/testbed"
 )
 
+// fieldsLike stands in for cloudflare.F, whose package imports all of Cloudflare's
+// services and takes minutes to compile. The fields' type cannot be named from here.
+func fieldsLike[T, Field any](Field) func(T) Field {
+	return func(value T) (field Field) {
+		parts := reflect.ValueOf(&field).Elem()
+		parts.FieldByName("Value").Set(reflect.ValueOf(value))
+		parts.FieldByName("Present").SetBool(true)
+		return field
+	}
+}
+
 func TestCloudflaresClientManagesRooms(t *testing.T) {
 	t.Parallel()
+	text, number := fieldsLike[string](wr.QueryParam{}.Name), fieldsLike[int64](wr.QueryParam{}.TotalActiveUsers)
+	yesNo, position := fieldsLike[bool](wr.QueryParam{}.QueueAll), fieldsLike[wr.RuleEditParamsPosition](wr.RuleEditParams{}.Position)
 	c := testbed.NewCluster(t).Grow(1)
 	ctx, access := t.Context(), c.Nodes[0].API
-	zone := cf.F(addZone(t, c, "shop.test", api.ZoneSettings{}).ID)
+	zone := text(addZone(t, c, "shop.test", api.ZoneSettings{}).ID)
 	rooms := wr.NewWaitingRoomService(option.WithBaseURL(access.BaseURL), option.WithAPIToken(access.Token), option.WithMaxRetries(0))
 
-	query := wr.QueryParam{Name: cf.F("sale"), Host: cf.F("Shop.test"), TotalActiveUsers: cf.F[int64](200), NewUsersPerMinute: cf.F[int64](200), CookieSuffix: cf.F("a")}
+	query := wr.QueryParam{Name: text("sale"), Host: text("Shop.test"), TotalActiveUsers: number(200), NewUsersPerMinute: number(200), CookieSuffix: text("a")}
 	room, err := rooms.New(ctx, wr.WaitingRoomNewParams{ZoneID: zone, Query: query})
 	must(t, err)
 	equal(t, "the defaults", room.Host+room.Path+string(room.QueueingMethod), "shop.test/fifo")
 	_, err = rooms.New(ctx, wr.WaitingRoomNewParams{ZoneID: zone, Query: query})
 	contains(t, err, "already has")
-	query.QueueAll = cf.F(true)
+	query.QueueAll = yesNo(true)
 	room, err = rooms.Edit(ctx, room.ID, wr.WaitingRoomEditParams{ZoneID: zone, Query: query})
 	must(t, err)
 	contains(t, roomCookie(c.Nodes[0].Get("shop.test")), "__cf_waitingroom_a=")
-	query.Host = cf.F("elsewhere.test")
+	query.Host = text("elsewhere.test")
 	_, err = rooms.Update(ctx, room.ID, wr.WaitingRoomUpdateParams{ZoneID: zone, Query: query})
 	contains(t, err, "not in the zone")
 	list, err := rooms.List(ctx, wr.WaitingRoomListParams{ZoneID: zone})
@@ -38,12 +51,12 @@ func TestCloudflaresClientManagesRooms(t *testing.T) {
 	equal(t, "the list", len(list.Result) == 1 && list.Result[0].QueueAll, true)
 
 	times := wr.EventQueryParam{
-		Name: cf.F("launch"), PrequeueStartTime: cf.F(time.Now().Add(-time.Minute).Format(time.RFC3339)), SessionDuration: cf.F[int64](9),
-		EventStartTime: cf.F(time.Now().Add(time.Hour).Format(time.RFC3339)), EventEndTime: cf.F(time.Now().Add(2 * time.Hour).Format(time.RFC3339)),
+		Name: text("launch"), PrequeueStartTime: text(time.Now().Add(-time.Minute).Format(time.RFC3339)), SessionDuration: number(9),
+		EventStartTime: text(time.Now().Add(time.Hour).Format(time.RFC3339)), EventEndTime: text(time.Now().Add(2 * time.Hour).Format(time.RFC3339)),
 	}
 	event, err := rooms.Events.New(ctx, room.ID, wr.EventNewParams{ZoneID: zone, EventQuery: times})
 	must(t, err)
-	times.Name = cf.F("renamed")
+	times.Name = text("renamed")
 	_, err = rooms.Events.New(ctx, room.ID, wr.EventNewParams{ZoneID: zone, EventQuery: times})
 	contains(t, err, "overlaps")
 	_, err = rooms.Events.Edit(ctx, room.ID, event.ID, wr.EventEditParams{ZoneID: zone, EventQuery: times})
@@ -59,13 +72,13 @@ func TestCloudflaresClientManagesRooms(t *testing.T) {
 	_, err = rooms.Events.Get(ctx, room.ID, event.ID, wr.EventGetParams{ZoneID: zone})
 	contains(t, err, "404")
 
-	_, err = rooms.Rules.Update(ctx, room.ID, wr.RuleUpdateParams{ZoneID: zone, Rules: []wr.RuleUpdateParamsRule{{Expression: cf.F("ssl")}}})
+	_, err = rooms.Rules.Update(ctx, room.ID, wr.RuleUpdateParams{ZoneID: zone, Rules: []wr.RuleUpdateParamsRule{{Expression: text("ssl")}}})
 	must(t, err)
-	rules, err := rooms.Rules.New(ctx, room.ID, wr.RuleNewParams{ZoneID: zone, Rules: wr.RuleNewParamsRules{Expression: cf.F("not ssl")}})
+	rules, err := rooms.Rules.New(ctx, room.ID, wr.RuleNewParams{ZoneID: zone, Rules: wr.RuleNewParamsRules{Expression: text("not ssl")}})
 	must(t, err)
 	equal(t, "status past the room", c.Nodes[0].Get("shop.test").Status, http.StatusNotFound)
 	rules, err = rooms.Rules.Edit(ctx, room.ID, rules.Result[1].ID, wr.RuleEditParams{
-		ZoneID: zone, Enabled: cf.F(false), Position: cf.F[wr.RuleEditParamsPositionUnion](wr.RuleEditParamsPosition{Index: cf.F[int64](1)}),
+		ZoneID: zone, Enabled: yesNo(false), Position: position(wr.RuleEditParamsPosition{Index: number(1)}),
 	})
 	must(t, err)
 	equal(t, "the first rule", rules.Result[0].Expression+rules.Result[0].Version, "not ssl2")
@@ -74,11 +87,11 @@ func TestCloudflaresClientManagesRooms(t *testing.T) {
 	must(t, err)
 	equal(t, "rules", len(rules.Result), 1)
 
-	preview, err := rooms.Page.Preview(ctx, wr.PagePreviewParams{ZoneID: zone, CustomHTML: cf.F("{{waitTime}} min")})
+	preview, err := rooms.Page.Preview(ctx, wr.PagePreviewParams{ZoneID: zone, CustomHTML: text("{{waitTime}} min")})
 	must(t, err)
 	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, preview.PreviewURL, nil)
 	equal(t, "the preview", testbed.Send(http.DefaultClient, req).Body, "10 min")
-	_, err = rooms.Settings.Update(ctx, wr.SettingUpdateParams{ZoneID: zone, SearchEngineCrawlerBypass: cf.F(true)})
+	_, err = rooms.Settings.Update(ctx, wr.SettingUpdateParams{ZoneID: zone, SearchEngineCrawlerBypass: yesNo(true)})
 	contains(t, err, "bypass rule")
 	_, err = rooms.Delete(ctx, room.ID, wr.WaitingRoomDeleteParams{ZoneID: zone})
 	must(t, err)
