@@ -78,6 +78,7 @@ func TestDeploysDropNoRequest(t *testing.T) {
 }
 
 func TestAcknowledgedDeploysSurviveLosingEveryNode(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, c *testbed.Cluster) {
 		var acknowledged sync.Map
 		var deployers sync.WaitGroup

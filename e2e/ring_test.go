@@ -18,6 +18,7 @@ import (
 
 // Nothing listens at the servers' addresses: nginx names the one that it tried.
 func TestKetamaAgreesWithNginx(t *testing.T) {
+	t.Parallel()
 	cli := testbed.CLI(t, client.Client{})
 	_, port, _ := net.SplitHostPort(testbed.Address())
 	for seed, count := range []int{3, 17, 60, 250, 400} {
@@ -55,6 +56,7 @@ func TestKetamaAgreesWithNginx(t *testing.T) {
 }
 
 func TestRingReportAndDiff(t *testing.T) {
+	t.Parallel()
 	cli := testbed.CLI(t, client.Client{})
 	list := func(count int) (text string) {
 		for i := range count {
@@ -72,6 +74,9 @@ func TestRingReportAndDiff(t *testing.T) {
 	diff := decode[ringreport.Diff](t, cli.Run("ring", "diff", "--servers", "9.csv", "--to", "10.csv", "--json"))
 	if diff.Moved < 0.098 || diff.Moved > 0.102 || diff.Least < 0.0999 {
 		t.Errorf("a tenth server: %+v", diff)
+	}
+	if !long { // 200 million points take half a minute.
+		return
 	}
 	report := decode[ringreport.Report](t, cli.Run("ring", "report", "--servers", "2048.csv", "--scheme", "ketama-compact", "--points", "100000", "--json"))
 	if t.Logf("%d collisions; error %f, predicted %f", report.Collisions, report.Error, report.PredictedError); report.Collisions < 4e6 || report.Error < 2*report.PredictedError {

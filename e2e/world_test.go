@@ -135,6 +135,7 @@ func TestWorkflowsInAWorker(t *testing.T) {
 	inspect := w.Workflow(testbed.Project(t, testbed.SDK, "test/app"))
 	must(t, json.Unmarshal([]byte(inspect.Run("inspect", "runs", "--json", "--backend", "@hearth-workers/world")), &runs))
 	contains(t, runs, long+" completed")
+	contains(t, inspect.Run("inspect", "steps", "--runId", waiting, "--json", "--backend", "@hearth-workers/world"), `"stepId": "step_`)
 	contains(t, inspect.Run("inspect", "run", waiting, "--json", "--decrypt", "--backend", "@hearth-workers/world"), `"given": "late"`)
 }
 

@@ -23,6 +23,7 @@ func configure(t *testing.T, w testbed.Command, name, config string) {
 }
 
 func TestExamplesRunOnceInAClusterOfThree(t *testing.T) {
+	t.Parallel()
 	onEachStore(t, func(t *testing.T, c *testbed.Cluster) {
 		for example, check := range map[string][2]string{
 			"hono": {"hono/notes/7", `{"id":7,"title":"Note 7"}`},

@@ -38,7 +38,8 @@ export class IndexShard extends Shard {
 
   #page<T>(table: string, paging: Paging, filters: [condition: string, value: unknown][]): T[] {
     const order = paging.sortOrder === "asc" ? "ASC" : "DESC";
-    filters.push([order === "ASC" ? "id > ?" : "id < ?", paging.cursor]);
+    // The SDK's command asks for the first page with an empty cursor.
+    filters.push([order === "ASC" ? "id > ?" : "id < ?", paging.cursor || undefined]);
     const given = filters.filter(([, value]) => value !== undefined);
     const where = given.map(([condition]) => condition).join(" AND ") || "1";
     const values = given.map(([, value]) => value);

@@ -183,7 +183,7 @@ export class Run {
     const query = `SELECT id, body FROM entities WHERE run = ? AND kind = ? AND id ${after} ? ORDER BY id ${order} LIMIT ?`;
     const page: Page<PackedEntity> = { data: [], cursor: null, hasMore: false };
     let bytes = 0;
-    for (const [i, row] of this.sql.all<Fields>(query, this.id, kind, paging.cursor ?? start, limit + 1).entries()) {
+    for (const [i, row] of this.sql.all<Fields>(query, this.id, kind, paging.cursor || start, limit + 1).entries()) {
       page.hasMore = i === limit || bytes > limits.pageBytes;
       if (page.hasMore) break;
       const entity = decode<Entity>(row.body);
