@@ -117,9 +117,10 @@ func TestAcknowledgedDeploysSurviveLosingEveryNode(t *testing.T) {
 	})
 }
 
+// running is true of a zombie that still has other threads, since its sockets are open.
 func running(pid int) bool {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return err == nil && !strings.Contains(string(stat), ") Z ")
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return err == nil && (!strings.Contains(string(status), "(zombie)") || !strings.Contains(string(status), "Threads:\t1\n"))
 }
 
 func TestConcurrentSecretsAreAllKept(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/api"
+	"github.com/hearth-workers/hearth/internal/fault"
 	"github.com/hearth-workers/hearth/internal/testbed"
 )
 
@@ -39,8 +40,10 @@ type killing struct {
 
 // explains reports whether the request may have been in flight on what was killed.
 func (k killing) explains(v visit) bool {
+	// A Worker that the node had only begun to start is not among its Workers.
+	wasThere := v.entry == k.node || k.node != nil && strings.Contains(v.problem, fault.Lost.Message)
 	return v.began.Before(k.end) && v.end.After(k.began) &&
-		(v.entry == k.node || slices.ContainsFunc(v.workers, func(worker string) bool { return slices.Contains(k.workers, worker) }))
+		(wasThere || slices.ContainsFunc(v.workers, func(worker string) bool { return slices.Contains(k.workers, worker) }))
 }
 
 type soak struct {
@@ -224,7 +227,12 @@ func TestSoak(t *testing.T) {
 	t.Logf("%v, %d requests, %d kills: %d failed in flight on what was killed, and %d others",
 		time.Since(began).Round(time.Second), s.visits.Load(), len(s.killings), len(s.failed)-len(others), len(others))
 	for _, v := range others[:min(len(others), 30)] {
-		t.Errorf("from %.2f s to %.2f s, %v through %s: %s", v.began.Sub(began).Seconds(), v.end.Sub(began).Seconds(), v.workers, v.entry.Name, v.problem)
+		t.Errorf("from %.3f s to %.3f s, %v through %s: %s", v.began.Sub(began).Seconds(), v.end.Sub(began).Seconds(), v.workers, v.entry.Name, v.problem)
+	}
+	for _, k := range s.killings {
+		if slices.ContainsFunc(others, func(v visit) bool { return v.began.Sub(k.began).Abs() < every/2 }) {
+			t.Logf("from %.3f s to %.3f s, a kill of %v", k.began.Sub(began).Seconds(), k.end.Sub(began).Seconds(), k.workers)
+		}
 	}
 	s.expectWhole()
 	expectLevel(t, samples)

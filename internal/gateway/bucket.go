@@ -66,6 +66,7 @@ type Bucket struct {
 	life    context.Context
 	end     func()
 	onLoss  func()
+	met     chan struct{}
 	waits   singleflight.Group
 
 	mu sync.Mutex
@@ -79,10 +80,11 @@ func (g *Gateway) Open(group Group, onLoss func()) (*Bucket, error) {
 		return nil, err
 	}
 	b := &Bucket{Endpoint: "http://" + listener.Addr().String(), Key: rand.Text(), Gateway: g, layout: group.layout(), owner: group.Worker.Account()}
-	b.listener, b.onLoss, b.peers = listener, onLoss, map[string]*peer{}
+	b.listener, b.onLoss, b.peers, b.met = listener, onLoss, map[string]*peer{}, make(chan struct{})
 	b.life, b.end = context.WithCancel(context.Background())
 	b.server = &h1.Server{Handler: b, Log: g.log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(listener) })
+	b.serving.Go(b.meetPeers)
 	return b, nil
 }
 

@@ -5,8 +5,14 @@ import (
 	"encoding/json"
 	"io"
 	"net"
+	"path"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // When an object's instance is dead and its lease is not, workerd fails a fetch at once,
@@ -26,28 +32,34 @@ type peer struct {
 	// until is when its lease runs out.
 	until time.Time
 	lost  bool
+	// tried is closed once lost can be believed.
+	tried chan struct{}
 }
 
-func (b *Bucket) sawRead(key string, value []byte) {
+// sawRead returns the peer whose lease this is, if any.
+func (b *Bucket) sawRead(key string, value []byte) *peer {
 	l, ok := parseLease(key, value)
 	if !ok {
-		return
+		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	p := b.peers[key]
 	if p == nil && key != b.lease && time.Now().Before(l.expiry()) {
-		p = new(peer)
+		p = &peer{tried: make(chan struct{})}
 		b.peers[key] = p
 		go b.watch(key, l.Address, p)
 	}
 	if p != nil {
 		p.until = l.expiry()
 	}
+	return p
 }
 
 // watch keeps a connection to a peer, so as to learn at once of its end.
 func (b *Bucket) watch(key, address string, p *peer) {
+	tried := sync.OnceFunc(func() { close(p.tried) })
+	defer tried()
 	for over := false; !over && b.life.Err() == nil; {
 		began := time.Now()
 		conn, err := peerDialer.DialContext(b.life, "tcp", address)
@@ -58,16 +70,45 @@ func (b *Bucket) watch(key, address string, p *peer) {
 		b.mu.Unlock()
 		if err != nil {
 			b.onLoss()
+			tried()
 			time.Sleep(time.Second)
 			continue
 		}
+		tried()
 		stop := context.AfterFunc(b.life, func() { _ = conn.Close() })
 		_, _ = io.CopyN(io.Discard, conn, 64<<10)
 		stop()
 		_ = conn.Close()
-		time.Sleep(lookEvery - time.Since(began))
+		// A dying process can close its connections before its listener, which then takes one more.
+		if lasted := time.Since(began); lasted < lookEvery && b.life.Err() == nil {
+			b.onLoss()
+			time.Sleep(lookEvery - lasted)
+		}
 	}
 }
+
+// meetPeers tries each instance that has a lease. Should the store fail, they are met when workerd reads their leases.
+func (b *Bucket) meetPeers() {
+	defer close(b.met)
+	ctx, cancel := context.WithTimeout(b.life, 2*time.Second)
+	defer cancel()
+	keys, _ := store.List(ctx, b.store, b.leaseKey(leaseFolder))
+	var meetings errgroup.Group
+	meetings.SetLimit(16)
+	for _, key := range keys {
+		meetings.Go(func() error {
+			value, _, _ := b.store.Get(ctx, key)
+			if p := b.sawRead(leaseFolder+path.Base(key), value); p != nil {
+				<-p.tried
+			}
+			return nil
+		})
+	}
+	_ = meetings.Wait()
+}
+
+// Met is closed once onLoss has been called for the peers that were dead before the instance began.
+func (b *Bucket) Met() <-chan struct{} { return b.met }
 
 func (b *Bucket) isLost(lease string) bool {
 	b.mu.Lock()

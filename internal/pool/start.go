@@ -61,6 +61,7 @@ func (p *Pool) run(in *instance) {
 	defer p.detach(in)
 	err := p.start(in)
 	if err == nil && in.bucket != nil {
+		<-in.bucket.Met()
 		p.tellHolds(in)
 	}
 	_, broken := errors.AsType[*engine.StartError](err)
