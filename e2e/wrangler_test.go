@@ -188,8 +188,8 @@ func TestWranglerIsToldWhyADeployFails(t *testing.T) {
 }
 
 // A tight limit lets a start be too slow for Hearth, and yet end on any machine when wrangler profiles it.
+// It is not parallel, since wrangler gives up profiling on a busy machine.
 func TestWranglerProfilesASlowStart(t *testing.T) {
-	t.Parallel()
 	n := testbed.NewCluster(t, "--startup-cpu", "50ms").Grow(1).Nodes[0]
 	w := project(t, n, "slow", ``, "index.js", "let x = 1; for (let i = 0; i < 1e8; i++) x = (Math.imul(x, x) + i) % 1000003;\nglobalThis.x = x;"+says("slow"))
 	contains(t, w.Fail("deploy"), "exceeded startup limits", "10021", "worker.cpuprofile")
