@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -19,11 +20,18 @@ import (
 func simulate(r *run, flags string) (results []sim.Result, took time.Duration, peak bytesize.Size) {
 	began := time.Now()
 	cmd := testbed.CLI(r, client.Client{}).Cmd(strings.Fields("simulate --json " + flags + pick(r, "", " --seeds 1 --nodes 20 --rate 20000 --warmup 1m --duration 1m"))...)
-	out, err := cmd.Output()
-	testbed.Must(r, err)
+	var out bytes.Buffer
+	cmd.Stdout = &out
+	testbed.Must(r, cmd.Start())
+	// A child's Maxrss begins at its parent's, so it is watched instead.
+	for held := peakOf(cmd.Process.Pid); held > 0; held = peakOf(cmd.Process.Pid) {
+		peak = bytesize.Size(held)
+		time.Sleep(20 * time.Millisecond)
+	}
+	testbed.Must(r, cmd.Wait())
 	var report struct{ Results []sim.Result }
-	testbed.Must(r, json.Unmarshal(out, &report))
-	return report.Results, time.Since(began), bytesize.Size(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10)
+	testbed.Must(r, json.Unmarshal(out.Bytes(), &report))
+	return report.Results, time.Since(began), peak
 }
 
 func percent(share float64, digits int) string { return fmt.Sprintf("%.*f%%", digits, 100*share) }

@@ -76,13 +76,23 @@ func populate(r *run, root, code string, count int) {
 
 var peakMemory = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 
-// peak is the most memory that a node's own process has had.
-func peak(r *run, n *testbed.Node) string {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.Cmd.Process.Pid))
-	testbed.Must(r, err)
+// peakOf is the most memory that a process has had, or 0 once it has ended.
+func peakOf(pid int) int {
 	var kilobytes int
-	_, _ = fmt.Sscan(string(peakMemory.FindSubmatch(status)[1]), &kilobytes)
-	return fmt.Sprint(kilobytes*1024/1e6, " MB")
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if found := peakMemory.FindSubmatch(status); found != nil {
+		_, _ = fmt.Sscan(string(found[1]), &kilobytes)
+	}
+	return kilobytes * 1024
+}
+
+// peak is that of a node's own process.
+func peak(r *run, n *testbed.Node) string {
+	held := peakOf(n.Cmd.Process.Pid)
+	if held == 0 {
+		r.Fatalf("%s has ended", n.Name)
+	}
+	return fmt.Sprint(held/1e6, " MB")
 }
 
 func scale(r *run) {
