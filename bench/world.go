@@ -29,11 +29,18 @@ func workerApp(r *run, w *testbed.World) *testbed.App {
 	return app
 }
 
-// timeSteps runs "sequential" or "parallel".
-func timeSteps(app *testbed.App, workflow string, count int) time.Duration {
+// workload is one run of "sequential" or "parallel" steps.
+type workload struct {
+	workflow string
+	steps    int
+}
+
+func (w workload) time(app *testbed.App) (time.Duration, error) {
 	began := time.Now()
-	app.Expect(app.Start(workflow, count), count*(count-1))
-	return time.Since(began)
+	if reply := app.Try("result", app.Start(w.workflow, w.steps), nil); reply.Body != strconv.Itoa(w.steps*(w.steps-1)) {
+		return 0, fmt.Errorf("%d %s steps returned %v", w.steps, w.workflow, reply)
+	}
+	return time.Since(began), nil
 }
 
 // runRates starts one-step runs from 32 clients, and awaits them. Both rates count from the first start.
@@ -70,44 +77,66 @@ func worlds(r *run) {
 	build := w.Workflow(project)
 	build.Env = append(build.Env, "WORKFLOW_SOURCEMAP=false")
 	build.Run("build")
-	postgres := "WORKFLOW_POSTGRES_URL=" + testbed.StartPostgres(r)
-	setup := w.Node(project, "node_modules/@workflow/world-postgres/bin/setup.js")
-	setup.Env = append(setup.Env, postgres)
-	setup.Run()
+
+	// The beta keeps megabytes for each run, so each workload gets a new process. The other two Worlds do not encrypt.
+	onNode := func(world string) func() *testbed.App {
+		return func() *testbed.App {
+			env := []string{"WORKFLOW_TARGET_WORLD=" + world, "WORKFLOW_HEARTH_ENCRYPT=0"}
+			// The peers would resume what an earlier process left, so they also get a new store.
+			switch world {
+			case "@workflow/world-postgres":
+				env = append(env, "WORKFLOW_POSTGRES_URL="+testbed.StartPostgres(r))
+				setup := w.Node(project, "node_modules/@workflow/world-postgres/bin/setup.js")
+				setup.Env = append(setup.Env, env...)
+				setup.Run()
+			case "@workflow/world-local":
+				env = append(env, "WORKFLOW_LOCAL_DATA_DIR="+r.TempDir())
+			}
+			return w.NodeApp(project, "server.js", env...)
+		}
+	}
 
 	runs, inTurn, atOnce := pick(r, 300, 10), pick(r, 2000, 10), pick(r, 1000, 10)
 	heading("World", "SDK", "starts a second", "finished runs a second", fmt.Sprint(inTurn, " sequential steps"), fmt.Sprint(atOnce, " parallel steps"))
-	var peer [4]float64
-	measure := func(name, sdk string, fresh func() *testbed.App) {
-		app := fresh()
+	var peer []float64
+	measure := func(name, sdk string, start func() *testbed.App) {
+		cells := []any{"`" + name + "`", sdk}
+		add := func(format string, figure, speed float64) {
+			column := len(cells) - 2
+			if len(peer) == column {
+				peer = append(peer, speed)
+			}
+			cells = append(cells, fmt.Sprintf(format+" (%s)", figure, ratio(speed, peer[column])))
+		}
+		end := func(app *testbed.App) {
+			if app.Process != nil {
+				app.Kill()
+			}
+		}
+		app := start()
 		runRates(r, app, runs/6)
 		starts, finishes := runRates(r, app, runs)
-		sequential := timeSteps(fresh(), "sequential", inTurn)
-		parallel := timeSteps(fresh(), "parallel", atOnce)
-		speeds := [4]float64{starts, finishes, 1 / sequential.Seconds(), 1 / parallel.Seconds()}
-		if peer[0] == 0 {
-			peer = speeds
-		}
-		cells := []any{name, sdk}
-		for i, text := range []string{fmt.Sprintf("%.1f", starts), fmt.Sprintf("%.1f", finishes), fmt.Sprintf("%.1f s", sequential.Seconds()), fmt.Sprintf("%.1f s", parallel.Seconds())} {
-			cells = append(cells, text+" ("+ratio(speeds[i], peer[i])+")")
+		add("%.1f", starts, starts)
+		add("%.1f", finishes, finishes)
+		end(app)
+		for _, test := range []workload{{"sequential", inTurn}, {"parallel", atOnce}} {
+			app = start()
+			took, err := test.time(app)
+			if err != nil && name == "@workflow/world-local" && strings.Contains(err.Error()+app.Output(), "EMFILE") {
+				cells = append(cells, "fails: too many open files")
+			} else {
+				testbed.Must(r, err)
+				add("%.1f s", took.Seconds(), 1/took.Seconds())
+			}
+			end(app)
 		}
 		row(cells...)
 	}
-	for _, name := range []string{"@workflow/world-postgres", "@workflow/world-local", "@hearth-workers/world"} {
-		// The beta keeps megabytes for each run, so each workload gets a new process. The other two do not encrypt.
-		var app *testbed.App
-		measure("`"+name+"`", "beta, on Node", func() *testbed.App {
-			if app != nil {
-				app.Kill()
-			}
-			app = w.NodeApp(project, "server.js", "WORKFLOW_TARGET_WORLD="+name, postgres, "WORKFLOW_HEARTH_ENCRYPT=0")
-			return app
-		})
-		app.Kill()
+	for _, name := range []string{"@workflow/world-postgres", "@hearth-workers/world", "@workflow/world-local"} {
+		measure(name, "beta, on Node", onNode(name))
 	}
 	worker := workerApp(r, w)
-	measure("`@hearth-workers/world`", "5.1, as a Worker", func() *testbed.App { return worker })
+	measure("@hearth-workers/world", "5.1, as a Worker", func() *testbed.App { return worker })
 }
 
 // watchMemory returns a function that gives the most private memory of the node, and of one instance of each Worker.
@@ -153,14 +182,12 @@ func longRuns(r *run) {
 	w := newWorld(r, "--instance-memory", "2GiB")
 	app := workerApp(r, w)
 	heading("steps", "time", "a step", "against the shorter run's step", "peak memory")
-	for _, test := range []struct {
-		workflow string
-		count    int
-	}{{"sequential", pick(r, 200, 5)}, {"parallel", pick(r, 5000, 10)}} {
+	for _, test := range []workload{{"sequential", pick(r, 200, 5)}, {"parallel", pick(r, 5000, 10)}} {
 		var first time.Duration
-		for _, count := range []int{test.count, 10 * test.count} {
+		for _, count := range []int{test.steps, 10 * test.steps} {
 			memory := watchMemory(r, w.Cluster)
-			took := timeSteps(app, test.workflow, count)
+			took, err := workload{test.workflow, count}.time(app)
+			testbed.Must(r, err)
 			step := took / time.Duration(count)
 			if first == 0 {
 				first = step
