@@ -204,6 +204,23 @@ func TestConcurrentFlowsAreNotMixedUp(t *testing.T) {
 	}
 }
 
+func TestABusyTailLosesNoFlow(t *testing.T) {
+	c := testbed.NewCluster(t, "--cores", "1").Grow(1)
+	c.Deploy("slow", `let calls = 0, busy = true;
+		export default {
+			tail() { calls++; for (let i = 0; busy && i < 1e7; i++) busy = Math.random() < 2 },
+			fetch() { busy = false; return Response.json(calls) },
+		}`)
+	c.Deploy("source", says("ok"), "tail_consumers", []object{{"service": "slow"}})
+	sent := 0
+	eventually(t, "the tail is refused", func() bool {
+		c.Nodes[0].Expect("source", "ok")
+		sent++
+		return c.Sum("shed_total") > 0
+	})
+	eventually(t, "the tail has every flow", func() bool { return c.Nodes[0].Get("slow").Body == fmt.Sprint(sent) })
+}
+
 func TestAUserWorkerGainsNothingByForging(t *testing.T) {
 	c := testbed.NewCluster(t, "--allow-outbound", "127.0.0.1/32").Grow(2)
 	p, n := newPlatform(t, c), c.Nodes[0]

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/fault"
 	"github.com/hearth-workers/hearth/internal/flow"
 )
 
@@ -172,10 +175,25 @@ func (t *Tails) deliver(consumer catalog.WorkerKey, depth int, body []byte) {
 		// The depth ends a cycle of Tail Workers.
 		c := flow.Root(consumer)
 		c.Depth, c.Entry.Event = depth+1, flow.EventTail
-		if t.Invoke(ctx, consumer, c, body) == nil {
+		if t.insist(ctx, consumer, c, body) == nil {
 			return
 		}
 	case <-ctx.Done():
 	}
 	t.dropped.Inc()
+}
+
+// insist waits for a Tail Worker that is overloaded, since what it refused has not run.
+func (t *Tails) insist(ctx context.Context, consumer catalog.WorkerKey, c flow.Context, body []byte) error {
+	for {
+		err := t.Invoke(ctx, consumer, c, body)
+		if !errors.Is(err, fault.Overloaded) {
+			return err
+		}
+		select {
+		case <-time.After(rand.N(2 * fault.Overloaded.RetryAfter)):
+		case <-ctx.Done():
+			return err
+		}
+	}
 }
