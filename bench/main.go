@@ -42,8 +42,8 @@ var benchmarks = []benchmark{
 	{"stream", largeStream},
 }
 
-// slowToBegin are left out by -short unless they are named: installing and building their apps takes minutes.
-var slowToBegin = []string{"worlds", "steps", "stream"}
+// slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
+var slowToBegin = []string{"objects", "worlds", "steps", "stream"}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")

@@ -17,6 +17,7 @@ import (
 )
 
 func TestBundleLimit(t *testing.T) {
+	t.Parallel()
 	n := testbed.NewCluster(t).Grow(1).Nodes[0]
 	noise := make([]byte, 65<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)

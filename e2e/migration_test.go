@@ -13,7 +13,8 @@ import (
 )
 
 func TestRingChangesSpareTheOrigin(t *testing.T) {
-	const urls, workers = 10_000, 8
+	const workers = 8
+	urls := pick(2000, 10_000)
 	origin, c := startSite(t), testbed.NewCluster(t).Grow(5)
 	nodes, cli := slices.Clone(c.Nodes), testbed.CLI(t, c.Nodes[0].API)
 	addZone(t, c, "example.com", api.ZoneSettings{Origin: origin.URL})
@@ -39,7 +40,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 		return owners
 	}
 	old := visit(5)
-	equal(t, "requests to the origin", origin.total.Load(), urls)
+	equal(t, "requests to the origin", int(origin.total.Load()), urls)
 
 	load := startTraffic(t, 4, func(turn int) testbed.Reply {
 		if turn%4 == 0 {
@@ -58,7 +59,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 			equal(t, "a key that had moved at 30%", all[i], some[i])
 		}
 	}
-	if moved < 2200 || moved > 2600 { // Four in five of the keys that change ring change node.
+	if off := moved - urls*24/100; max(off, -off) > pick(90, 200) { // Four in five of the keys that change ring change node.
 		t.Fatalf("%d keys moved at 30%%", moved)
 	}
 	trace := decode[homes.Trace](t, cli.Run("ring", "trace", "example.com/7", "--json"))
@@ -73,12 +74,12 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	equal(t, "a node that joined owns some", slices.Contains(visit(1), "n6"), true)
 	load.expectNoFailure(t)
 
-	added := origin.total.Load() - urls
+	added := int(origin.total.Load()) - urls
 	if t.Logf("the origin got %d more requests; %v were pulled from earlier owners", added, c.Sum("cache_pulls_total")); added >= urls/100 {
 		t.Error("that is 1% or more")
 	}
 	equal(t, "cold starts", c.Sum("starts_total.request"), workers)
-	equal(t, "both rings were counted", c.Sum("ring_requests_total.cache.1") > urls && c.Sum("ring_requests_total.workers.2") > 0, true)
+	equal(t, "both rings were counted", c.Sum("ring_requests_total.cache.1") > float64(urls) && c.Sum("ring_requests_total.workers.2") > 0, true)
 	contains(t, cli.Run("ring", "status"), "workers", "earlier owner")
 }
 

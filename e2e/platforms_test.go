@@ -159,13 +159,14 @@ func TestAFlowThroughFourWorkers(t *testing.T) {
 }
 
 func TestConcurrentFlowsAreNotMixedUp(t *testing.T) {
+	count := pick(300, 1000)
 	// One core for each node keeps the tail's list in one instance.
 	p := newPlatform(t, testbed.NewCluster(t, "--cores", "1", "--policy", "local").Grow(1))
 	spread := newPlatform(t, testbed.NewCluster(t).Grow(4))
 	for _, p := range []*platform{spread, p} {
 		var flows sync.WaitGroup
-		shed := make(chan struct{}, 1000)
-		for i := range 1000 {
+		shed := make(chan struct{}, count)
+		for i := range count {
 			flows.Go(func() {
 				id := fmt.Sprint("f", i)
 				path, want := fmt.Sprint("/flow?id=", id, "&limit=", i%3+1), "undefined"+strings.Repeat(" 200 <"+id+">", i%3+1)+strings.Repeat(" Too many subrequests.", 2-i%3)
@@ -190,7 +191,7 @@ func TestConcurrentFlowsAreNotMixedUp(t *testing.T) {
 	var flows [][]trace
 	eventually(t, "the tail has every flow", func() bool {
 		flows = decode[[][]trace](t, p.Nodes[0].Get(p.tail).Body)
-		return len(flows) >= 1000
+		return len(flows) >= count
 	})
 	for _, flow := range flows {
 		id := flow[0].Logs[0].Message[1]

@@ -39,7 +39,7 @@ func TestKetamaAgreesWithNginx(t *testing.T) {
 
 		var keys, want strings.Builder
 		in := bufio.NewReader(conn)
-		for range 20_000 {
+		for range pick(4000, 20_000) {
 			key := fmt.Sprintf("/%x/%d.png?v=%d", rng.Uint32(), rng.IntN(1000), rng.IntN(10))
 			_, _ = io.WriteString(conn, "GET "+key+" HTTP/1.1\r\nHost: x\r\n\r\n")
 			keys.WriteString(key + "\r\n")
