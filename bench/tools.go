@@ -86,7 +86,7 @@ func raceWith(r *run, clients int, targets ...target) []float64 {
 // raceAfter calls prepare before each round, for more of wrk's arguments.
 func raceAfter(r *run, clients int, prepare func() []string, targets ...target) []float64 {
 	rounds := make([][]float64, len(targets))
-	for round := range pick(r, 16, 2) {
+	for round := range pick(r, 16, 1) {
 		more := prepare()
 		for i, t := range targets {
 			out, err := exec.Command("wrk", slices.Concat(more, []string{"-t1", fmt.Sprint("-c", clients), "-d1s", "-H", "Host: " + t.host, t.url})...).CombinedOutput()
@@ -94,7 +94,7 @@ func raceAfter(r *run, clients int, prepare func() []string, targets ...target) 
 				r.Fatalf("wrk on %s: %v\n%s", t.label, err, out)
 			}
 			// The first round warms the compiler.
-			if rate, _ := strconv.ParseFloat(string(wrkRate.FindSubmatch(out)[1]), 64); round > 0 {
+			if rate, _ := strconv.ParseFloat(string(wrkRate.FindSubmatch(out)[1]), 64); round > 0 || r.short {
 				rounds[i] = append(rounds[i], rate)
 			}
 		}

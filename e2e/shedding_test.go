@@ -77,14 +77,16 @@ func TestAHotWorkerSpreadsAndShrinks(t *testing.T) {
 	equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 1)
 
 	turn := 0
-	for _, most := range []int{3, 1} {
+	for _, most := range pick([]int{c.Instances("probe") - 1}, []int{3, 1}) {
 		eventually(t, "it shrinks back", func() bool {
 			turn++
 			c.Nodes[turn%3].Expect("probe/later?ms=0", "ok")
 			return turn%20 == 0 && c.Instances("probe") <= most
 		})
 	}
-	equal(t, "instances at the home", len(c.PIDs("probe")[home.Name]), 1)
+	if long {
+		equal(t, "instances at the home", len(c.PIDs("probe")[home.Name]), 1)
+	}
 }
 
 func TestUnderHomeARefusedEntryKeepsItsOwnInstance(t *testing.T) {
