@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/testbed"
 )
@@ -136,7 +135,6 @@ func TestDeploysAndRestartsLoseNoWrite(t *testing.T) {
 	paths := []string{"app/a/add/1", "app/b/fetch", "user/c/add/1", "user/d/fetch", "rows"}
 	var counts [5]atomic.Int64
 	traffic := startTraffic(t, 6, func(turn int) testbed.Reply {
-		time.Sleep(pick(10*time.Millisecond, 0))
 		counts[turn%5].Add(1)
 		return post(entry, paths[turn%5])
 	})
@@ -148,7 +146,7 @@ func TestDeploysAndRestartsLoseNoWrite(t *testing.T) {
 		// A new consumer is a new version of the storage Worker.
 		create(c, "queues", object{"queue_name": fmt.Sprint("q", i)})
 		create(c, fmt.Sprint("queues/q", i, "/consumers"), object{"script_name": "rows"})
-		traffic.flow(t, pick[int64](150, 300))
+		traffic.flow(t, 300)
 		n.Stop()
 		n.Start()
 	}
