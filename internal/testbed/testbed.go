@@ -49,7 +49,10 @@ func Root(parts ...string) string {
 
 var buildHearth = sync.OnceValues(func() (string, error) {
 	path := Root(".tools", "hearth")
-	build := exec.Command("go", "build", "-o", path, "./cmd/hearth")
+	if RaceDetector {
+		path = Root(".tools", "race", "hearth")
+	}
+	build := exec.Command("go", "build", "-race="+strconv.FormatBool(RaceDetector), "-o", path, "./cmd/hearth")
 	build.Dir = Root()
 	if said, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building hearth: %w\n%s", err, said)
@@ -137,8 +140,13 @@ func Start(t T, cmd *exec.Cmd) *Process {
 		close(p.done)
 	}()
 	t.Cleanup(func() {
-		if p.Kill(); t.Failed() {
-			output := p.Output()
+		p.Kill()
+		output := p.Output()
+		// A program that is killed cannot report a race by its exit code.
+		if _, report, found := strings.Cut(output, "WARNING: DATA RACE"); found {
+			t.Fatalf("%v has a data race:%.8000s", cmd.Args, report)
+		}
+		if t.Failed() {
 			t.Logf("output of %v:\n%s", cmd.Args, output[max(len(output)-3000, 0):])
 		}
 	})
