@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // delayed returns an address from which bytes reach target, and come back, late.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 type benchmark struct {

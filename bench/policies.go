@@ -9,12 +9,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/policy"
-	"github.com/hearth-workers/hearth/internal/sim"
-	"github.com/hearth-workers/hearth/internal/testbed"
-	"github.com/hearth-workers/hearth/internal/traffic"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/sim"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/traffic"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 func simulate(r *run, flags string) (results []sim.Result, took time.Duration, peak bytesize.Size) {

@@ -14,8 +14,8 @@ import (
 	"github.com/golang/groupcache/consistenthash"
 	"github.com/zeebo/xxh3"
 
-	"github.com/hearth-workers/hearth/internal/ringreport"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/ringreport"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/ring"
 )
 

@@ -12,14 +12,14 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
-	"github.com/hearth-workers/hearth/internal/testbed"
 )
 
 // unsynced writes a directory store's files without waiting for the disk.

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 // counterCode writes to one of as many objects as the path says, in turn.

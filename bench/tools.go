@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/demo"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/demo"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // hono is the Hono example, bundled.

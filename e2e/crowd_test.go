@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/room"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // TestACrowdOnThreeDatacenters has 5,000 visitors meet a limit of 500. The limit is then
@@ -25,8 +25,8 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 	}
 	eventually(t, "the nodes have met", func() bool { return len(c.Describe()) == 6 })
 	venue := testbed.StartVenue(t, time.Minute)
-	zone := addZone(t, c, "shop.test", api.ZoneSettings{Origin: venue.URL})
-	var made api.RoomView
+	zone := addZone(t, c, "shop.test", cfapi.ZoneSettings{Origin: venue.URL})
+	var made cfapi.RoomView
 	path := "/zones/" + zone.ID + "/waiting_rooms"
 	must(t, c.Live().API.Call(t.Context(), http.MethodPost, path, object{"name": "sale", "host": "shop.test", "total_active_users": 500, "new_users_per_minute": 5000, "session_duration": 1}, &made))
 	path += "/" + made.ID

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 func TestRequestsShareOneStart(t *testing.T) {

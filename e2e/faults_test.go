@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 var (

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // converse sends a start, and then more each second, or with no more half-closes. It returns what came until the node closed.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 func TestLimitsEndOnlyTheWorkerThatBreaksThem(t *testing.T) {

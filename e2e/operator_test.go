@@ -13,11 +13,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/accesslog"
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/engine"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
 )
 
 func TestTheOperatorsCommands(t *testing.T) {
@@ -31,7 +31,7 @@ func TestTheOperatorsCommands(t *testing.T) {
 	status := cli.Run("status")
 	contains(t, status, "serving", "33%", "1 on "+home.Name, `"\x1b[2J<b>loud</b>"`)
 	equal(t, "the terminal is steered", strings.Contains(status, "\x1b"), false)
-	contains(t, cli.Run("version"), "workerd "+engine.Version, "store format 1")
+	contains(t, cli.Run("version"), "workerd "+workerd.Version, "store format 1")
 
 	deployCounters(c, "counters", true)
 	traffic := startTraffic(t, 2, func(turn int) testbed.Reply {
@@ -49,9 +49,9 @@ func TestTheOperatorsCommands(t *testing.T) {
 
 	findings := cli.Run("doctor")
 	contains(t, findings, "workerd", "store", "conditional writes", "clocks", "reaches all 3 nodes", "seccomp")
-	equal(t, "a finding is bad", strings.Contains(findings, api.Bad), false)
+	equal(t, "a finding is bad", strings.Contains(findings, cfapi.Bad), false)
 	must(t, os.Rename(c.Store, c.Store+".away"))
-	contains(t, cli.Fail("doctor"), api.Bad)
+	contains(t, cli.Fail("doctor"), cfapi.Bad)
 	must(t, os.Rename(c.Store+".away", c.Store))
 	contains(t, testbed.CLI(t, client.Client{}).Fail("doctor", "--data", t.TempDir(), "--workerd", "/bin/true"), "this machine", "is not workerd")
 }

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 //go:embed testdata/user.js

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/certs"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
-	"github.com/hearth-workers/hearth/internal/policy/admission"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
 
 func handshake(t *testing.T, n *testbed.Node, worker string) *tls.Conn {

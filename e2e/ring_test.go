@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/ringreport"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/ringreport"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // Nothing listens at the servers' addresses: nginx names the one that it tried.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/sim"
-	"github.com/hearth-workers/hearth/internal/testbed"
-	"github.com/hearth-workers/hearth/internal/traffic"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/sim"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/traffic"
 )
 
 func TestBenchThenReplayItsLog(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // example is wrangler in a copy of an example, since it builds and writes there.

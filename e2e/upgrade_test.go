@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 var newFixture = flag.String("new-fixture", "", "a name under which TestEarlierStoresOpen first adds a store of this release")

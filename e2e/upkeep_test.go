@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/blob"
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 func TestOneNodeBecomesThreeByACopy(t *testing.T) {

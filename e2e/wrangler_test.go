@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/testbed"
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // project is a wrangler project in a new folder, pointed at a node.

@@ -1,9 +1,9 @@
-// Package workers holds the TypeScript that Hearth runs inside workerd.
+// Package workers keeps an import path of an earlier release working.
+//
+// Deprecated: the TypeScript that Hearth runs inside workerd is not an API, and changes with each release.
 package workers
 
-import "embed"
+import "github.com/hearth-workers/hearth/internal/runtime/workerd/js"
 
-// Source is the TypeScript. The engine compiles it when a node starts.
-//
-//go:embed *.ts
-var Source embed.FS
+// Source is that TypeScript.
+var Source = js.Source

@@ -6,9 +6,9 @@ import (
 	"net"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/drive"
-	"github.com/hearth-workers/hearth/internal/traffic"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/drive"
+	"github.com/hearth-workers/hearth/internal/lab/traffic"
 )
 
 type benchCommand struct {

@@ -10,8 +10,8 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/hearth-workers/hearth/internal/client"
-	"github.com/hearth-workers/hearth/internal/demo"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/lab/demo"
 	"github.com/hearth-workers/hearth/internal/node"
 )
 

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/client"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 type nodeCommand struct {
@@ -18,7 +18,7 @@ type nodeCommand struct {
 type nodeList struct{ listing }
 
 func (c *nodeList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n api.Node) []any {
+	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n cfapi.Node) []any {
 		return []any{
 			n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
 			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,

@@ -10,8 +10,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/plot"
-	"github.com/hearth-workers/hearth/internal/textfile"
+	"github.com/hearth-workers/hearth/internal/control/textfile"
+	"github.com/hearth-workers/hearth/internal/lab/plot"
 )
 
 func printTable(rows [][]string) error {

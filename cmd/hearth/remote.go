@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
 // connect finds the API by the same three variables as wrangler.

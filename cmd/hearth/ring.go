@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/ringreport"
-	"github.com/hearth-workers/hearth/internal/serverlist"
+	"github.com/hearth-workers/hearth/internal/lab/ringreport"
+	"github.com/hearth-workers/hearth/internal/lab/serverlist"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/ring"
 )
 

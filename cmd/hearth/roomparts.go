@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
 type roomEvents struct {

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/policy"
-	"github.com/hearth-workers/hearth/internal/sim"
-	"github.com/hearth-workers/hearth/internal/traffic"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/lab/sim"
+	"github.com/hearth-workers/hearth/internal/lab/traffic"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 type simulateCommand struct {

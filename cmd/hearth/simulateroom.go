@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-workers/hearth/internal/plot"
-	"github.com/hearth-workers/hearth/internal/policy/tickets"
-	"github.com/hearth-workers/hearth/internal/roomsim"
+	"github.com/hearth-workers/hearth/internal/edge/room/tickets"
+	"github.com/hearth-workers/hearth/internal/lab/plot"
+	"github.com/hearth-workers/hearth/internal/lab/roomsim"
 )
 
 type simulateRoom struct {

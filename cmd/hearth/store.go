@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
 	"github.com/hearth-workers/hearth/internal/node"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/internal/store"
-	"github.com/hearth-workers/hearth/internal/upkeep"
+	"github.com/hearth-workers/hearth/internal/store/upkeep"
 )
 
 type storeCommand struct {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/api"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
 type accountCommand struct {
@@ -47,7 +47,7 @@ func (c *accountCreate) Run(ctx context.Context, remote client.Client) error {
 }
 
 func createToken(ctx context.Context, remote client.Client, path string, body any) error {
-	var made api.NewToken
+	var made cfapi.NewToken
 	if err := remote.Call(ctx, http.MethodPost, path, body, &made); err != nil {
 		return err
 	}

@@ -7,9 +7,9 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/api"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/client"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
 type zoneCommand struct {
@@ -37,7 +37,7 @@ type zoneAdd struct {
 
 func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	var zone catalog.Zone
-	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), api.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
+	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), cfapi.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
 	if err == nil {
 		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
 	}

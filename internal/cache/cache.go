@@ -16,13 +16,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/fault"
-	"github.com/hearth-workers/hearth/internal/flow"
-	"github.com/hearth-workers/hearth/internal/homes"
-	"github.com/hearth-workers/hearth/internal/origin"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
 
 // Config is what a Cache is made from.
@@ -275,7 +275,7 @@ const (
 )
 
 func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Response, error) {
-	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: flow.Escape(ask)})
+	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: invocation.Escape(ask)})
 	if err != nil && ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
 		to.Failed()
 	}
@@ -284,7 +284,7 @@ func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Respo
 
 func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 	ask := Ask{Request: relay.From(r)}
-	err := flow.Unescape(r.Header.Get(askHeader), &ask)
+	err := invocation.Unescape(r.Header.Get(askHeader), &ask)
 	if err == nil {
 		c.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
 		if ask.Request.Body.Long() {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
 )
 
 // id names an account's URL in a namespace, or one variant of it.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/h1"
-	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
 // stored is an entry that is open. It may be nil.

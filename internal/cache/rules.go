@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
 // This file is RFC 9111 for a shared cache. It does no I/O and reads no clock.

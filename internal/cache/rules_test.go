@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/relay"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
 func header(lines string) http.Header {

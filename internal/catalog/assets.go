@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/hearth-workers/hearth/internal/blob"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // Assets are a version's static files.

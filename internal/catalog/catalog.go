@@ -14,9 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/blob"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 const (

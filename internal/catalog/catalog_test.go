@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/blob"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
 )
 

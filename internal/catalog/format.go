@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 

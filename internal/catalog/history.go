@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/blob"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // historyLength is how many versions, and how many deployments, a Worker keeps.

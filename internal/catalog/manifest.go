@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/hearth-workers/hearth/internal/blob"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // Manifest is all that makes a version: code, bindings and runtime settings.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // These read a store without its cluster key, and write nothing.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
 )
 
 // MaxRoutes bounds a Worker's routes, and its custom domains.

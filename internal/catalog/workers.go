@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/hearth-workers/hearth/internal/blob"
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // WorkerKey names a Worker in the cluster: its account's ID, "/" and its name.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
 )
 
 // Zone is a domain that one account owns, with every name below it.

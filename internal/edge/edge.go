@@ -12,18 +12,18 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/hearth-workers/hearth/internal/accesslog"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/certs"
-	"github.com/hearth-workers/hearth/internal/fault"
-	"github.com/hearth-workers/hearth/internal/pace"
-	"github.com/hearth-workers/hearth/internal/relay"
-	"github.com/hearth-workers/hearth/internal/room"
-	"github.com/hearth-workers/hearth/internal/room/rule"
-	"github.com/hearth-workers/hearth/internal/route"
-	"github.com/hearth-workers/hearth/internal/shard"
-	"github.com/hearth-workers/hearth/internal/spans"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/edge/room/rule"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/pace"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 )
 
 // Limits on what a visitor sends.
@@ -37,7 +37,7 @@ const (
 type Config struct {
 	Name, Datacenter, Domain string
 	Catalog                  *catalog.Catalog
-	Shard                    *shard.Shard
+	Shard                    *dispatch.Shard
 	Cache                    *cache.Cache
 	Rooms                    *room.Rooms
 	Log                      *slog.Logger
@@ -152,7 +152,7 @@ func (w *statusWriter) WriteHeader(status int) {
 
 func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
 	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
-	result, err := e.Shard.Do(v.r.Context(), &shard.Call{
+	result, err := e.Shard.Do(v.r.Context(), &dispatch.Call{
 		Ref: target.Ref, Preview: target.preview, Catalog: snapshot.Number,
 		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
 	})

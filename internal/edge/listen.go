@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/hearth-workers/hearth/internal/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
 )
 
 // Serve takes visitors on the listeners, of which secure may be nil. The

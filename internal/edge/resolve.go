@@ -8,8 +8,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/pool"
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
 )
 
 // target is the version that a request is for.

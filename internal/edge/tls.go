@@ -6,9 +6,9 @@ import (
 	"net"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/certs"
-	"github.com/hearth-workers/hearth/internal/pool"
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
 )
 
 // TLSConfig chooses certificates by SNI, and starts the Worker that a

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/homes"
-	"github.com/hearth-workers/hearth/internal/room/rule"
-	"github.com/hearth-workers/hearth/internal/route"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/edge/room/rule"
 )
 
 // Why follows a visitor's GET of a URL as serve would, and runs nothing.

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/bytesize"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/policy"
-	"github.com/hearth-workers/hearth/internal/route"
-	"github.com/hearth-workers/hearth/internal/sandbox"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 )
 
 // Config is a node's settings. Its tags make the flags of `hearth serve`.
@@ -86,8 +86,8 @@ func (c *Config) check() (err error) {
 		return nil
 	}
 	switch {
-	case c.Weight < 0 || c.Weight > api.MaxWeight:
-		return fmt.Errorf("--weight %d: use 0 to %d", c.Weight, api.MaxWeight)
+	case c.Weight < 0 || c.Weight > cfapi.MaxWeight:
+		return fmt.Errorf("--weight %d: use 0 to %d", c.Weight, cfapi.MaxWeight)
 	case c.Spares < 0 || c.Spares > 1000:
 		return fmt.Errorf("--spares %d: use 0 to 1000", c.Spares)
 	case c.SleepAfter < time.Second:

@@ -8,19 +8,19 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/engine"
-	"github.com/hearth-workers/hearth/internal/flow"
-	"github.com/hearth-workers/hearth/internal/gateway"
-	"github.com/hearth-workers/hearth/internal/homes"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/pool"
-	"github.com/hearth-workers/hearth/internal/relay"
-	"github.com/hearth-workers/hearth/internal/shard"
-	"github.com/hearth-workers/hearth/internal/tails"
-	"github.com/hearth-workers/hearth/internal/version"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
 
 const (
@@ -33,7 +33,7 @@ type none = struct{}
 
 var (
 	announceMethod  = peer.Method[uint64, none]("announce")
-	describeMethod  = peer.Method[none, api.Node]("describe")
+	describeMethod  = peer.Method[none, cfapi.Node]("describe")
 	setWeightMethod = peer.Method[int, none]("set-weight")
 	drainMethod     = peer.Method[bool, none]("drain")
 	flushMethod     = peer.Method[none, none]("flush-usage")
@@ -47,8 +47,8 @@ func (n *Node) answerPeers() {
 		}
 		return none{}, err
 	})
-	describeMethod.Handle(n.cluster, func(context.Context, none) (api.Node, error) { return n.describe(), nil })
-	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]api.Finding, error) { return n.examine(ctx), nil })
+	describeMethod.Handle(n.cluster, func(context.Context, none) (cfapi.Node, error) { return n.describe(), nil })
+	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]cfapi.Finding, error) { return n.examine(ctx), nil })
 	clockMethod.Handle(n.cluster, func(context.Context, none) (heartbeat, error) { return heartbeat{time.Now(), version.Hearth()}, nil })
 	drainMethod.Handle(n.cluster, func(ctx context.Context, undo bool) (none, error) {
 		return none{}, n.drain(context.WithoutCancel(ctx), undo)
@@ -66,8 +66,8 @@ func (n *Node) answerPeers() {
 	})
 }
 
-func (n *Node) describe() api.Node {
-	d := api.Node{
+func (n *Node) describe() cfapi.Node {
+	d := cfapi.Node{
 		Info: n.cluster.View().Self.Info, Policy: n.Policy, Catalog: n.catalog.Snapshot().Number,
 		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores,
 		Workers: n.pool.Residents(), Counters: map[string]float64{}, Version: version.Hearth(), State: "out of service",
@@ -101,7 +101,7 @@ func (n *Node) describe() api.Node {
 // control is the cluster as the API sees it.
 type control struct{ *Node }
 
-func (c control) Check(ctx context.Context, m *catalog.Manifest) (engine.Startup, error) {
+func (c control) Check(ctx context.Context, m *catalog.Manifest) (workerd.Startup, error) {
 	return c.pool.Check(ctx, m)
 }
 
@@ -109,9 +109,9 @@ func (c control) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traff
 	c.shard.PrepareDeploy(ctx, key, traffic)
 }
 
-func (c control) Storage(ctx context.Context, account string, entry flow.Entry, req *relay.Request) (*relay.Response, error) {
+func (c control) Storage(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
 	key := catalog.StorageOf(account)
-	result, err := c.shard.Call(ctx, &shard.Call{Ref: pool.Ref{Worker: key}, Context: new(flow.Stored(key, entry)), Request: req, Scheme: "http"})
+	result, err := c.shard.Call(ctx, &dispatch.Call{Ref: pool.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
 	return result.Response, err
 }
 
@@ -122,7 +122,7 @@ func (c control) Succeed(key catalog.WorkerKey, next blob.ID, commit func() erro
 }
 
 func (c control) MoveAlarms(ctx context.Context, from, to catalog.WorkerKey, class string) error {
-	return c.gateway.MoveAlarms(ctx, gateway.Group{Worker: from}, gateway.Group{Worker: to, Classes: []string{class}})
+	return c.gateway.MoveAlarms(ctx, s3gateway.Group{Worker: from}, s3gateway.Group{Worker: to, Classes: []string{class}})
 }
 
 func (c control) Watch(ctx context.Context, key catalog.WorkerKey, filters []tails.Filter) <-chan []byte {
@@ -140,15 +140,15 @@ func (c control) Announce(ctx context.Context) {
 	})
 }
 
-func (c control) Nodes(ctx context.Context) []api.Node {
+func (c control) Nodes(ctx context.Context) []cfapi.Node {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	peers := c.cluster.View().Peers
-	nodes := make([]api.Node, len(peers))
+	nodes := make([]cfapi.Node, len(peers))
 	peer.Each(peers, func(p *peer.Peer) {
 		described, err := describeMethod.Call(ctx, p, none{})
 		if err != nil {
-			described = api.Node{Info: p.Info, State: "unreachable", Error: err.Error()}
+			described = cfapi.Node{Info: p.Info, State: "unreachable", Error: err.Error()}
 		}
 		nodes[slices.Index(peers, p)] = described
 	})
@@ -169,7 +169,7 @@ func tell[T any](ctx context.Context, c control, name string, method peer.Method
 		return fmt.Errorf("node %q: %w. List the live ones with: hearth node list", name, catalog.ErrNotFound)
 	}
 	if _, err := method.Call(ctx, p, value); err != nil {
-		return &api.Error{Status: http.StatusConflict, Code: 10001, Message: fmt.Sprintf("node %s: %v", name, err)}
+		return &cfapi.Error{Status: http.StatusConflict, Code: 10001, Message: fmt.Sprintf("node %s: %v", name, err)}
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hearth-workers/hearth/internal/fsync"
+	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
 // Files in a node's --data. All but the key and the default store can be made again.

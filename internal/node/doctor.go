@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/engine"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/sandbox"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/store"
-	"github.com/hearth-workers/hearth/internal/version"
 )
 
 const (
@@ -28,38 +28,38 @@ type heartbeat struct {
 }
 
 var (
-	examineMethod = peer.Method[none, []api.Finding]("examine")
+	examineMethod = peer.Method[none, []cfapi.Finding]("examine")
 	clockMethod   = peer.Method[none, heartbeat]("clock")
 )
 
-func finding(check, good string, err error) api.Finding {
+func finding(check, good string, err error) cfapi.Finding {
 	if err != nil {
-		return api.Finding{Check: check, Verdict: api.Bad, Detail: err.Error()}
+		return cfapi.Finding{Check: check, Verdict: cfapi.Bad, Detail: err.Error()}
 	}
-	return api.Finding{Check: check, Verdict: api.Good, Detail: good}
+	return cfapi.Finding{Check: check, Verdict: cfapi.Good, Detail: good}
 }
 
-func sandboxFinding(box *sandbox.Sandbox, got string, err error) api.Finding {
+func sandboxFinding(box *sandbox.Sandbox, got string, err error) cfapi.Finding {
 	f := finding("sandbox", got, err)
 	if box == nil && err == nil {
-		f.Verdict = api.Doubtful
+		f.Verdict = cfapi.Doubtful
 	}
 	return f
 }
 
-func examineStore(ctx context.Context, s store.Store, url string) []api.Finding {
+func examineStore(ctx context.Context, s store.Store, url string) []cfapi.Finding {
 	began := time.Now()
 	if _, err := s.Scan(ctx, "nodes/", "", 1); err != nil {
-		return []api.Finding{finding("store", "", err)}
+		return []cfapi.Finding{finding("store", "", err)}
 	}
 	reached := finding("store", fmt.Sprintf("%s answered in %v", url, time.Since(began).Round(100*time.Microsecond)), nil)
-	return []api.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
+	return []cfapi.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
 }
 
 // Examine checks what a node with the config would need of this machine. None need be running.
-func Examine(ctx context.Context, c Config, progress io.Writer) []api.Finding {
-	workerd, err := engine.Locate(ctx, c.Workerd, progress)
-	findings := []api.Finding{finding("workerd", workerd, err)}
+func Examine(ctx context.Context, c Config, progress io.Writer) []cfapi.Finding {
+	workerd, err := workerd.Locate(ctx, c.Workerd, progress)
+	findings := []cfapi.Finding{finding("workerd", workerd, err)}
 	if err == nil {
 		findings = append(findings, sandboxFinding(sandbox.Open(c.Sandbox, workerd, "--version")))
 	}
@@ -71,17 +71,17 @@ func Examine(ctx context.Context, c Config, progress io.Writer) []api.Finding {
 	return append(findings, examineStore(ctx, s, url)...)
 }
 
-func (n *Node) examine(ctx context.Context) []api.Finding {
+func (n *Node) examine(ctx context.Context) []cfapi.Finding {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout/2)
 	defer cancel()
-	findings := []api.Finding{
-		finding("workerd", n.Workerd+", "+engine.Version, engine.CheckVersion(ctx, n.Workerd)),
+	findings := []cfapi.Finding{
+		finding("workerd", n.Workerd+", "+workerd.Version, workerd.CheckVersion(ctx, n.Workerd)),
 		sandboxFinding(n.confinement.Sandbox, n.SandboxGot+"; cgroups: "+n.CgroupsGot, nil),
 	}
 	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
 }
 
-func (n *Node) examinePeers(ctx context.Context) []api.Finding {
+func (n *Node) examinePeers(ctx context.Context) []cfapi.Finding {
 	var mu sync.Mutex
 	peers := n.cluster.View().Peers
 	reach, clocks := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil), finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
@@ -97,22 +97,22 @@ func (n *Node) examinePeers(ctx context.Context) []api.Finding {
 			reach = finding("peers", "", fmt.Errorf("cannot reach %s at %s: %w", p.Name, p.Address, err))
 		case skew > maxSkew:
 			clocks = finding("clocks", "", fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
-		case beat.Version != version.Hearth() && reach.Verdict == api.Good:
-			reach.Verdict, reach.Detail = api.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
+		case beat.Version != version.Hearth() && reach.Verdict == cfapi.Good:
+			reach.Verdict, reach.Detail = cfapi.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
 		}
 	})
-	return []api.Finding{reach, clocks}
+	return []cfapi.Finding{reach, clocks}
 }
 
-func (c control) Examine(ctx context.Context) map[string][]api.Finding {
+func (c control) Examine(ctx context.Context) map[string][]cfapi.Finding {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	var mu sync.Mutex
-	all := map[string][]api.Finding{}
+	all := map[string][]cfapi.Finding{}
 	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
 		findings, err := examineMethod.Call(ctx, p, none{})
 		if err != nil {
-			findings = []api.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}
+			findings = []cfapi.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}
 		}
 		mu.Lock()
 		defer mu.Unlock()

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/peer"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
 )
 
 // gossipTime lets every entry node learn that this one has left the ring.

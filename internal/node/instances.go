@@ -9,19 +9,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/assets"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/engine"
-	"github.com/hearth-workers/hearth/internal/gateway"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/pool"
-	"github.com/hearth-workers/hearth/internal/sandbox"
-	"github.com/hearth-workers/hearth/internal/spans"
-	"github.com/hearth-workers/hearth/internal/version"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/runtime/assets"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 )
 
-func (n *Node) startEngine(ctx context.Context, progress io.Writer, assets string) (_ *engine.Engine, err error) {
-	if n.Workerd, err = engine.Locate(ctx, n.Workerd, progress); err != nil {
+func (n *Node) startEngine(ctx context.Context, progress io.Writer, assets string) (_ *workerd.Engine, err error) {
+	if n.Workerd, err = workerd.Locate(ctx, n.Workerd, progress); err != nil {
 		return nil, err
 	}
 	n.confinement.Assets = assets
@@ -31,7 +31,7 @@ func (n *Node) startEngine(ctx context.Context, progress io.Writer, assets strin
 		n.log.Warn("instances run as the node's user, with all its files and its network", "sandbox", n.SandboxGot)
 	}
 	n.confinement.Cgroups, n.CgroupsGot = sandbox.OpenCgroups(cmp.Or(n.Cgroup, sandbox.OwnCgroup()))
-	return engine.New(n.Workerd, n.data.path("run"), n.confinement)
+	return workerd.New(n.Workerd, n.data.path("run"), n.confinement)
 }
 
 func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
@@ -45,7 +45,7 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	n.gateway = gateway.New(n.store, n.data.path("leases"), func(account string) catalog.Fullness {
+	n.gateway = s3gateway.New(n.store, n.data.path("leases"), func(account string) catalog.Fullness {
 		return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
 	}, n.log, n.metrics)
 	n.gateway.FenceEarlier()
@@ -56,7 +56,7 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 		},
 		Engine: e, Calls: &n.calls, Catalog: n.catalog, Policy: n.Policy, Log: n.log, Metrics: n.metrics,
 		Memory: int64(n.Memory), Cores: n.Cores, Spares: n.Spares, RequestCPU: n.RequestCPU,
-		Startup: engine.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
+		Startup: workerd.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
 	})
 	n.usage.Store, n.usage.Take = n.store, n.pool.TakeUsage
 	n.onClose(n.flushUsage)
@@ -74,7 +74,7 @@ func (n *Node) startPool(ctx context.Context, progress io.Writer) error {
 }
 
 // surround says how a stateful instance reaches the others of its group.
-func (n *Node) surround(worker catalog.WorkerKey, around *engine.Surroundings) {
+func (n *Node) surround(worker catalog.WorkerKey, around *workerd.Surroundings) {
 	view := n.cluster.View()
 	around.Cluster.Host = view.Self.Address[:strings.LastIndexByte(view.Self.Address, ':')]
 	around.Cluster.Secret = hex.EncodeToString(n.key.Derive("group/" + string(worker)))

@@ -13,10 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/hearth-workers/hearth/internal/accesslog"
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/dashboard"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
 )
 
 // dialable turns an address that is bound on all interfaces into one on loopback.
@@ -95,7 +95,7 @@ func (n *Node) serve(context.Context) error {
 
 func (n *Node) apiServer() *http.Server {
 	mux := http.NewServeMux()
-	mux.Handle("/", api.New(api.Config{
+	mux.Handle("/", cfapi.New(cfapi.Config{
 		Catalog: n.catalog, Cluster: control{n}, Store: n.store, Rooms: n.rooms, Key: n.key, Log: n.log, Domain: n.Domain,
 		Port: n.visitors.Addr().(*net.TCPAddr).Port, MaxBundle: int64(n.MaxBundle),
 	}))

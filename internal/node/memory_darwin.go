@@ -3,7 +3,7 @@ package node
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 func machineMemory() bytesize.Size {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hearth-workers/hearth/internal/bytesize"
+	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
 
 // machineMemory is the machine's memory, or its container's limit if that is less.

@@ -17,26 +17,26 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/cache"
-	"github.com/hearth-workers/hearth/internal/calls"
+	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
-	"github.com/hearth-workers/hearth/internal/engine"
-	"github.com/hearth-workers/hearth/internal/gateway"
-	"github.com/hearth-workers/hearth/internal/homes"
-	"github.com/hearth-workers/hearth/internal/origin"
-	"github.com/hearth-workers/hearth/internal/peer"
-	"github.com/hearth-workers/hearth/internal/pool"
-	"github.com/hearth-workers/hearth/internal/room"
-	"github.com/hearth-workers/hearth/internal/shard"
-	"github.com/hearth-workers/hearth/internal/spans"
+	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/alarms"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
-	"github.com/hearth-workers/hearth/internal/tails"
-	"github.com/hearth-workers/hearth/internal/upkeep"
-	"github.com/hearth-workers/hearth/internal/usage"
-	"github.com/hearth-workers/hearth/internal/wake"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/internal/store/upkeep"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
+	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // Node is a running node.
@@ -55,21 +55,21 @@ type Node struct {
 	key         clusterkey.Key
 	store       store.Store
 	blobs       *blob.Store
-	gateway     *gateway.Gateway
-	waker       *wake.Waker
+	gateway     *s3gateway.Gateway
+	waker       *alarms.Waker
 	catalog     *catalog.Catalog
 	cluster     *peer.Cluster
 	homes       *homes.Homes
 	pool        *pool.Pool
-	shard       *shard.Shard
+	shard       *dispatch.Shard
 	tails       *tails.Tails
 	rooms       *room.Rooms
 	edge        *edge.Edge
 	cache       *cache.Cache
-	calls       calls.Calls
+	calls       bindings.Calls
 	usage       usage.Log
 	tracer      *spans.Tracer
-	confinement engine.Confinement
+	confinement workerd.Confinement
 
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
@@ -181,7 +181,7 @@ func (n *Node) join(ctx context.Context) (err error) {
 	n.PeerListen, n.homes = n.cluster.View().Self.Address, homes.New(n.cluster, n.catalog, n.metrics)
 	n.tails = tails.New(tails.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Log: n.log, Metrics: n.metrics})
 	n.onClose(n.tails.Close)
-	n.shard = shard.New(shard.Config{
+	n.shard = dispatch.New(dispatch.Config{
 		Tails: n.tails, Policy: n.Policy, Pool: n.pool, Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
 		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse, Tracer: n.tracer,
 	})
@@ -196,7 +196,7 @@ func (n *Node) join(ctx context.Context) (err error) {
 	}
 	n.calls.Cache = n.cache
 	n.background(n.shard.Run)
-	n.waker = wake.New(wake.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Gateway: n.gateway, Pool: n.pool, SleepAfter: n.SleepAfter})
+	n.waker = alarms.New(alarms.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Gateway: n.gateway, Pool: n.pool, SleepAfter: n.SleepAfter})
 	n.rooms = room.New(room.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Store: n.store, Key: n.key, Log: n.log, Metrics: n.metrics})
 	n.onClose(n.rooms.Close)
 	n.answerPeers()

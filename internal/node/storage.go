@@ -9,11 +9,11 @@ import (
 	"os"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/api"
-	"github.com/hearth-workers/hearth/internal/blob"
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
 	"github.com/hearth-workers/hearth/internal/store/s3"
 )
@@ -98,7 +98,7 @@ func (n *Node) bootstrap(ctx context.Context) error {
 	if n.APITLS {
 		scheme = "https://"
 	}
-	n.Access = Access{BaseURL: scheme + dialable(n.APIListen) + api.Prefix, Account: snapshot.FirstAccount()}
+	n.Access = Access{BaseURL: scheme + dialable(n.APIListen) + cfapi.Prefix, Account: snapshot.FirstAccount()}
 	if snapshot.Authenticate(token) != nil {
 		n.Access.Token = token
 	} else if earlier, err := ReadAccess(n.Data); err == nil && snapshot.Authenticate(earlier.Token) != nil {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/certs"
-	"github.com/hearth-workers/hearth/internal/fsync"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
 const reloadCertificatesEvery = 10 * time.Second

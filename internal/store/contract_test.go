@@ -15,10 +15,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
 	"github.com/hearth-workers/hearth/internal/store/s3"
-	"github.com/hearth-workers/hearth/internal/testbed"
 )
 
 func TestDir(t *testing.T) {

@@ -6,14 +6,14 @@ import (
 	"log"
 	"os"
 
-	"github.com/hearth-workers/hearth/internal/engine"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("give a platform, such as linux/arm64, and a path")
 	}
-	if err := engine.Fetch(context.Background(), os.Args[1], os.Args[2], os.Stderr); err != nil {
+	if err := workerd.Fetch(context.Background(), os.Args[1], os.Args[2], os.Stderr); err != nil {
 		log.Fatal(err)
 	}
 }

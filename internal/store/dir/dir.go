@@ -18,8 +18,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/hearth-workers/hearth/internal/fsync"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
 // Store implements store.Store.

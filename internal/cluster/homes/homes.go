@@ -1,0 +1,286 @@
+// Package homes turns the live nodes of this node's data center into rings,
+// one for Workers and one for cached URLs, and names the home of a key. During
+// a migration there are two of each, side by side.
+package homes
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/zeebo/xxh3"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/ring"
+)
+
+// Homes follows the cluster and the catalog.
+type Homes struct {
+	cluster  *peer.Cluster
+	catalog  *catalog.Catalog
+	lookups  *prometheus.CounterVec
+	current  atomic.Pointer[Rings]
+	building sync.Mutex
+}
+
+// New returns the homes of a cluster.
+func New(cluster *peer.Cluster, c *catalog.Catalog, metrics prometheus.Registerer) *Homes {
+	return &Homes{cluster: cluster, catalog: c, lookups: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "hearth_ring_requests_total", Help: "Requests that this node placed, by the ring's use and version.",
+	}, []string{"use", "version"})}
+}
+
+// Rings is the homes at one moment.
+type Rings struct {
+	*peer.View
+	State   *catalog.Rings
+	Workers *Pair
+
+	everywhere func() *ring.Ring
+	cache      *Pair
+	subsets    sync.Map // features, joined, to *Pair
+}
+
+// Pair is a ring, and during a migration the one that is to replace it.
+type Pair struct {
+	view    *peer.View
+	percent float64
+	current *Ring
+	next    *Ring // nil outside a migration
+}
+
+// Ring is a ring of live nodes.
+type Ring struct {
+	catalog.RingVersion
+	view     *peer.View
+	ring     *ring.Ring
+	requests prometheus.Counter
+}
+
+// Change is what is about to move homes: a node's next weight, or the next state of the rings.
+type Change struct {
+	Node   string         `json:"node,omitempty"`
+	Weight int            `json:"weight,omitempty"`
+	Rings  *catalog.Rings `json:"rings,omitempty"`
+}
+
+// Now returns the homes as they are.
+func (h *Homes) Now() *Rings {
+	rings, view, state := h.current.Load(), h.cluster.View(), h.catalog.Snapshot().Rings()
+	if rings != nil && rings.View == view && rings.State == state {
+		return rings
+	}
+	// A ketama ring takes a while to build, and requests use the old one meanwhile.
+	if rings == nil {
+		h.building.Lock()
+	} else if !h.building.TryLock() {
+		return rings
+	}
+	defer h.building.Unlock()
+	rings = h.After(Change{})
+	h.current.Store(rings)
+	return rings
+}
+
+// After returns the homes as they will be after a change.
+func (h *Homes) After(change Change) *Rings {
+	r := &Rings{View: h.cluster.View(), State: change.Rings}
+	if r.State == nil {
+		r.State = h.catalog.Snapshot().Rings()
+	}
+	var all, workers, caches []ring.Server
+	for _, p := range r.Peers {
+		weight := p.Weight
+		if p.Name == change.Node {
+			weight = change.Weight
+		}
+		if weight > 0 {
+			all = append(all, ring.Server{Name: p.Name, Weight: 1})
+		}
+		if p.Datacenter != r.Self.Datacenter {
+			continue
+		}
+		if weight > 0 {
+			workers = append(workers, ring.Server{Name: p.Name, Weight: weight})
+		}
+		if p.CacheMiB > 0 {
+			caches = append(caches, ring.Server{Name: p.Name, Weight: p.CacheMiB, Features: p.Features})
+		}
+	}
+	r.everywhere = sync.OnceValue(func() *ring.Ring {
+		built, _ := ring.New(ring.Rendezvous, all)
+		return built
+	})
+	r.Workers, r.cache = h.pair(r, "workers", workers, 1024), h.pair(r, "cache", caches, 1)
+	return r
+}
+
+// maxPoints bounds a ketama ring. Past it every node's points are halved.
+const maxPoints = 1 << 21
+
+func (h *Homes) pair(r *Rings, use string, servers []ring.Server, pointsPerWeight float64) *Pair {
+	total := 0.0
+	for _, s := range servers {
+		total += float64(s.Weight)
+	}
+	for total*pointsPerWeight > maxPoints {
+		pointsPerWeight /= 2
+	}
+	build := func(version catalog.RingVersion) *Ring {
+		built, err := ring.New(version.Scheme, servers, ring.WithPoints(pointsPerWeight))
+		if err != nil {
+			// Names and weights were checked, so the scheme is from a later release.
+			built, _ = ring.New(ring.Rendezvous, servers)
+		}
+		return &Ring{version, r.View, built, h.lookups.WithLabelValues(use, strconv.Itoa(version.Version))}
+	}
+	p := &Pair{view: r.View, percent: r.State.PercentIn(r.Self.Datacenter), current: build(r.State.Current)}
+	if r.State.Next != nil {
+		p.next = build(*r.State.Next)
+	}
+	return p
+}
+
+// Cache returns the rings of the caching nodes that have all the features.
+func (r *Rings) Cache(features []string) *Pair {
+	if len(features) == 0 {
+		return r.cache
+	}
+	name := strings.Join(features, ",")
+	if subset, ok := r.subsets.Load(name); ok {
+		return subset.(*Pair)
+	}
+	having := func(all *Ring) *Ring {
+		if all == nil {
+			return nil
+		}
+		return &Ring{all.RingVersion, all.view, all.ring.Having(features...), all.requests}
+	}
+	subset := &Pair{r.View, r.cache.percent, having(r.cache.current), having(r.cache.next)}
+	r.subsets.Store(name, subset)
+	return subset
+}
+
+// dial is the percentage above which a key uses the next ring. It never
+// changes, so raising the percentage only adds keys.
+func dial(key string) float64 {
+	const salt = 0x6469616c
+	return 100 * float64(xxh3.HashStringSeed(key, salt)>>11) / (1 << 53)
+}
+
+// Choose returns the ring that places a key, and the other one, which may be nil.
+func (p *Pair) Choose(key string) (chosen, other *Ring) {
+	if p.percent > 0 && dial(key) < p.percent {
+		return p.next, p.current
+	}
+	return p.current, p.next
+}
+
+// Place is Ranked on the key's ring, and counts a request for that ring.
+func (p *Pair) Place(key string, into []*peer.Peer) []*peer.Peer {
+	chosen, _ := p.Choose(key)
+	chosen.requests.Inc()
+	return chosen.Ranked(key, into)
+}
+
+// Home is the key's first choice, or this node if there is none.
+func (p *Pair) Home(key string) *peer.Peer {
+	var one [1]*peer.Peer
+	chosen, _ := p.Choose(key)
+	if ranked := chosen.Ranked(key, one[:0]); len(ranked) > 0 {
+		return ranked[0]
+	}
+	return p.view.Self
+}
+
+// Ranked fills into, up to its capacity, with the nodes that a key prefers. It
+// passes over those to which a send just failed.
+func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {
+	for name := range r.ring.Walk(key) {
+		if p := r.view.Find(name); !p.Avoided() {
+			if into = append(into, p); len(into) == cap(into) {
+				break
+			}
+		}
+	}
+	return into
+}
+
+// Trace says why a key goes where it does.
+type Trace struct {
+	Key        string   `json:"key"`
+	Datacenter string   `json:"datacenter"`
+	Features   []string `json:"features,omitempty"`
+	// The key uses the next ring while its Dial is below Percent.
+	Dial    float64     `json:"dial"`
+	Percent float64     `json:"percent"`
+	Rings   []RingTrace `json:"rings"`
+}
+
+// Why is where a URL leads: through which waiting room, by which route, to which Worker, and to which node.
+type Why struct {
+	Room   string            `json:"room,omitempty"`
+	Route  string            `json:"route"`
+	Worker catalog.WorkerKey `json:"worker,omitempty"`
+	Trace
+}
+
+// RingTrace is one ring's answer.
+type RingTrace struct {
+	catalog.RingVersion
+	Chosen bool `json:"chosen"`
+	// Ranking has the first few nodes, and Avoided those of them to which a send just failed.
+	Ranking []string `json:"ranking"`
+	Avoided []string `json:"avoided,omitempty"`
+}
+
+// Trace explains a key.
+func (p *Pair) Trace(key string) Trace {
+	t := Trace{Key: key, Datacenter: p.view.Self.Datacenter, Dial: math.Floor(dial(key)*1000) / 1000, Percent: p.percent}
+	chosen, _ := p.Choose(key)
+	for _, r := range slices.DeleteFunc([]*Ring{p.current, p.next}, func(r *Ring) bool { return r == nil }) {
+		answer := RingTrace{RingVersion: r.RingVersion, Chosen: r == chosen}
+		for name := range r.ring.Walk(key) {
+			if p.view.Find(name).Avoided() {
+				answer.Avoided = append(answer.Avoided, name)
+			}
+			if answer.Ranking = append(answer.Ranking, name); len(answer.Ranking) == 3 {
+				break
+			}
+		}
+		t.Rings = append(t.Rings, answer)
+	}
+	return t
+}
+
+// InRegion returns a key's home among the nodes of a region, or nil if the region
+// has none, or includes this node's data center.
+func (h *Homes) InRegion(region, key string) (home *peer.Peer) {
+	view, best := h.cluster.View(), uint64(0)
+	for _, p := range view.Peers {
+		if region == "" || !slices.Contains(p.Regions, region) || p.Weight == 0 || p.Avoided() {
+			continue
+		}
+		if p.Datacenter == view.Self.Datacenter {
+			return nil
+		}
+		if score := xxh3.HashString(p.Name + "/" + key); score >= best {
+			home, best = p, score
+		}
+	}
+	return home
+}
+
+// Global returns a key's one home among all data centers. A draining node has none, unless it is alone.
+func (h *Homes) Global(key string) *peer.Peer {
+	r := h.Now()
+	name, _ := r.everywhere().Pick(key)
+	return cmp.Or(r.Find(name), r.Self)
+}

@@ -1,0 +1,141 @@
+// Package peer knows who is alive in the cluster, and holds the connections to
+// them. Nodes find each other in the store, watch each other by gossip, and
+// talk over mutual TLS. It knows nothing of what they say.
+package peer
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+)
+
+// avoidFor is how long a peer is passed over after a send to it failed.
+const avoidFor = time.Second
+
+// Info is what a node tells the others about itself.
+type Info struct {
+	Name       string `json:"name"`
+	Datacenter string `json:"datacenter"`
+	// Weight is its share of the ring. It is 0 while the node joins or drains.
+	Weight  int       `json:"weight"`
+	Address string    `json:"address"`
+	Started time.Time `json:"started"`
+	// CacheMiB is its share of the cache's ring.
+	CacheMiB int      `json:"cache_mib,omitempty"`
+	Features []string `json:"features,omitempty"`
+	// Regions are the location hints that lead to it.
+	Regions []string `json:"regions,omitempty"`
+}
+
+// maxFeatures bounds the text of a node's features, which travel in gossip.
+const maxFeatures = 150
+
+var featureName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+
+// ParseFeatures checks features as a user gave them, and brings them to one spelling and order.
+func ParseFeatures(given []string) ([]string, error) {
+	features := strings.Fields(strings.ToLower(strings.Join(given, " ")))
+	slices.Sort(features)
+	features = slices.Compact(features)
+	if text, _ := json.Marshal(features); len(text) > maxFeatures || slices.ContainsFunc(features, func(f string) bool { return !featureName.MatchString(f) }) {
+		return nil, fmt.Errorf("features %.200q: use letters, digits and dashes, and about %d characters in all", given, maxFeatures*2/3)
+	}
+	return features, nil
+}
+
+// Peer is a live node, which may be this one. A change makes a new Peer.
+type Peer struct {
+	Info
+	Self bool
+	*link
+}
+
+// link lasts as long as the node's process does.
+type link struct {
+	// Client carries requests to the node.
+	Client   *relay.Client
+	failedAt atomic.Pointer[time.Time]
+}
+
+// Failed records that a send failed. Gossip takes seconds to notice a death.
+func (l *link) Failed() { l.failedAt.Store(new(time.Now())) }
+
+// Avoided reports whether a send failed a moment ago.
+func (l *link) Avoided() bool {
+	at := l.failedAt.Load()
+	return at != nil && time.Since(*at) < avoidFor
+}
+
+// maxMessage bounds a call's argument and its result.
+const maxMessage = 32 << 20
+
+// Method is a call that nodes make to each other, with JSON both ways.
+type Method[In, Out any] string
+
+// Call calls the method on a peer.
+func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	resp, err := p.Client.Do(ctx, &relay.Request{
+		Method: http.MethodPost, Target: "/" + string(m), Host: serverName,
+		Body: relay.NewBody(bytes.NewReader(body), int64(len(body))),
+	})
+	if err != nil {
+		return out, fmt.Errorf("node %s: %w", p.Name, err)
+	}
+	defer resp.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp, maxMessage))
+	if err == nil && resp.Status != http.StatusOK {
+		err = fmt.Errorf("node %s: %s", p.Name, bytes.TrimSpace(answer))
+	}
+	if err == nil {
+		err = json.Unmarshal(answer, &out)
+	}
+	return out, err
+}
+
+// Handle makes this node answer the method. Call it before Join.
+func (m Method[In, Out]) Handle(c *Cluster, handle func(context.Context, In) (Out, error)) {
+	c.methods.HandleFunc("POST /"+string(m), func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		var out Out
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessage))
+		if err == nil {
+			err = json.Unmarshal(body, &in)
+		}
+		if err == nil {
+			out, err = handle(r.Context(), in)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(out)
+	})
+}
+
+// KindHeader marks a request that is relayed, not a call, and names its handler.
+const KindHeader = "Hearth-Kind"
+
+// HandleRelayed gives the requests of a kind to a handler. Call it before Join.
+func (c *Cluster) HandleRelayed(kind string, handler http.HandlerFunc) { c.relayed[kind] = handler }
+
+func (c *Cluster) serve(w http.ResponseWriter, r *http.Request) {
+	if handler := c.relayed[r.Header.Get(KindHeader)]; handler != nil {
+		handler(w, r)
+	} else {
+		c.methods.ServeHTTP(w, r)
+	}
+}

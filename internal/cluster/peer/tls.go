@@ -1,0 +1,59 @@
+package peer
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"math/big"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+)
+
+const serverName = "peer.hearth.invalid"
+
+// The two protocols of the peer port, by their ALPN names, which carry their versions.
+const (
+	protocolHTTP   = "hearth-http/1"
+	protocolGossip = "hearth-gossip/1"
+)
+
+// tlsConfig returns the settings for both ends. Every node derives the same
+// certificate from the cluster key and trusts no other, so a handshake proves
+// that the other end has the key.
+func tlsConfig(key clusterkey.Key, protocols ...string) (*tls.Config, error) {
+	private := ed25519.NewKeyFromSeed(key.Derive("peer-tls"))
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1),
+		Subject:      pkix.Name{CommonName: "Hearth cluster " + key.Fingerprint()},
+		DNSNames:     []string{serverName},
+		NotBefore:    time.Unix(0, 0),
+		NotAfter:     time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+		KeyUsage:     x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	trusted := x509.NewCertPool()
+	trusted.AddCert(certificate)
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
+		RootCAs:      trusted,
+		ClientCAs:    trusted,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ServerName:   serverName,
+		NextProtos:   protocols,
+		// An idle connection must have nothing to read, and a ticket would be something.
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+	}, nil
+}

@@ -1,0 +1,85 @@
+package cfapi
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+)
+
+func (a *API) routeRoomRules() {
+	const rules, rule = roomPath + "/rules", roomPath + "/rules/{rule}"
+	list := func(r *catalog.Room) any { return append([]catalog.RoomRule{}, r.Rules...) }
+	a.route("GET "+rules, withRoom(func(_ *call, r *catalog.Room) (any, error) { return list(r), nil }))
+	for _, pattern := range []string{"POST " + rules, "PUT " + rules, "PATCH " + rule, "DELETE " + rule} {
+		a.route(pattern, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
+			return func() any { return list(r) }, editRules(c, body, r)
+		}))
+	}
+}
+
+func findRule(r *catalog.Room, id string) (int, error) {
+	if i := slices.IndexFunc(r.Rules, func(rule catalog.RoomRule) bool { return rule.ID == id }); i >= 0 {
+		return i, nil
+	}
+	return 0, problem(http.StatusNotFound, codeNotFound, "the waiting room %s has no rule with the ID %.100q", r.Name, id)
+}
+
+func editRules(c *call, body []byte, r *catalog.Room) error {
+	bodies := []json.RawMessage{body}
+	switch c.Method {
+	case http.MethodPut:
+		if bodies, r.Rules = nil, nil; overlay(body, &bodies) != nil {
+			return invalid("the request's body must be a list of rules")
+		}
+	case http.MethodPatch, http.MethodDelete:
+		i, err := findRule(r, c.PathValue("rule"))
+		if err != nil {
+			return err
+		}
+		old := r.Rules[i]
+		if r.Rules = slices.Delete(r.Rules, i, i+1); c.Method == http.MethodDelete {
+			return nil
+		}
+		return insertRule(r, old, body, i)
+	}
+	for _, body := range bodies {
+		if err := insertRule(r, catalog.RoomRule{ID: catalog.NewID(), Enabled: true}, body, len(r.Rules)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// insertRule puts a changed rule where the body says, or else at the given index.
+func insertRule(r *catalog.Room, old catalog.RoomRule, body []byte, at int) error {
+	given := struct {
+		catalog.RoomRule
+		Position struct {
+			Index         int
+			Before, After *string
+		}
+	}{RoomRule: old}
+	err := overlay(body, &given)
+	switch p := given.Position; {
+	case err != nil:
+	case p.Index != 0:
+		at, err = p.Index-1, catalog.Between("position.index", p.Index, 1, len(r.Rules)+1)
+	case p.Before != nil:
+		if at = 0; *p.Before != "" {
+			at, err = findRule(r, *p.Before)
+		}
+	case p.After != nil:
+		if at = len(r.Rules) - 1; *p.After != "" {
+			at, err = findRule(r, *p.After)
+		}
+		at++
+	}
+	if err == nil {
+		given.ID, given.Version, given.Updated = old.ID, old.Version+1, time.Now().UTC()
+		r.Rules = slices.Insert(r.Rules, at, given.RoomRule)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package cfapi
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// The API reads and writes KV, D1 and R2 as a binding does, through the storage Worker.
+
+func storageRequest(method, target string, body []byte) *relay.Request {
+	req := &relay.Request{Method: method, Target: target, Host: "storage", Header: http.Header{"Content-Length": {"0"}}}
+	if len(body) > 0 {
+		req.Body = relay.NewBody(bytes.NewReader(body), int64(len(body)))
+	}
+	return req
+}
+
+// ask returns a response with a status below 300. Any other is the error.
+func (a *API) ask(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+	resp, err := a.Cluster.Storage(ctx, account, entry, req)
+	if err != nil {
+		return nil, problem(http.StatusServiceUnavailable, codeInternal, "the account's storage did not answer: %s", fault.Of(err).Message)
+	} else if resp.Status < http.StatusMultipleChoices {
+		return resp, nil
+	}
+	defer resp.Close()
+	failure := struct {
+		Message string
+		V4Code  int
+	}{resp.Reason, codeInvalid}
+	if invocation.Unescape(resp.Header.Get(workerd.ThrowHeader), &failure) != nil {
+		_ = json.Unmarshal([]byte(resp.Header.Get("Cf-R2-Error")), &failure)
+	}
+	return nil, problem(resp.Status, failure.V4Code, "%s", failure.Message)
+}
+
+// askJSON reads the answer into out, unless that is nil.
+func (a *API) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Request, out any) error {
+	resp, err := a.ask(ctx, r.Account, invocation.StorageEntry(r), req)
+	if err != nil {
+		return err
+	}
+	defer resp.Close()
+	if out == nil {
+		_, err = io.Copy(io.Discard, resp)
+		return err
+	}
+	return json.NewDecoder(resp).Decode(out)
+}
+
+// download is a result that is a body, not JSON.
+type download struct {
+	header http.Header
+	body   io.Reader
+	close  func()
+}
+
+func (d download) send(w http.ResponseWriter) {
+	defer d.close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	relay.CopyHeader(w.Header(), d.header)
+	// A tenant's bytes must not run as a page of the API's origin.
+	w.Header().Set("Content-Security-Policy", "sandbox")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if _, err := io.Copy(w, d.body); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// destroy deletes a KV namespace or a D1 database, and then its data.
+func (a *API) destroy(c *call, r *catalog.Resource) (any, error) {
+	if _, err := a.remove(c, r); err != nil {
+		return nil, err
+	}
+	ctx, entry := context.WithoutCancel(c.ctx), invocation.StorageEntry(r)
+	entry.Entrypoint = "Destroy"
+	resp, err := a.ask(ctx, r.Account, entry, storageRequest(http.MethodDelete, "/", nil))
+	if err == nil {
+		defer resp.Close()
+		var object []byte
+		var keys []string
+		if object, err = io.ReadAll(resp); err == nil {
+			keys, err = store.List(ctx, a.Store, s3gateway.FilePrefix(r.Account, "kv/"+string(object)+"/"))
+		}
+		for i := 0; i < len(keys) && err == nil; i++ {
+			err = a.Store.Delete(ctx, keys[i])
+		}
+	}
+	if err != nil {
+		a.Log.Warn("a deleted resource's data stays in the store", "kind", r.Kind, "id", r.ID, "error", err)
+	}
+	return nil, nil
+}

@@ -1,0 +1,131 @@
+package cfapi
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+)
+
+const (
+	tailPath     = "/tail/"
+	tailLife     = 6 * time.Hour
+	maxTailGrant = 16 << 10
+	maxTails     = 100 // on a node
+	writeTimeout = 30 * time.Second
+)
+
+// tailGrant is in a tail's URL.
+type tailGrant struct {
+	Worker  catalog.WorkerKey
+	Filters []tails.Filter
+}
+
+func (a *API) routeTails() {
+	for _, path := range []string{script, userScript} {
+		a.route("POST "+path+"/tails", withWorker(a.createTail))
+		// A tail is its connection, and ends with it.
+		a.route("DELETE "+path+"/tails/{tail}", withWorker(func(*call, *catalog.Worker) (any, error) { return nil, nil }))
+	}
+	a.route("GET "+account+"/workers/tails/by-consumer/{script}", func(c *call) (any, error) {
+		views := []object{}
+		for _, w := range c.snapshot.Workers.Prefix(c.token.Account + "/") {
+			if slices.Contains(w.Tails, c.PathValue("script")) {
+				views = append(views, object{"producer": object{"service": w.Key.Name(), "environment": "production"}})
+			}
+		}
+		return views, nil
+	})
+	a.open("GET "+tailPath+"{grant}", a.serveTail)
+}
+
+func (a *API) createTail(c *call, w *catalog.Worker) (any, error) {
+	var body struct{ Filters []tails.Filter }
+	if c.ContentLength != 0 {
+		if err := c.read(&body); err != nil {
+			return nil, err
+		}
+	}
+	for _, f := range body.Filters {
+		if at := slices.Index(f.ClientIP, "self"); at >= 0 {
+			f.ClientIP[at], _, _ = net.SplitHostPort(c.RemoteAddr)
+		}
+	}
+	sealed := issue(a, c.token, tailPath, tailLife, tailGrant{w.Key, body.Filters})
+	if len(sealed) > maxTailGrant {
+		return nil, invalid("the filters are over the limit of %d KiB", maxTailGrant>>10)
+	}
+	return object{"id": catalog.NewID(), "url": c.link("ws", tailPath+sealed), "expires_at": time.Now().UTC().Add(tailLife)}, nil
+}
+
+func (a *API) serveTail(w http.ResponseWriter, r *http.Request) (any, error) {
+	grant, err := redeem[tailGrant](a, tailPath, r.PathValue("grant"))
+	if err != nil {
+		return nil, err
+	}
+	defer a.tails.Add(-1)
+	if a.tails.Add(1) > maxTails {
+		return nil, problem(http.StatusTooManyRequests, codeInvalid, "this node has %d tails already. End one, or use another node", maxTails)
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	traces := a.Cluster.Watch(ctx, grant.Value.Worker, grant.Value.Filters)
+	conn, buffered, _, err := ws.HTTPUpgrader{Protocol: func(name string) bool { return name == "trace-v1" }}.Upgrade(r, w)
+	if err != nil {
+		return nil, nil // The upgrader has answered.
+	}
+	defer conn.Close()
+	var writing sync.Mutex
+	write := func(frame ws.Frame) bool {
+		writing.Lock()
+		defer writing.Unlock()
+		return conn.SetWriteDeadline(time.Now().Add(writeTimeout)) == nil && ws.WriteFrame(conn, frame) == nil
+	}
+	go func() {
+		defer cancel()
+		answerControls(buffered, write)
+	}()
+	recheck := time.NewTicker(5 * time.Second)
+	defer recheck.Stop()
+	for going := true; going; {
+		select {
+		case trace := <-traces:
+			going = write(ws.NewTextFrame(trace))
+		case <-recheck.C:
+			going = grant.holder(a.Catalog.Snapshot()) != nil
+		case <-ctx.Done():
+			going = false
+		}
+	}
+	return nil, nil
+}
+
+// answerControls reads frames one by one, as wrangler does not mask its first and a stricter reader would hang up.
+func answerControls(in io.Reader, write func(ws.Frame) bool) {
+	for {
+		head, err := ws.ReadHeader(in)
+		if err != nil || head.Length > maxTailGrant {
+			return
+		}
+		payload := make([]byte, head.Length)
+		if _, err := io.ReadFull(in, payload); err != nil {
+			return
+		}
+		ws.Cipher(payload, head.Mask, 0)
+		switch head.OpCode {
+		case ws.OpPing:
+			write(ws.NewPongFrame(payload))
+		case ws.OpClose:
+			write(ws.NewCloseFrame(payload))
+			return
+		}
+	}
+}

@@ -1,0 +1,205 @@
+package room
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/edge/room/tickets"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// A room's ledger runs on the room's home. Its record in the store is written
+// conditionally before any ticket leaves, so two nodes that each think they are
+// the home cannot hand out one slot twice.
+
+const (
+	recordVersion = 1
+	// takeOverAfter is how long a record must lie unwritten before another node may have it.
+	takeOverAfter = 4 * time.Second
+)
+
+type record struct {
+	Version int    `json:"version"`
+	Owner   string `json:"owner"`
+	// Written is zero once the owner has let go.
+	Written time.Time `json:"written"`
+	tickets.Record
+}
+
+type counter struct {
+	*Rooms
+	room string
+
+	// storing is held while the store is asked, and is taken before state.
+	storing sync.Mutex
+	tag     store.Condition
+	stored  uint64
+	tried   time.Time
+
+	state  sync.Mutex
+	ledger *tickets.Ledger // nil until this node has the record
+	grants uint64
+}
+
+func (c *counter) key() string { return "rooms/" + c.room + ".json" }
+
+var errNotHere = errors.New("the waiting room's counter is moving. Try again in a few seconds")
+
+type ledgerMethod[T any] = func(*tickets.Ledger, T, tickets.Time) tickets.Reply
+
+func onLedger[T any](r *Rooms, method ledgerMethod[T]) func(context.Context, about[T]) (tickets.Reply, error) {
+	return func(_ context.Context, in about[T]) (tickets.Reply, error) {
+		c := r.counter(in.Room)
+		if c == nil {
+			return tickets.Reply{}, errNotHere
+		}
+		return c.run(func(l *tickets.Ledger) tickets.Reply { return method(l, in.Body, clock(time.Now())) })
+	}
+}
+
+func (r *Rooms) isHome(room string) bool {
+	return r.Homes.Global(room).Self && r.Catalog.Snapshot().Rooms.Get(room) != nil
+}
+
+// counter returns nil if this node is not the room's home.
+func (r *Rooms) counter(room string) *counter {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.counters[room]
+	if c == nil && r.life.Err() == nil && r.isHome(room) {
+		c = &counter{Rooms: r, room: room}
+		r.counters[room] = c
+		r.tasks.Go(c.keepTicking)
+	}
+	return c
+}
+
+func (c *counter) current() *tickets.Ledger {
+	c.state.Lock()
+	defer c.state.Unlock()
+	return c.ledger
+}
+
+func (c *counter) run(method func(*tickets.Ledger) tickets.Reply) (reply tickets.Reply, err error) {
+	ledger := c.current()
+	if ledger == nil {
+		if ledger, err = c.load(); err != nil {
+			return reply, err
+		}
+	}
+	c.state.Lock()
+	reply = method(ledger)
+	c.grants++
+	grant := c.grants
+	if c.state.Unlock(); len(reply.Tickets) > 0 {
+		if err := c.save(ledger, grant, time.Now()); err != nil {
+			return tickets.Reply{}, err
+		}
+	}
+	return reply, nil
+}
+
+func (c *counter) load() (*tickets.Ledger, error) {
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	room := c.Catalog.Snapshot().Rooms.Get(c.room)
+	if ledger := c.current(); ledger != nil {
+		return ledger, nil
+	} else if room == nil || time.Since(c.tried) < tickets.ReportEvery/4 {
+		return nil, errNotHere
+	}
+	defer func() { c.tried = time.Now() }()
+	ctx, cancel := context.WithTimeout(c.life, callTimeout)
+	defer cancel()
+	var old record
+	text, tag, err := c.Store.Get(ctx, c.key())
+	if c.tag = store.Condition(tag); errors.Is(err, store.ErrNotFound) {
+		c.tag = store.Nothing
+	} else if err != nil {
+		return nil, err
+	} else if json.Unmarshal(text, &old) != nil || old.Version != recordVersion {
+		return nil, fmt.Errorf("%s is damaged, or from a later release. Upgrade this node, or delete the file", c.key())
+	} else if old.Owner != c.Cluster.View().Self.Name && time.Since(old.Written) < takeOverAfter {
+		return nil, errNotHere
+	}
+	m := at(room, time.Now())
+	ledger := tickets.NewLedger(rand.Uint64()|1, old.Record, m.Settings, clock(m.now))
+	c.state.Lock()
+	defer c.state.Unlock()
+	c.ledger = ledger
+	return ledger, nil
+}
+
+// save stores the ledger, unless a write since the given grant has done so. Grants that come together share one.
+func (c *counter) save(ledger *tickets.Ledger, grant uint64, written time.Time) error {
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	if c.current() != ledger {
+		return errNotHere
+	} else if c.stored >= grant {
+		return nil
+	}
+	c.state.Lock()
+	next, grants := record{recordVersion, c.Cluster.View().Self.Name, written, ledger.Record()}, c.grants
+	c.state.Unlock()
+	text, _ := json.Marshal(next)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	tag, err := c.Store.Write(ctx, c.key(), text, c.tag)
+	if err == nil {
+		c.tag, c.stored = store.Condition(tag), grants
+		return nil
+	}
+	c.Log.Warn("a waiting room's counter could not be stored, so it hands out nothing", "room", c.room, "error", err)
+	c.state.Lock()
+	defer c.state.Unlock()
+	c.ledger = nil
+	return err
+}
+
+// always is later than every grant.
+const always = 1<<64 - 1
+
+// keepTicking runs until the room is idle or gone, or has another home.
+func (c *counter) keepTicking() {
+	tick := time.NewTicker(tickets.ReportEvery)
+	defer tick.Stop()
+	for idle := false; !idle && c.isHome(c.room); {
+		select {
+		case <-c.life.Done():
+			return
+		case <-tick.C:
+		}
+		if ledger, room := c.current(), c.Catalog.Snapshot().Rooms.Get(c.room); ledger != nil && room != nil {
+			m := at(room, time.Now())
+			c.state.Lock()
+			ledger.Tick(m.Settings, clock(m.now))
+			idle = ledger.Idle()
+			c.state.Unlock()
+			_ = c.save(ledger, always, m.now)
+		}
+	}
+	c.mu.Lock()
+	delete(c.counters, c.room)
+	c.mu.Unlock()
+	c.release()
+}
+
+// release lets the next home take over at once.
+func (c *counter) release() {
+	if c.Catalog.Snapshot().Rooms.Get(c.room) == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		defer cancel()
+		_ = c.Store.Delete(ctx, c.key())
+	} else if ledger := c.current(); ledger != nil {
+		_ = c.save(ledger, always, time.Time{})
+	}
+	c.state.Lock()
+	defer c.state.Unlock()
+	c.ledger = nil
+}

@@ -1,0 +1,147 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+)
+
+var (
+	// ErrNotSent marks a failure from before the server could act on the request.
+	ErrNotSent = errors.New("the request was not sent")
+	// ErrBody marks a failure to read the request's own body.
+	ErrBody = errors.New("the request's body was cut short")
+)
+
+// Do sends the request with the extra headers, and returns once the response
+// begins. The body goes on flowing meanwhile. The response must be closed.
+func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Response, error) {
+	cn, err := c.take(ctx, req.Body != nil || !req.Idempotent())
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	resp := &Response{client: c, conn: cn, unwatch: context.AfterFunc(ctx, cn.abort)}
+	cn.awaiting.Store(true)
+	if err := req.writeHead(cn.out, extra); err != nil {
+		resp.Close()
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	if req.Body != nil {
+		resp.upload = startUpload(cn, req.Body, c.Asks)
+	}
+	if err := resp.readHead(req); err != nil {
+		resp.Close()
+		if bodyErr := resp.upload.sourceError(); bodyErr != nil {
+			return nil, fmt.Errorf("%w: %w", ErrBody, bodyErr)
+		}
+		return nil, err
+	}
+	cn.awaiting.Store(false)
+	return resp, nil
+}
+
+func (r *Response) readHead(req *Request) (err error) {
+	for {
+		switch r.Response, err = h1.ReadResponse(r.conn.in, req.Method); {
+		case err != nil:
+			return err
+		case r.Status == http.StatusSwitchingProtocols && !req.Upgrade:
+			return errors.New("the server switched protocols unasked")
+		case r.Status == http.StatusContinue:
+			r.upload.accept()
+		case r.Status >= http.StatusOK || r.Status == http.StatusSwitchingProtocols:
+			r.reusable = !r.Response.Close && r.Status >= http.StatusOK
+			return nil
+		}
+	}
+}
+
+// upload is a body being sent. Its methods accept nil, for a request without one.
+type upload struct {
+	body     *Body
+	accepted chan bool // true to go past Kept bytes; false to stop
+	done     chan struct{}
+	whole    bool  // set before done
+	failure  error // of the source; set before done
+}
+
+func startUpload(cn *conn, body *Body, ask bool) *upload {
+	u := &upload{body: body, accepted: make(chan bool, 1), done: make(chan struct{})}
+	source := body.Reader()
+	go func() {
+		u.whole, u.failure = u.send(cn, source, ask && body.Long())
+		close(u.done)
+		if u.failure != nil {
+			cn.abort() // The server must not take part of a body for all of it.
+		}
+	}()
+	return u
+}
+
+// send stops quietly when the server stops reading: its response tells why.
+func (u *upload) send(cn *conn, source io.Reader, ask bool) (whole bool, sourceErr error) {
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	chunked := u.body.length < 0
+	for sent := int64(0); ; {
+		if ask && sent == Kept && !<-u.accepted {
+			return false, nil
+		}
+		n, err := source.Read(*buffer)
+		sent, ask = sent+int64(n), ask && sent < Kept
+		if chunked {
+			_, _ = h1.WriteChunk(cn.out, (*buffer)[:n])
+		} else {
+			_, _ = cn.out.Write((*buffer)[:n])
+		}
+		if err == io.EOF && chunked {
+			_, _ = cn.out.WriteString(h1.LastChunk)
+		}
+		switch {
+		case cn.out.Flush() != nil || errors.Is(err, errAbandoned):
+			return false, nil
+		case err == io.EOF:
+			return true, nil
+		case err != nil:
+			return false, err
+		}
+	}
+}
+
+func (u *upload) signal(accepted bool) {
+	if u != nil {
+		select {
+		case u.accepted <- accepted:
+		default:
+		}
+	}
+}
+
+func (u *upload) accept() { u.signal(true) }
+
+func (u *upload) finished() bool {
+	select {
+	case <-u.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (u *upload) sourceError() error {
+	if u != nil && u.finished() {
+		return u.failure
+	}
+	return nil
+}
+
+// leavesConnClean reports whether the connection can take another request. A
+// server may close rather than skip a long body that it did not read, and the
+// next request would be lost with no way to tell whether it ran.
+func (u *upload) leavesConnClean(serverDrains bool) bool {
+	return u == nil || u.finished() && u.whole && (serverDrains || u.body.length >= 0 && u.body.length <= 16<<10)
+}

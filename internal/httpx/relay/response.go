@@ -1,0 +1,141 @@
+package relay
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+)
+
+// Response is a response that has begun. Read gives its body.
+type Response struct {
+	// Its Header still has the internal headers, which Send leaves out.
+	h1.Response
+	// OnClose, if set, is called once by Close.
+	OnClose func()
+
+	client   *Client
+	conn     *conn
+	unwatch  func() bool
+	upload   *upload
+	reusable bool
+}
+
+// Close lets go of the connection. If the body was not read to its end, the
+// server sees a disconnect.
+func (r *Response) Close() {
+	if r.conn == nil {
+		return
+	}
+	r.upload.signal(false)
+	if r.unwatch() && r.Ended() && r.reusable && r.conn.in.Buffered() == 0 && r.upload.leavesConnClean(r.client.Asks) {
+		r.client.release(r.conn)
+	} else {
+		r.client.discard(r.conn)
+	}
+	if r.conn = nil; r.OnClose != nil {
+		r.OnClose()
+	}
+}
+
+// CopyHeader copies the headers that are passed on.
+func CopyHeader(to, from http.Header) {
+	for name, values := range from {
+		if endToEnd(name) {
+			to[name] = values
+		}
+	}
+}
+
+// WriteHeader keeps the HTTP/2 server from guessing a Content-Type.
+func WriteHeader(w http.ResponseWriter, status int) {
+	if h := w.Header(); h["Content-Type"] == nil {
+		h["Content-Type"] = nil
+	}
+	w.WriteHeader(status)
+}
+
+// Send writes the response to w as it arrives, or joins the two sides of a
+// WebSocket, and then closes it. After an error the handler must panic with
+// http.ErrAbortHandler, so that the visitor can tell that the body is not whole.
+func (r *Response) Send(w http.ResponseWriter) error {
+	defer r.Close()
+	CopyHeader(w.Header(), r.Header)
+	control := http.NewResponseController(w)
+	if r.Status == http.StatusSwitchingProtocols {
+		return r.join(control, w.Header())
+	}
+	h1.SetReason(w, r.Reason)
+	WriteHeader(w, r.Status)
+	if r.Ended() {
+		return nil
+	}
+	if r.conn.in.Buffered() == 0 {
+		if err := control.Flush(); err != nil {
+			return err
+		}
+	}
+	return Stream(w, r)
+}
+
+// Stream writes a body to w, each part as it arrives.
+func Stream(w http.ResponseWriter, body io.Reader) error {
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	for {
+		n, err := body.Read(*buffer)
+		if _, err := w.Write((*buffer)[:n]); err != nil {
+			return err
+		}
+		if err == io.EOF {
+			return nil
+		}
+		if err == nil {
+			err = http.NewResponseController(w).Flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// closeGrace is how long one side of a joined connection may go on after the other ended.
+const closeGrace = 2 * time.Second
+
+func (r *Response) join(control *http.ResponseController, header http.Header) error {
+	visitor, buffered, err := control.Hijack()
+	if err != nil {
+		return err
+	}
+	defer visitor.Close()
+	header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{"websocket"}
+	_, _ = buffered.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = header.Write(buffered)
+	_, _ = buffered.WriteString("\r\n")
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	Join(visitor, buffered.Reader, r.conn.Conn, r.conn.in, closeGrace)
+	return nil
+}
+
+// Join passes bytes both ways between two connections, each with its reader.
+// Each side's last bytes must reach the other, so an end is passed on as a
+// half close, after which the other side has grace to end too.
+func Join(a net.Conn, fromA io.Reader, b net.Conn, fromB io.Reader, grace time.Duration) {
+	pass := func(to io.Writer, from io.Reader) {
+		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 8<<10))
+		if half, ok := to.(interface{ CloseWrite() error }); ok {
+			_ = half.CloseWrite()
+		}
+		_ = a.SetDeadline(time.Now().Add(grace))
+		_ = b.SetDeadline(time.Now().Add(grace))
+	}
+	var passing sync.WaitGroup
+	passing.Go(func() { pass(b, fromA) })
+	pass(a, fromB)
+	passing.Wait()
+}

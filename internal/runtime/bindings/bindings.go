@@ -1,0 +1,105 @@
+// Package bindings answers what an instance calls: other Workers, fetch(),
+// connect() and the Cache API. It knows the caller from the socket, and trusts
+// nothing that the call says but as a choice among the caller's own bindings.
+package bindings
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+
+	"github.com/hearth-workers/hearth/internal/cache"
+	"github.com/hearth-workers/hearth/internal/cache/origin"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+)
+
+// Calls is shared by all instances.
+type Calls struct {
+	Catalog *catalog.Catalog
+	Cache   *cache.Cache
+	Origins *origin.Origins
+	Shard   *dispatch.Shard
+
+	upgrades sync.Map // socketID to chan net.Conn
+}
+
+// Starting starts the Workers that one has bindings to, so that their starts overlap with its own.
+func (c *Calls) Starting(key catalog.WorkerKey) {
+	snapshot := c.Catalog.Snapshot()
+	if w := snapshot.Workers.Get(string(key)); w != nil {
+		for _, use := range w.Uses {
+			callee := catalog.KeyOf(key.Account(), use.Worker)
+			if use.Worker == "" {
+				callee = catalog.StorageOf(key.Account())
+			}
+			if used := snapshot.Workers.Get(string(callee)); used != nil && len(used.Live) > 0 {
+				c.Shard.Prewarm(pool.Ref{Worker: used.Key, Manifest: used.Choose(0).Manifest})
+			}
+		}
+	}
+}
+
+// Logged implements pool.Calls.
+func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
+	c.Shard.Tails.Stray(caller, level, text)
+}
+
+// Serve answers a call from an instance.
+func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
+	var err error
+	via, ticket := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.TicketHeader)
+	switch {
+	case r.Method == http.MethodConnect:
+		err = c.connect(caller, w, r)
+	case r.URL.Scheme != "http" && r.URL.Scheme != "https":
+		err = refusal("The URL must begin with http:// or https://.")
+	case via == workerd.ViaCache:
+		c.cacheAPI(caller, w, r)
+	case via == workerd.ViaFetch:
+		err = c.fetch(caller, ticket, w, r)
+	case r.Header[workerd.DirectHeader] != nil:
+		name, _ := url.PathUnescape(r.Header.Get(workerd.DirectHeader))
+		ticket, err = "", c.fetchBinding(caller, directTicket(name), w, r)
+	default:
+		err = c.fetchBinding(caller, ticket, w, r)
+	}
+	if err != nil && ticket != "" {
+		// Only Hearth's own code in the isolate sends a ticket, and it throws this.
+		w.Header().Set(workerd.ThrowHeader, invocation.Escape(map[string]string{"message": fault.Of(err).Message}))
+		w.WriteHeader(http.StatusBadGateway)
+	} else if err != nil {
+		// workerd's own bindings take an exception's words from the reason phrase, or R2's from a header.
+		message := fault.Of(err).Message
+		h1.SetReason(w, message)
+		if r.Header["Cf-R2-Request"] != nil || r.Header["Cf-R2-Metadata-Size"] != nil {
+			r2, _ := json.Marshal(map[string]any{"version": 1, "v4code": 10001, "message": message})
+			w.Header().Set("Cf-R2-Error", string(r2))
+		}
+		fault.Write(w, err)
+	}
+}
+
+func refusal(message string) error {
+	return &fault.Fault{Status: http.StatusBadRequest, Message: message}
+}
+
+// directTicket is the ticket that one of workerd's own bindings would send.
+func directTicket(binding string) string {
+	return invocation.NoHandle + " " + invocation.Escape(destination{Binding: binding})
+}
+
+// splitTicket returns the handle, and what is called.
+func splitTicket(ticket string) (handle, to string) {
+	if handle, to, _ = strings.Cut(ticket, " "); handle == "" {
+		handle = invocation.NoHandle
+	}
+	return handle, to
+}

@@ -1,0 +1,118 @@
+package bindings
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+)
+
+const (
+	// upgradeWithin is how far apart the end of a plain socket and its startTls may be.
+	upgradeWithin    = 5 * time.Second
+	handshakeTimeout = 10 * time.Second
+	halfOpenFor      = time.Minute
+)
+
+// socket is what a CONNECT asks for. workers/sockets.ts writes it into the hostname.
+type socket struct{ mode, handle, serial, host, port string }
+
+type socketID struct {
+	caller *invocation.Caller
+	serial string
+}
+
+func parseSocket(address string) (s socket) {
+	s.host, s.port, _ = net.SplitHostPort(address)
+	parts := strings.SplitN(s.host, "_", 5)
+	if len(parts) < 5 || parts[0] != "hearth" || parts[4] == "" {
+		s.handle = invocation.NoHandle
+		return s
+	}
+	if s.mode, s.handle, s.serial, s.host = parts[1], parts[2], parts[3], parts[4][1:]; parts[4][0] == '6' {
+		s.host = strings.ReplaceAll(s.host, "_", ":")
+	}
+	return s
+}
+
+var errIntercepted = &fault.Fault{Status: http.StatusForbidden, Message: "A Worker that has an outbound Worker cannot use connect()."}
+
+func (c *Calls) connect(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) error {
+	s := parseSocket(r.RequestURI)
+	id := socketID{caller, s.serial}
+	server, err := c.open(r.Context(), caller, s, id)
+	if err != nil {
+		return err
+	}
+	instance, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return server.Close()
+	}
+	_, _ = instance.Write([]byte("HTTP/1.1 200 OK\r\n\r\n"))
+	if s.mode != "starttls" {
+		relay.Join(instance, buffered.Reader, server, server, halfOpenFor)
+		_ = server.Close()
+		return nil
+	}
+	// startTls closes the plain socket, so that all that was written to it comes first.
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		_, _ = io.Copy(struct{ io.Writer }{instance}, struct{ io.Reader }{server})
+		_ = instance.Close()
+	}()
+	_, _ = io.Copy(struct{ io.Writer }{server}, buffered.Reader)
+	_ = server.SetReadDeadline(time.Now())
+	_ = instance.Close()
+	<-copied
+	_ = server.SetReadDeadline(time.Time{})
+	defer c.upgrades.Delete(id)
+	select {
+	case c.meeting(id) <- server:
+	case <-time.After(upgradeWithin):
+		_ = server.Close()
+	}
+	return nil
+}
+
+func (c *Calls) meeting(id socketID) chan net.Conn {
+	meeting, _ := c.upgrades.LoadOrStore(id, make(chan net.Conn))
+	return meeting.(chan net.Conn)
+}
+
+// open returns the connection to the server, with TLS if that is wanted now.
+func (c *Calls) open(ctx context.Context, caller *invocation.Caller, s socket, id socketID) (server net.Conn, err error) {
+	if s.mode == "upgrade" {
+		defer c.upgrades.Delete(id)
+		select {
+		case server = <-c.meeting(id):
+		case <-time.After(upgradeWithin):
+			return nil, refusal("The socket had closed before startTls().")
+		}
+	} else {
+		from, err := caller.Charge(s.handle)
+		if err != nil {
+			return nil, err
+		} else if from.Outbound != nil {
+			return nil, errIntercepted
+		}
+		if server, err = c.Origins.Dial(ctx, net.JoinHostPort(s.host, s.port), false); err != nil || s.mode != "on" {
+			return server, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	secure := tls.Client(server, &tls.Config{ServerName: s.host})
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = server.Close()
+		return nil, refusal("The TLS handshake failed: " + err.Error())
+	}
+	return secure, nil
+}

@@ -1,0 +1,187 @@
+// Package invocation is what travels with a request from Worker to Worker: the context
+// stack, the handles by which Worker code refers to it, and traces. It does no
+// I/O, and knows nothing of where Workers run.
+package invocation
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+)
+
+const (
+	version = 1
+	// MaxDepth bounds the Workers in one chain of calls.
+	MaxDepth = 32
+)
+
+// Context is what holds for one invocation. Only nodes see it.
+type Context struct {
+	Version int `json:"v"`
+	// Owner is the account that the flow runs for.
+	Owner string `json:"owner"`
+	// Depth counts the Workers of the chain, this one included.
+	Depth  int    `json:"depth"`
+	Limits Limits `json:"limits,omitzero"`
+	// Untrusted takes request.cf and the account's cache away.
+	Untrusted bool      `json:"untrusted,omitempty"`
+	Outbound  *Outbound `json:"outbound,omitempty"`
+	// Tails collect this invocation's trace, which Span names.
+	Tails []Tail `json:"tails,omitempty"`
+	Span  string `json:"span,omitempty"`
+	Entry Entry  `json:"entry,omitzero"`
+	// Parent is the traceparent of the OpenTelemetry span that the invocation is, or was called from.
+	Parent string `json:"parent,omitempty"`
+}
+
+// Limits override a Worker's own, downward. Their names are those of Cloudflare's API.
+type Limits struct {
+	CPUMillis   *int `json:"cpuMs,omitempty"`
+	Subrequests *int `json:"subRequests,omitempty"`
+}
+
+func lower(a, b *int) *int {
+	if a == nil || b != nil && *b < *a {
+		return b
+	}
+	return a
+}
+
+// Within returns the lower of each limit.
+func (l Limits) Within(other Limits) Limits {
+	return Limits{lower(l.CPUMillis, other.CPUMillis), lower(l.Subrequests, other.Subrequests)}
+}
+
+// Outbound is the Worker that gets an invocation's fetches.
+type Outbound struct {
+	Worker     catalog.WorkerKey `json:"worker"`
+	Entrypoint string            `json:"entrypoint,omitempty"`
+	// Params is a JSON object.
+	Params json.RawMessage `json:"params,omitempty"`
+	// Tails counts those of the context that were there before the user Worker's own.
+	Tails int `json:"tails,omitempty"`
+}
+
+// Tail is a node that collects a flow's traces for Tail Workers.
+type Tail struct {
+	Node string `json:"node"`
+	// Flow is the span of the Worker that has the consumers.
+	Flow      string              `json:"flow"`
+	Consumers []catalog.WorkerKey `json:"consumers"`
+}
+
+// The events besides a fetch or an RPC call for an entrypoint.
+const (
+	EventTail      = "tail"
+	EventQueue     = "queue"
+	EventScheduled = "scheduled"
+	// EventAsset is a fetch for the Worker's static files alone.
+	EventAsset = "asset"
+	// EventExposed is a fetch or an RPC call for the Worker's class or Workflow that the entrypoint names.
+	EventExposed = "exposed"
+)
+
+// Entry says what is called. It is the part of a context that the instance is told.
+type Entry struct {
+	Event      string          `json:"event,omitempty"`
+	Entrypoint string          `json:"entrypoint,omitempty"`
+	Props      json.RawMessage `json:"props,omitempty"`
+	// Env has further bindings.
+	Env json.RawMessage `json:"env,omitempty"`
+	// Detail names an object, or describes a tick or a batch.
+	Detail json.RawMessage `json:"detail,omitempty"`
+	// Path leads to an RPC method, or with Read to a property.
+	Path []string `json:"path,omitempty"`
+	Read bool     `json:"read,omitempty"`
+}
+
+// IsRPC reports whether the invocation is a session, not a request.
+func (e *Entry) IsRPC() bool { return len(e.Path) > 0 }
+
+// StorageEntry is the way into the storage Worker for a KV namespace, a D1 database, an R2 bucket or a queue.
+func StorageEntry(r *catalog.Resource) Entry {
+	entrypoint, prop, id := "KV", "namespace", r.ID
+	switch r.Kind {
+	case catalog.KindD1:
+		entrypoint, prop = "D1", "database"
+	case catalog.KindR2:
+		entrypoint, prop = "R2", "bucket"
+	case catalog.KindQueue:
+		entrypoint, prop, id = "Queue", "queue", r.Queue.Log
+	}
+	return Entry{Entrypoint: entrypoint, Props: []byte(`{"` + prop + `":"` + id + `"}`)}
+}
+
+// Root is the context of a Worker that no other called.
+func Root(worker catalog.WorkerKey) Context {
+	return Context{Version: version, Owner: worker.Account(), Depth: 1}
+}
+
+// Stored is the context of a call for state. It is no step of the caller's flow, but an exception goes back to it.
+func Stored(worker catalog.WorkerKey, entry Entry) Context {
+	c := Root(worker)
+	c.Depth, c.Entry = 2, entry
+	return c
+}
+
+// ErrTooDeep ends a cycle.
+var ErrTooDeep = &fault.Fault{Status: http.StatusLoopDetected, Code: 1019, Message: fmt.Sprintf(
+	"Subrequest depth limit exceeded: a request may pass through %d Workers. Look for Workers that call each other in a cycle.", MaxDepth)}
+
+// Service is the context of a Worker that this one calls by a service binding.
+func (c *Context) Service(entry Entry) (Context, error) {
+	if c.Depth >= MaxDepth {
+		return Context{}, ErrTooDeep
+	}
+	return Context{Version: version, Owner: c.Owner, Depth: c.Depth + 1, Tails: slices.Clip(c.Tails), Entry: entry, Parent: c.Parent}, nil
+}
+
+// Dispatch is the context of a user Worker. What binds the dispatcher binds it too.
+func (c *Context) Dispatch(entry Entry, trusted bool, limits Limits, outbound *Outbound) (Context, error) {
+	next, err := c.Service(entry)
+	next.Untrusted, next.Limits, next.Outbound = c.Untrusted || !trusted, c.Limits.Within(limits), c.Outbound
+	if c.Outbound == nil && outbound != nil {
+		outbound.Tails, next.Outbound = len(c.Tails), outbound
+	}
+	return next, err
+}
+
+// Intercept is the context of the outbound Worker. A user Worker's own tail must not see it.
+func (c *Context) Intercept() (Context, error) {
+	next, err := c.Service(Entry{Entrypoint: c.Outbound.Entrypoint, Env: c.Outbound.Params})
+	next.Tails = slices.Clip(next.Tails[:min(c.Outbound.Tails, len(next.Tails))])
+	return next, err
+}
+
+// Escape makes JSON fit for a header.
+func Escape(value any) string {
+	text, _ := json.Marshal(value)
+	return url.PathEscape(string(text))
+}
+
+// Unescape undoes Escape, and JavaScript's encodeURIComponent.
+func Unescape(header string, into any) error {
+	text, err := url.PathUnescape(header)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal([]byte(text), into)
+}
+
+// Parse reads a context that a peer sent. One of a later version may hold a
+// restriction that this node would miss, so it is refused.
+func Parse(header string) (*Context, error) {
+	c := new(Context)
+	if err := Unescape(header, c); err != nil {
+		return nil, err
+	}
+	if c.Version != version {
+		return nil, fmt.Errorf("the context has version %d, and this node reads %d", c.Version, version)
+	}
+	return c, nil
+}

@@ -1,0 +1,9 @@
+// Package js holds the TypeScript that Hearth runs inside workerd.
+package js
+
+import "embed"
+
+// Source is the TypeScript. The engine compiles it when a node starts.
+//
+//go:embed *.ts
+var Source embed.FS

@@ -1,0 +1,162 @@
+package workerd
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+)
+
+// Limits bound a process while it loads a Worker.
+type Limits struct {
+	// CPU is for the top-level code.
+	CPU time.Duration
+	// Memory is private memory in bytes. See MemoryLimit.
+	Memory int64
+}
+
+// MemoryLimit adds what a process needs only to hold the bundle: the config
+// that brought it, and the copies that workerd and V8 make.
+func (l Limits) MemoryLimit(m *catalog.Manifest) int64 { return l.Memory + 3*int64(m.Size()) }
+
+const (
+	loadTimeout = 30 * time.Second
+	loadWatch   = 20 * time.Millisecond
+)
+
+// Startup is what loading a Worker showed.
+type Startup struct {
+	CPU      time.Duration
+	Memory   int64
+	Handlers []string
+}
+
+// StartError is a fault of the Worker itself, which another try would repeat.
+type StartError struct{ Message string }
+
+func (e *StartError) Error() string { return e.Message }
+
+// Load gives a spare its Worker, whose content must be in memory, and returns
+// once the top-level code has run. On an error the process has ended. onLog
+// gets the process's output, and must not block.
+func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, around Surroundings, onLog func(Log)) (_ Startup, err error) {
+	defer func() {
+		if err != nil {
+			p.Kill()
+			<-p.done
+		}
+	}()
+	config, err := p.config(m, limits, around)
+	if err == nil {
+		// The node's own watch comes first, and says why.
+		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m))
+	}
+	if err != nil {
+		return Startup{}, err
+	}
+	p.mu.Lock()
+	p.onLog, p.clustered = onLog, around.Cluster != nil
+	p.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, p.Kill)()
+	if err := config.encode(p.stdin); err != nil {
+		return Startup{}, fmt.Errorf("giving workerd its config: %w", err)
+	}
+	_ = p.stdin.Close()
+	before := p.CPU()
+
+	var status Status
+	answered := make(chan error, 1)
+	go func() {
+		var err error
+		status, err = p.Status(ctx)
+		answered <- err
+	}()
+	watch := time.NewTicker(loadWatch)
+	defer watch.Stop()
+	for ready := false; ; {
+		select {
+		case err := <-answered:
+			if ready = true; err != nil {
+				return Startup{}, p.explain(ctx, err)
+			}
+		case <-watch.C:
+		}
+		startup := Startup{CPU: p.CPU() - before, Memory: p.Memory()}
+		switch {
+		case startup.CPU > limits.CPU:
+			// Wrangler profiles the Worker when it sees the word "startup".
+			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.", m.Worker.Name(), limits.CPU)}
+		case startup.Memory > limits.MemoryLimit(m):
+			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Worker.Name(), limits.Memory>>20)}
+		case ready:
+			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
+			return startup, nil
+		}
+	}
+}
+
+// CheckFlags refuses experimental compatibility flags, as a workerd without such features does.
+func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Limits) error {
+	if !slices.ContainsFunc(m.CompatibilityFlags, func(flag string) bool { _, known := e.allowed.Load(flag); return !known }) {
+		return nil
+	}
+	p, err := e.spawn(false)
+	if err != nil {
+		return err
+	}
+	empty := catalog.Module{Name: "index.js", Type: "application/javascript+module", Content: catalog.Content{Data: []byte("export default {}")}}
+	bare := &catalog.Manifest{Modules: []catalog.Module{empty}, CompatibilityDate: m.CompatibilityDate, CompatibilityFlags: m.CompatibilityFlags}
+	if _, err := p.Load(ctx, bare, limits, Surroundings{}, nil); err != nil {
+		return err
+	}
+	p.Kill()
+	<-p.done
+	for _, flag := range m.CompatibilityFlags {
+		e.allowed.Store(flag, true)
+	}
+	return nil
+}
+
+// explain turns a failed load into what workerd said about it.
+func (p *Process) explain(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("workerd did not load the Worker: %w", ctx.Err())
+	}
+	select {
+	case <-p.done:
+	case <-time.After(time.Second):
+		return &StartError{cause.Error()}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.errors) == 0 {
+		return fmt.Errorf("workerd ended while it loaded the Worker: %s", p.cmd.ProcessState)
+	}
+	if last := p.errors[len(p.errors)-1]; strings.Contains(last, "cluster") && p.clustered {
+		return fmt.Errorf("workerd could not join the Worker's group: %s", last)
+	}
+	var lines []string
+	for line := range strings.SplitSeq(strings.Join(p.errors, "\n"), "\n") {
+		if !ownFrame.MatchString(line) {
+			lines = append(lines, strings.TrimPrefix(line, "service "+mainService+": "))
+		}
+	}
+	return &StartError{rewording.Replace(strings.Join(lines, "\n"))}
+}
+
+// ownFrame matches a line of a stack that is about Hearth's code.
+var ownFrame = regexp.MustCompile(`^(\s+at|\s+imported from|Socket) .*(` + runtimeModule + `|` + internalModule + `|` + controlEntrypoint + `)`)
+
+var rewording = strings.NewReplacer(
+	"To use this flag, you must pass --experimental on the command line.", "Hearth does not allow experimental flags.",
+	// Wrangler maps a place back to the source only by the module's own name.
+	"file:///bundle/"+entryModule, "the main module",
+	"file:///bundle/", "",
+)

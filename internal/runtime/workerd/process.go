@@ -1,0 +1,213 @@
+package workerd
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/rpc"
+)
+
+// workerd closes a connection that is idle for 5 s.
+const idleConnection = 3 * time.Second
+
+// Process is one workerd. It begins as a spare, waiting for its config.
+type Process struct {
+	// Fetch reaches the Worker's fetch handler.
+	Fetch *relay.Client
+	// Door and RPC reach any entrypoint, for an invocation that has a context.
+	Door *relay.Client
+	RPC  *rpc.Lines
+	// Front is Door for a fetch that the Worker's assets may answer, and Assets reaches those alone.
+	Front, Assets *relay.Client
+
+	engine  *Engine
+	cmd     *exec.Cmd
+	stdin   io.WriteCloser
+	control *relay.Client
+	calls   net.Listener
+	// rpcHost is a secret, so that Worker code cannot write Cap'n Proto of its own with connect().
+	rpcHost string
+	direct  []string // names of bindings
+	disk    string
+	done    chan struct{}
+
+	mu        sync.Mutex
+	onLog     func(Log)
+	clustered bool
+	errors    []string // workerd's last complaints
+}
+
+// Spawn starts a spare process. It allows experimental features, which state and
+// assets need, so a Worker's own flags must have passed CheckFlags.
+// Only a stateful one gets a network, for the gateway and the others of its group.
+func (e *Engine) Spawn(stateful bool) (*Process, error) { return e.spawn(stateful, "--experimental") }
+
+func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error) {
+	prefix := e.nextPrefix()
+	args, paths := append([]string{"serve", "--binary", "-"}, options...), make([]string, socketCount)
+	for i := range paths {
+		args, paths[i] = append(args, "--socket-fd", fmt.Sprint(socketName(i), "=", 3+i)), fmt.Sprint(prefix, ".", i)
+	}
+	// These two are all that the process can write to.
+	own, disk := prefix+".own", filepath.Join(e.disks, filepath.Base(prefix)+".disk")
+	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: stateful}
+	if stateful {
+		spec.Writable = append(spec.Writable, disk)
+	}
+	for _, dir := range spec.Writable {
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return nil, fmt.Errorf("starting workerd: %w", err)
+		}
+	}
+	calls, err := net.Listen("unix", own+"/calls")
+	if err != nil {
+		return nil, fmt.Errorf("starting workerd: %w", err)
+	}
+	removeFiles := func() {
+		_ = calls.Close()
+		for _, path := range slices.Concat(paths, spec.Writable) {
+			_ = os.RemoveAll(path)
+		}
+	}
+	defer func() {
+		if err != nil {
+			removeFiles()
+			err = fmt.Errorf("starting workerd: %w", err)
+		}
+	}()
+	cmd := exec.Command(e.workerd, args...)
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}, e.dir, processAttributes()
+	if err := e.Sandbox.Confine(cmd, spec); err != nil {
+		return nil, err
+	}
+	// The node listens on the process's behalf, so it can connect before the
+	// process is ready, and gets a reset if the process ends instead.
+	for _, path := range paths {
+		socket, err := listenFile(path)
+		if err != nil {
+			return nil, err
+		}
+		defer socket.Close()
+		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
+	}
+	p := &Process{
+		engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk,
+		Fetch: socketClient(paths[fetchSocket]), control: socketClient(paths[controlSocket]), Door: socketClient(paths[doorSocket]),
+		Front: socketClient(paths[frontSocket]), Assets: socketClient(paths[assetSocket]),
+		RPC: &rpc.Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[doorSocket]) }},
+	}
+	if p.stdin, err = cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		// Waiting only once the output ends spares a blocked thread for each process.
+		p.readLogs(output)
+		p.Kill()
+		_ = cmd.Wait()
+		p.closeIdle()
+		if e.Cgroups.Remove(p.PID()) {
+			p.log(Log{Level: "error", Message: "the kernel ended the process, which was " + outOfMemory})
+		}
+		removeFiles()
+		close(p.done)
+	}()
+	if err := e.Cgroups.Add(p.PID()); err != nil {
+		p.Kill()
+		return nil, err
+	}
+	return p, nil
+}
+
+func listenFile(path string) (*os.File, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	return listener.File()
+}
+
+func socketClient(path string) *relay.Client {
+	address := &net.UnixAddr{Name: path}
+	return &relay.Client{IdleFor: idleConnection, Dial: func(context.Context) (net.Conn, error) {
+		return net.DialUnix("unix", nil, address)
+	}}
+}
+
+func (p *Process) closeIdle() {
+	for _, client := range []*relay.Client{p.Fetch, p.control, p.Door, p.Front, p.Assets} {
+		client.Close()
+	}
+	p.RPC.Close()
+}
+
+// Stop asks a stateful process to hand over its objects and end.
+func (p *Process) Stop() {
+	p.closeIdle()
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+}
+
+// Kill ends the process at once.
+func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
+
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Status is what the runtime inside a process reports. Worker code shares its
+// isolate, and can make it say anything.
+type Status struct {
+	// Pending counts the promises given to waitUntil that have not settled.
+	Pending  int      `json:"pending"`
+	Handlers []string `json:"handlers"`
+}
+
+var statusRequest = &relay.Request{Method: http.MethodGet, Target: "/", Host: "hearth"}
+
+// Status asks the process. The question waits in the same queue as requests do.
+func (p *Process) Status(ctx context.Context) (status Status, err error) {
+	resp, err := p.control.Do(ctx, statusRequest)
+	if err != nil {
+		return status, err
+	}
+	defer resp.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp, 512))
+	if err == nil && json.Unmarshal(answer, &status) != nil {
+		err = errors.New("the Worker's top-level code broke the runtime that it shares with Hearth")
+	}
+	return status, err
+}
+
+// HoldCalls makes a stateful process hold its calls to Durable Objects, for so long from now.
+func (p *Process) HoldCalls(ctx context.Context, lasting time.Duration) {
+	if resp, err := p.control.Do(ctx, &relay.Request{Method: http.MethodPut, Target: fmt.Sprint("/", lasting.Milliseconds()), Host: "hearth"}); err == nil {
+		resp.Close()
+	}
+}

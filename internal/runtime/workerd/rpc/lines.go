@@ -1,0 +1,202 @@
+package rpc
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"capnproto.org/go/capnp/v3/std/capnp/rpc"
+
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+)
+
+const (
+	maxIdleLines = 64
+	// A message that crosses with a session's end can leave an entry in workerd's
+	// tables, which goes when the line is closed.
+	maxLineUses = 1000
+)
+
+// Lines keeps RPC connections to one callee. Each carries a session at a time.
+type Lines struct {
+	// Dial returns a connection on which Cap'n Proto has begun.
+	Dial func() (net.Conn, *bufio.Reader, error)
+
+	mu     sync.Mutex
+	idle   []*line
+	closed bool
+}
+
+type line struct {
+	net.Conn
+	in   *bufio.Reader
+	out  *bufio.Writer
+	uses int
+}
+
+func (l *Lines) take() (*line, error) {
+	l.mu.Lock()
+	if last := len(l.idle) - 1; last >= 0 {
+		defer l.mu.Unlock()
+		kept := l.idle[last]
+		l.idle = l.idle[:last]
+		return kept, nil
+	}
+	l.mu.Unlock()
+	conn, in, err := l.Dial()
+	if err != nil {
+		return nil, err
+	}
+	// The answer is a new connection's first export, which is rootExport.
+	_, err = conn.Write(build(func(message rpc.Message) { _, _ = message.NewBootstrap() }))
+	if err == nil {
+		_, err = readFrame(in)
+	}
+	if err == nil {
+		_, err = conn.Write(build(func(message rpc.Message) {
+			finish, _ := message.NewFinish()
+			finish.SetReleaseResultCaps(false)
+		}))
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return &line{Conn: conn, in: in, out: bufio.NewWriter(h1.Direct(conn))}, nil
+}
+
+func (l *Lines) keep(kept *line) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if kept.uses++; l.closed || len(l.idle) >= maxIdleLines || kept.uses >= maxLineUses || kept.SetReadDeadline(time.Time{}) != nil {
+		return false
+	}
+	l.idle = append(l.idle, kept)
+	return true
+}
+
+// Close closes idle connections, and the others as their sessions end.
+func (l *Lines) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, kept := range l.idle {
+		_ = kept.Close()
+	}
+	l.idle, l.closed = nil, true
+}
+
+// ErrNotSent marks a failure from before the callee had the call.
+var ErrNotSent = errors.New("the call was not sent")
+
+// Exchange is a session at its callee's end. Read gives what the callee sends.
+type Exchange struct {
+	// Explain says why the callee ended early. The caller gets it as an exception.
+	Explain func() string
+
+	lines  *Lines
+	line   *line
+	sent   chan struct{} // closed when the caller's frames have ended
+	whole  atomic.Bool   // they ended with the session
+	unread []byte
+	end    error
+	clean  bool
+}
+
+// Begin sends a session's frames to the callee, with path in place of that of its opening call.
+func (l *Lines) Begin(frames io.Reader, path ...string) (*Exchange, error) {
+	in, done := buffered(frames)
+	var first []byte
+	for opened := false; !opened; {
+		frame, err := readFrame(in)
+		var message rpc.Message
+		if err == nil {
+			message, err = open(frame)
+		}
+		if err == nil {
+			if _, opened = callParams(message); opened {
+				frame, err = withPath(frame, path...)
+			}
+		}
+		if first = append(first, frame...); err != nil || len(first) > maxQueued {
+			return nil, errors.Join(errMalformed, err)
+		}
+	}
+	kept, err := l.take()
+	if err == nil {
+		if _, err = kept.out.Write(first); err == nil {
+			err = kept.out.Flush()
+		}
+		if err != nil {
+			_ = kept.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	e := &Exchange{lines: l, line: kept, sent: make(chan struct{})}
+	go func() {
+		defer close(e.sent)
+		defer done()
+		e.whole.Store(e.pump(in))
+		_ = kept.SetReadDeadline(time.Now().Add(-time.Hour))
+	}()
+	return e, nil
+}
+
+func (e *Exchange) pump(in *bufio.Reader) (whole bool) {
+	for {
+		if _, err := in.Peek(1); err != nil {
+			return err == io.EOF
+		}
+		data, _ := in.Peek(in.Buffered())
+		if _, err := e.line.out.Write(data); err != nil || e.line.out.Flush() != nil {
+			return false
+		}
+		_, _ = in.Discard(len(data))
+	}
+}
+
+func (e *Exchange) Read(p []byte) (int, error) {
+	for e.end == nil && (len(e.unread) == 0 || len(e.unread) < len(p) && e.line.in.Buffered() > 0) {
+		_, err := e.line.in.Peek(1)
+		e.clean = errors.Is(err, os.ErrDeadlineExceeded) && e.whole.Load()
+		var frame []byte
+		if err == nil {
+			frame, err = readFrame(e.line.in)
+		}
+		if err != nil {
+			if frame, e.end = nil, io.EOF; !e.whole.Load() {
+				frame = build(func(message rpc.Message) {
+					exception, _ := message.NewAbort()
+					throw(exception, e.Explain())
+				})
+			}
+		}
+		if len(e.unread) == 0 {
+			e.unread = frame
+		} else {
+			e.unread = append(e.unread, frame...)
+		}
+	}
+	n := copy(p, e.unread)
+	if e.unread = e.unread[n:]; len(e.unread) > 0 {
+		return n, nil
+	}
+	return n, e.end
+}
+
+// Close lets go of the line. Unless the session ended well, the callee sees a disconnect.
+func (e *Exchange) Close() error {
+	if e.clean {
+		<-e.sent
+	}
+	if !e.clean || !e.lines.keep(e.line) {
+		return e.line.Close()
+	}
+	return nil
+}

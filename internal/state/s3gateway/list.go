@@ -1,0 +1,130 @@
+package s3gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"encoding/xml"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	maxKeys = 1000
+	// readAtOnce bounds the records that one listing reads together.
+	readAtOnce = 16
+	// pastAll sorts after whatever follows a prefix in the store.
+	pastAll = "~~"
+)
+
+type listing struct {
+	XMLName               xml.Name `xml:"ListBucketResult"`
+	EncodingType          string   `xml:",omitempty"`
+	IsTruncated           bool
+	NextContinuationToken string `xml:",omitempty"`
+	Contents              []listed
+	CommonPrefixes        []commonPrefix
+}
+
+type listed struct {
+	Key          string
+	Size         int64
+	ETag         string
+	LastModified time.Time
+}
+
+type commonPrefix struct{ Prefix string }
+
+// list is ListObjectsV2. Its token is the store's key to go on after, below the area.
+func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Values) error {
+	prefix, delimiter := query.Get("prefix"), query.Get("delimiter")
+	a, ok := b.find(prefix)
+	if !ok {
+		return errDenied
+	}
+	limit, err := strconv.Atoi(query.Get("max-keys"))
+	if err != nil || limit > maxKeys {
+		limit = maxKeys
+	}
+	var out listing
+	after := ""
+	if token, err := hex.DecodeString(query.Get("continuation-token")); err != nil {
+		return refuse(http.StatusBadRequest, "InvalidArgument")
+	} else if start := query.Get("start-after"); len(token) > 0 {
+		after = a.to + string(token)
+	} else if strings.HasPrefix(start, a.from) {
+		after = a.key(start)
+	}
+	for more := limit > 0; more && !out.IsTruncated; {
+		entries, err := b.store.Scan(ctx, a.prefix(prefix), after, limit+1)
+		if err != nil {
+			return err
+		}
+		more = len(entries) > limit
+		for _, entry := range entries {
+			name := a.name(entry.Key)
+			if entry.Key <= after || !b.shows(name) {
+				after = max(after, entry.Key)
+				continue
+			}
+			if out.IsTruncated = len(out.Contents)+len(out.CommonPrefixes) == limit; out.IsTruncated {
+				out.NextContinuationToken = hex.EncodeToString([]byte(after[len(a.to):]))
+				break
+			}
+			if at := strings.Index(name[len(prefix):], delimiter); delimiter != "" && at >= 0 {
+				common := name[:len(prefix)+at+len(delimiter)]
+				out.CommonPrefixes, after = append(out.CommonPrefixes, commonPrefix{common}), a.prefix(common)+pastAll
+			} else {
+				out.Contents, after = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC()}), entry.Key
+			}
+		}
+	}
+	if err := b.describe(ctx, a, &out); err != nil {
+		return err
+	}
+	if out.EncodingType = query.Get("encoding-type"); out.EncodingType == "url" {
+		out.escape()
+	}
+	writeXML(w, http.StatusOK, out)
+	return nil
+}
+
+// describe takes sizes and ETags from records. One that has just been deleted is left out.
+func (b *Bucket) describe(ctx context.Context, a area, out *listing) error {
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(readAtOnce)
+	for i := range out.Contents {
+		if item := &out.Contents[i]; a.file {
+			reads.Go(func() error {
+				r, _, err := b.read(ctx, a.key(item.Key))
+				if errors.Is(err, store.ErrNotFound) {
+					item.Key, err = "", nil
+				} else if err == nil {
+					item.Size, item.ETag, item.LastModified = r.Size, r.ETag, cmp.Or(r.Modified, item.LastModified)
+				}
+				return err
+			})
+		}
+	}
+	err := reads.Wait()
+	out.Contents = slices.DeleteFunc(out.Contents, func(item listed) bool { return item.Key == "" })
+	return err
+}
+
+func (l *listing) escape() {
+	for i := range l.Contents {
+		l.Contents[i].Key = url.QueryEscape(l.Contents[i].Key)
+	}
+	for i := range l.CommonPrefixes {
+		l.CommonPrefixes[i].Prefix = url.QueryEscape(l.CommonPrefixes[i].Prefix)
+	}
+}
