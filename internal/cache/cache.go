@@ -21,8 +21,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
 
 // Config is what a Cache is made from.
@@ -275,16 +275,16 @@ const (
 )
 
 func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Response, error) {
-	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: invocation.Escape(ask)})
+	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: jsonheader.Encode(ask)})
 	if err != nil && ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
-		to.Failed()
+		to.ReportFailure()
 	}
 	return resp, err
 }
 
 func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 	ask := Ask{Request: relay.From(r)}
-	err := invocation.Unescape(r.Header.Get(askHeader), &ask)
+	err := jsonheader.Decode(r.Header.Get(askHeader), &ask)
 	if err == nil {
 		c.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
 		if ask.Request.Body.Long() {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
 
 // job is a fetch for the cache.
@@ -177,7 +177,7 @@ func (c *Cache) pullEarlier(ctx context.Context, ask Ask) (*relay.Response, *rec
 		}
 		resp.OnClose = cancel
 		r := new(record)
-		if invocation.Unescape(resp.Header.Get(recordHeader), r) == nil && resp.Length <= c.disk.maxBody() {
+		if jsonheader.Decode(resp.Header.Get(recordHeader), r) == nil && resp.Length <= c.disk.maxBody() {
 			c.pulls.Inc()
 			resp.Status, resp.Header = r.Status, http.Header(r.Header).Clone()
 			return resp, r

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
 
 const (
@@ -79,7 +79,7 @@ func (c *Cache) own(ctx context.Context, w http.ResponseWriter, ask *Ask) error 
 			w.WriteHeader(http.StatusNotFound)
 			return nil
 		}
-		w.Header().Set(recordHeader, invocation.Escape(found.record))
+		w.Header().Set(recordHeader, jsonheader.Encode(found.record))
 		w.Header().Set("Content-Length", strconv.FormatInt(found.size, 10))
 		return broken(relay.Stream(w, io.NewSectionReader(found.body(), 0, found.size)))
 	default:

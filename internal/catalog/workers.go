@@ -82,36 +82,6 @@ type Use struct {
 	Queue string `json:"queue,omitempty"`
 }
 
-// Traffic gives a version its share of a deployment.
-type Traffic struct {
-	Version  string  `json:"version"`
-	Manifest blob.ID `json:"manifest"`
-	Percent  float64 `json:"percent"`
-}
-
-// Choose returns the live version for a draw between 0 and 1.
-func (w *Worker) Choose(draw float64) Traffic {
-	chosen, sum := w.Live[0], 0.0
-	for _, t := range w.Live {
-		if t.Percent > 0 && sum <= draw*100 {
-			chosen = t
-		}
-		sum += t.Percent
-	}
-	return chosen
-}
-
-// Serves reports whether the version is in the current deployment.
-func (w *Worker) Serves(manifest blob.ID) bool {
-	return slices.ContainsFunc(w.Live, func(t Traffic) bool { return t.Manifest == manifest })
-}
-
-// Serves reports whether there is such a Worker, with the version in its deployment.
-func (s *Snapshot) Serves(key WorkerKey, manifest blob.ID) bool {
-	w := s.Workers.Get(string(key))
-	return w != nil && w.Serves(manifest)
-}
-
 var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)
 
 // CheckWorkerName applies Cloudflare's rule for names.

@@ -30,7 +30,7 @@ import (
 
 const sweepEvery = 250 * time.Millisecond
 
-// Config is what a Shard is made from.
+// Config is what a Dispatcher is made from.
 type Config struct {
 	Policy  policy.Name
 	Pool    *pool.Pool
@@ -45,31 +45,39 @@ type Config struct {
 	RefuseAll bool
 }
 
-// Shard is a node's part in running Workers.
-type Shard struct {
-	Config
+// Dispatcher is a node's part in running Workers.
+type Dispatcher struct {
+	config   Config
 	epoch    time.Time
 	metrics  metrics
 	stopping atomic.Bool
-	spreads  sync.Map      // catalog.WorkerKey to placement.Spread, for Workers with several copies
-	hints    chan struct{} // a slot for each pre-warm hint on its way
-	hinting  sync.WaitGroup
-	moving   sync.Mutex // one change of weight at a time
+	// spreads maps a catalog.WorkerKey to its placement.Spread, for Workers that need several nodes.
+	spreads sync.Map
+	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
+	hintSlots chan struct{}
+	hinting   sync.WaitGroup
+	// reweighing allows one change of this node's weight at a time.
+	reweighing sync.Mutex
 }
 
-// New returns a Shard that answers its peers once the node has joined.
-func New(config Config) *Shard {
-	s := &Shard{Config: config, epoch: time.Now(), metrics: newMetrics(config.Metrics), hints: make(chan struct{}, maxHints)}
-	config.Cluster.HandleRelayed(kindWorker, s.receive)
-	s.handleWarming()
-	return s
+// New returns a Dispatcher that answers its peers once the node has joined.
+func New(config Config) *Dispatcher {
+	d := &Dispatcher{
+		config:    config,
+		epoch:     time.Now(),
+		metrics:   newMetrics(config.Metrics),
+		hintSlots: make(chan struct{}, maxHints),
+	}
+	config.Cluster.HandleRelayed(kindWorker, d.receive)
+	d.handleWarming()
+	return d
 }
 
 // Call is a request for a Worker version.
 type Call struct {
-	pool.Ref
-	// Preview marks a version that was chosen by name, and need not be live.
-	Preview bool
+	catalog.Ref
+	// Exact keeps to the version even if it is not live, as for a preview.
+	Exact bool
 	// Catalog is the number of the snapshot that chose the version.
 	Catalog uint64
 	Request *relay.Request
@@ -90,70 +98,62 @@ type Result struct {
 	*relay.Response
 	// Frames takes its place for RPC.
 	Frames io.ReadCloser
-	Service
-}
-
-// Service says where and how a request ran.
-type Service struct {
-	Node      string
-	Warmth    pool.Warmth
-	Wait      time.Duration
-	StartCost time.Duration
-	Memory    int64
+	// Node is where it ran.
+	Node string
+	Start
 }
 
 // Do runs a call on the node that the policy chooses. Close the result.
-func (s *Shard) Do(ctx context.Context, call *Call) (Result, error) {
-	rings := s.Homes.Now()
-	request := placement.Request[*peer.Peer]{Policy: s.Policy, Self: rings.Self, Copies: s.copies(call.Worker), Draw: rand.Float64()}
-	request.WarmHere = request.AsksWarmth() && s.Pool.Has(call.Ref)
+func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
+	rings := d.config.Homes.Now()
+	request := placement.Request[*peer.Peer]{Policy: d.config.Policy, Self: rings.Self, Copies: d.copies(call.Worker), Draw: rand.Float64()}
+	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref)
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
 	}
 	plan := placement.Begin(request)
-	defer func() { s.spread(call.Worker, plan.Needed()) }()
+	defer func() { d.noteCopiesNeeded(call.Worker, plan.Needed()) }()
 	for {
 		var result Result
 		var err error
 		if plan.Node.Self {
-			result, err = s.runHere(ctx, call, plan.Offer, nil)
+			result, err = d.runHere(ctx, call, plan.Offer, nil)
 		} else {
-			result, err = s.send(ctx, call, plan.Node, plan.Offer)
+			result, err = d.send(ctx, call, plan.Node, plan.Offer)
 		}
 		refusal, refused := errors.AsType[pool.Refusal](err)
 		if !refused {
 			return result, err
 		}
 		if !plan.Refused(admission.Verdict(refusal)) || !call.Request.Rewind() {
-			s.metrics.shed.Inc()
+			d.metrics.shed.Inc()
 			return Result{}, fault.Overloaded
 		}
 	}
 }
 
-// runHere runs a call on this node, unless the pool refuses it. accepted, if
+// runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
-func (s *Shard) runHere(ctx context.Context, call *Call, offer admission.Offer, accepted func()) (Result, error) {
-	for try := 0; ; try++ {
-		lease, err := s.Pool.Acquire(ctx, call.Ref, offer, call.Preview)
-		if err != nil && try > 0 {
-			return Result{}, fault.Lost // It is too late to refuse.
-		} else if err != nil {
-			return Result{}, err
-		}
-		if accepted != nil && try == 0 {
-			accepted()
-		}
-		result, err := s.invoke(ctx, call, lease)
-		if err == nil {
-			return result, nil
-		}
-		lease.Release()
-		if try > 0 || !mayResend(ctx, call.Request, err) {
-			return Result{}, explain(err)
-		}
-		offer = admission.Insist
+func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
+	loan, err := d.config.Pool.Acquire(ctx, call.Ref, offer, call.Exact)
+	if err != nil {
+		return Result{}, err
 	}
+	if onAccept != nil {
+		onAccept()
+	}
+	result, err := d.invoke(ctx, call, loan)
+	if err == nil || !mayResend(ctx, call.Request, err) {
+		return result, explain(err)
+	}
+
+	// The instance ended under the request, which gets one more.
+	loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Exact)
+	if err != nil {
+		return Result{}, fault.Lost // It is too late to refuse.
+	}
+	result, err = d.invoke(ctx, call, loan)
+	return result, explain(err)
 }
 
 // mayResend reports whether a request that failed before its response began
@@ -170,42 +170,43 @@ func explain(err error) error {
 	return err
 }
 
-func (s *Shard) copies(key catalog.WorkerKey) int {
-	if spread, ok := s.spreads.Load(key); ok {
-		return spread.(placement.Spread).Copies(time.Since(s.epoch))
+// copies is how many nodes this one spreads a Worker's requests over.
+func (d *Dispatcher) copies(key catalog.WorkerKey) int {
+	if spread, ok := d.spreads.Load(key); ok {
+		return spread.(placement.Spread).Copies(time.Since(d.epoch))
 	}
 	return 1
 }
 
-func (s *Shard) spread(key catalog.WorkerKey, needed int) {
+func (d *Dispatcher) noteCopiesNeeded(key catalog.WorkerKey, needed int) {
 	if needed > 1 {
-		old, _ := s.spreads.Load(key)
+		old, _ := d.spreads.Load(key)
 		spread, _ := old.(placement.Spread)
-		spread.Need(time.Since(s.epoch), needed)
-		s.spreads.Store(key, spread)
+		spread.Need(time.Since(d.epoch), needed)
+		d.spreads.Store(key, spread)
 	}
 }
 
 // Run retires what traffic has left, until ctx ends.
-func (s *Shard) Run(ctx context.Context) {
+func (d *Dispatcher) Run(ctx context.Context) {
 	tick := time.NewTicker(sweepEvery)
 	defer tick.Stop()
 	for {
 		select {
 		case <-ctx.Done():
-			s.hinting.Wait()
+			d.hinting.Wait()
 			return
 		case <-tick.C:
 		}
-		rings := s.Homes.Now()
-		s.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key)).Self })
-		for key := range s.spreads.Range {
-			if s.copies(key.(catalog.WorkerKey)) == 1 {
-				s.spreads.Delete(key)
+		rings := d.config.Homes.Now()
+		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key)).Self })
+		for key := range d.spreads.Range {
+			if d.copies(key.(catalog.WorkerKey)) == 1 {
+				d.spreads.Delete(key)
 			}
 		}
 	}
 }
 
 // StopAccepting makes the node refuse what peers still send.
-func (s *Shard) StopAccepting() { s.stopping.Store(true) }
+func (d *Dispatcher) StopAccepting() { d.stopping.Store(true) }

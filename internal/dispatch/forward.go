@@ -4,96 +4,56 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/rand/v2"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/store/blob"
-)
-
-// A forwarded request is the visitor's own, with these headers added. The entry
-// node sends its head and up to relay.Kept bytes of body without asking first.
-// The other node answers with a refusal, or runs it; if more body is to come,
-// it says 100 Continue when it accepts.
-const (
-	kindWorker = "worker"
-	// callHeader is: Worker, manifest, catalog number, offer, preview.
-	callHeader    = "Hearth-Call"
-	contextHeader = "Hearth-Context"
-	parentHeader  = "Hearth-Parent"
-	// faultHeader is the fault that ended a call from a Worker, as escaped JSON.
-	faultHeader = "Hearth-Fault"
-	// refusedHeader is the verdict's number.
-	refusedHeader = "Hearth-Refused"
-	// serviceHeader is: warmth, wait, start cost, memory.
-	serviceHeader = "Hearth-Service"
 )
 
 // catchUpTimeout bounds the wait of a request that names a newer catalog.
 const catchUpTimeout = time.Second
 
-// fields splits a header into exactly n parts. Later releases may add more.
-func fields(header http.Header, name string, n int) []string {
-	parts := strings.Split(header.Get(name), " ")
-	return append(parts, make([]string, max(n-len(parts), 0))...)
-}
-
-func number(text string) int64 {
-	n, _ := strconv.ParseInt(text, 10, 64)
-	return n
-}
-
-func digits[T ~int64 | ~uint64 | ~uint8](n T) string { return strconv.FormatInt(int64(n), 10) }
-
 // send offers a call to a peer. A peer that cannot be reached counts as refusing.
-func (s *Shard) send(ctx context.Context, call *Call, to *peer.Peer, offer admission.Offer) (Result, error) {
-	extra := append(make([]relay.Field, 0, 5),
+func (d *Dispatcher) send(ctx context.Context, call *Call, to *peer.Peer, offer admission.Offer) (Result, error) {
+	line := offerLine{ref: call.Ref, catalog: call.Catalog, offer: offer, exact: call.Exact}
+	extra := append(make([]relay.Field, 0, 6),
 		relay.Field{Name: peer.KindHeader, Value: kindWorker},
-		relay.Field{Name: callHeader, Value: string(call.Worker) + " " + string(call.Manifest) + " " + digits(call.Catalog) + " " + digits(offer) + " " + strconv.FormatBool(call.Preview)},
+		relay.Field{Name: offerHeader, Value: line.encode()},
 		relay.Field{Name: workerd.SchemeHeader, Value: call.Scheme},
 		relay.Field{Name: workerd.CFHeader, Value: call.CF},
 	)
 	if call.Context != nil {
-		extra = append(extra, relay.Field{Name: contextHeader, Value: invocation.Escape(call.Context)})
+		extra = append(extra, relay.Field{Name: contextHeader, Value: jsonheader.Encode(call.Context)})
 	}
 	if call.Parent != "" {
 		extra = append(extra, relay.Field{Name: parentHeader, Value: call.Parent})
 	}
 	resp, err := to.Client.Do(ctx, call.Request, extra...)
 	if err != nil {
-		if ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
-			to.Failed()
-			s.metrics.sendFailures.Inc()
-		}
-		if mayResend(ctx, call.Request, err) {
-			call.Resent = call.Resent || !errors.Is(err, relay.ErrNotSent)
-			err = pool.Refusal(admission.Gone)
-		}
-		return Result{}, explain(err)
+		return Result{}, d.sendFailed(ctx, call, to, err)
 	}
 	if verdict := resp.Header[refusedHeader]; verdict != nil {
 		resp.Close()
-		return Result{}, pool.Refusal(min(admission.Verdict(number(verdict[0])), admission.Gone))
+		return Result{}, pool.Refusal(parseVerdict(verdict[0]))
 	}
-	s.metrics.forwards.Inc()
+	d.metrics.forwards.Inc()
 	if text := resp.Header[faultHeader]; text != nil {
 		resp.Close()
-		f := new(*fault.Lost)
-		_ = invocation.Unescape(text[0], f)
-		return Result{}, f
+		failure := *fault.Lost
+		_ = jsonheader.Decode(text[0], &failure)
+		return Result{}, &failure
 	}
-	service := fields(resp.Header, serviceHeader, 4)
-	result := Result{Service: Service{to.Name, pool.Warmth(service[0]), time.Duration(number(service[1])), time.Duration(number(service[2])), number(service[3])}}
+
+	result := Result{Node: to.Name}
+	// The node's own error page for a visitor has no such header, and is passed on like any response.
+	result.Start, _ = parseStart(resp.Header.Get(startHeader))
 	if call.isRPC() {
 		result.Frames = frames{resp}
 	} else {
@@ -102,68 +62,118 @@ func (s *Shard) send(ctx context.Context, call *Call, to *peer.Peer, offer admis
 	return result, nil
 }
 
+// sendFailed turns a failed send into a refusal, if the call may go to another node.
+func (d *Dispatcher) sendFailed(ctx context.Context, call *Call, to *peer.Peer, err error) error {
+	if ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
+		to.ReportFailure()
+		d.metrics.sendFailures.Inc()
+	}
+	if !mayResend(ctx, call.Request, err) {
+		return explain(err)
+	}
+	if !errors.Is(err, relay.ErrNotSent) {
+		call.Resent = true
+	}
+	return pool.Refusal(admission.Gone)
+}
+
 // receive answers a call that a peer sent.
-func (s *Shard) receive(w http.ResponseWriter, r *http.Request) {
-	parts := fields(r.Header, callHeader, 5)
-	call := &Call{
-		Ref:     pool.Ref{Worker: catalog.WorkerKey(parts[0]), Manifest: blob.ID(parts[1])},
-		Catalog: uint64(number(parts[2])), Preview: parts[4] == "true",
-		Scheme: r.Header.Get(workerd.SchemeHeader), CF: r.Header.Get(workerd.CFHeader),
-		Request: relay.From(r), Parent: r.Header.Get(parentHeader),
+func (d *Dispatcher) receive(w http.ResponseWriter, r *http.Request) {
+	call, offer, err := parseCall(r)
+	if err != nil {
+		// It is from a later release, and may ask for a restriction that this node would miss.
+		d.refuse(w, r, admission.Gone)
+		return
 	}
-	var accepted func()
+	var onAccept func()
 	if call.Request.Body.Long() {
-		accepted = func() { w.WriteHeader(http.StatusContinue) }
+		onAccept = func() { w.WriteHeader(http.StatusContinue) }
 	}
-	result, err := s.accept(r.Context(), call, r.Header.Get(contextHeader), admission.Offer(number(parts[3])), accepted)
-	switch refusal, refused := errors.AsType[pool.Refusal](err); {
-	case refused:
-		s.metrics.refusals.WithLabelValues(admission.Verdict(refusal).String()).Inc()
-		w.Header()[refusedHeader], w.Header()["Content-Length"] = []string{digits(refusal)}, []string{"0"}
-		w.WriteHeader(http.StatusServiceUnavailable)
-		if control := http.NewResponseController(w); call.Request.Body != nil && control.Flush() == nil {
-			_ = control.SetReadDeadline(time.Now().Add(time.Second))
-			received, _ := io.Copy(io.Discard, r.Body)
-			s.metrics.refusedBytes.Observe(float64(received))
-		}
-	case err != nil:
+	result, err := d.accept(r.Context(), call, offer, onAccept)
+	if refusal, refused := errors.AsType[pool.Refusal](err); refused {
+		d.refuse(w, r, admission.Verdict(refusal))
+		return
+	}
+	if err != nil {
 		if call.Context != nil {
-			w.Header().Set(faultHeader, invocation.Escape(fault.Of(err)))
+			w.Header().Set(faultHeader, jsonheader.Encode(fault.Of(err)))
 		}
 		fault.Write(w, err)
-	default:
-		w.Header()[serviceHeader] = []string{string(result.Warmth) + " " + digits(result.Wait) + " " + digits(result.StartCost) + " " + digits(result.Memory)}
-		w.Header()["Date"] = nil // The entry node adds it.
-		if result.Pass(w) != nil {
-			panic(http.ErrAbortHandler)
-		}
+		return
+	}
+	w.Header()[startHeader] = []string{result.Start.encode()}
+	w.Header()["Date"] = nil // The entry node adds it.
+	if result.Pass(w) != nil {
+		panic(http.ErrAbortHandler)
 	}
 }
 
-func (s *Shard) accept(ctx context.Context, call *Call, stack string, offer admission.Offer, accepted func()) (result Result, err error) {
-	if stack != "" {
-		if call.Context, err = invocation.Parse(stack); err != nil || call.Context.Owner != call.Worker.Account() {
-			return Result{}, pool.Refusal(admission.Gone)
+var errOtherAccount = errors.New("the context belongs to another account than the Worker")
+
+func parseCall(r *http.Request) (*Call, admission.Offer, error) {
+	line, err := parseOffer(r.Header.Get(offerHeader))
+	if err != nil {
+		return nil, 0, err
+	}
+	call := &Call{
+		Ref:     line.ref,
+		Exact:   line.exact,
+		Catalog: line.catalog,
+		Request: relay.From(r),
+		Scheme:  r.Header.Get(workerd.SchemeHeader),
+		CF:      r.Header.Get(workerd.CFHeader),
+		Parent:  r.Header.Get(parentHeader),
+	}
+	if text := r.Header.Get(contextHeader); text != "" {
+		if call.Context, err = invocation.Parse(text); err != nil {
+			return nil, 0, err
+		}
+		if call.Context.Owner != call.Worker.Account() {
+			return nil, 0, errOtherAccount
 		}
 	}
+	return call, line.offer, nil
+}
+
+// accept runs a peer's call here, or refuses it.
+func (d *Dispatcher) accept(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
 	switch {
-	case s.stopping.Load():
+	case d.stopping.Load():
 		return Result{}, pool.Refusal(admission.Gone)
-	case s.RefuseAll:
+	case d.config.RefuseAll:
 		return Result{}, pool.Refusal(admission.Full)
 	}
-	snapshot := s.Catalog.CatchUp(ctx, call.Catalog, catchUpTimeout)
-	if snapshot.Number < call.Catalog {
+	// A node that is behind would take a version that has just been deployed for one that was replaced.
+	if d.config.Catalog.CatchUp(ctx, call.Catalog, catchUpTimeout).Number < call.Catalog {
 		return Result{}, pool.Refusal(admission.Full)
 	}
-	// An entry node that is behind must not bring a replaced version back to life.
-	if w := snapshot.Workers.Get(string(call.Worker)); w != nil && len(w.Live) > 0 && !call.Preview && !w.Serves(call.Manifest) {
-		call.Manifest = w.Choose(rand.Float64()).Manifest
-	}
-	result, err = s.runHere(ctx, call, offer, accepted)
+	result, err := d.runHere(ctx, call, offer, onAccept)
 	if errors.Is(err, fault.NoCode) && call.Request.Rewind() {
 		// The store is out of reach, and another node may have the code on its disk.
-		err = pool.Refusal(admission.Full)
+		return Result{}, pool.Refusal(admission.Full)
 	}
 	return result, err
+}
+
+// refuse answers before it reads the body, which the entry node has kept and sends elsewhere.
+func (d *Dispatcher) refuse(w http.ResponseWriter, r *http.Request, verdict admission.Verdict) {
+	d.metrics.refusals.WithLabelValues(verdict.String()).Inc()
+	w.Header().Set(refusedHeader, encodeVerdict(verdict))
+	w.Header().Set("Content-Length", "0")
+	w.WriteHeader(http.StatusServiceUnavailable)
+
+	control := http.NewResponseController(w)
+	if r.ContentLength != 0 && control.Flush() == nil {
+		_ = control.SetReadDeadline(time.Now().Add(time.Second))
+		received, _ := io.Copy(io.Discard, r.Body)
+		d.metrics.refusedBytes.Observe(float64(received))
+	}
+}
+
+// frames is an RPC session's side of a peer's response.
+type frames struct{ *relay.Response }
+
+func (f frames) Close() error {
+	f.Response.Close()
+	return nil
 }

@@ -25,30 +25,32 @@ func NotFound(name string) error {
 }
 
 // Call is Do for a Worker's live version, whichever that is now.
-func (s *Shard) Call(ctx context.Context, call *Call) (Result, error) {
-	snapshot := s.Catalog.Snapshot()
-	w := snapshot.Workers.Get(string(call.Worker))
-	if w == nil || len(w.Live) == 0 {
+func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
+	snapshot := d.config.Catalog.Snapshot()
+	ref, deployed := snapshot.LiveRef(call.Ref, rand.Float64())
+	if !deployed {
 		return Result{}, NotFound(call.Worker.Name())
 	}
-	call.Manifest, call.Catalog = w.Choose(rand.Float64()).Manifest, snapshot.Number
-	if to := s.Homes.InRegion(call.Region, string(call.Worker)); to != nil {
-		result, err := s.send(ctx, call, to, admission.Insist)
+	call.Ref = ref
+	call.Catalog = snapshot.Number
+	if to := d.config.Homes.Now().InRegion(call.Region, string(call.Worker)); to != nil {
+		result, err := d.send(ctx, call, to, admission.Insist)
 		if _, refused := errors.AsType[pool.Refusal](err); !refused || !call.Request.Rewind() {
 			return result, err
 		}
 	}
-	return s.Do(ctx, call)
+	return d.Do(ctx, call)
 }
 
 // Local runs a call on this node, on the version that it names.
-func (s *Shard) Local(ctx context.Context, call *Call) (Result, error) {
-	return s.runHere(ctx, call, admission.Insist, nil)
+func (d *Dispatcher) Local(ctx context.Context, call *Call) (Result, error) {
+	call.Exact = true
+	return d.runHere(ctx, call, admission.Insist, nil)
 }
 
 // Invoke runs a handler that takes a body and has no response.
-func (s *Shard) Invoke(ctx context.Context, worker catalog.WorkerKey, c invocation.Context, body []byte) error {
-	result, err := s.Call(ctx, &Call{Ref: pool.Ref{Worker: worker}, Context: &c, Scheme: "http", Request: &relay.Request{
+func (d *Dispatcher) Invoke(ctx context.Context, worker catalog.WorkerKey, c invocation.Context, body []byte) error {
+	result, err := d.Call(ctx, &Call{Ref: catalog.Ref{Worker: worker}, Context: &c, Scheme: "http", Request: &relay.Request{
 		Method: http.MethodPost, Target: "/", Host: "hearth", Body: relay.NewBody(bytes.NewReader(body), int64(len(body))),
 	}})
 	if err == nil {
@@ -69,31 +71,37 @@ func (r Result) Pass(w http.ResponseWriter) error {
 	return r.Send(w)
 }
 
-// invoke runs a call on a leased instance. Closing the result releases the lease.
-func (s *Shard) invoke(ctx context.Context, call *Call, lease *pool.Lease) (result Result, err error) {
+// invoke runs a call on a instance that is on loan. Closing the result releases the loan, as does an error.
+func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (result Result, err error) {
+	defer func() {
+		if err != nil {
+			loan.Release()
+		}
+	}()
 	cf := call.CF
 	if call.Context != nil && call.Context.Untrusted {
 		cf = ""
 	}
 	parent := call.Parent
-	if s.Tracer != nil {
+	if d.config.Tracer != nil {
 		if call.Context != nil {
 			parent = call.Context.Parent
 		}
-		span := s.Tracer.Start(parent, "Worker "+call.Worker.Name(), trace.SpanKindServer)
+		span := d.config.Tracer.Start(parent, "Worker "+call.Worker.Name(), trace.SpanKindServer)
 		parent = span.Parent
 		defer func() {
 			status := 0
 			if result.Response != nil {
 				status = result.Status
 			}
-			span.Finish(status, err, "hearth.worker", string(call.Worker), "hearth.start", string(lease.Warmth), "hearth.start_wait", lease.Wait.String())
+			span.Finish(status, err, "hearth.worker", string(call.Worker), "hearth.start", string(loan.Warmth), "hearth.start_wait", loan.Wait.String())
 		}()
 	}
-	s.bind(call, lease, cf, parent)
-	result.Service = Service{s.Cluster.View().Self.Name, lease.Warmth, lease.Wait, lease.StartCost, lease.Memory}
+	d.bind(call, loan, cf, parent)
+	result.Node = d.config.Cluster.View().Self.Name
+	result.Start = Start{Warmth: loan.Warmth, Wait: loan.Wait, StartCost: loan.StartCost, Memory: loan.Memory}
 	if call.isRPC() {
-		result.Frames, err = lease.Session(ctx, call.Request.Body.Reader())
+		result.Frames, err = loan.Session(ctx, call.Request.Body.Reader())
 		return result, err
 	}
 	// Each header costs workerd time.
@@ -104,16 +112,16 @@ func (s *Shard) invoke(ctx context.Context, call *Call, lease *pool.Lease) (resu
 	if call.Scheme != "http" {
 		fields = append(fields, relay.Field{Name: workerd.SchemeHeader, Value: call.Scheme})
 	}
-	if result.Response, err = lease.Do(ctx, call.Request, fields...); err == nil {
-		result.OnClose = lease.Release
+	if result.Response, err = loan.Do(ctx, call.Request, fields...); err == nil {
+		result.OnClose = loan.Release
 	}
 	return result, err
 }
 
-// bind gives the lease an invocation, unless the request is a visitor's that can do without.
-func (s *Shard) bind(call *Call, lease *pool.Lease, cf, parent string) {
-	caller, w := lease.Caller(), s.Catalog.Snapshot().Workers.Get(string(call.Worker))
-	if call.Context == nil && !caller.NeedsContext && !s.Tails.Wanted(w) {
+// bind gives the loan an invocation, unless the request is a visitor's that can do without.
+func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
+	caller, w := loan.Caller(), d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
+	if call.Context == nil && !caller.NeedsContext && !d.config.Tails.Wanted(w) {
 		return
 	}
 	c := invocation.Root(call.Worker)
@@ -121,16 +129,8 @@ func (s *Shard) bind(call *Call, lease *pool.Lease, cf, parent string) {
 		c = *call.Context
 	}
 	c.Parent = parent
-	begun := s.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
-	lease.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) { s.Tails.Report(caller.Worker, c, ended) }))
+	begun := d.config.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
+	loan.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) { d.config.Tails.Report(caller.Worker, c, ended) }))
 }
 
 func (c *Call) isRPC() bool { return c.Context != nil && c.Context.Entry.IsRPC() }
-
-// frames is an RPC session's side of a peer's response.
-type frames struct{ *relay.Response }
-
-func (f frames) Close() error {
-	f.Response.Close()
-	return nil
-}

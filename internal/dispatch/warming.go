@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -10,8 +9,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 const (
@@ -25,100 +24,102 @@ const (
 type none = struct{}
 
 var (
-	prewarmMethod = peer.Method[pool.Ref, none]("prewarm")
-	replaceMethod = peer.Method[[]pool.Ref, none]("replace")
+	prewarmMethod = peer.Method[catalog.Ref, none]("prewarm")
+	replaceMethod = peer.Method[[]catalog.Ref, none]("replace")
 	handOffMethod = peer.Method[homes.Change, none]("hand-off")
-	adoptMethod   = peer.Method[pool.Resident, none]("adopt")
+	adoptMethod   = peer.Method[core.Resident, none]("adopt")
 )
 
-func (s *Shard) handleWarming() {
-	prewarmMethod.Handle(s.Cluster, func(_ context.Context, ref pool.Ref) (none, error) {
-		s.Pool.Prewarm(ref)
+func (d *Dispatcher) handleWarming() {
+	prewarmMethod.Handle(d.config.Cluster, func(_ context.Context, ref catalog.Ref) (none, error) {
+		d.config.Pool.Prewarm(ref)
 		return none{}, nil
 	})
-	replaceMethod.Handle(s.Cluster, func(ctx context.Context, refs []pool.Ref) (none, error) {
-		s.replace(ctx, refs)
+	replaceMethod.Handle(d.config.Cluster, func(ctx context.Context, refs []catalog.Ref) (none, error) {
+		d.replace(ctx, refs)
 		return none{}, nil
 	})
-	handOffMethod.Handle(s.Cluster, func(ctx context.Context, change homes.Change) (none, error) {
-		s.handOff(ctx, change)
+	handOffMethod.Handle(d.config.Cluster, func(ctx context.Context, change homes.Change) (none, error) {
+		d.handOff(ctx, change)
 		return none{}, nil
 	})
-	adoptMethod.Handle(s.Cluster, func(ctx context.Context, r pool.Resident) (none, error) {
-		s.Pool.Adopt(ctx, r)
+	adoptMethod.Handle(d.config.Cluster, func(ctx context.Context, r core.Resident) (none, error) {
+		d.config.Pool.Adopt(ctx, r)
 		return none{}, nil
 	})
 }
 
 // Prewarm starts a version on the node that a request for it would go to. It does not wait.
-func (s *Shard) Prewarm(ref pool.Ref) {
-	home := s.Homes.Now().Workers.Home(string(ref.Worker))
-	if home.Self || s.Policy == policy.Local || s.Policy == policy.Home && s.Pool.Has(ref) {
-		s.Pool.Prewarm(ref)
+func (d *Dispatcher) Prewarm(ref catalog.Ref) {
+	home := d.config.Homes.Now().Workers.Home(string(ref.Worker))
+	if home.Self || d.config.Policy == policy.Local || d.config.Policy == policy.Home && d.config.Pool.Has(ref) {
+		d.config.Pool.Prewarm(ref)
 		return
 	}
 	select {
-	case s.hints <- none{}:
-		s.hinting.Go(func() {
+	case d.hintSlots <- none{}:
+		d.hinting.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), hintTimeout)
 			defer cancel()
 			_, _ = prewarmMethod.Call(ctx, home, ref)
-			<-s.hints
+			<-d.hintSlots
 		})
 	default:
 	}
 }
 
-// PrepareDeploy starts the versions on every node that has their Worker warm.
-func (s *Shard) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
-	if !s.Policy.WarmsAhead() {
+// PrepareDeploy starts the versions on every node that has their Worker warm. A stateful
+// version does not start before it is live, so for that it does nothing.
+func (d *Dispatcher) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
+	if !d.config.Policy.WarmsAhead() {
 		return
 	}
-	var refs []pool.Ref
+	var refs []catalog.Ref
 	for _, t := range traffic {
 		if t.Percent > 0 {
-			refs = append(refs, pool.Ref{Worker: key, Manifest: t.Manifest})
+			refs = append(refs, catalog.Ref{Worker: key, Manifest: t.Manifest})
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, replaceTimeout)
 	defer cancel()
-	peer.Each(s.Cluster.View().Peers, func(p *peer.Peer) {
+	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
 		if p.Self {
-			s.replace(ctx, refs)
-		} else if !p.Avoided() {
+			d.replace(ctx, refs)
+		} else if !p.Suspect() {
 			_, _ = replaceMethod.Call(ctx, p, refs)
 		}
 	})
 }
 
-func (s *Shard) replace(ctx context.Context, refs []pool.Ref) {
+func (d *Dispatcher) replace(ctx context.Context, refs []catalog.Ref) {
 	for _, ref := range refs {
-		s.Pool.Replace(ctx, ref)
+		d.config.Pool.Replace(ctx, ref)
 	}
 }
 
 // SetWeight changes this node's share of the ring, after the Workers that will
 // move have been started on their next homes. 0 drains the node.
-func (s *Shard) SetWeight(ctx context.Context, weight int) {
-	s.moving.Lock()
-	defer s.moving.Unlock()
-	self := s.Cluster.View().Self
+func (d *Dispatcher) SetWeight(ctx context.Context, weight int) {
+	d.reweighing.Lock()
+	defer d.reweighing.Unlock()
+	self := d.config.Cluster.View().Self
 	change := homes.Change{Node: self.Name, Weight: weight}
-	// Less weight moves only this node's Workers. More may draw any node's.
-	s.Prepare(ctx, change, func(p *peer.Peer) bool { return p.Self == (weight < self.Weight) && p.Datacenter == self.Datacenter })
-	s.Cluster.SetWeight(weight)
+	// Less weight moves only this node's Workers. More may draw any node'd.
+	shrinking := weight < self.Weight
+	d.PrepareMove(ctx, change, func(p *peer.Peer) bool { return p.Self == shrinking && p.Datacenter == self.Datacenter })
+	d.config.Cluster.SetWeight(weight)
 }
 
-// Prepare has the chosen nodes hand off the Workers that a change will move away from them.
-func (s *Shard) Prepare(ctx context.Context, change homes.Change, choose func(*peer.Peer) bool) {
-	if !s.Policy.WarmsAhead() {
+// PrepareMove has the chosen nodes hand off the Workers that a change will move away from them.
+func (d *Dispatcher) PrepareMove(ctx context.Context, change homes.Change, choose func(*peer.Peer) bool) {
+	if !d.config.Policy.WarmsAhead() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, admission.HandOffFor)
 	defer cancel()
-	peer.Each(s.Cluster.View().Peers, func(p *peer.Peer) {
+	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
 		if choose(p) && p.Self {
-			s.handOff(ctx, change)
+			d.handOff(ctx, change)
 		} else if choose(p) {
 			_, _ = handOffMethod.Call(ctx, p, change)
 		}
@@ -127,14 +128,12 @@ func (s *Shard) Prepare(ctx context.Context, change homes.Change, choose func(*p
 
 // handOff starts this node's warm Workers on their next homes: on all of those
 // at once, and on each in turn, busiest first.
-func (s *Shard) handOff(ctx context.Context, change homes.Change) {
-	now, next, snapshot := s.Homes.Now().Workers, s.Homes.After(change).Workers, s.Catalog.Snapshot()
-	moves := map[*peer.Peer][]pool.Resident{}
-	for _, r := range slices.DeleteFunc(s.Pool.Residents(), func(r pool.Resident) bool {
-		w := snapshot.Workers.Get(string(r.Worker))
-		return w == nil || !w.Serves(r.Manifest)
-	}) {
-		if home := next.Home(string(r.Worker)); !home.Self && home.Name != now.Home(string(r.Worker)).Name {
+func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
+	now, next, snapshot := d.config.Homes.Now().Workers, d.config.Homes.After(change).Workers, d.config.Catalog.Snapshot()
+	moves := map[*peer.Peer][]core.Resident{}
+	for _, r := range d.config.Pool.Residents() {
+		home := next.Home(string(r.Worker))
+		if snapshot.Serves(r.Ref) && !home.Self && home.Name != now.Home(string(r.Worker)).Name {
 			moves[home] = append(moves[home], r)
 		}
 	}
@@ -143,7 +142,7 @@ func (s *Shard) handOff(ctx context.Context, change homes.Change) {
 		sends.Go(func() {
 			for _, r := range residents {
 				if _, err := adoptMethod.Call(ctx, home, r); err != nil {
-					s.Log.Warn("a hand-off stopped early; the rest will start cold", "to", home.Name, "error", err)
+					d.config.Log.Warn("a hand-off stopped early; the rest will start cold", "to", home.Name, "error", err)
 					return
 				}
 			}

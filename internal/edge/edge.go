@@ -1,5 +1,5 @@
 // Package edge takes visitors' requests: it ends TLS, finds the Worker for a
-// URL and passes the request to the shard. It does not know where Workers run.
+// URL and passes the request to the dispatcher. It does not know where Workers run.
 package edge
 
 import (
@@ -37,7 +37,7 @@ const (
 type Config struct {
 	Name, Datacenter, Domain string
 	Catalog                  *catalog.Catalog
-	Shard                    *dispatch.Shard
+	Shard                    *dispatch.Dispatcher
 	Cache                    *cache.Cache
 	Rooms                    *room.Rooms
 	Log                      *slog.Logger
@@ -153,7 +153,7 @@ func (w *statusWriter) WriteHeader(status int) {
 func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
 	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
 	result, err := e.Shard.Do(v.r.Context(), &dispatch.Call{
-		Ref: target.Ref, Preview: target.preview, Catalog: snapshot.Number,
+		Ref: target.Ref, Exact: target.preview, Catalog: snapshot.Number,
 		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
 	})
 	if err != nil {

@@ -9,12 +9,11 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
 )
 
 // target is the version that a request is for.
 type target struct {
-	pool.Ref
+	catalog.Ref
 	version string
 	preview bool
 }
@@ -27,8 +26,8 @@ func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, bool) {
 		if key := v.req.Header["Cloudflare-Workers-Version-Key"]; key != nil {
 			draw = float64(xxh3.HashString(w.Tag+key[0])>>11) / (1 << 53)
 		}
-		t := w.Choose(draw)
-		return target{Ref: pool.Ref{Worker: w.Key, Manifest: t.Manifest}, version: t.Version}, true
+		live, deployed := w.LiveVersion("", draw)
+		return target{Ref: catalog.Ref{Worker: w.Key, Manifest: live.Manifest}, version: live.Version}, deployed
 	}
 	return e.findPreview(v.r.Context(), snapshot, v.host)
 }
@@ -102,7 +101,7 @@ func (e *Edge) findPreview(ctx context.Context, snapshot *catalog.Snapshot, host
 				continue // It would join the live version's group, and run its objects.
 			}
 			if i == 8 && v.ID[:8] == label[:i] || i > 0 && v.Annotations["workers/alias"] == label[:i] {
-				return target{Ref: pool.Ref{Worker: w.Key, Manifest: v.Manifest}, version: v.ID, preview: true}, true
+				return target{Ref: catalog.Ref{Worker: w.Key, Manifest: v.Manifest}, version: v.ID, preview: true}, true
 			}
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"net"
 	"strings"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/edge/certs"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
 )
 
 // TLSConfig chooses certificates by SNI, and starts the Worker that a
@@ -61,6 +61,7 @@ func (e *Edge) prewarm(host string) {
 		w = e.find(snapshot, host, func(p route.Pattern) bool { return p.Scheme != "http" && p.MatchesHost(host) })
 	}
 	if w != nil {
-		e.Shard.Prewarm(pool.Ref{Worker: w.Key, Manifest: w.Choose(rand.Float64()).Manifest})
+		live, _ := w.LiveVersion("", rand.Float64())
+		e.Shard.Prewarm(catalog.Ref{Worker: w.Key, Manifest: live.Manifest})
 	}
 }

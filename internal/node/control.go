@@ -16,9 +16,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/node/version"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
@@ -61,7 +59,7 @@ func (n *Node) answerPeers() {
 		if !n.healthy.Load() {
 			return none{}, errStarting
 		}
-		n.shard.SetWeight(context.WithoutCancel(ctx), weight)
+		n.dispatcher.SetWeight(context.WithoutCancel(ctx), weight)
 		return none{}, nil
 	})
 }
@@ -102,27 +100,27 @@ func (n *Node) describe() cfapi.Node {
 type control struct{ *Node }
 
 func (c control) Check(ctx context.Context, m *catalog.Manifest) (workerd.Startup, error) {
-	return c.pool.Check(ctx, m)
+	return c.launcher.Check(ctx, m)
 }
 
 func (c control) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
-	c.shard.PrepareDeploy(ctx, key, traffic)
+	c.dispatcher.PrepareDeploy(ctx, key, traffic)
 }
 
 func (c control) Storage(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
 	key := catalog.StorageOf(account)
-	result, err := c.shard.Call(ctx, &dispatch.Call{Ref: pool.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
+	result, err := c.dispatcher.Call(ctx, &dispatch.Call{Ref: catalog.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
 	return result.Response, err
 }
 
-func (c control) Start(key catalog.WorkerKey) { c.waker.Start(key) }
+func (c control) Start(key catalog.WorkerKey) { c.alarms.Arm(key) }
 
 func (c control) Succeed(key catalog.WorkerKey, next blob.ID, commit func() error) error {
-	return c.waker.Succeed(key, next, commit)
+	return c.groups.CutOver(catalog.Ref{Worker: key, Manifest: next}, commit)
 }
 
 func (c control) MoveAlarms(ctx context.Context, from, to catalog.WorkerKey, class string) error {
-	return c.gateway.MoveAlarms(ctx, s3gateway.Group{Worker: from}, s3gateway.Group{Worker: to, Classes: []string{class}})
+	return c.alarms.Move(ctx, from, to, class)
 }
 
 func (c control) Watch(ctx context.Context, key catalog.WorkerKey, filters []tails.Filter) <-chan []byte {
@@ -193,7 +191,7 @@ func (c control) Home(key catalog.WorkerKey) string {
 }
 
 func (c control) PrepareRings(ctx context.Context, next catalog.Rings) {
-	c.shard.Prepare(ctx, homes.Change{Rings: &next}, func(*peer.Peer) bool { return true })
+	c.dispatcher.PrepareMove(ctx, homes.Change{Rings: &next}, func(*peer.Peer) bool { return true })
 }
 
 func (c control) Why(url string) (homes.Why, error) { return c.edge.Why(c.homes.Now(), url) }

@@ -26,14 +26,14 @@ func (n *Node) drain(ctx context.Context, undo bool) error {
 	}
 	n.drained.Store(!undo)
 	if n.edge.Drain(!undo); undo {
-		n.shard.SetWeight(ctx, n.Weight)
+		n.dispatcher.SetWeight(ctx, n.Weight)
 		n.healthy.Store(true)
 		return nil
 	}
 	n.healthy.Store(false)
-	n.shard.SetWeight(ctx, 0)
+	n.dispatcher.SetWeight(ctx, 0)
 	time.Sleep(gossipTime)
-	n.pool.HandOver(ctx)
+	n.groups.HandOverAll(ctx)
 	return nil
 }
 
@@ -45,16 +45,16 @@ func (n *Node) Stop(ctx context.Context) {
 	n.edge.Drain(true)
 	if len(n.cluster.View().Peers) > 1 {
 		delay := time.After(n.DrainDelay)
-		n.shard.SetWeight(ctx, 0)
+		n.dispatcher.SetWeight(ctx, 0)
 		for _, wait := range []<-chan time.Time{time.After(gossipTime), delay} {
 			select {
 			case <-wait:
 			case <-ctx.Done():
 			}
 		}
-		n.pool.HandOver(ctx)
+		n.groups.HandOverAll(ctx)
 	}
-	n.shard.StopAccepting()
+	n.dispatcher.StopAccepting()
 	ctx, cancel := context.WithTimeout(ctx, n.DrainTimeout)
 	defer cancel()
 	n.close(ctx)

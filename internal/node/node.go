@@ -18,7 +18,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/hearth-workers/hearth/internal/cache"
-	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
@@ -26,11 +25,11 @@ import (
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
-	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/group"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/upkeep"
@@ -55,21 +54,22 @@ type Node struct {
 	key         clusterkey.Key
 	store       store.Store
 	blobs       *blob.Store
-	gateway     *s3gateway.Gateway
-	waker       *alarms.Waker
 	catalog     *catalog.Catalog
+	gossip      *peer.Gossip
 	cluster     *peer.Cluster
 	homes       *homes.Homes
+	confinement workerd.Confinement
+	launcher    *launcher.Launcher
 	pool        *pool.Pool
-	shard       *dispatch.Shard
+	dispatcher  *dispatch.Dispatcher
+	groups      *group.Groups
+	alarms      *alarms.Scheduler
 	tails       *tails.Tails
 	rooms       *room.Rooms
 	edge        *edge.Edge
 	cache       *cache.Cache
-	calls       bindings.Calls
 	usage       usage.Log
 	tracer      *spans.Tracer
-	confinement workerd.Confinement
 
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
@@ -88,7 +88,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 		n.openData,
 		n.listen,
 		n.openCatalog,
-		func(ctx context.Context) error { return n.startPool(ctx, progress) },
+		func(ctx context.Context) error { return n.build(ctx, progress) },
 		n.join,
 		n.serve,
 	} {
@@ -97,20 +97,23 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 			return nil, err
 		}
 	}
-	n.shard.SetWeight(ctx, n.Weight)
-	n.background(n.waker.Run)
-	n.background(func(ctx context.Context) {
-		upkeep.KeepCollecting(ctx, n.store, func() bool { return n.homes.Now().Workers.Home("upkeep").Self }, n.log)
-	})
+	n.dispatcher.SetWeight(ctx, n.Weight)
+	n.background(n.alarms.Run)
+	n.background(n.groups.Run)
+	myTurn := func() bool { return doesUpkeep(n.homes) }
+	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, myTurn, n.log) })
 	n.every(time.Minute, func(ctx context.Context) {
-		if n.homes.Now().Workers.Home("upkeep").Self {
-			n.complain("measuring storage", upkeep.JudgeStorage(ctx, n.store, n.catalog))
+		if myTurn() {
+			n.logFailure("measuring storage", upkeep.UpdateQuotaState(ctx, n.store, n.catalog))
 		}
 	})
 	n.every(usage.FlushEvery, n.flushUsage)
 	n.healthy.Store(true)
 	return n, nil
 }
+
+// doesUpkeep reports whether this node looks after the store. All data centers share that, so one node of them all does.
+func doesUpkeep(h *homes.Homes) bool { return h.Global("upkeep").Self }
 
 func (n *Node) onClose(undo func(context.Context)) { n.undo = append(n.undo, undo) }
 
@@ -139,7 +142,7 @@ func (n *Node) every(period time.Duration, work func(context.Context)) {
 	})
 }
 
-func (n *Node) complain(doing string, err error) {
+func (n *Node) logFailure(doing string, err error) {
 	if err != nil && !errors.Is(err, context.Canceled) {
 		n.log.Warn(doing+" failed", "error", err)
 	}
@@ -148,7 +151,7 @@ func (n *Node) complain(doing string, err error) {
 func (n *Node) flushUsage(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	n.complain("writing usage", n.usage.Flush(ctx, time.Now()))
+	n.logFailure("writing usage", n.usage.Flush(ctx, time.Now()))
 }
 
 func (n *Node) close(ctx context.Context) {
@@ -167,43 +170,4 @@ func (n *Node) openData(context.Context) error {
 		n.Name, _, err = n.data.remembered(nameFile, freshName)
 	}
 	return cmp.Or(err, n.check())
-}
-
-func (n *Node) join(ctx context.Context) (err error) {
-	n.cluster, err = peer.Listen(peer.Config{
-		Name: n.Name, Datacenter: n.Datacenter, Listen: n.PeerListen, Advertise: n.PeerAdvertise,
-		CacheMiB: int(n.CacheSize >> 20), Features: n.Features, Regions: n.Region, Key: n.key, Store: n.store, Log: n.log,
-	})
-	if err != nil {
-		return err
-	}
-	n.onClose(n.cluster.Leave)
-	n.PeerListen, n.homes = n.cluster.View().Self.Address, homes.New(n.cluster, n.catalog, n.metrics)
-	n.tails = tails.New(tails.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Log: n.log, Metrics: n.metrics})
-	n.onClose(n.tails.Close)
-	n.shard = dispatch.New(dispatch.Config{
-		Tails: n.tails, Policy: n.Policy, Pool: n.pool, Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
-		Log: n.log, Metrics: n.metrics, RefuseAll: n.DebugRefuse, Tracer: n.tracer,
-	})
-	n.tails.Invoke = n.shard.Invoke
-	n.calls.Catalog, n.calls.Shard, n.calls.Origins = n.catalog, n.shard, origin.New(n.AllowOutbound)
-	n.cache, err = cache.Open(cache.Config{
-		Dir: n.data.path("cache"), Size: int64(n.CacheSize), Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes,
-		Origins: n.calls.Origins, Metrics: n.metrics, DebugHeaders: n.DebugHeaders,
-	})
-	if err != nil {
-		return err
-	}
-	n.calls.Cache = n.cache
-	n.background(n.shard.Run)
-	n.waker = alarms.New(alarms.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Gateway: n.gateway, Pool: n.pool, SleepAfter: n.SleepAfter})
-	n.rooms = room.New(room.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Store: n.store, Key: n.key, Log: n.log, Metrics: n.metrics})
-	n.onClose(n.rooms.Close)
-	n.answerPeers()
-	if err := n.cluster.Join(ctx); err != nil {
-		return err
-	}
-	// A change that was announced before the others knew this node is not missed.
-	_, err = n.catalog.Sync(ctx)
-	return err
 }

@@ -44,6 +44,7 @@ type Rings struct {
 	Workers *Pair
 
 	everywhere func() *ring.Ring
+	regions    func() map[string]*ring.Ring
 	cache      *Pair
 	subsets    sync.Map // features, joined, to *Pair
 }
@@ -118,6 +119,7 @@ func (h *Homes) After(change Change) *Rings {
 		built, _ := ring.New(ring.Rendezvous, all)
 		return built
 	})
+	r.regions = sync.OnceValue(func() map[string]*ring.Ring { return buildRegions(r.View) })
 	r.Workers, r.cache = h.pair(r, "workers", workers, 1024), h.pair(r, "cache", caches, 1)
 	return r
 }
@@ -168,16 +170,16 @@ func (r *Rings) Cache(features []string) *Pair {
 	return subset
 }
 
-// dial is the percentage above which a key uses the next ring. It never
-// changes, so raising the percentage only adds keys.
-func dial(key string) float64 {
+// rolloutPoint is the percentage of a migration above which a key uses the next ring.
+// It never changes, so raising the percentage only adds keys.
+func rolloutPoint(key string) float64 {
 	const salt = 0x6469616c
 	return 100 * float64(xxh3.HashStringSeed(key, salt)>>11) / (1 << 53)
 }
 
 // Choose returns the ring that places a key, and the other one, which may be nil.
 func (p *Pair) Choose(key string) (chosen, other *Ring) {
-	if p.percent > 0 && dial(key) < p.percent {
+	if p.percent > 0 && rolloutPoint(key) < p.percent {
 		return p.next, p.current
 	}
 	return p.current, p.next
@@ -204,7 +206,7 @@ func (p *Pair) Home(key string) *peer.Peer {
 // passes over those to which a send just failed.
 func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {
 	for name := range r.ring.Walk(key) {
-		if p := r.view.Find(name); !p.Avoided() {
+		if p := r.view.Find(name); !p.Suspect() {
 			if into = append(into, p); len(into) == cap(into) {
 				break
 			}
@@ -243,12 +245,12 @@ type RingTrace struct {
 
 // Trace explains a key.
 func (p *Pair) Trace(key string) Trace {
-	t := Trace{Key: key, Datacenter: p.view.Self.Datacenter, Dial: math.Floor(dial(key)*1000) / 1000, Percent: p.percent}
+	t := Trace{Key: key, Datacenter: p.view.Self.Datacenter, Dial: math.Floor(rolloutPoint(key)*1000) / 1000, Percent: p.percent}
 	chosen, _ := p.Choose(key)
 	for _, r := range slices.DeleteFunc([]*Ring{p.current, p.next}, func(r *Ring) bool { return r == nil }) {
 		answer := RingTrace{RingVersion: r.RingVersion, Chosen: r == chosen}
 		for name := range r.ring.Walk(key) {
-			if p.view.Find(name).Avoided() {
+			if p.view.Find(name).Suspect() {
 				answer.Avoided = append(answer.Avoided, name)
 			}
 			if answer.Ranking = append(answer.Ranking, name); len(answer.Ranking) == 3 {
@@ -260,22 +262,44 @@ func (p *Pair) Trace(key string) Trace {
 	return t
 }
 
-// InRegion returns a key's home among the nodes of a region, or nil if the region
-// has none, or includes this node's data center.
-func (h *Homes) InRegion(region, key string) (home *peer.Peer) {
-	view, best := h.cluster.View(), uint64(0)
-	for _, p := range view.Peers {
-		if region == "" || !slices.Contains(p.Regions, region) || p.Weight == 0 || p.Avoided() {
-			continue
-		}
-		if p.Datacenter == view.Self.Datacenter {
-			return nil
-		}
-		if score := xxh3.HashString(p.Name + "/" + key); score >= best {
-			home, best = p, score
+// InRegion returns a key's home among the nodes of a region. It returns nil if the region has
+// no node, or includes this node's data center.
+func (r *Rings) InRegion(region, key string) *peer.Peer {
+	if region == "" {
+		return nil
+	}
+	regional := r.regions()[region]
+	if regional == nil {
+		return nil
+	}
+	for name := range regional.Walk(key) {
+		if p := r.Find(name); !p.Suspect() {
+			return p
 		}
 	}
-	return home
+	return nil
+}
+
+// buildRegions returns a ring for each region that has no node in this data center.
+func buildRegions(view *peer.View) map[string]*ring.Ring {
+	servers := map[string][]ring.Server{}
+	local := map[string]bool{}
+	for _, p := range view.Peers {
+		if p.Weight == 0 {
+			continue
+		}
+		for _, region := range slices.Compact(slices.Sorted(slices.Values(p.Regions))) {
+			servers[region] = append(servers[region], ring.Server{Name: p.Name, Weight: 1})
+			local[region] = local[region] || p.Datacenter == view.Self.Datacenter
+		}
+	}
+	rings := map[string]*ring.Ring{}
+	for region := range servers {
+		if !local[region] {
+			rings[region], _ = ring.New(ring.Rendezvous, servers[region])
+		}
+	}
+	return rings
 }
 
 // Global returns a key's one home among all data centers. A draining node has none, unless it is alone.

@@ -19,8 +19,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
-// avoidFor is how long a peer is passed over after a send to it failed.
-const avoidFor = time.Second
+// suspectFor is how long a peer is passed over after a send to it failed.
+const suspectFor = time.Second
 
 // Info is what a node tells the others about itself.
 type Info struct {
@@ -67,13 +67,15 @@ type link struct {
 	failedAt atomic.Pointer[time.Time]
 }
 
-// Failed records that a send failed. Gossip takes seconds to notice a death.
-func (l *link) Failed() { l.failedAt.Store(new(time.Now())) }
+// ReportFailure says that the node itself did not answer. Gossip takes seconds to notice a death,
+// so the node is suspect meanwhile, and every ring passes it over. Do not call it for an error
+// that a tenant or an origin can cause.
+func (l *link) ReportFailure() { l.failedAt.Store(new(time.Now())) }
 
-// Avoided reports whether a send failed a moment ago.
-func (l *link) Avoided() bool {
+// Suspect reports whether a send failed a moment ago.
+func (l *link) Suspect() bool {
 	at := l.failedAt.Load()
-	return at != nil && time.Since(*at) < avoidFor
+	return at != nil && time.Since(*at) < suspectFor
 }
 
 // maxMessage bounds a call's argument and its result.

@@ -94,14 +94,15 @@ func advertised(bound netip.AddrPort, given string) (netip.AddrPort, error) {
 func (p *port) acceptStreams() {
 	for p.life.Err() == nil {
 		if conn, err := p.tcp.Accept(); err == nil {
-			p.tasks.Go(func() { p.sort(tls.Server(conn, p.serverTLS)) })
+			p.tasks.Go(func() { p.route(tls.Server(conn, p.serverTLS)) })
 		} else if p.life.Err() == nil {
 			time.Sleep(50 * time.Millisecond) // Out of descriptors.
 		}
 	}
 }
 
-func (p *port) sort(conn *tls.Conn) {
+// route gives a connection to gossip or to the HTTP server, by the protocol that its handshake chose.
+func (p *port) route(conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(p.life, handshakeTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {

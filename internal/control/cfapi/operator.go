@@ -9,7 +9,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 // MaxWeight is the largest weight of a node.
@@ -31,7 +31,7 @@ type Node struct {
 	Memory     int64           `json:"memory_budget_bytes"`
 	NodeMemory int64           `json:"node_memory_bytes"`
 	Cores      int             `json:"cores"`
-	Workers    []pool.Resident `json:"workers"`
+	Workers    []core.Resident `json:"workers"`
 	// Counters are the node's own metrics, by name and labels.
 	Counters map[string]float64 `json:"counters,omitempty"`
 	// Error is set if the node did not answer.

@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 )
 
 // In the R2 binding's protocol, JSON of this many bytes comes before a body.
@@ -40,7 +40,7 @@ func bucketView(_ *call, r *catalog.Resource) object {
 }
 
 func (a *API) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	if objects, err := a.Store.Scan(c.ctx, s3gateway.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1); err != nil {
+	if objects, err := a.Store.Scan(c.ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1); err != nil {
 		return nil, err
 	} else if len(objects) > 0 {
 		return nil, problem(http.StatusConflict, codeNotEmpty, "the bucket %q is not empty. Delete its objects first", r.Name)

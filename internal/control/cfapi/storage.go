@@ -9,10 +9,11 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (a *API) ask(ctx context.Context, account string, entry invocation.Entry, r
 		Message string
 		V4Code  int
 	}{resp.Reason, codeInvalid}
-	if invocation.Unescape(resp.Header.Get(workerd.ThrowHeader), &failure) != nil {
+	if jsonheader.Decode(resp.Header.Get(workerd.ThrowHeader), &failure) != nil {
 		_ = json.Unmarshal([]byte(resp.Header.Get("Cf-R2-Error")), &failure)
 	}
 	return nil, problem(resp.Status, failure.V4Code, "%s", failure.Message)
@@ -91,7 +92,7 @@ func (a *API) destroy(c *call, r *catalog.Resource) (any, error) {
 		var object []byte
 		var keys []string
 		if object, err = io.ReadAll(resp); err == nil {
-			keys, err = store.List(ctx, a.Store, s3gateway.FilePrefix(r.Account, "kv/"+string(object)+"/"))
+			keys, err = store.List(ctx, a.Store, layout.FilePrefix(r.Account, "kv/"+string(object)+"/"))
 		}
 		for i := 0; i < len(keys) && err == nil; i++ {
 			err = a.Store.Delete(ctx, keys[i])

@@ -95,7 +95,7 @@ func (r *Rooms) links(room string) tickets.Links {
 		Near: func(ask tickets.Ask) (tickets.Reply, bool) {
 			ctx, cancel := context.WithTimeout(r.life, callTimeout)
 			defer cancel()
-			if desk := desk(); !desk.Self && !desk.Avoided() {
+			if desk := desk(); !desk.Self && !desk.Suspect() {
 				reply, err := askDesk.Call(ctx, desk, about[tickets.Ask]{room, ask})
 				return reply, err == nil
 			}

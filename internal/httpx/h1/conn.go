@@ -63,6 +63,14 @@ func newConn(s *Server, nc net.Conn) *conn {
 	return c
 }
 
+// idleFor is how long the connection has waited for its next request, or 0 if it has one.
+func (c *conn) idleFor() time.Duration {
+	if since := c.idleSince.Load(); since != 0 {
+		return now() - time.Duration(since)
+	}
+	return 0
+}
+
 func (c *conn) abort() {
 	c.cancel()
 	_ = c.socket.Close()

@@ -30,10 +30,12 @@ type Server struct {
 	// HTTP2, if set, takes over the TLS connections that negotiated it.
 	HTTP2 func(*tls.Conn)
 
-	stopping atomic.Bool
-	mu       sync.Mutex
-	conns    map[*conn]struct{}
-	serving  sync.WaitGroup
+	stopping, closed atomic.Bool
+	mu               sync.Mutex
+	conns            map[*conn]struct{}
+	serving          sync.WaitGroup
+	// emptied is made by Shutdown, and closed when no connection is left.
+	emptied chan struct{}
 }
 
 // Serve serves a listener's connections until it is closed.
@@ -56,7 +58,7 @@ func (s *Server) ServeConn(nc net.Conn) {
 	c := newConn(s, nc)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping.Load() && len(s.conns) == 0 {
+	if s.closed.Load() {
 		_ = nc.Close()
 		return
 	}
@@ -69,29 +71,61 @@ func (s *Server) ServeConn(nc net.Conn) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, c)
+		if len(s.conns) == 0 && s.emptied != nil {
+			close(s.emptied)
+			s.emptied = nil
+		}
 	})
 }
 
-// lastCall is how long a connection must be idle before a stopping server
-// closes it. A busy client is told with its next response, and loses nothing.
-const lastCall = 250 * time.Millisecond
+// closeIdleAfter is how long a connection must be idle before a stopping server closes it.
+// A busy client is told with its next response, and loses nothing.
+const closeIdleAfter = 250 * time.Millisecond
 
 // Shutdown lets requests and WebSockets finish while ctx lasts, and then cuts
 // them off. The caller closes the listeners first.
 func (s *Server) Shutdown(ctx context.Context) {
+	defer s.Close()
+	emptied := make(chan struct{})
+	s.mu.Lock()
 	s.stopping.Store(true)
-	for left := 1; left > 0; {
-		s.mu.Lock()
-		for c := range s.conns {
-			if since := c.idleSince.Load(); ctx.Err() != nil || since != 0 && now()-time.Duration(since) > lastCall {
-				c.abort()
-			}
-		}
-		left = len(s.conns)
-		s.mu.Unlock()
-		time.Sleep(5 * time.Millisecond)
+	if len(s.conns) == 0 {
+		close(emptied)
+	} else {
+		s.emptied = emptied
 	}
+	s.mu.Unlock()
+
+	// A connection that has a request closes by itself after the response, so only the idle ones need watching.
+	ticker := time.NewTicker(closeIdleAfter / 5)
+	defer ticker.Stop()
+	for {
+		s.abortIf(func(c *conn) bool { return c.idleFor() > closeIdleAfter })
+		select {
+		case <-ticker.C:
+		case <-emptied:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Close cuts off every connection, and waits for their handlers. The caller closes the listeners first.
+func (s *Server) Close() {
+	s.closed.Store(true)
+	s.abortIf(func(*conn) bool { return true })
 	s.serving.Wait()
+}
+
+func (s *Server) abortIf(chosen func(*conn) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		if chosen(c) {
+			c.abort()
+		}
+	}
 }
 
 var epoch = time.Now()

@@ -27,8 +27,8 @@ type Client struct {
 	// IdleFor is how long a connection is kept unused. It must be well under
 	// the server's own limit, or a request could cross with the server's close.
 	IdleFor time.Duration
-	// Asks makes a long body wait after Kept bytes, until the server answers 100.
-	Asks bool
+	// AwaitsContinue makes a long body wait after Kept bytes, until the server answers 100.
+	AwaitsContinue bool
 
 	mu     sync.Mutex
 	idle   []*conn // the one used last is at the end
@@ -51,6 +51,10 @@ type conn struct {
 	quiet bool
 }
 
+// isQuiet reports whether an idle connection is open, with nothing to read. One in memory cannot
+// be asked, so it is never taken to be.
+func (cn *conn) isQuiet() bool { return cn.raw != nil && cn.raw.Control(cn.peek) == nil && cn.quiet }
+
 // take returns a connection. With careful it makes sure that the server has
 // not closed it, which costs a system call.
 func (c *Client) take(ctx context.Context, careful bool) (*conn, error) {
@@ -66,7 +70,9 @@ func (c *Client) take(ctx context.Context, careful bool) (*conn, error) {
 		}
 		// A server that closed the connection or died shows here, while the
 		// request is still certain not to have reached it.
-		if idle := time.Since(cn.since); idle < justUsed && !careful || idle < c.IdleFor && cn.raw.Control(cn.peek) == nil && cn.quiet {
+		idle := time.Since(cn.since)
+		trusted := idle < justUsed && !careful
+		if trusted || idle < c.IdleFor && cn.isQuiet() {
 			return cn, nil
 		}
 		c.discard(cn)
@@ -84,9 +90,11 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 	}
 	direct := h1.Direct(nc)
 	cn := &conn{Conn: nc, in: bufio.NewReader(direct), out: bufio.NewWriter(direct), abort: func() { _ = socket.Close() }}
-	if cn.raw, err = socket.(syscall.Conn).SyscallConn(); err != nil {
-		cn.abort()
-		return nil, err
+	if withDescriptor, ok := socket.(syscall.Conn); ok {
+		if cn.raw, err = withDescriptor.SyscallConn(); err != nil {
+			cn.abort()
+			return nil, err
+		}
 	}
 	one := make([]byte, 1)
 	cn.peek = func(fd uintptr) {

@@ -31,7 +31,7 @@ func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Respons
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 	if req.Body != nil {
-		resp.upload = startUpload(cn, req.Body, c.Asks)
+		resp.upload = startUpload(cn, req.Body, c.AwaitsContinue)
 	}
 	if err := resp.readHead(req); err != nil {
 		resp.Close()

@@ -1,12 +1,15 @@
 package sim
 
 import (
-	"cmp"
-	"math"
 	"slices"
+	"strconv"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/ring"
 )
 
 // Event is something that happens to a Worker or a node, by its index.
@@ -48,18 +51,31 @@ func (s *simulation) happen(e Event) {
 	}
 }
 
-// deploy is shard.PrepareDeploy and what follows it.
+// deploy gives a Worker a new version. Where the policy warms ahead, the nodes that have the
+// Worker start that version first, as in Dispatcher.PrepareDeploy.
 func (s *simulation) deploy(worker int32) {
-	for _, n := range s.nodes {
-		switch r := n.records[worker]; {
-		case r == nil || r.instances == 0:
-		case s.policy.WarmsAhead():
-			// For a moment the node holds both versions.
-			n.makeRoom(int64(r.instances)*s.Workers[worker].Memory, r, math.Inf(1))
-			s.figures.EarlyStarts += float64(r.instances)
-		default:
-			n.end(r, r.instances)
+	s.deploys++
+	next := catalog.Ref{Worker: s.refs[worker].Worker, Manifest: blob.ID(strconv.Itoa(s.deploys))}
+	starting := false
+	if s.policy.WarmsAhead() {
+		for _, n := range s.entries {
+			starting = len(n.core.Replace(s.now, next)) > 0 || starting
+			n.perform()
 		}
+	}
+	if starting {
+		s.at(s.now+s.Workers[worker].StartCost, func() { s.goLive(worker, next) })
+	} else {
+		s.goLive(worker, next)
+	}
+}
+
+func (s *simulation) goLive(worker int32, next catalog.Ref) {
+	old := s.refs[worker]
+	s.refs[worker] = next
+	for _, n := range s.entries {
+		n.core.RetireVersion(s.now, old)
+		n.perform()
 	}
 }
 
@@ -68,7 +84,9 @@ func (s *simulation) stop(n *node, lasts time.Duration) {
 		return
 	}
 	n.up, n.weight = false, 0
-	n.forget()
+	n.core.EndAll(s.now)
+	n.perform()
+	n.reset()
 	s.membersChanged()
 	s.at(s.now+lasts, func() {
 		n.up = true
@@ -82,53 +100,62 @@ func (s *simulation) stop(n *node, lasts time.Duration) {
 	})
 }
 
-// handOff is shard.Prepare for a node's next weight. It returns how long that takes.
+// move is a warm Worker on its way to its next home.
+type move struct {
+	core.Resident
+	to *node
+	// place is its place among those that its node sends.
+	place int
+}
+
+// handOff starts Workers on the homes that they will have once a node has another weight, as
+// Dispatcher.PrepareMove does. It returns how long that takes.
 func (s *simulation) handOff(changed *node, weight int) (takes time.Duration) {
 	if !s.policy.WarmsAhead() {
 		return 0
 	}
-	type move struct {
-		record
-		to    *node
-		place int // in its sender's queue for that node
-	}
-	var moves []move
 	next, _ := s.homes.build(changed, weight)
+	var moves []move
 	for _, from := range s.entries {
-		if (from == changed) != (weight == 0) {
-			continue
-		}
-		own := len(moves)
-		for _, r := range from.resident {
-			name, _ := next.Pick(s.Workers[r.worker].Key)
-			if to := s.homes.byName[name]; to != nil && to != from && (to == changed || from == changed) && to != s.homes.home(r.worker, from) {
-				moves = append(moves, move{record: *r, to: to})
-			}
-		}
-		slices.SortStableFunc(moves[own:], func(a, b move) int { return cmp.Compare(b.usage.CountAt(s.now), a.usage.CountAt(s.now)) })
-		for i := range moves[own:] {
-			moves[own+i].place = i
+		// A node that leaves sends its own Workers. One that joins gets them from all the others.
+		if (from == changed) == (weight == 0) {
+			moves = append(moves, s.movesFrom(from, changed, next)...)
 		}
 	}
+	// The nodes send at the same time, each its busiest first.
 	slices.SortStableFunc(moves, func(a, b move) int { return a.place - b.place })
 	for _, m := range moves {
-		if turn := m.to.handOffs.Reserve(s.now); turn < admission.HandOffFor {
-			takes = max(takes, turn+s.Workers[m.worker].StartCost)
-			s.at(s.now+turn, func() { m.to.adopt(m.record) })
+		wait := m.to.core.PlanAdoption(s.now, m.Resident)
+		if wait >= admission.HandOffFor {
+			continue
 		}
+		takes = max(takes, wait+m.StartCost)
+		s.at(s.now+wait, func() {
+			if m.to.up {
+				m.to.core.Adopt(s.now, m.Resident)
+				m.to.perform()
+			}
+		})
 	}
 	return takes
 }
 
-// adopt is pool.Adopt.
-func (n *node) adopt(from record) {
-	if !n.up {
-		return
+// movesFrom lists the Workers on a node whose home is another on the next ring.
+func (s *simulation) movesFrom(from, changed *node, next *ring.Ring) (moves []move) {
+	targets := map[catalog.WorkerKey]*node{}
+	residents := slices.DeleteFunc(from.core.Residents(s.now, nil), func(r core.Resident) bool {
+		name, _ := next.Pick(s.workerOf(r.Worker).Key)
+		to := s.homes.byName[name]
+		involvesChanged := to == changed || from == changed
+		if to == nil || to == from || !involvesChanged || to == s.homes.home(indexOf(r.Worker), from) {
+			return true
+		}
+		targets[r.Worker] = to
+		return false
+	})
+	core.SortBusiestFirst(residents)
+	for place, r := range residents {
+		moves = append(moves, move{Resident: r, to: targets[r.Worker], place: place})
 	}
-	r := n.record(from.worker)
-	if r.usage.Adopt(from.usage); r.instances > 0 {
-		r.lastUsed, n.ranks[r.slot] = n.sim.now, math.NaN()
-	} else if n.makeRoom(n.sim.Workers[r.worker].Memory, r, n.rank(r)) {
-		n.start(r, false)
-	}
+	return moves
 }

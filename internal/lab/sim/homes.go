@@ -1,8 +1,6 @@
 package sim
 
-import (
-	"github.com/hearth-workers/hearth/ring"
-)
+import "github.com/hearth-workers/hearth/ring"
 
 // homes is the ring, with each Worker's ranking kept until the ring changes.
 type homes struct {
@@ -27,7 +25,7 @@ func newHomes(s *simulation) *homes {
 	return h
 }
 
-// build returns the ring as it is, but for one node's weight.
+// build returns the ring as it is, except for one node's weight.
 func (h *homes) build(changed *node, weight int) (r *ring.Ring, members int) {
 	var servers []ring.Server
 	for _, n := range h.sim.nodes {
@@ -60,7 +58,8 @@ func (s *simulation) membersChanged() {
 func (h *homes) ranked(worker int32, depth int) []*node {
 	r, depth := &h.rankings[worker], min(depth, h.members)
 	if r.epoch != h.epoch || len(r.nodes) < depth {
-		r.epoch, r.nodes = h.epoch, r.nodes[:0]
+		// A visit that waits still has the old slice.
+		r.epoch, r.nodes = h.epoch, make([]*node, 0, depth)
 		for name := range h.ring.Walk(h.sim.Workers[worker].Key) {
 			if r.nodes = append(r.nodes, h.byName[name]); len(r.nodes) == depth {
 				break

@@ -5,90 +5,83 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/dispatch/placement"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
-// demand is CPU asked for, in cores, averaged over the last loadWindow or so.
+const (
+	// loadWindow is about how far back demand reaches.
+	loadWindow = 500 * time.Millisecond
+	// busySpell is how long a node stays saturated by other work.
+	busySpell = 250 * time.Millisecond
+)
+
+// demand is CPU asked for, in cores, as a moving average.
 // It stands in for queueing delay: a queue stands when demand passes capacity.
 type demand struct {
 	cores float64
 	at    time.Duration
 }
 
-const (
-	loadWindow = 500 * time.Millisecond
-	// busySpell is how long a node stays saturated by other work.
-	busySpell = 250 * time.Millisecond
-)
-
 func (d *demand) read(now time.Duration) float64 {
-	d.cores, d.at = d.cores*math.Exp(-float64(now-d.at)/float64(loadWindow)), now
+	d.cores *= math.Exp(-float64(now-d.at) / float64(loadWindow))
+	d.at = now
 	return d.cores
 }
 
-// node is a pool.Pool.
+func (d *demand) add(now, cpu time.Duration) {
+	d.cores = d.read(now) + float64(cpu)/float64(loadWindow)
+}
+
+// node drives the same core as a real node's pool, with modelled processes.
 type node struct {
 	Node
-	sim      *simulation
-	index    int
-	up       bool
-	weight   int // on the ring now
-	used     int64
-	demand   demand
-	records  map[int32]*record
-	resident []*record
-	ranks    []float64 // of resident; NaN if a request has changed it
-	spreads  map[int32]placement.Spread
-	handOffs admission.Bucket
+	sim    *simulation
+	index  int
+	up     bool
+	weight int // on the ring now
 
+	core    *core.Core
+	spreads map[int32]placement.Spread
+	demand  demand
+	// demandBy has each Worker's part of demand, while that is large enough to matter.
+	demandBy map[int32]demand
+
+	// offered is the Worker of the request that is being admitted. modelQueues is n.fillQueues, made once.
+	offered     int32
+	modelQueues func(*admission.Load)
+
+	// busy says whether other work saturates the node in the spell with that number.
 	spell int64
 	busy  bool
 }
 
-// record is a Worker on a node. It outlives the instances, as in the pool.
-type record struct {
-	worker    int32
-	slot      int32 // in resident
-	instances int
-	readyAt   time.Duration // of the newest instance
-	lastUsed  time.Duration
-	calmSince time.Duration
-	usage     eviction.Usage
-	demand    demand
-}
-
 func newNode(s *simulation, index int, config Node) *node {
 	n := &node{Node: config, sim: s, index: index, up: true, weight: config.Weight, spell: -1}
-	n.forget()
+	n.modelQueues = n.fillQueues
+	n.reset()
 	return n
 }
 
-// forget loses what a process loses when it ends.
-func (n *node) forget() {
-	n.records, n.spreads, n.handOffs = map[int32]*record{}, map[int32]placement.Spread{}, admission.HandOffStarts()
-	n.resident, n.ranks, n.used, n.demand = nil, nil, 0, demand{}
-}
-
-func (n *node) has(worker int32) bool {
-	r := n.records[worker]
-	return r != nil && r.instances > 0
-}
-
-func (n *node) record(worker int32) *record {
-	r := n.records[worker]
-	if r == nil {
-		r = &record{worker: worker}
-		n.records[worker] = r
-	}
-	return r
+// reset loses what a node's process loses when it ends.
+func (n *node) reset() {
+	n.core = core.New(core.Config{
+		Policy:        n.sim.policy,
+		Memory:        n.Memory,
+		Cores:         n.Cores,
+		MemoryPercent: func(string) int { return 0 },
+	})
+	n.spreads = map[int32]placement.Spread{}
+	n.demand = demand{}
+	n.demandBy = map[int32]demand{}
 }
 
 func (n *node) copies(worker int32) int { return n.spreads[worker].Copies(n.sim.now) }
 
-func (n *node) spread(worker int32, needed int) {
+func (n *node) noteCopiesNeeded(worker int32, needed int) {
 	if needed > 1 {
 		spread := n.spreads[worker]
 		spread.Need(n.sim.now, needed)
@@ -100,124 +93,153 @@ func (n *node) spread(worker int32, needed int) {
 func (n *node) otherwiseBusy() bool {
 	if spell := int64(n.sim.now / busySpell); spell != n.spell && n.sim.Busy > 0 {
 		draw := rand.NewPCG(n.sim.Seed<<20+uint64(n.index), uint64(spell))
-		n.spell, n.busy = spell, float64(draw.Uint64()>>11)/(1<<53) < n.sim.Busy
+		n.spell = spell
+		n.busy = float64(draw.Uint64()>>11)/(1<<53) < n.sim.Busy
 	}
 	return n.busy
 }
 
-func (n *node) load(r *record) admission.Load {
-	now, cores := n.sim.now, float64(n.Cores)
+// fillQueues works out from demand what pings would measure on a real node.
+func (n *node) fillQueues(load *admission.Load) {
+	now := n.sim.now
+	cores := float64(n.Cores)
 	asked := n.demand.read(now)
-	load := admission.Load{Cores: n.Cores, NodeSaturated: asked > cores || n.otherwiseBusy(), Ready: r.instances}
-	if r.instances > 0 && now < r.readyAt {
-		load.Ready, load.Starting = r.instances-1, 1
+	load.NodeSaturated = asked > cores || n.otherwiseBusy()
+	if load.Ready == 0 {
+		return
 	}
-	if own, capacity := r.demand.read(now), float64(load.Ready)*min(cores/asked, 1); load.Ready > 0 && own > capacity {
-		load.Saturated, load.Delay = load.Ready, time.Duration((own/capacity-1)*float64(time.Second))
+	own := n.demandBy[n.offered]
+	// Each instance can use one core, or its share of one if the node is short.
+	capacity := float64(load.Ready) * min(cores/asked, 1)
+	if own.read(now) > capacity {
+		load.Saturated = load.Ready
+		load.Delay = time.Duration((own.cores/capacity - 1) * float64(time.Second))
 		load.Unanswered = min(int(load.Delay/max(n.sim.RequestCPU, 1))*load.Ready, admission.MaxInFlight-1)
-		r.calmSince = now
 	}
-	return load
 }
 
-// offer is pool.Acquire, for count requests at once.
-func (n *node) offer(worker int32, offer admission.Offer, count float64) admission.Verdict {
-	s, r := n.sim, n.record(worker)
-	load := n.load(r)
-	verdict, start := admission.Decide(offer, load)
-	if verdict == admission.Accept || verdict == admission.Cold {
-		if r.usage.Add(s.now, count); r.instances > 0 {
-			n.ranks[r.slot] = math.NaN()
-		}
-	}
-	waits := verdict == admission.Accept && load.Ready == 0
-	if start {
-		n.start(r, waits)
-	}
-	if verdict != admission.Accept {
-		return verdict
-	}
-	work := count * float64(s.RequestCPU) / float64(loadWindow)
-	r.lastUsed, r.demand.cores, n.demand.cores = s.now, r.demand.cores+work, n.demand.cores+work
-	if waits {
+// admit offers a visit to the node. If it is accepted, the node takes it from there.
+func (n *node) admit(v *visit) admission.Verdict {
+	n.offered = v.worker
+	arrival := core.Arrival{Ref: n.sim.refs[v.worker], Offer: v.plan.Offer, Count: v.count, Queues: n.modelQueues}
+	decision := n.core.Admit(n.sim.now, arrival, &v.request)
+	if decision.Accepted() && !v.request.Waiting() {
+		n.run(v)
+	} else if decision.Accepted() {
+		in := v.request.Instance()
 		// One request causes a start. Those that join it are sampled like any others.
-		if start {
-			count = 1
-		}
-		s.figures.Waited += count
-		s.figures.Wait += count * (r.readyAt - s.now).Seconds()
+		v.causedStart = in.Cause() == core.ForRequest && in.Admitted() == 1
 	}
-	return verdict
+	n.perform()
+	return decision.Verdict
 }
 
-func (n *node) start(r *record, cold bool) {
+// run serves a visit. It takes no time, but adds to the demand.
+func (n *node) run(v *visit) {
 	s := n.sim
-	w := &s.Workers[r.worker]
-	n.makeRoom(w.Memory, r, math.Inf(1))
-	if cold {
+	cpu := time.Duration(v.count * float64(s.RequestCPU))
+	n.demand.add(s.now, cpu)
+	own := n.demandBy[v.worker]
+	own.add(s.now, cpu)
+	n.demandBy[v.worker] = own
+	n.core.AddCPU(v.request.Instance(), cpu)
+	n.core.Release(s.now, &v.request, core.Tally{})
+	s.served(v, n)
+}
+
+// perform carries out the core's actions, as package pool does with real processes.
+func (n *node) perform() {
+	s := n.sim
+	for {
+		action, ok := n.core.NextAction()
+		if !ok {
+			return
+		}
+		in := action.Instance
+		switch action.Kind {
+		case core.Prepare:
+			n.core.Prepared(s.now, in, s.workerOf(in.Ref().Worker).Memory, false)
+		case core.Launch:
+			n.launch(in)
+		case core.Ping:
+			n.core.Pinged(s.now, in)
+		case core.AskIfDone:
+			n.core.AnsweredIfDone(s.now, in, true)
+		case core.Kill:
+			n.ended(in)
+		case core.Resume:
+			n.resume(action.Request.Driver.(*visit))
+		case core.HandOver:
+			panic("the simulator has no stateful Workers")
+		}
+	}
+}
+
+func (n *node) launch(in *core.Instance) {
+	s := n.sim
+	if in.Cause() == core.ForRequest {
 		s.figures.ColdStarts++
 	} else {
 		s.figures.EarlyStarts++
 	}
-	if r.instances == 0 {
-		r.slot, n.resident, n.ranks = int32(len(n.resident)), append(n.resident, r), append(n.ranks, math.NaN())
-	}
-	r.instances++
-	r.readyAt, r.lastUsed, r.calmSince, n.used = s.now+w.StartCost, s.now, s.now, n.used+w.Memory
+	w := s.workerOf(in.Ref().Worker)
+	launchedOn := n.core
+	s.at(s.now+w.StartCost, func() {
+		// The node may have stopped meanwhile.
+		if n.core == launchedOn {
+			n.core.Started(s.now, in, core.Startup{Cost: w.StartCost, Memory: w.Memory})
+			n.perform()
+		}
+	})
 }
 
-func (n *node) rank(r *record) float64 {
-	w := &n.sim.Workers[r.worker]
-	return eviction.Rank(n.sim.policy, r.usage, w.StartCost, w.Memory)
-}
-
-// makeRoom evicts other Workers' instances, of ranks up to ceiling, and reports whether that was enough.
-func (n *node) makeRoom(memory int64, spare *record, ceiling float64) bool {
-	for n.used > 0 && n.used+memory > n.Memory {
-		lowest := -1
-		for i, rank := range n.ranks {
-			if math.IsNaN(rank) {
-				rank = n.rank(n.resident[i])
-				n.ranks[i] = rank
-			}
-			if (lowest < 0 || rank < n.ranks[lowest]) && n.resident[i] != spare && n.resident[i].readyAt <= n.sim.now {
-				lowest = i
-			}
-		}
-		if lowest < 0 || n.ranks[lowest] > ceiling {
-			return false
-		}
+func (n *node) ended(in *core.Instance) {
+	if in.Reason() == core.Evicted {
 		n.sim.figures.Evictions++
-		n.end(n.resident[lowest], 1)
 	}
-	return true
+	if n.sim.policy != policy.Adaptive {
+		// Only Adaptive reads the record of a Worker that has no instance, and millions of them take memory.
+		n.core.Forget(in.Ref().Worker)
+	}
 }
 
-// end ends some of a Worker's instances.
-func (n *node) end(r *record, instances int) {
-	n.used -= int64(instances) * n.sim.Workers[r.worker].Memory
-	if r.instances -= instances; r.instances > 0 {
+// resume goes on with a visit that has waited.
+func (n *node) resume(v *visit) {
+	s := n.sim
+	if wait := v.request.StartWait(); wait > 0 {
+		count := v.count
+		if v.causedStart {
+			count = 1
+		}
+		s.figures.Waited += count
+		s.figures.Wait += count * wait.Seconds()
+	}
+	if v.request.Outcome() == core.Proceed {
+		n.run(v)
 		return
 	}
-	last := len(n.resident) - 1
-	n.resident[last].slot = r.slot
-	n.resident[r.slot], n.ranks[r.slot] = n.resident[last], n.ranks[last]
-	n.resident, n.ranks = n.resident[:last], n.ranks[:last]
-	if n.sim.policy != policy.Adaptive {
-		delete(n.records, r.worker) // Only Adaptive reads an evicted Worker's record.
+	// No modelled queue is ever too long, so its instance found no memory, or its node has stopped.
+	verdict := admission.Full
+	if !n.up {
+		verdict = admission.Gone
 	}
+	n.core.Release(s.now, &v.request, core.Tally{})
+	s.at(s.now, func() { s.refused(v, verdict) })
 }
 
-// sweep is pool.Sweep.
+// sweep retires what traffic has left, and drops the demand that has died away.
 func (n *node) sweep() {
-	s := n.sim
-	for i := len(n.resident) - 1; i >= 0; i-- {
-		r := n.resident[i]
-		if eviction.Stray(s.policy, s.now-r.lastUsed, func() bool { return s.homes.home(r.worker, n) == n }) {
-			n.end(r, r.instances)
-		} else if r.instances > 1 && admission.Surplus(r.instances, s.now-r.calmSince, r.demand.read(s.now)) {
-			r.calmSince = s.now
-			n.end(r, 1)
+	n.core.Sweep(n.sim.now, n)
+	n.perform()
+	for worker, d := range n.demandBy {
+		if n.sim.now-d.at > 10*loadWindow {
+			delete(n.demandBy, worker)
 		}
 	}
 }
+
+// Standing implements core.Cluster. A deploy retires the old version itself, as sweeps are far apart here.
+func (n *node) Standing(catalog.Ref) core.Standing { return core.Live }
+
+// IsHome implements core.Cluster.
+func (n *node) IsHome(key catalog.WorkerKey) bool { return n.sim.homes.home(indexOf(key), n) == n }

@@ -1,4 +1,4 @@
-// Package sim runs the real policy and ring code on a simulated clock. It
+// Package sim runs the real pool core, placement and ring on a simulated clock. It
 // stands in for processes, CPUs and the network, and for nothing that decides:
 // a policy sees only what the node that runs it could know.
 package sim
@@ -10,10 +10,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
-	"github.com/hearth-workers/hearth/internal/dispatch/placement"
 	"github.com/hearth-workers/hearth/internal/lab/traffic"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
 
 // Setup is a cluster and what happens to it.
@@ -63,11 +62,18 @@ type simulation struct {
 	homes   *homes
 	agenda  agenda
 	figures *traffic.Figures // of the current stretch
+	// refs has each Worker's live version.
+	refs       []catalog.Ref
+	deploys    int
+	spareVisit *visit
 }
 
 // Run simulates one policy. It tells progress the share that is done, now and then.
 func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float64)) (Result, error) {
 	s := &simulation{Setup: setup, policy: name, rng: rand.New(rand.NewPCG(setup.Seed, 3)), figures: new(traffic.Figures)}
+	for i := range setup.Workers {
+		s.refs = append(s.refs, catalog.Ref{Worker: keyOf(i)})
+	}
 	for i, config := range setup.Nodes {
 		s.nodes = append(s.nodes, newNode(s, i, config))
 	}
@@ -84,13 +90,8 @@ func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float
 
 	handled := 0
 	for request := range setup.Requests {
-		for len(s.agenda.items) > 0 && s.agenda.items[0].at <= request.At {
-			next := heap.Pop(&s.agenda).(appointment)
-			s.now = next.at
-			next.do()
-		}
-		s.now = request.At
-		s.serve(request)
+		s.advance(request.At)
+		s.arrive(request)
 		if handled++; handled%(1<<16) == 0 {
 			if ctx.Err() != nil {
 				return result, ctx.Err()
@@ -98,43 +99,22 @@ func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float
 			progress(float64(s.now) / float64(setup.Warmup+setup.Duration))
 		}
 	}
+	// The last requests may still wait for their starts.
+	s.advance(s.now + time.Minute)
 	for _, stretch := range result.Timeline {
 		result.Figures = result.Plus(1, stretch)
 	}
 	return result, nil
 }
 
-// serve is shard.Do.
-func (s *simulation) serve(r traffic.Request) {
-	count := float64(r.Count)
-	if s.figures.Requests += count; len(s.entries) == 0 {
-		s.figures.Failed += count
-		return
+// advance moves the clock on, and does what is due on the way.
+func (s *simulation) advance(to time.Duration) {
+	for len(s.agenda.items) > 0 && s.agenda.items[0].at <= to {
+		next := heap.Pop(&s.agenda).(appointment)
+		s.now = next.at
+		next.do()
 	}
-	entry := s.entries[r.Entry%uint32(len(s.entries))]
-	request := placement.Request[*node]{Policy: s.policy, Self: entry, Copies: entry.copies(r.Worker)}
-	request.WarmHere = request.AsksWarmth() && entry.has(r.Worker)
-	if request.AsksRanking() {
-		request.Ranked, request.Draw = s.homes.ranked(r.Worker, request.Copies+placement.Reach), s.rng.Float64()
-	}
-	plan := placement.Begin(request)
-	for {
-		verdict := plan.Node.offer(r.Worker, plan.Offer, count)
-		if verdict == admission.Accept {
-			if plan.Node != entry {
-				s.figures.Forwards += count
-			}
-			break
-		}
-		if plan.Node != entry {
-			s.figures.Refusals += count
-		}
-		if !plan.Refused(verdict) {
-			s.figures.Failed += count
-			break
-		}
-	}
-	entry.spread(r.Worker, plan.Needed())
+	s.now = to
 }
 
 func (s *simulation) sweep() {

@@ -16,9 +16,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
 
 // Calls is shared by all instances.
@@ -26,36 +27,39 @@ type Calls struct {
 	Catalog *catalog.Catalog
 	Cache   *cache.Cache
 	Origins *origin.Origins
-	Shard   *dispatch.Shard
+	Shard   *dispatch.Dispatcher
+	Tails   *tails.Tails
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
 
-// Starting starts the Workers that one has bindings to, so that their starts overlap with its own.
-func (c *Calls) Starting(key catalog.WorkerKey) {
+// PrewarmCallees starts the Workers that one has bindings to, so that their starts overlap with its own.
+func (c *Calls) PrewarmCallees(key catalog.WorkerKey) {
 	snapshot := c.Catalog.Snapshot()
-	if w := snapshot.Workers.Get(string(key)); w != nil {
-		for _, use := range w.Uses {
-			callee := catalog.KeyOf(key.Account(), use.Worker)
-			if use.Worker == "" {
-				callee = catalog.StorageOf(key.Account())
-			}
-			if used := snapshot.Workers.Get(string(callee)); used != nil && len(used.Live) > 0 {
-				c.Shard.Prewarm(pool.Ref{Worker: used.Key, Manifest: used.Choose(0).Manifest})
-			}
+	w := snapshot.Workers.Get(string(key))
+	if w == nil {
+		return
+	}
+	for _, use := range w.Uses {
+		callee := catalog.KeyOf(key.Account(), use.Worker)
+		if use.Worker == "" {
+			callee = catalog.StorageOf(key.Account())
+		}
+		if ref, deployed := snapshot.LiveRef(catalog.Ref{Worker: callee}, 0); deployed {
+			c.Shard.Prewarm(ref)
 		}
 	}
 }
 
-// Logged implements pool.Calls.
+// Logged implements launcher.Calls.
 func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
-	c.Shard.Tails.Stray(caller, level, text)
+	c.Tails.Stray(caller, level, text)
 }
 
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	var err error
-	via, ticket := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.TicketHeader)
+	via, ticket := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.CallHeader)
 	switch {
 	case r.Method == http.MethodConnect:
 		err = c.connect(caller, w, r)
@@ -73,7 +77,7 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	}
 	if err != nil && ticket != "" {
 		// Only Hearth's own code in the isolate sends a ticket, and it throws this.
-		w.Header().Set(workerd.ThrowHeader, invocation.Escape(map[string]string{"message": fault.Of(err).Message}))
+		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(map[string]string{"message": fault.Of(err).Message}))
 		w.WriteHeader(http.StatusBadGateway)
 	} else if err != nil {
 		// workerd's own bindings take an exception's words from the reason phrase, or R2's from a header.
@@ -93,7 +97,7 @@ func refusal(message string) error {
 
 // directTicket is the ticket that one of workerd's own bindings would send.
 func directTicket(binding string) string {
-	return invocation.NoHandle + " " + invocation.Escape(destination{Binding: binding})
+	return invocation.NoHandle + " " + jsonheader.Encode(destination{Binding: binding})
 }
 
 // splitTicket returns the handle, and what is called.

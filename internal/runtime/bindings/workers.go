@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
@@ -58,7 +59,7 @@ func (c *Calls) resolve(caller *invocation.Caller, ticket string) (to callee, er
 		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.", len(text), maxTicket))
 	}
 	var d destination
-	if invocation.Unescape(text, &d) != nil || caller.Bindings[d.Binding] == nil {
+	if jsonheader.Decode(text, &d) != nil || caller.Bindings[d.Binding] == nil {
 		return to, refusal("The Worker has no such binding.")
 	}
 	b, account := caller.Bindings[d.Binding], caller.Worker.Account()
@@ -104,7 +105,7 @@ func outbound(account string, target *catalog.Target, given map[string]json.RawM
 
 // call runs the callee, and lets pass send its result on.
 func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass func(dispatch.Result) error) error {
-	failed := to.from.Calls(to.worker, &to.context)
+	failed := to.from.AddChild(to.worker, &to.context)
 	call.Worker, call.Context, call.Region = to.worker, &to.context, to.region
 	run := c.Shard.Call
 	if to.version != "" {
@@ -112,7 +113,7 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 	}
 	result, err := run(ctx, &call)
 	if first := to.context; call.Resent {
-		to.from.Calls(to.worker, &first)(invocation.Lost)
+		to.from.AddChild(to.worker, &first)(invocation.Lost)
 	}
 	if err == nil {
 		err = pass(result)

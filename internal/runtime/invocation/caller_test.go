@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 )
 
 func TestACallWithNoHandleGetsTheStrictestContext(t *testing.T) {
@@ -41,9 +42,9 @@ func TestAUserWorkerThatDispatchesPassesOnWhatBindsIt(t *testing.T) {
 	user, _ := root.Dispatch(Entry{}, false, Limits{CPUMillis: new(10)}, &Outbound{Worker: "account/outbound"})
 	inner, _ := user.Dispatch(Entry{}, true, Limits{CPUMillis: new(99)}, &Outbound{Worker: "account/lenient"})
 	if !inner.Untrusted || *inner.Limits.CPUMillis != 10 || inner.Outbound.Worker != "account/outbound" {
-		t.Fatalf("got %s", Escape(inner))
+		t.Fatalf("got %s", jsonheader.Encode(inner))
 	}
-	if inner.Version++; func() error { _, err := Parse(Escape(inner)); return err }() == nil {
+	if inner.Version++; func() error { _, err := Parse(jsonheader.Encode(inner)); return err }() == nil {
 		t.Fatal("a context of a later version was taken")
 	}
 }

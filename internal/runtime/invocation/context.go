@@ -1,17 +1,17 @@
-// Package invocation is what travels with a request from Worker to Worker: the context
-// stack, the handles by which Worker code refers to it, and traces. It does no
-// I/O, and knows nothing of where Workers run.
+// Package invocation follows one run of a Worker's handler: the context that limits it, the
+// handle by which the Worker's calls refer to it, and its trace. A flow is an invocation with
+// all those that it calls. The package does no I/O, and knows nothing of where Workers run.
 package invocation
 
 import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 )
 
 const (
@@ -158,26 +158,11 @@ func (c *Context) Intercept() (Context, error) {
 	return next, err
 }
 
-// Escape makes JSON fit for a header.
-func Escape(value any) string {
-	text, _ := json.Marshal(value)
-	return url.PathEscape(string(text))
-}
-
-// Unescape undoes Escape, and JavaScript's encodeURIComponent.
-func Unescape(header string, into any) error {
-	text, err := url.PathUnescape(header)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal([]byte(text), into)
-}
-
 // Parse reads a context that a peer sent. One of a later version may hold a
 // restriction that this node would miss, so it is refused.
 func Parse(header string) (*Context, error) {
 	c := new(Context)
-	if err := Unescape(header, c); err != nil {
+	if err := jsonheader.Decode(header, c); err != nil {
 		return nil, err
 	}
 	if c.Version != version {

@@ -128,3 +128,11 @@ func (t *Trace) add(log *Log, exception *Exception, size int) {
 
 // Size is about the memory that the trace takes.
 func (t *Trace) Size() int { return min(t.size, maxTraceBytes) + 1<<10 }
+
+// status is that of the response, or 0 if there was none.
+func (t *Trace) status() int {
+	if t.Event.Response == nil {
+		return 0
+	}
+	return t.Event.Response.Status
+}

@@ -4,7 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 type metrics struct {
@@ -14,85 +14,78 @@ type metrics struct {
 	evictions             prometheus.Counter
 }
 
-func newMetrics(p *Pool) metrics {
-	factory := promauto.With(p.Metrics)
-	counters := func(name, help, label string, values ...string) *prometheus.CounterVec {
-		vec := factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
-		for _, value := range values {
-			vec.WithLabelValues(value)
-		}
-		return vec
+func newMetrics(p *Pool, registry prometheus.Registerer, budget int64) metrics {
+	factory := promauto.With(registry)
+	counters := func(name, help, label string) *prometheus.CounterVec {
+		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 	}
 	gauge := func(name, help string, read func() float64) {
-		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			return read()
-		})
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
 	}
-	gauge("hearth_instances", "Instances on this node, starting and retiring ones too.", func() float64 { return float64(len(p.instances)) })
-	gauge("hearth_instances_saturated", "Instances that have a standing queue.", func() float64 { return float64(p.saturated) })
-	gauge("hearth_instance_memory_bytes", "Private memory of all instances.", func() float64 { return float64(p.used) })
-	gauge("hearth_instance_memory_budget_bytes", "The --memory budget.", func() float64 { return float64(p.Memory) })
+	totals := func() core.Totals {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.core.Totals()
+	}
+
+	gauge("hearth_instances", "Instances on this node, starting and retiring ones too.",
+		func() float64 { return float64(totals().Instances) })
+	gauge("hearth_instances_saturated", "Instances that have a standing queue.",
+		func() float64 { return float64(totals().Saturated) })
+	gauge("hearth_instance_memory_bytes", "Private memory of all instances.",
+		func() float64 { return float64(totals().Memory) })
+	gauge("hearth_instance_memory_budget_bytes", "The --memory budget.",
+		func() float64 { return float64(budget) })
+	gauge("hearth_warm_ratio", "The share of requests that waited for no start, since the node started.",
+		func() float64 { return 1 - float64(p.waited.Load())/float64(max(p.served.Load(), 1)) })
 
 	requests := counters("hearth_requests_total", "Requests that ran on this node, by what they found.", "start")
 	m := metrics{
-		warm:      requests.WithLabelValues(string(Warm)),
-		prewarmed: requests.WithLabelValues(string(Prewarmed)),
-		cold:      requests.WithLabelValues(string(Cold)),
-		starts: counters("hearth_starts_total", "Instances started, by cause.", "cause",
-			string(ForRequest), string(ForLoad), string(ForHandshake), string(ForDeploy), string(ForHandOff)),
-		crashes: counters("hearth_crashes_total", "Instances that ended for a fault of their Worker.", "reason", "cpu", "memory", "start", "exit"),
+		warm:      requests.WithLabelValues(string(core.Warm)),
+		prewarmed: requests.WithLabelValues(string(core.Prewarmed)),
+		cold:      requests.WithLabelValues(string(core.Cold)),
+		starts:    counters("hearth_starts_total", "Instances started, by cause.", "cause"),
+		crashes:   counters("hearth_crashes_total", "Instances that ended for a fault of their Worker.", "reason"),
 		wait: factory.NewHistogram(prometheus.HistogramOpts{
-			Name: "hearth_start_wait_seconds", Help: "Waits for a start, by cold and pre-warmed requests alike.",
+			Name:    "hearth_start_wait_seconds",
+			Help:    "Waits for a start, by cold and pre-warmed requests alike.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}),
-		evictions: factory.NewCounter(prometheus.CounterOpts{Name: "hearth_evictions_total", Help: "Instances ended to make room."}),
+		evictions: factory.NewCounter(prometheus.CounterOpts{
+			Name: "hearth_evictions_total",
+			Help: "Instances ended to make room.",
+		}),
 	}
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "hearth_warm_ratio", Help: "The share of requests that waited for no start, since the node started."}, func() float64 {
-		return 1 - float64(p.waited.Load())/float64(max(p.served.Load(), 1))
-	})
+	// A series that is there from the start, at zero, lets an alert see its first rise.
+	for _, cause := range []core.Cause{core.ForRequest, core.ForLoad, core.ForHandshake, core.ForDeploy, core.ForHandOff} {
+		m.starts.WithLabelValues(string(cause))
+	}
+	for _, reason := range []core.Reason{core.OverCPU, core.OverMemory, core.BrokenStart, core.Exit} {
+		m.crashes.WithLabelValues(string(reason))
+	}
 	return m
 }
 
-func (p *Pool) count(l *Lease) {
+func (m metrics) countEnd(reason core.Reason) {
+	if reason == core.Evicted {
+		m.evictions.Inc()
+	} else if reason.IsCrash() {
+		m.crashes.WithLabelValues(string(reason)).Inc()
+	}
+}
+
+func (p *Pool) countRequest(l *Loan) {
 	p.served.Add(1)
-	l.served = true
 	if l.Wait > 0 {
 		p.waited.Add(1)
 		p.metrics.wait.Observe(l.Wait.Seconds())
 	}
 	switch l.Warmth {
-	case Warm:
+	case core.Warm:
 		p.metrics.warm.Inc()
-	case Prewarmed:
+	case core.Prewarmed:
 		p.metrics.prewarmed.Inc()
-	case Cold:
+	case core.Cold:
 		p.metrics.cold.Inc()
 	}
-}
-
-// tally adds a request that has ended to its Worker's usage. It needs the lock.
-func (l *Lease) tally() {
-	total := &l.in.group.worker.total
-	if l.served {
-		total.Requests++
-		total.Waited += min(int64(l.Wait), 1)
-	}
-	if l.failed {
-		total.Errors++
-	}
-}
-
-// TakeUsage returns what Workers have used since it was last called.
-func (p *Pool) TakeUsage() usage.Counts {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	counts := usage.Counts{}
-	for key, w := range p.workers {
-		if w.total != w.taken {
-			counts[key], w.taken = w.total.Plus(w.taken, -1), w.total
-		}
-	}
-	return counts
 }

@@ -1,14 +1,11 @@
-// Package pool owns this node's instances: it starts each once, lends it to
-// requests, watches its limits and ends it. It knows nothing of other nodes.
+// Package pool runs this node's instances. It lends them to requests, and starts and ends them
+// as package core decides. It supplies what the core leaves out: a lock, the clock, goroutines
+// and metrics. It knows a process only by the Process interface, and nothing of other nodes.
 package pool
 
 import (
-	"bufio"
 	"context"
 	"log/slog"
-	"net"
-	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,247 +14,223 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
-	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // Config is what a pool is made from.
 type Config struct {
-	Engine  *workerd.Engine
 	Catalog *catalog.Catalog
 	Policy  policy.Name
+	// Memory is the budget for all instances, in bytes.
+	Memory  int64
+	Cores   int
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
-
-	Calls Calls
-	State
-
-	// Memory is the budget for all instances, in bytes.
-	Memory int64
-	Cores  int
-	Spares int
-	// Startup bounds top-level code; its Memory bounds an instance at any time.
-	Startup workerd.Limits
-	// RequestCPU is the limit for a Worker that does not set its own.
-	RequestCPU time.Duration
-}
-
-// Calls is what instances reach, and are reached by.
-type Calls interface {
-	Serve(*invocation.Caller, http.ResponseWriter, *http.Request)
-	ServeRPC(caller *invocation.Caller, binding string, conn net.Conn, in *bufio.Reader)
-	// Logged gets console output that no trace has. It must not block.
-	Logged(caller *invocation.Caller, level, text string)
-	// Starting says that a Worker is about to run, and may call others.
-	Starting(catalog.WorkerKey)
-}
-
-// Ref names a version of a Worker.
-type Ref struct {
-	Worker   catalog.WorkerKey `json:"worker"`
-	Manifest blob.ID           `json:"manifest"`
 }
 
 // Pool is a node's instances.
 type Pool struct {
-	Config
-	epoch                  time.Time
-	life                   context.Context
-	stop                   context.CancelFunc
-	tasks                  sync.WaitGroup
-	spares, statefulSpares *spares
-	// byAccount is the part of used that each account has.
-	byAccount      map[string]int64
-	starting       chan struct{} // a slot for each load under way
-	checking       chan struct{} // a slot for each deploy check under way
-	metrics        metrics
+	catalog *catalog.Catalog
+	log     *slog.Logger
+	metrics metrics
+	epoch   time.Time
+
+	launcher       Launcher
+	prewarmCallees func(catalog.WorkerKey)
+
+	life  context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
 	served, waited atomic.Uint64 // requests
 
-	mu         sync.Mutex
-	workers    map[catalog.WorkerKey]*worker
-	groups     map[Ref]*group
-	instances  map[*instance]struct{}
-	holds      map[Hold]time.Duration // when each ends
-	used       int64                  // by all instances
-	saturated  int                    // instances
-	trimming   bool
-	handOffs   admission.Bucket
-	handshakes admission.Bucket
+	// mu guards core. After reporting an event, let go of it with unlock.
+	mu   sync.Mutex
+	core *core.Core
+	// emptied is set by Drain, and closed once no instance is left.
+	emptied chan struct{}
 }
 
-// worker is what the node remembers of a Worker, also while it has no instance.
-type worker struct {
-	usage  eviction.Usage
-	groups int
-	// total is its use on this node, of which the usage log has taken a part.
-	total, taken usage.Count
-	// memory is what an instance had when it last started.
-	memory  int64
-	backoff admission.Backoff
-	crashed blob.ID // the version that backoff is about
-}
-
-// group is the instances of one version that take requests.
-type group struct {
-	ref       Ref
-	worker    *worker
-	instances []*instance
-	previewed bool
-	wasLive   bool
-	calmSince time.Duration
-	calmCPU   time.Duration
-}
-
-type instance struct {
-	group   *group
-	cause   Cause
-	ready   chan struct{} // closed when the start has ended, well or not
-	process *workerd.Process
-	caller  *invocation.Caller
-	// failure is why the start failed or the process was killed.
-	failure error
-
-	running  bool // the start succeeded
-	retiring bool // takes no new requests
-	probing  bool // is being asked whether it may end
-	removed  bool
-	claimed  bool // has had a request
-
-	startCost time.Duration
-	memory    int64
-	lastUsed  time.Duration
-	heldUntil time.Duration // waitUntil was pending: do not ask again before this
-
-	uses       uint64
-	inFlight   int
-	unanswered int
-	youngest   *Lease
-	stopAt     time.Duration // when a stateful instance was asked to stop
-	holdID     string        // of the hold for that
-	heldCalls  time.Duration // until when it was told to hold its calls
-	handedOver chan struct{}
-	telling    sync.Mutex // keeps what it is told of holds in order
-	attachments
-	meter
-	gate
-}
-
-// New returns a pool that has begun to fill its spares.
+// New returns a pool that can start nothing until Start is called.
 func New(config Config) *Pool {
-	p := &Pool{
-		Config:     config,
-		epoch:      time.Now(),
-		starting:   make(chan struct{}, 4*config.Cores),
-		checking:   make(chan struct{}, config.Cores),
-		workers:    map[catalog.WorkerKey]*worker{},
-		groups:     map[Ref]*group{},
-		instances:  map[*instance]struct{}{},
-		holds:      map[Hold]time.Duration{},
-		byAccount:  map[string]int64{},
-		handOffs:   admission.HandOffStarts(),
-		handshakes: admission.HandshakeStarts(),
-	}
+	p := &Pool{catalog: config.Catalog, log: config.Log, epoch: time.Now()}
+	p.core = core.New(core.Config{
+		Policy:        config.Policy,
+		Memory:        config.Memory,
+		Cores:         config.Cores,
+		MemoryPercent: p.memoryPercent,
+	})
 	p.life, p.stop = context.WithCancel(context.Background())
-	p.spares, p.statefulSpares = newSpares(config.Engine, config.Spares, false), newSpares(config.Engine, min(config.Spares, 1), true)
-	p.metrics = newMetrics(p)
-	p.tasks.Go(func() { p.spares.keepFull(p.life, config.Log) })
-	p.tasks.Go(func() { p.statefulSpares.keepFull(p.life, config.Log) })
-	p.tasks.Go(p.watch)
+	p.metrics = newMetrics(p, config.Metrics, config.Memory)
 	return p
+}
+
+// Start gives the pool its way to make processes. Call it once, before the first request.
+//
+// It is apart from New because instances call other Workers, so what launches them is itself
+// built on the pool. prewarmCallees is told when a Worker begins to start for a visitor.
+func (p *Pool) Start(launcher Launcher, prewarmCallees func(catalog.WorkerKey)) {
+	p.launcher = launcher
+	p.prewarmCallees = prewarmCallees
+	p.tasks.Go(p.keepMeasuring)
 }
 
 func (p *Pool) now() time.Duration { return time.Since(p.epoch) }
 
-// Close lets every instance finish its requests and waitUntil work while ctx
-// lasts, and then ends them all.
-func (p *Pool) Close(ctx context.Context) {
-	for left := 1; left > 0 && ctx.Err() == nil; time.Sleep(watchEvery) {
-		p.mu.Lock()
-		for in := range p.instances {
-			p.retire(in)
-		}
-		left = len(p.instances)
-		p.mu.Unlock()
+func (p *Pool) memoryPercent(account string) int {
+	if found := p.catalog.Snapshot().Accounts.Get(account); found != nil {
+		return found.Quota.MemoryPercent
 	}
+	return 0
+}
+
+// unlock carries out what the core has asked for, and lets go of the lock.
+func (p *Pool) unlock() {
+	defer p.mu.Unlock()
+	for {
+		action, ok := p.core.NextAction()
+		if !ok {
+			break
+		}
+		p.performLocked(action)
+	}
+	if p.emptied != nil && p.core.Totals().Instances == 0 {
+		close(p.emptied)
+		p.emptied = nil
+	}
+}
+
+// performLocked does not block: whatever takes time gets a goroutine, which reports back with an event.
+func (p *Pool) performLocked(action core.Action) {
+	if action.Kind == core.Prepare {
+		action.Instance.Driver = newInstance(p, action.Instance)
+	}
+	in := instanceOf(action.Instance)
+	switch action.Kind {
+	case core.Prepare:
+		p.tasks.Go(in.run)
+	case core.Launch:
+		close(in.roomFound)
+	case core.Ping:
+		p.tasks.Go(in.ping)
+	case core.AskIfDone:
+		p.tasks.Go(in.askIfDone)
+	case core.HandOver:
+		p.metrics.countEnd(in.core.Reason())
+		p.tasks.Go(func() { in.handOver(p.life) })
+	case core.Kill:
+		p.metrics.countEnd(in.core.Reason())
+		in.killLocked()
+	case core.Resume:
+		close(action.Request.Driver.(*Loan).resumed)
+	}
+}
+
+// keepMeasuring reads the processes' CPU and memory for the core's ticks, until the pool has closed.
+func (p *Pool) keepMeasuring() {
+	ticker := time.NewTicker(core.TickEvery)
+	defer ticker.Stop()
+	var readings []core.Reading
+	for tick := 0; ; tick++ {
+		select {
+		case <-p.life.Done():
+			return
+		case <-ticker.C:
+		}
+		p.mu.Lock()
+		readings = p.core.Due(p.now(), readings[:0], tick%core.RestTicks == 0)
+		p.mu.Unlock()
+
+		for i := range readings {
+			measure(&readings[i])
+		}
+
+		p.mu.Lock()
+		p.core.Tick(p.now(), readings)
+		p.unlock()
+		clear(readings)
+	}
+}
+
+func measure(reading *core.Reading) {
+	process := instanceOf(reading.Instance).process
+	// Reading the memory is the dearer call, and it does not change in a process that has not run.
+	if cpu := process.CPU(); cpu > reading.CPU {
+		reading.CPU = cpu
+		reading.Memory = process.Memory()
+	}
+}
+
+// Sweep retires the instances that traffic has left. Call it a few times a second.
+func (p *Pool) Sweep(isHome func(catalog.WorkerKey) bool) {
+	p.mu.Lock()
+	defer p.unlock()
+	p.core.Sweep(p.now(), sweepView{p.catalog.Snapshot(), isHome})
+}
+
+// sweepView implements core.Cluster.
+type sweepView struct {
+	snapshot *catalog.Snapshot
+	isHome   func(catalog.WorkerKey) bool
+}
+
+func (v sweepView) IsHome(key catalog.WorkerKey) bool { return v.isHome(key) }
+
+func (v sweepView) Standing(ref catalog.Ref) core.Standing {
+	switch w := v.snapshot.Workers.Get(string(ref.Worker)); {
+	case w == nil:
+		return core.WorkerDeleted
+	case w.Serves(ref.Manifest):
+		return core.Live
+	}
+	return core.NotLive
+}
+
+// Has reports whether the node has an instance of the version, ready or starting.
+func (p *Pool) Has(ref catalog.Ref) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.Has(ref)
+}
+
+// Residents lists what the node has warm, busiest first.
+func (p *Pool) Residents() []core.Resident {
+	p.mu.Lock()
+	residents := p.core.Residents(p.now(), func(in *core.Instance) int { return instanceOf(in).process.PID() })
+	p.mu.Unlock()
+	core.SortBusiestFirst(residents)
+	return residents
+}
+
+// TakeUsage returns what Workers have used since it was last called.
+func (p *Pool) TakeUsage() usage.Counts {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.TakeUsage()
+}
+
+// Drain retires every instance, and waits while ctx lasts until their requests and waitUntil work
+// are done. Afterwards the pool still starts an instance for a request, and retires it at once.
+func (p *Pool) Drain(ctx context.Context) {
+	emptied := make(chan struct{})
+	p.mu.Lock()
+	p.emptied = emptied
+	p.core.Close()
+	p.unlock()
+
+	select {
+	case <-emptied:
+	case <-ctx.Done():
+	}
+}
+
+// Close drains the pool, and then ends whatever is left.
+func (p *Pool) Close(ctx context.Context) {
+	p.Drain(ctx)
 	p.mu.Lock()
 	p.stop()
-	for in := range p.instances {
-		p.remove(in)
-	}
-	p.mu.Unlock()
+	p.core.EndAll(p.now())
+	p.unlock()
 	p.tasks.Wait()
-}
-
-// The methods below need the lock.
-
-func (p *Pool) worker(key catalog.WorkerKey) *worker {
-	w := p.workers[key]
-	if w == nil {
-		w = new(worker)
-		p.workers[key] = w
-	}
-	return w
-}
-
-// retire takes an instance out of its group. The watch ends it once it is idle.
-func (p *Pool) retire(in *instance) {
-	if in.retiring {
-		return
-	}
-	in.retiring = true
-	g := in.group
-	if g.instances = slices.DeleteFunc(g.instances, func(other *instance) bool { return other == in }); len(g.instances) == 0 {
-		delete(p.groups, g.ref)
-		g.worker.groups--
-	}
-}
-
-// remove ends an instance now.
-func (p *Pool) remove(in *instance) {
-	if in.removed {
-		return
-	}
-	p.retire(in)
-	in.removed = true
-	p.book(in, -in.memory)
-	delete(p.instances, in)
-	in.turnAway(func(*Lease, int) error { return errChooseAgain })
-	if in.process != nil {
-		in.process.Kill()
-	}
-}
-
-// crash ends an instance for a fault of its Worker.
-func (p *Pool) crash(in *instance, reason string, failure error) {
-	if in.removed {
-		return
-	}
-	w, ref := in.group.worker, in.group.ref
-	if w.crashed != ref.Manifest {
-		w.crashed, w.backoff = ref.Manifest, admission.Backoff{}
-	}
-	w.backoff.Crashed(p.now())
-	in.failure = failure
-	p.metrics.crashes.WithLabelValues(reason).Inc()
-	p.remove(in)
-	p.tasks.Go(func() { p.Log.Warn("an instance ended", "worker", ref.Worker, "reason", reason) })
-}
-
-func (p *Pool) resize(in *instance, memory int64) {
-	if !in.removed && in.stopAt == 0 {
-		p.book(in, memory-in.memory)
-		in.memory = memory
-	}
-}
-
-func (p *Pool) book(in *instance, memory int64) {
-	account := in.group.ref.Worker.Account()
-	p.used += memory
-	if p.byAccount[account] += memory; p.byAccount[account] == 0 {
-		delete(p.byAccount, account)
-	}
 }

@@ -5,83 +5,107 @@ import (
 	"strconv"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
-// OwnBinding holds what the door needs. Hearth's code takes it out of env.
+// OwnBinding gives the shim a stateful Worker's classes and Workflows. Hearth's code takes it out of env.
 const OwnBinding = "__hearth"
 
-// wrapped is a binding that a function of workers/modules.ts makes.
-func wrapped(name, maker string, inner ...record) record {
-	inner = append(inner, variant(bindingService, "line", designator(ViaBinding, "")), variant(bindingText, "name", name))
-	return variant(bindingWrapped, name, fields(internalModule, maker, inner))
+// hearthBinding is a binding that an export of js/modules.ts makes. It gets its own name, and a way to the node.
+func hearthBinding(name, export string, inner ...binding) binding {
+	inner = append(inner, serviceBinding("node", to(ViaBinding)), textBinding("name", name))
+	return wrappedBinding(name, internalModule, export, inner...)
 }
 
-// wrappedByWorkerd is a binding that one of workerd's own modules makes around a service.
-func wrappedByWorkerd(name, module string, service record) record {
-	return variant(bindingWrapped, name, fields("cloudflare-internal:"+module, nil, []record{variant(bindingService, "fetcher", service)}))
+// workerdBinding is a binding that one of workerd's own modules makes around a service.
+func workerdBinding(name, module string, target designator) binding {
+	return wrappedBinding(name, "cloudflare-internal:"+module, "default", serviceBinding("fetcher", target))
 }
 
-// bindings returns a Worker's bindings, and the services that only they use.
-func (p *Process) bindings(m *catalog.Manifest, around Surroundings) (records, services []record, err error) {
+// bindings returns a Worker's bindings, and the services that only they use. cluster is nil for a stateless one.
+func (p *Process) bindings(m *catalog.Manifest, cluster *Cluster) (all []binding, services []service, err error) {
 	for i, b := range m.Bindings {
-		// workerd's own bindings send no ticket, so each has a service that says which it is.
-		direct := func() record {
+		if b.Type == catalog.BindWasm && m.ServiceWorker {
+			continue // It is one of the modules.
+		}
+		// workerd's own bindings do not say which they are when they call, so each gets a service that does.
+		ownService := func() designator {
 			services = append(services, p.directService(strconv.Itoa(i), b.Name))
-			return designator(strconv.Itoa(i), "")
+			return to(strconv.Itoa(i))
 		}
-		var r record
-		switch b.Type {
-		case catalog.BindPlainText, catalog.BindSecretText:
-			r = variant(bindingText, b.Name, b.Text)
-		case catalog.BindJSON, catalog.BindVersionMetadata:
-			r = variant(bindingJSON, b.Name, b.Text)
-		case catalog.BindTextBlob:
-			r = variant(bindingText, b.Name, text(b.Data))
-		case catalog.BindDataBlob:
-			r = variant(bindingData, b.Name, data(b.Data))
-		case catalog.BindService, catalog.BindDispatch, catalog.BindRateLimit, catalog.BindStoredSecret:
-			r = wrapped(b.Name, b.Type)
-		case catalog.BindKV:
-			r = variant(bindingKV, b.Name, direct())
-		case catalog.BindR2:
-			r = variant(bindingR2, b.Name, direct())
-		case catalog.BindQueue:
-			r = variant(bindingQueue, b.Name, direct())
-		case catalog.BindAssets:
-			r = variant(bindingService, b.Name, direct())
-		case catalog.BindD1:
-			r = wrappedByWorkerd(b.Name, "d1-api", direct())
-		case catalog.BindWorkflow:
-			if m.Workflow(b.Target.ID) != nil && around.Cluster != nil {
-				r = wrappedByWorkerd(b.Name, "workflows-api", workflowAPI(b.Target.ID))
-			} else {
-				r = wrappedByWorkerd(b.Name, "workflows-api", direct())
-			}
-		case catalog.BindObjects:
-			if class := m.Class(b.Target.ID); class != nil {
-				r = wrapped(b.Name, "ownObjects", classBinding("objects", class.Name, mainService), variant(bindingJSON, "hints", jsonText(around.Hints)))
-			} else {
-				r = wrapped(b.Name, "foreignObjects", classBinding("objects", foreignClass(b.Target.ID), idsService))
-			}
-		case catalog.BindWasm:
-			if !m.ServiceWorker {
-				return nil, nil, &StartError{fmt.Sprintf("binding %q is a Wasm module, which only service-worker syntax allows. Import the module", b.Name)}
-			}
-			continue // It is a module.
-		default:
-			return nil, nil, fmt.Errorf("binding %q has the type %q, which this release of Hearth does not know. Upgrade this node", b.Name, b.Type)
+		made, err := makeBinding(m, b, cluster, ownService)
+		if err != nil {
+			return nil, nil, err
 		}
-		records = append(records, r)
+		all = append(all, made)
 	}
-	if around.Cluster != nil {
-		var exposed []record
-		for _, class := range m.Classes {
-			exposed = append(exposed, classBinding("class:"+class.ID, class.Name, mainService))
-		}
-		for _, workflow := range m.Workflows {
-			exposed = append(exposed, variant(bindingService, "workflow:"+workflow.Name, workflowAPI(workflow.Name)))
-		}
-		records = append(records, wrapped(OwnBinding, "expose", exposed...))
+	if cluster != nil {
+		all = append(all, exposedState(m))
 	}
-	return records, append(services, idsWorker(m)...), nil
+	return all, append(services, idsWorker(m)...), nil
+}
+
+func makeBinding(m *catalog.Manifest, b catalog.Binding, cluster *Cluster, ownService func() designator) (binding, error) {
+	// native makes one of the binding types that workerd has built in, which lead to a service.
+	native := func(allocate func(schema.Worker_Binding) (schema.ServiceDesignator, error)) binding {
+		target := ownService()
+		return namedBinding(b.Name, func(out schema.Worker_Binding) error {
+			return setStruct(func() (schema.ServiceDesignator, error) { return allocate(out) }, target)
+		})
+	}
+	switch b.Type {
+	case catalog.BindPlainText, catalog.BindSecretText:
+		return textBinding(b.Name, b.Text), nil
+	case catalog.BindJSON, catalog.BindVersionMetadata:
+		return jsonBinding(b.Name, b.Text), nil
+	case catalog.BindTextBlob:
+		return textBinding(b.Name, string(b.Data)), nil
+	case catalog.BindDataBlob:
+		return namedBinding(b.Name, func(out schema.Worker_Binding) error { return out.SetData(b.Data) }), nil
+	case catalog.BindService, catalog.BindDispatch, catalog.BindRateLimit, catalog.BindStoredSecret:
+		return hearthBinding(b.Name, b.Type), nil
+	case catalog.BindKV:
+		return native(schema.Worker_Binding.NewKvNamespace), nil
+	case catalog.BindR2:
+		return native(schema.Worker_Binding.NewR2Bucket), nil
+	case catalog.BindQueue:
+		return native(schema.Worker_Binding.NewQueue), nil
+	case catalog.BindAssets:
+		return native(schema.Worker_Binding.NewService), nil
+	case catalog.BindD1:
+		return workerdBinding(b.Name, "d1-api", ownService()), nil
+	case catalog.BindWorkflow:
+		if m.Workflow(b.Target.ID) != nil && cluster != nil {
+			return workerdBinding(b.Name, "workflows-api", workflowAPI(b.Target.ID)), nil
+		}
+		return workerdBinding(b.Name, "workflows-api", ownService()), nil
+	case catalog.BindObjects:
+		return objectsBinding(m, b, cluster), nil
+	case catalog.BindWasm:
+		return nil, &StartError{fmt.Sprintf(
+			"binding %q is a Wasm module, which only service-worker syntax allows. Import the module", b.Name)}
+	}
+	return nil, fmt.Errorf(
+		"binding %q has the type %q, which this release of Hearth does not know. Upgrade this node", b.Name, b.Type)
+}
+
+func objectsBinding(m *catalog.Manifest, b catalog.Binding, cluster *Cluster) binding {
+	class := m.Class(b.Target.ID)
+	if class == nil {
+		return hearthBinding(b.Name, "foreignObjects", classBinding("objects", foreignClass(b.Target.ID), idsService))
+	}
+	hints := jsonBinding("hints", jsonText(cluster != nil && cluster.LocationHints))
+	return hearthBinding(b.Name, "ownObjects", classBinding("objects", class.Name, mainService), hints)
+}
+
+// exposedState lets other Workers' calls reach this one's classes and Workflows, through the shim.
+func exposedState(m *catalog.Manifest) binding {
+	var exposed []binding
+	for _, class := range m.Classes {
+		exposed = append(exposed, classBinding("class:"+class.ID, class.Name, mainService))
+	}
+	for _, workflow := range m.Workflows {
+		exposed = append(exposed, serviceBinding("workflow:"+workflow.Name, workflowAPI(workflow.Name)))
+	}
+	return hearthBinding(OwnBinding, "expose", exposed...)
 }

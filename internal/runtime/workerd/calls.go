@@ -2,7 +2,6 @@ package workerd
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
 // ViaHeader tells which API of the runtime made a call. workerd sets it over any that Worker code gave.
@@ -25,70 +25,104 @@ const (
 
 // Headers between the node and Hearth's code in the isolate. Worker code can set and read them too.
 const (
-	// TicketHeader has a call's handle, and what is called.
-	TicketHeader = "Hearth-Ticket"
-	// DirectHeader names the binding, escaped, for one of workerd's own.
+	// CallHeader comes with a call from an instance. It has the handle of the invocation that makes
+	// the call, a space, and what is called.
+	CallHeader = "Hearth-Ticket"
+	// DirectHeader takes its place for one of workerd's own bindings. It has the binding's name, escaped.
 	DirectHeader = "Hearth-Binding"
-	// EnvelopeHeader tells the door about an invocation.
-	EnvelopeHeader = "Hearth-Envelope"
+	// InvocationHeader goes with a request to the shim, and describes the invocation.
+	InvocationHeader = "Hearth-Envelope"
 	// ThrowHeader makes a response an exception.
 	ThrowHeader = "Hearth-Throw"
-	// HeldHeader says that waitUntil work outlives the response.
-	HeldHeader = "Hearth-Held"
+	// BackgroundHeader says that waitUntil work outlives the response.
+	BackgroundHeader = "Hearth-Background"
 )
 
-// doorHost is what a CONNECT to the door names, to begin RPC.
-const doorHost = "rpc:1"
+// shimRPCHost is what a CONNECT to the shim names, to begin RPC.
+const shimRPCHost = "rpc:1"
+
+// An instance begins RPC with a CONNECT to Process.rpcHost. The port says which binding it is for:
+// sharedRPCPort is for those that name themselves in each call, and the ports from firstDirectPort
+// on are for those in Process.direct.
+const (
+	sharedRPCPort   = 1
+	firstDirectPort = 2
+)
 
 // callService sends calls to the node, with whole URLs in their request lines.
-func (p *Process) callService(via string) record {
-	return p.external(via, p.rpcHost+"1", fields(ViaHeader, via))
+func (p *Process) callService(via string) service {
+	return p.nodeService(via, sharedRPCPort, header(ViaHeader, via))
 }
 
-// directService is for one binding. The port of its RPC host stands for the binding's name.
-func (p *Process) directService(name, binding string) record {
+// directService is callService for one binding alone.
+func (p *Process) directService(name, binding string) service {
+	port := firstDirectPort + len(p.direct)
 	p.direct = append(p.direct, binding)
-	return p.external(name, p.rpcHost+strconv.Itoa(len(p.direct)+1), fields(ViaHeader, ViaBinding), fields(DirectHeader, url.PathEscape(binding)))
+	return p.nodeService(name, port, header(ViaHeader, ViaBinding), header(DirectHeader, url.PathEscape(binding)))
 }
 
-func (p *Process) external(name, rpcHost string, headers ...record) record {
-	const proxyStyle = 1
-	return variant(serviceExternal, name, fields("unix:"+p.calls.Addr().String(), variant(proxyStyle, nil, CFHeader, headers, nil, rpcHost)))
+func header(name, value string) func(schema.HttpOptions_Header) error {
+	return func(h schema.HttpOptions_Header) error { return errors.Join(h.SetName(name), h.SetValue(value)) }
 }
 
-// Answer gives the process's calls to a handler, and its RPC connections to rpc,
-// until the process ends. A connection for one binding alone has that one's name.
-func (p *Process) Answer(handler http.HandlerFunc, rpc func(binding string, conn net.Conn, in *bufio.Reader), log *slog.Logger) {
-	sort := func(w http.ResponseWriter, r *http.Request) {
+// nodeService leads to the socket on which the node takes this process's calls.
+func (p *Process) nodeService(name string, rpcPort int, headers ...func(schema.HttpOptions_Header) error) service {
+	options := func(o schema.HttpOptions) error {
+		o.SetStyle(schema.HttpOptions_Style_proxy)
+		return errors.Join(
+			o.SetCfBlobHeader(CFHeader),
+			setList(o.NewInjectRequestHeaders, headers),
+			o.SetCapnpConnectHost(p.rpcHost+strconv.Itoa(rpcPort)),
+		)
+	}
+	server := func(e schema.ExternalServer) error {
+		return errors.Join(e.SetAddress("unix:"+p.calls.Addr().String()), setStruct(e.NewHttp, options))
+	}
+	return namedService(name, func(s schema.Service) error { return setStruct(s.NewExternal, server) })
+}
+
+// ServeCalls gives the process's calls to onRequest, and its RPC connections to onRPC, until the
+// process ends. A connection that is for one binding alone comes with that one's name.
+func (p *Process) ServeCalls(
+	onRequest http.HandlerFunc, onRPC func(binding string, conn net.Conn, in *bufio.Reader), log *slog.Logger,
+) {
+	route := func(w http.ResponseWriter, r *http.Request) {
 		port, isRPC := strings.CutPrefix(r.RequestURI, p.rpcHost)
 		if r.Method != http.MethodConnect || !isRPC {
-			handler(w, r)
-		} else if conn, buffered, err := http.NewResponseController(w).Hijack(); err == nil {
-			_, _ = conn.Write([]byte("HTTP/1.1 200 OK\r\n\r\n"))
-			binding := ""
-			if at, _ := strconv.Atoi(port); at >= 2 && at-2 < len(p.direct) {
-				binding = p.direct[at-2]
-			}
-			rpc(binding, conn, buffered.Reader)
+			onRequest(w, r)
+			return
 		}
+		conn, buffered, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		_, _ = conn.Write([]byte("HTTP/1.1 200 OK\r\n\r\n"))
+		onRPC(p.bindingAt(port), conn, buffered.Reader)
 	}
 	// The idle limit is above workerd's own, so that workerd is the one to close.
-	server := &h1.Server{Handler: http.HandlerFunc(sort), Log: log, MaxHead: 256 << 10, IdleFor: time.Minute}
+	server := &h1.Server{Handler: http.HandlerFunc(route), Log: log, MaxHead: 256 << 10, IdleFor: time.Minute}
 	server.Serve(p.calls)
-	over, cancel := context.WithCancel(context.Background())
-	cancel()
-	server.Shutdown(over)
+	server.Close()
 	<-p.done
 }
 
-// dialRPC begins Cap'n Proto on a connection to the door.
+// bindingAt returns the binding that an RPC port stands for, or "" for the shared port.
+func (p *Process) bindingAt(port string) string {
+	number, _ := strconv.Atoi(port)
+	if at := number - firstDirectPort; at >= 0 && at < len(p.direct) {
+		return p.direct[at]
+	}
+	return ""
+}
+
+// dialRPC begins Cap'n Proto on a connection to the shim.
 func dialRPC(path string) (net.Conn, *bufio.Reader, error) {
 	conn, err := net.Dial("unix", path)
 	if err != nil {
 		return nil, nil, err
 	}
 	in := bufio.NewReader(h1.Direct(conn))
-	_, _ = conn.Write([]byte("CONNECT " + doorHost + " HTTP/1.1\r\nHost: " + doorHost + "\r\n\r\n"))
+	_, _ = conn.Write([]byte("CONNECT " + shimRPCHost + " HTTP/1.1\r\nHost: " + shimRPCHost + "\r\n\r\n"))
 	if resp, err := h1.ReadResponse(in, http.MethodHead); err != nil || resp.Status != http.StatusOK {
 		return nil, nil, errors.Join(errors.New("workerd did not begin RPC"), err, conn.Close())
 	}

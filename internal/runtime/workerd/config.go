@@ -2,11 +2,15 @@ package workerd
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"strconv"
 
+	"capnproto.org/go/capnp/v3"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
 // Headers by which the node tells an instance about a request.
@@ -17,91 +21,162 @@ const (
 	CFHeader = "Hearth-Cf"
 )
 
+// Names of services in a config.
 const (
-	mainService  = "worker"
-	filesService = "files"
+	mainService           = "worker"
+	assetsService         = "files"
+	assetsThenShimService = "front"
 )
 
-// The sockets, in the order of their descriptors.
+// Socket is a way into a process. Its value is the place of its descriptor.
+type Socket int
+
 const (
-	fetchSocket = iota
+	// FetchSocket leads to the Worker's static files, if it has any, and then to its fetch handler.
+	FetchSocket Socket = iota
+	// controlSocket leads to the entrypoint that answers the node's questions.
 	controlSocket
-	doorSocket
-	frontSocket
-	assetSocket
+	// ShimSocket leads to the shim, which runs any entrypoint as an invocation. See js/shim.ts.
+	ShimSocket
+	// AssetsThenShimSocket leads to the static files, if there are any, and then to the shim.
+	AssetsThenShimSocket
+	// AssetSocket leads to the static files alone.
+	AssetSocket
 	socketCount
 )
 
-func socketName(socket int) string { return "s" + strconv.Itoa(socket) }
+func (s Socket) name() string { return "s" + strconv.Itoa(int(s)) }
 
-var moduleTypes = map[string]uint16{
-	"application/javascript+module": moduleES,
-	"text/javascript+module":        moduleES,
-	"application/javascript":        moduleCommonJS,
-	"text/javascript":               moduleCommonJS,
-	"text/plain":                    moduleText,
-	"application/octet-stream":      moduleData,
-	"application/wasm":              moduleWasm,
-	"application/json":              moduleJSON,
+// Attachments are what an instance has outside its process. They are empty for a deploy's check.
+type Attachments struct {
+	// Cluster is set for a stateful Worker.
+	Cluster *Cluster
+	// Assets is the folder of its static files.
+	Assets string
 }
 
-// RunsModule reports whether a module of this media type can be run.
-func RunsModule(mediaType string) bool {
-	_, ok := moduleTypes[mediaType]
-	return ok
+// config returns the message that tells the process what to run.
+func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachments) (*capnp.Message, error) {
+	services, err := p.services(m, attached)
+	if err != nil {
+		return nil, err
+	}
+	message, segment, err := capnp.NewMessage(capnp.MultiSegment(nil))
+	if err != nil {
+		return nil, err
+	}
+	root, err := schema.NewRootConfig(segment)
+	if err != nil {
+		return nil, err
+	}
+	root.SetStructuredLogging(true)
+	err = errors.Join(
+		setList(root.NewServices, services),
+		setList(root.NewSockets, sockets(m)),
+		setTexts(root.NewV8Flags, v8Flags(limits)...),
+		setList(root.NewExtensions, []func(schema.Extension) error{p.engine.runtime.extension}),
+	)
+	if attached.Cluster != nil {
+		err = errors.Join(err, setStruct(root.NewCluster, attached.Cluster.fill))
+	}
+	return message, err
 }
 
-func (p *Process) config(m *catalog.Manifest, limits Limits, around Surroundings) (_ record, err error) {
-	var w workerRecord
-	var services []record
+func (p *Process) services(m *catalog.Manifest, attached Attachments) (services []service, err error) {
+	var main worker
 	if m.Worker.IsStorage() {
-		w, services = p.storageWorker(m, around.Cluster != nil)
+		main, services = p.storageWorker(m, attached.Cluster != nil)
 	} else {
-		w = workerRecord{modules: moduleRecords(m), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
-		if w.bindings, services, err = p.bindings(m, around); err != nil {
-			return record{}, err
+		main = worker{modules: modules(m), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
+		main.bindings, services, err = p.bindings(m, attached.Cluster)
+		if err != nil {
+			return nil, err
 		}
 	}
-	var cluster any
-	if w.classes = m.Classes; around.Cluster != nil {
-		const writable = 1
-		cluster, w.onDisk = around.Cluster.record(), true
-		services = append(services, variant(serviceDisk, diskService, variant(writable, p.disk)))
+	main.classes = m.Classes
+	if attached.Cluster != nil {
+		main.onDisk = true
+		services = append(services, writableDisk(p.disk))
 		if len(m.Workflows) > 0 {
-			setting, service := workflowEngine(m)
-			w.workflows, services = setting, append(services, service)
+			main.workflows = workflowSettings(m)
+			services = append(services, workflowEngine(m))
 		}
 	}
-	services = append(services, w.service(mainService), p.callService(ViaFetch), p.callService(ViaCache), p.callService(ViaBinding))
-	// workerd would make its own, and read every CA of the system for it. All calls go through the node.
-	nowhere := []string{"0.0.0.0/32"}
-	services = append(services, variant(serviceNetwork, "internet", fields(nowhere, nowhere)))
-
-	plain, door := designator(mainService, ""), designator(mainService, doorEntrypoint)
-	leads := [socketCount]record{plain, designator(mainService, controlEntrypoint), door, door, door}
+	services = append(services,
+		main.service(mainService),
+		p.callService(ViaFetch),
+		p.callService(ViaCache),
+		p.callService(ViaBinding),
+		closedInternet(),
+	)
 	if m.Assets != nil {
 		// A check has no files, and only reads the rules.
-		folder := cmp.Or(around.Assets, p.engine.empty)
-		services = append(services, assetService(filesService, m, folder, plain), assetService("front", m, folder, door))
-		leads[fetchSocket], leads[frontSocket], leads[assetSocket] = designator(filesService, ""), designator("front", ""), designator(filesService, "AssetWorker")
+		folder := cmp.Or(attached.Assets, p.engine.empty)
+		services = append(services,
+			staticFiles(assetsService, m, folder, to(mainService)),
+			staticFiles(assetsThenShimService, m, folder, toEntrypoint(mainService, shimEntrypoint)),
+		)
 	}
-	sockets := make([]record, socketCount)
-	for i, lead := range leads {
-		options := fields(SchemeHeader, CFHeader)
-		if i == doorSocket {
-			options.pointers = append(options.pointers, nil, nil, doorHost)
-		}
-		sockets[i] = httpSocket(socketName(i), options, lead)
-	}
-	return rootConfig(services, sockets, v8Flags(limits), p.engine.runtime.extension(), cluster), nil
+	return services, nil
 }
 
-// assetService serves the files, and gives the other requests to the Worker.
-func assetService(name string, m *catalog.Manifest, folder string, worker record) record {
-	if m.Assets.Alone {
-		return variant(serviceAssets, name, fields(folder, text(m.Assets.Config), nil, m.CompatibilityDate, m.CompatibilityFlags))
+// closedInternet takes the place of the service that workerd would make by itself, and for which
+// it would read every CA of the system. Nothing uses it, as all calls go through the node.
+func closedInternet() service {
+	const nowhere = "0.0.0.0/32"
+	network := func(n schema.Network) error {
+		return errors.Join(setTexts(n.NewAllow, nowhere), setTexts(n.NewDeny, nowhere))
 	}
-	return variant(serviceAssets, name, fields(folder, text(m.Assets.Config), worker))
+	return namedService("internet", func(s schema.Service) error { return setStruct(s.NewNetwork, network) })
+}
+
+// staticFiles serves a Worker's assets, and gives the other requests to next.
+func staticFiles(name string, m *catalog.Manifest, folder string, next designator) service {
+	assets := func(a schema.AssetsService) error {
+		err := errors.Join(a.SetPath(folder), a.SetConfig(string(m.Assets.Config)))
+		if !m.Assets.Alone {
+			return errors.Join(err, setStruct(a.NewUserWorker, next))
+		}
+		// With no Worker behind it, the service cannot take these from one.
+		return errors.Join(err,
+			a.SetCompatibilityDate(m.CompatibilityDate),
+			setTexts(a.NewCompatibilityFlags, m.CompatibilityFlags...),
+		)
+	}
+	return namedService(name, func(s schema.Service) error { return setStruct(s.NewAssets, assets) })
+}
+
+func sockets(m *catalog.Manifest) (all []func(schema.Socket) error) {
+	shim := toEntrypoint(mainService, shimEntrypoint)
+	targets := [socketCount]designator{
+		FetchSocket:          to(mainService),
+		controlSocket:        toEntrypoint(mainService, controlEntrypoint),
+		ShimSocket:           shim,
+		AssetsThenShimSocket: shim,
+		AssetSocket:          shim,
+	}
+	if m.Assets != nil {
+		targets[FetchSocket] = to(assetsService)
+		targets[AssetsThenShimSocket] = to(assetsThenShimService)
+		targets[AssetSocket] = toEntrypoint(assetsService, "AssetWorker")
+	}
+	for socket := range socketCount {
+		options := func(o schema.HttpOptions) error {
+			err := errors.Join(o.SetForwardedProtoHeader(SchemeHeader), o.SetCfBlobHeader(CFHeader))
+			if socket == ShimSocket {
+				err = errors.Join(err, o.SetCapnpConnectHost(shimRPCHost))
+			}
+			return err
+		}
+		all = append(all, func(s schema.Socket) error {
+			return errors.Join(
+				s.SetName(socket.name()),
+				setStruct(s.NewHttp, options),
+				setStruct(s.NewService, targets[socket]),
+			)
+		})
+	}
+	return all
 }
 
 // v8Flags makes V8 collect garbage before the memory limit is reached, not after.
@@ -112,25 +187,57 @@ func v8Flags(limits Limits) []string {
 		return nil
 	}
 	megabytes := limits.Memory >> 20
-	return []string{fmt.Sprint("--max-old-space-size=", max(megabytes*3/4, 16)), fmt.Sprint("--max-semi-space-size=", min(max(megabytes/128, 1), 2))}
+	return []string{
+		fmt.Sprint("--max-old-space-size=", max(megabytes*3/4, 16)),
+		fmt.Sprint("--max-semi-space-size=", min(max(megabytes/128, 1), 2)),
+	}
 }
 
-func moduleRecords(m *catalog.Manifest) []record {
-	records := []record{variant(moduleES, entryModule, entry(m, path.Clean(m.Modules[0].Name)))}
-	for _, module := range m.Modules {
-		tag := moduleTypes[module.Type]
-		var content any = text(module.Data)
-		if m.ServiceWorker {
-			tag = moduleText
-		} else if tag == moduleData || tag == moduleWasm {
-			content = data(module.Data)
+type moduleSetter = func(m schema.Worker_Module, content []byte) error
+
+func asText(set func(schema.Worker_Module, string) error) moduleSetter {
+	return func(m schema.Worker_Module, content []byte) error { return set(m, string(content)) }
+}
+
+// moduleTypes says, by media type, how a module's content goes into a config.
+var moduleTypes = map[string]moduleSetter{
+	"application/javascript+module": asText(schema.Worker_Module.SetEsModule),
+	"text/javascript+module":        asText(schema.Worker_Module.SetEsModule),
+	"application/javascript":        asText(schema.Worker_Module.SetCommonJsModule),
+	"text/javascript":               asText(schema.Worker_Module.SetCommonJsModule),
+	"text/plain":                    asText(schema.Worker_Module.SetText),
+	"application/json":              asText(schema.Worker_Module.SetJson),
+	"application/octet-stream":      schema.Worker_Module.SetData,
+	"application/wasm":              schema.Worker_Module.SetWasm,
+}
+
+// RunsModule reports whether a module of this media type can be run.
+func RunsModule(mediaType string) bool { return moduleTypes[mediaType] != nil }
+
+func moduleOfType(name, mediaType string, content []byte) module {
+	return namedModule(name, func(m schema.Worker_Module) error {
+		if !RunsModule(mediaType) {
+			return fmt.Errorf("module %q has the type %q, which this release of Hearth does not know. Upgrade this node",
+				name, mediaType)
 		}
-		records = append(records, variant(tag, path.Clean(module.Name), content))
+		return moduleTypes[mediaType](m, content)
+	})
+}
+
+// modules is the Worker's bundle, behind Hearth's entry module.
+func modules(m *catalog.Manifest) []module {
+	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name)))}
+	for _, file := range m.Modules {
+		mediaType := file.Type
+		if m.ServiceWorker {
+			mediaType = "text/plain" // js/classic.ts evaluates it.
+		}
+		all = append(all, moduleOfType(path.Clean(file.Name), mediaType, file.Data))
 	}
 	for i, b := range m.Bindings {
 		if b.Type == catalog.BindWasm {
-			records = append(records, variant(moduleWasm, wasmModule(i), data(b.Data)))
+			all = append(all, moduleOfType(wasmModule(i), "application/wasm", b.Data))
 		}
 	}
-	return records
+	return all
 }

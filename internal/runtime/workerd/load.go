@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"capnproto.org/go/capnp/v3"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 )
 
@@ -43,14 +45,14 @@ func (e *StartError) Error() string { return e.Message }
 // Load gives a spare its Worker, whose content must be in memory, and returns
 // once the top-level code has run. On an error the process has ended. onLog
 // gets the process's output, and must not block.
-func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, around Surroundings, onLog func(Log)) (_ Startup, err error) {
+func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log)) (_ Startup, err error) {
 	defer func() {
 		if err != nil {
 			p.Kill()
 			<-p.done
 		}
 	}()
-	config, err := p.config(m, limits, around)
+	config, err := p.config(m, limits, attached)
 	if err == nil {
 		// The node's own watch comes first, and says why.
 		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m))
@@ -59,13 +61,13 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 		return Startup{}, err
 	}
 	p.mu.Lock()
-	p.onLog, p.clustered = onLog, around.Cluster != nil
+	p.onLog, p.clustered = onLog, attached.Cluster != nil
 	p.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, p.Kill)()
-	if err := config.encode(p.stdin); err != nil {
+	if err := capnp.NewEncoder(p.stdin).Encode(config); err != nil {
 		return Startup{}, fmt.Errorf("giving workerd its config: %w", err)
 	}
 	_ = p.stdin.Close()
@@ -113,7 +115,7 @@ func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Lim
 	}
 	empty := catalog.Module{Name: "index.js", Type: "application/javascript+module", Content: catalog.Content{Data: []byte("export default {}")}}
 	bare := &catalog.Manifest{Modules: []catalog.Module{empty}, CompatibilityDate: m.CompatibilityDate, CompatibilityFlags: m.CompatibilityFlags}
-	if _, err := p.Load(ctx, bare, limits, Surroundings{}, nil); err != nil {
+	if _, err := p.Load(ctx, bare, limits, Attachments{}, nil); err != nil {
 		return err
 	}
 	p.Kill()

@@ -28,18 +28,13 @@ const idleConnection = 3 * time.Second
 
 // Process is one workerd. It begins as a spare, waiting for its config.
 type Process struct {
-	// Fetch reaches the Worker's fetch handler.
-	Fetch *relay.Client
-	// Door and RPC reach any entrypoint, for an invocation that has a context.
-	Door *relay.Client
-	RPC  *rpc.Lines
-	// Front is Door for a fetch that the Worker's assets may answer, and Assets reaches those alone.
-	Front, Assets *relay.Client
+	// RPC reaches any entrypoint, through the shim.
+	RPC *rpc.Lines
 
+	clients [socketCount]*relay.Client
 	engine  *Engine
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
-	control *relay.Client
 	calls   net.Listener
 	// rpcHost is a secret, so that Worker code cannot write Cap'n Proto of its own with connect().
 	rpcHost string
@@ -62,7 +57,7 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 	prefix := e.nextPrefix()
 	args, paths := append([]string{"serve", "--binary", "-"}, options...), make([]string, socketCount)
 	for i := range paths {
-		args, paths[i] = append(args, "--socket-fd", fmt.Sprint(socketName(i), "=", 3+i)), fmt.Sprint(prefix, ".", i)
+		args, paths[i] = append(args, "--socket-fd", fmt.Sprint(Socket(i).name(), "=", 3+i)), fmt.Sprint(prefix, ".", i)
 	}
 	// These two are all that the process can write to.
 	own, disk := prefix+".own", filepath.Join(e.disks, filepath.Base(prefix)+".disk")
@@ -106,11 +101,10 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		defer socket.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
-	p := &Process{
-		engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk,
-		Fetch: socketClient(paths[fetchSocket]), control: socketClient(paths[controlSocket]), Door: socketClient(paths[doorSocket]),
-		Front: socketClient(paths[frontSocket]), Assets: socketClient(paths[assetSocket]),
-		RPC: &rpc.Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[doorSocket]) }},
+	p := &Process{engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
+	p.RPC = &rpc.Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[ShimSocket]) }}
+	for socket, path := range paths {
+		p.clients[socket] = socketClient(path)
 	}
 	if p.stdin, err = cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -159,8 +153,11 @@ func socketClient(path string) *relay.Client {
 	}}
 }
 
+// Client sends requests to one of the process's sockets.
+func (p *Process) Client(socket Socket) *relay.Client { return p.clients[socket] }
+
 func (p *Process) closeIdle() {
-	for _, client := range []*relay.Client{p.Fetch, p.control, p.Door, p.Front, p.Assets} {
+	for _, client := range p.clients {
 		client.Close()
 	}
 	p.RPC.Close()
@@ -193,7 +190,7 @@ var statusRequest = &relay.Request{Method: http.MethodGet, Target: "/", Host: "h
 
 // Status asks the process. The question waits in the same queue as requests do.
 func (p *Process) Status(ctx context.Context) (status Status, err error) {
-	resp, err := p.control.Do(ctx, statusRequest)
+	resp, err := p.clients[controlSocket].Do(ctx, statusRequest)
 	if err != nil {
 		return status, err
 	}
@@ -205,9 +202,14 @@ func (p *Process) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
-// HoldCalls makes a stateful process hold its calls to Durable Objects, for so long from now.
-func (p *Process) HoldCalls(ctx context.Context, lasting time.Duration) {
-	if resp, err := p.control.Do(ctx, &relay.Request{Method: http.MethodPut, Target: fmt.Sprint("/", lasting.Milliseconds()), Host: "hearth"}); err == nil {
-		resp.Close()
+// PauseCalls makes a stateful process pause its calls to Durable Objects, for so long from now.
+// It returns once the process has confirmed that. See js/pause.ts.
+func (p *Process) PauseCalls(ctx context.Context, lasting time.Duration) error {
+	req := &relay.Request{Method: http.MethodPut, Target: fmt.Sprint("/", lasting.Milliseconds()), Host: "hearth"}
+	resp, err := p.clients[controlSocket].Do(ctx, req)
+	if err != nil {
+		return err
 	}
+	resp.Close()
+	return nil
 }

@@ -1,6 +1,7 @@
 package workerd
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/esbundle"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/js"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
 // Names that Hearth adds to a Worker.
@@ -17,29 +19,35 @@ const (
 	runtimeModule     = "hearth:runtime"
 	entryModule       = "__hearth_entry.js"
 	controlEntrypoint = "__hearth"
-	doorEntrypoint    = "__hearth_door"
+	shimEntrypoint    = "__hearth_shim"
 )
 
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
-type runtimeCode struct{ modules, storage []byte }
+type runtimeCode struct{ modules, storage string }
 
-func compileRuntime() (code runtimeCode, err error) {
-	if code.modules, err = esbundle.Embedded(js.Source, "modules.ts"); err == nil {
-		code.storage, err = esbundle.Embedded(js.Source, "storage.ts")
+func compileRuntime() (runtimeCode, error) {
+	modules, err := esbundle.Embedded(js.Source, "modules.ts")
+	if err != nil {
+		return runtimeCode{}, err
 	}
-	return code, err
+	storage, err := esbundle.Embedded(js.Source, "storage.ts")
+	return runtimeCode{modules: string(modules), storage: string(storage)}, err
 }
 
-func (c runtimeCode) extension() []record {
-	const internal = 1
-	return []record{
-		variant(internal, internalModule, text(c.modules)),
-		fields(runtimeModule, `export { classic, control, door } from "`+internalModule+`";`),
+func (c runtimeCode) extension(out schema.Extension) error {
+	internal := func(m schema.Extension_Module) error {
+		m.SetInternal(true)
+		return errors.Join(m.SetName(internalModule), m.SetEsModule(c.modules))
 	}
+	public := func(m schema.Extension_Module) error {
+		code := `export { classic, control, shim } from "` + internalModule + `";`
+		return errors.Join(m.SetName(runtimeModule), m.SetEsModule(code))
+	}
+	return setList(out.NewModules, []func(schema.Extension_Module) error{internal, public})
 }
 
-// entry is the main module that workerd sees: the Worker's own exports, and Hearth's entrypoints.
-func entry(m *catalog.Manifest, main string) text {
+// entryCode is the main module that workerd sees: the Worker's own exports, and Hearth's entrypoints.
+func entryCode(m *catalog.Manifest, main string) string {
 	classes := []string{}
 	for _, c := range m.Classes {
 		classes = append(classes, c.Name)
@@ -47,7 +55,7 @@ func entry(m *catalog.Manifest, main string) text {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, door } from %q;`, runtimeModule)
+	code := fmt.Appendf(nil, `import { classic, control, shim } from %q;`, runtimeModule)
 	if m.ServiceWorker {
 		code = fmt.Appendf(code, `import script from %s; const wasm = {};`, jsonText("./"+main))
 		for i, b := range m.Bindings {
@@ -59,12 +67,15 @@ func entry(m *catalog.Manifest, main string) text {
 	} else {
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}
-	return fmt.Appendf(code, `export default main.default ?? {}; export const %s = control(main, %s), %s = door(main);`, controlEntrypoint, jsonText(classes), doorEntrypoint)
+	code = fmt.Appendf(code, `export default main.default ?? {};`)
+	code = fmt.Appendf(code, `export const %s = control(main, %s);`, controlEntrypoint, jsonText(classes))
+	code = fmt.Appendf(code, `export const %s = shim(main);`, shimEntrypoint)
+	return string(code)
 }
 
 func wasmModule(binding int) string { return fmt.Sprintf("__hearth_%d.wasm", binding) }
 
-// compatibilityFlags adds what workers/classic.ts needs to a classic script's own.
+// compatibilityFlags adds what js/classic.ts needs to a classic script's own.
 func compatibilityFlags(m *catalog.Manifest) []string {
 	if !m.ServiceWorker {
 		return m.CompatibilityFlags

@@ -4,30 +4,59 @@ import (
 	"encoding/json"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
 const storageModule = "storage.js"
 
-// storageWorker is workers/storage.ts around the engines that ship in workerd. The
-// header of each says which bindings it takes.
-func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w workerRecord, services []record) {
-	w = workerRecord{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
-	w.modules = []record{variant(moduleES, entryModule, entry(m, storageModule)), variant(moduleES, storageModule, text(p.engine.runtime.storage))}
+// storageWorker is js/storage.ts around the engines that ship in workerd. The comment at the
+// top of each engine's source says which bindings it takes. clustered is false in a deploy's check.
+func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, services []service) {
+	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
+	w.modules = []module{
+		esModule(entryModule, entryCode(m, storageModule)),
+		esModule(storageModule, p.engine.runtime.storage),
+	}
 	for _, name := range []string{"kv.js", "d1.js", "r2.js", "queues.js", "cron.js", "ratelimit.js"} {
-		w.modules = append(w.modules, bundled(name))
+		w.modules = append(w.modules, bundledModule(name))
 	}
-	w.bindings = []record{
-		classBinding("KV", "KVNamespace", mainService), classBinding("DATABASE", "D1Database", mainService),
-		classBinding("SHARD", "QueueShard", mainService), classBinding("SCHEDULE", "Schedule", mainService),
-		wrapped("CALL", "caller"), wrapped(OwnBinding, "expose", classBinding("class:", "D1Database", mainService)),
+	w.bindings = []binding{
+		classBinding("KV", "KVNamespace", mainService),
+		classBinding("DATABASE", "D1Database", mainService),
+		classBinding("SHARD", "QueueShard", mainService),
+		classBinding("SCHEDULE", "Schedule", mainService),
+		hearthBinding("CALL", "caller"),
+		hearthBinding(OwnBinding, "expose", classBinding("class:", "D1Database", mainService)),
+		jsonBinding("LIVE", jsonText(clustered)),
 	}
-	for binding, folder := range map[string]string{"BLOBS": "kv", "R2": "r2"} {
-		if clustered {
-			services = append(services, variant(serviceBucket, folder, fields(folder)))
-			w.bindings = append(w.bindings, variant(bindingService, binding, designator(folder, "")))
-		}
+	if clustered {
+		services = []service{bucketFolder("kv"), bucketFolder("r2")}
+		w.bindings = append(w.bindings, serviceBinding("BLOBS", to("kv")), serviceBinding("R2", to("r2")))
 	}
-	consumers, crons := map[string]any{}, map[string][]string{}
+	w.bindings = append(w.bindings, triggerBindings(m)...)
+	return w, services
+}
+
+// bucketFolder is a service for the files in one folder of the group's bucket.
+func bucketFolder(folder string) service {
+	bucket := func(b schema.ClusterBucket) error { return b.SetPath(folder) }
+	return namedService(folder, func(s schema.Service) error { return setStruct(s.NewBucket, bucket) })
+}
+
+// consumerSettings is a queue's consumer in the form of workerd's engine.
+type consumerSettings struct {
+	Binding         string  `json:"consumer"`
+	MaxBatchSize    int     `json:"maxBatchSize"`
+	MaxBatchTimeout float64 `json:"maxBatchTimeout"` // seconds
+	MaxRetries      int     `json:"maxRetries"`
+	RetryDelay      int     `json:"retryDelay"`
+	DeadLetterQueue string  `json:"deadLetterQueue"`
+}
+
+// triggerBindings leads each queue's batches and each cron trigger's ticks to the Worker that handles them.
+func triggerBindings(m *catalog.Manifest) (all []binding) {
+	consumers := map[string]consumerSettings{}
+	crons := map[string][]string{}
 	for _, b := range m.Bindings {
 		props := map[string]any{"binding": b.Name}
 		if b.Type == catalog.BindSchedule {
@@ -35,15 +64,18 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w workerRe
 		} else {
 			var d catalog.Delivery
 			_ = json.Unmarshal(b.Target.Props, &d)
-			props["queue"], props["concurrency"] = d.Queue, d.Settings.Concurrency
-			consumers[d.Log] = map[string]any{
-				"consumer": b.Name, "maxBatchSize": d.Settings.BatchSize, "maxBatchTimeout": float64(d.Settings.WaitMillis) / 1000,
-				"maxRetries": d.Settings.Retries, "retryDelay": d.Settings.RetryDelay, "deadLetterQueue": d.DeadLetters,
+			props["queue"] = d.Queue
+			props["concurrency"] = d.Settings.Concurrency
+			consumers[d.Log] = consumerSettings{
+				Binding:         b.Name,
+				MaxBatchSize:    d.Settings.BatchSize,
+				MaxBatchTimeout: float64(d.Settings.WaitMillis) / 1000,
+				MaxRetries:      d.Settings.Retries,
+				RetryDelay:      d.Settings.RetryDelay,
+				DeadLetterQueue: d.DeadLetters,
 			}
 		}
-		w.bindings = append(w.bindings, variant(bindingService, b.Name, withProps(mainService, "Trigger", props)))
+		all = append(all, serviceBinding(b.Name, withProps(toEntrypoint(mainService, "Trigger"), props)))
 	}
-	w.bindings = append(w.bindings, variant(bindingJSON, "CONSUMERS", jsonText(consumers)), variant(bindingJSON, "CRONS", jsonText(crons)),
-		variant(bindingJSON, "LIVE", jsonText(clustered)))
-	return w, services
+	return append(all, jsonBinding("CONSUMERS", jsonText(consumers)), jsonBinding("CRONS", jsonText(crons)))
 }

@@ -3,90 +3,20 @@ package s3gateway
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/subtle"
 	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
-
-const (
-	// Name is that of the bucket.
-	Name = "hearth"
-
-	maxValue = 5 << 30
-	// maxMetadata is above R2's own limit, as workerd escapes it.
-	maxMetadata = 64 << 10
-)
-
-// Gateway opens buckets.
-type Gateway struct {
-	// Fullness says how an account stands against its storage quota.
-	Fullness func(account string) catalog.Fullness
-	// Notes is a folder of the node's, which outlasts it.
-	Notes    string
-	store    store.Store
-	log      *slog.Logger
-	requests prometheus.Counter
-}
-
-// New returns a gateway to the store.
-func New(s store.Store, notes string, fullness func(string) catalog.Fullness, log *slog.Logger, metrics prometheus.Registerer) *Gateway {
-	return &Gateway{fullness, notes, s, log, promauto.With(metrics).NewCounter(prometheus.CounterOpts{
-		Name: "hearth_gateway_requests_total", Help: "Requests to the store for this node's stateful instances, and about their alarms.",
-	})}
-}
-
-// Bucket is one instance's way to the store.
-type Bucket struct {
-	// Endpoint is a URL on loopback, as workerd takes no other kind of socket. Key is the secret that it needs.
-	Endpoint, Key string
-
-	*Gateway
-	layout
-	owner   string
-	server  *h1.Server
-	serving sync.WaitGroup
-	life    context.Context
-	end     func()
-	onLoss  func()
-	met     chan struct{}
-	waits   singleflight.Group
-
-	mu sync.Mutex
-	observed
-}
-
-// Open serves a group's bucket to one instance. onLoss is called each second while one of its peers cannot be reached.
-func (g *Gateway) Open(group Group, onLoss func()) (*Bucket, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	b := &Bucket{Endpoint: "http://" + listener.Addr().String(), Key: rand.Text(), Gateway: g, layout: group.layout(), owner: group.Worker.Account()}
-	b.listener, b.onLoss, b.peers, b.met = listener, onLoss, map[string]*peer{}, make(chan struct{})
-	b.life, b.end = context.WithCancel(context.Background())
-	b.server = &h1.Server{Handler: b, Log: g.log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
-	b.serving.Go(func() { b.server.Serve(listener) })
-	b.serving.Go(b.meetPeers)
-	return b, nil
-}
 
 // failure is an error in S3's terms.
 type failure struct {
@@ -105,7 +35,7 @@ func refuse(status int, code string) error {
 var errDenied = refuse(http.StatusForbidden, "AccessDenied")
 
 func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	b.requests.Inc()
+	b.gateway.CountRequest()
 	err := b.serve(w, r)
 	f, known := errors.AsType[*failure](err)
 	switch {
@@ -117,7 +47,7 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case errors.Is(err, store.ErrConflict):
 		f = &failure{Code: "PreconditionFailed", status: http.StatusPreconditionFailed}
 	default:
-		b.complain(r.Context(), err)
+		b.logStoreError(r.Context(), err)
 		f = &failure{Code: "ServiceUnavailable", Message: "The store failed. The node's log has the reason.", status: http.StatusServiceUnavailable}
 	}
 	writeXML(w, f.status, f)
@@ -134,17 +64,17 @@ func writeXML(w http.ResponseWriter, status int, value any) {
 func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	_, credential, _ := strings.Cut(r.Header.Get("Authorization"), "Credential=")
 	credential, _, _ = strings.Cut(credential, "/")
-	key, ours := strings.CutPrefix(r.URL.Path, "/"+Name+"/")
-	if subtle.ConstantTimeCompare([]byte(credential), []byte(b.Key)) != 1 || !ours {
+	key, ours := strings.CutPrefix(r.URL.Path, "/"+BucketName+"/")
+	if subtle.ConstantTimeCompare([]byte(credential), []byte(b.accessKey)) != 1 || !ours {
 		return errDenied
 	}
 	query := r.URL.Query()
 	if key == "" && r.Method == http.MethodGet {
 		return b.list(r.Context(), w, query)
 	}
-	a, ok := b.find(key)
+	a, ok := findArea(b.group, key)
 	switch {
-	case !ok || !a.file && strings.HasSuffix(key, "/"):
+	case !ok || !a.files && strings.HasSuffix(key, "/"):
 		return errDenied
 	case r.ContentLength < 0 || r.ContentLength > maxValue:
 		return refuse(http.StatusBadRequest, "EntityTooLarge")
@@ -162,10 +92,13 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	return refuse(http.StatusNotImplemented, "NotImplemented")
 }
 
-// overQuota spares leases and what else a group needs in order to be read.
+// overQuota spares leases, and whatever else a group must write in order to be read.
 func (b *Bucket) overQuota(a area, key string) bool {
-	fullness := b.Fullness(b.owner)
-	return fullness >= catalog.Over && a.file || fullness >= catalog.TwiceOver && strings.HasPrefix(key, "v1/do/") && strings.Contains(key, "/log/")
+	fullness := b.gateway.config.Fullness(b.group.Worker.Account())
+	if a.files {
+		return fullness >= catalog.Over
+	}
+	return fullness >= catalog.TwiceOver && layout.IsObjectLog(key)
 }
 
 func condition(r *http.Request) store.Condition {
@@ -191,56 +124,66 @@ func metadata(header http.Header) map[string]string {
 	return kept
 }
 
+// put stores a small value of workerd's own as it is, and any other as a record.
 func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string) error {
-	ctx, body := r.Context(), io.Reader(r.Body)
-	if !a.file && r.ContentLength <= chunkSize {
-		value := make([]byte, r.ContentLength)
-		if _, err := io.ReadFull(body, value); err != nil {
-			return refuse(http.StatusBadRequest, "IncompleteBody")
-		}
-		if body = bytes.NewReader(value); !bytes.HasPrefix(value, []byte(recordMagic)) {
-			b.sawWrite(key, value)
-			tag, err := b.store.Write(ctx, a.key(key), value, condition(r))
-			if w.Header()["Etag"] = []string{tag}; err == nil {
-				b.sawWritten(key, value)
-			}
-			return err
-		}
+	if a.files || r.ContentLength > chunkSize {
+		return b.putRecord(w, r, r.Body, a, key)
 	}
-	b.sawWrite(key, nil)
-	record, err := b.spool(ctx, body, r.ContentLength, true)
+	value := make([]byte, r.ContentLength)
+	if _, err := io.ReadFull(r.Body, value); err != nil {
+		return refuse(http.StatusBadRequest, "IncompleteBody")
+	}
+	if layout.IsRecord(value) {
+		// Stored as it is, it would be read back as the record that it looks like.
+		return b.putRecord(w, r, bytes.NewReader(value), a, key)
+	}
+	b.monitor.BeforeWrite(key, value)
+	tag, err := b.store.Write(r.Context(), a.key(key), value, condition(r))
+	if err != nil {
+		return err
+	}
+	b.monitor.AfterWrite(key, value)
+	w.Header()["Etag"] = []string{tag}
+	return nil
+}
+
+func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reader, a area, key string) error {
+	b.monitor.BeforeWrite(key, nil)
+	record, err := b.storeChunks(r.Context(), body, r.ContentLength, true)
 	if err != nil {
 		return err
 	}
 	record.Headers = metadata(r.Header)
-	if err = b.commit(ctx, a.key(key), record, condition(r)); errors.Is(err, store.ErrConflict) {
+	err = b.commit(r.Context(), a.key(key), record, condition(r))
+	if errors.Is(err, store.ErrConflict) {
 		b.discard(record.Chunks, 0)
 	}
-	w.Header().Set("ETag", record.ETag)
+	if err == nil {
+		w.Header().Set("ETag", record.ETag)
+	}
 	return err
 }
 
 func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key string) error {
-	var old *Record
-	if a.file || b.isLarge(key) {
+	// Only a value that may be large is worth reading, to learn whether it has chunks.
+	var old *layout.Record
+	if a.files || layout.IsObjectSnapshot(key) {
 		old, _, _ = b.read(ctx, a.key(key))
 	}
 	if err := b.store.Delete(ctx, a.key(key)); err != nil {
 		return err
 	}
 	if old != nil {
-		b.discard(old.Chunks, retireAfter)
+		b.discard(old.Chunks, deleteChunksAfter)
 	}
 	w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
-// isLarge reports whether one of workerd's own values is worth reading to learn if it is a record.
-func (b *Bucket) isLarge(key string) bool { return strings.Contains(key, "/snapshot/") }
-
 func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string) error {
+	defer b.monitor.BeginRead(key)()
 	record, _, err := b.read(r.Context(), a.key(key))
-	if err == nil && b.awaitLeader(r.Context(), key, record.Inline) {
+	if err == nil && b.monitor.AwaitTakeover(r.Context(), key, record.Inline) {
 		record, _, err = b.read(r.Context(), a.key(key))
 	}
 	if err != nil {
@@ -249,7 +192,7 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	if match := r.Header.Get("If-Match"); match != "" && match != record.ETag {
 		return store.ErrConflict
 	}
-	b.sawRead(key, record.Inline)
+	b.monitor.AfterRead(key, record.Inline)
 	from, to, partial := parseRange(r.Header.Get("Range"), record.Size)
 	if partial && from >= to {
 		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidRange")
@@ -272,7 +215,7 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	}
 	if err := b.send(r.Context(), w, record, from, to); err != nil {
 		if _, gone := errors.AsType[*net.OpError](err); !gone {
-			b.complain(r.Context(), err)
+			b.logStoreError(r.Context(), err)
 		}
 		panic(http.ErrAbortHandler)
 	}

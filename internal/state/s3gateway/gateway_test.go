@@ -1,7 +1,6 @@
 package s3gateway
 
 import (
-	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -11,58 +10,80 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
 )
 
+const accountB = "b"
+
+func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes ...string) *Bucket {
+	gateway := New(Config{
+		Store:    s,
+		Fullness: func(string) catalog.Fullness { return 0 },
+		Log:      slog.New(slog.DiscardHandler),
+		Metrics:  prometheus.NewRegistry(),
+	})
+	group := layout.GroupOf(worker, classes)
+	monitor := (&lease.Leases{Store: s, Dir: t.TempDir()}).Monitor(group, func() {})
+	b, err := gateway.Open(group, monitor)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		b.Close()
+		monitor.Close(t.Context())
+	})
+	return b
+}
+
+func send(b *Bucket, accessKey, method, target, body string, headers ...string) *httptest.ResponseRecorder {
+	r := httptest.NewRequest(method, "/hearth/"+target, strings.NewReader(body))
+	r.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential="+accessKey+"/20261225/auto/s3/aws4_request")
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	w := httptest.NewRecorder()
+	b.ServeHTTP(w, r)
+	return w
+}
+
 func TestAGroupIsConfined(t *testing.T) {
 	s, _ := dir.Open(t.TempDir())
-	g := New(s, t.TempDir(), func(string) catalog.Fullness { return 0 }, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
-	mine, _ := g.Open(Group{Worker: "a/mine", Classes: []string{"own"}}, func() {})
-	storage, _ := g.Open(Group{Worker: catalog.StorageOf("b")}, func() {})
-	defer mine.Close(t.Context())
-	defer storage.Close(t.Context())
-	send := func(b *Bucket, key, method, target string) int {
-		r, w := httptest.NewRequest(method, "/hearth/"+target, strings.NewReader("value")), httptest.NewRecorder()
-		r.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential="+key+"/20261225/auto/s3/aws4_request")
-		b.ServeHTTP(w, r)
-		return w.Code
-	}
-	for _, target := range []string{"v1/nodes/x", "v1/do/" + ClassFolder("own") + "/x"} {
-		if send(mine, mine.Key, http.MethodPut, target) != http.StatusOK || send(mine, storage.Key, http.MethodGet, target) != http.StatusForbidden {
+	mine := openBucket(t, s, "a/mine", "own")
+	storage := openBucket(t, s, catalog.StorageOf(accountB))
+	for _, target := range []string{"v1/nodes/x", "v1/do/" + layout.ClassFolder("own") + "/x"} {
+		withOwnKey := send(mine, mine.accessKey, http.MethodPut, target, "value")
+		withOtherKey := send(mine, storage.accessKey, http.MethodGet, target, "")
+		if withOwnKey.Code != http.StatusOK || withOtherKey.Code != http.StatusForbidden {
 			t.Errorf("%s is not for this instance alone", target)
 		}
 	}
 	for _, target := range []string{
-		"v1/do/" + ClassFolder("other") + "/x", "v1/../../x", "v1/%2e%2e/x", "v1//x", "cluster.json", "v1/services/r2/x",
+		"v1/do/" + layout.ClassFolder("other") + "/x", "v1/../../x", "v1/%2e%2e/x", "v1//x", "cluster.json", "v1/services/r2/x",
 		"?list-type=2", "?list-type=2&prefix=v1/do/", "?list-type=2&prefix=v1/../", "?list-type=2&prefix=v1/services/",
 	} {
 		for _, method := range []string{http.MethodGet, http.MethodPut, http.MethodDelete} {
-			if status := send(mine, mine.Key, method, target); status != http.StatusForbidden {
+			if status := send(mine, mine.accessKey, method, target, "value").Code; status != http.StatusForbidden {
 				t.Errorf("%s %s: %d", method, target, status)
 			}
 		}
 	}
-	send(storage, storage.Key, http.MethodPut, "v1/services/../../a/objects/x")
+	send(storage, storage.accessKey, http.MethodPut, "v1/services/../../a/objects/x", "value")
 	keys, _ := store.List(t.Context(), s, "")
-	if len(keys) != 3 || !strings.HasPrefix(keys[0], mine.group) || !strings.HasPrefix(keys[2], Root+"b/files/") {
+	if len(keys) != 3 || !strings.HasPrefix(keys[0], mine.group.Prefix) || !strings.HasPrefix(keys[2], layout.Root+"b/files/") {
 		t.Fatalf("the store has %q", keys)
 	}
 }
 
-func FuzzNames(f *testing.F) {
-	f.Add("a", "a/b")
-	f.Add("Z[`z{\xff", "9:@.\x00")
-	f.Add(strings.Repeat("x", 200), strings.Repeat("x", 200)+"-")
-	f.Fuzz(func(t *testing.T, a, b string) {
-		x, y := encodeName(a)+nameEnd, encodeName(b)+nameEnd
-		if decodeName(x) != a || !fs.ValidPath(x) || strings.Compare(x, y) != strings.Compare(a, b) ||
-			strings.HasPrefix(y, encodeName(a)) != strings.HasPrefix(b, a) || strings.HasPrefix(b, a) && y > encodeName(a)+pastAll {
-			t.Fatalf("%q and %q became %q and %q", a, b, x, y)
-		}
-		decodeName(a)
-		if from, to, _ := parseRange(a, int64(len(b))); from < 0 || to > int64(len(b)) {
-			t.Fatalf("the range %q of %d bytes is %d to %d", a, len(b), from, to)
+func FuzzRange(f *testing.F) {
+	f.Add("bytes=0-3", 10)
+	f.Add("bytes=-30", 10)
+	f.Fuzz(func(t *testing.T, header string, size int) {
+		size = max(size, 0)
+		if from, to, _ := parseRange(header, int64(size)); from < 0 || to > int64(size) {
+			t.Fatalf("the range %q of %d bytes is %d to %d", header, size, from, to)
 		}
 	})
 }

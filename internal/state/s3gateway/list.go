@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -22,8 +23,6 @@ const (
 	maxKeys = 1000
 	// readAtOnce bounds the records that one listing reads together.
 	readAtOnce = 16
-	// pastAll sorts after whatever follows a prefix in the store.
-	pastAll = "~~"
 )
 
 type listing struct {
@@ -47,7 +46,7 @@ type commonPrefix struct{ Prefix string }
 // list is ListObjectsV2. Its token is the store's key to go on after, below the area.
 func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Values) error {
 	prefix, delimiter := query.Get("prefix"), query.Get("delimiter")
-	a, ok := b.find(prefix)
+	a, ok := findArea(b.group, prefix)
 	if !ok {
 		return errDenied
 	}
@@ -60,8 +59,8 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 	if token, err := hex.DecodeString(query.Get("continuation-token")); err != nil {
 		return refuse(http.StatusBadRequest, "InvalidArgument")
 	} else if start := query.Get("start-after"); len(token) > 0 {
-		after = a.to + string(token)
-	} else if strings.HasPrefix(start, a.from) {
+		after = a.storePrefix + string(token)
+	} else if strings.HasPrefix(start, a.bucketPrefix) {
 		after = a.key(start)
 	}
 	for more := limit > 0; more && !out.IsTruncated; {
@@ -72,17 +71,17 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 		more = len(entries) > limit
 		for _, entry := range entries {
 			name := a.name(entry.Key)
-			if entry.Key <= after || !b.shows(name) {
+			if entry.Key <= after || !isListed(b.group, name) {
 				after = max(after, entry.Key)
 				continue
 			}
 			if out.IsTruncated = len(out.Contents)+len(out.CommonPrefixes) == limit; out.IsTruncated {
-				out.NextContinuationToken = hex.EncodeToString([]byte(after[len(a.to):]))
+				out.NextContinuationToken = hex.EncodeToString([]byte(after[len(a.storePrefix):]))
 				break
 			}
 			if at := strings.Index(name[len(prefix):], delimiter); delimiter != "" && at >= 0 {
 				common := name[:len(prefix)+at+len(delimiter)]
-				out.CommonPrefixes, after = append(out.CommonPrefixes, commonPrefix{common}), a.prefix(common)+pastAll
+				out.CommonPrefixes, after = append(out.CommonPrefixes, commonPrefix{common}), a.prefix(common)+layout.PastAll
 			} else {
 				out.Contents, after = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC()}), entry.Key
 			}
@@ -103,7 +102,7 @@ func (b *Bucket) describe(ctx context.Context, a area, out *listing) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(readAtOnce)
 	for i := range out.Contents {
-		if item := &out.Contents[i]; a.file {
+		if item := &out.Contents[i]; a.files {
 			reads.Go(func() error {
 				r, _, err := b.read(ctx, a.key(item.Key))
 				if errors.Is(err, store.ErrNotFound) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -33,7 +34,7 @@ var (
 type upload struct {
 	*Bucket
 	key, folder string
-	head        *Record
+	head        *layout.Record
 }
 
 type part struct {
@@ -50,10 +51,10 @@ func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, q
 		id = catalog.NewID()
 	}
 	// An upload's ID is good for its own key only.
-	u := upload{Bucket: b, key: key, folder: b.account + "uploads/" + catalog.StableID(id, key) + "/"}
-	b.sawWrite(key, nil)
+	u := upload{Bucket: b, key: key, folder: b.group.AccountPrefix + "uploads/" + catalog.StableID(id, key) + "/"}
+	b.monitor.BeforeWrite(key, nil)
 	if query.Has("uploads") {
-		if err = store.Put(ctx, b.store, u.partKey(0), (&Record{Headers: metadata(r.Header)}).encode()); err == nil {
+		if err = store.Put(ctx, b.store, u.partKey(0), (&layout.Record{Headers: metadata(r.Header)}).Encode()); err == nil {
 			writeXML(w, http.StatusOK, struct {
 				XMLName  xml.Name `xml:"InitiateMultipartUploadResult"`
 				UploadID string   `xml:"UploadId"`
@@ -85,18 +86,18 @@ func (u upload) putPart(w http.ResponseWriter, r *http.Request, partNumber strin
 	if number < 1 || number > maxParts {
 		return refuse(http.StatusBadRequest, "InvalidArgument")
 	}
-	record, err := u.spool(r.Context(), r.Body, r.ContentLength, false)
+	record, err := u.storeChunks(r.Context(), r.Body, r.ContentLength, false)
 	if err != nil {
 		return err
 	}
 	w.Header().Set("ETag", record.ETag)
 	// The chunks of a part that this replaces may be in a completion under way, so they are left to be collected.
-	return store.Put(r.Context(), u.store, u.partKey(number), record.encode())
+	return store.Put(r.Context(), u.store, u.partKey(number), record.Encode())
 }
 
-func (u upload) parts(ctx context.Context) (numbers []int, records map[int]*Record, err error) {
+func (u upload) parts(ctx context.Context) (numbers []int, records map[int]*layout.Record, err error) {
 	keys, err := store.List(ctx, u.store, u.folder)
-	records = map[int]*Record{}
+	records = map[int]*layout.Record{}
 	for i := 0; i < len(keys) && err == nil; i++ {
 		if number, _ := strconv.Atoi(keys[i][len(u.folder):]); number > 0 {
 			numbers = append(numbers, number)
@@ -135,7 +136,7 @@ func (u upload) complete(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	whole, sums := &Record{Modified: time.Now().UTC(), Headers: u.head.Headers}, md5.New()
+	whole, sums := &layout.Record{Modified: time.Now().UTC(), Headers: u.head.Headers}, md5.New()
 	for i, p := range asked.Part {
 		record, etag := records[p.PartNumber], strings.Trim(p.ETag, `"`)
 		switch {
@@ -186,9 +187,9 @@ func (u upload) decide(ctx context.Context, how string) error {
 }
 
 // end removes the upload, and the chunks that the completed value, if any, does not use.
-func (u upload) end(ctx context.Context, whole *Record) error {
+func (u upload) end(ctx context.Context, whole *layout.Record) error {
 	if whole == nil {
-		whole = new(Record)
+		whole = new(layout.Record)
 		if err := u.decide(ctx, "abort"); err != nil {
 			return err
 		}
@@ -197,13 +198,13 @@ func (u upload) end(ctx context.Context, whole *Record) error {
 	if err == nil {
 		err = u.store.Delete(ctx, u.partKey(0))
 	}
-	unused := new(Record)
+	unused := new(layout.Record)
 	for i := 0; i < len(numbers) && err == nil; i++ {
 		if err = u.store.Delete(ctx, u.partKey(numbers[i])); err == nil {
 			unused.Chunks = append(unused.Chunks, records[numbers[i]].Chunks...)
 		}
 	}
-	u.discard(unused.unlike(whole), 0)
+	u.discard(unused.ChunksNotIn(whole), 0)
 	if err != nil {
 		return err
 	}

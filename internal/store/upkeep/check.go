@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
@@ -54,7 +54,7 @@ func Check(ctx context.Context, s store.Store, progress Progress) (damage []stri
 	}); err != nil {
 		return nil, checked, err
 	}
-	state, err := list(ctx, s, s3gateway.Root, lasting)
+	state, err := list(ctx, s, layout.Root, lasting)
 	if err != nil {
 		return nil, checked, err
 	}
@@ -75,13 +75,13 @@ func (c *checker) checkState(ctx context.Context, e store.Entry) error {
 	}
 	k, what := parseStateKey(e.Key), e.Key
 	if k.area == "files" {
-		what = fmt.Sprintf("%s (%q)", e.Key, s3gateway.FileName(k.rest))
+		what = fmt.Sprintf("%s (%q)", e.Key, layout.DecodeName(k.rest))
 	}
-	record, err := s3gateway.ParseRecord(value)
+	record, err := layout.ParseRecord(value)
 	switch {
 	case err != nil || record == nil && k.area == "files" || strings.HasSuffix(e.Key, ".json") && !json.Valid(value):
 		c.found("%s is damaged", what)
-	case record != nil && !record.Adds():
+	case record != nil && !record.Valid():
 		c.found("%s does not match its size or its checksum", what)
 	case record != nil:
 		for _, chunk := range record.Chunks {
@@ -89,14 +89,14 @@ func (c *checker) checkState(ctx context.Context, e store.Entry) error {
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
 				return err
 			}
-			if err == nil && chunk.Holds(data) {
+			if err == nil && chunk.Matches(data) {
 				continue
 			}
 			if _, now, _ := c.Get(ctx, e.Key); now == tag {
 				c.found("%s: its chunk %s is missing or damaged", what, chunk.ID)
 			}
 		}
-	case k.area == "objects" && path.Base(e.Key) != "leader.json" && len(value) == 0:
+	case k.area == "objects" && path.Base(e.Key) != layout.LeaderFile && len(value) == 0:
 		c.found("%s is empty", what)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
@@ -122,15 +122,15 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 func (c *collector) state(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
 	live := map[stateKey]bool{}
 	for _, w := range snapshot.Workers.Prefix("") {
-		live[stateKey{w.Key.Account(), "groups", s3gateway.GroupFolder(w.Key)}] = true
+		live[stateKey{w.Key.Account(), "groups", layout.GroupFolder(w.Key)}] = true
 		for _, class := range w.Classes {
-			live[stateKey{w.Key.Account(), "objects", s3gateway.ClassFolder(class)}] = true
+			live[stateKey{w.Key.Account(), "objects", layout.ClassFolder(class)}] = true
 		}
 	}
 	for _, r := range snapshot.Resources.Prefix("") {
-		live[stateKey{r.Account, "objects", s3gateway.ClassFolder(r.UniqueKey())}] = true
+		live[stateKey{r.Account, "objects", layout.ClassFolder(r.UniqueKey())}] = true
 	}
-	entries, err := list(ctx, c, s3gateway.Root, nil)
+	entries, err := list(ctx, c, layout.Root, nil)
 	if err != nil {
 		return err
 	}
@@ -146,8 +146,8 @@ func (c *collector) state(ctx context.Context, snapshot *catalog.Snapshot, now t
 	var dead, chunks []store.Entry
 	for _, e := range entries {
 		f, k := folderOf(e), parseStateKey(e.Key)
-		_, class, isAlarm := s3gateway.ParseAlarm(strings.TrimPrefix(k.rest, f.rest+"/"))
-		if !live[f] || f.area == "groups" && isAlarm && c.isOld(e) && !live[stateKey{f.account, "objects", class}] {
+		alarm, isAlarm := layout.ParseAlarm(strings.TrimPrefix(k.rest, f.rest+"/"))
+		if !live[f] || f.area == "groups" && isAlarm && c.isOld(e) && !live[stateKey{f.account, "objects", alarm.Class}] {
 			dead = append(dead, e)
 		} else if f.area == "chunks" && c.isOld(e) {
 			chunks = append(chunks, e)
@@ -186,7 +186,7 @@ func (c *collector) mark(ctx context.Context, key string, named map[string]bool)
 	} else if err != nil {
 		return err
 	}
-	record, err := s3gateway.ParseRecord(value)
+	record, err := layout.ParseRecord(value)
 	if err != nil || record == nil && parseStateKey(key).area == "files" {
 		return fmt.Errorf("no chunk is collected while %s is damaged. Run: hearth store check", key)
 	}

@@ -5,13 +5,13 @@ import (
 	"errors"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // Stored is the size of an account's state, with what is replaced and not yet collected.
 func Stored(ctx context.Context, s store.Store, account string) (size int64, _ error) {
-	for entry, err := range store.All(ctx, s, s3gateway.Root+account+"/") {
+	for entry, err := range store.All(ctx, s, layout.Root+account+"/") {
 		if err != nil {
 			return 0, err
 		}
@@ -20,8 +20,8 @@ func Stored(ctx context.Context, s store.Store, account string) (size int64, _ e
 	return size, nil
 }
 
-// JudgeStorage measures the accounts that have a storage quota, and records those whose fullness has changed.
-func JudgeStorage(ctx context.Context, s store.Store, c *catalog.Catalog) (failures error) {
+// UpdateQuotaState measures the accounts that have a storage quota, and records those whose fullness has changed.
+func UpdateQuotaState(ctx context.Context, s store.Store, c *catalog.Catalog) (failures error) {
 	for id, account := range c.Snapshot().Accounts.Prefix("") {
 		if account.Quota.Storage == 0 {
 			continue

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -64,18 +64,18 @@ func list(ctx context.Context, s store.Store, prefix string, keep func(store.Ent
 	return entries, nil
 }
 
-// stateKey is a key below s3gateway.Root.
+// stateKey is a key below layout.Root.
 type stateKey struct{ account, area, rest string }
 
 func parseStateKey(key string) (k stateKey) {
-	if rest, ok := strings.CutPrefix(key, s3gateway.Root); ok {
+	if rest, ok := strings.CutPrefix(key, layout.Root); ok {
 		k.account, rest, _ = strings.Cut(rest, "/")
 		k.area, k.rest, _ = strings.Cut(rest, "/")
 	}
 	return k
 }
 
-func (k stateKey) folder() string { return s3gateway.Root + k.account + "/" }
+func (k stateKey) folder() string { return layout.Root + k.account + "/" }
 
 // first is the class, group or upload that the key belongs to.
 func (k stateKey) first() string {
@@ -86,5 +86,5 @@ func (k stateKey) first() string {
 // mayBeRecord reports whether an entry could name chunks.
 func mayBeRecord(e store.Entry) bool {
 	area := parseStateKey(e.Key).area
-	return area == "files" || area == "uploads" || area == "objects" && e.Size <= s3gateway.MaxRecord
+	return area == "files" || area == "uploads" || area == "objects" && e.Size <= layout.MaxRecord
 }

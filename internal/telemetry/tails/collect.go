@@ -18,7 +18,7 @@ import (
 // How long a collector waits for a trace that is missing.
 const (
 	// waitForRunning covers a Worker's waitUntil work.
-	waitForRunning = invocation.HoldLimit + 5*time.Second
+	waitForRunning = invocation.BackgroundLimit + 5*time.Second
 	// waitForFailed is for one whose caller saw the call fail.
 	waitForFailed = 2 * time.Second
 	// waitForOrphans is for the rest of a flow whose first node is dead.
@@ -58,7 +58,7 @@ func (t *Tails) collect(r report) {
 		c.timer = time.AfterFunc(waitForFirst, func() {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			t.finish(c)
+			t.finishLocked(c)
 		})
 		t.flows[r.Tail.Flow] = c
 	}
@@ -72,13 +72,13 @@ func (t *Tails) collect(r report) {
 			c.missing[child.Span] = child
 		}
 	}
-	if (len(c.reports) < invocation.MaxTraces || r.Span == c.tail.Flow) && t.hold(len(r.Trace)) {
+	if (len(c.reports) < invocation.MaxTraces || r.Span == c.tail.Flow) && t.reserve(len(r.Trace)) {
 		c.reports, c.size = append(c.reports, r), c.size+len(r.Trace)
 	} else {
 		c.short = true
 	}
 	if wait := t.patience(c); wait == 0 {
-		t.finish(c)
+		t.finishLocked(c)
 	} else {
 		c.timer.Reset(wait)
 	}
@@ -102,15 +102,17 @@ func (t *Tails) patience(c *collection) (wait time.Duration) {
 	return wait
 }
 
-// finish hands a flow to its Tail Workers. It needs the lock.
-func (t *Tails) finish(c *collection) {
+// finishLocked hands a flow to its Tail Workers.
+func (t *Tails) finishLocked(c *collection) {
 	if t.flows[c.tail.Flow] != c {
 		return
 	}
 	delete(t.flows, c.tail.Flow)
 	c.timer.Stop()
+	t.unfinished.add(1)
 	go func() {
-		defer t.held.Add(-int64(c.size))
+		defer t.unfinished.add(-1)
+		defer t.unreserve(c.size)
 		if len(c.reports) == 0 {
 			return
 		}
@@ -186,7 +188,7 @@ func (t *Tails) deliver(consumer catalog.WorkerKey, depth int, body []byte) {
 // insist waits for a Tail Worker that is overloaded, since what it refused has not run.
 func (t *Tails) insist(ctx context.Context, consumer catalog.WorkerKey, c invocation.Context, body []byte) error {
 	for {
-		err := t.Invoke(ctx, consumer, c, body)
+		err := t.invoke(ctx, consumer, c, body)
 		if !errors.Is(err, fault.Overloaded) {
 			return err
 		}

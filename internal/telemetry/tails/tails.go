@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// maxHeld bounds the bytes of traces that wait on a node, for anything.
-	maxHeld = 64 << 20
+	// maxHeldBytes bounds the bytes of traces that wait on a node, for anything.
+	maxHeldBytes = 64 << 20
 	// Tail Workers have slots of their own, so that slow ones do not hold up reports.
 	maxReports    = 64
 	maxDeliveries = 256
@@ -37,18 +37,22 @@ type Config struct {
 	Homes   *homes.Homes
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
-	// Invoke runs a Worker's handler with a body, and waits for it.
-	Invoke func(context.Context, catalog.WorkerKey, invocation.Context, []byte) error
 }
+
+// Invoker runs a Worker's handler with a body, and waits for it.
+type Invoker = func(context.Context, catalog.WorkerKey, invocation.Context, []byte) error
 
 // Tails is a node's part in tracing.
 type Tails struct {
-	Config
-	life    context.Context
-	stop    context.CancelFunc
-	held    atomic.Int64
-	dropped prometheus.Counter
-	reports chan struct{}
+	config Config
+	invoke Invoker
+	life   context.Context
+	stop   context.CancelFunc
+	// heldBytes counts the traces that wait on this node, and unfinished those that it still has to report or deliver.
+	heldBytes  atomic.Int64
+	unfinished counter
+	dropped    prometheus.Counter
+	reports    chan struct{}
 
 	mu         sync.Mutex
 	flows      map[string]*collection
@@ -61,7 +65,7 @@ type none = struct{}
 
 // New returns Tails, which answers its peers once the node has joined.
 func New(config Config) *Tails {
-	t := &Tails{Config: config, reports: make(chan struct{}, maxReports), flows: map[string]*collection{}, running: map[string]bool{}, deliveries: map[catalog.WorkerKey]*slots{}}
+	t := &Tails{config: config, reports: make(chan struct{}, maxReports), flows: map[string]*collection{}, running: map[string]bool{}, deliveries: map[catalog.WorkerKey]*slots{}}
 	t.life, t.stop = context.WithCancel(context.Background())
 	t.dropped = promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_traces_dropped_total", Help: "Traces that no tail got, for want of room or of an answer.",
@@ -74,17 +78,31 @@ func New(config Config) *Tails {
 	return t
 }
 
-// Close delivers what has been collected, while ctx lasts.
+// Start gives Tails its way to run Tail Workers. Call it before the first trace. It is apart from
+// New because what runs Workers also traces them.
+func (t *Tails) Start(invoke Invoker) { t.invoke = invoke }
+
+// Close delivers the traces that are left, while ctx lasts. Call it once the node's instances
+// have finished their work, and while it can still run Tail Workers.
 func (t *Tails) Close(ctx context.Context) {
+	defer t.stop()
+	// A Tail Worker's own invocation may be traced, and so begin another flow.
+	for t.unfinished.awaitZero(ctx) {
+		if !t.finishAll() {
+			return
+		}
+	}
+}
+
+// finishAll hands every flow to its Tail Workers, whole or not. It reports whether there was any.
+func (t *Tails) finishAll() bool {
 	t.mu.Lock()
+	defer t.mu.Unlock()
+	found := len(t.flows) > 0
 	for _, c := range t.flows {
-		t.finish(c)
+		t.finishLocked(c)
 	}
-	t.mu.Unlock()
-	for t.held.Load() > 0 && ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
-	}
-	t.stop()
+	return found
 }
 
 // Wanted reports whether a Worker is traced even when its caller is not.
@@ -102,7 +120,7 @@ func (t *Tails) Begin(w *catalog.Worker, version string, c *invocation.Context, 
 		if c.Span == "" {
 			c.Span = invocation.NewID()
 		}
-		tail := invocation.Tail{Node: t.Cluster.View().Self.Name, Flow: c.Span}
+		tail := invocation.Tail{Node: t.config.Cluster.View().Self.Name, Flow: c.Span}
 		for _, name := range w.Tails {
 			tail.Consumers = append(tail.Consumers, catalog.KeyOf(w.Key.Account(), name))
 		}
@@ -111,6 +129,7 @@ func (t *Tails) Begin(w *catalog.Worker, version string, c *invocation.Context, 
 		t.mu.Unlock()
 		c.Tails = append(c.Tails[:len(c.Tails):len(c.Tails)], tail)
 	}
+	t.unfinished.add(1)
 	trace := t.blank(w.Key, version)
 	trace.Tags, trace.Entrypoint = w.Tags, c.Entry.Entrypoint
 	switch event := c.Entry.Event; {
@@ -132,14 +151,15 @@ func (t *Tails) blank(worker catalog.WorkerKey, version string) *invocation.Trac
 		Script: worker.Name(), Version: invocation.VersionInfo{ID: version}, Timestamp: time.Now().UnixMilli(),
 		Outcome: invocation.OK, Logs: []invocation.Log{}, Exceptions: []invocation.Exception{},
 	}
-	if namespace := t.Catalog.Snapshot().NamespaceOf(worker); namespace != nil {
+	if namespace := t.config.Catalog.Snapshot().NamespaceOf(worker); namespace != nil {
 		trace.Namespace = namespace.Name
 	}
 	return trace
 }
 
-// Report sends a finished trace to the nodes that collect it or watch its Worker.
+// Report sends a finished trace to the nodes that collect it or watch its Worker. Call it once for each trace from Begin.
 func (t *Tails) Report(worker catalog.WorkerKey, c *invocation.Context, trace *invocation.Trace) {
+	defer t.unfinished.add(-1)
 	t.publish(worker, *trace)
 	if len(c.Tails) == 0 {
 		return
@@ -152,7 +172,7 @@ func (t *Tails) Report(worker catalog.WorkerKey, c *invocation.Context, trace *i
 				r.Children = append(r.Children, child)
 			}
 		}
-		if tail.Node == t.Cluster.View().Self.Name {
+		if tail.Node == t.config.Cluster.View().Self.Name {
 			t.collect(r)
 			continue
 		}
@@ -170,23 +190,27 @@ func (t *Tails) Stray(caller *invocation.Caller, level, text string) {
 	}
 }
 
-// hold books room for traces, or counts them as dropped.
-func (t *Tails) hold(size int) bool {
-	if t.held.Add(int64(size)) > maxHeld {
-		t.held.Add(-int64(size))
+// reserve books room for traces, or counts them as dropped.
+func (t *Tails) reserve(size int) bool {
+	if t.heldBytes.Add(int64(size)) > maxHeldBytes {
+		t.unreserve(size)
 		t.dropped.Inc()
 		return false
 	}
 	return true
 }
 
+func (t *Tails) unreserve(size int) { t.heldBytes.Add(-int64(size)) }
+
 // background sends something to a peer when a slot is free.
 func (t *Tails) background(size int, send func(context.Context) bool) {
-	if !t.hold(size) {
+	if !t.reserve(size) {
 		return
 	}
+	t.unfinished.add(1)
 	go func() {
-		defer t.held.Add(-int64(size))
+		defer t.unfinished.add(-1)
+		defer t.unreserve(size)
 		t.reports <- none{}
 		defer func() { <-t.reports }()
 		if !send(t.life) {
@@ -199,10 +223,10 @@ var reportMethod = peer.Method[report, none]("trace")
 
 // send gives a report to its collector. If that is dead, every node picks the same other one.
 func (t *Tails) send(ctx context.Context, r report) bool {
-	to := t.Cluster.View().Find(r.Tail.Node)
+	to := t.config.Cluster.View().Find(r.Tail.Node)
 	for range 3 {
 		if to == nil {
-			to = t.Homes.Now().Workers.Home(r.Tail.Flow)
+			to = t.config.Homes.Now().Workers.Home(r.Tail.Flow)
 		}
 		if to.Self {
 			t.collect(r)
@@ -213,7 +237,7 @@ func (t *Tails) send(ctx context.Context, r report) bool {
 		if cancel(); err == nil {
 			return true
 		}
-		to.Failed()
+		to.ReportFailure()
 		to = nil
 	}
 	return false

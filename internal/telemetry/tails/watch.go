@@ -15,7 +15,7 @@ import (
 const (
 	// A watch is renewed, so that it reaches nodes that join and ends with its own.
 	renewEvery = 2 * time.Second
-	watchLease = 3 * renewEvery
+	watchLasts = 3 * renewEvery
 	// maxBacklog bounds the traces that wait for one watcher.
 	maxBacklog = 1000
 )
@@ -51,11 +51,11 @@ var (
 
 func (t *Tails) handleWatches() {
 	t.known.Store(new([]watch))
-	watchMethod.Handle(t.Cluster, func(_ context.Context, w watch) (none, error) {
+	watchMethod.Handle(t.config.Cluster, func(_ context.Context, w watch) (none, error) {
 		t.remember(w)
 		return none{}, nil
 	})
-	sightingMethod.Handle(t.Cluster, func(_ context.Context, s sighting) (none, error) {
+	sightingMethod.Handle(t.config.Cluster, func(_ context.Context, s sighting) (none, error) {
 		t.show(s)
 		return none{}, nil
 	})
@@ -65,7 +65,7 @@ func (t *Tails) remember(w watch) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
-	w.until = now.Add(watchLease)
+	w.until = now.Add(watchLasts)
 	t.known.Store(new(append(slices.DeleteFunc(slices.Clone(*t.known.Load()), func(old watch) bool {
 		return old.until.Before(now) || old.Worker == w.Worker && old.Node == w.Node
 	}), w)))
@@ -90,7 +90,7 @@ func (t *Tails) Watch(ctx context.Context, worker catalog.WorkerKey, filters []F
 	renew := func() {
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
-		view := t.Cluster.View()
+		view := t.config.Cluster.View()
 		peer.Each(view.Peers, func(p *peer.Peer) {
 			if w := (watch{Worker: worker, Node: view.Self.Name}); p.Self {
 				t.remember(w)
@@ -120,7 +120,7 @@ func (t *Tails) publish(worker catalog.WorkerKey, trace invocation.Trace) {
 	trace.Unredacted = nil
 	for _, node := range t.watchers(worker) {
 		s := sighting{worker, trace}
-		if to := t.Cluster.View().Find(node); to != nil && to.Self {
+		if to := t.config.Cluster.View().Find(node); to != nil && to.Self {
 			t.show(s)
 		} else if to != nil {
 			t.background(trace.Size(), func(ctx context.Context) bool {

@@ -82,10 +82,10 @@ func TestWindowFollowsTheEventLoop(t *testing.T) {
 	var w Window
 	var sizes []int
 	for _, took := range []time.Duration{ms, ms, 30 * ms, time.Second, time.Second, time.Second, time.Second} {
-		w.Turned(took, true)
+		w.Adjust(took, true)
 		sizes = append(sizes, w.Size())
 	}
-	if w.Turned(ms, false); fmt.Sprint(sizes, w.Size()) != "[8 16 16 8 4 2 2] 2" {
+	if w.Adjust(ms, false); fmt.Sprint(sizes, w.Size()) != "[8 16 16 8 4 2 2] 2" {
 		t.Fatal(sizes, w.Size())
 	}
 }

@@ -44,9 +44,9 @@ const (
 // Size is the number of requests.
 func (w Window) Size() int { return int(w + firstWindow) }
 
-// Turned adjusts the window to how long one turn of the event loop took. full
+// Adjust fits the window to how long one turn of the event loop took. full
 // says that the window held requests back.
-func (w *Window) Turned(took time.Duration, full bool) {
+func (w *Window) Adjust(took time.Duration, full bool) {
 	switch size := *w + firstWindow; {
 	case took > 2*Target:
 		*w = max(size/2, minWindow) - firstWindow

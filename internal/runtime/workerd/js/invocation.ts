@@ -1,5 +1,5 @@
-// The invocation that code runs for, and what the node is told about it. Notes
-// go to standard output, so they are not lost when the process is killed.
+// The invocation that code runs for, and what the node is told about it. That goes to standard
+// output as control lines, which are not lost when the process is killed.
 
 import hooks from "node-internal:async_hooks";
 import { type Method, NativePromise, print, stringify } from "./natives";
@@ -10,8 +10,8 @@ export interface Invocation {
   traced: boolean;
   /** Promises given to waitUntil, and the handler's own. */
   pending: number;
-  /** The node is waiting to hear of the end. */
-  held: boolean;
+  /** The node has been told that work goes on after the response, and waits to hear of its end. */
+  background: boolean;
   /** For an event whose outcome depends on them, the promises given to waitUntil. */
   work?: Promise<unknown>[];
 }
@@ -23,20 +23,20 @@ export const within = <T>(invocation: Invocation, run: () => T): T => storage.ru
 
 const maxText = 8192;
 
-function note(invocation: Invocation, fields: object): void {
-  print(`hearth-note ${stringify({ handle: invocation.handle, ...fields })}`);
+function tellNode(invocation: Invocation, fields: object): void {
+  print(`hearth-control ${stringify({ handle: invocation.handle, ...fields })}`);
 }
 
-export function hold(invocation: Invocation): void {
-  if (invocation.held) return;
-  invocation.held = true;
-  note(invocation, { held: true });
+export function announceBackground(invocation: Invocation): void {
+  if (invocation.background) return;
+  invocation.background = true;
+  tellNode(invocation, { background: true });
 }
 
 export function settle(invocation: Invocation): void {
-  if (--invocation.pending > 0 || !invocation.held) return;
-  invocation.held = false;
-  note(invocation, { held: false });
+  if (--invocation.pending > 0 || !invocation.background) return;
+  invocation.background = false;
+  tellNode(invocation, { background: false });
 }
 
 export function describe(error: unknown): { name: string; message: string; stack?: string } {
@@ -47,8 +47,8 @@ export function describe(error: unknown): { name: string; message: string; stack
   return { name: error.name, message: error.message.slice(0, maxText), stack: frames.join("\n").slice(0, maxText) };
 }
 
-export function noteException(invocation: Invocation, error: unknown): void {
-  if (invocation.traced) note(invocation, { exception: { ...describe(error), timestamp: Date.now() } });
+export function reportException(invocation: Invocation, error: unknown): void {
+  if (invocation.traced) tellNode(invocation, { exception: { ...describe(error), timestamp: Date.now() } });
 }
 
 function loggable(value: unknown): unknown {
@@ -67,7 +67,8 @@ export function traceConsole(): void {
     const native = console[level].bind(console);
     console[level] = (...args: unknown[]): void => {
       const invocation = current();
-      if (invocation?.traced) note(invocation, { log: { level, message: args.map(loggable), timestamp: Date.now() } });
+      if (invocation?.traced)
+        tellNode(invocation, { log: { level, message: args.map(loggable), timestamp: Date.now() } });
       native(...args);
     };
   }
@@ -75,10 +76,10 @@ export function traceConsole(): void {
 
 // workerd does not wait for waitUntil when it stops, so the node asks before it
 // ends an instance. A tail Worker could tell it too, but halves the throughput.
-let background = 0;
+let pendingPromises = 0;
 const counted = new WeakSet<object>();
 
-export const backgroundWork = (): number => background;
+export const backgroundWork = (): number => pendingPromises;
 
 /** Makes waitUntil count, on every object that has this prototype. */
 export function countWaitUntil(prototype: { waitUntil: Method }): void {
@@ -87,16 +88,16 @@ export function countWaitUntil(prototype: { waitUntil: Method }): void {
   const native = prototype.waitUntil;
   prototype.waitUntil = function waitUntil(work: unknown): void {
     const invocation = current();
-    background++;
-    if (invocation && invocation.pending++ === 0) hold(invocation);
+    pendingPromises++;
+    if (invocation && invocation.pending++ === 0) announceBackground(invocation);
     // A thenable must be asked only once.
     const watched = NativePromise.resolve(work)
       .catch((error) => {
-        if (invocation) noteException(invocation, error);
+        if (invocation) reportException(invocation, error);
         throw error;
       })
       .finally(() => {
-        background--;
+        pendingPromises--;
         if (invocation) settle(invocation);
       });
     invocation?.work?.push(watched);

@@ -3,7 +3,7 @@ package js
 
 import "embed"
 
-// Source is the TypeScript. The engine compiles it when a node starts.
+// Source is the TypeScript. Package workerd compiles it when a node starts.
 //
 //go:embed *.ts
 var Source embed.FS

@@ -2,22 +2,22 @@
 
 import entrypoints from "cloudflare-internal:workers";
 import { carryIntoWebSockets } from "./carry";
-import { answerProbes, holdCalls } from "./handover";
 import { backgroundWork, countWaitUntil, traceConsole } from "./invocation";
 import { type Members, type Method, NativeResponse, stringify } from "./natives";
-import { ticketFetch } from "./outgoing";
-import { ticketSockets } from "./sockets";
+import { tagFetches } from "./outgoing";
+import { answerProbes, pauseCalls } from "./pause";
+import { tagSockets } from "./sockets";
 
 export { caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
 export { classic } from "./classic";
-export { door } from "./door";
 export { expose, foreignObjects, ownObjects } from "./objects";
+export { shim } from "./shim";
 
 // cloudflare:workers binds its waitUntil from here when it is first imported.
 countWaitUntil(Object.getPrototypeOf(entrypoints));
 traceConsole();
-ticketFetch();
-ticketSockets();
+tagFetches();
+tagSockets();
 carryIntoWebSockets();
 
 const events = ["fetch", "scheduled", "queue", "email", "tail"];
@@ -47,7 +47,7 @@ export function control(main: Members, classes: string[]): ExportedHandler<Membe
   return {
     fetch(request, env, ctx) {
       if (request.method === "PUT") {
-        holdCalls(Number(request.url.slice(request.url.lastIndexOf("/") + 1)));
+        pauseCalls(Number(request.url.slice(request.url.lastIndexOf("/") + 1)));
         return new NativeResponse(null, { status: 204 });
       }
       if (first) {

@@ -2,8 +2,8 @@
 // call to another Worker's class, or with a location hint, goes through the node.
 
 import { type Inner, stub } from "./bindings";
-import { holdDuringHandOvers } from "./handover";
 import type { Members } from "./natives";
+import { makeStubsPausable } from "./pause";
 
 interface Objects extends Inner {
   objects: DurableObjectNamespace;
@@ -12,8 +12,8 @@ interface Objects extends Inner {
 
 type Get = (id: DurableObjectId, options?: DurableObjectNamespaceGetDurableObjectOptions) => unknown;
 
-function remote({ line, name }: Inner, id: DurableObjectId, hint?: string): unknown {
-  return stub(line, { binding: name, object: { id: id.toString(), name: id.name }, hint }, { id, name: id.name });
+function remote({ node, name }: Inner, id: DurableObjectId, hint?: string): unknown {
+  return stub(node, { binding: name, object: { id: id.toString(), name: id.name }, hint }, { id, name: id.name });
 }
 
 function withGet(objects: DurableObjectNamespace, get: Get): DurableObjectNamespace {
@@ -44,6 +44,6 @@ export const exposed: Members = {};
 export function expose(inner: Members): object {
   Object.assign(exposed, inner);
   const anyClass = Object.keys(inner).find((name) => name.startsWith("class:"));
-  if (anyClass) holdDuringHandOvers(inner[anyClass] as object);
+  if (anyClass) makeStubsPausable(inner[anyClass] as object);
   return {};
 }

@@ -22,7 +22,7 @@ export async function send(
   throw new (Object.hasOwn(errors, name) ? errors[name] : Error)(message);
 }
 
-export function ticketFetch(): void {
+export function tagFetches(): void {
   const native = { fetch: fetch.bind(globalThis) };
   const own = {
     fetch: (input: RequestInfo | URL, init?: RequestInit) =>

@@ -6,7 +6,7 @@ import { current } from "./invocation";
 
 type Mode = "off" | "on" | "starttls" | "upgrade";
 
-export function ticketSockets(): void {
+export function tagSockets(): void {
   const native = sockets.connect.bind(sockets);
   let serial = 0;
 

@@ -1,0 +1,139 @@
+package peer
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// Config is what a node joins a cluster with.
+type Config struct {
+	Name, Datacenter  string
+	Listen, Advertise string
+	CacheMiB          int
+	Features, Regions []string
+	Key               clusterkey.Key
+	Store             store.Store
+	Log               *slog.Logger
+}
+
+// Gossip keeps a Cluster up to date over a real network: it owns the peer port, finds other
+// nodes in the store, and watches them with memberlist.
+type Gossip struct {
+	cluster *Cluster
+	config  Config
+	address string
+	port    *port
+	list    *memberlist.Memberlist
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+}
+
+// Listen opens the peer port. The node is alone, with no weight, until Join and SetWeight.
+func Listen(config Config) (*Gossip, error) {
+	self := Info{
+		Name:       config.Name,
+		Datacenter: config.Datacenter,
+		Started:    time.Now().UTC(),
+		CacheMiB:   config.CacheMiB,
+		Features:   config.Features,
+		Regions:    config.Regions,
+	}
+	c := newCluster(config.Name+"/"+rand.Text()[:8], self, config.Log)
+	port, err := listen(config.Listen, config.Advertise, config.Key, c.server)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gossip{cluster: c, config: config, address: port.advertise.String(), port: port, stop: func() {}}
+	c.self.Address = g.address
+	c.network = g
+	identify.Handle(c, func(context.Context, struct{}) (Info, error) { return c.ownInfo(), nil })
+
+	settings := memberlist.DefaultLANConfig()
+	settings.Name = c.id
+	settings.Transport = port
+	settings.Logger = slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug)
+	settings.SecretKey = config.Key.Derive("gossip")
+	settings.Delegate = delegate{c}
+	settings.Events = delegate{c}
+	settings.TCPTimeout = 2 * time.Second
+	if g.list, err = memberlist.Create(settings); err != nil {
+		_ = port.Shutdown()
+		return nil, err
+	}
+	return g, nil
+}
+
+// Cluster is the view that the gossip keeps up to date.
+func (g *Gossip) Cluster() *Cluster { return g.cluster }
+
+// Leave stops taking requests, lets those in flight finish while ctx lasts, and says goodbye.
+func (g *Gossip) Leave(ctx context.Context) {
+	g.stop()
+	g.tasks.Wait()
+	g.port.serving.Store(false)
+	g.port.server.Shutdown(ctx)
+	_ = g.list.Leave(time.Second)
+	_ = g.list.Shutdown()
+	g.cluster.closeLinks()
+}
+
+func (g *Gossip) dialPeer(ctx context.Context, address string) (net.Conn, error) {
+	return dial(ctx, address, g.port.httpTLS, dialTimeout)
+}
+
+// processDialer's keep-alives end a connection within 4 s of its other machine going silent.
+var processDialer = net.Dialer{
+	Timeout:         dialTimeout,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3},
+}
+
+func (g *Gossip) dialProcess(ctx context.Context, address string) (net.Conn, error) {
+	return processDialer.DialContext(ctx, "tcp", address)
+}
+
+func (g *Gossip) announce() {
+	// The update goes on spreading after the wait for it runs out. Telling some
+	// nodes directly means that a small cluster agrees when this returns.
+	_ = g.list.UpdateNode(time.Nanosecond)
+	var addresses []string
+	for _, p := range g.cluster.View().Peers {
+		if !p.Self && !p.Suspect() {
+			addresses = append(addresses, p.Address)
+		}
+	}
+	g.meet(addresses)
+}
+
+// delegate takes memberlist's callbacks.
+type delegate struct{ cluster *Cluster }
+
+func (d delegate) NodeMeta(int) []byte {
+	meta, _ := json.Marshal(d.cluster.ownInfo())
+	return meta
+}
+
+func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
+
+func (d delegate) NotifyUpdate(node *memberlist.Node) {
+	var info Info
+	if json.Unmarshal(node.Meta, &info) == nil {
+		d.cluster.memberAlive(node.Name, info)
+	}
+}
+
+func (d delegate) NotifyLeave(node *memberlist.Node) { d.cluster.memberGone(node.Name) }
+
+func (delegate) NotifyMsg([]byte)                {}
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}

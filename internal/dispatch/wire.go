@@ -1,0 +1,114 @@
+package dispatch
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+)
+
+// A forwarded request is the visitor's own, with headers added. The entry node sends its head
+// and up to relay.Kept bytes of body without asking first. The other node answers with a refusal,
+// or runs it. If more body is to come, it says 100 Continue when it accepts.
+const (
+	kindWorker = "worker"
+
+	// offerHeader is an offerLine.
+	offerHeader = "Hearth-Call"
+	// contextHeader is the invocation's context, for a call from a Worker.
+	contextHeader = "Hearth-Context"
+	// parentHeader is the traceparent of a visitor's request.
+	parentHeader = "Hearth-Parent"
+
+	// refusedHeader is the number of the verdict, if the request was refused.
+	refusedHeader = "Hearth-Refused"
+	// faultHeader is the fault that ended a call from a Worker.
+	faultHeader = "Hearth-Fault"
+	// startHeader is a Start.
+	startHeader = "Hearth-Service"
+)
+
+// These two headers come with every forwarded request, so they are fields between spaces, which
+// costs less than JSON. A later release may add fields at the end.
+
+// offerLine says what is to run, and how firmly the node is asked.
+type offerLine struct {
+	ref     catalog.Ref
+	catalog uint64
+	offer   admission.Offer
+	exact   bool
+}
+
+func (o offerLine) encode() string {
+	return string(o.ref.Worker) + " " + string(o.ref.Manifest) +
+		" " + strconv.FormatUint(o.catalog, 10) +
+		" " + strconv.Itoa(int(o.offer)) +
+		" " + strconv.FormatBool(o.exact)
+}
+
+func parseOffer(header string) (offerLine, error) {
+	fields := strings.Split(header, " ")
+	if len(fields) < 5 {
+		return offerLine{}, fmt.Errorf("%s has %d fields, and needs 5", offerHeader, len(fields))
+	}
+	number, badNumber := strconv.ParseUint(fields[2], 10, 64)
+	offer, badOffer := strconv.ParseUint(fields[3], 10, 8)
+	exact, badExact := strconv.ParseBool(fields[4])
+	return offerLine{
+		ref:     catalog.Ref{Worker: catalog.WorkerKey(fields[0]), Manifest: blob.ID(fields[1])},
+		catalog: number,
+		offer:   admission.Offer(offer),
+		exact:   exact,
+	}, errors.Join(badNumber, badOffer, badExact)
+}
+
+// Start says what a request found of its instance's start.
+type Start struct {
+	Warmth core.Warmth
+	// Wait is how long the request waited for a start.
+	Wait time.Duration
+	// StartCost and Memory describe the instance.
+	StartCost time.Duration
+	Memory    int64
+}
+
+func (s Start) encode() string {
+	return string(s.Warmth) +
+		" " + strconv.FormatInt(int64(s.Wait), 10) +
+		" " + strconv.FormatInt(int64(s.StartCost), 10) +
+		" " + strconv.FormatInt(s.Memory, 10)
+}
+
+func parseStart(header string) (Start, error) {
+	fields := strings.Split(header, " ")
+	if len(fields) < 4 {
+		return Start{}, errNoStart
+	}
+	wait, badWait := strconv.ParseInt(fields[1], 10, 64)
+	cost, badCost := strconv.ParseInt(fields[2], 10, 64)
+	memory, badMemory := strconv.ParseInt(fields[3], 10, 64)
+	if err := errors.Join(badWait, badCost, badMemory); err != nil {
+		return Start{}, err
+	}
+	return Start{Warmth: core.Warmth(fields[0]), Wait: time.Duration(wait), StartCost: time.Duration(cost), Memory: memory}, nil
+}
+
+var errNoStart = errors.New(startHeader + " is missing, or has too few fields")
+
+func encodeVerdict(verdict admission.Verdict) string { return strconv.Itoa(int(verdict)) }
+
+// parseVerdict takes a refusal that it does not know for Gone, after which any other node may be tried.
+func parseVerdict(header string) admission.Verdict {
+	number, err := strconv.ParseUint(header, 10, 8)
+	verdict := admission.Verdict(number)
+	if err != nil || verdict == admission.Accept || verdict > admission.Gone {
+		return admission.Gone
+	}
+	return verdict
+}

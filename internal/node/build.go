@@ -1,0 +1,233 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"runtime"
+
+	"github.com/hearth-workers/hearth/internal/cache"
+	"github.com/hearth-workers/hearth/internal/cache/origin"
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/runtime/assets"
+	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/runtime/launcher"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/alarms"
+	"github.com/hearth-workers/hearth/internal/state/group"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
+	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+)
+
+// build makes the parts that run Workers, each after those that it uses. They are closed in the
+// opposite order, so a part's onClose is registered before those of the parts that need it.
+func (n *Node) build(ctx context.Context, progress io.Writer) error {
+	n.Cores = cmp.Or(n.Cores, runtime.GOMAXPROCS(0))
+	n.Memory = cmp.Or(n.Memory, machineMemory()/2)
+
+	folders, err := assets.New(n.data.path("assets"), n.catalog, n.blobs)
+	if err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) { folders.Close() })
+	engine, err := n.openEngine(ctx, progress, folders.Root)
+	if err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) { _ = engine.Close() })
+
+	if err := n.openPeerPort(); err != nil {
+		return err
+	}
+	origins := origin.New(n.AllowOutbound)
+	n.onClose(func(context.Context) { origins.Close() })
+	if err := n.openCache(origins); err != nil {
+		n.gossip.Leave(ctx)
+		return err
+	}
+
+	n.buildDispatch()
+	calls := &bindings.Calls{Catalog: n.catalog, Cache: n.cache, Origins: origins, Shard: n.dispatcher, Tails: n.tails}
+	n.launcher = launcher.New(launcher.Config{
+		Engine:     engine,
+		Catalog:    n.catalog,
+		Assets:     folders,
+		Calls:      calls,
+		Log:        n.log,
+		Cores:      n.Cores,
+		Spares:     n.Spares,
+		Limits:     workerd.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
+		RequestCPU: n.RequestCPU,
+	})
+	n.onClose(func(context.Context) { n.launcher.Close() })
+	n.buildState()
+
+	// Workers call Workers, and Tail Workers are Workers, so these two close a circle.
+	n.pool.Start(n.groups, calls.PrewarmCallees)
+	n.tails.Start(n.dispatcher.Invoke)
+
+	// Each of these needs the ones after it: peers' requests run in instances, instances make
+	// traces until their waitUntil work ends, and delivering those may start Tail Workers.
+	n.onClose(func(ctx context.Context) {
+		n.gossip.Leave(ctx)
+		n.pool.Drain(ctx)
+		n.tails.Close(ctx)
+		n.pool.Close(ctx)
+	})
+	return nil
+}
+
+func (n *Node) openEngine(ctx context.Context, progress io.Writer, assetRoot string) (_ *workerd.Engine, err error) {
+	n.Workerd, err = workerd.Locate(ctx, n.Workerd, progress)
+	if err != nil {
+		return nil, err
+	}
+	n.confinement.Assets = assetRoot
+	n.confinement.Sandbox, n.SandboxGot, err = sandbox.Open(n.Sandbox, n.Workerd, "--version")
+	if err != nil {
+		return nil, err
+	}
+	if n.confinement.Sandbox == nil && n.Sandbox == sandbox.Auto {
+		n.log.Warn("instances run as the node's user, with all its files and its network", "sandbox", n.SandboxGot)
+	}
+	n.confinement.Cgroups, n.CgroupsGot = sandbox.OpenCgroups(cmp.Or(n.Cgroup, sandbox.OwnCgroup()))
+	return workerd.New(n.Workerd, n.data.path("run"), n.confinement)
+}
+
+func (n *Node) openPeerPort() (err error) {
+	n.gossip, err = peer.Listen(peer.Config{
+		Name:       n.Name,
+		Datacenter: n.Datacenter,
+		Listen:     n.PeerListen,
+		Advertise:  n.PeerAdvertise,
+		CacheMiB:   int(n.CacheSize >> 20),
+		Features:   n.Features,
+		Regions:    n.Region,
+		Key:        n.key,
+		Store:      n.store,
+		Log:        n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.cluster = n.gossip.Cluster()
+	n.PeerListen = n.cluster.View().Self.Address
+	n.homes = homes.New(n.cluster, n.catalog, n.metrics)
+	return nil
+}
+
+func (n *Node) openCache(origins *origin.Origins) (err error) {
+	n.cache, err = cache.Open(cache.Config{
+		Dir:          n.data.path("cache"),
+		Size:         int64(n.CacheSize),
+		Catalog:      n.catalog,
+		Cluster:      n.cluster,
+		Homes:        n.homes,
+		Origins:      origins,
+		Metrics:      n.metrics,
+		DebugHeaders: n.DebugHeaders,
+	})
+	if err == nil {
+		n.onClose(func(context.Context) { n.cache.Close() })
+	}
+	return err
+}
+
+// buildDispatch makes the pool, what places requests on it, and what records them.
+func (n *Node) buildDispatch() {
+	n.pool = pool.New(pool.Config{
+		Catalog: n.catalog,
+		Policy:  n.Policy,
+		Memory:  int64(n.Memory),
+		Cores:   n.Cores,
+		Log:     n.log,
+		Metrics: n.metrics,
+	})
+	n.usage.Store = n.store
+	n.usage.Take = n.pool.TakeUsage
+	n.onClose(n.flushUsage)
+
+	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare,
+		"service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
+	n.onClose(n.tracer.Close)
+	n.tails = tails.New(tails.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Log: n.log, Metrics: n.metrics})
+
+	n.dispatcher = dispatch.New(dispatch.Config{
+		Policy:    n.Policy,
+		Pool:      n.pool,
+		Catalog:   n.catalog,
+		Cluster:   n.cluster,
+		Homes:     n.homes,
+		Tails:     n.tails,
+		Tracer:    n.tracer,
+		Log:       n.log,
+		Metrics:   n.metrics,
+		RefuseAll: n.DebugRefuse,
+	})
+}
+
+// buildState makes what stateful Workers need.
+func (n *Node) buildState() {
+	leases := &lease.Leases{Store: n.store, Membership: n.cluster, Dir: n.data.path("leases")}
+	leases.ExpireLeftovers()
+	gateway := s3gateway.New(s3gateway.Config{Store: n.store, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
+	n.alarms = alarms.New(alarms.Config{
+		Catalog:      n.catalog,
+		Cluster:      n.cluster,
+		Homes:        n.homes,
+		Store:        n.store,
+		CountRequest: gateway.CountRequest,
+		Wake:         n.pool.Wake,
+	})
+	n.groups = group.New(group.Config{
+		Catalog:    n.catalog,
+		Cluster:    n.cluster,
+		Pool:       n.pool,
+		Leases:     leases,
+		Alarms:     n.alarms,
+		Key:        n.key,
+		Policy:     n.Policy,
+		SleepAfter: n.SleepAfter,
+		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
+			return n.launcher.Load(ctx, ref, m, c)
+		},
+		OpenBucket: func(g layout.Group, monitor *lease.Monitor) (group.Bucket, error) { return gateway.Open(g, monitor) },
+	})
+}
+
+func (n *Node) fullness(account string) catalog.Fullness {
+	return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
+}
+
+// join makes the node answer its peers, and meets them.
+func (n *Node) join(ctx context.Context) error {
+	n.background(n.dispatcher.Run)
+	n.rooms = room.New(room.Config{
+		Catalog: n.catalog,
+		Cluster: n.cluster,
+		Homes:   n.homes,
+		Store:   n.store,
+		Key:     n.key,
+		Log:     n.log,
+		Metrics: n.metrics,
+	})
+	n.onClose(n.rooms.Close)
+	n.answerPeers()
+	if err := n.gossip.Join(ctx); err != nil {
+		return err
+	}
+	// A change that was announced before the others knew this node is not missed.
+	_, err := n.catalog.Sync(ctx)
+	return err
+}

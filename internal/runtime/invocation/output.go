@@ -1,0 +1,75 @@
+package invocation
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// The shim tells the node about invocations by control lines on standard output, which are not
+// lost when the process is killed. runtime/workerd/js/invocation.ts writes them.
+const controlPrefix = "hearth-control "
+
+// control is a control line. It has one field besides the handle.
+type control struct {
+	Handle string
+	// Background says that waitUntil work has begun, or has all ended.
+	Background *bool
+	Log        *Log
+	Exception  *Exception
+}
+
+// LineKind is what a line of an instance's console output turned out to be.
+type LineKind uint8
+
+const (
+	// ControlLine is Hearth's own, and is not to be shown.
+	ControlLine LineKind = iota
+	// TracedLine is the Worker's, and a trace has it already.
+	TracedLine
+	// UntracedLine is the Worker's, and belongs to no trace.
+	UntracedLine
+)
+
+// TakeLine takes the instance's console output, a line at a time and in order.
+func (c *Caller) TakeLine(line string) LineKind {
+	// A traced call of console.log gives a control line, and then its usual line.
+	traced := c.nextLineTraced
+	c.nextLineTraced = false
+	text, isControl := strings.CutPrefix(line, controlPrefix)
+	switch {
+	case isControl:
+		c.takeControl(text)
+		return ControlLine
+	case traced:
+		return TracedLine
+	}
+	return UntracedLine
+}
+
+func (c *Caller) takeControl(text string) {
+	var message control
+	if json.Unmarshal([]byte(text), &message) != nil {
+		// The line was cut off at the limit. It begins with its handle, whose trace is then marked as truncated.
+		message.Handle, _, _ = strings.Cut(strings.TrimPrefix(text, `{"handle":"`), `"`)
+	}
+	c.nextLineTraced = message.Log != nil
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	in := c.open[message.Handle]
+	switch {
+	case in == nil:
+	case message.Background != nil && *message.Background:
+		in.background = working
+	case message.Background != nil:
+		in.background = finished
+		if in.phase == released {
+			in.endLocked()
+		}
+	case in.trace != nil:
+		if message.Exception != nil {
+			in.failLocked(Threw)
+		}
+		in.trace.add(message.Log, message.Exception, len(text))
+	}
+}

@@ -1,0 +1,184 @@
+// Package launcher makes the real process of an instance: it takes a spare workerd, loads a
+// Worker into it, and connects its static files, its output and its calls to the node. It does
+// not decide when a process starts or ends.
+package launcher
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/assets"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+)
+
+const (
+	// startSlack multiplies the CPU that top-level code may use, as this node may be slower than
+	// the one that checked the deploy.
+	startSlack = 3
+	// statefulMemoryFactor multiplies a stateful instance's memory limit. All of a Worker's objects share
+	// an instance, at about a megabyte each, and the storage Worker holds KV values and R2 parts.
+	statefulMemoryFactor = 4
+	// loadsPerCore bounds the loads that are under way at once.
+	loadsPerCore = 4
+	// startOverhead is about what a start takes besides the process's CPU.
+	startOverhead = 2 * time.Millisecond
+)
+
+// Config is what a Launcher is made from.
+type Config struct {
+	Engine  *workerd.Engine
+	Catalog *catalog.Catalog
+	Assets  *assets.Folders
+	Calls   Calls
+	Log     *slog.Logger
+
+	Cores  int
+	Spares int
+	// Limits has the CPU for top-level code, and the memory for an instance at any time.
+	Limits workerd.Limits
+	// RequestCPU is the limit for a Worker that does not set its own.
+	RequestCPU time.Duration
+}
+
+// Calls answers what instances send to the node.
+type Calls interface {
+	Serve(*invocation.Caller, http.ResponseWriter, *http.Request)
+	ServeRPC(caller *invocation.Caller, binding string, conn net.Conn, in *bufio.Reader)
+	// Logged gets console output that belongs to no trace. It must not block.
+	Logged(caller *invocation.Caller, level, text string)
+}
+
+// Launcher makes a node's processes.
+type Launcher struct {
+	config                 Config
+	spares, statefulSpares *spares
+	// loadSlots has a slot for each load of an instance that is under way, and checkSlots for each check of a deploy.
+	loadSlots, checkSlots chan struct{}
+
+	life  context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// New returns a Launcher that has begun to fill its spares.
+func New(config Config) *Launcher {
+	l := &Launcher{
+		config:         config,
+		spares:         newSpares(config.Engine, config.Spares, false),
+		statefulSpares: newSpares(config.Engine, min(config.Spares, 1), true),
+		loadSlots:      make(chan struct{}, loadsPerCore*config.Cores),
+		checkSlots:     make(chan struct{}, config.Cores),
+	}
+	l.life, l.stop = context.WithCancel(context.Background())
+	l.tasks.Go(func() { l.spares.keepFull(l.life, config.Log) })
+	l.tasks.Go(func() { l.statefulSpares.keepFull(l.life, config.Log) })
+	return l
+}
+
+// Close ends the spares.
+func (l *Launcher) Close() {
+	l.stop()
+	l.tasks.Wait()
+}
+
+// Load makes the process of an instance. cluster is nil unless the version is stateful.
+// An error that the Worker's own code caused wraps pool.ErrBrokenCode.
+func (l *Launcher) Load(
+	ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster,
+) (_ *Process, _ core.Startup, err error) {
+	began := time.Now()
+	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref.Manifest)}
+	attachments := workerd.Attachments{Cluster: cluster}
+	if m.Assets != nil {
+		p.assets, err = l.config.Assets.Open(m.Assets.Index)
+		if err != nil {
+			return nil, core.Startup{}, err
+		}
+		p.assetRewrites = m.Assets.Rewrites
+		attachments.Assets = p.assets.Path
+	}
+
+	limits := l.config.Limits
+	limits.CPU *= startSlack
+	if m.Stateful() {
+		limits.Memory *= statefulMemoryFactor
+	}
+	var loaded workerd.Startup
+	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.logger(m, p.caller))
+	if err != nil {
+		p.Close(ctx)
+		if _, broken := errors.AsType[*workerd.StartError](err); broken {
+			err = fmt.Errorf("%w: %w", pool.ErrBrokenCode, err)
+		}
+		return nil, core.Startup{}, err
+	}
+
+	startup := core.Startup{
+		// Time spent waiting for a core says nothing about the Worker.
+		Cost:        min(time.Since(began), loaded.CPU+startOverhead),
+		CPU:         p.CPU(),
+		Memory:      loaded.Memory,
+		CPULimit:    l.config.RequestCPU,
+		MemoryLimit: limits.MemoryLimit(m),
+	}
+	if m.CPUMillis > 0 {
+		startup.CPULimit = time.Duration(m.CPUMillis) * time.Millisecond
+	}
+	return p, startup, nil
+}
+
+// Check runs a Worker's top-level code once, in a process that has no state and then ends.
+func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Startup, error) {
+	if err := l.config.Engine.CheckFlags(ctx, m, l.config.Limits); err != nil {
+		return workerd.Startup{}, err
+	}
+	process, startup, err := l.load(ctx, l.checkSlots, m, l.config.Limits, workerd.Attachments{}, nil)
+	if err != nil {
+		return workerd.Startup{}, err
+	}
+	process.Kill()
+	<-process.Done()
+	return startup, nil
+}
+
+// load gives a Worker to a spare, once one of the slots is free.
+func (l *Launcher) load(
+	ctx context.Context,
+	slots chan struct{},
+	m *catalog.Manifest,
+	limits workerd.Limits,
+	attachments workerd.Attachments,
+	onLog func(workerd.Log),
+) (*workerd.Process, workerd.Startup, error) {
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-ctx.Done():
+		return nil, workerd.Startup{}, ctx.Err()
+	}
+	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
+		return nil, workerd.Startup{}, err
+	}
+	spares := l.spares
+	if attachments.Cluster != nil {
+		spares = l.statefulSpares
+	}
+	process, err := spares.take()
+	if err != nil {
+		return nil, workerd.Startup{}, err
+	}
+	defer spares.refill()
+	startup, err := process.Load(ctx, m, limits, attachments, onLog)
+	return process, startup, err
+}

@@ -1,0 +1,73 @@
+package pool
+
+import (
+	"context"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+// This file starts instances ahead of their requests. The methods of the same names in package core have the rules.
+
+// Prewarm starts a version because a request for it is likely. It does not wait.
+func (p *Pool) Prewarm(ref catalog.Ref) {
+	p.begin(func(now time.Duration) []*core.Instance {
+		p.core.Prewarm(now, ref)
+		return nil
+	})
+}
+
+// Wake starts a version for its alarms, and keeps it from being evicted for a while. It waits for the start.
+func (p *Pool) Wake(ctx context.Context, ref catalog.Ref, keepFor time.Duration) {
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
+		return []*core.Instance{p.core.Wake(now, ref, keepFor)}
+	}))
+}
+
+// Replace starts as many instances of a version as the node has of the Worker's other versions, and waits for them.
+func (p *Pool) Replace(ctx context.Context, ref catalog.Ref) {
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Replace(now, ref) }))
+}
+
+// StartSuccessor starts one instance of a version that has just been deployed. It does not wait.
+func (p *Pool) StartSuccessor(ref catalog.Ref) {
+	p.begin(func(now time.Duration) []*core.Instance {
+		p.core.StartSuccessor(now, ref)
+		return nil
+	})
+}
+
+// Adopt starts a version that is warm on another node and about to move here. It waits for the start.
+func (p *Pool) Adopt(ctx context.Context, r core.Resident) {
+	p.mu.Lock()
+	wait := p.core.PlanAdoption(p.now(), r)
+	p.unlock()
+	select {
+	case <-time.After(wait):
+	case <-ctx.Done():
+		return
+	}
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
+		return []*core.Instance{p.core.Adopt(now, r)}
+	}))
+}
+
+// begin reports an event that may start instances, unless the pool has closed.
+func (p *Pool) begin(event func(now time.Duration) []*core.Instance) []*core.Instance {
+	p.mu.Lock()
+	defer p.unlock()
+	if p.life.Err() != nil {
+		return nil
+	}
+	return event(p.now())
+}
+
+// awaitStarts passes over nil, which stands for an instance that was not allowed to start.
+func awaitStarts(ctx context.Context, instances []*core.Instance) {
+	for _, in := range instances {
+		if in != nil {
+			instanceOf(in).AwaitStart(ctx)
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+)
+
+const (
+	// waitUntilLimit is how long waitUntil work may outlast an instance's last request.
+	waitUntilLimit = 30 * time.Second
+	// askAgainAfter spaces the questions to an instance that still has such work.
+	askAgainAfter = 100 * time.Millisecond
+)
+
+// Retire takes a running instance out of service. It ends once its work is done.
+// An instance that is still starting is left alone.
+func (c *Core) Retire(now time.Duration, in *Instance) {
+	switch {
+	case in.state == Evicting:
+		c.setState(in, Finishing)
+	case in.state == Serving && in.stateful:
+		c.handOver(in, Retired)
+	case in.state == Serving:
+		c.setState(in, Draining)
+		c.finishIfDrained(now, in)
+	}
+}
+
+// evictable reports whether the instance can be asked to end now.
+func (in *Instance) evictable(now time.Duration) bool {
+	return (in.state == Serving || in.state == Draining) && in.inFlight == 0 && now >= in.keepUntil
+}
+
+func (c *Core) finishIfDrained(now time.Duration, in *Instance) {
+	if in.state == Draining && in.evictable(now) {
+		c.evict(now, in)
+	}
+}
+
+// evict ends an evictable instance, or begins to. workerd does not wait for waitUntil work when
+// it stops, so an instance that may have some is asked first.
+func (c *Core) evict(now time.Duration, in *Instance) {
+	reason, asking := Evicted, Evicting
+	if in.state == Draining {
+		reason, asking = Retired, Finishing
+	}
+	mayHaveWork := in.admitted > 0 && now-in.lastUsed <= waitUntilLimit
+	switch {
+	case in.stateful:
+		c.handOver(in, reason)
+	case mayHaveWork:
+		in.admittedWhenAsked = in.admitted
+		c.setState(in, asking)
+		c.emit(AskIfDone, in)
+	default:
+		c.end(now, in, reason)
+	}
+}
+
+// AnsweredIfDone is the event that an instance has answered AskIfDone, or failed to.
+// done is set if it said that it has no waitUntil work.
+func (c *Core) AnsweredIfDone(now time.Duration, in *Instance, done bool) {
+	if in.state == Ended {
+		return
+	}
+	reason, spared := Evicted, Serving
+	if in.state == Finishing {
+		reason, spared = Retired, Draining
+	}
+	// A request that came after the question may have left work that the answer does not count.
+	if done && in.admitted == in.admittedWhenAsked {
+		c.end(now, in, reason)
+	} else {
+		in.keepUntil = now + askAgainAfter
+		c.setState(in, spared)
+	}
+	c.findRoom(now)
+}
+
+// handOver begins to stop a stateful instance. Its memory counts as free from now on, so that
+// the start which needs it does not wait for the hand-over.
+func (c *Core) handOver(in *Instance, reason Reason) {
+	c.resize(in, 0)
+	in.reason = reason
+	c.setState(in, HandingOver)
+	c.rejectQueued(in, Retry)
+	c.emit(HandOver, in)
+}
+
+// Exited is the event that an instance's process is gone.
+func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
+	switch {
+	case outOfMemory:
+		c.end(now, in, OverMemory)
+	case in.state == HandingOver:
+		c.end(now, in, Retired)
+	default:
+		c.end(now, in, Exit)
+	}
+	c.findRoom(now)
+}
+
+// Close makes each tick from now on retire every instance, so that the pool empties as its work ends.
+// Instances still start, as that work may call other Workers.
+func (c *Core) Close() { c.closing = true }
+
+// EndAll ends every instance at once.
+func (c *Core) EndAll(now time.Duration) {
+	for _, in := range slices.Clone(c.instances) {
+		c.end(now, in, NodeStopped)
+	}
+}
+
+// end lets go of an instance, unless that has happened already.
+func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
+	if in.state == Ended {
+		return
+	}
+	// workerd ends a stateful process when it loses its lease, which is not the Worker's fault.
+	lostLease := reason == Exit && in.stateful
+	if reason.IsCrash() && !lostLease {
+		in.version.noteCrash(now)
+	}
+	if in.state == AwaitingRoom {
+		c.awaitingRoom = slices.DeleteFunc(c.awaitingRoom, func(other *Instance) bool { return other == in })
+	} else {
+		c.book(in, -in.memory)
+	}
+	if in.state.starting() {
+		for r := in.oldest; r != nil; r = r.newer {
+			r.state = rejected
+			c.resume(r, NoInstance)
+		}
+	}
+	c.rejectQueued(in, Retry)
+	in.reason = reason
+	c.setState(in, Ended)
+	c.unlist(in)
+	c.emit(Kill, in)
+}
+
+func (v *version) noteCrash(now time.Duration) {
+	w := v.worker
+	if w.crashedVersion != v.manifest {
+		w.crashedVersion = v.manifest
+		w.backoff = admission.Backoff{}
+	}
+	w.backoff.Crashed(now)
+}
+
+// unlist takes an instance out of c.instances, by moving the last one into its place.
+func (c *Core) unlist(in *Instance) {
+	last := len(c.instances) - 1
+	c.instances[last].index = in.index
+	c.instances[in.index] = c.instances[last]
+	c.ranks[in.index] = c.ranks[last]
+	c.instances[last] = nil
+	c.instances = c.instances[:last]
+	c.ranks = c.ranks[:last]
+	in.version.worker.instances--
+}

@@ -1,0 +1,200 @@
+package core
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+)
+
+// State is where an instance is in its life. The table below it has every change that can happen.
+type State uint8
+
+const (
+	// Preparing means that its manifest is being read.
+	Preparing State = iota
+	// AwaitingRoom means that it waits for memory.
+	AwaitingRoom
+	// Loading means that its process runs the Worker's top-level code.
+	Loading
+	// Serving means that it takes requests.
+	Serving
+	// Evicting means that it is idle, and is being asked whether it has waitUntil work. It still
+	// takes requests, and one that comes before the answer saves it.
+	Evicting
+	// Draining means that it takes no new requests, and finishes those that it has.
+	Draining
+	// Finishing means that it has drained, and is being asked whether it has waitUntil work.
+	Finishing
+	// HandingOver means that it is stateful, takes no new requests, and is giving up its objects.
+	HandingOver
+	// Ended means that the pool has let go of it.
+	Ended
+)
+
+var transitions = [...][]State{
+	Preparing:    {AwaitingRoom, Ended},
+	AwaitingRoom: {Loading, Ended},
+	Loading:      {Serving, Ended},
+	Serving:      {Evicting, Draining, HandingOver, Ended},
+	Evicting:     {Serving, Finishing, Ended},
+	Draining:     {Finishing, Ended},
+	Finishing:    {Draining, Ended},
+	HandingOver:  {Ended},
+	Ended:        {},
+}
+
+func (s State) String() string {
+	return [...]string{
+		"preparing", "awaiting-room", "loading", "serving", "evicting", "draining", "finishing", "handing-over", "ended",
+	}[s]
+}
+
+func (s State) starting() bool { return s <= Loading }
+
+// running reports whether the instance has a process that has finished loading.
+func (s State) running() bool { return s >= Serving && s < Ended }
+
+// takesRequests reports whether the instance is one of its version's, which new requests choose among.
+func (s State) takesRequests() bool { return s <= Evicting }
+
+// Cause is why an instance was started. The values are labels of hearth_starts_total.
+type Cause string
+
+// Only ForRequest has a request waiting from the beginning.
+const (
+	ForRequest   Cause = "request"
+	ForLoad      Cause = "load"
+	ForHandshake Cause = "handshake"
+	ForDeploy    Cause = "deploy"
+	ForHandOff   Cause = "handoff"
+	ForAlarm     Cause = "alarm"
+)
+
+// Reason is why an instance ends.
+type Reason string
+
+const (
+	// Retired means that it was not needed any more.
+	Retired Reason = "retired"
+	// Evicted means that its memory was needed.
+	Evicted Reason = "evicted"
+	// NoRoom means that it never started, as no memory could be freed.
+	NoRoom Reason = "no-room"
+	// NodeFault means that it never started, as its code could not be read or its process made.
+	NodeFault Reason = "node-fault"
+	// NodeStopped means that the node ran out of time to let it finish.
+	NodeStopped Reason = "node-stopped"
+)
+
+// These reasons are crashes. Their values are labels of hearth_crashes_total.
+const (
+	OverCPU     Reason = "cpu"
+	OverMemory  Reason = "memory"
+	BrokenStart Reason = "start"
+	// Exit means that the process ended by itself.
+	Exit Reason = "exit"
+)
+
+// IsCrash reports whether the instance failed, as opposed to being ended in the pool's normal work.
+func (r Reason) IsCrash() bool {
+	return r == OverCPU || r == OverMemory || r == BrokenStart || r == Exit
+}
+
+// Instance is one process of a Worker's version, from before it starts until it has ended.
+type Instance struct {
+	// Driver is for the driver's own data. The core does not read it.
+	Driver any
+
+	version  *version
+	index    int // in Core.instances
+	cause    Cause
+	state    State
+	reason   Reason
+	stateful bool
+
+	// memory is what it counts for in the budget. While it awaits room, it is what it asks for.
+	memory    int64
+	startCost time.Duration
+	lastUsed  time.Duration
+	// keepUntil is a time before which it is not evicted.
+	keepUntil time.Duration
+
+	// While it awaits room, giveUpAt is when it stops waiting, and victim was last evicted for it.
+	giveUpAt time.Duration
+	victim   *Instance
+
+	// admitted counts all the requests that it has had. admittedWhenAsked is the count at the last AskIfDone.
+	admitted, admittedWhenAsked uint64
+	// inFlight counts its requests that are not released, and unanswered those whose response has not begun.
+	inFlight, unanswered int
+	// oldest and newest are the ends of the list of those in flight.
+	oldest, newest *Request
+
+	meter  meter
+	window window
+}
+
+// Ref is the version that it runs.
+func (in *Instance) Ref() catalog.Ref { return in.version.ref() }
+
+// State is where it is in its life.
+func (in *Instance) State() State { return in.state }
+
+// Cause is why it was started.
+func (in *Instance) Cause() Cause { return in.cause }
+
+// Reason is why it is handing over or has ended. It is empty until then.
+func (in *Instance) Reason() Reason { return in.reason }
+
+// Stateful reports whether it has Durable Objects. That is known once it is prepared.
+func (in *Instance) Stateful() bool { return in.stateful }
+
+// Memory is what it counts for in the budget, in bytes.
+func (in *Instance) Memory() int64 { return in.memory }
+
+// StartCost is the time that its start took.
+func (in *Instance) StartCost() time.Duration { return in.startCost }
+
+// Admitted counts the requests that it has been given. A request's Serial is its place among them.
+func (in *Instance) Admitted() uint64 { return in.admitted }
+
+// HasRequestUpTo reports whether a request with this serial, or an earlier one, is still in flight.
+func (in *Instance) HasRequestUpTo(serial uint64) bool {
+	return in.oldest != nil && in.oldest.serial <= serial
+}
+
+// IdleFor is the time since it last had a request, or 0 while it has one or is starting.
+func (in *Instance) IdleFor(now time.Duration) time.Duration {
+	if in.inFlight > 0 || in.state.starting() {
+		return 0
+	}
+	return now - in.lastUsed
+}
+
+func (in *Instance) account() string { return in.version.worker.key.Account() }
+
+// unclaimed reports whether it was started for this cause, and has never had a request.
+func (in *Instance) unclaimed(cause Cause) bool { return in.cause == cause && in.admitted == 0 }
+
+// setState is the only place where an instance's state changes.
+func (c *Core) setState(in *Instance, next State) {
+	if !slices.Contains(transitions[in.state], next) {
+		panic(fmt.Sprintf("an instance cannot go from %s to %s", in.state, next))
+	}
+	if in.state.takesRequests() && !next.takesRequests() {
+		in.version.remove(in)
+	}
+	in.state = next
+	c.ranks[in.index] = math.NaN()
+}
+
+func (v *version) remove(in *Instance) {
+	v.instances = slices.DeleteFunc(v.instances, func(other *Instance) bool { return other == in })
+	if len(v.instances) == 0 {
+		w := v.worker
+		w.versions = slices.DeleteFunc(w.versions, func(other *version) bool { return other == v })
+	}
+}

@@ -1,0 +1,200 @@
+package core
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+)
+
+const (
+	// SmallestInstance is about the private memory of a Worker that does nothing.
+	SmallestInstance = 9 << 20
+	// maxInstances bounds processes and waiting starts, whatever the budget.
+	maxInstances = 20_000
+	// roomTimeout is how long a start waits for some instance to become idle.
+	roomTimeout = 5 * time.Second
+)
+
+// begin adds an instance, and asks for it to be prepared.
+func (c *Core) begin(now time.Duration, w *worker, manifest blob.ID, cause Cause) *Instance {
+	v := w.find(manifest)
+	if v == nil {
+		v = &version{manifest: manifest, worker: w}
+		w.versions = append(w.versions, v)
+	}
+	in := &Instance{version: v, index: len(c.instances), cause: cause, lastUsed: now}
+	v.instances = append(v.instances, in)
+	v.restartCalm(now)
+	w.instances++
+	c.instances = append(c.instances, in)
+	c.ranks = append(c.ranks, math.NaN())
+	c.emit(Prepare, in)
+	return in
+}
+
+// Prepared is the event that an instance's manifest has been read. The estimate of its memory
+// is used unless the Worker has started on this node before.
+func (c *Core) Prepared(now time.Duration, in *Instance, estimate int64, stateful bool) {
+	if in.state == Ended {
+		return
+	}
+	if known := in.version.worker.memory; known > 0 {
+		estimate = known
+	}
+	in.memory = estimate
+	in.stateful = stateful
+	in.giveUpAt = now + roomTimeout
+	c.setState(in, AwaitingRoom)
+	c.awaitingRoom = append(c.awaitingRoom, in)
+	c.findRoom(now)
+}
+
+// Startup describes a process that has loaded its Worker.
+type Startup struct {
+	// Cost is how long the start took, without the time that it waited for a core.
+	Cost time.Duration
+	// CPU and Memory are what the process has used so far.
+	CPU    time.Duration
+	Memory int64
+	// CPULimit is for each request, and MemoryLimit for the whole process.
+	CPULimit    time.Duration
+	MemoryLimit int64
+}
+
+// Started is the event that an instance's process is ready for requests. If the instance has
+// ended meanwhile, it reports false, and the driver must kill the process.
+func (c *Core) Started(now time.Duration, in *Instance, startup Startup) bool {
+	if in.state == Ended {
+		return false
+	}
+	c.setState(in, Serving)
+	in.startCost = startup.Cost
+	in.lastUsed = now
+	in.meter = newMeter(startup)
+	in.version.worker.memory = startup.Memory
+	c.resize(in, startup.Memory)
+	for r := in.oldest; r != nil; r = r.newer {
+		r.startWait = now - r.since
+		if c.enter(now, r) {
+			c.resume(r, Proceed)
+		}
+	}
+	c.findRoom(now)
+	return true
+}
+
+// StartFailed is the event that an instance will not run. The reason is BrokenStart or NodeFault,
+// or Retired if its version was replaced meanwhile.
+func (c *Core) StartFailed(now time.Duration, in *Instance, reason Reason) {
+	c.end(now, in, reason)
+	c.findRoom(now)
+}
+
+// ensure returns an instance of the version, which it starts if there is none. It returns nil if none may start.
+func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance {
+	w := c.workerFor(ref.Worker)
+	if v := w.find(ref.Manifest); v != nil {
+		// Traffic is on its way, so a sweep must not take the instance for one that traffic has left.
+		v.instances[0].lastUsed = now
+		return v.instances[0]
+	}
+	if len(c.instances) >= maxInstances || w.backoffLeft(now, ref.Manifest) > 0 {
+		return nil
+	}
+	return c.begin(now, w, ref.Manifest, cause)
+}
+
+// Wake starts a version for its alarms, and keeps it from being evicted for a while.
+// It returns the instance, or nil if none may start.
+func (c *Core) Wake(now time.Duration, ref catalog.Ref, keepFor time.Duration) *Instance {
+	in := c.ensure(now, ref, ForAlarm)
+	if in != nil {
+		in.keepUntil = max(in.keepUntil, now+keepFor)
+	}
+	return in
+}
+
+// Replace starts as many instances of a version as the node has of another version of the
+// same Worker, and returns them. It starts none on a node that does not run the Worker.
+func (c *Core) Replace(now time.Duration, ref catalog.Ref) []*Instance {
+	w := c.workers[ref.Worker]
+	if w == nil || len(w.versions) == 0 {
+		return nil
+	}
+	wanted := 0
+	for _, v := range w.versions {
+		wanted = max(wanted, len(v.instances))
+	}
+	first := c.ensure(now, ref, ForDeploy)
+	if first == nil {
+		return nil
+	}
+	for len(first.version.instances) < wanted {
+		c.begin(now, w, ref.Manifest, ForDeploy)
+	}
+	return slices.Clone(first.version.instances)
+}
+
+// StartSuccessor starts one instance of a version that has just been deployed, unless there is one.
+func (c *Core) StartSuccessor(now time.Duration, ref catalog.Ref) { c.ensure(now, ref, ForDeploy) }
+
+// PlanAdoption takes over what another node knows of a version that is about to move here.
+// Such starts are spaced out, so it returns how long to wait before calling Adopt.
+func (c *Core) PlanAdoption(now time.Duration, r Resident) time.Duration {
+	w := c.workerFor(r.Worker)
+	w.popularity.Adopt(r.popularity(now))
+	c.popularityChanged(w)
+	if w.memory == 0 {
+		w.memory = r.Memory / int64(max(r.Instances, 1))
+	}
+	if w.find(r.Manifest) != nil {
+		return 0
+	}
+	return c.handOffStarts.Reserve(now)
+}
+
+// Adopt starts a version that is about to move here. It may displace only instances that are
+// worth less. It returns the instance, or nil if none may start.
+func (c *Core) Adopt(now time.Duration, r Resident) *Instance {
+	in := c.ensure(now, r.Ref, ForHandOff)
+	if in != nil && in.startCost == 0 {
+		in.startCost = r.StartCost
+	}
+	return in
+}
+
+// Prewarm starts a version because a request for it is likely: a TLS handshake named it, or a
+// Worker that has a binding to it is starting. A handshake costs its sender little, so such
+// starts are bounded in rate and in number, and cannot displace an instance that is in use.
+func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
+	if c.Has(ref) || c.nodeSaturated() || !c.handshakeStarts.Take(now) {
+		return
+	}
+	count, oldest := c.unclaimedPrewarms()
+	if count >= admission.MaxUnclaimed {
+		if oldest.state.starting() || now-oldest.lastUsed < admission.ClaimWithin {
+			return
+		}
+		c.end(now, oldest, Retired)
+	}
+	c.ensure(now, ref, ForHandshake)
+}
+
+// unclaimedPrewarms counts the pre-warmed instances that have done nothing. A stateful one is
+// left out: it runs alarms and other instances' calls, which the pool does not see.
+func (c *Core) unclaimedPrewarms() (count int, oldest *Instance) {
+	for _, in := range c.instances {
+		if !in.unclaimed(ForHandshake) || in.stateful {
+			continue
+		}
+		count++
+		if oldest == nil || in.lastUsed < oldest.lastUsed {
+			oldest = in
+		}
+	}
+	return count, oldest
+}

@@ -1,0 +1,132 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
+)
+
+const (
+	// keepReplaced is how long a version stays idle after a deploy has replaced it.
+	keepReplaced = 200 * time.Millisecond
+	// keepNotLive is how long one stays that is previewed, or was started for a deploy to come.
+	keepNotLive = 30 * time.Second
+	// forgetPerSweep bounds the Workers that one sweep considers forgetting.
+	forgetPerSweep = 100
+)
+
+// Standing is a version's place in the catalog.
+type Standing uint8
+
+// The standings.
+const (
+	Live Standing = iota
+	NotLive
+	WorkerDeleted
+)
+
+// Cluster is what a sweep needs to know from outside the pool.
+type Cluster interface {
+	Standing(catalog.Ref) Standing
+	// IsHome reports whether this node is the Worker's home.
+	IsHome(catalog.WorkerKey) bool
+}
+
+// Sweep retires the instances that traffic has left: those of versions that are not live, those
+// that are idle away from their home, and those of a Worker that has more than it needs.
+func (c *Core) Sweep(now time.Duration, cluster Cluster) {
+	var unneeded []*Instance
+	for _, in := range c.instances {
+		// Each version is considered once, at its newest instance.
+		v := in.version
+		if in.state == Serving && in == v.instances[len(v.instances)-1] {
+			unneeded = append(unneeded, c.unneeded(now, v, cluster)...)
+		}
+	}
+	for _, in := range unneeded {
+		c.Retire(now, in)
+	}
+	c.forgetSome(now)
+	c.findRoom(now)
+}
+
+// unneeded returns the instances that a version can do without.
+func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Instance {
+	idle, used := now, false
+	for _, in := range v.instances {
+		idle = min(idle, now-in.lastUsed)
+		used = used || in.admitted > 0
+	}
+	newest := v.instances[len(v.instances)-1:]
+	standing := cluster.Standing(v.ref())
+
+	keepFor := keepNotLive
+	if used && !v.previewed {
+		keepFor = keepReplaced
+	}
+	switch {
+	case standing == WorkerDeleted:
+		return v.instances
+	case standing == NotLive && idle > keepFor:
+		return v.instances
+	case newest[0].stateful && standing == NotLive:
+		// Old code must not go on running objects, even if this node missed the deploy's call to hand over.
+		return v.instances
+	case newest[0].stateful:
+		// It may have objects that are in use through other nodes, so only sleep or eviction ends it.
+		return nil
+	case eviction.Stray(c.config.Policy, idle, func() bool { return cluster.IsHome(v.worker.key) }):
+		return v.instances
+	}
+
+	calm := now - v.calmSince
+	if calm < admission.CalmFor {
+		return nil
+	}
+	cores := float64(v.calmCPU) / float64(calm)
+	v.restartCalm(now)
+	if admission.Surplus(len(v.instances), calm, cores) {
+		return newest
+	}
+	return nil
+}
+
+// RetireVersion retires a version's running instances without waiting for a sweep.
+func (c *Core) RetireVersion(now time.Duration, ref catalog.Ref) {
+	if v := c.workers[ref.Worker].find(ref.Manifest); v != nil {
+		for _, in := range slices.Clone(v.instances) {
+			c.Retire(now, in)
+		}
+	}
+}
+
+// forgetSome drops the records of some Workers that no longer affect any decision.
+func (c *Core) forgetSome(now time.Duration) {
+	for range min(forgetPerSweep, len(c.workerList)) {
+		if len(c.workerList) == 0 {
+			return
+		}
+		c.forgetCursor = (c.forgetCursor + 1) % len(c.workerList)
+		w := c.workerList[c.forgetCursor]
+		if w.instances == 0 && w.total == w.reported && w.backoff.Wait(now) == 0 && w.popularity.Forgettable(now) {
+			c.Forget(w.key)
+		}
+	}
+}
+
+// Forget drops what the node remembers of a Worker, unless it has an instance.
+func (c *Core) Forget(key catalog.WorkerKey) {
+	w := c.workers[key]
+	if w == nil || w.instances > 0 {
+		return
+	}
+	last := len(c.workerList) - 1
+	c.workerList[last].index = w.index
+	c.workerList[w.index] = c.workerList[last]
+	c.workerList[last] = nil
+	c.workerList = c.workerList[:last]
+	delete(c.workers, key)
+}

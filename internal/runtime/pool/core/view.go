@@ -1,0 +1,99 @@
+package core
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+)
+
+// Has reports whether the node has an instance of the version that takes requests, or is starting one.
+func (c *Core) Has(ref catalog.Ref) bool { return c.workers[ref.Worker].find(ref.Manifest) != nil }
+
+// Instances yields all that have not ended. No event may be reported during the loop.
+func (c *Core) Instances() iter.Seq[*Instance] { return slices.Values(c.instances) }
+
+// Totals sums up the node.
+type Totals struct {
+	Instances, Saturated int
+	Memory               int64
+}
+
+// Totals returns the node's sums.
+func (c *Core) Totals() Totals {
+	return Totals{Instances: len(c.instances), Saturated: c.saturated, Memory: c.used}
+}
+
+// Resident describes a version that is warm on a node. Nodes send it to each other, and the API shows it.
+type Resident struct {
+	catalog.Ref
+	Instances int           `json:"instances"`
+	PIDs      []int         `json:"pids,omitempty"`
+	InFlight  int           `json:"in_flight"`
+	Memory    int64         `json:"memory_bytes"`
+	StartCost time.Duration `json:"start_ns"`
+	// Total is the use of all the Worker's versions, for as long as the node has remembered it.
+	Total usage.Count `json:"total"`
+	// Requests is the Worker's decayed count as of its last request, which was Idle ago.
+	Requests float64       `json:"requests"`
+	Idle     time.Duration `json:"idle_ns"`
+}
+
+func (r Resident) popularity(now time.Duration) eviction.Usage {
+	return eviction.Usage{Count: r.Requests, Last: now - r.Idle}
+}
+
+// Residents lists the versions that are warm, in no useful order. pid may be nil.
+func (c *Core) Residents(now time.Duration, pid func(*Instance) int) []Resident {
+	all := make([]Resident, 0, len(c.instances))
+	for _, in := range c.instances {
+		if !in.state.takesRequests() || in != in.version.instances[0] {
+			continue
+		}
+		if r := in.version.describe(now, pid); r.Instances > 0 {
+			all = append(all, r)
+		}
+	}
+	return all
+}
+
+func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident {
+	w := v.worker
+	r := Resident{Ref: v.ref(), Total: w.total, Requests: w.popularity.Count, Idle: now - w.popularity.Last}
+	for _, in := range v.instances {
+		if in.state.starting() {
+			continue
+		}
+		r.Instances++
+		r.InFlight += in.inFlight
+		r.Memory += in.memory
+		r.StartCost = in.startCost
+		if pid != nil {
+			r.PIDs = append(r.PIDs, pid(in))
+		}
+	}
+	return r
+}
+
+// SortBusiestFirst orders residents by their decayed counts of requests.
+func SortBusiestFirst(residents []Resident) {
+	slices.SortStableFunc(residents, func(a, b Resident) int {
+		return cmp.Compare(b.popularity(0).CountAt(0), a.popularity(0).CountAt(0))
+	})
+}
+
+// TakeUsage returns what Workers have used since it was last called.
+func (c *Core) TakeUsage() usage.Counts {
+	counts := usage.Counts{}
+	for _, w := range c.workerList {
+		if w.total != w.reported {
+			counts[w.key] = w.total.Plus(w.reported, -1)
+			w.reported = w.total
+		}
+	}
+	return counts
+}

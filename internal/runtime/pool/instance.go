@@ -1,0 +1,235 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+const (
+	startTimeout = time.Minute
+	// askTimeout bounds the question whether an idle instance has waitUntil work. No answer counts as yes.
+	askTimeout = 250 * time.Millisecond
+)
+
+// Instance is the pool's side of a core.Instance: its goroutine and its process.
+type Instance struct {
+	pool *Pool
+	core *core.Instance
+	ref  catalog.Ref
+
+	// These are closed when its memory is reserved, when its start is over, well or not, and when it has ended.
+	roomFound, ready, ended chan struct{}
+
+	// process and handOver are set under the pool's lock when it has started, and never change again.
+	process  Process
+	handOver func(context.Context)
+
+	// drains are the calls of AwaitRequests that wait. The pool's lock guards them.
+	drains []drain
+}
+
+// drain waits for the requests up to a serial.
+type drain struct {
+	serial uint64
+	done   chan struct{}
+}
+
+func newInstance(p *Pool, in *core.Instance) *Instance {
+	return &Instance{
+		pool:      p,
+		core:      in,
+		ref:       in.Ref(),
+		roomFound: make(chan struct{}),
+		ready:     make(chan struct{}),
+		ended:     make(chan struct{}),
+	}
+}
+
+func instanceOf(in *core.Instance) *Instance { return in.Driver.(*Instance) }
+
+// run is an instance's whole life.
+func (in *Instance) run() {
+	p := in.pool
+	if cause := in.core.Cause(); cause == core.ForRequest || cause == core.ForHandshake {
+		p.prewarmCallees(in.ref.Worker)
+	}
+	launched, err := in.launch()
+	if err != nil {
+		in.failed(err)
+		close(in.ready)
+		return
+	}
+	in.started(launched)
+	close(in.ready)
+
+	launched.Process.Serve()
+	in.exited()
+	launched.Process.Close(p.life)
+}
+
+var errEnded = errors.New("the instance ended before it had a process")
+
+// launch reads the manifest, waits for memory, and makes the process.
+func (in *Instance) launch() (Launched, error) {
+	p := in.pool
+	ctx, cancel := context.WithTimeout(p.life, startTimeout)
+	defer cancel()
+	m, err := p.catalog.Manifest(ctx, in.ref.Manifest)
+	if err != nil {
+		return Launched{}, err
+	}
+
+	// workerd and V8 each keep a copy of the bundle.
+	estimate := core.SmallestInstance + 2*int64(m.Size())
+	p.mu.Lock()
+	p.core.Prepared(p.now(), in.core, estimate, m.Stateful())
+	p.unlock()
+
+	select {
+	case <-in.roomFound:
+		return p.launcher.Launch(ctx, in, m)
+	case <-in.ended:
+		return Launched{}, errEnded
+	}
+}
+
+func (in *Instance) failed(err error) {
+	p := in.pool
+	reason := core.NodeFault
+	switch {
+	case errors.Is(err, errEnded):
+		return
+	case errors.Is(err, ErrReplaced):
+		reason = core.Retired
+	case errors.Is(err, ErrBrokenCode):
+		reason = core.BrokenStart
+	}
+	if reason != core.Retired && p.life.Err() == nil {
+		p.log.Error("cannot start a Worker", "worker", in.ref.Worker, "error", err)
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	p.core.StartFailed(p.now(), in.core, reason)
+}
+
+func (in *Instance) started(launched Launched) {
+	p := in.pool
+	p.metrics.starts.WithLabelValues(string(in.core.Cause())).Inc()
+	p.mu.Lock()
+	defer p.unlock()
+	in.process = launched.Process
+	in.handOver = launched.HandOver
+	if !p.core.Started(p.now(), in.core, launched.Startup) {
+		in.process.Kill()
+	}
+}
+
+// exited records that the process is gone. It may be called more than once.
+func (in *Instance) exited() {
+	p := in.pool
+	p.mu.Lock()
+	p.core.Exited(p.now(), in.core, in.process.RanOutOfMemory())
+	reason := in.core.Reason()
+	p.unlock()
+	in.process.Caller().Close(outcomeOf(reason))
+}
+
+func (in *Instance) killLocked() {
+	close(in.ended)
+	if in.process != nil {
+		in.process.Kill()
+	}
+	if reason := in.core.Reason(); reason.IsCrash() {
+		// The log may block, and the lock is held.
+		in.pool.tasks.Go(func() { in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason)) })
+	}
+}
+
+func (in *Instance) ping() {
+	p := in.pool
+	if _, err := in.process.Ping(p.life); err != nil {
+		// Worker code can break the answer, and must not make the node spin.
+		select {
+		case <-time.After(core.TickEvery):
+		case <-in.ended:
+		}
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	p.core.Pinged(p.now(), in.core)
+}
+
+func (in *Instance) askIfDone() {
+	p := in.pool
+	ctx, cancel := context.WithTimeout(p.life, askTimeout)
+	defer cancel()
+	pending, err := in.process.Ping(ctx)
+
+	p.mu.Lock()
+	defer p.unlock()
+	p.core.AnsweredIfDone(p.now(), in.core, err == nil && pending == 0)
+}
+
+// Ref is the version that the instance runs.
+func (in *Instance) Ref() catalog.Ref { return in.ref }
+
+// AwaitStart returns when the instance's start is over, well or not, or when ctx ends.
+func (in *Instance) AwaitStart(ctx context.Context) {
+	select {
+	case <-in.ready:
+	case <-ctx.Done():
+	}
+}
+
+// IdleFor is the time since the instance last had a request, or 0 while it has one or is starting.
+func (in *Instance) IdleFor() time.Duration {
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	return in.core.IdleFor(in.pool.now())
+}
+
+// Retire takes a running instance out of service. A stateful one is then asked to hand over.
+func (in *Instance) Retire() { in.RetireIfIdle(0) }
+
+// RetireIfIdle is Retire, unless the instance has had a request within the given time.
+func (in *Instance) RetireIfIdle(idle time.Duration) {
+	p := in.pool
+	p.mu.Lock()
+	defer p.unlock()
+	if now := p.now(); in.core.IdleFor(now) >= idle {
+		p.core.Retire(now, in.core)
+	}
+}
+
+// AwaitRequests waits until the requests that the instance has now are over. Later ones do not count.
+// It reports false if ctx ended first.
+func (in *Instance) AwaitRequests(ctx context.Context) bool {
+	p := in.pool
+	done := make(chan struct{})
+	p.mu.Lock()
+	in.drains = append(in.drains, drain{serial: in.core.Admitted(), done: done})
+	in.finishDrainsLocked()
+	p.mu.Unlock()
+
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	in.drains = slices.DeleteFunc(in.drains, func(d drain) bool { return d.done == done })
+	return false
+}
+
+func (in *Instance) finishDrainsLocked() {
+	for len(in.drains) > 0 && !in.core.HasRequestUpTo(in.drains[0].serial) {
+		close(in.drains[0].done)
+		in.drains = in.drains[1:]
+	}
+}

@@ -1,0 +1,280 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+// exitNoticeDelay is how long after a process's sockets close its end may become known.
+const exitNoticeDelay = 100 * time.Millisecond
+
+// Refusal is a verdict other than Accept, as an error.
+type Refusal admission.Verdict
+
+func (r Refusal) Error() string { return "refused: " + admission.Verdict(r).String() }
+
+// Loan is one request's use of an instance, which is not evicted meanwhile.
+type Loan struct {
+	Warmth core.Warmth
+	// Wait is how long the request waited for a start.
+	Wait time.Duration
+	// StartCost and Memory describe the instance.
+	StartCost time.Duration
+	Memory    int64
+
+	instance *Instance
+	request  core.Request
+	// resumed is made if the request must wait, and closed when its wait is over.
+	resumed chan struct{}
+
+	// invocation is nil for a visitor's request that needs none.
+	invocation *invocation.Invocation
+	// The pool's lock guards these, as an RPC session may fail on another goroutine.
+	tally   core.Tally
+	outcome string // for the trace of a request that failed
+}
+
+var errRetry = errors.New("choose an instance again")
+
+// Acquire lends an instance to a request, and starts one if need be. The error is a Refusal, a
+// fault, or that of ctx.
+//
+// A ref that is no longer live is replaced by the live version, so that a request which was
+// routed before a deploy does not bring old code back. With exact it is kept, as for a preview.
+func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, exact bool) (*Loan, error) {
+	var waited time.Duration // for starts, on whichever instances
+	for {
+		loan, err := p.admit(ref, offer, exact)
+		if err != nil {
+			return nil, err
+		}
+		err = loan.awaitTurn(ctx)
+		waited += loan.Wait
+		if err == nil {
+			loan.Wait = waited
+			loan.tally = core.Tally{Served: true, Waited: waited > 0}
+			p.countRequest(loan)
+			return loan, nil
+		}
+		loan.Release()
+		if errors.Is(err, ErrReplaced) {
+			// A stateful version runs only while it is live.
+			if _, deployed := p.catalog.Snapshot().LiveRef(ref, 0); !deployed {
+				return nil, fault.NoCode
+			}
+			exact = false
+		} else if !errors.Is(err, errRetry) {
+			return nil, err
+		}
+	}
+}
+
+func (p *Pool) admit(ref catalog.Ref, offer admission.Offer, exact bool) (*Loan, error) {
+	snapshot := p.catalog.Snapshot()
+	arrival := core.Arrival{Ref: ref, Offer: offer, Count: 1}
+	if exact {
+		arrival.Preview = !snapshot.Serves(ref)
+	} else {
+		arrival.Ref, _ = snapshot.LiveRef(ref, rand.Float64())
+	}
+	loan := new(Loan)
+	loan.request.Driver = loan
+
+	p.mu.Lock()
+	if p.life.Err() != nil {
+		p.mu.Unlock()
+		return nil, Refusal(admission.Gone)
+	}
+	decision := p.core.Admit(p.now(), arrival, &loan.request)
+	if decision.Accepted() && loan.request.Waiting() {
+		loan.resumed = make(chan struct{})
+	} else if decision.Accepted() {
+		loan.describeLocked()
+	}
+	p.unlock()
+
+	switch {
+	case decision.Backoff > 0:
+		return nil, backoffFault(decision.Backoff)
+	case !decision.Accepted():
+		return nil, Refusal(decision.Verdict)
+	}
+	loan.instance = instanceOf(loan.request.Instance())
+	return loan, nil
+}
+
+func backoffFault(wait time.Duration) error {
+	return &fault.Fault{
+		Status:     http.StatusServiceUnavailable,
+		RetryAfter: wait,
+		Message: fmt.Sprintf(
+			"This Worker keeps crashing or exceeding its limits. It starts again in %.1f s.", wait.Seconds()),
+	}
+}
+
+func (l *Loan) describeLocked() {
+	in := l.request.Instance()
+	l.Warmth = l.request.Warmth()
+	l.Wait = l.request.StartWait()
+	l.StartCost = in.StartCost()
+	l.Memory = in.Memory()
+}
+
+// awaitTurn waits until the instance has started and has room for the request.
+func (l *Loan) awaitTurn(ctx context.Context) error {
+	if l.resumed == nil {
+		return nil
+	}
+	select {
+	case <-l.resumed:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	p := l.instance.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.describeLocked()
+	switch l.request.Outcome() {
+	case core.Retry:
+		return errRetry
+	case core.QueueTooLong:
+		return Refusal(admission.Busy)
+	case core.NoInstance:
+		return startError(l.instance.core.Reason())
+	}
+	return nil
+}
+
+// startError is what the requests get that waited for an instance which did not start.
+func startError(reason core.Reason) error {
+	switch reason {
+	case core.BrokenStart:
+		return fault.NoStart
+	case core.NoRoom:
+		return Refusal(admission.Full)
+	case core.NodeStopped:
+		return Refusal(admission.Gone)
+	case core.Retired:
+		return ErrReplaced
+	}
+	return fault.NoCode
+}
+
+// Caller is the instance as a source of calls.
+func (l *Loan) Caller() *invocation.Caller { return l.instance.process.Caller() }
+
+// Bind makes the request an invocation, which ends with the loan.
+func (l *Loan) Bind(in *invocation.Invocation) {
+	l.invocation = in
+	if millis := in.Limits.CPUMillis; millis != nil {
+		limit := time.Duration(min(*millis, math.MaxInt32)) * time.Millisecond
+		l.instance.pool.mu.Lock()
+		defer l.instance.pool.mu.Unlock()
+		l.request.CPULimit = &limit
+	}
+}
+
+// Do sends the request to the instance. If the instance was killed for
+// exceeding a limit, the error is the fault that says so.
+func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field) (*relay.Response, error) {
+	resp, err := l.instance.process.Fetch(ctx, l.invocation, req, extra...)
+	if err != nil {
+		return nil, l.fail(ctx, err)
+	}
+	l.responded(resp.Status >= http.StatusInternalServerError)
+	return resp, nil
+}
+
+// Session begins an RPC session, and returns what the instance sends. Closing that releases the loan.
+func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, error) {
+	explain := func() string { return fault.Of(l.fail(ctx, io.ErrUnexpectedEOF)).Message }
+	answers, err := l.instance.process.OpenSession(l.invocation, frames, explain)
+	if err != nil {
+		return nil, l.fail(ctx, err)
+	}
+	l.responded(false)
+	return session{answers, l}, nil
+}
+
+type session struct {
+	io.ReadCloser
+	loan *Loan
+}
+
+func (s session) Close() error {
+	defer s.loan.Release()
+	return s.ReadCloser.Close()
+}
+
+func (l *Loan) responded(withError bool) {
+	p := l.instance.pool
+	p.mu.Lock()
+	defer p.unlock()
+	l.tally.Failed = l.tally.Failed || withError
+	p.core.Responded(p.now(), &l.request)
+}
+
+// fail records that the request got no answer, and returns the best explanation.
+func (l *Loan) fail(ctx context.Context, err error) error {
+	in := l.instance
+	_, explained := errors.AsType[*fault.Fault](err)
+	if !explained && ctx.Err() == nil {
+		select {
+		case <-in.process.Done():
+			in.exited()
+		case <-time.After(exitNoticeDelay):
+		}
+	}
+	l.responded(ctx.Err() == nil)
+
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	l.outcome = invocation.Canceled
+	if in.core.State() != core.Ended {
+		return err
+	}
+	l.outcome = outcomeOf(in.core.Reason())
+	switch in.core.Reason() {
+	case core.OverCPU:
+		return fault.OverCPU
+	case core.OverMemory:
+		return fault.OverMemory
+	}
+	return err
+}
+
+// outcomeOf is what traces say of the invocations in an instance that has ended.
+func outcomeOf(reason core.Reason) string {
+	switch reason {
+	case core.OverCPU:
+		return invocation.ExceededCPU
+	case core.OverMemory:
+		return invocation.ExceededMemory
+	}
+	return invocation.Unknown
+}
+
+// Release ends the loan. Call it once.
+func (l *Loan) Release() {
+	p := l.instance.pool
+	p.mu.Lock()
+	defer p.unlock()
+	if l.invocation != nil {
+		l.invocation.Release(l.outcome)
+	}
+	p.core.Release(p.now(), &l.request, l.tally)
+	l.instance.finishDrainsLocked()
+}

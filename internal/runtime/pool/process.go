@@ -1,0 +1,62 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+// Launcher makes the process of an instance.
+type Launcher interface {
+	// Launch returns once the Worker's top-level code has run. After an error no process is left.
+	Launch(ctx context.Context, in *Instance, m *catalog.Manifest) (Launched, error)
+}
+
+// Errors that a Launcher wraps. Any other is taken for a fault of the node.
+var (
+	// ErrBrokenCode means that another try would fail in the same way.
+	ErrBrokenCode = errors.New("its top-level code failed")
+	// ErrReplaced means that the version may not start, as it is not live.
+	ErrReplaced = errors.New("the version is not live")
+)
+
+// Launched is a process that is ready for requests.
+type Launched struct {
+	Process Process
+	Startup core.Startup
+	// HandOver is set for a stateful instance. It gives up the instance's objects, and ends its process.
+	HandOver func(context.Context)
+}
+
+// Process is what the pool needs of a workerd process that has loaded a Worker.
+type Process interface {
+	PID() int
+	// CPU is what it has used so far, and Memory its private memory. Both are 0 once it has ended.
+	CPU() time.Duration
+	Memory() int64
+	// Caller is the instance as a source of calls to other Workers.
+	Caller() *invocation.Caller
+
+	// Fetch sends it a request. The invocation is nil for a visitor's request that needs none.
+	Fetch(ctx context.Context, in *invocation.Invocation, req *relay.Request, extra ...relay.Field) (*relay.Response, error)
+	// OpenSession begins an RPC session, and returns the frames that the process sends.
+	// explain gives the caller's exception if they break off.
+	OpenSession(in *invocation.Invocation, frames io.Reader, explain func() string) (io.ReadCloser, error)
+	// Ping waits in the event loop as a request does. It returns how many promises given to waitUntil are pending.
+	Ping(ctx context.Context) (pending int, err error)
+
+	// Serve answers the calls that the process makes, until it has ended.
+	Serve()
+	Kill()
+	// Done is closed when it has ended. RanOutOfMemory then says whether that was for a full heap.
+	Done() <-chan struct{}
+	RanOutOfMemory() bool
+	// Close frees what it held on the node. Call it once, after it has ended.
+	Close(ctx context.Context)
+}

@@ -1,0 +1,119 @@
+package workerd
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
+)
+
+// Cluster is how a stateful instance joins its group, which workerd calls a cluster.
+type Cluster struct {
+	// Endpoint, Bucket and AccessKey reach the S3 gateway.
+	Endpoint, Bucket, AccessKey string
+	// Host is the address at which the group's other instances reach this one, and Secret what they share.
+	Host, Secret string
+	// LocationHints is set if a location hint could lead to another data center.
+	LocationHints bool
+}
+
+const (
+	diskService     = "disk"
+	idsService      = "ids"
+	workflowService = "workflows"
+	// bundledDate is the compatibility date that workerd gives its own Workers.
+	bundledDate = "2026-01-01"
+)
+
+func (c *Cluster) fill(out schema.ClusterConfig) error {
+	return errors.Join(
+		out.SetBucket("s3://"+c.Bucket),
+		setTexts(out.NewBucketOptions,
+			"aws_endpoint="+c.Endpoint,
+			"aws_region=auto",
+			"aws_access_key_id="+c.AccessKey,
+			"aws_secret_access_key=unused",
+		),
+		out.SetAddress(c.Host+":0"),
+		out.SetKey(c.Secret),
+	)
+}
+
+// writableDisk is where the process keeps its working copies of objects.
+func writableDisk(folder string) service {
+	disk := func(d schema.DiskDirectory) error {
+		d.SetWritable(true)
+		return d.SetPath(folder)
+	}
+	return namedService(diskService, func(s schema.Service) error { return setStruct(s.NewDisk, disk) })
+}
+
+// idsWorker declares the other Workers' classes that this one has bindings to, by their keys
+// alone, so that workerd can work out their objects' IDs. No object ever runs in it.
+func idsWorker(m *catalog.Manifest) []service {
+	w := worker{date: bundledDate}
+	code := "class Foreign {}"
+	for _, b := range m.Bindings {
+		if b.Type != catalog.BindObjects || m.Class(b.Target.ID) != nil {
+			continue
+		}
+		class := catalog.Class{ID: b.Target.ID, Name: foreignClass(b.Target.ID)}
+		if !slices.Contains(w.classes, class) {
+			w.classes = append(w.classes, class)
+			code += "export { Foreign as " + class.Name + " };"
+		}
+	}
+	if len(w.classes) == 0 {
+		return nil
+	}
+	w.modules = []module{esModule("ids.js", code)}
+	return []service{w.service(idsService)}
+}
+
+func foreignClass(id string) string { return "C" + id }
+
+func workflowAPI(name string) designator {
+	return withProps(toEntrypoint(workflowService, "WorkflowBinding"), map[string]string{"workflow": name})
+}
+
+// workflowSettings tells workerd which of the Worker's classes are Workflows, and what runs them.
+func workflowSettings(m *catalog.Manifest) func(schema.WorkflowsEngine) error {
+	var workflows []func(schema.WorkflowsEngine_Workflow) error
+	for _, workflow := range m.Workflows {
+		workflows = append(workflows, func(w schema.WorkflowsEngine_Workflow) error {
+			return errors.Join(
+				w.SetClassName(workflow.Class),
+				w.SetName(workflow.Name),
+				setStruct(w.NewBindingService, workflowAPI(workflow.Name)),
+			)
+		})
+	}
+	return func(e schema.WorkflowsEngine) error {
+		return errors.Join(
+			setStruct(e.NewActorClass, toEntrypoint(workflowService, "Engine")),
+			setList(e.NewWorkflows, workflows),
+		)
+	}
+}
+
+// workflowEngine is the service that runs the Worker's Workflows. Its code ships inside workerd.
+func workflowEngine(m *catalog.Manifest) service {
+	w := worker{modules: []module{bundledModule("workflows.js")}, date: bundledDate, onDisk: true}
+	// The engine acts on this flag for the Worker.
+	const preserve, preserveSince = "workflows_preserve_non_retryable_error_message", "2026-05-14"
+	if m.CompatibilityDate >= preserveSince || slices.Contains(m.CompatibilityFlags, preserve) {
+		w.flags = []string{preserve}
+	}
+	settings := map[string]json.RawMessage{}
+	for _, workflow := range m.Workflows {
+		instances := classBinding("workflow:"+workflow.Name, catalog.WorkflowKey(workflow.Name), mainService)
+		w.bindings = append(w.bindings, instances)
+		if workflow.Settings != nil {
+			settings[workflow.Name] = workflow.Settings
+		}
+	}
+	w.bindings = append(w.bindings, jsonBinding("WORKFLOWS", jsonText(settings)))
+	return w.service(workflowService)
+}

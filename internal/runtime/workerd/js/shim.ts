@@ -1,0 +1,164 @@
+// The shim is an entrypoint that Hearth adds to every Worker. workerd cannot tell the node which
+// request a call was made for, so the shim runs the Worker's own entrypoint inside an async
+// context that knows. The node's description of the invocation says which entrypoint that is.
+
+import environment from "cloudflare-internal:env";
+import entrypoints from "cloudflare-internal:workers";
+import { carry } from "./carry";
+import { type Batch, queue, type Settlement, scheduled, tail } from "./events";
+import { announceBackground, describe, type Invocation, reportException, settle, within } from "./invocation";
+import { fromHeader, type Members, NativeRequest, NativeResponse, parse, print, toHeader } from "./natives";
+import { exposed } from "./objects";
+import { follow, Receiver } from "./receiver";
+
+interface Description {
+  handle: string;
+  traced?: boolean;
+  /** An exception goes back to a Worker, not to a visitor. */
+  called?: boolean;
+  event?: string;
+  entrypoint?: string;
+  props?: unknown;
+  /** An outbound Worker's parameters. */
+  env?: object;
+  detail?: { id: string; name?: string };
+  path?: string[];
+  read?: boolean;
+}
+
+function withHeader(response: Response, name: string, value: string): Response {
+  const copy = new NativeResponse(response.body, response);
+  copy.headers.set(name, value);
+  return copy;
+}
+
+export function shim(main: Members): unknown {
+  return class extends entrypoints.WorkerEntrypoint<object> {
+    #opened = false;
+
+    /** Runs work as the description's invocation. The caller settles it. */
+    async #run<T>(
+      description: Description,
+      invocation: Invocation,
+      work: (receiver: () => Receiver) => T,
+    ): Promise<Awaited<T>> {
+      const env = description.env ? { ...this.env, ...description.env } : this.env;
+      if (description.props !== undefined) Object.defineProperty(this.ctx, "props", { value: description.props });
+      const run = () => work(() => new Receiver(main, description.entrypoint ?? "default", env, this.ctx));
+      try {
+        return await within(invocation, description.env ? () => environment.withEnv(env, run) : run);
+      } catch (error) {
+        reportException(invocation, error);
+        throw error;
+      }
+    }
+
+    override async fetch(incoming: Request): Promise<Response> {
+      const description: Description = fromHeader(incoming.headers.get("Hearth-Envelope") ?? "");
+      const invocation = begin(description);
+      // A Worker that signs the headers that it passes on must not see this one.
+      const request = new NativeRequest(incoming);
+      request.headers.delete("Hearth-Envelope");
+      let response: Response;
+      try {
+        response = await this.#run(description, invocation, (receiver) => answer(receiver, description, request));
+      } catch (error) {
+        if (!description.called) {
+          end(invocation);
+          throw error;
+        }
+        const { name, message } = describe(error);
+        const thrown = toHeader({ name, message });
+        response = new NativeResponse(null, { status: 500, headers: { "Hearth-Throw": thrown } });
+      }
+      // The response may reach the node before a control line does.
+      return end(invocation) ? withHeader(response, "Hearth-Background", "1") : response;
+    }
+
+    /** The node rewrites the path of an RPC call as "open" and the description. */
+    get open(): object {
+      if (this.#opened) throw new TypeError("A session has one call.");
+      this.#opened = true;
+      const call = async (description: Description, args?: unknown[]) => {
+        const invocation = begin(description);
+        try {
+          if (description.event === "queue" || description.event === "scheduled") {
+            const settled: Settlement[] = [];
+            // The exception is the Worker's own affair, and is in its trace.
+            await this.#run(description, invocation, (receiver) =>
+              trigger(receiver(), description, invocation, args?.[0], settled),
+            ).catch((error) => print(`Uncaught in ${description.event}():`, error));
+            return settled;
+          }
+          const path = description.path ?? [];
+          const result = await this.#run(description, invocation, (receiver) =>
+            description.event === "exposed"
+              ? follow(find(description), false, path, args)
+              : receiver().call(path, args),
+          );
+          return carry(invocation, result);
+        } finally {
+          end(invocation);
+        }
+      };
+      return new Proxy(
+        {},
+        {
+          getOwnPropertyDescriptor: () => ({ configurable: true }),
+          get(_, text) {
+            const description: Description = parse(String(text));
+            return description.read ? call(description) : (...args: unknown[]) => call(description, args);
+          },
+        },
+      );
+    }
+  };
+}
+
+function begin({ handle, traced = false }: Description): Invocation {
+  return { handle, traced, pending: 1, background: traced };
+}
+
+/** Reports whether the invocation outlives its handler. */
+function end(invocation: Invocation): boolean {
+  if (invocation.pending > 1) announceBackground(invocation);
+  settle(invocation);
+  return invocation.background;
+}
+
+/** Returns a stub for the Durable Object or the Workflow that another Worker calls. */
+function find({ entrypoint = "", detail }: Description): Fetcher {
+  const found = exposed[entrypoint];
+  if (!found) throw new Error("The class is moving to another Worker. Try again.");
+  if (!detail) return found as Fetcher;
+  const objects = found as DurableObjectNamespace;
+  return objects.get(detail.name === undefined ? objects.idFromString(detail.id) : objects.idFromName(detail.name));
+}
+
+function trigger(
+  receiver: Receiver,
+  description: Description,
+  invocation: Invocation,
+  event: unknown,
+  settled: Settlement[],
+): Promise<void> {
+  const work: Promise<unknown>[] = [];
+  invocation.work = work;
+  const finished = async () => {
+    while (work.length > 0) await work.shift();
+  };
+  return description.event === "queue"
+    ? queue(receiver, event as Batch, settled, finished)
+    : scheduled(receiver, event as object, finished);
+}
+
+async function answer(receiver: () => Receiver, description: Description, request: Request): Promise<Response> {
+  if (description.event === "tail") {
+    await tail(receiver(), await request.json());
+    return new NativeResponse(null, { status: 204 });
+  }
+  if (description.event === "exposed") return find(description).fetch(request);
+  const response = await receiver().handle("fetch", request);
+  if (response instanceof NativeResponse) return response;
+  throw new TypeError("Incorrect type for Promise: the Promise did not resolve to 'Response'.");
+}

@@ -1,0 +1,94 @@
+package group
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+)
+
+const (
+	findIdleEvery = 250 * time.Millisecond
+	// minSleepRetry is the least time between two tries to put one Worker to sleep. Each reads the store.
+	minSleepRetry    = 4 * time.Second
+	sleepTriesAtOnce = 16
+	sleepAnswerLimit = 5 * time.Second
+)
+
+// busyMethod asks whether a node has a member of the Worker's group that is not idle.
+var busyMethod = peer.Method[catalog.WorkerKey, bool]("busy")
+
+// Run puts idle groups to sleep, until ctx ends. A member that is awake renews its lease, which costs requests to the store.
+func (g *Groups) Run(ctx context.Context) {
+	var tries errgroup.Group
+	tries.SetLimit(sleepTriesAtOnce)
+	defer func() { _ = tries.Wait() }()
+	ticker := time.NewTicker(findIdleEvery)
+	defer ticker.Stop()
+
+	retryAfter := max(minSleepRetry, g.config.SleepAfter/4)
+	lastTried := map[catalog.WorkerKey]time.Time{}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		maps.DeleteFunc(lastTried, func(_ catalog.WorkerKey, at time.Time) bool { return time.Since(at) > retryAfter })
+		for _, worker := range g.workers() {
+			_, triedLately := lastTried[worker]
+			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
+				continue
+			}
+			lastTried[worker] = time.Now()
+			tries.Go(func() error {
+				g.trySleep(ctx, worker)
+				return nil
+			})
+		}
+	}
+}
+
+func (g *Groups) servingMembers(worker catalog.WorkerKey) []*member {
+	return g.membersOf(worker, func(m *member) bool { return m.phase == serving })
+}
+
+// isBusy reports whether one of a Worker's members on this node is starting, or has lately had
+// a request or written to the store.
+func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
+	if starting := g.membersOf(worker, func(m *member) bool { return m.phase == loading }); len(starting) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(g.servingMembers(worker), func(m *member) bool {
+		return min(m.instance.IdleFor(), time.Since(m.monitor.LastWrite())) < g.config.SleepAfter
+	})
+}
+
+func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, error) {
+	return g.isBusy(worker), nil
+}
+
+// trySleep retires a Worker's idle members on this node. It leaves them if an alarm is near, or
+// if another node's member is busy, as that one's requests may be reading objects that live here.
+func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
+	ctx, cancel := context.WithTimeout(ctx, sleepAnswerLimit)
+	defer cancel()
+	if dueSoon, err := g.config.Alarms.DueSoon(ctx, worker); err != nil || dueSoon {
+		return
+	}
+	members := g.servingMembers(worker)
+	if hasPeers := slices.ContainsFunc(members, func(m *member) bool { return !m.monitor.Alone() }); hasPeers {
+		answers, _ := broadcast(g, sleepAnswerLimit, busyMethod, g.answerBusy, worker)
+		if slices.Contains(answers, true) {
+			return
+		}
+	}
+	for _, m := range members {
+		m.instance.RetireIfIdle(g.config.SleepAfter)
+	}
+}

@@ -1,0 +1,120 @@
+// Package layout says where state is kept in the store, and how workerd names it. It does no I/O.
+//
+// workerd sees one bucket for each group. How it lays that out is no public contract, so all that
+// Hearth relies on of it is in this file, and docs/workerd.md names the tests that pin it.
+package layout
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+)
+
+// Root is the store's folder for state, with the version of this layout. Below it, by account:
+//
+//	groups/<group>/   workerd's leases and its index of alarms
+//	objects/<class>/  Durable Objects; apart from groups, so that a class can change Workers
+//	files/            records of R2 objects and large KV values, by encoded name
+//	chunks/, uploads/ their bytes, and multipart uploads that are under way
+const Root = "state/1/"
+
+// Folders of the bucket, as workerd names them.
+const (
+	// BucketRoot has all the others.
+	BucketRoot = "v1/"
+	// LeaseFolder has <instance>.json for each instance of the group.
+	LeaseFolder = BucketRoot + "nodes/"
+	// AlarmFolder has <instance>/k<due time in hex ms>/<class>/<object>/<serial> for each pending alarm.
+	AlarmFolder = BucketRoot + "alarms/"
+	// ObjectFolder has <class>/<object>/ for each Durable Object.
+	ObjectFolder = BucketRoot + "do/"
+	// FileFolder has R2 objects and large KV values.
+	FileFolder = BucketRoot + "services/"
+)
+
+// IsLease reports whether a key of the bucket is an instance's lease.
+func IsLease(key string) bool {
+	return strings.HasPrefix(key, LeaseFolder) && strings.HasSuffix(key, ".json")
+}
+
+// LeaseOf is the key of an instance's lease.
+func LeaseOf(instance string) string { return LeaseFolder + instance + ".json" }
+
+// LeaderFile is in each object's folder, and names the instance that runs the object.
+const LeaderFile = "leader.json"
+
+// IsLeader reports whether a key of the bucket is an object's LeaderFile.
+func IsLeader(key string) bool {
+	return strings.HasPrefix(key, ObjectFolder) && strings.HasSuffix(key, "/"+LeaderFile)
+}
+
+// IsObjectLog reports whether a key of the bucket holds writes to an object.
+func IsObjectLog(key string) bool {
+	return strings.HasPrefix(key, ObjectFolder) && strings.Contains(key, "/log/")
+}
+
+// IsObjectSnapshot reports whether a key of the bucket holds a whole copy of an object, which may be large.
+func IsObjectSnapshot(key string) bool { return strings.Contains(key, "/snapshot/") }
+
+// Alarm is a key of the index of alarms.
+type Alarm struct {
+	// Instance is the one that will run it, unless another adopts it.
+	Instance string
+	Due      time.Time
+	// Class is the name of the class's folder.
+	Class string
+}
+
+// ParseAlarm reads a key below a group's folder, or below BucketRoot.
+func ParseAlarm(key string) (_ Alarm, ok bool) {
+	parts := strings.Split(key, "/")
+	if len(parts) < 5 || parts[0] != "alarms" {
+		return Alarm{}, false
+	}
+	millis, err := strconv.ParseInt(strings.TrimPrefix(parts[2], "k"), 16, 64)
+	return Alarm{Instance: parts[1], Due: time.UnixMilli(millis), Class: parts[3]}, err == nil
+}
+
+// ClassFolder is workerd's name for a class in its bucket.
+func ClassFolder(uniqueKey string) string {
+	var text []byte
+	for _, part := range []string{"workerd cluster namespace v1", "", uniqueKey} {
+		text = binary.BigEndian.AppendUint64(text, uint64(len(part)))
+		text = append(text, part...)
+	}
+	sum := sha256.Sum256(text)
+	return base64.RawURLEncoding.EncodeToString(sum[:16])
+}
+
+// GroupFolder is the name of a Worker's group.
+func GroupFolder(worker catalog.WorkerKey) string { return catalog.StableID(string(worker)) }
+
+// Group is where one group's state is in the store.
+type Group struct {
+	Worker catalog.WorkerKey
+	// AccountPrefix and Prefix are the folders of its account and of the group itself.
+	AccountPrefix, Prefix string
+	// Classes are the folder names of its Durable Object classes.
+	Classes []string
+}
+
+// GroupOf returns the group of a Worker whose classes have these unique keys.
+func GroupOf(worker catalog.WorkerKey, uniqueKeys []string) Group {
+	g := Group{Worker: worker, AccountPrefix: Root + worker.Account() + "/"}
+	g.Prefix = g.AccountPrefix + "groups/" + GroupFolder(worker) + "/"
+	for _, key := range uniqueKeys {
+		g.Classes = append(g.Classes, ClassFolder(key))
+	}
+	return g
+}
+
+// StoreKey is the store's key for a lease or an alarm of the bucket, or for a folder of them.
+func (g Group) StoreKey(key string) string { return g.Prefix + strings.TrimPrefix(key, BucketRoot) }
+
+// PastAll, put after a prefix, sorts after every key of the store that has the prefix.
+const PastAll = "~~"

@@ -1,0 +1,24 @@
+package layout
+
+import (
+	"io/fs"
+	"strings"
+	"testing"
+)
+
+func FuzzNames(f *testing.F) {
+	f.Add("a", "a/b")
+	f.Add("Z[`z{\xff", "9:@.\x00")
+	f.Add(strings.Repeat("x", 200), strings.Repeat("x", 200)+"-")
+	f.Fuzz(func(t *testing.T, a, b string) {
+		x := EncodeName(a) + NameEnd
+		y := EncodeName(b) + NameEnd
+		keepsOrder := strings.Compare(x, y) == strings.Compare(a, b)
+		keepsPrefixes := strings.HasPrefix(y, EncodeName(a)) == strings.HasPrefix(b, a)
+		sortsPastItsPrefix := strings.HasPrefix(b, a) && y > EncodeName(a)+PastAll
+		if DecodeName(x) != a || !fs.ValidPath(x) || !keepsOrder || !keepsPrefixes || sortsPastItsPrefix {
+			t.Fatalf("%q and %q became %q and %q", a, b, x, y)
+		}
+		DecodeName(a)
+	})
+}

@@ -1,0 +1,88 @@
+package layout
+
+import (
+	"bytes"
+	"crypto/md5"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+// The store holds small values with no metadata. So a file, and any value that is large, is
+// kept as a record that names chunks.
+const (
+	recordMagic = "hearth-record 1\n"
+	// MaxRecord is more than the record of the largest Durable Object takes.
+	MaxRecord = 1 << 20
+)
+
+// Record describes a value. Its bytes are either Inline or in Chunks.
+type Record struct {
+	Size     int64             `json:"size"`
+	ETag     string            `json:"etag"`
+	Modified time.Time         `json:"modified"`
+	Headers  map[string]string `json:"headers,omitempty"`
+	Inline   []byte            `json:"inline,omitempty"`
+	Chunks   []Chunk           `json:"chunks,omitempty"`
+}
+
+// Chunk is a part of a value, in its account's folder "chunks/". It never changes.
+type Chunk struct {
+	ID   string `json:"id"`
+	Size int64  `json:"size"`
+	Sum  uint64 `json:"xxh3"`
+}
+
+// NewChunk describes the bytes as a chunk.
+func NewChunk(id string, data []byte) Chunk {
+	return Chunk{ID: id, Size: int64(len(data)), Sum: xxh3.Hash(data)}
+}
+
+// Key is the chunk's place below its account's folder.
+func (c Chunk) Key() string { return "chunks/" + c.ID[:min(2, len(c.ID))] + "/" + c.ID }
+
+// Matches reports whether the bytes are the chunk's.
+func (c Chunk) Matches(data []byte) bool { return c == NewChunk(c.ID, data) }
+
+// IsRecord reports whether a stored value would be read as a record.
+func IsRecord(value []byte) bool { return bytes.HasPrefix(value, []byte(recordMagic)) }
+
+// ParseRecord returns nil for a value that is stored as it is.
+func ParseRecord(value []byte) (*Record, error) {
+	if !IsRecord(value) {
+		return nil, nil
+	}
+	r := new(Record)
+	return r, json.Unmarshal(value[len(recordMagic):], r)
+}
+
+// Encode returns the record as it is stored.
+func (r *Record) Encode() []byte {
+	text, _ := json.Marshal(r)
+	return append([]byte(recordMagic), text...)
+}
+
+// Valid reports whether the record's parts add up to its size, and its inline bytes match its ETag.
+func (r *Record) Valid() bool {
+	size := int64(len(r.Inline))
+	for _, c := range r.Chunks {
+		size += c.Size
+	}
+	return size == r.Size && (r.Inline == nil || r.ETag == fmt.Sprintf(`"%x"`, md5.Sum(r.Inline)))
+}
+
+// ChunksNotIn returns the record's chunks that another does not share.
+func (r *Record) ChunksNotIn(other *Record) (chunks []Chunk) {
+	shared := map[string]bool{}
+	for _, c := range other.Chunks {
+		shared[c.ID] = true
+	}
+	for _, c := range r.Chunks {
+		if !shared[c.ID] {
+			chunks = append(chunks, c)
+		}
+	}
+	return chunks
+}
