@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -61,7 +61,7 @@ func startSite(t *testing.T) *site {
 	return s
 }
 
-func addZone(t *testing.T, c *testbed.Cluster, name string, settings cfapi.ZoneSettings) (zone catalog.Zone) {
+func addZone(t *testing.T, c *testbed.Cluster, name string, settings apitypes.ZoneSettings) (zone catalog.Zone) {
 	must(t, c.Live().API.Call(t.Context(), "PUT", "/hearth/v1/zones/"+name, settings, &zone))
 	return zone
 }
@@ -135,8 +135,8 @@ func TestCacheFollowsHTTP(t *testing.T) {
 func TestPurgesAndDamageAcrossARestart(t *testing.T) {
 	origin, c := startSite(t), testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
 	owner, entry := c.Nodes[0], c.Nodes[1]
-	zone := addZone(t, c, "example.com", cfapi.ZoneSettings{Origin: origin.URL})
-	addZone(t, c, "example.org", cfapi.ZoneSettings{Origin: origin.URL})
+	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
 	urls := []string{"example.com/url", "example.com/t?Cache-Tag=Red,blue", "www.example.com/kept?Size=900000", "example.org/other"}
 	statuses := func() (all string) {
 		for _, url := range urls {
@@ -173,9 +173,9 @@ func TestPurgesAndDamageAcrossARestart(t *testing.T) {
 
 func TestCacheKeepsToFeatures(t *testing.T) {
 	origin, c := startSite(t), testbed.NewCluster(t).Grow(1, "--cache-size", "1TiB").Grow(1, "--features", "SSD,eu", "--cache-size", "1MiB")
-	addZone(t, c, "example.com", cfapi.ZoneSettings{Origin: origin.URL, Features: []string{"eu"}})
-	addZone(t, c, "example.org", cfapi.ZoneSettings{Origin: origin.URL})
-	addZone(t, c, "example.net", cfapi.ZoneSettings{Origin: origin.URL, Features: []string{"gpu"}})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"eu"}})
+	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.net", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"gpu"}})
 	for i := range 10 {
 		equal(t, "owners", c.Nodes[0].Get(fmt.Sprint("example.com/", i)).ServedBy()+c.Nodes[1].Get(fmt.Sprint("example.org/", i)).ServedBy(), "n2n1")
 	}
@@ -204,7 +204,7 @@ func TestWorkersUseTheCache(t *testing.T) {
 	origin := startSite(t)
 	c := testbed.NewCluster(t, "--policy", "local", "--allow-outbound", "127.0.0.1/32").Grow(2)
 	n := c.Nodes[0]
-	var made cfapi.NewToken
+	var made apitypes.NewToken
 	must(t, n.API.Call(t.Context(), "POST", "/hearth/v1/accounts", map[string]string{"name": "tenant"}, &made))
 	tenant := client.Client{BaseURL: n.API.BaseURL, Token: made.Secret, Account: made.Account}
 	c.Deploy("w", cachingWorker)
@@ -227,7 +227,7 @@ func TestWorkersUseTheCache(t *testing.T) {
 	n.Expect("w/?do=delete"+key, "false")
 	n.Expect("w/?do=match"+key, "none")
 
-	addZone(t, c, "example.com", cfapi.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	must(t, n.API.Call(t.Context(), "PUT", client.ScriptPath("w")+"/routes", []any{map[string]string{"pattern": "example.com/app*"}}, nil))
 	equal(t, "a Worker in front of its zone's origin", story(c, 2, "example.com/app"), "MISS:1 HIT:1")
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -25,8 +25,8 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 	}
 	eventually(t, "the nodes have met", func() bool { return len(c.Describe()) == 6 })
 	venue := testbed.StartVenue(t, time.Minute)
-	zone := addZone(t, c, "shop.test", cfapi.ZoneSettings{Origin: venue.URL})
-	var made cfapi.RoomView
+	zone := addZone(t, c, "shop.test", apitypes.ZoneSettings{Origin: venue.URL})
+	var made apitypes.RoomView
 	path := "/zones/" + zone.ID + "/waiting_rooms"
 	must(t, c.Live().API.Call(t.Context(), http.MethodPost, path, object{"name": "sale", "host": "shop.test", "total_active_users": 500, "new_users_per_minute": 5000, "session_duration": 1}, &made))
 	path += "/" + made.ID

@@ -9,7 +9,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
@@ -22,7 +22,7 @@ func TestTheDashboard(t *testing.T) {
 	c.Deploy("api", fmt.Sprintf(`export default { fetch() { console.log(%q); return new Response("old") } }`, markup), "annotations", object{"workers/message": markup})
 	c.Deploy("api", fmt.Sprintf(`export default { fetch() { console.log(%q); return new Response("new") } }`, markup))
 	c.Deploy("flaky", `export default { fetch() { if (Math.random() < 0.2) throw new Error("no"); return new Response("") } }`)
-	addZone(t, c, "site.test", cfapi.ZoneSettings{Origin: startSite(t).URL})
+	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL})
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "40", "--new-users-per-minute", "1000", "--description", "Tickets")
 	cli.Run("ring", "migrate", "--scheme", "ketama-compact", "--percent", "25", "--datacenters", "all")
 	startTraffic(t, 2, func(turn int) testbed.Reply {

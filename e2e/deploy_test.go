@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -47,7 +47,7 @@ func TestBrokenCodeLeavesTheLiveVersion(t *testing.T) {
 		`const all = []; for (;;) all.push(new Uint8Array(1 << 24).fill(1)); export default {}`: {"startup exceeded"},
 	} {
 		failure := n.API.Deploy(t.Context(), "app", testbed.Metadata(), testbed.Module(code))
-		err, ok := errors.AsType[*cfapi.Error](failure)
+		err, ok := errors.AsType[*apierror.Error](failure)
 		if !ok || err.Code != 10021 || strings.Contains(err.Message, "__hearth") {
 			t.Fatalf("%s: got %+v", code, failure)
 		}

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
@@ -17,7 +17,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	urls := pick(2000, 10_000)
 	origin, c := startSite(t), testbed.NewCluster(t).Grow(5)
 	nodes, cli := slices.Clone(c.Nodes), testbed.CLI(t, c.Nodes[0].API)
-	addZone(t, c, "example.com", cfapi.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	deployAndWarm(c, workers)
 	// visit asks for every URL at so many nodes, and returns the owners.
 	visit := func(entries int) []string {

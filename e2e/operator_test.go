@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
@@ -49,9 +49,9 @@ func TestTheOperatorsCommands(t *testing.T) {
 
 	findings := cli.Run("doctor")
 	contains(t, findings, "workerd", "store", "conditional writes", "clocks", "reaches all 3 nodes", "seccomp")
-	equal(t, "a finding is bad", strings.Contains(findings, cfapi.Bad), false)
+	equal(t, "a finding is bad", strings.Contains(findings, apitypes.Bad), false)
 	must(t, os.Rename(c.Store, c.Store+".away"))
-	contains(t, cli.Fail("doctor"), cfapi.Bad)
+	contains(t, cli.Fail("doctor"), apitypes.Bad)
 	must(t, os.Rename(c.Store+".away", c.Store))
 	contains(t, testbed.CLI(t, client.Client{}).Fail("doctor", "--data", t.TempDir(), "--workerd", "/bin/true"), "this machine", "is not workerd")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/cloudflare/cloudflare-go/v6/option"
 	wr "github.com/cloudflare/cloudflare-go/v6/waiting_rooms"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
@@ -30,7 +30,7 @@ func TestCloudflaresClientManagesRooms(t *testing.T) {
 	yesNo, position := fieldsLike[bool](wr.QueryParam{}.QueueAll), fieldsLike[wr.RuleEditParamsPosition](wr.RuleEditParams{}.Position)
 	c := testbed.NewCluster(t).Grow(1)
 	ctx, access := t.Context(), c.Nodes[0].API
-	zone := text(addZone(t, c, "shop.test", cfapi.ZoneSettings{}).ID)
+	zone := text(addZone(t, c, "shop.test", apitypes.ZoneSettings{}).ID)
 	rooms := wr.NewWaitingRoomService(option.WithBaseURL(access.BaseURL), option.WithAPIToken(access.Token), option.WithMaxRetries(0))
 
 	query := wr.QueryParam{Name: text("sale"), Host: text("Shop.test"), TotalActiveUsers: number(200), NewUsersPerMinute: number(200), CookieSuffix: text("a")}

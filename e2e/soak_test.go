@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -170,7 +170,7 @@ func TestSoak(t *testing.T) {
 	}
 	c.Deploy("front", `export default { fetch: (_, env) => env.BACK.fetch("http://back/") }`, "bindings", bindings(serviceBinding("BACK", "w0")))
 	c.Deploy("shop", shopWorker)
-	addZone(t, c, "site.test", cfapi.ZoneSettings{Origin: startSite(t).URL})
+	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL})
 	cli := testbed.CLI(t, c.Nodes[0].API)
 	cli.Run("zone", "add", "localhost")
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "200", "--session-duration", "1")

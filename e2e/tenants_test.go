@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -42,7 +42,7 @@ func TestTokensAreBoundedAndAudited(t *testing.T) {
 	for range 3 {
 		n.Expect("app.acme.localhost", "acme")
 	}
-	usage := decode[cfapi.Usage](t, cli.Run("account", "usage", "acme", "--json"))
+	usage := decode[apitypes.Usage](t, cli.Run("account", "usage", "acme", "--json"))
 	equal(t, "requests", usage.Counts[catalog.WorkerKey(ci.Account+"/app")].Requests, 3)
 	n.Stop()
 	n.Start()

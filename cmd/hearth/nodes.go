@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
@@ -18,7 +18,7 @@ type nodeCommand struct {
 type nodeList struct{ listing }
 
 func (c *nodeList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n cfapi.Node) []any {
+	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n apitypes.Node) []any {
 		return []any{
 			n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
 			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,

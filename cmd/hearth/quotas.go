@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 )
@@ -47,7 +47,7 @@ type accountQuota struct {
 
 func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 	var account catalog.Account
-	change := cfapi.QuotaChange{Workers: c.Workers, MemoryPercent: c.MemoryShare, Storage: (*int64)(c.Storage)}
+	change := apitypes.QuotaChange{Workers: c.Workers, MemoryPercent: c.MemoryShare, Storage: (*int64)(c.Storage)}
 	if err := remote.Call(ctx, http.MethodPatch, accountPath(c.Account)+"/quota", change, &account); err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ type accountUsage struct {
 }
 
 func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
-	var u cfapi.Usage
+	var u apitypes.Usage
 	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil, &u); err != nil {
 		return err
 	} else if c.JSON {
@@ -83,7 +83,7 @@ type accountAudit struct {
 }
 
 func (c *accountAudit) Run(ctx context.Context, remote client.Client) error {
-	var page cfapi.Audit
+	var page apitypes.Audit
 	path := fmt.Sprintf("/hearth/v1/audit?account=%s&limit=%d&before=%d", url.QueryEscape(c.Account), c.Limit, c.Before)
 	if err := remote.Call(ctx, http.MethodGet, path, nil, &page); err != nil {
 		return err
@@ -92,6 +92,6 @@ func (c *accountAudit) Run(ctx context.Context, remote client.Client) error {
 		defer fmt.Fprintf(os.Stderr, "For earlier ones, add --before %d\n", page.Next)
 	}
 	return printList(c.listing, page.Actions, "NUMBER\tTIME\tTOKEN\tFROM\tACTION\t", func(a catalog.Action) []any {
-		return []any{a.Number, a.Time.Format(time.DateTime), a.TokenName, a.Address, a.Method + " " + strings.TrimPrefix(a.Path, cfapi.Prefix+"/accounts/"+a.Account), a.Detail}
+		return []any{a.Number, a.Time.Format(time.DateTime), a.TokenName, a.Address, a.Method + " " + strings.TrimPrefix(a.Path, apitypes.Prefix+"/accounts/"+a.Account), a.Detail}
 	})
 }

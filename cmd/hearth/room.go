@@ -12,7 +12,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 )
@@ -32,7 +32,7 @@ const allRoomsPath = "/accounts/{account}/waiting_rooms"
 type roomList struct{ listing }
 
 func (c *roomList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, allRoomsPath, c.listing, "NAME\tID\tROUTE\tACTIVE LIMIT\tA MINUTE\tMETHOD", func(r cfapi.RoomView) []any {
+	return printRemote(ctx, remote, allRoomsPath, c.listing, "NAME\tID\tROUTE\tACTIVE LIMIT\tA MINUTE\tMETHOD", func(r apitypes.RoomView) []any {
 		return []any{r.Name, r.ID, r.Host + r.Path, r.TotalActiveUsers, r.NewUsersPerMinute, r.QueueingMethod}
 	})
 }
@@ -92,7 +92,7 @@ func (c *roomCreate) Run(ctx context.Context, remote client.Client) (err error) 
 		return errors.New("give --total-active-users: how many visitors the site can take at once")
 	}
 	c.PerMinute = cmp.Or(c.PerMinute, c.Total)
-	var made cfapi.RoomView
+	var made apitypes.RoomView
 	err = remote.Call(ctx, http.MethodPost, "/zones/"+zone+"/waiting_rooms", struct {
 		*roomCreate
 		catalog.RoomRoute
@@ -125,11 +125,11 @@ type namedRoom struct {
 }
 
 func (n namedRoom) path(ctx context.Context, remote client.Client) (string, error) {
-	var rooms []cfapi.RoomView
+	var rooms []apitypes.RoomView
 	if err := remote.Call(ctx, http.MethodGet, allRoomsPath, nil, &rooms); err != nil {
 		return "", err
 	}
-	rooms = slices.DeleteFunc(rooms, func(r cfapi.RoomView) bool { return r.Name != n.Room && r.ID != n.Room })
+	rooms = slices.DeleteFunc(rooms, func(r apitypes.RoomView) bool { return r.Name != n.Room && r.ID != n.Room })
 	if len(rooms) != 1 {
 		return "", fmt.Errorf("%d waiting rooms are called %.200q. `hearth room list` shows the names and IDs", len(rooms), n.Room)
 	}

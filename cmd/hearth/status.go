@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
@@ -47,13 +47,13 @@ func describeInstances(byNode map[string]int) string {
 }
 
 func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
-	var o cfapi.Overview
+	var o apitypes.Overview
 	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil, &o); err != nil {
 		return err
 	} else if c.JSON {
 		return printJSON(o)
 	}
-	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t", func(n cfapi.Node) []any {
+	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t", func(n apitypes.Node) []any {
 		return []any{
 			n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
 			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version, n.Error,
@@ -61,12 +61,12 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	})
 	shown := o.Workers[:min(len(o.Workers), statusWorkers)]
 	fmt.Printf("\nThe busiest %d of %d Workers:\n", len(shown), o.WorkerCount)
-	err = cmp.Or(err, printList(c.listing, shown, "WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w cfapi.WorkerState) []any {
+	err = cmp.Or(err, printList(c.listing, shown, "WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w apitypes.WorkerState) []any {
 		return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home, describeInstances(w.Instances), w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
 	}))
 	if len(o.Rooms) > 0 {
 		fmt.Println()
-		err = cmp.Or(err, printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r cfapi.RoomState) []any {
+		err = cmp.Or(err, printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r apitypes.RoomState) []any {
 			return []any{r.Name, r.Where, r.Status.Status, r.Active, r.Limit, r.Queued, r.About}
 		}))
 	}
@@ -82,7 +82,7 @@ type whyCommand struct {
 }
 
 func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
-	var why cfapi.Why
+	var why apitypes.Why
 	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/why?url="+url.QueryEscape(c.URL), nil, &why); err != nil {
 		return err
 	} else if c.JSON {
@@ -113,21 +113,21 @@ type doctorCommand struct {
 }
 
 func (c *doctorCommand) Run(ctx context.Context) error {
-	var byNode map[string][]cfapi.Finding
+	var byNode map[string][]apitypes.Finding
 	if remote, err := connect(); err != nil || c.Local {
-		byNode = map[string][]cfapi.Finding{"this machine": node.Examine(ctx, node.Config{Data: c.Data, Store: c.Store, Workerd: c.Workerd, Sandbox: c.Sandbox}, os.Stderr)}
+		byNode = map[string][]apitypes.Finding{"this machine": node.Examine(ctx, node.Config{Data: c.Data, Store: c.Store, Workerd: c.Workerd, Sandbox: c.Sandbox}, os.Stderr)}
 	} else if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/doctor", nil, &byNode); err != nil {
 		return fmt.Errorf("%w\nTo check this machine alone, add --local", err)
 	}
 	type row struct {
 		Node string `json:"node"`
-		cfapi.Finding
+		apitypes.Finding
 	}
 	var rows []row
 	var failed error
 	for _, name := range slices.Sorted(maps.Keys(byNode)) {
 		for _, f := range byNode[name] {
-			if rows = append(rows, row{name, f}); f.Verdict == cfapi.Bad {
+			if rows = append(rows, row{name, f}); f.Verdict == apitypes.Bad {
 				failed = errors.New("a check failed")
 			}
 		}

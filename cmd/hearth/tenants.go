@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
@@ -47,7 +47,7 @@ func (c *accountCreate) Run(ctx context.Context, remote client.Client) error {
 }
 
 func createToken(ctx context.Context, remote client.Client, path string, body any) error {
-	var made cfapi.NewToken
+	var made apitypes.NewToken
 	if err := remote.Call(ctx, http.MethodPost, path, body, &made); err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 )
 
@@ -37,7 +37,7 @@ type zoneAdd struct {
 
 func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	var zone catalog.Zone
-	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), cfapi.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
+	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), apitypes.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
 	if err == nil {
 		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
 	}

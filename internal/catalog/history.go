@@ -102,3 +102,12 @@ func (tx *Tx) editHistory(key WorkerKey, edit func(*Worker, *History) error) err
 		return err
 	})
 }
+
+// LatestManifest reads the manifest of the version that was uploaded last, whether or not that is live.
+func (c *Catalog) LatestManifest(ctx context.Context, w *Worker) (*Manifest, error) {
+	history, err := c.History(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	return c.Manifest(ctx, history.Versions[0].Manifest)
+}

@@ -132,3 +132,11 @@ func (tx *Tx) DeleteZone(zone *Zone) error {
 	remove(tx, &tx.ZoneNames, zone.ID)
 	return nil
 }
+
+// CheckNotReserved fails for a host below the cluster's own domain, which only the first account may claim.
+func (s *Snapshot) CheckNotReserved(account, host, clusterDomain string) error {
+	if route.Within(host, clusterDomain) && account != s.FirstAccount() {
+		return fail(ErrTaken, "%s is below the cluster's own domain. Use workers_dev, or a hostname that this account owns", host)
+	}
+	return nil
+}

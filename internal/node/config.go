@@ -12,7 +12,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 )
@@ -86,8 +86,8 @@ func (c *Config) check() (err error) {
 		return nil
 	}
 	switch {
-	case c.Weight < 0 || c.Weight > cfapi.MaxWeight:
-		return fmt.Errorf("--weight %d: use 0 to %d", c.Weight, cfapi.MaxWeight)
+	case c.Weight < 0 || c.Weight > apitypes.MaxWeight:
+		return fmt.Errorf("--weight %d: use 0 to %d", c.Weight, apitypes.MaxWeight)
 	case c.Spares < 0 || c.Spares > 1000:
 		return fmt.Errorf("--spares %d: use 0 to 1000", c.Spares)
 	case c.SleepAfter < time.Second:

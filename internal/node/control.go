@@ -11,14 +11,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
-	"github.com/hearth-workers/hearth/internal/dispatch"
-	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/node/version"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/store/blob"
-	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
 
 const (
@@ -31,7 +26,7 @@ type none = struct{}
 
 var (
 	announceMethod  = peer.Method[uint64, none]("announce")
-	describeMethod  = peer.Method[none, cfapi.Node]("describe")
+	describeMethod  = peer.Method[none, apitypes.Node]("describe")
 	setWeightMethod = peer.Method[int, none]("set-weight")
 	drainMethod     = peer.Method[bool, none]("drain")
 	flushMethod     = peer.Method[none, none]("flush-usage")
@@ -45,8 +40,8 @@ func (n *Node) answerPeers() {
 		}
 		return none{}, err
 	})
-	describeMethod.Handle(n.cluster, func(context.Context, none) (cfapi.Node, error) { return n.describe(), nil })
-	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]cfapi.Finding, error) { return n.examine(ctx), nil })
+	describeMethod.Handle(n.cluster, func(context.Context, none) (apitypes.Node, error) { return n.describe(), nil })
+	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]apitypes.Finding, error) { return n.examine(ctx), nil })
 	clockMethod.Handle(n.cluster, func(context.Context, none) (heartbeat, error) { return heartbeat{time.Now(), version.Hearth()}, nil })
 	drainMethod.Handle(n.cluster, func(ctx context.Context, undo bool) (none, error) {
 		return none{}, n.drain(context.WithoutCancel(ctx), undo)
@@ -64,8 +59,8 @@ func (n *Node) answerPeers() {
 	})
 }
 
-func (n *Node) describe() cfapi.Node {
-	d := cfapi.Node{
+func (n *Node) describe() apitypes.Node {
+	d := apitypes.Node{
 		Info: n.cluster.View().Self.Info, Policy: n.Policy, Catalog: n.catalog.Snapshot().Number,
 		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores,
 		Workers: n.pool.Residents(), Counters: map[string]float64{}, Version: version.Hearth(), State: "out of service",
@@ -96,57 +91,18 @@ func (n *Node) describe() cfapi.Node {
 	return d
 }
 
-// control is the cluster as the API sees it.
+// control is the cluster as the operator sees it. It implements adminapi.Cluster and adminapi.Placement.
 type control struct{ *Node }
 
-func (c control) Check(ctx context.Context, m *catalog.Manifest) (workerd.Startup, error) {
-	return c.launcher.Check(ctx, m)
-}
-
-func (c control) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
-	c.dispatcher.PrepareDeploy(ctx, key, traffic)
-}
-
-func (c control) Storage(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
-	key := catalog.StorageOf(account)
-	result, err := c.dispatcher.Call(ctx, &dispatch.Call{Ref: catalog.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
-	return result.Response, err
-}
-
-func (c control) Start(key catalog.WorkerKey) { c.alarms.Arm(key) }
-
-func (c control) Succeed(key catalog.WorkerKey, next blob.ID, commit func() error) error {
-	return c.groups.CutOver(catalog.Ref{Worker: key, Manifest: next}, commit)
-}
-
-func (c control) MoveAlarms(ctx context.Context, from, to catalog.WorkerKey, class string) error {
-	return c.alarms.Move(ctx, from, to, class)
-}
-
-func (c control) Watch(ctx context.Context, key catalog.WorkerKey, filters []tails.Filter) <-chan []byte {
-	return c.tails.Watch(ctx, key, filters)
-}
-
-func (c control) Announce(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
-	defer cancel()
-	number := c.catalog.Snapshot().Number
-	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
-		if !p.Self {
-			_, _ = announceMethod.Call(ctx, p, number)
-		}
-	})
-}
-
-func (c control) Nodes(ctx context.Context) []cfapi.Node {
+func (c control) Nodes(ctx context.Context) []apitypes.Node {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	peers := c.cluster.View().Peers
-	nodes := make([]cfapi.Node, len(peers))
+	nodes := make([]apitypes.Node, len(peers))
 	peer.Each(peers, func(p *peer.Peer) {
 		described, err := describeMethod.Call(ctx, p, none{})
 		if err != nil {
-			described = cfapi.Node{Info: p.Info, State: "unreachable", Error: err.Error()}
+			described = apitypes.Node{Info: p.Info, State: "unreachable", Error: err.Error()}
 		}
 		nodes[slices.Index(peers, p)] = described
 	})
@@ -167,7 +123,7 @@ func tell[T any](ctx context.Context, c control, name string, method peer.Method
 		return fmt.Errorf("node %q: %w. List the live ones with: hearth node list", name, catalog.ErrNotFound)
 	}
 	if _, err := method.Call(ctx, p, value); err != nil {
-		return &cfapi.Error{Status: http.StatusConflict, Code: 10001, Message: fmt.Sprintf("node %s: %v", name, err)}
+		return &apierror.Error{Status: http.StatusConflict, Code: apierror.CodeInvalid, Message: fmt.Sprintf("node %s: %v", name, err)}
 	}
 	return nil
 }

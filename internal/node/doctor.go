@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/node/version"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
@@ -28,38 +28,38 @@ type heartbeat struct {
 }
 
 var (
-	examineMethod = peer.Method[none, []cfapi.Finding]("examine")
+	examineMethod = peer.Method[none, []apitypes.Finding]("examine")
 	clockMethod   = peer.Method[none, heartbeat]("clock")
 )
 
-func finding(check, good string, err error) cfapi.Finding {
+func finding(check, good string, err error) apitypes.Finding {
 	if err != nil {
-		return cfapi.Finding{Check: check, Verdict: cfapi.Bad, Detail: err.Error()}
+		return apitypes.Finding{Check: check, Verdict: apitypes.Bad, Detail: err.Error()}
 	}
-	return cfapi.Finding{Check: check, Verdict: cfapi.Good, Detail: good}
+	return apitypes.Finding{Check: check, Verdict: apitypes.Good, Detail: good}
 }
 
-func sandboxFinding(box *sandbox.Sandbox, got string, err error) cfapi.Finding {
+func sandboxFinding(box *sandbox.Sandbox, got string, err error) apitypes.Finding {
 	f := finding("sandbox", got, err)
 	if box == nil && err == nil {
-		f.Verdict = cfapi.Doubtful
+		f.Verdict = apitypes.Doubtful
 	}
 	return f
 }
 
-func examineStore(ctx context.Context, s store.Store, url string) []cfapi.Finding {
+func examineStore(ctx context.Context, s store.Store, url string) []apitypes.Finding {
 	began := time.Now()
 	if _, err := s.Scan(ctx, "nodes/", "", 1); err != nil {
-		return []cfapi.Finding{finding("store", "", err)}
+		return []apitypes.Finding{finding("store", "", err)}
 	}
 	reached := finding("store", fmt.Sprintf("%s answered in %v", url, time.Since(began).Round(100*time.Microsecond)), nil)
-	return []cfapi.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
+	return []apitypes.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
 }
 
 // Examine checks what a node with the config would need of this machine. None need be running.
-func Examine(ctx context.Context, c Config, progress io.Writer) []cfapi.Finding {
+func Examine(ctx context.Context, c Config, progress io.Writer) []apitypes.Finding {
 	workerd, err := workerd.Locate(ctx, c.Workerd, progress)
-	findings := []cfapi.Finding{finding("workerd", workerd, err)}
+	findings := []apitypes.Finding{finding("workerd", workerd, err)}
 	if err == nil {
 		findings = append(findings, sandboxFinding(sandbox.Open(c.Sandbox, workerd, "--version")))
 	}
@@ -71,17 +71,17 @@ func Examine(ctx context.Context, c Config, progress io.Writer) []cfapi.Finding 
 	return append(findings, examineStore(ctx, s, url)...)
 }
 
-func (n *Node) examine(ctx context.Context) []cfapi.Finding {
+func (n *Node) examine(ctx context.Context) []apitypes.Finding {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout/2)
 	defer cancel()
-	findings := []cfapi.Finding{
+	findings := []apitypes.Finding{
 		finding("workerd", n.Workerd+", "+workerd.Version, workerd.CheckVersion(ctx, n.Workerd)),
 		sandboxFinding(n.confinement.Sandbox, n.SandboxGot+"; cgroups: "+n.CgroupsGot, nil),
 	}
 	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
 }
 
-func (n *Node) examinePeers(ctx context.Context) []cfapi.Finding {
+func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {
 	var mu sync.Mutex
 	peers := n.cluster.View().Peers
 	reach, clocks := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil), finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
@@ -97,22 +97,22 @@ func (n *Node) examinePeers(ctx context.Context) []cfapi.Finding {
 			reach = finding("peers", "", fmt.Errorf("cannot reach %s at %s: %w", p.Name, p.Address, err))
 		case skew > maxSkew:
 			clocks = finding("clocks", "", fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
-		case beat.Version != version.Hearth() && reach.Verdict == cfapi.Good:
-			reach.Verdict, reach.Detail = cfapi.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
+		case beat.Version != version.Hearth() && reach.Verdict == apitypes.Good:
+			reach.Verdict, reach.Detail = apitypes.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
 		}
 	})
-	return []cfapi.Finding{reach, clocks}
+	return []apitypes.Finding{reach, clocks}
 }
 
-func (c control) Examine(ctx context.Context) map[string][]cfapi.Finding {
+func (c control) Examine(ctx context.Context) map[string][]apitypes.Finding {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	var mu sync.Mutex
-	all := map[string][]cfapi.Finding{}
+	all := map[string][]apitypes.Finding{}
 	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
 		findings, err := examineMethod.Call(ctx, p, none{})
 		if err != nil {
-			findings = []cfapi.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}
+			findings = []apitypes.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}
 		}
 		mu.Lock()
 		defer mu.Unlock()

@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
 	"github.com/hearth-workers/hearth/internal/control/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
@@ -95,10 +94,7 @@ func (n *Node) serve(context.Context) error {
 
 func (n *Node) apiServer() *http.Server {
 	mux := http.NewServeMux()
-	mux.Handle("/", cfapi.New(cfapi.Config{
-		Catalog: n.catalog, Cluster: control{n}, Store: n.store, Rooms: n.rooms, Key: n.key, Log: n.log, Domain: n.Domain,
-		Port: n.visitors.Addr().(*net.TCPAddr).Port, MaxBundle: int64(n.MaxBundle),
-	}))
+	mux.Handle("/", n.newAPI())
 	mux.Handle("GET "+dashboard.Path, dashboard.Handler())
 	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Path, http.StatusFound))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics, promhttp.HandlerOpts{}))

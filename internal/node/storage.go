@@ -11,7 +11,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
@@ -98,7 +98,7 @@ func (n *Node) bootstrap(ctx context.Context) error {
 	if n.APITLS {
 		scheme = "https://"
 	}
-	n.Access = Access{BaseURL: scheme + dialable(n.APIListen) + cfapi.Prefix, Account: snapshot.FirstAccount()}
+	n.Access = Access{BaseURL: scheme + dialable(n.APIListen) + apitypes.Prefix, Account: snapshot.FirstAccount()}
 	if snapshot.Authenticate(token) != nil {
 		n.Access.Token = token
 	} else if earlier, err := ReadAccess(n.Data); err == nil && snapshot.Authenticate(earlier.Token) != nil {

@@ -19,6 +19,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
@@ -45,12 +48,18 @@ type assetSession struct {
 	Wanted int
 }
 
-func (s assetSession) folder() string { return TempFolder + s.ID + "/" }
+// assetProgress has the token for the next step. Buckets lists the hashes to upload, a request for each list.
+type assetProgress struct {
+	JWT     string     `json:"jwt,omitempty"`
+	Buckets [][]string `json:"buckets,omitzero"`
+}
 
-func (a *API) routeAssets() {
-	a.route("POST "+script+"/assets-upload-session", a.beginAssets)
-	a.route("POST "+userScript+"/assets-upload-session", a.beginAssets)
-	a.open("POST "+account+"/workers/assets/upload", a.uploadAssets)
+func (s assetSession) folder() string { return tempFolder + s.ID + "/" }
+
+func (a *api) routeAssets() {
+	a.route("POST "+script+"/assets-upload-session", rest.WriteWorkers, a.beginAssets)
+	a.route("POST "+userScript+"/assets-upload-session", rest.WriteWorkers, a.beginAssets)
+	a.server.RouteWithoutToken("POST "+account+"/workers/assets/upload", a.uploadAssets)
 }
 
 // jwt gives a grant the three parts that wrangler expects, and an expiry that it can read.
@@ -63,22 +72,22 @@ func fromJWT(token string) string { return token[strings.LastIndexByte(token, '.
 
 func checkAssets(files map[string]catalog.Asset) error {
 	if len(files) > maxAssets {
-		return invalid("there are %d assets; the limit is %d", len(files), maxAssets)
+		return apierror.Invalid("there are %d assets; the limit is %d", len(files), maxAssets)
 	}
 	for name, file := range files {
 		inner, rooted := strings.CutPrefix(name, "/")
 		tooLong := len(name) > 2048 || slices.ContainsFunc(strings.Split(inner, "/"), func(part string) bool { return len(part) > 255 })
 		switch {
 		case !rooted || !fs.ValidPath(inner) || inner == "." || tooLong || strings.ContainsRune(name, 0):
-			return invalid("the asset %.300q must be a file's path that begins with /", name)
+			return apierror.Invalid("the asset %.300q must be a file's path that begins with /", name)
 		case file.Size < 0 || file.Size > maxAssetSize:
-			return invalid("the asset %q is %.1f MiB; the limit is %d MiB. Move it to R2", name, mebibytes(file.Size), maxAssetSize>>20)
+			return apierror.Invalid("the asset %q is %.1f MiB; the limit is %d MiB. Move it to R2", name, mebibytes(file.Size), maxAssetSize>>20)
 		case file.Hash == "" || len(file.Hash) > 128:
-			return invalid("the asset %q needs a hash of up to 128 characters", name)
+			return apierror.Invalid("the asset %q needs a hash of up to 128 characters", name)
 		}
 		for folder := path.Dir(name); folder != "/"; folder = path.Dir(folder) {
 			if _, clash := files[folder]; clash {
-				return invalid("the asset %q is both a file and a folder", folder)
+				return apierror.Invalid("the asset %q is both a file and a folder", folder)
 			}
 		}
 	}
@@ -86,26 +95,26 @@ func checkAssets(files map[string]catalog.Asset) error {
 }
 
 // knownAssets returns the blobs of the Worker's latest version, by the hashes that they came with.
-func (a *API) knownAssets(c *call) (map[string]blob.ID, error) {
+func (a *api) knownAssets(c *call) (map[string]blob.ID, error) {
 	known := map[string]blob.ID{}
-	w := c.snapshot.Workers.Get(string(c.key()))
+	w := c.Snapshot.Workers.Get(string(c.key()))
 	if w == nil {
 		return known, nil
 	}
-	m, err := a.latest(c, w)
+	m, err := a.Catalog.LatestManifest(c.Ctx, w)
 	if err != nil || m.Assets == nil {
 		return known, err
 	}
-	index, err := a.Catalog.AssetIndex(c.ctx, m.Assets.Index)
+	index, err := a.Catalog.AssetIndex(c.Ctx, m.Assets.Index)
 	for _, file := range index.Files {
 		known[file.Hash] = file.Blob
 	}
 	return known, err
 }
 
-func (a *API) beginAssets(c *call) (any, error) {
+func (a *api) beginAssets(c *call) (any, error) {
 	var body struct{ Manifest map[string]catalog.Asset }
-	if err := readJSONUpTo(c.Body, maxAssetList, "the list of assets", &body); err != nil {
+	if err := c.DecodeUpTo(maxAssetList, "the list of assets", &body); err != nil {
 		return nil, err
 	} else if err := checkAssets(body.Manifest); err != nil {
 		return nil, err
@@ -129,13 +138,17 @@ func (a *API) beginAssets(c *call) (any, error) {
 		buckets[len(buckets)-1], known[file.Hash] = append(buckets[len(buckets)-1], file.Hash), ""
 		session.Wanted++
 	}
-	if session.Index, err = a.Catalog.SaveAssetIndex(c.ctx, body.Manifest); session.Wanted == 0 {
-		return object{"jwt": jwt(issue(a, c.token, uploadedAssets, assetGrantLife, session.Index)), "buckets": buckets}, err
+	if session.Index, err = a.Catalog.SaveAssetIndex(c.Ctx, body.Manifest); err != nil {
+		return nil, err
 	}
-	return object{"jwt": jwt(issue(a, c.token, uploadingAssets, assetGrantLife, session)), "buckets": buckets}, err
+	token := issue(a, c.Token, uploadingAssets, assetGrantLife, session)
+	if session.Wanted == 0 {
+		token = issue(a, c.Token, uploadedAssets, assetGrantLife, session.Index)
+	}
+	return assetProgress{JWT: jwt(token), Buckets: buckets}, nil
 }
 
-func (a *API) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) {
+func (a *api) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) {
 	ctx := r.Context()
 	g, err := redeem[assetSession](a, uploadingAssets, fromJWT(r.Header.Get("Authorization")))
 	if err != nil {
@@ -157,16 +170,17 @@ func (a *API) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 	}
 	index, err := a.finishAssets(ctx, g.Value)
 	if err != nil || index == "" {
-		return object{}, err
+		return assetProgress{}, err
 	}
-	return object{"jwt": jwt(issue(a, &catalog.Token{ID: g.Token, Account: g.Account}, uploadedAssets, assetGrantLife, index))}, nil
+	token := issue(a, &catalog.Token{ID: g.Token, Account: g.Account}, uploadedAssets, assetGrantLife, index)
+	return assetProgress{JWT: jwt(token)}, nil
 }
 
-func (a *API) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
+func (a *api) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 	r.Body = http.MaxBytesReader(nil, r.Body, 4*maxAssetSize)
 	parts, err := r.MultipartReader()
 	if err != nil {
-		return nil, invalid("assets are uploaded as multipart/form-data: %v", err)
+		return nil, apierror.Invalid("assets are uploaded as multipart/form-data: %v", err)
 	}
 	var mu sync.Mutex
 	received := map[string]blob.ID{}
@@ -185,7 +199,7 @@ func (a *API) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 			content, err = io.ReadAll(io.LimitReader(source, maxAssetSize+1))
 		}
 		if err != nil || len(content) > maxAssetSize || count == maxAssets {
-			return nil, cmp.Or(saves.Wait(), invalid("an asset is cut short, malformed, or over %d MiB (%v)", maxAssetSize>>20, err))
+			return nil, cmp.Or(saves.Wait(), apierror.Invalid("an asset is cut short, malformed, or over %d MiB (%v)", maxAssetSize>>20, err))
 		}
 		saves.Go(func() error {
 			id, err := a.Catalog.SaveBlob(ctx, content)
@@ -198,7 +212,7 @@ func (a *API) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 }
 
 // finishAssets returns the whole index, or nothing while files are missing.
-func (a *API) finishAssets(ctx context.Context, session assetSession) (blob.ID, error) {
+func (a *api) finishAssets(ctx context.Context, session assetSession) (blob.ID, error) {
 	keys, err := store.List(ctx, a.Store, session.folder())
 	missing := session.Wanted
 	for _, key := range keys {
@@ -229,51 +243,44 @@ func (a *API) finishAssets(ctx context.Context, session assetSession) (blob.ID, 
 	return a.Catalog.SaveAssetIndex(ctx, index.Files)
 }
 
-// assetsDraft is an upload's "assets" and "keep_assets".
-type assetsDraft struct {
-	token  string
-	config object // nil if none was given
-	keep   bool
-}
-
-func takeAssets(fields fieldSet) (d assetsDraft, err error) {
+// takeAssets reads an upload's "assets" and "keep_assets". The token is empty if no files came with it.
+func takeAssets(fields fieldSet) (assets deploy.Assets, token string, err error) {
 	var given, config fieldSet
-	err = cmp.Or(fields.take("keep_assets", &d.keep), fields.take("assets", &given), given.take("jwt", &d.token), given.take("config", &config), given.refuseRest("assets."))
-	if config != nil {
-		d.config = object{}
+	err = cmp.Or(
+		fields.take("keep_assets", &assets.Keep),
+		fields.take("assets", &given),
+		given.take("jwt", &token),
+		given.take("config", &config),
+		given.refuseRest("assets."),
+	)
+	if err != nil || config == nil {
+		return assets, token, err
 	}
+	// workerd checks the values, so they are passed on as they are.
+	settings := map[string]any{}
 	for _, name := range []string{"html_handling", "not_found_handling", "base_path", "run_worker_first", "_headers", "_redirects"} {
 		var value any
-		if err = cmp.Or(err, config.take(name, &value)); value != nil {
-			if text, ok := value.(string); ok {
-				value = strings.TrimPrefix(text, "\ufeff")
-			}
-			d.config[strings.TrimPrefix(name, "_")] = value
+		if err := config.take(name, &value); err != nil {
+			return assets, token, err
+		}
+		if text, ok := value.(string); ok {
+			value = strings.TrimPrefix(text, "\ufeff")
+		}
+		if value != nil {
+			settings[strings.TrimPrefix(name, "_")] = value
 		}
 	}
-	return d, cmp.Or(err, config.refuseRest("assets.config."))
+	redirects, _ := settings["redirects"].(string)
+	assets.Config, _ = json.Marshal(settings)
+	assets.Rewrites = strings.Contains(redirects, "200") || settings["base_path"] != nil
+	return assets, token, config.refuseRest("assets.config.")
 }
 
-func (a *API) planAssets(c *call, d assetsDraft, latest *catalog.Manifest, alone bool) (*catalog.Assets, error) {
-	assets := &catalog.Assets{Config: json.RawMessage("{}")}
-	switch {
-	case d.token != "":
-		g, err := redeem[blob.ID](a, uploadedAssets, fromJWT(d.token))
-		if err != nil || g.Account != c.token.Account {
-			return nil, rejected("the token for the assets is unknown, or has expired. Deploy again")
-		}
-		assets.Index = g.Value
-	case d.keep && latest.Assets != nil:
-		*assets = *latest.Assets
-	case alone:
-		return nil, rejected("the upload has neither code nor assets")
-	default:
-		return nil, nil
+// redeemAssets returns the index of the files that an upload's token stands for.
+func (a *api) redeemAssets(c *call, token string) (blob.ID, error) {
+	g, err := redeem[blob.ID](a, uploadedAssets, fromJWT(token))
+	if err != nil || g.Account != c.Token.Account {
+		return "", apierror.Rejected("the token for the assets is unknown, or has expired. Deploy again")
 	}
-	if assets.Alone = alone; d.config != nil {
-		redirects, _ := d.config["redirects"].(string)
-		assets.Config, _ = json.Marshal(d.config)
-		assets.Rewrites = strings.Contains(redirects, "200") || d.config["base_path"] != nil
-	}
-	return assets, nil
+	return g.Value, nil
 }

@@ -3,22 +3,12 @@ package cfapi
 import (
 	"cmp"
 	"encoding/json"
-	"net/http"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-)
-
-// bindInherit stands for the latest version's binding of the same name.
-const bindInherit = "inherit"
-
-const (
-	maxBindingName = 1024
-	// maxVariables bounds the text of a version's vars and secrets together.
-	maxVariables = 4 << 20
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 // parseBindings returns the bindings, and the files that none of them took.
@@ -40,7 +30,7 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 			err = cmp.Or(err, fields.take("part", &part))
 			at := slices.IndexFunc(files, func(m catalog.Module) bool { return m.Name == part })
 			if at < 0 {
-				return nil, nil, rejected("binding %.200q names the part %.200q, which the upload lacks", b.Name, part)
+				return nil, nil, apierror.Rejected("binding %.200q names the part %.200q, which the upload lacks", b.Name, part)
 			}
 			b.Content, taken[part] = files[at].Content, true
 		case catalog.BindService:
@@ -50,9 +40,9 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 		case catalog.BindObjects, catalog.BindKV, catalog.BindD1, catalog.BindR2, catalog.BindQueue, catalog.BindWorkflow,
 			catalog.BindRateLimit, catalog.BindStoredSecret, catalog.BindAssets:
 			b.Target, failure = parseState(b.Type, fields)
-		case catalog.BindVersionMetadata, bindInherit:
+		case catalog.BindVersionMetadata, deploy.BindInherit:
 		default:
-			err = cmp.Or(err, rejected("binding %.200q has the type %.100q, which Hearth does not support. Remove it from wrangler's config; see docs/compatibility.md", b.Name, b.Type))
+			err = cmp.Or(err, apierror.Rejected("binding %.200q has the type %.100q, which Hearth does not support. Remove it from wrangler's config; see docs/compatibility.md", b.Name, b.Type))
 		}
 		if err = cmp.Or(err, failure, fields.refuseRest("bindings."+b.Name+".")); err != nil {
 			return nil, nil, err
@@ -61,72 +51,93 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 	return bindings, slices.DeleteFunc(files, func(m catalog.Module) bool { return taken[m.Name] }), nil
 }
 
-func findBinding(bindings []catalog.Binding, name string) int {
-	return slices.IndexFunc(bindings, func(b catalog.Binding) bool { return b.Name == name })
+// maxProps bounds a service binding's props, which travel with every call.
+const maxProps = 16 << 10
+
+// takeService reads the name of a Worker. Hearth has no environments within one.
+func takeService(fields fieldSet, name *string) error {
+	environment := ""
+	if err := cmp.Or(fields.take("service", name), fields.take("environment", &environment)); err != nil {
+		return err
+	}
+	if environment != "" && environment != "production" {
+		return apierror.Rejected("Hearth has no service environments. In place of %.100q with the environment %.100q, name the Worker that wrangler deploys for it", *name, environment)
+	}
+	return catalog.CheckWorkerName(*name)
 }
 
-// inherit fills in what an upload takes from the latest version.
-func inherit(given []catalog.Binding, keep []string, latest []catalog.Binding) ([]catalog.Binding, error) {
-	bindings, named := slices.Clone(given), map[string]bool{}
-	old := map[string]catalog.Binding{}
-	for _, b := range latest {
-		old[b.Name] = b
+func parseService(fields fieldSet) (*catalog.Target, error) {
+	t := new(catalog.Target)
+	err := cmp.Or(takeService(fields, &t.Service), fields.take("entrypoint", &t.Entrypoint), fields.take("props", &t.Props))
+	if len(t.Props) > maxProps {
+		return nil, apierror.Rejected("the props for %q have %d bytes; the limit is %d", t.Service, len(t.Props), maxProps)
 	}
-	for i, b := range bindings {
-		if named[b.Name] = true; b.Type == bindInherit {
-			var ok bool
-			if bindings[i], ok = old[b.Name]; !ok {
-				// Wrangler reads the name out of these words.
-				return nil, problem(http.StatusBadRequest, codeInherit, "inherit binding '%s' is invalid: the latest version has no binding of that name", b.Name)
-			}
-		}
-	}
-	for _, b := range latest {
-		if slices.Contains(keep, b.Type) && !named[b.Name] {
-			bindings = append(bindings, b)
-		}
-	}
-	return bindings, nil
+	return t, err
 }
 
-// finishBindings checks a version's bindings, and gives it its own metadata.
-func finishBindings(m *catalog.Manifest, tag string) error {
-	seen, size := map[string]bool{}, 0
-	for i := range m.Bindings {
-		b := &m.Bindings[i]
-		switch size += len(b.Name) + len(b.Text); {
-		case b.Name == "" || len(b.Name) > maxBindingName || strings.ContainsRune(b.Name, 0):
-			return rejected("binding name %.100q must be text of 1 to %d bytes", b.Name, maxBindingName)
-		case b.Name == workerd.OwnBinding:
-			return rejected("the binding name %q is Hearth's own. Rename it", b.Name)
-		case seen[b.Name]:
-			return rejected("there are two bindings named %q. Rename or remove one", b.Name)
-		case size > maxVariables:
-			return rejected("the Worker's vars and secrets come to over %d MiB. Move large values into the bundle", maxVariables>>20)
-		case b.Type == catalog.BindVersionMetadata:
-			text, _ := json.Marshal(object{"id": m.Version, "tag": tag, "timestamp": time.Now().UTC()})
-			b.Text = string(text)
-		}
-		seen[b.Name] = true
+func parseDispatch(fields fieldSet) (*catalog.Target, error) {
+	t := new(catalog.Target)
+	var outbound struct {
+		Worker fieldSet
+		Params []json.RawMessage
 	}
-	return nil
+	err := cmp.Or(fields.take("namespace", &t.ID), fields.take("outbound", &outbound))
+	if outbound.Worker != nil {
+		err = cmp.Or(err, takeService(outbound.Worker, &t.Service), outbound.Worker.take("entrypoint", &t.Entrypoint))
+	} else if len(outbound.Params) > 0 {
+		return nil, apierror.Rejected("the dispatch namespace's outbound setting names no service")
+	}
+	for _, raw := range outbound.Params {
+		// Wrangler sends objects, and the API's own docs have strings.
+		var param struct{ Name string }
+		if json.Unmarshal(raw, &param.Name) != nil {
+			err = cmp.Or(err, rest.ParseJSON(raw, "an outbound parameter", &param))
+		}
+		t.Params = append(t.Params, param.Name)
+	}
+	return t, err
 }
 
-// bindingViews never shows a secret's value.
-func bindingViews(c *call, m *catalog.Manifest) []object {
-	views := make([]object, len(m.Bindings))
-	for i, b := range m.Bindings {
-		views[i] = object{"name": b.Name, "type": b.Type}
-		switch b.Type {
-		case catalog.BindPlainText:
-			views[i]["text"] = b.Text
-		case catalog.BindJSON:
-			views[i]["json"] = json.RawMessage(b.Text)
-		case catalog.BindWasm, catalog.BindTextBlob, catalog.BindDataBlob:
-			views[i]["part"] = b.Name
-		default:
-			targetView(c, b, views[i])
+// idFields has, for a binding to one of the storage Worker's resources, the field that names it.
+var idFields = map[string]string{
+	catalog.BindKV: "namespace_id", catalog.BindD1: "database_id", catalog.BindR2: "bucket_name", catalog.BindQueue: "queue_name",
+}
+
+// parseState reads a binding that leads to state. Its target has names until the deploy resolves them.
+func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
+	t = new(catalog.Target)
+	switch kind {
+	case catalog.BindObjects:
+		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service), fields.take("namespace_id", &t.ID))
+	case catalog.BindWorkflow:
+		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service), fields.take("workflow_name", &t.ID))
+	case catalog.BindStoredSecret:
+		t.Params = []string{""}
+		err = cmp.Or(fields.take("store_id", &t.ID), fields.take("secret_name", &t.Params[0]))
+	case catalog.BindRateLimit:
+		var limit rateLimit
+		err = cmp.Or(fields.take("namespace_id", &limit.Namespace), fields.take("simple", &limit))
+		if t.Props, _ = json.Marshal(limit); limit.Limit < 0 || limit.Period != 10 && limit.Period != 60 {
+			err = cmp.Or(err, apierror.Rejected("a rate limit needs a limit of 0 or more, and a period of 10 or 60 seconds"))
 		}
+	case catalog.BindQueue:
+		var delay *int
+		if err = fields.take("delivery_delay", &delay); delay != nil {
+			t.Props, _ = json.Marshal(delay)
+			err = catalog.Between("delivery_delay", *delay, 0, maxDelay)
+		}
+	case catalog.BindD1:
+		err = fields.take("id", &t.ID)
 	}
-	return views
+	if field := idFields[kind]; field != "" {
+		err = cmp.Or(err, fields.take(field, &t.ID))
+	}
+	return t, err
+}
+
+// rateLimit is in the form of workerd's engine.
+type rateLimit struct {
+	Namespace any `json:"namespace"`
+	Limit     int `json:"limit"`
+	Period    int `json:"period"`
 }

@@ -8,6 +8,8 @@ import (
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 // maxUpload is how much of an upload is read at all. Past the bundle's limit
@@ -29,7 +31,7 @@ const partCost = 256
 func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error) {
 	mediaType, params, _ := mime.ParseMediaType(contentType)
 	if mediaType != "multipart/form-data" {
-		return nil, invalid("an upload is multipart/form-data with a metadata part, not %.100q. Deploy with wrangler", mediaType)
+		return nil, apierror.Invalid("an upload is multipart/form-data with a metadata part, not %.100q. Deploy with wrangler", mediaType)
 	}
 	limited := &io.LimitedReader{R: body, N: maxUpload}
 	parts, f := multipart.NewReader(limited, params["boundary"]), new(form)
@@ -41,33 +43,33 @@ func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error
 		}
 		if err == nil {
 			if names += partCost + int64(len(part.FormName())); names > maxBundle {
-				return nil, invalid("the upload has too many files. Let wrangler bundle them")
+				return nil, apierror.Invalid("the upload has too many files. Let wrangler bundle them")
 			}
 			mediaType, _, _ := mime.ParseMediaType(part.Header.Get("Content-Type"))
 			switch {
 			case part.FormName() == "metadata":
-				err = readJSON(part, "the upload's metadata", &f.metadata)
+				err = rest.ReadJSON(part, rest.MaxJSONBody, "the upload's metadata", &f.metadata)
 			case mediaType == sourceMapType:
 				err = readFile(part, mediaType, &f.sourceMaps, &sourceMaps, maxBundle)
 			default:
 				err = readFile(part, mediaType, &f.files, &bundle, maxBundle)
 			}
 		}
-		if _, known := errors.AsType[*Error](err); known {
+		if _, known := errors.AsType[*apierror.Error](err); known {
 			return nil, err
 		} else if err != nil && limited.N > 0 {
-			return nil, invalid("the upload was cut short or is malformed: %v", err)
+			return nil, apierror.Invalid("the upload was cut short or is malformed: %v", err)
 		} else if err != nil {
-			return nil, tooLarge("upload is over", maxUpload, maxBundle)
+			return nil, apierror.BundleTooLarge("upload is over", maxUpload, maxBundle)
 		}
 	}
 	switch {
 	case bundle > maxBundle:
-		return nil, tooLarge("bundle is", bundle, maxBundle)
+		return nil, apierror.BundleTooLarge("bundle is", bundle, maxBundle)
 	case sourceMaps > maxBundle:
-		return nil, problem(http.StatusRequestEntityTooLarge, codeTooLarge, "the source maps are %.1f MiB; the limit is %g MiB. Turn off upload_source_maps", mebibytes(sourceMaps), mebibytes(maxBundle))
+		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge, "the source maps are %.1f MiB; the limit is %g MiB. Turn off upload_source_maps", mebibytes(sourceMaps), mebibytes(maxBundle))
 	case f.metadata == nil:
-		return nil, invalid("the upload has no metadata part")
+		return nil, apierror.Invalid("the upload has no metadata part")
 	}
 	return f, nil
 }
@@ -84,8 +86,3 @@ func readFile(part *multipart.Part, mediaType string, files *[]catalog.Module, t
 }
 
 func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
-
-func tooLarge(what string, size, limit int64) error {
-	return problem(http.StatusRequestEntityTooLarge, codeTooLarge,
-		"the %s %.1f MiB (%d bytes) uncompressed; the limit is %g MiB. Move large files out of the bundle", what, mebibytes(size), size, mebibytes(limit))
-}

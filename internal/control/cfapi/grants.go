@@ -3,17 +3,17 @@ package cfapi
 import (
 	"encoding/base64"
 	"encoding/json"
-	"net/http"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 // Wrangler makes some calls without the API token. It gets a grant for each: a
 // sealed text that is good for one purpose, while its token is.
 
-// TempFolder holds uploads that a later call will use. What is left there is collected.
-const TempFolder = "temp/"
+// tempFolder holds uploads that a later call will use. What is left there is collected.
+const tempFolder = "temp/"
 
 type grant[T any] struct {
 	Token   string
@@ -22,15 +22,15 @@ type grant[T any] struct {
 	Value   T
 }
 
-func issue[T any](a *API, token *catalog.Token, purpose string, life time.Duration, value T) string {
+func issue[T any](a *api, token *catalog.Token, purpose string, life time.Duration, value T) string {
 	text, _ := json.Marshal(grant[T]{token.ID, token.Account, time.Now().Add(life), value})
 	return base64.RawURLEncoding.EncodeToString(a.Key.Seal(purpose, text))
 }
 
-func redeem[T any](a *API, purpose, sealed string) (g grant[T], err error) {
+func redeem[T any](a *api, purpose, sealed string) (g grant[T], err error) {
 	raw, _ := base64.RawURLEncoding.DecodeString(sealed)
 	if text, err := a.Key.Open(purpose, raw); err != nil || json.Unmarshal(text, &g) != nil || g.holder(a.Catalog.Snapshot()) == nil {
-		return g, problem(http.StatusUnauthorized, codeAuthentication, "Authentication error: this link or upload token is unknown, or has expired. Run the command again")
+		return g, rest.Unauthorized("this link or upload token is unknown, or has expired. Run the command again")
 	}
 	return g, nil
 }
@@ -39,7 +39,7 @@ func redeem[T any](a *API, purpose, sealed string) (g grant[T], err error) {
 func (g *grant[T]) holder(s *catalog.Snapshot) *catalog.Token {
 	for _, token := range s.Tokens.Prefix("") {
 		if token.ID == g.Token && time.Now().Before(g.Expires) && !token.Expired(time.Now()) {
-			return actingFor(token, g.Account)
+			return rest.ActingFor(token, g.Account)
 		}
 	}
 	return nil
@@ -51,14 +51,4 @@ func (c *call) link(scheme, path string) string {
 		scheme += "s"
 	}
 	return scheme + "://" + c.Host + path
-}
-
-// open serves a pattern that checks a grant in place of a token.
-func (a *API) open(pattern string, handle func(http.ResponseWriter, *http.Request) (any, error)) {
-	a.Routes = append(a.Routes, pattern)
-	a.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		if result, err := handle(w, r); result != nil || err != nil {
-			a.respond(w, r, result, err)
-		}
-	})
 }

@@ -2,29 +2,52 @@ package cfapi
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-func (a *API) routeIdentity() {
-	verify := func(c *call) (any, error) { return object{"id": c.token.ID, "status": "active"}, nil }
-	a.route("GET "+account+"/tokens/verify", verify)
-	a.route("GET "+account, func(c *call) (any, error) { return accountView(c), nil })
-	a.route("GET "+Prefix+"/accounts", func(c *call) (any, error) { return page(c, []object{accountView(c)}), nil })
-	a.route("GET "+Prefix+"/memberships", func(c *call) (any, error) {
-		return page(c, []object{{"id": c.token.ID, "account": accountView(c), "status": "accepted", "roles": []string{"Administrator"}}}), nil
+func (a *api) routeIdentity() {
+	verify := func(c *call) (any, error) { return tokenView{ID: c.Token.ID, Status: "active"}, nil }
+	a.route("GET "+account+"/tokens/verify", rest.AnyToken, verify)
+	a.route("GET "+account, rest.AnyToken, func(c *call) (any, error) { return viewAccount(c), nil })
+	a.route("GET "+apitypes.Prefix+"/accounts", rest.AnyToken, func(c *call) (any, error) { return page(c, []accountView{viewAccount(c)}), nil })
+	a.route("GET "+apitypes.Prefix+"/memberships", rest.AnyToken, func(c *call) (any, error) {
+		only := membershipView{ID: c.Token.ID, Account: viewAccount(c), Status: "accepted", Roles: []string{"Administrator"}}
+		return page(c, []membershipView{only}), nil
 	})
 	// Tokens belong to accounts, not to people. Wrangler tells so by these two codes.
-	a.route("GET "+Prefix+"/user/tokens/verify", func(*call) (any, error) {
-		return nil, problem(http.StatusUnauthorized, 1000, "this is an account's token; verify it at /accounts/{id}/tokens/verify")
+	a.route("GET "+apitypes.Prefix+"/user/tokens/verify", rest.AnyToken, func(*call) (any, error) {
+		return nil, apierror.New(http.StatusUnauthorized, 1000, "this is an account's token; verify it at /accounts/{id}/tokens/verify")
 	})
-	a.route("GET "+Prefix+"/user", func(*call) (any, error) {
-		return nil, problem(http.StatusForbidden, 9109, "an account's token has no user")
+	a.route("GET "+apitypes.Prefix+"/user", rest.AnyToken, func(*call) (any, error) {
+		return nil, apierror.New(http.StatusForbidden, 9109, "an account's token has no user")
 	})
 }
 
-func (c *call) account() *catalog.Account { return c.snapshot.Accounts.Get(c.token.Account) }
+func (c *call) account() *catalog.Account { return c.Snapshot.Accounts.Get(c.Token.Account) }
 
-func accountView(c *call) object {
-	return object{"id": c.token.Account, "name": c.account().Name, "created_on": c.account().Created}
+type tokenView struct {
+	ID     string `json:"id"`
+	Status string `json:"status"`
+}
+
+type membershipView struct {
+	ID      string      `json:"id"`
+	Account accountView `json:"account"`
+	Status  string      `json:"status"`
+	Roles   []string    `json:"roles"`
+}
+
+type accountView struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Created time.Time `json:"created_on"`
+}
+
+func viewAccount(c *call) accountView {
+	return accountView{ID: c.Token.Account, Name: c.account().Name, Created: c.account().Created}
 }

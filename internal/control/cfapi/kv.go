@@ -16,6 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/resources"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
@@ -27,81 +30,108 @@ const (
 	bulkAtOnce  = 32
 )
 
-func (a *API) routeKV() {
+func (a *api) routeKV() {
 	const all, one = account + "/storage/kv/namespaces", account + "/storage/kv/namespaces/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindKV, handle) }
-	a.route("GET "+all, listing(catalog.KindKV, kvView))
-	a.route("POST "+all, a.create(catalog.KindKV, "title", kvView))
-	a.route("GET "+one, with(viewing(kvView)))
-	a.route("PUT "+one, with(a.renameKV))
-	a.route("DELETE "+one, with(a.destroy))
-	a.route("GET "+one+"/keys", with(a.listKeys))
-	a.route("GET "+one+"/values/{key...}", with(a.getValue))
-	a.route("GET "+one+"/metadata/{key...}", with(a.getMetadata))
-	a.route("PUT "+one+"/values/{key...}", with(a.putValue))
-	a.route("DELETE "+one+"/values/{key...}", with(func(c *call, r *catalog.Resource) (any, error) {
-		return nil, a.deleteKey(c.ctx, r, c.PathValue("key"))
+	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindKV, viewKV))
+	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindKV, "title", viewKV))
+	a.route("GET "+one, rest.ReadStorage, with(viewing(viewKV)))
+	a.route("PUT "+one, rest.WriteStorage, with(a.renameKV))
+	a.route("DELETE "+one, rest.WriteStorage, with(a.destroy))
+	a.route("GET "+one+"/keys", rest.ReadStorage, with(a.listKeys))
+	a.route("GET "+one+"/values/{key...}", rest.ReadStorage, with(a.getValue))
+	a.route("GET "+one+"/metadata/{key...}", rest.ReadStorage, with(a.getMetadata))
+	a.route("PUT "+one+"/values/{key...}", rest.WriteStorage, with(a.putValue))
+	a.route("DELETE "+one+"/values/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
+		return nil, a.deleteKey(c.Ctx, r, c.PathValue("key"))
 	}))
-	a.route("POST "+one+"/bulk/get", with(a.getValues))
-	a.route("PUT "+one+"/bulk", with(bulk(a.putPair)))
-	a.route("DELETE "+one+"/bulk", with(bulk(a.deleteKey)))
-	a.route("POST "+one+"/bulk/delete", with(bulk(a.deleteKey)))
+	a.route("POST "+one+"/bulk/get", rest.ReadStorage, with(a.getValues))
+	a.route("PUT "+one+"/bulk", rest.WriteStorage, with(bulk(a.putPair)))
+	a.route("DELETE "+one+"/bulk", rest.WriteStorage, with(bulk(a.deleteKey)))
+	a.route("POST "+one+"/bulk/delete", rest.WriteStorage, with(bulk(a.deleteKey)))
 }
 
-func kvView(_ *call, r *catalog.Resource) object {
-	return object{"id": r.ID, "title": r.Name, "supports_url_encoding": true}
+type kvView struct {
+	ID          string `json:"id"`
+	Title       string `json:"title"`
+	URLEncoding bool   `json:"supports_url_encoding"`
 }
 
-func (a *API) renameKV(c *call, r *catalog.Resource) (any, error) {
+func viewKV(_ *call, r *catalog.Resource) kvView {
+	return kvView{ID: r.ID, Title: r.Name, URLEncoding: true}
+}
+
+type keyView struct {
+	Name       string `json:"name"`
+	Expiration int64  `json:"expiration,omitempty"`
+	// Metadata comes from the storage Worker as text, and goes out as the JSON in that text.
+	Metadata any `json:"metadata,omitempty"`
+}
+
+type cursorInfo struct {
+	Count  int    `json:"count"`
+	Cursor string `json:"cursor"`
+}
+
+type valuesView struct {
+	Values json.RawMessage `json:"values"`
+}
+
+type bulkView struct {
+	Successful   int      `json:"successful_key_count"`
+	Unsuccessful []string `json:"unsuccessful_keys"`
+}
+
+func (a *api) renameKV(c *call, r *catalog.Resource) (any, error) {
 	r = new(*r)
-	if err := c.read(&struct{ Title *string }{&r.Name}); err != nil {
+	if err := c.Decode(&struct{ Title *string }{&r.Name}); err != nil {
 		return nil, err
 	}
-	return kvView(c, r), a.update(c, func(tx *catalog.Tx) error { return putResource(tx, r) })
+	return viewKV(c, r), c.Update(func(tx *catalog.Tx) error { return resources.Put(tx, r) })
 }
 
 func keyTarget(key string) (string, error) {
 	if key == "" || key == "." || key == ".." || len(key) > 512 {
-		return "", invalid(`the key %.600q must have 1 to 512 bytes, and not be "." or ".."`, key)
+		return "", apierror.Invalid(`the key %.600q must have 1 to 512 bytes, and not be "." or ".."`, key)
 	}
 	return "/" + url.PathEscape(key), nil
 }
 
-func (a *API) listKeys(c *call, r *catalog.Resource) (any, error) {
+func (a *api) listKeys(c *call, r *catalog.Resource) (any, error) {
 	query := c.URL.Query()
 	if query.Has("limit") {
 		query.Set("key_count_limit", query.Get("limit"))
 	}
 	var found struct {
-		Keys   []object
+		Keys   []keyView
 		Cursor string
 	}
-	err := a.askJSON(c.ctx, r, storageRequest(http.MethodGet, "/?"+query.Encode(), nil), &found)
-	for _, key := range found.Keys {
-		if text, ok := key["metadata"].(string); ok {
-			key["metadata"] = json.RawMessage(text)
+	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/?"+query.Encode(), nil), &found)
+	for i, key := range found.Keys {
+		if text, ok := key.Metadata.(string); ok {
+			found.Keys[i].Metadata = json.RawMessage(text)
 		}
 	}
-	return paged{list(found.Keys), object{"count": len(found.Keys), "cursor": found.Cursor}}, err
+	return rest.Page{Items: rest.List(found.Keys), Info: cursorInfo{Count: len(found.Keys), Cursor: found.Cursor}}, err
 }
 
-func (a *API) readKey(c *call, r *catalog.Resource) (*relay.Response, error) {
+func (a *api) readKey(c *call, r *catalog.Resource) (*relay.Response, error) {
 	target, err := keyTarget(c.PathValue("key"))
 	if err != nil {
 		return nil, err
 	}
-	return a.ask(c.ctx, r.Account, invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
+	return a.ask(c.Ctx, r.Account, invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
 }
 
-func (a *API) getValue(c *call, r *catalog.Resource) (any, error) {
+func (a *api) getValue(c *call, r *catalog.Resource) (any, error) {
 	resp, err := a.readKey(c, r)
 	if err != nil {
 		return nil, err
 	}
-	return download{body: resp, close: resp.Close}, nil
+	return rest.Download{Body: resp, Close: resp.Close}, nil
 }
 
-func (a *API) getMetadata(c *call, r *catalog.Resource) (any, error) {
+func (a *api) getMetadata(c *call, r *catalog.Resource) (any, error) {
 	resp, err := a.readKey(c, r)
 	if err != nil {
 		return nil, err
@@ -110,13 +140,13 @@ func (a *API) getMetadata(c *call, r *catalog.Resource) (any, error) {
 	return json.RawMessage(cmp.Or(resp.Header.Get("Cf-Kv-Metadata"), "null")), nil
 }
 
-func (a *API) getValues(c *call, r *catalog.Resource) (any, error) {
+func (a *api) getValues(c *call, r *catalog.Resource) (any, error) {
 	var asked, values json.RawMessage
-	if err := c.read(&asked); err != nil {
+	if err := c.Decode(&asked); err != nil {
 		return nil, err
 	}
-	err := a.askJSON(c.ctx, r, storageRequest(http.MethodPost, "/bulk/get", asked), &values)
-	return object{"values": values}, err
+	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodPost, "/bulk/get", asked), &values)
+	return valuesView{values}, err
 }
 
 type pair struct {
@@ -128,11 +158,11 @@ type pair struct {
 	Metadata   json.RawMessage `json:"metadata"`
 }
 
-func (a *API) putValue(c *call, r *catalog.Resource) (_ any, err error) {
+func (a *api) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 	p := pair{Key: c.PathValue("key")}
 	for name, into := range map[string]*int64{"expiration": &p.Expiration, "expiration_ttl": &p.TTL} {
 		if *into, err = strconv.ParseInt(cmp.Or(c.URL.Query().Get(name), "0"), 10, 64); err != nil {
-			return nil, invalid("%s must be a whole number of seconds", name)
+			return nil, apierror.Invalid("%s must be a whole number of seconds", name)
 		}
 	}
 	body := io.LimitReader(c.Body, maxKVValue+1<<20)
@@ -154,17 +184,17 @@ func (a *API) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 		}
 	}
 	if err != nil && err != io.EOF {
-		return nil, invalid("the value was cut short, or is over the limit of %d MiB: %v", maxKVValue>>20, err)
+		return nil, apierror.Invalid("the value was cut short, or is over the limit of %d MiB: %v", maxKVValue>>20, err)
 	}
-	return nil, a.putPair(c.ctx, r, p)
+	return nil, a.putPair(c.Ctx, r, p)
 }
 
-func (a *API) putPair(ctx context.Context, r *catalog.Resource, p pair) error {
+func (a *api) putPair(ctx context.Context, r *catalog.Resource, p pair) error {
 	target, err := keyTarget(p.Key)
 	value, query := []byte(p.Value), url.Values{}
 	if p.Base64 && err == nil {
 		if value, err = base64.StdEncoding.DecodeString(p.Value); err != nil {
-			err = invalid("the value of %q is not base64", p.Key)
+			err = apierror.Invalid("the value of %q is not base64", p.Key)
 		}
 	}
 	if err != nil {
@@ -179,19 +209,19 @@ func (a *API) putPair(ctx context.Context, r *catalog.Resource, p pair) error {
 	if p.Metadata != nil && string(p.Metadata) != "null" {
 		compact, err := json.Marshal(p.Metadata)
 		if err != nil {
-			return invalid("the metadata of %q is not JSON", p.Key)
+			return apierror.Invalid("the metadata of %q is not JSON", p.Key)
 		}
 		req.Header.Set("Cf-Kv-Metadata", string(compact))
 	}
 	if err := a.askJSON(ctx, r, req, nil); err != nil {
-		failure := *classify(err)
+		failure := *apierror.Of(err)
 		failure.Message = fmt.Sprintf("key %q: %s", p.Key, failure.Message)
 		return &failure
 	}
 	return nil
 }
 
-func (a *API) deleteKey(ctx context.Context, r *catalog.Resource, key string) error {
+func (a *api) deleteKey(ctx context.Context, r *catalog.Resource, key string) error {
 	target, err := keyTarget(key)
 	if err != nil {
 		return err
@@ -203,16 +233,16 @@ func (a *API) deleteKey(ctx context.Context, r *catalog.Resource, key string) er
 func bulk[T any](do func(context.Context, *catalog.Resource, T) error) resourceHandler {
 	return func(c *call, r *catalog.Resource) (any, error) {
 		var items []T
-		if err := readJSONUpTo(c.Body, maxBulkBody, "the request's body", &items); err != nil {
+		if err := c.DecodeUpTo(maxBulkBody, "the request's body", &items); err != nil {
 			return nil, err
 		} else if len(items) > maxBulkKeys {
-			return nil, invalid("the call has %d keys; the limit is %d", len(items), maxBulkKeys)
+			return nil, apierror.Invalid("the call has %d keys; the limit is %d", len(items), maxBulkKeys)
 		}
-		work, ctx := errgroup.WithContext(c.ctx)
+		work, ctx := errgroup.WithContext(c.Ctx)
 		work.SetLimit(bulkAtOnce)
 		for _, item := range items {
 			work.Go(func() error { return do(ctx, r, item) })
 		}
-		return object{"successful_key_count": len(items), "unsuccessful_keys": []string{}}, work.Wait()
+		return bulkView{Successful: len(items), Unsuccessful: []string{}}, work.Wait()
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/resources"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 const (
@@ -16,28 +19,28 @@ const (
 	maxDelay  = 24 * 60 * 60
 )
 
-func (a *API) routeQueues() {
+func (a *api) routeQueues() {
 	const all, one = account + "/queues", account + "/queues/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindQueue, handle) }
-	a.route("GET "+all, listing(catalog.KindQueue, queueView))
-	a.route("POST "+all, a.createQueue)
-	a.route("GET "+one, with(viewing(queueView)))
-	a.route("PATCH "+one, a.patchQueue)
-	a.route("PUT "+one, a.patchQueue)
-	a.route("DELETE "+one, with(a.deleteQueue))
-	a.route("POST "+one+"/purge", func(c *call) (any, error) {
+	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindQueue, viewQueue))
+	a.route("POST "+all, rest.WriteStorage, a.createQueue)
+	a.route("GET "+one, rest.ReadStorage, with(viewing(viewQueue)))
+	a.route("PATCH "+one, rest.WriteStorage, a.patchQueue)
+	a.route("PUT "+one, rest.WriteStorage, a.patchQueue)
+	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteQueue))
+	a.route("POST "+one+"/purge", rest.WriteStorage, func(c *call) (any, error) {
 		return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
 			r.Queue.Log = catalog.NewID()
 			return nil
 		})
 	})
-	a.route("GET "+one+"/consumers", with(func(c *call, r *catalog.Resource) (any, error) { return consumerViews(c, r), nil }))
-	a.route("POST "+one+"/consumers", a.putConsumer)
-	a.route("PUT "+one+"/consumers/{consumer}", a.putConsumer)
-	a.route("DELETE "+one+"/consumers/{consumer}", func(c *call) (any, error) {
+	a.route("GET "+one+"/consumers", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) { return consumerViews(c, r), nil }))
+	a.route("POST "+one+"/consumers", rest.WriteStorage, a.putConsumer)
+	a.route("PUT "+one+"/consumers/{consumer}", rest.WriteStorage, a.putConsumer)
+	a.route("DELETE "+one+"/consumers/{consumer}", rest.WriteStorage, func(c *call) (any, error) {
 		return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
 			if r.Queue.Consumer == nil || r.Queue.Consumer.ID != c.PathValue("consumer") {
-				return problem(http.StatusNotFound, codeNotFound, "the queue %q has no such consumer", r.Name)
+				return apierror.NotFound("the queue %q has no such consumer", r.Name)
 			}
 			r.Queue.Consumer = nil
 			return nil
@@ -45,30 +48,62 @@ func (a *API) routeQueues() {
 	})
 }
 
-func queueView(c *call, r *catalog.Resource) object {
-	consumers, producers := consumerViews(c, r), []object{}
-	for _, w := range c.snapshot.Workers.Prefix(r.Account + "/") {
-		if slices.Contains(w.Uses, catalog.Use{Queue: r.ID}) {
-			producers = append(producers, object{"type": "worker", "script": w.Key.Name()})
-		}
-	}
-	return object{
-		"queue_id": r.ID, "queue_name": r.Name, "created_on": r.Created, "modified_on": r.Modified,
-		"consumers": consumers, "consumers_total_count": len(consumers), "producers": producers, "producers_total_count": len(producers),
-		"settings": object{"delivery_delay": r.Queue.Delay, "delivery_paused": r.Queue.Paused, "message_retention_period": retention},
-	}
+type queueView struct {
+	ID   string `json:"queue_id"`
+	Name string `json:"queue_name"`
+	timestamps
+	Consumers     []consumerView `json:"consumers"`
+	ConsumerCount int            `json:"consumers_total_count"`
+	Producers     []producerView `json:"producers"`
+	ProducerCount int            `json:"producers_total_count"`
+	Settings      struct {
+		Delay     int  `json:"delivery_delay"`
+		Paused    bool `json:"delivery_paused"`
+		Retention int  `json:"message_retention_period"`
+	} `json:"settings"`
 }
 
-func consumerViews(c *call, r *catalog.Resource) []object {
+type producerView struct {
+	Type   string `json:"type"`
+	Script string `json:"script"`
+}
+
+func viewQueue(c *call, r *catalog.Resource) queueView {
+	view := queueView{ID: r.ID, Name: r.Name, timestamps: timestamps{r.Created, r.Modified}, Producers: []producerView{}}
+	for _, w := range c.Snapshot.Workers.Prefix(r.Account + "/") {
+		if slices.Contains(w.Uses, catalog.Use{Queue: r.ID}) {
+			view.Producers = append(view.Producers, producerView{Type: "worker", Script: w.Key.Name()})
+		}
+	}
+	view.ProducerCount = len(view.Producers)
+	view.Consumers = consumerViews(c, r)
+	view.ConsumerCount = len(view.Consumers)
+	view.Settings.Delay = r.Queue.Delay
+	view.Settings.Paused = r.Queue.Paused
+	view.Settings.Retention = retention
+	return view
+}
+
+type consumerView struct {
+	ID          string                   `json:"consumer_id"`
+	Type        string                   `json:"type"`
+	Script      string                   `json:"script"`
+	Queue       string                   `json:"queue_name"`
+	Settings    catalog.ConsumerSettings `json:"settings"`
+	DeadLetters string                   `json:"dead_letter_queue,omitempty"`
+}
+
+// consumerViews has one or none.
+func consumerViews(c *call, r *catalog.Resource) []consumerView {
 	consumer := r.Queue.Consumer
 	if consumer == nil {
-		return []object{}
+		return []consumerView{}
 	}
-	view := object{"consumer_id": consumer.ID, "type": "worker", "script": consumer.Worker, "queue_name": r.Name, "settings": consumer.Settings}
-	if dead := c.snapshot.Resource(r.Account, catalog.KindQueue, consumer.DeadLetters); dead != nil {
-		view["dead_letter_queue"] = dead.Name
+	view := consumerView{ID: consumer.ID, Type: "worker", Script: consumer.Worker, Queue: r.Name, Settings: consumer.Settings}
+	if dead := c.Snapshot.Resource(r.Account, catalog.KindQueue, consumer.DeadLetters); dead != nil {
+		view.DeadLetters = dead.Name
 	}
-	return []object{view}
+	return []consumerView{view}
 }
 
 func newQueue(c *call, name string) *catalog.Resource {
@@ -85,28 +120,28 @@ func takeQueue(given fieldSet, r *catalog.Resource) error {
 		settings.take("delivery_delay", &r.Queue.Delay), settings.take("delivery_paused", &r.Queue.Paused),
 		settings.take("message_retention_period", &kept), settings.refuseRest("settings."))
 	if kept != retention {
-		return invalid("workerd keeps messages for %d s, and that cannot be changed. Leave out the retention period", retention)
+		return apierror.Invalid("workerd keeps messages for %d s, and that cannot be changed. Leave out the retention period", retention)
 	}
 	return cmp.Or(err, catalog.Between("delivery_delay", r.Queue.Delay, 0, maxDelay))
 }
 
-func (a *API) createQueue(c *call) (any, error) {
+func (a *api) createQueue(c *call) (any, error) {
 	var fields fieldSet
 	r := newQueue(c, "")
-	if err := c.read(&fields); err != nil {
+	if err := c.Decode(&fields); err != nil {
 		return nil, err
 	} else if err := takeQueue(fields, r); err != nil {
 		return nil, err
 	}
-	err := a.updateStorage(c, func(tx *catalog.Tx) error { return putResource(tx, r) })
-	return queueView(c, r), err
+	err := a.updateStorage(c, func(tx *catalog.Tx) error { return resources.Put(tx, r) })
+	return viewQueue(c, r), err
 }
 
 // editQueue gives edit a copy of the queue in the path.
-func (a *API) editQueue(c *call, edit func(*catalog.Tx, *catalog.Resource) error) (any, error) {
+func (a *api) editQueue(c *call, edit func(*catalog.Tx, *catalog.Resource) error) (any, error) {
 	var r *catalog.Resource
 	if err := a.updateStorage(c, func(tx *catalog.Tx) (err error) {
-		if r, err = findResource(tx.Snapshot, c.token.Account, catalog.KindQueue, c.PathValue("id")); err != nil {
+		if r, err = resources.Find(tx.Snapshot, c.Token.Account, catalog.KindQueue, c.PathValue("id")); err != nil {
 			return err
 		}
 		r = new(*r)
@@ -114,47 +149,47 @@ func (a *API) editQueue(c *call, edit func(*catalog.Tx, *catalog.Resource) error
 		if err := edit(tx, r); err != nil {
 			return err
 		}
-		return putResource(tx, r)
+		return resources.Put(tx, r)
 	}); err != nil {
 		return nil, err
 	}
 	if strings.Contains(c.Pattern, "/consumers") && r.Queue.Consumer != nil {
 		return consumerViews(c, r)[0], nil
 	}
-	return queueView(c, r), nil
+	return viewQueue(c, r), nil
 }
 
-func (a *API) patchQueue(c *call) (any, error) {
+func (a *api) patchQueue(c *call) (any, error) {
 	var fields fieldSet
-	if err := c.read(&fields); err != nil {
+	if err := c.Decode(&fields); err != nil {
 		return nil, err
 	}
 	return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error { return takeQueue(fields, r) })
 }
 
-func (a *API) deleteQueue(c *call, r *catalog.Resource) (any, error) {
+func (a *api) deleteQueue(c *call, r *catalog.Resource) (any, error) {
 	if consumer := r.Queue.Consumer; consumer != nil {
-		return nil, invalid("the queue has a consumer. Remove that first: wrangler queues consumer remove %s %s", r.Name, consumer.Worker)
+		return nil, apierror.Invalid("the queue has a consumer. Remove that first: wrangler queues consumer remove %s %s", r.Name, consumer.Worker)
 	}
-	for other := range c.snapshot.Owned(r.Account, catalog.KindQueue, "") {
+	for other := range c.Snapshot.Owned(r.Account, catalog.KindQueue, "") {
 		if other.Queue.Consumer != nil && other.Queue.Consumer.DeadLetters == r.ID {
-			return nil, invalid("the queue takes the dead letters of %q. Change that one's consumer first", other.Name)
+			return nil, apierror.Invalid("the queue takes the dead letters of %q. Change that one's consumer first", other.Name)
 		}
 	}
 	return a.remove(c, r)
 }
 
-func (a *API) putConsumer(c *call) (any, error) {
+func (a *api) putConsumer(c *call) (any, error) {
 	body := struct {
 		Type        string
 		Script      string `json:"script_name"`
 		DeadLetters string `json:"dead_letter_queue"`
 		Settings    catalog.ConsumerSettings
 	}{Type: "worker", Settings: catalog.ConsumerSettings{BatchSize: 10, WaitMillis: 5000, Retries: 3}}
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	} else if body.Type != "worker" {
-		return nil, unsupported("queues.consumers.type " + body.Type)
+		return nil, apierror.Unsupported("queues.consumers.type " + body.Type)
 	}
 	s := body.Settings
 	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), catalog.Between("max_batch_size", s.BatchSize, 1, 100), catalog.Between("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
@@ -164,29 +199,29 @@ func (a *API) putConsumer(c *call) (any, error) {
 	return a.editQueue(c, func(tx *catalog.Tx, r *catalog.Resource) error {
 		consumer := &catalog.Consumer{ID: catalog.StableID(r.ID, body.Script), Worker: body.Script, Settings: s}
 		if old := r.Queue.Consumer; old != nil && old.Worker != body.Script && old.ID != c.PathValue("consumer") {
-			return problem(http.StatusConflict, codeTaken, "the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)
+			return apierror.New(http.StatusConflict, apierror.CodeTaken, "the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)
 		}
 		if r.Queue.Consumer = consumer; body.DeadLetters == "" {
 			return nil
 		} else if body.DeadLetters == r.Name {
-			return invalid("the queue %q cannot take its own dead letters", r.Name)
+			return apierror.Invalid("the queue %q cannot take its own dead letters", r.Name)
 		}
 		// Cloudflare makes a dead letter queue that is not there.
 		dead := cmp.Or(tx.Named(r.Account, catalog.KindQueue, "", body.DeadLetters), newQueue(c, body.DeadLetters))
 		consumer.DeadLetters = dead.ID
-		return putResource(tx, new(*dead))
+		return resources.Put(tx, new(*dead))
 	})
 }
 
 // needHandler spares a user the messages that would be retried until they are dropped.
-func (c *call) needHandler(a *API, name, handler string) error {
-	w, err := c.snapshot.Worker(catalog.KeyOf(c.token.Account, name))
+func (c *call) needHandler(a *api, name, handler string) error {
+	w, err := c.Snapshot.Worker(catalog.KeyOf(c.Token.Account, name))
 	if err != nil {
 		return err
 	}
-	m, err := a.latest(c, w)
+	m, err := a.Catalog.LatestManifest(c.Ctx, w)
 	if err == nil && !slices.Contains(m.Handlers, handler) {
-		err = rejected("the Worker %q has no %s() handler. Add one to its default export", name, handler)
+		err = apierror.Rejected("the Worker %q has no %s() handler. Add one to its default export", name, handler)
 	}
 	return err
 }

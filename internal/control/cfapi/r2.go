@@ -6,8 +6,11 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/state/layout"
@@ -21,35 +24,64 @@ var httpFields = map[string]string{
 	"contentEncoding": "Content-Encoding", "cacheControl": "Cache-Control",
 }
 
-func (a *API) routeR2() {
+func (a *api) routeR2() {
 	const all, one = account + "/r2/buckets", account + "/r2/buckets/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindR2, handle) }
-	a.route("GET "+all, func(c *call) (any, error) { return object{"buckets": views(c, catalog.KindR2, "", bucketView)}, nil })
-	a.route("POST "+all, a.create(catalog.KindR2, "name", bucketView))
-	a.route("GET "+one, with(viewing(bucketView)))
-	a.route("DELETE "+one, with(a.deleteBucket))
-	a.route("GET "+one+"/objects/{key...}", with(a.getObject))
-	a.route("PUT "+one+"/objects/{key...}", with(a.putObject))
-	a.route("DELETE "+one+"/objects/{key...}", with(func(c *call, r *catalog.Resource) (any, error) {
-		return object{}, a.askJSON(c.ctx, r, r2Write(object{"method": "delete", "object": c.PathValue("key")}, http.NoBody, 0), nil)
+	a.route("GET "+all, rest.ReadStorage, func(c *call) (any, error) { return bucketsView{views(c, catalog.KindR2, "", viewBucket)}, nil })
+	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindR2, "name", viewBucket))
+	a.route("GET "+one, rest.ReadStorage, with(viewing(viewBucket)))
+	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteBucket))
+	a.route("GET "+one+"/objects/{key...}", rest.ReadStorage, with(a.getObject))
+	a.server.RouteOpaque("PUT "+one+"/objects/{key...}", rest.WriteStorage, func(checked *rest.Call) (any, error) {
+		return with(a.putObject)(&call{Call: checked})
+	})
+	a.route("DELETE "+one+"/objects/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
+		return rest.Empty{}, a.askJSON(c.Ctx, r, r2Write(operationOn(c, "delete"), http.NoBody, 0), nil)
 	}))
 }
 
-func bucketView(_ *call, r *catalog.Resource) object {
-	return object{"name": r.Name, "creation_date": r.Created, "storage_class": "Standard"}
+type bucketView struct {
+	Name         string    `json:"name"`
+	Created      time.Time `json:"creation_date"`
+	StorageClass string    `json:"storage_class"`
 }
 
-func (a *API) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	if objects, err := a.Store.Scan(c.ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1); err != nil {
+func viewBucket(_ *call, r *catalog.Resource) bucketView {
+	return bucketView{Name: r.Name, Created: r.Created, StorageClass: "Standard"}
+}
+
+type bucketsView struct {
+	Buckets []bucketView `json:"buckets"`
+}
+
+type objectView struct {
+	Key  string `json:"key"`
+	ETag string `json:"etag"`
+	Size int64  `json:"size,string"`
+}
+
+// r2Operation is a request in the R2 binding's protocol.
+type r2Operation struct {
+	Version    int            `json:"version"`
+	Method     string         `json:"method"`
+	Object     string         `json:"object"`
+	HTTPFields map[string]any `json:"httpFields,omitzero"`
+}
+
+func operationOn(c *call, method string) r2Operation {
+	return r2Operation{Version: 1, Method: method, Object: c.PathValue("key")}
+}
+
+func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
+	if objects, err := a.Store.Scan(c.Ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1); err != nil {
 		return nil, err
 	} else if len(objects) > 0 {
-		return nil, problem(http.StatusConflict, codeNotEmpty, "the bucket %q is not empty. Delete its objects first", r.Name)
+		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty, "the bucket %q is not empty. Delete its objects first", r.Name)
 	}
 	return a.remove(c, r)
 }
 
-func r2Write(operation object, body io.Reader, size int64) *relay.Request {
-	operation["version"] = 1
+func r2Write(operation r2Operation, body io.Reader, size int64) *relay.Request {
 	head, _ := json.Marshal(operation)
 	req := storageRequest(http.MethodPut, "/", nil)
 	req.Header.Set(r2SizeHeader, strconv.Itoa(len(head)))
@@ -57,38 +89,39 @@ func r2Write(operation object, body io.Reader, size int64) *relay.Request {
 	return req
 }
 
-func (a *API) putObject(c *call, r *catalog.Resource) (any, error) {
+func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
 	if c.ContentLength < 0 {
-		return nil, problem(http.StatusLengthRequired, codeInvalid, "an object needs a Content-Length")
+		return nil, apierror.New(http.StatusLengthRequired, apierror.CodeInvalid, "an object needs a Content-Length")
 	}
-	fields := object{}
+	put := operationOn(c, "put")
+	put.HTTPFields = map[string]any{}
 	for field, header := range httpFields {
 		if value := c.Header.Get(header); value != "" {
-			fields[field] = value
+			put.HTTPFields[field] = value
 		}
 	}
 	if expires, err := http.ParseTime(c.Header.Get("Expires")); err == nil {
-		fields["cacheExpiry"] = expires.UnixMilli()
+		put.HTTPFields["cacheExpiry"] = expires.UnixMilli()
 	}
 	var stored struct{ ETag string }
-	err := a.askJSON(c.ctx, r, r2Write(object{"method": "put", "object": c.PathValue("key"), "httpFields": fields}, c.Body, c.ContentLength), &stored)
-	return object{"key": c.PathValue("key"), "etag": stored.ETag, "size": strconv.FormatInt(c.ContentLength, 10)}, err
+	err := a.askJSON(c.Ctx, r, r2Write(put, c.Body, c.ContentLength), &stored)
+	return objectView{Key: c.PathValue("key"), ETag: stored.ETag, Size: c.ContentLength}, err
 }
 
-func (a *API) getObject(c *call, r *catalog.Resource) (any, error) {
-	operation, _ := json.Marshal(object{"version": 1, "method": "get", "object": c.PathValue("key")})
+func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
+	operation, _ := json.Marshal(operationOn(c, "get"))
 	req := storageRequest(http.MethodGet, "/", nil)
 	req.Header.Set("Cf-R2-Request", string(operation))
-	resp, err := a.ask(c.ctx, r.Account, invocation.StorageEntry(r), req)
+	resp, err := a.ask(c.Ctx, r.Account, invocation.StorageEntry(r), req)
 	if err != nil {
 		return nil, err
 	}
 	size, _ := strconv.ParseUint(resp.Header.Get(r2SizeHeader), 10, 20)
 	head := make([]byte, size)
-	var described struct{ HTTPFields object }
+	var described struct{ HTTPFields map[string]any }
 	if _, err := io.ReadFull(resp, head); err != nil || json.Unmarshal(head, &described) != nil {
 		resp.Close()
-		return nil, problem(http.StatusServiceUnavailable, codeInternal, "the object could not be read. Try again")
+		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "the object could not be read. Try again")
 	}
 	header := http.Header{}
 	for field, name := range httpFields {
@@ -97,5 +130,5 @@ func (a *API) getObject(c *call, r *catalog.Resource) (any, error) {
 			header.Set(name, value)
 		}
 	}
-	return download{header, resp, resp.Close}, nil
+	return rest.Download{Header: header, Body: resp, Close: resp.Close}, nil
 }

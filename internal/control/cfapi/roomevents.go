@@ -6,21 +6,23 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 )
 
-func (a *API) routeRoomEvents() {
+func (a *api) routeRoomEvents() {
 	const events, event = roomPath + "/events", roomPath + "/events/{event}"
-	a.route("GET "+events, withRoom(func(c *call, r *catalog.Room) (any, error) { return page(c, r.Events), nil }))
-	a.route("GET "+event, withEvent(func(_ *catalog.Room, e catalog.RoomEvent) any { return e }))
-	a.route("GET "+event+"/details", withEvent(func(r *catalog.Room, e catalog.RoomEvent) any {
+	a.route("GET "+events, rest.ReadZones, withRoom(func(c *call, r *catalog.Room) (any, error) { return page(c, r.Events), nil }))
+	a.route("GET "+event, rest.ReadZones, withEvent(func(_ *catalog.Room, e catalog.RoomEvent) any { return e }))
+	a.route("GET "+event+"/details", rest.ReadZones, withEvent(func(r *catalog.Room, e catalog.RoomEvent) any {
 		s := room.During(r.RoomSettings, &e)
 		e.TotalActiveUsers, e.NewUsersPerMinute, e.SessionDuration = &s.TotalActiveUsers, &s.NewUsersPerMinute, &s.SessionDuration
 		e.DisableSessionRenewal, e.QueueingMethod, e.CustomPageHTML = &s.DisableSessionRenewal, &s.QueueingMethod, &s.CustomPageHTML
 		return e
 	}))
 	for _, pattern := range []string{"POST " + events, "PUT " + event, "PATCH " + event, "DELETE " + event} {
-		a.route(pattern, a.editRoom(editEvent))
+		a.route(pattern, rest.WriteZones, a.editRoom(editEvent))
 	}
 }
 
@@ -28,7 +30,7 @@ func findEvent(c *call, r *catalog.Room) (int, error) {
 	if i := slices.IndexFunc(r.Events, func(e catalog.RoomEvent) bool { return e.ID == c.PathValue("event") }); i >= 0 {
 		return i, nil
 	}
-	return 0, problem(http.StatusNotFound, codeNotFound, "the waiting room %s has no event with the ID %.100q", r.Name, c.PathValue("event"))
+	return 0, apierror.NotFound("the waiting room %s has no event with the ID %.100q", r.Name, c.PathValue("event"))
 }
 
 func withEvent(view func(*catalog.Room, catalog.RoomEvent) any) handler {

@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-func (a *API) routeRoomRules() {
+func (a *api) routeRoomRules() {
 	const rules, rule = roomPath + "/rules", roomPath + "/rules/{rule}"
 	list := func(r *catalog.Room) any { return append([]catalog.RoomRule{}, r.Rules...) }
-	a.route("GET "+rules, withRoom(func(_ *call, r *catalog.Room) (any, error) { return list(r), nil }))
+	a.route("GET "+rules, rest.ReadZones, withRoom(func(_ *call, r *catalog.Room) (any, error) { return list(r), nil }))
 	for _, pattern := range []string{"POST " + rules, "PUT " + rules, "PATCH " + rule, "DELETE " + rule} {
-		a.route(pattern, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
+		a.route(pattern, rest.WriteZones, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
 			return func() any { return list(r) }, editRules(c, body, r)
 		}))
 	}
@@ -24,7 +26,7 @@ func findRule(r *catalog.Room, id string) (int, error) {
 	if i := slices.IndexFunc(r.Rules, func(rule catalog.RoomRule) bool { return rule.ID == id }); i >= 0 {
 		return i, nil
 	}
-	return 0, problem(http.StatusNotFound, codeNotFound, "the waiting room %s has no rule with the ID %.100q", r.Name, id)
+	return 0, apierror.NotFound("the waiting room %s has no rule with the ID %.100q", r.Name, id)
 }
 
 func editRules(c *call, body []byte, r *catalog.Room) error {
@@ -32,7 +34,7 @@ func editRules(c *call, body []byte, r *catalog.Room) error {
 	switch c.Method {
 	case http.MethodPut:
 		if bodies, r.Rules = nil, nil; overlay(body, &bodies) != nil {
-			return invalid("the request's body must be a list of rules")
+			return apierror.Invalid("the request's body must be a list of rules")
 		}
 	case http.MethodPatch, http.MethodDelete:
 		i, err := findRule(r, c.PathValue("rule"))

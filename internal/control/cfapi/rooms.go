@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -18,55 +21,45 @@ const (
 	roomPath  = roomsPath + "/{room}"
 )
 
-func (a *API) routeRooms() {
-	a.route("GET "+account+"/waiting_rooms", func(c *call) (any, error) { return listRooms(c, "") })
-	a.route("GET "+roomsPath, withZone(func(c *call, zone *catalog.Zone) (any, error) { return listRooms(c, zone.ID) }))
-	a.route("GET "+roomPath, withRoom(func(_ *call, r *catalog.Room) (any, error) { return roomView(r), nil }))
+func (a *api) routeRooms() {
+	a.route("GET "+account+"/waiting_rooms", rest.ReadZones, func(c *call) (any, error) { return listRooms(c, "") })
+	a.route("GET "+roomsPath, rest.ReadZones, withZone(func(c *call, zone *catalog.Zone) (any, error) { return listRooms(c, zone.ID) }))
+	a.route("GET "+roomPath, rest.ReadZones, withRoom(func(_ *call, r *catalog.Room) (any, error) { return roomView(r), nil }))
 	for _, pattern := range []string{"POST " + roomsPath, "PUT " + roomPath, "PATCH " + roomPath} {
-		a.route(pattern, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
+		a.route(pattern, rest.WriteZones, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
 			if c.Method != http.MethodPatch {
 				r.RoomSettings = catalog.RoomSettings{}
 			}
-			given := RoomView{RoomSettings: r.RoomSettings}
+			given := apitypes.RoomView{RoomSettings: r.RoomSettings}
 			err := overlay(body, &given)
 			r.RoomSettings, r.Modified = given.RoomSettings, time.Now().UTC()
 			return func() any { return roomView(r) }, err
 		}))
 	}
-	a.route("DELETE "+roomPath, withRoom(func(c *call, r *catalog.Room) (any, error) {
-		return object{"id": r.ID}, a.update(c, func(tx *catalog.Tx) error {
+	a.route("DELETE "+roomPath, rest.WriteZones, withRoom(func(c *call, r *catalog.Room) (any, error) {
+		return idView{r.ID}, c.Update(func(tx *catalog.Tx) error {
 			tx.DeleteRoom(r)
 			return nil
 		})
 	}))
-	a.route("GET "+roomPath+"/status", withRoom(func(c *call, r *catalog.Room) (any, error) {
-		status, err := a.Rooms.Status(c.ctx, r)
+	a.route("GET "+roomPath+"/status", rest.ReadZones, withRoom(func(c *call, r *catalog.Room) (any, error) {
+		status, err := a.Rooms.Status(c.Ctx, r)
 		if err != nil {
-			return nil, problem(http.StatusServiceUnavailable, codeInternal, "%v", err)
+			return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "%v", err)
 		}
 		return status, nil
 	}))
-	for _, method := range []string{"GET ", "PUT ", "PATCH "} {
-		a.route(method+roomsPath+"/settings", withZone(roomSettings))
-	}
-	a.route("POST "+roomsPath+"/preview", withZone(a.makePreview))
-	a.open("GET "+Prefix+"/waiting_rooms/preview/{grant}", a.showPreview)
+	a.route("GET "+roomsPath+"/settings", rest.ReadZones, withZone(roomSettings))
+	a.route("PUT "+roomsPath+"/settings", rest.WriteZones, withZone(roomSettings))
+	a.route("PATCH "+roomsPath+"/settings", rest.WriteZones, withZone(roomSettings))
+	a.route("POST "+roomsPath+"/preview", rest.WriteZones, withZone(a.makePreview))
+	a.server.RouteWithoutToken("GET "+apitypes.Prefix+"/waiting_rooms/preview/{grant}", a.showPreview)
 	a.routeRoomEvents()
 	a.routeRoomRules()
 }
 
-// RoomView is a room in the API.
-type RoomView struct {
-	catalog.RoomSettings
-	catalog.Stamp
-	Zone         string     `json:"zone_id"`
-	Cookie       string     `json:"hearth_cookie"`
-	NextPrequeue *time.Time `json:"next_event_prequeue_start_time"`
-	NextEvent    *time.Time `json:"next_event_start_time"`
-}
-
-func roomView(r *catalog.Room) RoomView {
-	view := RoomView{RoomSettings: r.RoomSettings, Stamp: r.Stamp, Zone: r.Zone, Cookie: r.Cookie}
+func roomView(r *catalog.Room) apitypes.RoomView {
+	view := apitypes.RoomView{RoomSettings: r.RoomSettings, Stamp: r.Stamp, Zone: r.Zone, Cookie: r.Cookie}
 	for _, e := range r.Events {
 		if !e.Suspended && e.Start.After(time.Now()) && (view.NextEvent == nil || e.Start.Before(*view.NextEvent)) {
 			view.NextPrequeue, view.NextEvent = e.Prequeue, &e.Start
@@ -76,13 +69,13 @@ func roomView(r *catalog.Room) RoomView {
 }
 
 func listRooms(c *call, zone string) (any, error) {
-	var views []RoomView
-	for _, r := range c.snapshot.Rooms.Prefix(zone) {
-		if r.Account == c.token.Account {
+	var views []apitypes.RoomView
+	for _, r := range c.Snapshot.Rooms.Prefix(zone) {
+		if r.Account == c.Token.Account {
 			views = append(views, roomView(r))
 		}
 	}
-	slices.SortFunc(views, func(a, b RoomView) int { return a.Created.Compare(b.Created) })
+	slices.SortFunc(views, func(a, b apitypes.RoomView) int { return a.Created.Compare(b.Created) })
 	return page(c, views), nil
 }
 
@@ -90,12 +83,12 @@ func findRoom(c *call, s *catalog.Snapshot, zone *catalog.Zone) (*catalog.Room, 
 	if r := s.Rooms.Get(zone.ID + "/" + c.PathValue("room")); r != nil {
 		return r, nil
 	}
-	return nil, problem(http.StatusNotFound, codeNotFound, "the zone %s has no waiting room with the ID %.100q", zone.Name, c.PathValue("room"))
+	return nil, apierror.NotFound("the zone %s has no waiting room with the ID %.100q", zone.Name, c.PathValue("room"))
 }
 
 func withRoom(handle func(*call, *catalog.Room) (any, error)) handler {
 	return withZone(func(c *call, zone *catalog.Zone) (any, error) {
-		r, err := findRoom(c, c.snapshot, zone)
+		r, err := findRoom(c, c.Snapshot, zone)
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +101,7 @@ func overlay(body []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
-		return invalid("the request's body: %.300s. See docs/waiting-room.md", err.Error())
+		return apierror.Invalid("the request's body: %.300s. See docs/waiting-room.md", err.Error())
 	}
 	return nil
 }
@@ -119,19 +112,19 @@ func newStamp() catalog.Stamp {
 }
 
 // editRoom gives edit a copy of the room in the path, or a new one. The result is taken once the room is checked and stored.
-func (a *API) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result func() any, err error)) handler {
+func (a *api) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result func() any, err error)) handler {
 	return withZone(func(c *call, zone *catalog.Zone) (any, error) {
 		var body json.RawMessage
 		if c.Method != http.MethodDelete {
-			if err := c.read(&body); err != nil {
+			if err := c.Decode(&body); err != nil {
 				return nil, err
 			}
 		}
 		var result func() any
-		err := a.update(c, func(tx *catalog.Tx) (err error) {
+		err := c.Update(func(tx *catalog.Tx) (err error) {
 			r := &catalog.Room{Stamp: newStamp(), Zone: zone.ID, Account: zone.Account}
 			if tx.ZoneByID(zone.ID) == nil {
-				return invalid("the zone %s has been deleted", zone.Name)
+				return apierror.Invalid("the zone %s has been deleted", zone.Name)
 			} else if c.PathValue("room") != "" {
 				old, err := findRoom(c, tx.Snapshot, zone)
 				if err != nil {
@@ -143,7 +136,7 @@ func (a *API) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result 
 			if result, err = edit(c, body, r); err != nil {
 				return err
 			} else if err := room.Check(r, zone); err != nil {
-				return invalid("%v", err)
+				return apierror.Invalid("%v", err)
 			}
 			return tx.PutRoom(r)
 		})
@@ -160,36 +153,40 @@ func roomSettings(c *call, _ *catalog.Zone) (any, error) {
 	}
 	if c.Method == http.MethodGet {
 		return settings, nil
-	} else if err := c.read(&settings); err != nil || !settings.Bypass {
+	} else if err := c.Decode(&settings); err != nil || !settings.Bypass {
 		return settings, err
 	}
-	return nil, invalid("Hearth cannot tell real search engines from others. Give their addresses in a bypass rule")
+	return nil, apierror.Invalid("Hearth cannot tell real search engines from others. Give their addresses in a bypass rule")
 }
 
-func (a *API) makePreview(c *call, _ *catalog.Zone) (any, error) {
+type previewView struct {
+	URL string `json:"preview_url"`
+}
+
+func (a *api) makePreview(c *call, _ *catalog.Zone) (any, error) {
 	var given struct {
 		HTML string `json:"custom_html"`
 	}
-	if err := c.read(&given); err != nil {
+	if err := c.Decode(&given); err != nil {
 		return nil, err
 	}
 	html, err := room.Preview(given.HTML)
 	if err != nil {
-		return nil, invalid("%v", err)
+		return nil, apierror.Invalid("%v", err)
 	}
-	key := TempFolder + catalog.NewID()
-	link := c.link("http", Prefix+"/waiting_rooms/preview/"+issue(a, c.token, "room-preview", time.Hour, key))
-	return object{"preview_url": link}, store.Put(c.ctx, a.Store, key, html)
+	key := tempFolder + catalog.NewID()
+	link := c.link("http", apitypes.Prefix+"/waiting_rooms/preview/"+issue(a, c.Token, "room-preview", time.Hour, key))
+	return previewView{link}, store.Put(c.Ctx, a.Store, key, html)
 }
 
-func (a *API) showPreview(_ http.ResponseWriter, r *http.Request) (any, error) {
+func (a *api) showPreview(_ http.ResponseWriter, r *http.Request) (any, error) {
 	g, err := redeem[string](a, "room-preview", r.PathValue("grant"))
 	if err != nil {
 		return nil, err
 	}
 	html, _, err := a.Store.Get(r.Context(), g.Value)
 	if errors.Is(err, store.ErrNotFound) {
-		err = problem(http.StatusNotFound, codeNotFound, "this preview has expired. Make another")
+		err = apierror.NotFound("this preview has expired. Make another")
 	}
-	return download{http.Header{"Content-Type": {"text/html; charset=utf-8"}}, bytes.NewReader(html), func() {}}, err
+	return rest.Download{Header: http.Header{"Content-Type": {"text/html; charset=utf-8"}}, Body: bytes.NewReader(html)}, err
 }

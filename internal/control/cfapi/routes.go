@@ -1,21 +1,22 @@
 package cfapi
 
 import (
-	"net/http"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-func (a *API) routeRoutes() {
-	a.route("PUT "+script+"/routes", a.putRoutes)
-	a.route("GET "+service+"/environments/{environment}/routes", withWorker(func(c *call, w *catalog.Worker) (any, error) { return routeViews(c, w), nil }))
-	a.route("POST "+script+"/domains/changeset", withWorker(a.domainChanges))
-	a.route("PUT "+script+"/domains/records", a.putDomains)
-	a.route("GET "+account+"/workers/domains", listDomains)
-	a.route("GET "+account+"/workers/domains/records", listDomains)
-	a.route("GET "+account+"/workers/domains/records/{id}", getDomain)
+func (a *api) routeRoutes() {
+	a.route("PUT "+script+"/routes", rest.WriteWorkers, a.putRoutes)
+	a.route("GET "+service+"/environments/{environment}/routes", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) { return routeViews(c, w), nil }))
+	a.route("POST "+script+"/domains/changeset", rest.WriteWorkers, withWorker(a.domainChanges))
+	a.route("PUT "+script+"/domains/records", rest.WriteWorkers, a.putDomains)
+	a.route("GET "+account+"/workers/domains", rest.ReadWorkers, listDomains)
+	a.route("GET "+account+"/workers/domains/records", rest.ReadWorkers, listDomains)
+	a.route("GET "+account+"/workers/domains/records/{id}", rest.ReadWorkers, getDomain)
 }
 
 // wanted is a route or a custom domain as wrangler sends it.
@@ -28,7 +29,7 @@ type wanted struct {
 	Previews bool   `json:"previews_enabled"`
 }
 
-func (a *API) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, error) {
+func (a *api) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, error) {
 	var claims []catalog.Claim
 	for _, w := range all {
 		claim := catalog.Claim{ZoneName: w.ZoneName}
@@ -40,17 +41,17 @@ func (a *API) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, erro
 		}
 		switch {
 		case err != nil:
-			return nil, invalid("%v", err)
+			return nil, apierror.Invalid("%v", err)
 		case w.Previews:
-			return nil, unsupported("routes.previews_enabled")
+			return nil, apierror.Unsupported("routes.previews_enabled")
 		case w.Enabled != nil && !*w.Enabled:
 			continue
 		}
-		if err := a.checkNotReserved(c, c.token.Account, catalog.PatternHost(claim.Pattern)); err != nil {
+		if err := c.Snapshot.CheckNotReserved(c.Token.Account, catalog.PatternHost(claim.Pattern), a.Domain); err != nil {
 			return nil, err
 		}
 		// An ID that this cluster does not know is from Cloudflare, and the hostname tells the zone.
-		if zone := c.snapshot.ZoneByID(w.ZoneID); zone != nil && zone.Account == c.token.Account {
+		if zone := c.Snapshot.ZoneByID(w.ZoneID); zone != nil && zone.Account == c.Token.Account {
 			claim.ZoneName = zone.Name
 		}
 		claims = append(claims, claim)
@@ -58,30 +59,31 @@ func (a *API) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, erro
 	return claims, nil
 }
 
-func (a *API) checkNotReserved(c *call, account, host string) error {
-	if route.Within(host, a.Domain) && account != c.snapshot.FirstAccount() {
-		return problem(http.StatusConflict, codeTaken, "%s is below the cluster's own domain. Use workers_dev, or a hostname that this account owns", host)
-	}
-	return nil
+type routeView struct {
+	ID      string        `json:"id"`
+	Pattern route.Pattern `json:"pattern"`
+	Script  string        `json:"script"`
+	ZoneID  string        `json:"zone_id"`
+	Zone    string        `json:"zone_name"`
 }
 
-func routeViews(c *call, w *catalog.Worker) []object {
-	views := make([]object, len(w.Routes))
+func routeViews(c *call, w *catalog.Worker) []routeView {
+	views := make([]routeView, len(w.Routes))
 	for i, p := range w.Routes {
-		zone := c.snapshot.ZoneOf(catalog.PatternHost(p))
-		views[i] = object{"id": catalog.StableID(p.String()), "pattern": p, "script": w.Key.Name(), "zone_id": zone.ID, "zone_name": zone.Name}
+		zone := c.Snapshot.ZoneOf(catalog.PatternHost(p))
+		views[i] = routeView{ID: catalog.StableID(p.String()), Pattern: p, Script: w.Key.Name(), ZoneID: zone.ID, Zone: zone.Name}
 	}
 	return views
 }
 
-func (a *API) putRoutes(c *call) (any, error) {
+func (a *api) putRoutes(c *call) (any, error) {
 	var body []wanted
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
 	claims, err := a.claims(c, body, false)
 	if err == nil {
-		err = a.update(c, func(tx *catalog.Tx) error { return tx.SetRoutes(c.key(), claims) })
+		err = c.Update(func(tx *catalog.Tx) error { return tx.SetRoutes(c.key(), claims) })
 	}
 	if err != nil {
 		return nil, err
@@ -89,19 +91,39 @@ func (a *API) putRoutes(c *call) (any, error) {
 	return withWorker(func(c *call, w *catalog.Worker) (any, error) { return routeViews(c, w), nil })(c)
 }
 
-func domainView(c *call, host string, worker catalog.WorkerKey) object {
-	view := object{"id": catalog.StableID(host), "hostname": host, "service": worker.Name(), "environment": "production", "enabled": true}
-	if zone := c.snapshot.ZoneOf(host); zone != nil && zone.Account == c.token.Account {
-		view["zone_id"], view["zone_name"] = zone.ID, zone.Name
+type domainView struct {
+	ID          string `json:"id"`
+	Hostname    string `json:"hostname"`
+	Service     string `json:"service"`
+	Environment string `json:"environment"`
+	Enabled     bool   `json:"enabled"`
+	ZoneID      string `json:"zone_id,omitempty"`
+	Zone        string `json:"zone_name,omitempty"`
+	// Modified, in a list of changes, says whether the domain would move from another Worker.
+	Modified *bool `json:"modified,omitempty"`
+}
+
+type domainChangesView struct {
+	Added       []domainView `json:"added"`
+	Updated     []domainView `json:"updated"`
+	Removed     []domainView `json:"removed"`
+	Conflicting []domainView `json:"conflicting"`
+}
+
+func viewDomain(c *call, host string, worker catalog.WorkerKey) domainView {
+	view := domainView{ID: catalog.StableID(host), Hostname: host, Service: worker.Name(), Environment: environment, Enabled: true}
+	if zone := c.Snapshot.ZoneOf(host); zone != nil && zone.Account == c.Token.Account {
+		view.ZoneID = zone.ID
+		view.Zone = zone.Name
 	}
 	return view
 }
 
-func domainViews(c *call, service string) (views []object) {
-	for _, w := range c.snapshot.Workers.Prefix(c.token.Account + "/" + service) {
+func domainViews(c *call, service string) (views []domainView) {
+	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/" + service) {
 		for _, host := range w.Domains {
 			if service == "" || service == w.Key.Name() {
-				views = append(views, domainView(c, host, w.Key))
+				views = append(views, viewDomain(c, host, w.Key))
 			}
 		}
 	}
@@ -114,49 +136,50 @@ func listDomains(c *call) (any, error) {
 
 func getDomain(c *call) (any, error) {
 	for _, view := range domainViews(c, "") {
-		if view["id"] == c.PathValue("id") {
+		if view.ID == c.PathValue("id") {
 			return view, nil
 		}
 	}
-	return nil, problem(http.StatusNotFound, codeNotFound, "this account has no such custom domain")
+	return nil, apierror.NotFound("this account has no such custom domain")
 }
 
 // domainChanges tells wrangler what putDomains would do, so that it can ask
 // before it takes a domain from another Worker.
-func (a *API) domainChanges(c *call, w *catalog.Worker) (any, error) {
+func (a *api) domainChanges(c *call, w *catalog.Worker) (any, error) {
 	var body []wanted
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
 	claims, err := a.claims(c, body, true)
-	added, updated, removed := []object{}, []object{}, []object{}
+	var added, updated, removed []domainView
 	for _, claim := range claims {
-		view := domainView(c, claim.Pattern.Host, w.Key)
-		if site := c.snapshot.Sites.Get(claim.Pattern.Host); site != nil && site.Domain.Account() == c.token.Account {
-			view["modified"], updated = site.Domain != w.Key, append(updated, view)
+		view := viewDomain(c, claim.Pattern.Host, w.Key)
+		if site := c.Snapshot.Sites.Get(claim.Pattern.Host); site != nil && site.Domain.Account() == c.Token.Account {
+			view.Modified = new(site.Domain != w.Key)
+			updated = append(updated, view)
 		} else {
 			added = append(added, view)
 		}
 	}
 	for _, host := range w.Domains {
 		if !slices.ContainsFunc(claims, func(claim catalog.Claim) bool { return claim.Pattern.Host == host }) {
-			removed = append(removed, domainView(c, host, w.Key))
+			removed = append(removed, viewDomain(c, host, w.Key))
 		}
 	}
-	return object{"added": added, "updated": updated, "removed": removed, "conflicting": []object{}}, err
+	return domainChangesView{Added: rest.List(added), Updated: rest.List(updated), Removed: rest.List(removed), Conflicting: []domainView{}}, err
 }
 
-func (a *API) putDomains(c *call) (any, error) {
+func (a *api) putDomains(c *call) (any, error) {
 	var body struct {
 		Origins  []wanted `json:"origins"`
 		Override bool     `json:"override_existing_origin"`
 	}
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
 	claims, err := a.claims(c, body.Origins, true)
 	if err == nil {
-		err = a.update(c, func(tx *catalog.Tx) error { return tx.SetDomains(c.key(), claims, body.Override) })
+		err = c.Update(func(tx *catalog.Tx) error { return tx.SetDomains(c.key(), claims, body.Override) })
 	}
-	return list(domainViews(c, c.key().Name())), err
+	return rest.List(domainViews(c, c.key().Name())), err
 }

@@ -5,44 +5,54 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 const maxCrons = 250
 
-func (a *API) routeSchedules() {
-	a.route("GET "+script+"/schedules", withWorker(func(_ *call, w *catalog.Worker) (any, error) { return schedulesView(w.Crons), nil }))
-	a.route("PUT "+script+"/schedules", withWorker(a.putSchedules))
+func (a *api) routeSchedules() {
+	a.route("GET "+script+"/schedules", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) { return viewSchedules(w.Crons), nil }))
+	a.route("PUT "+script+"/schedules", rest.WriteWorkers, withWorker(a.putSchedules))
 }
 
-func schedulesView(crons []string) object {
-	views := []object{}
+type schedule struct {
+	Cron string `json:"cron"`
+}
+
+type schedulesView struct {
+	Schedules []schedule `json:"schedules"`
+}
+
+func viewSchedules(crons []string) schedulesView {
+	view := schedulesView{Schedules: []schedule{}}
 	for _, cron := range crons {
-		views = append(views, object{"cron": cron})
+		view.Schedules = append(view.Schedules, schedule{cron})
 	}
-	return object{"schedules": views}
+	return view
 }
 
-func (a *API) putSchedules(c *call, w *catalog.Worker) (any, error) {
-	var given []struct{ Cron string }
-	if err := c.read(&given); err != nil {
+func (a *api) putSchedules(c *call, w *catalog.Worker) (any, error) {
+	var given []schedule
+	if err := c.Decode(&given); err != nil {
 		return nil, err
 	} else if len(given) > maxCrons {
-		return nil, invalid("a Worker may have %d cron triggers", maxCrons)
+		return nil, apierror.Invalid("a Worker may have %d cron triggers", maxCrons)
 	}
 	var crons []string
 	for _, g := range given {
 		crons = append(crons, strings.TrimSpace(g.Cron))
 	}
 	if slices.Equal(crons, w.Crons) {
-		return schedulesView(crons), nil
+		return viewSchedules(crons), nil
 	}
 	// workerd's own parser judges them, as it loads.
-	trial := catalog.StorageManifest(c.token.Account, catalog.Schedule(&catalog.Worker{Key: w.Key, Crons: list(crons)}))
-	if _, err := a.Cluster.Check(c.ctx, &trial); err != nil {
+	trial := catalog.StorageManifest(c.Token.Account, catalog.Schedule(&catalog.Worker{Key: w.Key, Crons: rest.List(crons)}))
+	if _, err := a.Check(c.Ctx, &trial); err != nil {
 		reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "Uncaught Error: "), "\n")
-		return nil, rejected("%.600s", reason)
+		return nil, apierror.Rejected("%.600s", reason)
 	}
-	return schedulesView(crons), a.updateStorage(c, func(tx *catalog.Tx) error {
+	return viewSchedules(crons), a.updateStorage(c, func(tx *catalog.Tx) error {
 		return tx.EditWorker(w.Key, func(w *catalog.Worker) error {
 			w.Crons = crons
 			return nil

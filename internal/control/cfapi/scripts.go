@@ -5,25 +5,28 @@ import (
 	"fmt"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
-func (a *API) routeScripts() {
-	a.route("GET "+account+"/workers/scripts", listScripts)
-	a.route("PUT "+script, a.putScript)
-	a.route("DELETE "+script, a.deleteScript)
-	a.route("DELETE "+service, a.deleteScript)
-	a.route("GET "+service, withWorker(a.getService))
-	a.route("GET "+script+"/references", withWorker(references))
-	a.route("GET "+script+"/settings", withWorker(a.getSettings))
-	a.route("GET "+script+"/script-settings", withWorker(func(_ *call, w *catalog.Worker) (any, error) { return settingsView(w), nil }))
-	a.route("PATCH "+script+"/script-settings", a.patchSettings)
+func (a *api) routeScripts() {
+	a.route("GET "+account+"/workers/scripts", rest.ReadWorkers, listScripts)
+	a.route("GET "+account+"/workers/durable_objects/namespaces", rest.ReadWorkers, listClasses)
+	a.route("PUT "+script, rest.WriteWorkers, a.putScript)
+	a.route("DELETE "+script, rest.WriteWorkers, a.deleteScript)
+	a.route("DELETE "+service, rest.WriteWorkers, a.deleteScript)
+	a.route("GET "+service, rest.ReadWorkers, withWorker(a.getService))
+	a.route("GET "+script+"/references", rest.ReadWorkers, withWorker(references))
+	a.route("GET "+script+"/settings", rest.ReadWorkers, withWorker(a.getSettings))
+	a.route("GET "+script+"/script-settings", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) { return viewSettings(w), nil }))
+	a.route("PATCH "+script+"/script-settings", rest.WriteWorkers, a.patchSettings)
 
-	a.route("GET "+account+"/workers/subdomain", func(c *call) (any, error) { return object{"subdomain": c.account().Name}, nil })
-	a.route("GET "+account+"/workers/workers/{script}", withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		return object{"id": w.Tag, "name": w.Key.Name(), "tags": list(w.Tags), "subdomain": a.subdomainView(c, w)}, nil
+	a.route("GET "+account+"/workers/subdomain", rest.ReadWorkers, func(c *call) (any, error) { return accountSubdomainView{c.account().Name}, nil })
+	a.route("GET "+account+"/workers/workers/{script}", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
+		return workerView{ID: w.Tag, Name: w.Key.Name(), Tags: rest.List(w.Tags), Subdomain: a.viewSubdomain(c, w)}, nil
 	}))
-	a.route("GET "+script+"/subdomain", withWorker(func(c *call, w *catalog.Worker) (any, error) { return a.subdomainView(c, w), nil }))
-	a.route("POST "+script+"/subdomain", a.setSubdomain)
+	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) { return a.viewSubdomain(c, w), nil }))
+	a.route("POST "+script+"/subdomain", rest.WriteWorkers, a.setSubdomain)
 }
 
 func withWorker(handle func(*call, *catalog.Worker) (any, error)) handler {
@@ -36,56 +39,105 @@ func withWorker(handle func(*call, *catalog.Worker) (any, error)) handler {
 	}
 }
 
-// list makes an empty list [] in JSON, not null.
-func list[T any](items []T) []T { return append([]T{}, items...) }
+type scriptView struct {
+	ID  string `json:"id"`
+	Tag string `json:"tag"`
+	timestamps
+	settingsView
+	MigrationTag string `json:"migration_tag,omitempty"`
+	DeployedFrom string `json:"last_deployed_from,omitempty"`
+}
 
-func scriptView(w *catalog.Worker) object {
-	view := settingsView(w)
-	if w.Migration != "" {
-		view["migration_tag"] = w.Migration
+func viewScript(w *catalog.Worker) scriptView {
+	return scriptView{
+		ID:           w.Key.Name(),
+		Tag:          w.Tag,
+		timestamps:   timestamps{w.Created, w.Modified},
+		settingsView: viewSettings(w),
+		MigrationTag: w.Migration,
 	}
-	view["id"], view["tag"], view["created_on"], view["modified_on"] = w.Key.Name(), w.Tag, w.Created, w.Modified
+}
+
+type settingsView struct {
+	Tags          []string      `json:"tags"`
+	TailConsumers []serviceView `json:"tail_consumers"`
+	Logpush       bool          `json:"logpush"`
+	Observability struct {
+		Enabled bool    `json:"enabled"`
+		Rate    float64 `json:"head_sampling_rate"`
+	} `json:"observability"`
+}
+
+func viewSettings(w *catalog.Worker) settingsView {
+	view := settingsView{Tags: rest.List(w.Tags), TailConsumers: []serviceView{}}
+	for _, name := range w.Tails {
+		view.TailConsumers = append(view.TailConsumers, serviceView{Service: name})
+	}
+	view.Observability.Enabled = w.LogRate > 0
+	view.Observability.Rate = w.LogRate
 	return view
 }
 
-func settingsView(w *catalog.Worker) object {
-	consumers := []object{}
-	for _, name := range w.Tails {
-		consumers = append(consumers, object{"service": name})
-	}
-	return object{"tags": list(w.Tags), "tail_consumers": consumers, "logpush": false, "observability": object{"enabled": w.LogRate > 0, "head_sampling_rate": w.LogRate}}
-}
-
 func listScripts(c *call) (any, error) {
-	var views []object
-	for _, w := range c.snapshot.Workers.Prefix(c.token.Account + "/") {
-		views = append(views, scriptView(w))
+	var views []scriptView
+	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+		views = append(views, viewScript(w))
 	}
 	return page(c, views), nil
 }
 
-func (a *API) getService(c *call, w *catalog.Worker) (any, error) {
-	history, err := a.Catalog.History(c.ctx, w)
-	if err != nil {
-		return nil, err
-	}
-	view := scriptView(w)
-	view["last_deployed_from"] = history.Versions[0].Source
-	return object{"id": w.Key.Name(), "default_environment": object{"environment": "production", "script": view}}, nil
+// environmentsView is a Worker in the older API of services.
+type environmentsView struct {
+	ID      string `json:"id"`
+	Default struct {
+		Environment string     `json:"environment"`
+		Script      scriptView `json:"script"`
+	} `json:"default_environment"`
 }
 
-func (a *API) getSettings(c *call, w *catalog.Worker) (any, error) {
-	m, err := a.latest(c, w)
+func (a *api) getService(c *call, w *catalog.Worker) (any, error) {
+	history, err := a.Catalog.History(c.Ctx, w)
 	if err != nil {
 		return nil, err
 	}
-	view := settingsView(w)
-	view["bindings"], view["compatibility_date"], view["compatibility_flags"] = bindingViews(c, m), m.CompatibilityDate, list(m.CompatibilityFlags)
+	view := environmentsView{ID: w.Key.Name()}
+	view.Default.Environment = environment
+	view.Default.Script = viewScript(w)
+	view.Default.Script.DeployedFrom = history.Versions[0].Source
 	return view, nil
 }
 
-func (a *API) putScript(c *call) (any, error) {
-	version, m, err := a.upload(c, true)
+// allSettingsView adds what belongs to the latest version.
+type allSettingsView struct {
+	settingsView
+	Bindings []bindingView `json:"bindings"`
+	Date     string        `json:"compatibility_date"`
+	Flags    []string      `json:"compatibility_flags"`
+}
+
+func (a *api) getSettings(c *call, w *catalog.Worker) (any, error) {
+	m, err := a.Catalog.LatestManifest(c.Ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	return allSettingsView{
+		settingsView: viewSettings(w),
+		Bindings:     bindingViews(c, m),
+		Date:         m.CompatibilityDate,
+		Flags:        rest.List(m.CompatibilityFlags),
+	}, nil
+}
+
+type uploadedScriptView struct {
+	scriptView
+	ETag          blob.ID  `json:"etag"`
+	Handlers      []string `json:"handlers"`
+	Version       string   `json:"deployment_id"`
+	StartupMillis int      `json:"startup_time_ms"`
+}
+
+func (a *api) putScript(c *call) (any, error) {
+	published, err := a.upload(c, true)
 	if err != nil {
 		return nil, err
 	}
@@ -93,62 +145,87 @@ func (a *API) putScript(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := scriptView(w)
-	view["etag"], view["handlers"], view["deployment_id"], view["startup_time_ms"] = version.Manifest, list(m.Handlers), version.ID, m.StartupMillis
-	return view, nil
+	return uploadedScriptView{
+		scriptView:    viewScript(w),
+		ETag:          published.Version.Manifest,
+		Handlers:      rest.List(published.Manifest.Handlers),
+		Version:       published.Version.ID,
+		StartupMillis: published.Manifest.StartupMillis,
+	}, nil
 }
 
-func (a *API) deleteScript(c *call) (any, error) {
-	return nil, a.update(c, func(tx *catalog.Tx) error { return tx.DeleteWorker(c.key()) })
+func (a *api) deleteScript(c *call) (any, error) {
+	return nil, c.Update(func(tx *catalog.Tx) error { return tx.DeleteWorker(c.key()) })
 }
 
-func (a *API) patchSettings(c *call) (any, error) {
+func (a *api) patchSettings(c *call) (any, error) {
 	var fields fieldSet
-	if err := c.read(&fields); err != nil {
+	if err := c.Decode(&fields); err != nil {
 		return nil, err
 	}
 	settings, err := takeSettings(fields)
 	if err == nil {
-		err = cmp.Or(fields.refuseRest(""), settings.check(c))
+		err = cmp.Or(fields.refuseRest(""), settings.Check(c.Snapshot, c.key()))
 	}
 	if err != nil {
 		return nil, err
 	}
-	var view object
-	err = a.editWorker(c, func(w *catalog.Worker) error {
-		settings.apply(w)
-		view = settingsView(w)
+	var view settingsView
+	err = c.editWorker(func(w *catalog.Worker) error {
+		settings.Apply(w)
+		view = viewSettings(w)
 		return nil
 	})
 	return view, err
 }
 
-func (a *API) subdomainView(c *call, w *catalog.Worker) object {
+// workerView is a Worker in the newer API of Workers.
+type workerView struct {
+	ID        string        `json:"id"`
+	Name      string        `json:"name"`
+	Tags      []string      `json:"tags"`
+	Subdomain subdomainView `json:"subdomain"`
+}
+
+type accountSubdomainView struct {
+	Subdomain string `json:"subdomain"`
+}
+
+type subdomainView struct {
+	Enabled       bool   `json:"enabled"`
+	Previews      bool   `json:"previews_enabled"`
+	URL           string `json:"url"`
+	PreviewSuffix string `json:"preview_url_suffix"`
+}
+
+func (a *api) viewSubdomain(c *call, w *catalog.Worker) subdomainView {
 	host := w.Key.Name() + "." + a.Domain
-	if c.token.Account != c.snapshot.FirstAccount() {
+	if c.Token.Account != c.Snapshot.FirstAccount() {
 		host = w.Key.Name() + "." + c.account().Name + "." + a.Domain
 	}
-	return object{
-		"enabled": w.Subdomain, "previews_enabled": w.Previews,
-		"url": fmt.Sprintf("http://%s:%d", host, a.Port), "preview_url_suffix": "-" + host,
+	return subdomainView{
+		Enabled:       w.Subdomain,
+		Previews:      w.Previews,
+		URL:           fmt.Sprintf("http://%s:%d", host, a.Port),
+		PreviewSuffix: "-" + host,
 	}
 }
 
-func (a *API) setSubdomain(c *call) (any, error) {
+func (a *api) setSubdomain(c *call) (any, error) {
 	var body struct {
 		Enabled  bool  `json:"enabled"`
 		Previews *bool `json:"previews_enabled"`
 	}
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Previews == nil {
 		body.Previews = &body.Enabled
 	}
-	var view object
-	err := a.editWorker(c, func(w *catalog.Worker) error {
+	var view subdomainView
+	err := c.editWorker(func(w *catalog.Worker) error {
 		w.Subdomain, w.Previews = body.Enabled, *body.Previews
-		view = a.subdomainView(c, w)
+		view = a.viewSubdomain(c, w)
 		return nil
 	})
 	return view, err

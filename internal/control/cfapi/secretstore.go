@@ -1,44 +1,47 @@
 package cfapi
 
 import (
-	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/resources"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
 const maxStoredSecret = 64 << 10
 
-func (a *API) routeSecretStore() {
+func (a *api) routeSecretStore() {
 	const all, one = account + "/secrets_store/stores", account + "/secrets_store/stores/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindSecretStore, handle) }
 	withSecret := func(handle resourceHandler) handler {
 		return with(func(c *call, store *catalog.Resource) (any, error) {
-			if r := c.snapshot.Resource(store.Account, catalog.KindSecret, c.PathValue("secret")); r != nil && r.Owner == store.ID {
+			if r := c.Snapshot.Resource(store.Account, catalog.KindSecret, c.PathValue("secret")); r != nil && r.Owner == store.ID {
 				return handle(c, r)
 			}
-			return nil, problem(http.StatusNotFound, codeNotFound, "the store has no secret with this ID. List them with: wrangler secrets-store secret list")
+			return nil, apierror.NotFound("the store has no secret with this ID. List them with: wrangler secrets-store secret list")
 		})
 	}
-	a.route("GET "+all, listing(catalog.KindSecretStore, storedView))
-	a.route("POST "+all, a.create(catalog.KindSecretStore, "name", storedView))
-	a.route("DELETE "+one, with(func(c *call, store *catalog.Resource) (any, error) {
-		for r := range c.snapshot.Owned(store.Account, catalog.KindSecret, store.ID) {
-			return nil, invalid("the store still has secrets, such as %q. Delete them first", r.Name)
+	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindSecretStore, viewStored))
+	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindSecretStore, "name", viewStored))
+	a.route("DELETE "+one, rest.WriteStorage, with(func(c *call, store *catalog.Resource) (any, error) {
+		for r := range c.Snapshot.Owned(store.Account, catalog.KindSecret, store.ID) {
+			return nil, apierror.Invalid("the store still has secrets, such as %q. Delete them first", r.Name)
 		}
 		return a.remove(c, store)
 	}))
-	a.route("GET "+one+"/secrets", with(func(c *call, store *catalog.Resource) (any, error) {
-		return page(c, slices.DeleteFunc(views(c, catalog.KindSecret, store.ID, storedView), func(view object) bool {
-			return !strings.Contains(view["name"].(string), c.URL.Query().Get("search"))
+	a.route("GET "+one+"/secrets", rest.ReadStorage, with(func(c *call, store *catalog.Resource) (any, error) {
+		return page(c, slices.DeleteFunc(views(c, catalog.KindSecret, store.ID, viewStored), func(view storedView) bool {
+			return !strings.Contains(view.Name, c.URL.Query().Get("search"))
 		})), nil
 	}))
-	a.route("POST "+one+"/secrets", with(a.createStoredSecrets))
-	a.route("GET "+one+"/secrets/{secret}", withSecret(viewing(storedView)))
-	a.route("DELETE "+one+"/secrets/{secret}", withSecret(a.remove))
-	a.route("PATCH "+one+"/secrets/{secret}", withSecret(func(c *call, r *catalog.Resource) (any, error) { return a.rewriteSecret(c, r, new(*r)) }))
-	a.route("POST "+one+"/secrets/{secret}/duplicate", withSecret(func(c *call, r *catalog.Resource) (any, error) {
+	a.route("POST "+one+"/secrets", rest.WriteStorage, with(a.createStoredSecrets))
+	a.route("GET "+one+"/secrets/{secret}", rest.ReadStorage, withSecret(viewing(viewStored)))
+	a.route("DELETE "+one+"/secrets/{secret}", rest.WriteStorage, withSecret(a.remove))
+	a.route("PATCH "+one+"/secrets/{secret}", rest.WriteStorage, withSecret(func(c *call, r *catalog.Resource) (any, error) { return a.rewriteSecret(c, r, new(*r)) }))
+	a.route("POST "+one+"/secrets/{secret}/duplicate", rest.WriteStorage, withSecret(func(c *call, r *catalog.Resource) (any, error) {
 		twin := newResource(c, catalog.KindSecret, "")
 		twin.Owner = r.Owner
 		return a.rewriteSecret(c, r, twin)
@@ -46,10 +49,28 @@ func (a *API) routeSecretStore() {
 }
 
 // storedView is for a store or a secret, and never shows a value.
-func storedView(_ *call, r *catalog.Resource) object {
-	view := object{"id": r.ID, "name": r.Name, "account_id": r.Account, "created": r.Created, "modified": r.Modified}
+type storedView struct {
+	ID       string    `json:"id"`
+	Name     string    `json:"name"`
+	Account  string    `json:"account_id"`
+	Created  time.Time `json:"created"`
+	Modified time.Time `json:"modified"`
+	// secretDetails is nil for a store.
+	*secretDetails
+}
+
+// secretDetails is the part of a storedView that only a secret has.
+type secretDetails struct {
+	Store   string   `json:"store_id"`
+	Status  string   `json:"status"`
+	Scopes  []string `json:"scopes"`
+	Comment string   `json:"comment"`
+}
+
+func viewStored(_ *call, r *catalog.Resource) storedView {
+	view := storedView{ID: r.ID, Name: r.Name, Account: r.Account, Created: r.Created, Modified: r.Modified}
 	if r.Secret != nil {
-		view["store_id"], view["status"], view["scopes"], view["comment"] = r.Owner, "active", list(r.Secret.Scopes), r.Secret.Comment
+		view.secretDetails = &secretDetails{Store: r.Owner, Status: "active", Scopes: rest.List(r.Secret.Scopes), Comment: r.Secret.Comment}
 	}
 	return view
 }
@@ -59,42 +80,42 @@ type storedSecret struct {
 	Scopes               []string
 }
 
-func (a *API) putStoredSecret(tx *catalog.Tx, r *catalog.Resource, s storedSecret) error {
+func (a *api) putStoredSecret(tx *catalog.Tx, r *catalog.Resource, s storedSecret) error {
 	if size := len(s.Value) + len(s.Comment) + len(strings.Join(s.Scopes, " ")); size > maxStoredSecret {
-		return invalid("the secret has %d bytes with its comment; the limit is %d", size, maxStoredSecret)
+		return apierror.Invalid("the secret has %d bytes with its comment; the limit is %d", size, maxStoredSecret)
 	}
 	r.Name, r.Secret = s.Name, &catalog.Secret{Sealed: a.Catalog.SealSecret(r, s.Value), Scopes: s.Scopes, Comment: s.Comment}
-	return putResource(tx, r)
+	return resources.Put(tx, r)
 }
 
-func (a *API) createStoredSecrets(c *call, store *catalog.Resource) (any, error) {
+func (a *api) createStoredSecrets(c *call, store *catalog.Resource) (any, error) {
 	var given []storedSecret
-	if err := c.read(&given); err != nil {
+	if err := c.Decode(&given); err != nil {
 		return nil, err
 	}
-	made := make([]object, len(given))
-	return made, a.update(c, func(tx *catalog.Tx) error {
+	made := make([]storedView, len(given))
+	return made, c.Update(func(tx *catalog.Tx) error {
 		for i, s := range given {
 			r := newResource(c, catalog.KindSecret, "")
 			r.Owner = store.ID
 			if err := a.putStoredSecret(tx, r, s); err != nil {
 				return err
 			}
-			made[i] = storedView(c, r)
+			made[i] = viewStored(c, r)
 		}
 		return nil
 	})
 }
 
 // rewriteSecret saves a secret, with what the body changes, as another or as itself.
-func (a *API) rewriteSecret(c *call, from, to *catalog.Resource) (any, error) {
+func (a *api) rewriteSecret(c *call, from, to *catalog.Resource) (any, error) {
 	value, err := a.Catalog.OpenSecret(from)
 	s := storedSecret{from.Name, string(value), from.Secret.Comment, slices.Clone(from.Secret.Scopes)}
 	if err == nil {
-		err = c.read(&s)
+		err = c.Decode(&s)
 	}
 	if err == nil {
-		err = a.update(c, func(tx *catalog.Tx) error { return a.putStoredSecret(tx, to, s) })
+		err = c.Update(func(tx *catalog.Tx) error { return a.putStoredSecret(tx, to, s) })
 	}
-	return storedView(c, to), err
+	return viewStored(c, to), err
 }

@@ -2,60 +2,12 @@ package cfapi
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 
-	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
 )
-
-// fieldSet is a JSON object being read. A field is taken out when it is
-// honoured, so what is left at the end would have been dropped in silence.
-type fieldSet map[string]json.RawMessage
-
-func (f fieldSet) take(name string, into any) error {
-	raw, ok := f[name]
-	if delete(f, name); !ok {
-		return nil
-	}
-	return parseJSON(raw, name, into)
-}
-
-// skip takes out fields that ask nothing of the platform.
-func (f fieldSet) skip(names ...string) {
-	for _, name := range names {
-		delete(f, name)
-	}
-}
-
-// refuseRest fails by name on a field that is left, unless it turns something off.
-func (f fieldSet) refuseRest(prefix string) error {
-	for _, name := range slices.Sorted(maps.Keys(f)) {
-		var value any
-		if json.Unmarshal(f[name], &value) != nil || !isOff(value) {
-			return unsupported(prefix + name)
-		}
-	}
-	return nil
-}
-
-func isOff(value any) bool {
-	switch v := value.(type) {
-	case []any:
-		return len(v) == 0
-	case map[string]any:
-		return len(v) == 0 || v["enabled"] == false || v["mode"] == "off"
-	}
-	return value == nil || value == false || value == ""
-}
-
-// settings belong to a Worker, not to a version. A nil field was not given.
-type settings struct {
-	logRate *float64
-	tags    *[]string
-	tails   *[]string
-}
 
 const (
 	maxTags        = 64
@@ -63,15 +15,15 @@ const (
 	maxTailWorkers = 16
 )
 
-func takeSettings(fields fieldSet) (s settings, err error) {
+func takeSettings(fields fieldSet) (s deploy.Settings, err error) {
 	var observability, logs fieldSet
-	if err := errors.Join(fields.take("tags", &s.tags), fields.take("observability", &observability)); err != nil {
+	if err := errors.Join(fields.take("tags", &s.Tags), fields.take("observability", &observability)); err != nil {
 		return s, err
 	}
-	if s.tags != nil {
-		err = checkTags(*s.tags)
+	if s.Tags != nil {
+		err = checkTags(*s.Tags)
 	}
-	if err = cmp.Or(err, s.takeTails(fields)); err != nil {
+	if err = cmp.Or(err, takeTails(fields, &s)); err != nil {
 		return s, err
 	}
 	if observability == nil {
@@ -88,30 +40,30 @@ func takeSettings(fields fieldSet) (s settings, err error) {
 	// The node's log and its access log are the operator's to keep.
 	logs.skip("invocation_logs", "persist")
 	if rate < 0 || rate > 1 {
-		return s, invalid("observability.head_sampling_rate is %g; use 0 to 1", rate)
+		return s, apierror.Invalid("observability.head_sampling_rate is %g; use 0 to 1", rate)
 	}
 	if !enabled {
 		rate = 0
 	}
-	s.logRate = &rate
+	s.LogRate = &rate
 	return s, cmp.Or(observability.refuseRest("observability."), logs.refuseRest("observability.logs."))
 }
 
 func checkTags(tags []string) error {
 	if len(tags) > maxTags || slices.ContainsFunc(tags, func(tag string) bool { return len(tag) > maxTagLength }) {
-		return invalid("a Worker may have %d tags of %d bytes each", maxTags, maxTagLength)
+		return apierror.Invalid("a Worker may have %d tags of %d bytes each", maxTags, maxTagLength)
 	}
 	return nil
 }
 
-func (s *settings) takeTails(fields fieldSet) error {
+func takeTails(fields fieldSet, s *deploy.Settings) error {
 	_, given := fields["tail_consumers"]
 	var consumers []fieldSet
 	if err := fields.take("tail_consumers", &consumers); err != nil || !given {
 		return err
 	}
 	if len(consumers) > maxTailWorkers {
-		return invalid("a Worker may have %d tail_consumers", maxTailWorkers)
+		return apierror.Invalid("a Worker may have %d tail_consumers", maxTailWorkers)
 	}
 	names := make([]string, len(consumers))
 	for i, consumer := range consumers {
@@ -120,33 +72,6 @@ func (s *settings) takeTails(fields fieldSet) error {
 		}
 	}
 	slices.Sort(names)
-	s.tails = new(slices.Compact(names))
+	s.Tails = new(slices.Compact(names))
 	return nil
-}
-
-func (s settings) check(c *call) error {
-	if s.tails == nil {
-		return nil
-	}
-	for _, name := range *s.tails {
-		if catalog.KeyOf(c.token.Account, name) == c.key() {
-			return rejected("a Worker cannot be its own tail consumer")
-		}
-		if err := c.needWorker(name, "tail_consumers"); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s settings) apply(w *catalog.Worker) {
-	if s.tails != nil {
-		w.Tails = *s.tails
-	}
-	if s.logRate != nil {
-		w.LogRate = *s.logRate
-	}
-	if s.tags != nil {
-		w.Tags = *s.tags
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
@@ -28,10 +29,10 @@ func storageRequest(method, target string, body []byte) *relay.Request {
 }
 
 // ask returns a response with a status below 300. Any other is the error.
-func (a *API) ask(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
-	resp, err := a.Cluster.Storage(ctx, account, entry, req)
+func (a *api) ask(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+	resp, err := a.CallStorage(ctx, account, entry, req)
 	if err != nil {
-		return nil, problem(http.StatusServiceUnavailable, codeInternal, "the account's storage did not answer: %s", fault.Of(err).Message)
+		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "the account's storage did not answer: %s", fault.Of(err).Message)
 	} else if resp.Status < http.StatusMultipleChoices {
 		return resp, nil
 	}
@@ -39,15 +40,15 @@ func (a *API) ask(ctx context.Context, account string, entry invocation.Entry, r
 	failure := struct {
 		Message string
 		V4Code  int
-	}{resp.Reason, codeInvalid}
+	}{resp.Reason, apierror.CodeInvalid}
 	if jsonheader.Decode(resp.Header.Get(workerd.ThrowHeader), &failure) != nil {
 		_ = json.Unmarshal([]byte(resp.Header.Get("Cf-R2-Error")), &failure)
 	}
-	return nil, problem(resp.Status, failure.V4Code, "%s", failure.Message)
+	return nil, apierror.New(resp.Status, failure.V4Code, "%s", failure.Message)
 }
 
 // askJSON reads the answer into out, unless that is nil.
-func (a *API) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Request, out any) error {
+func (a *api) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Request, out any) error {
 	resp, err := a.ask(ctx, r.Account, invocation.StorageEntry(r), req)
 	if err != nil {
 		return err
@@ -60,31 +61,12 @@ func (a *API) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Reque
 	return json.NewDecoder(resp).Decode(out)
 }
 
-// download is a result that is a body, not JSON.
-type download struct {
-	header http.Header
-	body   io.Reader
-	close  func()
-}
-
-func (d download) send(w http.ResponseWriter) {
-	defer d.close()
-	w.Header().Set("Content-Type", "application/octet-stream")
-	relay.CopyHeader(w.Header(), d.header)
-	// A tenant's bytes must not run as a page of the API's origin.
-	w.Header().Set("Content-Security-Policy", "sandbox")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if _, err := io.Copy(w, d.body); err != nil {
-		panic(http.ErrAbortHandler)
-	}
-}
-
 // destroy deletes a KV namespace or a D1 database, and then its data.
-func (a *API) destroy(c *call, r *catalog.Resource) (any, error) {
+func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
 	if _, err := a.remove(c, r); err != nil {
 		return nil, err
 	}
-	ctx, entry := context.WithoutCancel(c.ctx), invocation.StorageEntry(r)
+	ctx, entry := context.WithoutCancel(c.Ctx), invocation.StorageEntry(r)
 	entry.Entrypoint = "Destroy"
 	resp, err := a.ask(ctx, r.Account, entry, storageRequest(http.MethodDelete, "/", nil))
 	if err == nil {

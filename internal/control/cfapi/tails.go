@@ -12,6 +12,8 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
 
@@ -29,28 +31,39 @@ type tailGrant struct {
 	Filters []tails.Filter
 }
 
-func (a *API) routeTails() {
+type tailView struct {
+	ID      string    `json:"id"`
+	URL     string    `json:"url"`
+	Expires time.Time `json:"expires_at"`
+}
+
+type tailProducerView struct {
+	Producer serviceView `json:"producer"`
+}
+
+func (a *api) routeTails() {
 	for _, path := range []string{script, userScript} {
-		a.route("POST "+path+"/tails", withWorker(a.createTail))
+		// Watching a Worker changes nothing, so it counts as reading.
+		a.route("POST "+path+"/tails", rest.ReadWorkers, withWorker(a.createTail))
 		// A tail is its connection, and ends with it.
-		a.route("DELETE "+path+"/tails/{tail}", withWorker(func(*call, *catalog.Worker) (any, error) { return nil, nil }))
+		a.route("DELETE "+path+"/tails/{tail}", rest.ReadWorkers, withWorker(func(*call, *catalog.Worker) (any, error) { return nil, nil }))
 	}
-	a.route("GET "+account+"/workers/tails/by-consumer/{script}", func(c *call) (any, error) {
-		views := []object{}
-		for _, w := range c.snapshot.Workers.Prefix(c.token.Account + "/") {
+	a.route("GET "+account+"/workers/tails/by-consumer/{script}", rest.ReadWorkers, func(c *call) (any, error) {
+		views := []tailProducerView{}
+		for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
 			if slices.Contains(w.Tails, c.PathValue("script")) {
-				views = append(views, object{"producer": object{"service": w.Key.Name(), "environment": "production"}})
+				views = append(views, tailProducerView{serviceView{Service: w.Key.Name(), Environment: environment}})
 			}
 		}
 		return views, nil
 	})
-	a.open("GET "+tailPath+"{grant}", a.serveTail)
+	a.server.RouteWithoutToken("GET "+tailPath+"{grant}", a.serveTail)
 }
 
-func (a *API) createTail(c *call, w *catalog.Worker) (any, error) {
+func (a *api) createTail(c *call, w *catalog.Worker) (any, error) {
 	var body struct{ Filters []tails.Filter }
 	if c.ContentLength != 0 {
-		if err := c.read(&body); err != nil {
+		if err := c.Decode(&body); err != nil {
 			return nil, err
 		}
 	}
@@ -59,25 +72,25 @@ func (a *API) createTail(c *call, w *catalog.Worker) (any, error) {
 			f.ClientIP[at], _, _ = net.SplitHostPort(c.RemoteAddr)
 		}
 	}
-	sealed := issue(a, c.token, tailPath, tailLife, tailGrant{w.Key, body.Filters})
+	sealed := issue(a, c.Token, tailPath, tailLife, tailGrant{w.Key, body.Filters})
 	if len(sealed) > maxTailGrant {
-		return nil, invalid("the filters are over the limit of %d KiB", maxTailGrant>>10)
+		return nil, apierror.Invalid("the filters are over the limit of %d KiB", maxTailGrant>>10)
 	}
-	return object{"id": catalog.NewID(), "url": c.link("ws", tailPath+sealed), "expires_at": time.Now().UTC().Add(tailLife)}, nil
+	return tailView{ID: catalog.NewID(), URL: c.link("ws", tailPath+sealed), Expires: time.Now().UTC().Add(tailLife)}, nil
 }
 
-func (a *API) serveTail(w http.ResponseWriter, r *http.Request) (any, error) {
+func (a *api) serveTail(w http.ResponseWriter, r *http.Request) (any, error) {
 	grant, err := redeem[tailGrant](a, tailPath, r.PathValue("grant"))
 	if err != nil {
 		return nil, err
 	}
 	defer a.tails.Add(-1)
 	if a.tails.Add(1) > maxTails {
-		return nil, problem(http.StatusTooManyRequests, codeInvalid, "this node has %d tails already. End one, or use another node", maxTails)
+		return nil, apierror.New(http.StatusTooManyRequests, apierror.CodeInvalid, "this node has %d tails already. End one, or use another node", maxTails)
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	traces := a.Cluster.Watch(ctx, grant.Value.Worker, grant.Value.Filters)
+	traces := a.Watch(ctx, grant.Value.Worker, grant.Value.Filters)
 	conn, buffered, _, err := ws.HTTPUpgrader{Protocol: func(name string) bool { return name == "trace-v1" }}.Upgrade(r, w)
 	if err != nil {
 		return nil, nil // The upgrader has answered.

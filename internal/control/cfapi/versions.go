@@ -1,25 +1,24 @@
 package cfapi
 
 import (
-	"maps"
-	"net/http"
-	"slices"
-	"strings"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
+	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
-func (a *API) routeVersions() {
-	a.route("POST "+script+"/versions", withWorker(a.createVersion))
-	a.route("GET "+script+"/versions", a.withHistory(listVersions))
-	a.route("GET "+script+"/versions/{version}", a.withHistory(a.getVersion))
-	a.route("GET "+script+"/deployments", a.withHistory(listDeployments))
-	a.route("POST "+script+"/deployments", a.withHistory(a.createDeployment))
+func (a *api) routeVersions() {
+	a.route("POST "+script+"/versions", rest.WriteWorkers, withWorker(a.createVersion))
+	a.route("GET "+script+"/versions", rest.ReadWorkers, a.withHistory(listVersions))
+	a.route("GET "+script+"/versions/{version}", rest.ReadWorkers, a.withHistory(a.getVersion))
+	a.route("GET "+script+"/deployments", rest.ReadWorkers, a.withHistory(listDeployments))
+	a.route("POST "+script+"/deployments", rest.WriteWorkers, withWorker(a.createDeployment))
 }
 
-func (a *API) withHistory(handle func(*call, *catalog.Worker, *catalog.History) (any, error)) handler {
+func (a *api) withHistory(handle func(*call, *catalog.Worker, *catalog.History) (any, error)) handler {
 	return withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		history, err := a.Catalog.History(c.ctx, w)
+		history, err := a.Catalog.History(c.Ctx, w)
 		if err != nil {
 			return nil, err
 		}
@@ -27,53 +26,104 @@ func (a *API) withHistory(handle func(*call, *catalog.Worker, *catalog.History) 
 	})
 }
 
-// versionView has the resources only if m is not nil.
-func versionView(c *call, w *catalog.Worker, v catalog.Version, m *catalog.Manifest) object {
-	view := object{"id": v.ID, "number": v.Number, "annotations": v.Annotations, "metadata": object{
-		"created_on": v.Created, "modified_on": v.Created, "source": v.Source, "author_email": v.Author, "has_preview": w.Previews,
-	}}
-	if m != nil {
-		runtime := object{"compatibility_date": m.CompatibilityDate, "compatibility_flags": m.CompatibilityFlags}
-		if limits := (object{"cpu_ms": m.CPUMillis, "subrequests": m.Subrequests}); m.CPUMillis > 0 || m.Subrequests > 0 {
-			maps.DeleteFunc(limits, func(_ string, limit any) bool { return limit == 0 })
-			runtime["limits"] = limits
-		}
-		view["startup_time_ms"], view["resources"] = m.StartupMillis, object{
-			"bindings": bindingViews(c, m), "script_runtime": runtime,
-			"script": object{"etag": v.Manifest, "handlers": list(m.Handlers), "last_deployed_from": v.Source},
-		}
+type versionView struct {
+	numberedView
+	Annotations map[string]string `json:"annotations"`
+	Metadata    versionMetadata   `json:"metadata"`
+}
+
+type versionMetadata struct {
+	timestamps
+	Source     string `json:"source"`
+	Author     string `json:"author_email"`
+	HasPreview bool   `json:"has_preview"`
+}
+
+func viewVersion(w *catalog.Worker, v catalog.Version) versionView {
+	return versionView{
+		numberedView: numberedView{ID: v.ID, Number: v.Number},
+		Annotations:  v.Annotations,
+		Metadata: versionMetadata{
+			timestamps: timestamps{v.Created, v.Created},
+			Source:     v.Source,
+			Author:     v.Author,
+			HasPreview: w.Previews,
+		},
 	}
+}
+
+// versionDetailView adds what is in the version's manifest.
+type versionDetailView struct {
+	versionView
+	StartupMillis int `json:"startup_time_ms"`
+	Resources     struct {
+		Bindings []bindingView `json:"bindings"`
+		Runtime  runtimeView   `json:"script_runtime"`
+		Script   codeView      `json:"script"`
+	} `json:"resources"`
+}
+
+type runtimeView struct {
+	Date   string     `json:"compatibility_date"`
+	Flags  []string   `json:"compatibility_flags"`
+	Limits limitsView `json:"limits,omitzero"`
+}
+
+type limitsView struct {
+	CPUMillis   int `json:"cpu_ms,omitempty"`
+	Subrequests int `json:"subrequests,omitempty"`
+}
+
+type codeView struct {
+	ETag         blob.ID  `json:"etag"`
+	Handlers     []string `json:"handlers"`
+	DeployedFrom string   `json:"last_deployed_from"`
+}
+
+func viewVersionDetail(c *call, w *catalog.Worker, v catalog.Version, m *catalog.Manifest) versionDetailView {
+	view := versionDetailView{versionView: viewVersion(w, v), StartupMillis: m.StartupMillis}
+	view.Resources.Bindings = bindingViews(c, m)
+	view.Resources.Runtime = runtimeView{
+		Date:   m.CompatibilityDate,
+		Flags:  m.CompatibilityFlags,
+		Limits: limitsView{CPUMillis: m.CPUMillis, Subrequests: m.Subrequests},
+	}
+	view.Resources.Script = codeView{ETag: v.Manifest, Handlers: rest.List(m.Handlers), DeployedFrom: v.Source}
 	return view
 }
 
-func (a *API) createVersion(c *call, w *catalog.Worker) (any, error) {
-	version, m, err := a.upload(c, false)
+func (a *api) createVersion(c *call, w *catalog.Worker) (any, error) {
+	published, err := a.upload(c, false)
 	if err != nil {
 		return nil, err
 	}
-	return versionView(c, w, version, m), nil
+	return viewVersionDetail(c, w, published.Version, published.Manifest), nil
+}
+
+type versionsView struct {
+	Items any `json:"items"`
 }
 
 func listVersions(c *call, w *catalog.Worker, history *catalog.History) (any, error) {
-	views := make([]object, len(history.Versions))
+	views := make([]versionView, len(history.Versions))
 	for i, v := range history.Versions {
-		views[i] = versionView(c, w, v, nil)
+		views[i] = viewVersion(w, v)
 	}
 	result := page(c, views)
-	result.items = object{"items": result.items}
+	result.Items = versionsView{result.Items}
 	return result, nil
 }
 
-func (a *API) getVersion(c *call, w *catalog.Worker, history *catalog.History) (any, error) {
+func (a *api) getVersion(c *call, w *catalog.Worker, history *catalog.History) (any, error) {
 	version, err := history.Find(c.PathValue("version"))
 	if err != nil {
 		return nil, err
 	}
-	m, err := a.Catalog.Manifest(c.ctx, version.Manifest)
+	m, err := a.Catalog.Manifest(c.Ctx, version.Manifest)
 	if err != nil {
 		return nil, err
 	}
-	return versionView(c, w, version, m), nil
+	return viewVersionDetail(c, w, version, m), nil
 }
 
 type share struct {
@@ -81,121 +131,60 @@ type share struct {
 	Percent float64 `json:"percentage"`
 }
 
-func deploymentView(d catalog.Deployment) object {
+type deploymentView struct {
+	ID          string            `json:"id"`
+	Strategy    string            `json:"strategy"`
+	Versions    []share           `json:"versions"`
+	Created     string            `json:"created_on"`
+	Source      string            `json:"source"`
+	Author      string            `json:"author_email"`
+	Annotations map[string]string `json:"annotations"`
+}
+
+type deploymentsView struct {
+	Deployments []deploymentView `json:"deployments"`
+}
+
+func viewDeployment(d catalog.Deployment) deploymentView {
 	shares := make([]share, len(d.Traffic))
 	for i, t := range d.Traffic {
 		shares[i] = share{t.Version, t.Percent}
 	}
-	return object{
-		"id": d.ID, "strategy": "percentage", "versions": shares,
-		"created_on": d.Created.Format("2006-01-02T15:04:05.000000Z"), // Wrangler sorts these as text.
-		"source":     d.Source, "author_email": d.Author, "annotations": d.Annotations,
+	return deploymentView{
+		ID:          d.ID,
+		Strategy:    "percentage",
+		Versions:    shares,
+		Created:     d.Created.Format("2006-01-02T15:04:05.000000Z"), // Wrangler sorts these as text.
+		Source:      d.Source,
+		Author:      d.Author,
+		Annotations: d.Annotations,
 	}
 }
 
 func listDeployments(_ *call, _ *catalog.Worker, history *catalog.History) (any, error) {
-	views := make([]object, len(history.Deployments))
+	views := make([]deploymentView, len(history.Deployments))
 	for i, d := range history.Deployments {
-		views[i] = deploymentView(d)
+		views[i] = viewDeployment(d)
 	}
-	return object{"deployments": views}, nil
+	return deploymentsView{views}, nil
 }
 
-func (a *API) createDeployment(c *call, w *catalog.Worker, history *catalog.History) (any, error) {
+func (a *api) createDeployment(c *call, w *catalog.Worker) (any, error) {
 	var body struct {
 		Strategy    string            `json:"strategy"`
 		Versions    []share           `json:"versions"`
 		Annotations map[string]string `json:"annotations"`
 	}
-	if err := c.read(&body); err != nil {
+	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Strategy != "" && body.Strategy != "percentage" {
-		return nil, invalid(`the strategy must be "percentage", not %.80q`, body.Strategy)
+		return nil, apierror.Invalid(`the strategy must be "percentage", not %.80q`, body.Strategy)
 	}
-	var deployment catalog.Deployment
+	promotion := deploy.Promotion{Annotations: body.Annotations, Force: c.URL.Query().Get("force") == "true"}
 	for _, s := range body.Versions {
-		deployment.Traffic = append(deployment.Traffic, catalog.Traffic{Version: s.Version, Percent: s.Percent})
+		promotion.Traffic = append(promotion.Traffic, catalog.Traffic{Version: s.Version, Percent: s.Percent})
 	}
-	traffic, err := history.Resolve(deployment.Traffic)
-	if err != nil {
-		return nil, err
-	}
-	manifests := make([]*catalog.Manifest, len(traffic))
-	for i, t := range traffic {
-		if manifests[i], err = a.Catalog.Manifest(c.ctx, t.Manifest); err != nil {
-			return nil, err
-		}
-	}
-	if err := checkClasses(c.snapshot, history, manifests); err != nil {
-		return nil, err
-	}
-	trigger := "promotion"
-	if back, live, ok := goesBack(w, history, traffic); ok {
-		if trigger = "rollback"; c.URL.Query().Get("force") != "true" {
-			if err := a.checkSecretsUnchanged(c, back, live); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if deployment.Origin, err = origin(c, trigger, body.Annotations); err != nil {
-		return nil, err
-	}
-	if err := a.release(c, manifests[0]); err != nil {
-		return nil, err
-	}
-	a.Cluster.PrepareDeploy(c.ctx, w.Key, traffic)
-	var made catalog.Deployment
-	err = a.goLive(c, manifests[0], traffic[0].Manifest, func(tx *catalog.Tx) (err error) {
-		if made, err = tx.Deploy(w.Key, deployment); err != nil {
-			return err
-		}
-		// Another deploy may have changed the classes meanwhile.
-		if now, err := tx.History(tx.Workers.Get(string(w.Key))); err != nil {
-			return err
-		} else if err := checkClasses(tx.Snapshot, now, manifests); err != nil {
-			return err
-		}
-		return adopt(tx, manifests[0])
-	})
-	return deploymentView(made), err
-}
-
-// goesBack finds a version that is to get traffic again, and the newer live one.
-func goesBack(w *catalog.Worker, history *catalog.History, traffic []catalog.Traffic) (back, live catalog.Version, ok bool) {
-	for _, v := range history.Versions {
-		switch {
-		case w.Serves(v.Manifest) && live.ID == "":
-			live = v
-		case live.ID != "" && !w.Serves(v.Manifest) && slices.ContainsFunc(traffic, func(t catalog.Traffic) bool { return t.Version == v.ID }):
-			return v, live, true
-		}
-	}
-	return back, live, false
-}
-
-// checkSecretsUnchanged stops a rollback from quietly bringing back a secret that was replaced.
-func (a *API) checkSecretsUnchanged(c *call, back, live catalog.Version) error {
-	var secrets [2]map[string]string
-	for i, v := range []catalog.Version{back, live} {
-		m, err := a.Catalog.Manifest(c.ctx, v.Manifest)
-		if err != nil {
-			return err
-		}
-		secrets[i] = secretsOf(m)
-	}
-	var changed []string
-	for i := range secrets {
-		for name, value := range secrets[i] {
-			if other, ok := secrets[1-i][name]; !ok || other != value {
-				changed = append(changed, name)
-			}
-		}
-	}
-	if slices.Sort(changed); len(changed) == 0 {
-		return nil
-	}
-	// Wrangler reads the names out of these words, and asks the user.
-	return problem(http.StatusBadRequest, codeSecretsChanged,
-		"Version %s has other secrets than the live one; `wrangler rollback` can force it. The following secrets have changed: %s", back.ID, strings.Join(slices.Compact(changed), ", "))
+	made, err := a.Deploys.Promote(c.Ctx, w, c.author(), promotion)
+	return viewDeployment(made), err
 }

@@ -1,23 +1,24 @@
 package cfapi
 
 import (
-	"net/http"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-const zonePath = Prefix + "/zones/{zone}"
+const zonePath = apitypes.Prefix + "/zones/{zone}"
 
-func (a *API) routeZones() {
-	a.route("GET "+Prefix+"/zones", listZones)
-	a.route("GET "+zonePath, withZone(func(_ *call, zone *catalog.Zone) (any, error) { return zoneView(zone), nil }))
-	a.route("DELETE "+zonePath, withZone(func(c *call, zone *catalog.Zone) (any, error) {
-		return object{"id": zone.ID}, a.update(c, func(tx *catalog.Tx) error { return tx.DeleteZone(zone) })
+func (a *api) routeZones() {
+	// Wrangler looks a zone up before it adds a route, so that needs no scope.
+	a.route("GET "+apitypes.Prefix+"/zones", rest.AnyToken, listZones)
+	a.route("GET "+zonePath, rest.AnyToken, withZone(func(_ *call, zone *catalog.Zone) (any, error) { return viewZone(zone), nil }))
+	a.route("DELETE "+zonePath, rest.WriteZones, withZone(func(c *call, zone *catalog.Zone) (any, error) {
+		return idView{zone.ID}, c.Update(func(tx *catalog.Tx) error { return tx.DeleteZone(zone) })
 	}))
-	a.route("GET "+zonePath+"/workers/routes", func(c *call) (any, error) {
-		if c.snapshot.ZoneByID(c.PathValue("zone")) == nil {
-			return page(c, []object{}), nil // A zone that is yet to be claimed.
+	a.route("GET "+zonePath+"/workers/routes", rest.ReadWorkers, func(c *call) (any, error) {
+		if c.Snapshot.ZoneByID(c.PathValue("zone")) == nil {
+			return page(c, []routeView{}), nil // A zone that is yet to be claimed.
 		}
 		return withZone(listZoneRoutes)(c)
 	})
@@ -25,47 +26,54 @@ func (a *API) routeZones() {
 
 func withZone(handle func(*call, *catalog.Zone) (any, error)) handler {
 	return func(c *call) (any, error) {
-		zone := c.snapshot.ZoneByID(c.PathValue("zone"))
-		if zone == nil || zone.Account != c.token.Account {
-			return nil, problem(http.StatusForbidden, codeAuthentication, "Authentication error: the API token's account has no such zone")
+		zone := c.Snapshot.ZoneByID(c.PathValue("zone"))
+		if zone == nil || zone.Account != c.Token.Account {
+			return nil, rest.Forbidden("the API token's account has no such zone")
 		}
 		return handle(c, zone)
 	}
 }
 
-func zoneView(zone *catalog.Zone) object {
+type zoneView struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Status  string `json:"status"`
+	Account idView `json:"account"`
+}
+
+func viewZone(zone *catalog.Zone) zoneView {
 	status := "active"
 	if zone.Created.IsZero() {
 		status = "pending"
 	}
-	return object{"id": zone.ID, "name": zone.Name, "status": status, "account": object{"id": zone.Account}}
+	return zoneView{ID: zone.ID, Name: zone.Name, Status: status, Account: idView{zone.Account}}
 }
 
 // listZones, asked for a name that nobody owns, answers with the zone that the
 // account's first route there would claim: wrangler wants to see it beforehand.
 func listZones(c *call) (any, error) {
-	var views []object
+	var views []zoneView
 	if given := c.URL.Query().Get("name"); given != "" {
 		name, _ := route.ParseHost(given)
-		if zone, err := c.snapshot.ProposeZone(c.token.Account, name); name != "" && err == nil &&
-			(!zone.Created.IsZero() || c.snapshot.ZoneOf(name) == nil) {
-			views = append(views, zoneView(&zone))
+		if zone, err := c.Snapshot.ProposeZone(c.Token.Account, name); name != "" && err == nil &&
+			(!zone.Created.IsZero() || c.Snapshot.ZoneOf(name) == nil) {
+			views = append(views, viewZone(&zone))
 		}
 		return page(c, views), nil
 	}
-	for _, zone := range c.snapshot.Zones.Prefix("") {
-		if zone.Account == c.token.Account {
-			views = append(views, zoneView(zone))
+	for _, zone := range c.Snapshot.Zones.Prefix("") {
+		if zone.Account == c.Token.Account {
+			views = append(views, viewZone(zone))
 		}
 	}
 	return page(c, views), nil
 }
 
 func listZoneRoutes(c *call, zone *catalog.Zone) (any, error) {
-	var views []object
-	for _, w := range c.snapshot.Workers.Prefix(zone.Account + "/") {
+	var views []routeView
+	for _, w := range c.Snapshot.Workers.Prefix(zone.Account + "/") {
 		for _, view := range routeViews(c, w) {
-			if view["zone_id"] == zone.ID {
+			if view.ZoneID == zone.ID {
 				views = append(views, view)
 			}
 		}

@@ -14,7 +14,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 )
 
 // Client has what wrangler has: a base URL, a token and an account.
@@ -22,7 +23,7 @@ type Client struct{ BaseURL, Token, Account string }
 
 // Call sends JSON, or nothing if in is nil, and reads the result into out, which
 // may be nil. A path that begins with /hearth/ is beside the base URL; any other
-// is below it, with {account} filled in. A refusal is an *cfapi.Error.
+// is below it, with {account} filled in. A refusal is an *apierror.Error.
 func (c Client) Call(ctx context.Context, method, path string, in, out any) error {
 	var body io.Reader
 	if in != nil {
@@ -38,7 +39,7 @@ func (c Client) Call(ctx context.Context, method, path string, in, out any) erro
 func (c Client) send(ctx context.Context, method, path, contentType string, body io.Reader, out any) error {
 	base := strings.TrimSuffix(c.BaseURL, "/")
 	if strings.HasPrefix(path, "/hearth/") {
-		base = strings.TrimSuffix(base, cfapi.Prefix)
+		base = strings.TrimSuffix(base, apitypes.Prefix)
 	}
 	req, err := http.NewRequestWithContext(ctx, method, base+strings.Replace(path, "{account}", url.PathEscape(c.Account), 1), body)
 	if err != nil {
@@ -53,7 +54,7 @@ func (c Client) send(ctx context.Context, method, path, contentType string, body
 	defer resp.Body.Close()
 	reply := struct {
 		Success bool
-		Errors  []*cfapi.Error
+		Errors  []*apierror.Error
 		Result  any
 	}{Result: out}
 	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil || !reply.Success && len(reply.Errors) == 0 {
@@ -67,7 +68,7 @@ func (c Client) send(ctx context.Context, method, path, contentType string, body
 }
 
 // Nodes describes the live nodes.
-func (c Client) Nodes(ctx context.Context) (nodes []cfapi.Node, err error) {
+func (c Client) Nodes(ctx context.Context) (nodes []apitypes.Node, err error) {
 	err = c.Call(ctx, http.MethodGet, "/hearth/v1/nodes", nil, &nodes)
 	return nodes, err
 }

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/sim"
 	"github.com/hearth-workers/hearth/internal/lab/traffic"
@@ -92,13 +92,13 @@ func (b Bench) Remove(ctx context.Context) error {
 }
 
 // Nodes returns the nodes of one data center: the named one, or else the only one.
-func (b Bench) Nodes(ctx context.Context, datacenter string) ([]cfapi.Node, error) {
+func (b Bench) Nodes(ctx context.Context, datacenter string) ([]apitypes.Node, error) {
 	nodes, err := b.API.Nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if datacenter != "" {
-		nodes = slices.DeleteFunc(nodes, func(n cfapi.Node) bool { return n.Datacenter != datacenter })
+		nodes = slices.DeleteFunc(nodes, func(n apitypes.Node) bool { return n.Datacenter != datacenter })
 	}
 	for _, n := range nodes {
 		if n.Error != "" {
@@ -134,7 +134,7 @@ func (b Bench) counters(ctx context.Context, datacenter string) (f traffic.Figur
 }
 
 // Run sends the requests, each at its time whether or not earlier ones were answered.
-func (b Bench) Run(ctx context.Context, nodes []cfapi.Node) (traffic.Figures, error) {
+func (b Bench) Run(ctx context.Context, nodes []apitypes.Node) (traffic.Figures, error) {
 	workers := b.Model.Population()
 	first, err := b.subdomain(ctx, workers[0].Key)
 	if err != nil {
@@ -205,7 +205,7 @@ func get(ctx context.Context, transport *http.Transport, address, host string) b
 }
 
 // Predict simulates the same requests on nodes of the same names and sizes, starting empty.
-func (b Bench) Predict(ctx context.Context, nodes []cfapi.Node) (traffic.Figures, error) {
+func (b Bench) Predict(ctx context.Context, nodes []apitypes.Node) (traffic.Figures, error) {
 	setup := sim.Setup{RequestCPU: 100 * time.Microsecond, Warmup: b.Warmup, Duration: b.Duration}
 	for _, n := range nodes {
 		setup.Nodes = append(setup.Nodes, sim.Node{Name: n.Name, Weight: n.Weight, Memory: n.Memory, Cores: n.Cores})

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node"
 )
@@ -173,7 +173,7 @@ func Module(code string) client.File {
 }
 
 // Describe returns the live nodes as the API has them.
-func (c *Cluster) Describe() []cfapi.Node {
+func (c *Cluster) Describe() []apitypes.Node {
 	c.T.Helper()
 	nodes, err := c.Live().API.Nodes(context.Background())
 	Must(c.T, err)

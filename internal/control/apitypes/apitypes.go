@@ -1,0 +1,153 @@
+// Package apitypes has the requests and replies that the API's servers share with Hearth's own clients.
+package apitypes
+
+import (
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+)
+
+const (
+	// Prefix is where Cloudflare's API is served.
+	Prefix = "/client/v4"
+	// AdminPrefix is where Hearth's own is.
+	AdminPrefix = "/hearth/v1"
+)
+
+// MaxWeight is the largest weight of a node.
+const MaxWeight = 1_000_000
+
+// Node is a live node as the operator sees it.
+type Node struct {
+	peer.Info
+	// State is "serving", "out of service" or "unreachable". Share is its part of its data center's weight.
+	State   string      `json:"state"`
+	Share   float64     `json:"share"`
+	Version string      `json:"version,omitempty"`
+	Policy  policy.Name `json:"policy,omitempty"`
+	Catalog uint64      `json:"catalog"`
+	// Visitors and API are the addresses that it listens on.
+	Visitors string `json:"visitors,omitempty"`
+	API      string `json:"api,omitempty"`
+	// Memory is the budget, and NodeMemory what the node's own process has.
+	Memory     int64           `json:"memory_budget_bytes"`
+	NodeMemory int64           `json:"node_memory_bytes"`
+	Cores      int             `json:"cores"`
+	Workers    []core.Resident `json:"workers"`
+	// Counters are the node's own metrics, by name and labels.
+	Counters map[string]float64 `json:"counters,omitempty"`
+	// Error is set if the node did not answer.
+	Error string `json:"error,omitempty"`
+}
+
+// Finding is the result of one check of `hearth doctor`.
+type Finding struct {
+	Check   string `json:"check"`
+	Verdict string `json:"verdict"`
+	Detail  string `json:"detail"`
+}
+
+// The verdicts.
+const (
+	Good     = "ok"
+	Doubtful = "warning"
+	Bad      = "FAILED"
+)
+
+// Why is the way of a request, with the Worker's instances by node.
+type Why struct {
+	homes.Why
+	Instances map[string]int `json:"instances,omitempty"`
+	Warm      bool           `json:"warm"`
+	Reason    string         `json:"reason,omitempty"`
+}
+
+// Overview is the cluster at a glance, for `hearth status` and the dashboard.
+type Overview struct {
+	// Nodes come without their Workers.
+	Nodes []Node `json:"nodes"`
+	// Workers are the busiest of those that match, of which there are WorkerCount.
+	Workers     []WorkerState `json:"workers"`
+	WorkerCount int           `json:"worker_count"`
+	Rings       catalog.Rings `json:"rings"`
+	Rooms       []RoomState   `json:"rooms"`
+}
+
+// WorkerState is a Worker across the nodes.
+type WorkerState struct {
+	Key         catalog.WorkerKey `json:"key"`
+	Name        string            `json:"name"`
+	Account     string            `json:"account"`
+	AccountName string            `json:"account_name"`
+	Namespace   string            `json:"namespace,omitempty"`
+	Storage     bool              `json:"storage,omitempty"`
+	// Home is the one in the data center of the node that answers.
+	Home      string         `json:"home"`
+	Instances map[string]int `json:"instances"`
+	Memory    int64          `json:"memory_bytes"`
+	StartCost time.Duration  `json:"start_ns"`
+	// Count is from the nodes that have an instance now.
+	usage.Count
+}
+
+// RoomState is a waiting room, and what its counter says.
+type RoomState struct {
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	About string `json:"description"`
+	Where string `json:"where"`
+	Limit int    `json:"limit"`
+	room.Status
+}
+
+// NewToken is a token with its secret, which is shown once.
+type NewToken struct {
+	catalog.Token
+	Secret string `json:"secret"`
+}
+
+// QuotaChange leaves as they are the parts that it does not have.
+type QuotaChange struct {
+	Workers       *int   `json:"workers,omitempty"`
+	MemoryPercent *int   `json:"memory_percent,omitempty"`
+	Storage       *int64 `json:"storage_bytes,omitempty"`
+}
+
+// Usage is what an account has now, and what its Workers used on the last days.
+type Usage struct {
+	Account catalog.Account `json:"account"`
+	Workers int             `json:"workers"`
+	Stored  int64           `json:"stored_bytes"`
+	Days    int             `json:"days"`
+	Counts  usage.Counts    `json:"counts"`
+}
+
+// Audit is a page of the audit log. Next, unless it is 0, is the "before" of the page after.
+type Audit struct {
+	Actions []catalog.Action `json:"actions"`
+	Next    uint64           `json:"next"`
+}
+
+// ZoneSettings is what the operator gives a zone. Only the operator may name an origin, since it may be private.
+type ZoneSettings struct {
+	// Account is a name or an ID. Empty means the zone's own, or else the first.
+	Account  string   `json:"account"`
+	Origin   string   `json:"origin"`
+	Features []string `json:"features"`
+}
+
+// RoomView is a room in the API.
+type RoomView struct {
+	catalog.RoomSettings
+	catalog.Stamp
+	Zone         string     `json:"zone_id"`
+	Cookie       string     `json:"hearth_cookie"`
+	NextPrequeue *time.Time `json:"next_event_prequeue_start_time"`
+	NextEvent    *time.Time `json:"next_event_start_time"`
+}

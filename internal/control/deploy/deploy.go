@@ -1,0 +1,298 @@
+// Package deploy makes versions of Workers, and makes them live. It knows nothing of how a
+// request is encoded or who may send it.
+//
+// A new version goes through four steps:
+//
+//	plan    build its manifest from the request and the Worker's latest version
+//	check   hold it to the limits, and run its top-level code once
+//	stage   store its blobs, and start it where the Worker is warm
+//	commit  add it to the catalog in one change
+//
+// Until the commit, a failure leaves the live version as it was.
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"sync"
+
+	"github.com/google/uuid"
+	"github.com/zeebo/xxh3"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+)
+
+const maxAnnotations = 8 << 10 // bytes
+
+// Config is what a Service is made from.
+type Config struct {
+	Catalog *catalog.Catalog
+	// MaxBundle is in bytes, uncompressed.
+	MaxBundle int64
+
+	// Check runs a version's top-level code in a process that then ends.
+	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
+	// Prestart starts stateless versions on the nodes that are about to give them traffic.
+	Prestart func(context.Context, catalog.WorkerKey, []catalog.Traffic)
+	// CutOver runs the commit that makes a stateful Worker's version live, and returns when
+	// its objects have left the earlier one.
+	CutOver func(next catalog.Ref, commit func() error) error
+	// MoveAlarms gives a Worker the alarms of a class that it takes from another.
+	MoveAlarms func(ctx context.Context, from, to catalog.WorkerKey, class string) error
+	// Announce returns once the nodes that answer have the catalog's newest change.
+	Announce func(context.Context)
+}
+
+// Service deploys Workers.
+type Service struct {
+	config Config
+	// publishing spares this node's deploys of one Worker from redoing each other's work. Workers share locks by their hash.
+	publishing [256]sync.Mutex
+}
+
+// New returns a Service.
+func New(config Config) *Service { return &Service{config: config} }
+
+// Author is who asks for a deploy.
+type Author struct {
+	// Name is that of the API token, and Source is "wrangler" or "api".
+	Name, Source string
+}
+
+func (a Author) origin(trigger string, annotations map[string]string) (catalog.Origin, error) {
+	if size := len(fmt.Sprint(annotations)); size > maxAnnotations {
+		return catalog.Origin{}, apierror.Invalid(
+			"the message, tag and other annotations have %d bytes; the limit is %d", size, maxAnnotations)
+	}
+	all := map[string]string{}
+	maps.Copy(all, annotations)
+	all["workers/triggered_by"] = trigger
+	return catalog.Origin{Author: a.Name, Source: a.Source, Annotations: all}, nil
+}
+
+// Published is a version that is in the catalog.
+type Published struct {
+	Version  catalog.Version
+	Manifest *catalog.Manifest
+}
+
+// request asks for a new version.
+type request struct {
+	worker catalog.WorkerKey
+	author Author
+	// trigger is the version's "workers/triggered_by".
+	trigger     string
+	annotations map[string]string
+	// build makes the manifest. It runs again if another version is added first.
+	build func(basis) (catalog.Manifest, error)
+
+	// goLive gives the version all the traffic, and applies the settings.
+	goLive   bool
+	settings Settings
+	// givesClassAway is set for a version that lacks a class which another Worker is about to take.
+	// The catalog goes on naming this Worker as the owner until then.
+	givesClassAway bool
+}
+
+// basis is what a new version builds on.
+type basis struct {
+	snapshot *catalog.Snapshot
+	// worker is nil for a new Worker, and latest is then empty.
+	worker *catalog.Worker
+	latest *catalog.Manifest
+}
+
+// draft is a version on its way into the catalog.
+type draft struct {
+	request
+	basis    basis
+	version  catalog.Version
+	manifest *catalog.Manifest
+}
+
+func (d *draft) traffic() []catalog.Traffic {
+	return []catalog.Traffic{{Version: d.version.ID, Manifest: d.version.Manifest, Percent: 100}}
+}
+
+var errOvertaken = errors.New("another version was added meanwhile")
+
+// publishInTurn is publish, after this node's other deploys of the Worker.
+func (s *Service) publishInTurn(ctx context.Context, r request) (Published, error) {
+	lock := &s.publishing[xxh3.HashString(string(r.worker))%uint64(len(s.publishing))]
+	lock.Lock()
+	defer lock.Unlock()
+	return s.publish(ctx, r)
+}
+
+// publish takes a request through the four steps. A version builds on the latest one, so it
+// starts over if another is added first.
+func (s *Service) publish(ctx context.Context, r request) (Published, error) {
+	for {
+		d, err := s.plan(ctx, r)
+		if err != nil {
+			return Published{}, err
+		}
+		if err := s.check(ctx, d); err != nil {
+			return Published{}, err
+		}
+		if err := s.stage(ctx, d); err != nil {
+			return Published{}, err
+		}
+		if err := s.commit(ctx, d); !errors.Is(err, errOvertaken) {
+			return Published{Version: d.version, Manifest: d.manifest}, err
+		}
+	}
+}
+
+func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
+	origin, err := r.author.origin(r.trigger, r.annotations)
+	if err != nil {
+		return nil, err
+	}
+	snapshot := s.config.Catalog.Snapshot()
+	base := basis{snapshot: snapshot, worker: snapshot.Workers.Get(string(r.worker)), latest: new(catalog.Manifest)}
+	if base.worker != nil {
+		if base.latest, err = s.config.Catalog.LatestManifest(ctx, base.worker); err != nil {
+			return nil, err
+		}
+	}
+	m, err := r.build(base)
+	if err != nil {
+		return nil, err
+	}
+	m.Worker = r.worker
+	m.Version = uuid.NewString()
+	d := &draft{request: r, basis: base, manifest: &m}
+	if err := cmp.Or(d.resolveBindings(), r.settings.Check(snapshot, r.worker)); err != nil {
+		return nil, err
+	}
+	d.version = catalog.Version{ID: m.Version, Origin: origin, Uses: m.Uses(), Classes: m.UniqueKeys()}
+	return d, nil
+}
+
+func (s *Service) check(ctx context.Context, d *draft) error {
+	m := d.manifest
+	if size := int64(m.Size()); size > s.config.MaxBundle {
+		return apierror.BundleTooLarge("bundle is", size, s.config.MaxBundle)
+	}
+	if err := checkBindings(m.Bindings); err != nil {
+		return err
+	}
+	fillVersionMetadata(m, d.version.Annotations["workers/tag"])
+
+	startup, err := s.config.Check(ctx, m)
+	if broken, ok := errors.AsType[*workerd.StartError](err); ok {
+		return apierror.Rejected("%s", broken.Message)
+	}
+	if err != nil {
+		return err
+	}
+	if m.ServiceWorker && len(startup.Handlers) == 0 {
+		return apierror.Rejected(`the script adds no event listener. ` +
+			`Add addEventListener("fetch", …), or export a default object with a fetch method`)
+	}
+	m.Handlers = startup.Handlers
+	m.StartupMillis = int(math.Ceil(startup.CPU.Seconds() * 1000))
+	return nil
+}
+
+func (s *Service) stage(ctx context.Context, d *draft) (err error) {
+	d.version.Manifest, err = s.config.Catalog.SaveManifest(ctx, *d.manifest)
+	if err != nil || !d.goLive {
+		return err
+	}
+	return s.prepareTraffic(ctx, d.author, d.manifest, d.traffic())
+}
+
+// prepareTraffic does what must come just before a version gets traffic.
+func (s *Service) prepareTraffic(ctx context.Context, by Author, m *catalog.Manifest, traffic []catalog.Traffic) error {
+	if err := s.takeClasses(ctx, by, m); err != nil {
+		return err
+	}
+	// A stateful instance runs objects and alarms from its start, so it must wait for the commit.
+	if !m.Stateful() && s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)) != nil {
+		s.config.Prestart(ctx, m.Worker, traffic)
+	}
+	return nil
+}
+
+func (s *Service) commit(ctx context.Context, d *draft) error {
+	if !d.goLive {
+		return s.update(ctx, d.addVersion)
+	}
+	return s.goLive(ctx, d.manifest, d.version.Manifest, func(tx *catalog.Tx) error {
+		if err := d.addVersion(tx); err != nil {
+			return err
+		}
+		if _, err := tx.Deploy(d.worker, catalog.Deployment{Traffic: d.traffic(), Origin: d.version.Origin}); err != nil {
+			return err
+		}
+		if !d.givesClassAway {
+			if err := recordState(tx, d.manifest); err != nil {
+				return err
+			}
+		}
+		return tx.EditWorker(d.worker, func(w *catalog.Worker) error {
+			d.settings.Apply(w)
+			return nil
+		})
+	})
+}
+
+func (d *draft) addVersion(tx *catalog.Tx) error {
+	before := d.basis.worker
+	now := tx.Workers.Get(string(d.worker))
+	if (now == nil) != (before == nil) || now != nil && now.History != before.History {
+		return errOvertaken
+	}
+	added, err := tx.AddVersion(d.worker, d.version)
+	if err == nil {
+		d.version = added
+	}
+	return err
+}
+
+// goLive commits a change that gives a version traffic.
+func (s *Service) goLive(ctx context.Context, m *catalog.Manifest, id blob.ID, edit func(*catalog.Tx) error) error {
+	commit := func() error { return s.update(ctx, edit) }
+	if m.Stateful() || s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)).Stateful() {
+		return s.config.CutOver(catalog.Ref{Worker: m.Worker, Manifest: id}, commit)
+	}
+	return commit()
+}
+
+// update commits a change, and returns when the cluster serves it.
+func (s *Service) update(ctx context.Context, edit func(*catalog.Tx) error) error {
+	if err := s.config.Catalog.Update(ctx, edit); err != nil {
+		return err
+	}
+	s.config.Announce(context.WithoutCancel(ctx))
+	return nil
+}
+
+// amend deploys a version of a Worker that differs from its live one by an edit. r says all but
+// how it is built. It does not wait for its turn, as it may run within another Worker's.
+func (s *Service) amend(ctx context.Context, r request, edit func(*catalog.Manifest)) error {
+	r.goLive = true
+	r.build = func(base basis) (catalog.Manifest, error) {
+		if base.worker == nil || len(base.worker.Live) != 1 {
+			return catalog.Manifest{}, apierror.Rejected(
+				"the Worker %.300q must have one version deployed for this", r.worker.Name())
+		}
+		m, err := s.config.Catalog.Manifest(ctx, base.worker.Live[0].Manifest)
+		if err != nil {
+			return catalog.Manifest{}, err
+		}
+		edit(m)
+		return *m, nil
+	}
+	_, err := s.publish(ctx, r)
+	return err
+}

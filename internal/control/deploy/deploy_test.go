@@ -1,0 +1,107 @@
+package deploy
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+)
+
+// fixture is a Service whose cluster only records what it is asked.
+type fixture struct {
+	*Service
+	catalog *catalogtest.Catalog
+	steps   []string
+	// onCheck runs during the check, and its error is the check's.
+	onCheck func() error
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{catalog: catalogtest.New(t), onCheck: func() error { return nil }}
+	f.Service = New(Config{
+		Catalog:   f.catalog.Catalog,
+		MaxBundle: 1 << 10,
+		Check: func(context.Context, *catalog.Manifest) (workerd.Startup, error) {
+			f.steps = append(f.steps, "check")
+			return workerd.Startup{}, f.onCheck()
+		},
+		Prestart: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
+		CutOver: func(next catalog.Ref, commit func() error) error {
+			f.steps = append(f.steps, "cut over "+next.Worker.Name())
+			return commit()
+		},
+		MoveAlarms: func(context.Context, catalog.WorkerKey, catalog.WorkerKey, string) error {
+			f.steps = append(f.steps, "move alarms")
+			return nil
+		},
+		Announce: func(context.Context) { f.steps = append(f.steps, "announce") },
+	})
+	return f
+}
+
+func (f *fixture) deploy(name string, u Upload) (Published, error) {
+	f.steps = nil
+	u.Manifest.Modules = []catalog.Module{{Name: "index.js", Content: catalog.Content{Data: []byte("code")}}}
+	return f.Upload(context.Background(), f.catalog.KeyOf(name), Author{}, &u, true)
+}
+
+func (f *fixture) expect(t *testing.T, name string, u Upload, steps ...string) Published {
+	t.Helper()
+	published, err := f.deploy(name, u)
+	if err != nil || !slices.Equal(f.steps, steps) {
+		t.Fatalf("got %q (%v), want %q", f.steps, err, steps)
+	}
+	return published
+}
+
+var withClass = Upload{Classes: []DeclaredClass{{Name: "Room", State: "created"}}}
+
+func TestOnlyAStatelessVersionStartsBeforeItsCommit(t *testing.T) {
+	f := newFixture(t)
+	f.expect(t, "plain", Upload{}, "check", "announce")
+	f.expect(t, "plain", Upload{}, "check", "prestart", "announce")
+	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
+	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
+}
+
+func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
+	f := newFixture(t)
+	live := f.expect(t, "plain", Upload{}, "check", "announce")
+	f.onCheck = func() error { return &workerd.StartError{Message: "Uncaught Error"} }
+	_, err := f.deploy("plain", Upload{})
+	ref := catalog.Ref{Worker: live.Manifest.Worker, Manifest: live.Version.Manifest}
+	if err == nil || apierror.Of(err).Code != apierror.CodeValidation || !f.catalog.Snapshot().Serves(ref) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestADeployThatIsOvertakenStartsOver(t *testing.T) {
+	f := newFixture(t)
+	f.expect(t, "plain", Upload{}, "check", "announce")
+	overtake := sync.OnceFunc(func() { f.catalog.Deploy("plain") })
+	f.onCheck = func() error {
+		overtake()
+		return nil
+	}
+	if last := f.expect(t, "plain", Upload{}, "check", "prestart", "check", "prestart", "announce"); last.Version.Number != 3 {
+		t.Fatalf("got version %d", last.Version.Number)
+	}
+}
+
+func TestATransferStopsTheOldOwnerFirst(t *testing.T) {
+	f := newFixture(t)
+	old := f.expect(t, "old", withClass, "check", "cut over old", "announce")
+	taking := Upload{Classes: []DeclaredClass{{Name: "Room", State: "expecting-transfer", TransferFrom: "old"}}}
+	taker := f.expect(t, "new", taking, "check", "check", "prestart", "cut over old", "announce", "move alarms", "cut over new", "announce")
+	if !slices.Equal(taker.Manifest.Classes, old.Manifest.Classes) {
+		t.Fatalf("the class %v became %v", old.Manifest.Classes, taker.Manifest.Classes)
+	}
+	if f.catalog.Snapshot().Workers.Get(string(old.Manifest.Worker)).Stateful() {
+		t.Fatal("the old owner still has the class")
+	}
+}

@@ -1,0 +1,43 @@
+package deploy
+
+import (
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+)
+
+// Settings belong to a Worker, not to a version. A nil field leaves its setting as it is.
+type Settings struct {
+	LogRate *float64
+	Tags    *[]string
+	// Tails names the Tail Workers.
+	Tails *[]string
+}
+
+// Check fails if the settings name a Worker that is not there.
+func (s Settings) Check(snapshot *catalog.Snapshot, worker catalog.WorkerKey) error {
+	if s.Tails == nil {
+		return nil
+	}
+	for _, name := range *s.Tails {
+		if catalog.KeyOf(worker.Account(), name) == worker {
+			return apierror.Rejected("a Worker cannot be its own tail consumer")
+		}
+		if err := needWorker(snapshot, worker, name, "tail_consumers"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Apply gives the Worker the settings.
+func (s Settings) Apply(w *catalog.Worker) {
+	if s.Tails != nil {
+		w.Tails = *s.Tails
+	}
+	if s.LogRate != nil {
+		w.LogRate = *s.LogRate
+	}
+	if s.Tags != nil {
+		w.Tags = *s.Tags
+	}
+}

@@ -1,0 +1,136 @@
+package rest
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+)
+
+const (
+	// syncTimeout bounds a call's wait for the newest catalog. While the store is down, the last
+	// snapshot serves reads, and writes fail on their own.
+	syncTimeout = 2 * time.Second
+	// strangerSyncEvery spaces the reads of the store that unknown tokens can cause.
+	strangerSyncEvery = time.Second
+)
+
+// Access is what a route asks of a token. A route with {account} in its path also asks that the
+// token be that account's, or the operator's.
+type Access struct {
+	operator, grant bool
+	scope           string
+	write           bool
+}
+
+// What routes ask.
+var (
+	// AnyToken is for what every token may know, such as whose it is.
+	AnyToken = Access{}
+	Operator = Access{operator: true}
+
+	ReadWorkers  = Access{scope: "workers"}
+	WriteWorkers = Access{scope: "workers", write: true}
+	ReadStorage  = Access{scope: "storage"}
+	WriteStorage = Access{scope: "storage", write: true}
+	ReadZones    = Access{scope: "zones"}
+	WriteZones   = Access{scope: "zones", write: true}
+)
+
+func (a Access) String() string {
+	switch {
+	case a.operator:
+		return "operator"
+	case a.grant:
+		return "grant"
+	case a.scope == "":
+		return "any token"
+	case a.write:
+		return "write " + a.scope
+	}
+	return "read " + a.scope
+}
+
+// Unauthorized is for a caller who is not known.
+func Unauthorized(format string, args ...any) error {
+	return apierror.New(http.StatusUnauthorized, apierror.CodeAuthentication, "Authentication error: "+format, args...)
+}
+
+// Forbidden is for a caller who is known, and may not.
+func Forbidden(format string, args ...any) error {
+	return apierror.New(http.StatusForbidden, apierror.CodeAuthentication, "Authentication error: "+format, args...)
+}
+
+func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
+	token, snapshot, err := s.authenticate(r)
+	if err != nil {
+		return nil, err
+	}
+	switch account := r.PathValue("account"); {
+	case token.Operator && snapshot.Accounts.Get(account) != nil:
+		token = ActingFor(token, account)
+	case account != "" && account != token.Account:
+		return nil, Forbidden(
+			"the API token is for account %s. Set CLOUDFLARE_ACCOUNT_ID to that, and remove account_id from wrangler's config",
+			token.Account)
+	case needs.operator && !token.Operator:
+		return nil, Forbidden("this needs the operator's token, HEARTH_API_TOKEN")
+	case needs.scope != "" && !token.Allows(needs.scope, needs.write):
+		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope, strings.Join(token.Scopes, ", "))
+	}
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	actor := &catalog.Actor{
+		Token:     token.ID,
+		TokenName: token.Name,
+		Account:   token.Account,
+		Address:   address,
+		Method:    r.Method,
+		Path:      r.URL.Path[:min(len(r.URL.Path), 1024)],
+	}
+	ctx := catalog.WithActor(r.Context(), actor)
+	return &Call{Request: r, Ctx: ctx, Token: token, Actor: actor, Snapshot: snapshot, server: s}, nil
+}
+
+// authenticate returns the request's token, and the snapshot in which it was found.
+func (s *Server) authenticate(r *http.Request) (*catalog.Token, *catalog.Snapshot, error) {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, nil, Unauthorized(`there is no API token. Run: eval "$(hearth env)"`)
+	}
+	secret = strings.TrimSpace(secret)
+
+	// A known token may have been revoked on another node, and an unknown one made there. But
+	// anyone can send an unknown one, so those may cause a read of the store only now and then.
+	snapshot := s.config.Catalog.Snapshot()
+	if snapshot.Authenticate(secret) != nil || s.strangerMaySync() {
+		ctx, cancel := context.WithTimeout(r.Context(), syncTimeout)
+		defer cancel()
+		snapshot, _ = s.config.Catalog.Sync(ctx)
+	}
+	token := snapshot.Authenticate(secret)
+	switch {
+	case token == nil:
+		return nil, nil, Unauthorized(`this cluster does not know the API token. Run: eval "$(hearth env)"`)
+	case token.Expired(time.Now()):
+		return nil, nil, Unauthorized(
+			"the API token expired at %s. Ask the operator for a new one", token.Expires.Format(time.RFC3339))
+	}
+	return token, snapshot, nil
+}
+
+func (s *Server) strangerMaySync() bool {
+	last := s.lastStrangerSync.Load()
+	now := time.Now().UnixNano()
+	return time.Duration(now-last).Abs() >= strangerSyncEvery && s.lastStrangerSync.CompareAndSwap(last, now)
+}
+
+// ActingFor returns a token as one of the account. It is for the operator's, which may act for any.
+func ActingFor(token *catalog.Token, account string) *catalog.Token {
+	acting := *token
+	acting.Account = account
+	return &acting
+}

@@ -1,0 +1,110 @@
+package rest
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+)
+
+// reply is the body of every answer in JSON.
+type reply struct {
+	Success  bool              `json:"success"`
+	Errors   []*apierror.Error `json:"errors"`
+	Messages []string          `json:"messages"`
+	Result   any               `json:"result"`
+	Info     any               `json:"result_info,omitempty"`
+}
+
+// Empty is the result {}.
+type Empty struct{}
+
+// List returns a list that is [] in JSON when it is empty, not null.
+func List[T any](items []T) []T { return append([]T{}, items...) }
+
+// Page is a result that is one page of a list. Info says which.
+type Page struct {
+	Items any
+	Info  any
+}
+
+type pageInfo struct {
+	Page       int `json:"page"`
+	PerPage    int `json:"per_page"`
+	Count      int `json:"count"`
+	TotalCount int `json:"total_count"`
+	TotalPages int `json:"total_pages"`
+}
+
+// PageOf cuts out the page that the query asks for. With no per_page, the first has everything.
+func PageOf[T any](query url.Values, all []T) Page {
+	size, _ := strconv.Atoi(query.Get("per_page"))
+	if size <= 0 || size > len(all) {
+		size = max(len(all), 1)
+	}
+	// The upper bound keeps the products below from overflowing.
+	number, _ := strconv.Atoi(query.Get("page"))
+	number = min(max(number, 1), len(all)+2)
+
+	items := List(all[min((number-1)*size, len(all)):min(number*size, len(all))])
+	return Page{Items: items, Info: pageInfo{
+		Page:       number,
+		PerPage:    size,
+		Count:      len(items),
+		TotalCount: len(all),
+		TotalPages: max((len(all)+size-1)/size, 1),
+	}}
+}
+
+// Download is a result that is a body of its own, not JSON. Header and Close may be nil.
+type Download struct {
+	Header http.Header
+	Body   io.Reader
+	Close  func()
+}
+
+func (d Download) send(w http.ResponseWriter) {
+	if d.Close != nil {
+		defer d.Close()
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	relay.CopyHeader(w.Header(), d.Header)
+	// A tenant's bytes must not run as a page of the API's origin.
+	w.Header().Set("Content-Security-Policy", "sandbox")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if _, err := io.Copy(w, d.Body); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func (s *Server) respond(w http.ResponseWriter, r *http.Request, result any, err error) {
+	status := http.StatusOK
+	body := reply{Success: err == nil, Errors: []*apierror.Error{}, Messages: []string{}}
+	download, isDownload := result.(Download)
+	page, isPage := result.(Page)
+	switch {
+	case err != nil:
+		failure := apierror.Of(err)
+		status = failure.Status
+		body.Errors = append(body.Errors, failure)
+		if status >= http.StatusInternalServerError && r.Context().Err() == nil {
+			s.config.Log.Error("an API call failed", "method", r.Method, "path", r.URL.Path, "error", err)
+		}
+	case isDownload:
+		download.send(w)
+		return
+	case isPage:
+		body.Result = page.Items
+		body.Info = page.Info
+	default:
+		body.Result = result
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body)
+}

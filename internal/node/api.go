@@ -1,0 +1,74 @@
+package node
+
+import (
+	"context"
+	"net"
+	"net/http"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/control/adminapi"
+	"github.com/hearth-workers/hearth/internal/control/cfapi"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
+	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+)
+
+// newAPI returns both halves of the API, behind one check of tokens.
+func (n *Node) newAPI() http.Handler {
+	server := rest.New(rest.Config{Catalog: n.catalog, Announce: n.announce, Log: n.log})
+	deploys := deploy.New(deploy.Config{
+		Catalog:    n.catalog,
+		MaxBundle:  int64(n.MaxBundle),
+		Check:      n.launcher.Check,
+		Prestart:   n.dispatcher.PrepareDeploy,
+		CutOver:    n.groups.CutOver,
+		MoveAlarms: n.alarms.Move,
+		Announce:   n.announce,
+	})
+	cfapi.Register(server, cfapi.Config{
+		Catalog:     n.catalog,
+		Deploys:     deploys,
+		Store:       n.store,
+		Rooms:       n.rooms,
+		Key:         n.key,
+		Log:         n.log,
+		Domain:      n.Domain,
+		Port:        n.visitors.Addr().(*net.TCPAddr).Port,
+		MaxBundle:   int64(n.MaxBundle),
+		Check:       n.launcher.Check,
+		CallStorage: n.callStorage,
+		ArmTriggers: n.alarms.Arm,
+		Watch:       n.tails.Watch,
+	})
+	adminapi.Register(server, adminapi.Config{
+		Catalog:   n.catalog,
+		Cluster:   control{n},
+		Placement: control{n},
+		Store:     n.store,
+		Rooms:     n.rooms,
+		Log:       n.log,
+		Domain:    n.Domain,
+	})
+	return server
+}
+
+func (n *Node) callStorage(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+	key := catalog.StorageOf(account)
+	result, err := n.dispatcher.Call(ctx, &dispatch.Call{Ref: catalog.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
+	return result.Response, err
+}
+
+// announce tells every node of the newest change, and returns once those that answer have it.
+func (n *Node) announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
+	defer cancel()
+	number := n.catalog.Snapshot().Number
+	peer.Each(n.cluster.View().Peers, func(p *peer.Peer) {
+		if !p.Self {
+			_, _ = announceMethod.Call(ctx, p, number)
+		}
+	})
+}
