@@ -33,25 +33,29 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Cluster *peer.Cluster
 	Homes   *homes.Homes
-	Origins *origin.Origins
+	Origins Origins
 	Metrics prometheus.Registerer
 	// DebugHeaders adds Hearth-Served-By.
 	DebugHeaders bool
 }
 
+// Origins sends requests out of the cluster. *origin.Origins implements it.
+type Origins interface {
+	Do(context.Context, origin.Server, *relay.Request) (*relay.Response, error)
+}
+
 // Cache is one node's part.
 type Cache struct {
-	Config
+	config  Config
 	disk    *disk
 	started time.Time
 	life    context.Context
 	stop    context.CancelFunc
 	fills   sync.WaitGroup
 
-	mu      sync.Mutex
-	flights map[id]*flight
-	// passes has the keys whose last response could not be stored. Requests for them do not wait for each other.
-	passes *lru.Cache[id, struct{}]
+	inFlight *inFlight
+	// uncacheable has the keys whose last response could not be stored. Requests for them do not wait for each other.
+	uncacheable *lru.Cache[id, struct{}]
 
 	statuses map[status]prometheus.Counter
 	pulls    prometheus.Counter
@@ -80,11 +84,11 @@ func Open(config Config) (*Cache, error) {
 		return nil, err
 	}
 	c := &Cache{
-		Config: config, disk: d, started: time.Now(), flights: map[id]*flight{},
+		config: config, disk: d, started: time.Now(), inFlight: newInFlight(),
 		statuses: map[status]prometheus.Counter{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
-	c.passes, _ = lru.New[id, struct{}](1 << 16)
+	c.uncacheable, _ = lru.New[id, struct{}](1 << 16)
 	metrics := promauto.With(config.Metrics)
 	requests := metrics.NewCounterVec(prometheus.CounterOpts{Name: "hearth_cache_requests_total", Help: "Responses of this node's cache, by CF-Cache-Status."}, []string{"status"})
 	for _, s := range []status{hit, miss, expired, revalidated, updating, stale, bypass, dynamic} {
@@ -212,7 +216,7 @@ func (c *Cache) label(w http.ResponseWriter, s status) {
 
 // pass goes to the origin from this node, and stores nothing.
 func (c *Cache) pass(ctx context.Context, w http.ResponseWriter, ask *Ask, s status) error {
-	resp, err := c.Origins.Do(ctx, ask.Origin, ask.Request)
+	resp, err := c.config.Origins.Do(ctx, ask.Origin, ask.Request)
 	if err != nil {
 		return err
 	}
@@ -229,19 +233,22 @@ func (c *Cache) relay(w http.ResponseWriter, resp *relay.Response, s status) err
 	return broken(resp.Send(w))
 }
 
+// maxTries bounds the sends of one Ask. A dead owner may take two: one on a kept connection, and one that dials.
+const maxTries = 5
+
 // route sends an Ask to the URL's owner, or to the next node if that is dead.
 func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
 	var ranked [1]*peer.Peer
-	for range 3 {
-		owners := c.Homes.Now().Cache(ask.Features).Place(ask.URL(), ranked[:0])
+	for range maxTries {
+		owners := c.config.Homes.Now().Cache(ask.Features).Place(ask.URL(), ranked[:0])
 		if len(owners) == 0 {
 			break
 		}
-		if c.DebugHeaders {
+		if c.config.DebugHeaders {
 			w.Header().Set("Hearth-Served-By", owners[0].Name)
 		}
 		if owners[0].Self {
-			return c.own(ctx, w, ask)
+			return c.answerAsOwner(ctx, w, ask)
 		}
 		resp, err := c.send(ctx, owners[0], ask)
 		if err == nil {
@@ -276,7 +283,9 @@ const (
 
 func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Response, error) {
 	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: jsonheader.Encode(ask)})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, relay.ErrBody) {
+	// What an origin sends can break off an exchange, and must not take the node off the Workers' ring.
+	// A node that has died takes no connection, so the next try finds it out.
+	if errors.Is(err, relay.ErrNotSent) && ctx.Err() == nil {
 		to.ReportFailure()
 	}
 	return resp, err
@@ -286,11 +295,11 @@ func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 	ask := Ask{Request: relay.From(r)}
 	err := jsonheader.Decode(r.Header.Get(askHeader), &ask)
 	if err == nil {
-		c.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
+		c.config.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
 		if ask.Request.Body.Long() {
 			w.WriteHeader(http.StatusContinue)
 		}
-		err = c.own(r.Context(), w, &ask)
+		err = c.answerAsOwner(r.Context(), w, &ask)
 	}
 	finish(w, err)
 }
@@ -300,7 +309,7 @@ func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 // it before this owner joined.
 func (c *Cache) holders(ask *Ask, withNext bool) []*peer.Peer {
 	key := ask.URL()
-	chosen, other := c.Homes.Now().Cache(ask.Features).Choose(key)
+	chosen, other := c.config.Homes.Now().Cache(ask.Features).Choose(key)
 	holders := chosen.Ranked(key, make([]*peer.Peer, 0, 2))
 	if !withNext {
 		holders = holders[:min(len(holders), 1)]
@@ -313,7 +322,7 @@ func (c *Cache) holders(ask *Ask, withNext bool) []*peer.Peer {
 	return holders
 }
 
-// invalidate deletes a URL from its holders, but for the first so many.
+// invalidate deletes a URL from its holders, except the first so many.
 func (c *Cache) invalidate(ctx context.Context, ask Ask, skip int) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerTimeout)
 	defer cancel()

@@ -2,11 +2,10 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
@@ -14,47 +13,16 @@ import (
 )
 
 const (
-	// shareFor is how long a request waits for another's fetch before it makes its own.
-	shareFor = 30 * time.Second
-	// headTimeout and fillTimeout bound a fetch that is shared: it outlives the request that began it.
-	headTimeout = 100 * time.Second
-	fillTimeout = 15 * time.Minute
-	// joinedFor is how long after it joins a node asks the next in the ranking before the origin.
-	joinedFor = 6 * time.Hour
-	// maxFlights bounds the fetches that are shared. Past it a miss is not stored.
-	maxFlights = 4096
+	// waitForShared is how long a request waits for another's fetch before it makes its own.
+	waitForShared = 30 * time.Second
+	// maxWaits is how many fetches a request waits for. A response that varies, or that is
+	// stale at once, may never satisfy it.
+	maxWaits = 3
 )
 
-// flight is a fetch that other requests for its URL wait for.
-type flight struct {
-	done chan struct{}
-	// void is set if the URL was changed or deleted meanwhile, so the response must not be stored.
-	void atomic.Bool
-}
-
-// board returns the URL's flight, or makes the caller lead one and returns how to end it.
-func (c *Cache) board(url id) (f *flight, land func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if f = c.flights[url]; f != nil || len(c.flights) >= maxFlights {
-		return f, nil
-	}
-	f = &flight{done: make(chan struct{})}
-	c.flights[url] = f
-	return f, sync.OnceFunc(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.flights, url)
-		close(f.done)
-	})
-}
-
+// forget deletes a URL's responses from this node, and reports whether there were any.
 func (c *Cache) forget(url id) (found bool) {
-	c.mu.Lock()
-	if f := c.flights[url]; f != nil {
-		f.void.Store(true)
-	}
-	c.mu.Unlock()
+	c.inFlight.invalidate(url)
 	for _, variant := range c.disk.variantsOf(url) {
 		c.disk.remove(name{url, variant})
 		found = true
@@ -62,91 +30,111 @@ func (c *Cache) forget(url id) (found bool) {
 	return found
 }
 
-// own answers an Ask as the URL's owner.
-func (c *Cache) own(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
+// answerAsOwner answers an Ask from this node's disk, or fills that.
+func (c *Cache) answerAsOwner(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
 	url := idOf(ask)
 	switch ask.Op {
 	case Put:
 		w.WriteHeader(c.put(url, ask))
+		return nil
 	case Delete:
 		if !c.forget(url) {
 			w.WriteHeader(http.StatusNotFound)
 		}
+		return nil
 	case pull:
-		found := c.lookup(url, ask.Request.Header, time.Now())
-		defer found.close()
-		if found == nil || !found.within(time.Now(), 0) {
-			w.WriteHeader(http.StatusNotFound)
-			return nil
-		}
-		w.Header().Set(recordHeader, jsonheader.Encode(found.record))
-		w.Header().Set("Content-Length", strconv.FormatInt(found.size, 10))
-		return broken(relay.Stream(w, io.NewSectionReader(found.body(), 0, found.size)))
-	default:
-		for waits := 0; ; waits++ {
-			if again, err := c.get(ctx, w, ask, url, waits); !again {
-				return err
-			}
+		return c.answerPull(w, ask, url)
+	}
+	for waits := 0; ; waits++ {
+		if err := c.get(ctx, w, ask, url, waits); err != errLookAgain {
+			return err
 		}
 	}
-	return nil
 }
 
-// get is the way of a Fetch or a Match. It asks to run again after it has waited for a flight.
-func (c *Cache) get(ctx context.Context, w http.ResponseWriter, ask *Ask, url id, waits int) (again bool, _ error) {
-	req, now := ask.Request, time.Now()
-	found := c.lookup(url, req.Header, now)
+// answerPull gives a fresh response, with its record, to the URL's new owner.
+func (c *Cache) answerPull(w http.ResponseWriter, ask *Ask, url id) error {
+	found := c.lookup(url, ask.Request.Header, time.Now())
+	defer found.close()
+	if found == nil || !found.within(time.Now(), 0) {
+		w.WriteHeader(http.StatusNotFound)
+		return nil
+	}
+	w.Header().Set(recordHeader, jsonheader.Encode(found.record))
+	w.Header().Set("Content-Length", strconv.FormatInt(found.size, 10))
+	return broken(relay.Stream(w, io.NewSectionReader(found.body(), 0, found.size)))
+}
+
+var errLookAgain = errors.New("another request's fetch has ended")
+
+// get is the way of a Fetch or a Match. It returns errLookAgain after it has waited for a shared fetch.
+func (c *Cache) get(ctx context.Context, w http.ResponseWriter, ask *Ask, url id, waits int) error {
+	now := time.Now()
+	found := c.lookup(url, ask.Request.Header, now)
 	defer found.close()
 	switch usable := found != nil && !ask.Revalidate; {
 	case usable && found.within(now, 0):
-		return false, c.respondStored(w, req, found, hit)
+		return c.respondStored(w, ask.Request, found, hit)
 	case usable && ask.Op == Fetch && found.within(now, found.WhileUpdating):
 		c.refresh(ask, url)
-		return false, c.respondStored(w, req, found, updating)
+		return c.respondStored(w, ask.Request, found, updating)
 	}
-	// A response that varies, or is stale at once, may never satisfy those who wait.
-	if ask.Op == Fetch && (waits >= 3 || c.passes.Contains(url)) {
-		return false, c.fetch(ctx, w, &job{ask: ask, url: url, flight: new(flight), land: func() {}, old: found, verbatim: found == nil})
+
+	if ask.Op == Fetch && (waits >= maxWaits || c.uncacheable.Contains(url)) {
+		// The response is probably for this request alone, so its range and conditions are kept.
+		return c.fetchAndRespond(ctx, w, &job{fetch: c.inFlight.beginAlone(url), ask: ask, old: found, verbatim: found == nil})
 	}
-	f, land := c.board(url)
+	f, leads := c.inFlight.join(url)
 	switch {
 	case f == nil && ask.Op == Match:
 		c.notFound(w)
-		return false, nil
+		return nil
 	case f == nil:
-		return false, c.pass(ctx, w, ask, bypass)
-	case land == nil:
-		select {
-		case <-f.done:
-			return true, nil
-		case <-ctx.Done():
-			return false, ctx.Err()
-		case <-time.After(shareFor):
-			f, land = new(flight), func() {}
-		}
-	default:
-		// A flight may have landed between the lookup and the boarding.
-		if late := c.lookup(url, req.Header, now); late != nil {
-			if late.close(); found == nil || late.Born.After(found.Born) {
-				land()
-				return true, nil
-			}
-		}
+		return c.pass(ctx, w, ask, bypass)
+	case leads && c.hasNewerThan(found, url, ask.Request.Header):
+		// Another fetch ended between the lookup and the join.
+		f.finish()
+		return errLookAgain
+	case leads:
+		return c.fetchAndRespond(ctx, w, &job{fetch: f, ask: ask, old: found})
 	}
-	return false, c.fetch(ctx, w, &job{ask: ask, url: url, flight: f, land: land, old: found})
+
+	select {
+	case <-f.done:
+		return errLookAgain
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(waitForShared):
+		return c.fetchAndRespond(ctx, w, &job{fetch: c.inFlight.beginAlone(url), ask: ask, old: found})
+	}
+}
+
+// hasNewerThan reports whether a response for the request is stored that is newer than old, which may be nil.
+func (c *Cache) hasNewerThan(old *stored, url id, request http.Header) bool {
+	found := c.lookup(url, request, time.Now())
+	defer found.close()
+	return found != nil && (old == nil || found.Born.After(old.Born))
 }
 
 // refresh fetches a URL again in the background, unless that is under way.
 func (c *Cache) refresh(ask *Ask, url id) {
-	f, land := c.board(url)
-	if land == nil {
+	f, leads := c.inFlight.join(url)
+	if !leads {
 		return
 	}
+	// The visitor's request is reused once its handler returns.
 	own := *ask
-	own.Request = &relay.Request{Method: http.MethodHead, Target: ask.Request.Target, Host: ask.Request.Host, Header: ask.Request.Header.Clone()}
+	own.Request = &relay.Request{
+		Method: http.MethodGet,
+		Target: ask.Request.Target,
+		Host:   ask.Request.Host,
+		Header: ask.Request.Header.Clone(),
+	}
 	c.fills.Go(func() {
-		old := c.lookup(url, own.Request.Header, time.Now())
-		defer old.close()
-		_ = c.fetch(c.life, nil, &job{ask: &own, url: url, flight: f, land: land, old: old})
+		j := &job{fetch: f, ask: &own, old: c.lookup(url, own.Request.Header, time.Now())}
+		defer j.old.close()
+		got := c.obtain(j)
+		defer got.close()
+		c.store(j, got)
 	})
 }

@@ -34,7 +34,7 @@ func (s *stored) body() io.ReaderAt {
 
 // lookup returns the newest response that answers the request, fresh or not.
 func (c *Cache) lookup(url id, request http.Header, now time.Time) *stored {
-	snapshot := c.Catalog.Snapshot()
+	snapshot := c.config.Catalog.Snapshot()
 	for _, variant := range c.disk.variantsOf(url) {
 		e, file := c.disk.open(name{url, variant})
 		if e == nil {

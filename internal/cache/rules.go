@@ -92,8 +92,8 @@ func varying(request http.Header, name string) string {
 	return strings.Join(request[name], ", ")
 }
 
-// judge returns the record to store a response under, or nil and why not.
-func judge(ask *Ask, number uint64, code int, header http.Header, asked, answered time.Time) (*record, status) {
+// newRecord returns the record to store a response under, or nil and why not.
+func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, answered time.Time) (*record, status) {
 	rules := parseDirectives(header["Cache-Control"])
 	private := rules.has("private")
 	if own := header["Cdn-Cache-Control"]; own != nil {

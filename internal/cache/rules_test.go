@@ -25,7 +25,7 @@ func header(lines string) http.Header {
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 
 func verdict(request, response string, code int) (*record, status) {
-	return judge(&Ask{Scheme: "http", Request: &relay.Request{Host: "a", Target: "/", Header: header(request)}}, 1, code, header(response), noon, noon)
+	return newRecord(&Ask{Scheme: "http", Request: &relay.Request{Host: "a", Target: "/", Header: header(request)}}, 1, code, header(response), noon, noon)
 }
 
 func TestJudge(t *testing.T) {

@@ -9,20 +9,43 @@ import (
 	"sync"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/pace"
 )
 
 // Serve takes visitors on the listeners, of which secure may be nil. The
 // function that it returns stops that, and waits for requests while its ctx lasts.
 func (e *Edge) Serve(plain, secure net.Listener) (stop func(context.Context)) {
-	handOver := &handOver{conns: make(chan net.Conn), closed: make(chan struct{}), address: plain.Addr()}
-	http1 := &h1.Server{Handler: e, Log: e.Log, MaxHead: maxURL + maxHeaders, IdleFor: idleTimeout, HTTP2: handOver.give}
-	http2 := &http.Server{Handler: e, MaxHeaderBytes: maxURL + maxHeaders, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(e.Log.Handler(), slog.LevelDebug)}
+	return serveVisitors(e, e.Log, plain, secure)
+}
+
+func serveVisitors(handler http.Handler, log *slog.Logger, plain, secure net.Listener) (stop func(context.Context)) {
+	upgraded := &http2Listener{conns: make(chan net.Conn), closed: make(chan struct{}), address: plain.Addr()}
+	http1 := &h1.Server{
+		Handler:    handler,
+		Log:        log,
+		MaxHead:    maxURL + maxHeaders,
+		IdleFor:    idleTimeout,
+		StallLimit: pace.StallLimit,
+		HTTP2:      upgraded.give,
+	}
+	http2 := &http.Server{
+		// An HTTP/2 client can stop reading one stream, or its whole connection.
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			guarded, stop := pace.Response(w)
+			defer stop()
+			handler.ServeHTTP(guarded, r)
+		}),
+		HTTP2:          &http.HTTP2Config{WriteByteTimeout: pace.StallLimit},
+		MaxHeaderBytes: maxURL + maxHeaders,
+		IdleTimeout:    idleTimeout,
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
 	listeners := []net.Listener{plain}
 	if secure != nil {
 		listeners = append(listeners, secure)
 	}
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = http2.Serve(handOver) })
+	serving.Go(func() { _ = http2.Serve(upgraded) })
 	for _, listener := range listeners {
 		serving.Go(func() { http1.Serve(listener) })
 	}
@@ -38,14 +61,14 @@ func (e *Edge) Serve(plain, secure net.Listener) (stop func(context.Context)) {
 	}
 }
 
-// handOver is the listener by which net/http gets the connections that speak HTTP/2.
-type handOver struct {
+// http2Listener is the listener by which net/http gets the connections that speak HTTP/2.
+type http2Listener struct {
 	conns   chan net.Conn
 	closed  chan struct{}
 	address net.Addr
 }
 
-func (h *handOver) give(conn *tls.Conn) {
+func (h *http2Listener) give(conn *tls.Conn) {
 	select {
 	case h.conns <- conn:
 	case <-h.closed:
@@ -53,7 +76,7 @@ func (h *handOver) give(conn *tls.Conn) {
 	}
 }
 
-func (h *handOver) Accept() (net.Conn, error) {
+func (h *http2Listener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-h.conns:
 		return conn, nil
@@ -62,9 +85,9 @@ func (h *handOver) Accept() (net.Conn, error) {
 	}
 }
 
-func (h *handOver) Addr() net.Addr { return h.address }
+func (h *http2Listener) Addr() net.Addr { return h.address }
 
-func (h *handOver) Close() error {
+func (h *http2Listener) Close() error {
 	close(h.closed)
 	return nil
 }

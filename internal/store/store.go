@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 )
@@ -14,12 +15,15 @@ var (
 	ErrNotFound = errors.New("not in the store")
 	// ErrConflict means that a write's condition did not hold.
 	ErrConflict = errors.New("changed by another writer")
+	// ErrMaybeWritten is an ErrConflict for a write that was sent more than once. The other writer
+	// may have been its own first try, whose answer was lost.
+	ErrMaybeWritten = fmt.Errorf("%w, or by an earlier try of this write", ErrConflict)
 )
 
 // Condition is what a key must hold for a write to happen: Anything, Nothing, or a value with this tag.
 type Condition string
 
-// The conditions that are no tag.
+// Anything writes whatever the key holds, and Nothing only if the key is absent.
 const (
 	Anything Condition = ""
 	Nothing  Condition = "*"
@@ -32,8 +36,9 @@ type Entry struct {
 	Modified time.Time
 }
 
-// Store is strongly consistent, and a write is durable when it returns. After
-// any error but ErrConflict, a write may or may not have happened.
+// Store is strongly consistent, and a write is durable when it returns. A write that
+// fails with a plain ErrConflict has not happened. After any other error, ErrMaybeWritten
+// included, it may or may not have.
 //
 // A key is a path with "/" between parts, none of which starts with a dot. No
 // key is also the folder of another.

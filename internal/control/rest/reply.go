@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/httpx/pace"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
@@ -76,7 +77,9 @@ func (d Download) send(w http.ResponseWriter) {
 	// A tenant's bytes must not run as a page of the API's origin.
 	w.Header().Set("Content-Security-Policy", "sandbox")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if _, err := io.Copy(w, d.Body); err != nil {
+	guarded, stop := pace.Response(w)
+	defer stop()
+	if _, err := io.Copy(guarded, d.Body); err != nil {
 		panic(http.ErrAbortHandler)
 	}
 }

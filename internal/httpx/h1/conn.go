@@ -43,6 +43,7 @@ type conn struct {
 	// deadlineAt is when the idle deadline was set, or 0 if another has been since.
 	deadlineAt time.Duration
 	writer     writer
+	stall      stallGuard
 
 	watchMu    sync.Mutex
 	watchTimer *time.Timer
@@ -57,7 +58,8 @@ func newConn(s *Server, nc net.Conn) *conn {
 		c.socket = secure.NetConn()
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.writer = writer{conn: c, out: bufio.NewWriter(direct), header: http.Header{}}
+	c.stall = stallGuard{conn: nc, out: direct, limit: s.StallLimit}
+	c.writer = writer{conn: c, out: bufio.NewWriter(&c.stall), header: http.Header{}}
 	c.writer.direct, _ = direct.(*socket)
 	c.idleSince.Store(int64(now()))
 	return c
@@ -78,6 +80,8 @@ func (c *conn) abort() {
 
 func (c *conn) serve() {
 	defer c.cancel()
+	// The handshake is covered too, as it runs callbacks that choose certificates and start Workers.
+	defer c.recoverPanic()
 	blank := (&http.Request{RemoteAddr: c.nc.RemoteAddr().String(), Header: http.Header{}, Body: http.NoBody}).WithContext(c.ctx)
 	if secure, ok := c.nc.(*tls.Conn); ok {
 		if !c.handshake(secure) {
@@ -85,16 +89,6 @@ func (c *conn) serve() {
 		}
 		blank.TLS = new(secure.ConnectionState())
 	}
-	defer func() {
-		if cause := recover(); cause != nil {
-			if cause != http.ErrAbortHandler {
-				c.server.Log.Error("a handler panicked", "cause", cause, "stack", string(debug.Stack()))
-			}
-			c.abort()
-			c.stopWatching()
-		}
-		_ = c.nc.Close()
-	}()
 	r, address := new(http.Request), new(url.URL)
 	for keep := true; keep; {
 		*r, *address = *blank, url.URL{}
@@ -102,10 +96,31 @@ func (c *conn) serve() {
 		clear(r.Header)
 		if err := c.readRequest(r); err != nil {
 			c.refuse(err)
-			return
+			break
 		}
 		keep = c.handle(r)
 	}
+	_ = c.nc.Close()
+}
+
+// recoverPanic ends the connection, and only that, if its goroutine panics.
+func (c *conn) recoverPanic() {
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	if cause != http.ErrAbortHandler {
+		c.server.Log.Error("a handler panicked", "cause", cause, "stack", string(debug.Stack()))
+	}
+	// A client that gets a head and a broken body knows that the server is alive. With nothing
+	// at all, a node that relays for this one would take it for dead.
+	if w := &c.writer; w.begun && !w.hijacked && w.left != unframed {
+		c.stall.limit = 0
+		_ = c.nc.SetWriteDeadline(time.Now().Add(lingerFor))
+		_ = w.out.Flush()
+	}
+	c.abort()
+	c.stopWatching()
 }
 
 // handshake reports whether the connection is still this server's to serve.

@@ -72,7 +72,9 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 // sendFile writes part of a file without copying it through this process. It may wait for the disk.
-func (s *socket) sendFile(f *os.File, size int64) (err error) {
+// extendDeadline is called at the start, and whenever the client has taken more.
+func (s *socket) sendFile(f *os.File, size int64, extendDeadline func()) (err error) {
+	extendDeadline()
 	var at int64
 	source := int(f.Fd())
 	waitErr := s.raw.Write(func(fd uintptr) bool {
@@ -80,6 +82,9 @@ func (s *socket) sendFile(f *os.File, size int64) (err error) {
 			var n int
 			if n, err = syscall.Sendfile(int(fd), source, &at, int(min(size-at, 1<<30))); n == 0 && err == nil {
 				err = io.ErrUnexpectedEOF
+			}
+			if n > 0 {
+				extendDeadline()
 			}
 			if err != nil && err != syscall.EINTR {
 				return err != syscall.EAGAIN

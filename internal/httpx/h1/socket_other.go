@@ -15,4 +15,4 @@ type socket struct{ net.Conn }
 // Direct returns the connection itself.
 func Direct(nc net.Conn) io.ReadWriter { return nc }
 
-func (*socket) sendFile(*os.File, int64) error { return errors.ErrUnsupported }
+func (*socket) sendFile(*os.File, int64, func()) error { return errors.ErrUnsupported }

@@ -42,9 +42,24 @@ func (w *writer) begin(r *http.Request) {
 
 func (w *writer) Header() http.Header { return w.header }
 
+// unwrap returns this package's writer from below any that wrap it, or nil if there is none.
+// A wrapper that changes the body must not have an Unwrap method.
+func unwrap(w http.ResponseWriter) *writer {
+	for {
+		switch layer := w.(type) {
+		case *writer:
+			return layer
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = layer.Unwrap()
+		default:
+			return nil
+		}
+	}
+}
+
 // SetReason gives the response a reason phrase of its own, where w and the phrase allow that.
 func SetReason(w http.ResponseWriter, reason string) {
-	if own, ok := w.(*writer); ok && httpguts.ValidHeaderFieldValue(reason) {
+	if own := unwrap(w); own != nil && httpguts.ValidHeaderFieldValue(reason) {
 		own.reason = reason
 	}
 }
@@ -140,12 +155,12 @@ func (w *writer) Write(p []byte) (int, error) {
 // SendFile writes the start of a file as the whole body, whose length the head
 // gave. It reports false, and has done nothing, if w cannot take a file as it is.
 func SendFile(w http.ResponseWriter, f *os.File) (sent bool, err error) {
-	own, ok := w.(*writer)
-	if !ok || own.direct == nil || !own.begun || own.silent || own.left < 0 {
+	own := unwrap(w)
+	if own == nil || own.direct == nil || !own.begun || own.silent || own.left < 0 {
 		return false, nil
 	}
 	if err = own.out.Flush(); err == nil {
-		err = own.direct.sendFile(f, own.left)
+		err = own.direct.sendFile(f, own.left, own.conn.stall.arm)
 	}
 	if err == nil {
 		own.left = 0
@@ -164,6 +179,7 @@ func (w *writer) SetReadDeadline(at time.Time) error { return w.conn.nc.SetReadD
 func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	w.hijacked = true
 	w.conn.stopWatching()
+	w.conn.stall.limit = 0 // The handler sets the deadlines from here on.
 	return w.conn.nc, bufio.NewReadWriter(w.conn.in, w.out), w.conn.nc.SetDeadline(time.Time{})
 }
 

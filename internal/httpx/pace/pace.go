@@ -1,4 +1,4 @@
-// Package pace ends a request whose body comes too slowly.
+// Package pace cuts off a client that sends its body too slowly, or stops reading its response.
 package pace
 
 import (

@@ -156,7 +156,7 @@ func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reade
 	record.Headers = metadata(r.Header)
 	err = b.commit(r.Context(), a.key(key), record, condition(r))
 	if errors.Is(err, store.ErrConflict) {
-		b.discard(record.Chunks, 0)
+		b.discard(record.Chunks)
 	}
 	if err == nil {
 		w.Header().Set("ETag", record.ETag)
@@ -174,7 +174,7 @@ func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key 
 		return err
 	}
 	if old != nil {
-		b.discard(old.Chunks, deleteChunksAfter)
+		b.discardReplaced(a.key(key), old.Chunks)
 	}
 	w.WriteHeader(http.StatusNoContent)
 	return nil

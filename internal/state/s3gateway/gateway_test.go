@@ -18,16 +18,19 @@ import (
 
 const accountB = "b"
 
-func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes ...string) *Bucket {
-	gateway := New(Config{
+func newGateway(s store.Store) *Gateway {
+	return New(Config{
 		Store:    s,
 		Fullness: func(string) catalog.Fullness { return 0 },
 		Log:      slog.New(slog.DiscardHandler),
 		Metrics:  prometheus.NewRegistry(),
 	})
+}
+
+func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes ...string) *Bucket {
 	group := layout.GroupOf(worker, classes)
 	monitor := (&lease.Leases{Store: s, Dir: t.TempDir()}).Monitor(group, func() {})
-	b, err := gateway.Open(group, monitor)
+	b, err := newGateway(s).Open(group, monitor)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -204,7 +204,7 @@ func (u upload) end(ctx context.Context, whole *layout.Record) error {
 			unused.Chunks = append(unused.Chunks, records[numbers[i]].Chunks...)
 		}
 	}
-	u.discard(unused.ChunksNotIn(whole), 0)
+	u.discard(unused.ChunksNotIn(whole))
 	if err != nil {
 		return err
 	}

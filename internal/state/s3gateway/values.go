@@ -1,6 +1,7 @@
 package s3gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/hex"
@@ -20,6 +21,7 @@ const (
 	maxInline = 16 << 10
 	// deleteChunksAfter lets a read that began before an overwrite finish.
 	deleteChunksAfter = 10 * time.Minute
+	deleteTimeout     = time.Minute
 )
 
 // read returns what a key holds, as a record, and the store's tag.
@@ -50,7 +52,7 @@ func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, in
 			err = store.Put(ctx, b.store, b.group.AccountPrefix+chunk.Key(), data)
 		}
 		if err != nil {
-			b.discard(r.Chunks, 0)
+			b.discard(r.Chunks)
 			return nil, err
 		}
 	}
@@ -58,40 +60,85 @@ func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, in
 	return r, nil
 }
 
+// errOutcomeUnknown is for a conditional write that may have landed, and been overwritten since.
+var errOutcomeUnknown = errors.New("the answer to a write was lost, and another write followed it")
+
 // commit makes a key hold a record, if the condition on its ETag holds.
+// After store.ErrConflict the record has never been in the store.
 func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only store.Condition) error {
+	maybeWritten := false
 	for {
 		old, tag, err := b.read(ctx, key)
-		condition := store.Condition(tag)
-		switch absent := errors.Is(err, store.ErrNotFound); {
-		case err != nil && !absent:
+		absent := errors.Is(err, store.ErrNotFound)
+		current, unchanged := store.Nothing, store.Nothing
+		switch {
+		case absent:
+			old = new(layout.Record)
+		case err != nil:
 			return err
-		case absent && (only == store.Anything || only == store.Nothing):
-			old, condition = new(layout.Record), store.Nothing
-		case !absent && old.Modified.Equal(r.Modified) && old.ETag == r.ETag:
+		default:
+			current, unchanged = store.Condition(old.ETag), store.Condition(tag)
+		}
+
+		switch {
+		case old.Modified.Equal(r.Modified) && old.ETag == r.ETag:
 			return nil // The store took a write that it was sent twice.
-		case absent || only != store.Anything && string(only) != old.ETag:
+		case maybeWritten && only == store.Anything:
+			// Another write came during this one, which counts as having come just before that.
+			// Writing again could bring back a value that readers have seen replaced.
+			return nil
+		case maybeWritten:
+			return errOutcomeUnknown
+		case only != store.Anything && only != current:
 			return store.ErrConflict
 		}
-		if _, err = b.store.Write(ctx, key, r.Encode(), condition); err == nil {
-			b.discard(old.ChunksNotIn(r), deleteChunksAfter)
+
+		_, err = b.store.Write(ctx, key, r.Encode(), unchanged)
+		if err == nil {
+			b.discardReplaced(key, old.ChunksNotIn(r))
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
+		maybeWritten = errors.Is(err, store.ErrMaybeWritten)
 	}
 }
 
-// discard deletes chunks that nothing names. Those that it misses are collected.
-func (b *Bucket) discard(chunks []layout.Chunk, after time.Duration) {
-	if s, account := b.store, b.group.AccountPrefix; len(chunks) > 0 {
-		time.AfterFunc(after, func() {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-			defer cancel()
-			for _, c := range chunks {
-				_ = s.Delete(ctx, account+c.Key())
-			}
-		})
+// discard deletes, in the background, chunks that no record has ever named.
+// Any that it or discardReplaced misses are collected later.
+func (b *Bucket) discard(chunks []layout.Chunk) {
+	if len(chunks) > 0 {
+		go deleteChunks(b.store, b.group.AccountPrefix, chunks)
+	}
+}
+
+// discardReplaced deletes, after a while, the chunks of a value that a key no longer holds.
+func (b *Bucket) discardReplaced(key string, chunks []layout.Chunk) {
+	if len(chunks) == 0 {
+		return
+	}
+	// The timer outlives the bucket, and must not keep it in memory.
+	s := b.store
+	account := b.group.AccountPrefix
+	time.AfterFunc(deleteChunksAfter, func() {
+		// A write that was sent again may have brought the value back.
+		ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
+		defer cancel()
+		value, _, err := s.Get(ctx, key)
+		current, damaged := layout.ParseRecord(value)
+		if damaged != nil || err != nil && !errors.Is(err, store.ErrNotFound) {
+			return
+		}
+		replaced := layout.Record{Chunks: chunks}
+		deleteChunks(s, account, replaced.ChunksNotIn(cmp.Or(current, new(layout.Record))))
+	})
+}
+
+func deleteChunks(s store.Store, accountPrefix string, chunks []layout.Chunk) {
+	ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
+	defer cancel()
+	for _, c := range chunks {
+		_ = s.Delete(ctx, accountPrefix+c.Key())
 	}
 }
 

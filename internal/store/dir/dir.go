@@ -134,7 +134,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 		err = s.locked(ctx, key, func() error { return os.Remove(path) })
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return s.missing()
+		return s.checkRoot()
 	} else if err != nil {
 		return err
 	}
@@ -148,15 +148,16 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// missing is absent for a caller to whom a missing key is no error.
-func (s *Store) missing() error {
+// checkRoot fails if the store's directory is gone. It is for the calls that take a missing key for no error.
+func (s *Store) checkRoot() error {
 	if err := s.absent(); !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	return nil
 }
 
-// locked shares few keys among a lock, and gives up with ctx, since a process that is paused keeps its lock.
+// locked runs do under the key's lock, which is one of 1,024 files. It polls, so that it can
+// give up with ctx: a process that is paused keeps its lock.
 func (s *Store) locked(ctx context.Context, key string, do func() error) error {
 	lock, err := os.OpenFile(filepath.Join(s.work, fmt.Sprintf("lock-%03x", xxh3.HashString(key)%1024)), os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
@@ -183,7 +184,7 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 		}
 	}
 	if err = s.walk(ctx, folder, prefix, after, limit, &entries); err == nil && len(entries) == 0 {
-		err = s.missing()
+		err = s.checkRoot()
 	}
 	return entries, err
 }

@@ -103,7 +103,8 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		case err == nil:
 			return aws.ToString(out.ETag), nil
 		case code == "PreconditionFailed" || code == "NoSuchKey":
-			return "", store.ErrConflict
+			// The direct request, or a try that the SDK made by itself, may have landed.
+			return "", store.ErrMaybeWritten
 		case code != "ConditionalRequestConflict": // Another write was under way, and it may yet fail: ask again.
 			return "", err
 		}
