@@ -18,6 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/store/memory"
 	"github.com/hearth-workers/hearth/internal/store/s3"
 )
 
@@ -35,7 +36,16 @@ func TestDir(t *testing.T) {
 	}
 }
 
+// The store that other packages' unit tests use must behave like the real ones.
+func TestMemory(t *testing.T) {
+	shared := new(memory.Store)
+	contract(t, func() (store.Store, error) { return shared, nil })
+}
+
 func TestS3(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs SeaweedFS. Run scripts/test")
+	}
 	server := testbed.StartS3(t)
 	for _, variable := range server.Env {
 		name, value, _ := strings.Cut(variable, "=")

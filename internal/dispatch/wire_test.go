@@ -1,0 +1,44 @@
+package dispatch
+
+import (
+	"testing"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+// Nodes of two releases share a cluster during an upgrade, so these texts must not change.
+func TestTheHeadersAreThoseOfReleasedNodes(t *testing.T) {
+	offer := offerLine{ref: catalog.Ref{Worker: "acct/app", Manifest: "abc"}, catalog: 7, offer: admission.Insist}
+	if offer.encode() != "acct/app abc 7 2 false" {
+		t.Errorf("the offer is %q", offer.encode())
+	}
+	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3}
+	if start.encode() != "cold 1 2 3" {
+		t.Errorf("the start is %q", start.encode())
+	}
+}
+
+func FuzzHeaders(f *testing.F) {
+	for _, seed := range []string{"acct/app abc 7 2 false later", "cold 1 2 3", "2", "", "    "} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, header string) {
+		if offer, err := parseOffer(header); err == nil {
+			again, err := parseOffer(offer.encode())
+			if err != nil || again != offer {
+				t.Errorf("%+v came back as %+v, %v", offer, again, err)
+			}
+		}
+		if start, err := parseStart(header); err == nil {
+			again, err := parseStart(start.encode())
+			if err != nil || again != start {
+				t.Errorf("%+v came back as %+v, %v", start, again, err)
+			}
+		}
+		if verdict := parseVerdict(header); verdict == admission.Accept || verdict > admission.Gone {
+			t.Errorf("a refusal was read as %d", verdict)
+		}
+	})
+}

@@ -1,0 +1,272 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+)
+
+const (
+	instanceMemory = 10 << 20
+	cpuLimit       = 100 * time.Millisecond
+)
+
+// driver plays the pool's part by hand. Its clock moves only when a test says so.
+type driver struct {
+	*Core
+	t   *testing.T
+	now time.Duration
+}
+
+// newDriver has room for so many instances.
+func newDriver(t *testing.T, room int64) *driver {
+	config := Config{
+		Policy:        policy.Adaptive,
+		Memory:        room * instanceMemory,
+		Cores:         2,
+		MemoryPercent: func(string) int { return 0 },
+	}
+	return &driver{Core: New(config), t: t, now: time.Hour}
+}
+
+func refOf(name string) catalog.Ref {
+	return catalog.Ref{Worker: catalog.KeyOf("account", name), Manifest: "v1"}
+}
+
+func (d *driver) takeActions() (actions []Action) {
+	for {
+		action, ok := d.NextAction()
+		if !ok {
+			return actions
+		}
+		actions = append(actions, action)
+	}
+}
+
+// expect checks the actions since it was last called. Each is written as its kind and its Worker.
+func (d *driver) expect(want ...string) []Action {
+	d.t.Helper()
+	actions := d.takeActions()
+	var got []string
+	for _, action := range actions {
+		got = append(got, fmt.Sprint(action.Kind, " ", action.Instance.Ref().Worker.Name()))
+	}
+	if !slices.Equal(got, want) {
+		d.t.Fatalf("got the actions %q, want %q", got, want)
+	}
+	return actions
+}
+
+func (d *driver) admit(name string) *Request {
+	d.t.Helper()
+	r := new(Request)
+	decision := d.Admit(d.now, Arrival{Ref: refOf(name), Offer: admission.Insist, Count: 1}, r)
+	if !decision.Accepted() {
+		d.t.Fatalf("%s was refused: %+v", name, decision)
+	}
+	return r
+}
+
+func (d *driver) release(r *Request) { d.Release(d.now, r, Tally{Served: true}) }
+
+func (d *driver) started(in *Instance) {
+	startup := Startup{Cost: time.Millisecond, Memory: instanceMemory, CPULimit: cpuLimit, MemoryLimit: 3 * instanceMemory}
+	d.Started(d.now, in, startup)
+}
+
+// warm starts a Worker for one request, and leaves it idle.
+func (d *driver) warm(name string, stateful bool) *Instance {
+	d.t.Helper()
+	r := d.admit(name)
+	in := r.Instance()
+	d.Prepared(d.now, in, instanceMemory, stateful)
+	d.started(in)
+	d.expect("prepare "+name, "launch "+name, "resume "+name)
+	d.release(r)
+	d.tick(in, 0)
+	return in
+}
+
+// tick moves the clock by one tick, in which the instance has used so much CPU.
+func (d *driver) tick(in *Instance, used time.Duration) {
+	d.now += TickEvery
+	d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu + used, Memory: in.memory}})
+}
+
+func TestRequestsShareAStart(t *testing.T) {
+	d := newDriver(t, 1)
+	first := d.admit("a")
+	second := d.admit("a")
+	d.expect("prepare a")
+	d.Prepared(d.now, first.Instance(), instanceMemory, false)
+	d.expect("launch a")
+	d.now += 30 * time.Millisecond
+	d.started(first.Instance())
+	d.expect("resume a", "resume a")
+	for _, r := range []*Request{first, second} {
+		if r.Outcome() != Proceed || r.Warmth() != Cold || r.StartWait() != 30*time.Millisecond {
+			t.Errorf("got %s, %s after %v", r.Outcome(), r.Warmth(), r.StartWait())
+		}
+	}
+	third := d.admit("a")
+	if third.Waiting() || third.Warmth() != Warm {
+		t.Errorf("a later request found the instance %s", third.Warmth())
+	}
+}
+
+func TestEvictionWaitsForBackgroundWork(t *testing.T) {
+	d := newDriver(t, 1)
+	old := d.warm("old", false)
+	d.Prepared(d.now, d.admit("new").Instance(), instanceMemory, false)
+	d.expect("prepare new", "ask-if-done old")
+	d.AnsweredIfDone(d.now, old, false)
+	d.expect()
+	d.now += askAgainAfter
+	d.Tick(d.now, nil)
+	d.expect("ask-if-done old")
+	d.AnsweredIfDone(d.now, old, true)
+	d.expect("kill old", "launch new")
+}
+
+func TestARequestSavesAnInstanceThatIsBeingEvicted(t *testing.T) {
+	d := newDriver(t, 1)
+	old := d.warm("old", false)
+	waiting := d.admit("new")
+	d.Prepared(d.now, waiting.Instance(), instanceMemory, false)
+	d.expect("prepare new", "ask-if-done old")
+	d.admit("old")
+	d.AnsweredIfDone(d.now, old, true)
+	d.expect()
+
+	d.now += roomTimeout + 1
+	d.Tick(d.now, nil)
+	d.expect("resume new", "kill new")
+	if waiting.Outcome() != NoInstance || waiting.Instance().Reason() != NoRoom || old.State() != Serving {
+		t.Errorf("got %s for %s, and the old instance is %s", waiting.Outcome(), waiting.Instance().Reason(), old.State())
+	}
+}
+
+func TestAStatefulInstanceIsHandedOverAndNeverJustKilled(t *testing.T) {
+	d := newDriver(t, 1)
+	old := d.warm("old", true)
+	d.Prepared(d.now, d.admit("new").Instance(), instanceMemory, false)
+	d.expect("prepare new", "hand-over old", "launch new")
+	d.Exited(d.now, old, false)
+	d.expect("kill old")
+	if old.Reason().IsCrash() {
+		t.Errorf("its exit counts as the crash %q", old.Reason())
+	}
+}
+
+func TestARetiredInstanceFinishesItsRequests(t *testing.T) {
+	d := newDriver(t, 2)
+	old := d.warm("a", false)
+	r := d.admit("a")
+	d.Retire(d.now, old)
+	d.expect()
+	if d.admit("a").Instance() == old {
+		t.Error("it took a new request")
+	}
+	d.release(r)
+	d.expect("prepare a", "ask-if-done a")
+}
+
+func TestAVersionThatKeepsCrashingWaits(t *testing.T) {
+	d := newDriver(t, 1)
+	for range 3 {
+		d.Exited(d.now, d.warm("a", false), false)
+		d.expect("kill a")
+	}
+	decision := d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist}, new(Request))
+	if decision.Backoff == 0 {
+		t.Fatal("it may start again at once")
+	}
+	fixed := catalog.Ref{Worker: refOf("a").Worker, Manifest: "v2"}
+	if !d.Admit(d.now, Arrival{Ref: fixed, Offer: admission.Insist}, new(Request)).Accepted() {
+		t.Error("a new version waits too")
+	}
+	d.now += decision.Backoff
+	d.admit("a")
+}
+
+func TestAQueueThatStandsIsRefusedFromItsEnd(t *testing.T) {
+	d := newDriver(t, 1)
+	in := d.warm("a", false)
+	var requests []*Request
+	for range 200 {
+		requests = append(requests, d.admit("a"))
+	}
+	d.expect("ping a")
+	for range 3 * time.Second / TickEvery {
+		d.tick(in, 0)
+	}
+	last := requests[len(requests)-1]
+	if requests[0].Outcome() != Proceed || last.Outcome() != QueueTooLong {
+		t.Errorf("the first got %s, and the last %s", requests[0].Outcome(), last.Outcome())
+	}
+	if d.Totals().Saturated != 1 {
+		t.Error("the instance does not count as saturated")
+	}
+}
+
+// A stateful instance runs objects for other nodes without ever being lent to a request.
+func TestPrewarmsDisplaceOnlyStatelessPrewarms(t *testing.T) {
+	d := newDriver(t, 100)
+	var ended []string
+	for i := range admission.MaxUnclaimed + 2 {
+		d.now += time.Second
+		d.Prewarm(d.now, refOf(fmt.Sprint("w", i)))
+		for _, action := range d.takeActions() {
+			switch action.Kind {
+			case Prepare:
+				d.Prepared(d.now, action.Instance, instanceMemory, i == 0)
+				d.started(action.Instance)
+			case Kill:
+				ended = append(ended, action.Instance.Ref().Worker.Name())
+			}
+		}
+	}
+	if strings.Join(ended, " ") != "w1" {
+		t.Errorf("ended %q, want only the oldest stateless one", ended)
+	}
+}
+
+// standing is a Cluster in which every version stands alike.
+type standing struct {
+	all  Standing
+	home bool
+}
+
+func (s standing) Standing(catalog.Ref) Standing { return s.all }
+func (s standing) IsHome(catalog.WorkerKey) bool { return s.home }
+
+func TestSweep(t *testing.T) {
+	for _, c := range []struct {
+		name     string
+		cluster  standing
+		stateful bool
+		idle     time.Duration
+		want     []string
+	}{
+		{"idle at home", standing{Live, true}, false, time.Hour, nil},
+		{"idle away from home", standing{Live, false}, false, time.Hour, []string{"kill a"}},
+		{"stateful away from home", standing{Live, false}, true, time.Hour, nil},
+		{"just replaced", standing{NotLive, true}, false, 0, nil},
+		{"replaced", standing{NotLive, true}, false, time.Second, []string{"ask-if-done a"}},
+		{"stateful and just replaced", standing{NotLive, true}, true, 0, []string{"hand-over a"}},
+		{"deleted", standing{WorkerDeleted, true}, false, 0, []string{"ask-if-done a"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			d := newDriver(t, 1)
+			d.warm("a", c.stateful)
+			d.Sweep(d.now+c.idle, c.cluster)
+			d.expect(c.want...)
+		})
+	}
+}

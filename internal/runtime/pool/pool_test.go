@@ -1,0 +1,135 @@
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
+)
+
+type fixture struct {
+	*pool.Pool
+	t        *testing.T
+	catalog  *catalogtest.Catalog
+	launcher *pooltest.Launcher
+}
+
+// withPool runs a test on a fake clock, with a pool that has room for one instance.
+func withPool(t *testing.T, test func(*testing.T, fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := fixture{t: t, catalog: catalogtest.New(t), launcher: new(pooltest.Launcher)}
+		f.Pool = pooltest.New(t, f.catalog.Catalog, 1)
+		f.Start(f.launcher, func(catalog.WorkerKey) {})
+		test(t, f)
+	})
+}
+
+func (f fixture) borrow(ref catalog.Ref) *pool.Loan {
+	f.t.Helper()
+	loan, err := f.Acquire(f.t.Context(), ref, admission.Insist, false)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return loan
+}
+
+func TestOnlyTheFirstRequestWaitsForAStart(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		ref := f.catalog.Deploy("a")
+		first := f.borrow(ref)
+		defer first.Release()
+		second := f.borrow(ref)
+		defer second.Release()
+		if first.Warmth != core.Cold || first.Wait != pooltest.StartTime || second.Warmth != core.Warm || second.Wait != 0 {
+			t.Errorf("got %s after %v, then %s after %v", first.Warmth, first.Wait, second.Warmth, second.Wait)
+		}
+	})
+}
+
+func TestARequestThatWasRoutedBeforeADeployRunsTheNewVersion(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		old := f.catalog.Deploy("a")
+		live := f.catalog.Deploy("a")
+		f.borrow(old).Release()
+		if f.Has(old) || !f.Has(live) {
+			t.Error("the old version was started")
+		}
+	})
+}
+
+func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		ref := f.catalog.Deploy("a")
+		ctx, cancel := context.WithTimeout(t.Context(), pooltest.StartTime/2)
+		defer cancel()
+		_, err := f.Acquire(ctx, ref, admission.Insist, false)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatal(err)
+		}
+		loan := f.borrow(ref)
+		defer loan.Release()
+		if loan.Wait != pooltest.StartTime/2 {
+			t.Errorf("the next request waited %v", loan.Wait)
+		}
+	})
+}
+
+func TestAStartWaitsForItsVictimsBackgroundWork(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		f.borrow(f.catalog.Deploy("old")).Release()
+		old := f.launcher.Processes()[0]
+		old.Pending.Store(1)
+		time.AfterFunc(2*time.Second, func() { old.Pending.Store(0) })
+		loan := f.borrow(f.catalog.Deploy("new"))
+		defer loan.Release()
+		if loan.Wait < 2*time.Second || !old.Ended() {
+			t.Errorf("waited %v, and the old process has ended: %t", loan.Wait, old.Ended())
+		}
+	})
+}
+
+func TestARequestIsToldThatItPassedItsCPULimit(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		f.launcher.Handler = func(p *pooltest.Process, _ http.ResponseWriter, _ *http.Request) {
+			for !p.Ended() {
+				p.Used.Add(int64(time.Millisecond))
+				time.Sleep(time.Millisecond)
+			}
+			panic(http.ErrAbortHandler)
+		}
+		loan := f.borrow(f.catalog.Deploy("a"))
+		defer loan.Release()
+		_, err := loan.Do(t.Context(), &relay.Request{Method: http.MethodGet, Target: "/", Host: "a"})
+		if !errors.Is(err, fault.OverCPU) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestDrainWaitsForRequestsAndThenForBackgroundWork(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		loan := f.borrow(f.catalog.Deploy("a"))
+		process := f.launcher.Processes()[0]
+		process.Pending.Store(1)
+		time.AfterFunc(time.Second, loan.Release)
+		time.AfterFunc(3*time.Second, func() { process.Pending.Store(0) })
+		began := time.Now()
+		f.Drain(t.Context())
+		synctest.Wait()
+		took := time.Since(began)
+		if took < 3*time.Second || took > 4*time.Second || !process.Ended() {
+			t.Errorf("took %v, and the process has ended: %t", took, process.Ended())
+		}
+	})
+}

@@ -1,0 +1,189 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	sleepAfter = 30 * time.Second
+	// releaseTime is how long a process takes to give up its objects.
+	releaseTime = 40 * time.Millisecond
+)
+
+// fixture is two nodes and a stateful Worker, on a fake clock.
+type fixture struct {
+	t        *testing.T
+	network  peer.MemoryNetwork
+	catalog  *catalogtest.Catalog
+	launcher pooltest.Launcher
+	ref      catalog.Ref
+	a, b     *Groups
+	// alarmIsNear is what DueSoon answers.
+	alarmIsNear atomic.Bool
+
+	mu        sync.Mutex
+	processes []*process
+}
+
+func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{t: t, catalog: catalogtest.New(t)}
+		t.Cleanup(f.network.Close)
+		f.ref = f.catalog.Deploy("app", "Counter")
+		f.a = f.addNode("a")
+		f.b = f.addNode("b")
+		test(t, f)
+	})
+}
+
+func (f *fixture) Recheck(catalog.WorkerKey) {}
+
+func (f *fixture) DueSoon(context.Context, catalog.WorkerKey) (bool, error) {
+	return f.alarmIsNear.Load(), nil
+}
+
+func (f *fixture) addNode(name string) *Groups {
+	cluster := f.network.Add(peer.Info{Name: name, Weight: 1})
+	f.network.Listen(name+":7000", func(net.Conn) {})
+	// No test starts two instances on a node at once.
+	var opened atomic.Pointer[bucket]
+	g := New(Config{
+		Catalog:    f.catalog.Catalog,
+		Cluster:    cluster,
+		Pool:       pooltest.New(f.t, f.catalog.Catalog, 4),
+		Leases:     &lease.Leases{Store: f.catalog.Store, Membership: cluster, Dir: f.t.TempDir()},
+		Alarms:     f,
+		Key:        catalogtest.Key(),
+		Policy:     policy.Adaptive,
+		SleepAfter: sleepAfter,
+		OpenBucket: func(folders layout.Group, monitor *lease.Monitor) (Bucket, error) {
+			opened.Store(&bucket{folders, monitor})
+			return opened.Load(), nil
+		},
+		Load: func(_ context.Context, ref catalog.Ref, m *catalog.Manifest, _ *workerd.Cluster) (Process, core.Startup, error) {
+			inner, startup, err := f.launcher.Load(ref, m)
+			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), lease: layout.LeaseOf(catalog.NewID())}
+			f.mu.Lock()
+			f.processes = append(f.processes, p)
+			f.mu.Unlock()
+			p.writeLease(time.Now().Add(time.Hour).UnixMilli())
+			return p, startup, err
+		},
+	})
+	g.config.Pool.Start(g, func(catalog.WorkerKey) {})
+	return g
+}
+
+func (f *fixture) all() []*process {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.processes)
+}
+
+func (f *fixture) borrow(g *Groups) *pool.Loan {
+	f.t.Helper()
+	loan, err := g.config.Pool.Acquire(f.t.Context(), f.ref, admission.Insist, false)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return loan
+}
+
+// startBoth returns a member on each node.
+func (f *fixture) startBoth() (onA, onB *process) {
+	f.borrow(f.a).Release()
+	f.borrow(f.b).Release()
+	return f.all()[0], f.all()[1]
+}
+
+type bucket struct {
+	folders layout.Group
+	monitor *lease.Monitor
+}
+
+func (*bucket) Access() (endpoint, name, accessKey string) { return "", "", "" }
+func (*bucket) Close()                                     {}
+
+// process stands in for a stateful workerd: it keeps a lease, and obeys pauses.
+type process struct {
+	*pooltest.Process
+	fixture *fixture
+	bucket  *bucket
+	node    string
+	lease   string
+	// deaf makes it confirm no pause.
+	deaf atomic.Bool
+
+	// The fixture's lock guards these.
+	pausedUntil, stoppedAt time.Time
+	// unpausedAtStop lists the nodes whose members could still send calls when this one was stopped.
+	unpausedAtStop []string
+}
+
+// writeLease also shows the lease to the other members, as their reading it would.
+func (p *process) writeLease(expiry int64) {
+	value := fmt.Appendf(nil, `{"address":"%s:7000","expires_ms":%d}`, p.node, expiry)
+	p.bucket.monitor.BeforeWrite(p.lease, value)
+	_ = store.Put(context.Background(), p.fixture.catalog.Store, p.bucket.folders.StoreKey(p.lease), value)
+	for _, other := range p.fixture.all() {
+		other.bucket.monitor.AfterRead(p.lease, value)
+	}
+	p.bucket.monitor.AfterWrite(p.lease, value)
+}
+
+func (p *process) PauseCalls(ctx context.Context, lasting time.Duration) error {
+	if p.deaf.Load() {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	p.fixture.mu.Lock()
+	defer p.fixture.mu.Unlock()
+	p.pausedUntil = time.Now().Add(lasting)
+	return nil
+}
+
+func (p *process) Stop() {
+	p.fixture.mu.Lock()
+	defer p.fixture.mu.Unlock()
+	p.stoppedAt = time.Now()
+	for _, other := range p.fixture.processes {
+		if !other.Ended() && !time.Now().Before(other.pausedUntil) {
+			p.unpausedAtStop = append(p.unpausedAtStop, other.node)
+		}
+	}
+	time.AfterFunc(releaseTime, func() { p.writeLease(0) })
+}
+
+func (p *process) paused() bool {
+	p.fixture.mu.Lock()
+	defer p.fixture.mu.Unlock()
+	return time.Now().Before(p.pausedUntil)
+}
+
+// stopped returns the zero time if it has not been.
+func (p *process) stopped() (at time.Time, unpaused []string) {
+	p.fixture.mu.Lock()
+	defer p.fixture.mu.Unlock()
+	return p.stoppedAt, p.unpausedAtStop
+}

@@ -1,0 +1,162 @@
+package group
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+)
+
+func TestAHandOverStopsItsMemberOnlyWhileTheWholeGroupIsPaused(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		leaving, staying := f.startBoth()
+		began := time.Now()
+		f.a.HandOverAll(t.Context())
+		_, unpaused := leaving.stopped()
+		if len(unpaused) > 0 || staying.paused() {
+			t.Errorf("%q could send calls at the stop; the pause has outlasted it: %t", unpaused, staying.paused())
+		}
+		// Every phase was acknowledged, so none waited for its limit.
+		if time.Since(began) != releaseTime {
+			t.Errorf("the hand-over took %v", time.Since(began))
+		}
+		time.Sleep(exitLimit)
+		if !leaving.Ended() || staying.Ended() {
+			t.Error("the wrong process is left")
+		}
+	})
+}
+
+func TestAHandOverWaitsForRequestsThatBeganWithoutProbes(t *testing.T) {
+	for lasting, want := range map[time.Duration]time.Duration{
+		200 * time.Millisecond: 200 * time.Millisecond,
+		time.Minute:            drainLimit + settleLimit,
+	} {
+		withGroup(t, func(t *testing.T, f *fixture) {
+			leaving, _ := f.startBoth()
+			began := time.Now()
+			time.AfterFunc(lasting, f.borrow(f.b).Release)
+			f.a.HandOverAll(t.Context())
+			at, _ := leaving.stopped()
+			if at.Sub(began) != want {
+				t.Errorf("beside a request of %v it stopped after %v, want %v", lasting, at.Sub(began), want)
+			}
+			time.Sleep(lasting)
+		})
+	}
+}
+
+func TestAHandOverGoesOnWithoutAMemberThatDoesNotAnswer(t *testing.T) {
+	for name, obstacle := range map[string]func(*fixture, *process){
+		"its process hangs": func(_ *fixture, p *process) { p.deaf.Store(true) },
+		"its node is dead":  func(f *fixture, _ *process) { f.network.Kill(f.b.config.Cluster) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withGroup(t, func(t *testing.T, f *fixture) {
+				leaving, other := f.startBoth()
+				obstacle(f, other)
+				began := time.Now()
+				f.a.HandOverAll(t.Context())
+				at, _ := leaving.stopped()
+				if at.Sub(began) < settleLimit || at.Sub(began) > 2*answerLimit+settleLimit {
+					t.Errorf("it stopped after %v", at.Sub(began))
+				}
+				time.Sleep(exitLimit)
+			})
+		})
+	}
+}
+
+func TestAPauseEndsByItselfIfItsNodeDies(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.a.beginPause(pause{Worker: f.ref.Worker, ID: "never ended"})
+		f.borrow(f.b).Release()
+		late := f.all()[0]
+		if !late.paused() {
+			t.Error("a member that started during the pause was not told of it")
+		}
+		time.Sleep(pauseLimit)
+		if late.paused() {
+			t.Error("it is still paused")
+		}
+	})
+}
+
+func TestAVersionThatIsNotLiveNeverJoinsItsGroup(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.borrow(f.a).Release()
+		next := f.catalog.Upload("app", "Counter")
+		f.a.config.Pool.Replace(t.Context(), next)
+		f.b.config.Pool.Wake(t.Context(), next, time.Second)
+		for _, p := range f.all() {
+			if p.Ref == next {
+				t.Errorf("it started on %s", p.node)
+			}
+		}
+	})
+}
+
+func TestACutOverKeepsTheNewVersionPausedUntilTheOldOneHasLeft(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.borrow(f.a).Release()
+		next := f.catalog.Upload("app", "Counter")
+		err := f.b.CutOver(next, func() error {
+			// The store is slow, so the commit takes longer than a pause lasts.
+			time.Sleep(2 * pauseLimit)
+			f.catalog.GoLive(next)
+			loan, err := f.b.config.Pool.Acquire(t.Context(), next, admission.Insist, false)
+			if err != nil {
+				return err
+			}
+			loan.Release()
+			if f.all()[0].paused() || !f.all()[1].paused() {
+				t.Error("the new version alone should be paused")
+			}
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		at, _ := f.all()[0].stopped()
+		if at.IsZero() || f.all()[1].paused() {
+			t.Error("the old version should have stopped, and the new one resumed")
+		}
+		if !f.a.config.Pool.Has(next) {
+			t.Error("the old member has no successor")
+		}
+		time.Sleep(exitLimit)
+	})
+}
+
+func TestAFailedCommitLeavesTheOldVersionRunning(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		old, _ := f.startBoth()
+		refused := errors.New("the store is down")
+		err := f.b.CutOver(f.catalog.Upload("app", "Counter"), func() error { return refused })
+		at, _ := old.stopped()
+		if !errors.Is(err, refused) || !at.IsZero() || old.paused() {
+			t.Errorf("got %v; the old member was stopped at %v", err, at)
+		}
+	})
+}
+
+func TestAGroupSleepsOnlyWhenAllOfItIsIdleAndNoAlarmIsNear(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		idle, _ := f.startBoth()
+		go f.a.Run(t.Context())
+		expectAwake := func(want bool, when string) {
+			time.Sleep(2 * sleepAfter)
+			if idle.Ended() == want {
+				t.Fatalf("%s, awake is %t", when, !want)
+			}
+		}
+		loan := f.borrow(f.b)
+		expectAwake(true, "while another member has a request")
+		f.alarmIsNear.Store(true)
+		loan.Release()
+		expectAwake(true, "while an alarm is near")
+		f.alarmIsNear.Store(false)
+		expectAwake(false, "with nothing to do")
+	})
+}
