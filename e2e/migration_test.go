@@ -62,7 +62,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	if off := moved - urls*24/100; max(off, -off) > pick(90, 200) { // Four in five of the keys that change ring change node.
 		t.Fatalf("%d keys moved at 30%%", moved)
 	}
-	trace := decode[homes.Trace](t, cli.Run("ring", "trace", "example.com/7", "--json"))
+	trace := decode[homes.Explanation](t, cli.Run("ring", "trace", "example.com/7", "--json"))
 	equal(t, "the trace", fmt.Sprint(trace.Rings[0].Ranking[0], trace.Rings[1].Ranking[0], trace.Rings[1].Chosen), fmt.Sprint(old[7], all[7], true))
 
 	cli.Run("ring", "rollback")

@@ -100,7 +100,7 @@ type ringTrace struct {
 }
 
 func (c *ringTrace) Run(ctx context.Context, remote client.Client) error {
-	var t homes.Trace
+	var t homes.Explanation
 	if err := remote.Call(ctx, http.MethodGet, ringPath+"/trace?url="+url.QueryEscape(c.URL), nil, &t); err != nil {
 		return err
 	}
@@ -112,9 +112,9 @@ func (c *ringTrace) Run(ctx context.Context, remote client.Client) error {
 		fmt.Printf("Its zone needs nodes with %s.\n", strings.Join(t.Features, ", "))
 	}
 	if len(t.Rings) > 1 {
-		fmt.Printf("It moves to the new ring above %g%%, and the migration is at %g%% here.\n", t.Dial, t.Percent)
+		fmt.Printf("It moves to the new ring above %g%%, and the migration is at %g%% here.\n", t.RolloutPoint, t.Percent)
 	}
-	return printList(c.listing, t.Rings, "RING\tSCHEME\tUSED\tRANKING\tNOT ANSWERING", func(r homes.RingTrace) []any {
+	return printList(c.listing, t.Rings, "RING\tSCHEME\tUSED\tRANKING\tNOT ANSWERING", func(r homes.RingAnswer) []any {
 		return []any{r.Version, r.Scheme, r.Chosen, strings.Join(r.Ranking, " "), strings.Join(r.Avoided, " ")}
 	})
 }

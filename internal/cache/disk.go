@@ -41,7 +41,7 @@ type disk struct {
 func openDisk(dir string, limit int64) (*disk, error) {
 	d := &disk{dir: dir, limit: limit, variants: map[id][]id{}}
 	d.hot, _ = simplelru.NewLRU(math.MaxInt, func(_ name, e *entry) { d.hotUsed -= e.memory() })
-	d.sizes, _ = simplelru.NewLRU(math.MaxInt, d.dropped)
+	d.sizes, _ = simplelru.NewLRU(math.MaxInt, d.droppedLocked)
 	if err := errors.Join(os.RemoveAll(d.partial()), os.MkdirAll(d.partial(), 0o700)); err != nil {
 		return nil, fmt.Errorf("making the cache's folder: %w", err)
 	}
@@ -61,7 +61,7 @@ func openDisk(dir string, limit int64) (*disk, error) {
 	}
 	slices.SortFunc(files, func(a, b found) int { return int(a.modified - b.modified) })
 	for _, file := range files {
-		d.index(file.name, file.size)
+		d.indexLocked(file.name, file.size)
 	}
 	return d, nil
 }
@@ -86,8 +86,7 @@ func without(variants []id, variant id) []id {
 	return slices.DeleteFunc(slices.Clone(variants), func(v id) bool { return v == variant })
 }
 
-// dropped needs the lock, as does index.
-func (d *disk) dropped(n name, size int64) {
+func (d *disk) droppedLocked(n name, size int64) {
 	d.used -= size
 	d.hot.Remove(n)
 	if d.variants[n.url] = without(d.variants[n.url], n.variant); len(d.variants[n.url]) == 0 {
@@ -96,7 +95,7 @@ func (d *disk) dropped(n name, size int64) {
 	_ = os.Remove(d.path(n))
 }
 
-func (d *disk) index(n name, size int64) {
+func (d *disk) indexLocked(n name, size int64) {
 	old, _ := d.sizes.Peek(n)
 	size = (size + blockSize - 1) / blockSize * blockSize
 	d.used += size - old
@@ -121,7 +120,7 @@ func (d *disk) commit(f *os.File, url id, r *record, size int64, checksum uint32
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err = os.Rename(f.Name(), d.path(n)); err == nil {
-		d.index(n, total)
+		d.indexLocked(n, total)
 	}
 	return err
 }
@@ -134,7 +133,7 @@ func (d *disk) update(e *entry, r *record) {
 		defer f.Close()
 		// Had another response taken the file meanwhile, its checksum would now fail, and that is a miss.
 		if total, err := seal(f, r, e.size, e.checksum); err == nil {
-			d.index(e.name, total)
+			d.indexLocked(e.name, total)
 		}
 	}
 }

@@ -17,7 +17,7 @@ type id [16]byte
 func hashOf(parts ...string) id {
 	text := make([]byte, 0, 512)
 	for _, part := range parts {
-		text = append(append(text, part...), '\n') // No part has one, but for the last.
+		text = append(append(text, part...), '\n') // Only the last part can contain one.
 	}
 	sum := sha256.Sum256(text)
 	return id(sum[:16])

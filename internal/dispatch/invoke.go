@@ -19,7 +19,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
-// NotFound has the words that dispatchers look for.
+// NotFound is the error for a Worker that is not deployed. Apps that use dispatch namespaces test for its first words.
 func NotFound(name string) error {
 	return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf("Worker not found: %.300q is not deployed.", name)}
 }
@@ -71,7 +71,7 @@ func (r Result) Pass(w http.ResponseWriter) error {
 	return r.Send(w)
 }
 
-// invoke runs a call on a instance that is on loan. Closing the result releases the loan, as does an error.
+// invoke runs a call on an instance that is on loan. Closing the result releases the loan, as does an error.
 func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (result Result, err error) {
 	defer func() {
 		if err != nil {

@@ -104,7 +104,7 @@ func (d *Dispatcher) SetWeight(ctx context.Context, weight int) {
 	defer d.reweighing.Unlock()
 	self := d.config.Cluster.View().Self
 	change := homes.Change{Node: self.Name, Weight: weight}
-	// Less weight moves only this node's Workers. More may draw any node'd.
+	// Less weight moves only this node's Workers. More may draw any node's.
 	shrinking := weight < self.Weight
 	d.PrepareMove(ctx, change, func(p *peer.Peer) bool { return p.Self == shrinking && p.Datacenter == self.Datacenter })
 	d.config.Cluster.SetWeight(weight)

@@ -37,7 +37,7 @@ const (
 type Config struct {
 	Name, Datacenter, Domain string
 	Catalog                  *catalog.Catalog
-	Shard                    *dispatch.Dispatcher
+	Dispatcher               *dispatch.Dispatcher
 	Cache                    *cache.Cache
 	Rooms                    *room.Rooms
 	Log                      *slog.Logger
@@ -152,7 +152,7 @@ func (w *statusWriter) WriteHeader(status int) {
 
 func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
 	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
-	result, err := e.Shard.Do(v.r.Context(), &dispatch.Call{
+	result, err := e.Dispatcher.Do(v.r.Context(), &dispatch.Call{
 		Ref: target.Ref, Exact: target.preview, Catalog: snapshot.Number,
 		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
 	})

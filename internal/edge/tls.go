@@ -62,6 +62,6 @@ func (e *Edge) prewarm(host string) {
 	}
 	if w != nil {
 		live, _ := w.LiveVersion("", rand.Float64())
-		e.Shard.Prewarm(catalog.Ref{Worker: w.Key, Manifest: live.Manifest})
+		e.Dispatcher.Prewarm(catalog.Ref{Worker: w.Key, Manifest: live.Manifest})
 	}
 }

@@ -35,7 +35,7 @@ func (e *Edge) Why(rings *homes.Rings, address string) (why homes.Why, err error
 		return matched != nil
 	})
 	if w != nil {
-		why.Worker, why.Route, why.Trace = w.Key, e.describeRoute(snapshot, host, matched), rings.Workers.Trace(string(w.Key))
+		why.Worker, why.Route, why.Explanation = w.Key, e.describeRoute(snapshot, host, matched), rings.Workers.Explain(string(w.Key))
 		return why, nil
 	}
 	zone := e.originZone(snapshot, host)
@@ -43,7 +43,7 @@ func (e *Edge) Why(rings *homes.Rings, address string) (why homes.Why, err error
 		return why, fmt.Errorf("no Worker and no origin serves %.300s", address)
 	}
 	why.Route = fmt.Sprintf("no Worker has it, so the cache and the origin %s of the zone %s", zone.Origin, zone.Name)
-	why.Trace = rings.Cache(zone.Features).Trace(u.Scheme + "://" + host + req.Target)
+	why.Explanation = rings.Cache(zone.Features).Explain(u.Scheme + "://" + host + req.Target)
 	why.Features = zone.Features
 	return why, nil
 }

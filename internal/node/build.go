@@ -58,7 +58,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 
 	n.buildDispatch()
-	calls := &bindings.Calls{Catalog: n.catalog, Cache: n.cache, Origins: origins, Shard: n.dispatcher, Tails: n.tails}
+	calls := &bindings.Calls{Catalog: n.catalog, Cache: n.cache, Origins: origins, Dispatcher: n.dispatcher, Tails: n.tails}
 	n.launcher = launcher.New(launcher.Config{
 		Engine:     engine,
 		Catalog:    n.catalog,

@@ -53,7 +53,7 @@ func (n *Node) serve(context.Context) error {
 		return err
 	}
 	n.edge = edge.New(edge.Config{
-		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Shard: n.dispatcher, Cache: n.cache, Rooms: n.rooms,
+		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Dispatcher: n.dispatcher, Cache: n.cache, Rooms: n.rooms,
 		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders, Proxies: n.TrustedProxies, Tracer: n.tracer,
 	})
 	var config *tls.Config

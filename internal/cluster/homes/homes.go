@@ -215,15 +215,15 @@ func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {
 	return into
 }
 
-// Trace says why a key goes where it does.
-type Trace struct {
+// Explanation says why a key goes where it does.
+type Explanation struct {
 	Key        string   `json:"key"`
 	Datacenter string   `json:"datacenter"`
 	Features   []string `json:"features,omitempty"`
-	// The key uses the next ring while its Dial is below Percent.
-	Dial    float64     `json:"dial"`
-	Percent float64     `json:"percent"`
-	Rings   []RingTrace `json:"rings"`
+	// The key uses the next ring while its RolloutPoint is below Percent.
+	RolloutPoint float64      `json:"dial"`
+	Percent      float64      `json:"percent"`
+	Rings        []RingAnswer `json:"rings"`
 }
 
 // Why is where a URL leads: through which waiting room, by which route, to which Worker, and to which node.
@@ -231,11 +231,11 @@ type Why struct {
 	Room   string            `json:"room,omitempty"`
 	Route  string            `json:"route"`
 	Worker catalog.WorkerKey `json:"worker,omitempty"`
-	Trace
+	Explanation
 }
 
-// RingTrace is one ring's answer.
-type RingTrace struct {
+// RingAnswer is one ring's answer.
+type RingAnswer struct {
 	catalog.RingVersion
 	Chosen bool `json:"chosen"`
 	// Ranking has the first few nodes, and Avoided those of them to which a send just failed.
@@ -243,12 +243,12 @@ type RingTrace struct {
 	Avoided []string `json:"avoided,omitempty"`
 }
 
-// Trace explains a key.
-func (p *Pair) Trace(key string) Trace {
-	t := Trace{Key: key, Datacenter: p.view.Self.Datacenter, Dial: math.Floor(rolloutPoint(key)*1000) / 1000, Percent: p.percent}
+// Explain explains a key.
+func (p *Pair) Explain(key string) Explanation {
+	t := Explanation{Key: key, Datacenter: p.view.Self.Datacenter, RolloutPoint: math.Floor(rolloutPoint(key)*1000) / 1000, Percent: p.percent}
 	chosen, _ := p.Choose(key)
 	for _, r := range slices.DeleteFunc([]*Ring{p.current, p.next}, func(r *Ring) bool { return r == nil }) {
-		answer := RingTrace{RingVersion: r.RingVersion, Chosen: r == chosen}
+		answer := RingAnswer{RingVersion: r.RingVersion, Chosen: r == chosen}
 		for name := range r.ring.Walk(key) {
 			if p.view.Find(name).Suspect() {
 				answer.Avoided = append(answer.Avoided, name)

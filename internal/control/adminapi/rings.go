@@ -18,7 +18,7 @@ func (a *api) routeRings() {
 		if err != nil {
 			return nil, apierror.NotFound("%v", err)
 		}
-		return why.Trace, nil
+		return why.Explanation, nil
 	})
 }
 

@@ -23,7 +23,7 @@ const (
 	takeOverAfter = 4 * time.Second
 )
 
-type record struct {
+type storedLedger struct {
 	Version int    `json:"version"`
 	Owner   string `json:"owner"`
 	// Written is zero once the owner has let go.
@@ -35,14 +35,16 @@ type counter struct {
 	*Rooms
 	room string
 
-	// storing is held while the store is asked, and is taken before state.
-	storing sync.Mutex
+	// storeMu is held while the store is asked, and is taken before ledgerMu.
+	storeMu sync.Mutex
 	tag     store.Condition
-	stored  uint64
-	tried   time.Time
+	// stored is the last grant that the store has.
+	stored uint64
+	tried  time.Time
 
-	state  sync.Mutex
-	ledger *tickets.Ledger // nil until this node has the record
+	ledgerMu sync.Mutex
+	ledger   *tickets.Ledger // nil until this node has the record
+	// grants numbers the calls that the ledger has answered.
 	grants uint64
 }
 
@@ -52,8 +54,8 @@ var errNotHere = errors.New("the waiting room's counter is moving. Try again in 
 
 type ledgerMethod[T any] = func(*tickets.Ledger, T, tickets.Time) tickets.Reply
 
-func onLedger[T any](r *Rooms, method ledgerMethod[T]) func(context.Context, about[T]) (tickets.Reply, error) {
-	return func(_ context.Context, in about[T]) (tickets.Reply, error) {
+func onLedger[T any](r *Rooms, method ledgerMethod[T]) func(context.Context, roomMessage[T]) (tickets.Reply, error) {
+	return func(_ context.Context, in roomMessage[T]) (tickets.Reply, error) {
 		c := r.counter(in.Room)
 		if c == nil {
 			return tickets.Reply{}, errNotHere
@@ -80,11 +82,12 @@ func (r *Rooms) counter(room string) *counter {
 }
 
 func (c *counter) current() *tickets.Ledger {
-	c.state.Lock()
-	defer c.state.Unlock()
+	c.ledgerMu.Lock()
+	defer c.ledgerMu.Unlock()
 	return c.ledger
 }
 
+// run calls the ledger, and stores it before any ticket in the reply leaves.
 func (c *counter) run(method func(*tickets.Ledger) tickets.Reply) (reply tickets.Reply, err error) {
 	ledger := c.current()
 	if ledger == nil {
@@ -92,11 +95,11 @@ func (c *counter) run(method func(*tickets.Ledger) tickets.Reply) (reply tickets
 			return reply, err
 		}
 	}
-	c.state.Lock()
+	c.ledgerMu.Lock()
 	reply = method(ledger)
 	c.grants++
 	grant := c.grants
-	if c.state.Unlock(); len(reply.Tickets) > 0 {
+	if c.ledgerMu.Unlock(); len(reply.Tickets) > 0 {
 		if err := c.save(ledger, grant, time.Now()); err != nil {
 			return tickets.Reply{}, err
 		}
@@ -105,8 +108,8 @@ func (c *counter) run(method func(*tickets.Ledger) tickets.Reply) (reply tickets
 }
 
 func (c *counter) load() (*tickets.Ledger, error) {
-	c.storing.Lock()
-	defer c.storing.Unlock()
+	c.storeMu.Lock()
+	defer c.storeMu.Unlock()
 	room := c.Catalog.Snapshot().Rooms.Get(c.room)
 	if ledger := c.current(); ledger != nil {
 		return ledger, nil
@@ -116,37 +119,39 @@ func (c *counter) load() (*tickets.Ledger, error) {
 	defer func() { c.tried = time.Now() }()
 	ctx, cancel := context.WithTimeout(c.life, callTimeout)
 	defer cancel()
-	var old record
+	var old storedLedger
 	text, tag, err := c.Store.Get(ctx, c.key())
-	if c.tag = store.Condition(tag); errors.Is(err, store.ErrNotFound) {
+	c.tag = store.Condition(tag)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
 		c.tag = store.Nothing
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if json.Unmarshal(text, &old) != nil || old.Version != recordVersion {
+	case json.Unmarshal(text, &old) != nil || old.Version != recordVersion:
 		return nil, fmt.Errorf("%s is damaged, or from a later release. Upgrade this node, or delete the file", c.key())
-	} else if old.Owner != c.Cluster.View().Self.Name && time.Since(old.Written) < takeOverAfter {
+	case old.Owner != c.Cluster.View().Self.Name && time.Since(old.Written) < takeOverAfter:
 		return nil, errNotHere
 	}
-	m := at(room, time.Now())
+	m := momentOf(room, time.Now())
 	ledger := tickets.NewLedger(rand.Uint64()|1, old.Record, m.Settings, clock(m.now))
-	c.state.Lock()
-	defer c.state.Unlock()
+	c.ledgerMu.Lock()
+	defer c.ledgerMu.Unlock()
 	c.ledger = ledger
 	return ledger, nil
 }
 
 // save stores the ledger, unless a write since the given grant has done so. Grants that come together share one.
 func (c *counter) save(ledger *tickets.Ledger, grant uint64, written time.Time) error {
-	c.storing.Lock()
-	defer c.storing.Unlock()
+	c.storeMu.Lock()
+	defer c.storeMu.Unlock()
 	if c.current() != ledger {
 		return errNotHere
 	} else if c.stored >= grant {
 		return nil
 	}
-	c.state.Lock()
-	next, grants := record{recordVersion, c.Cluster.View().Self.Name, written, ledger.Record()}, c.grants
-	c.state.Unlock()
+	c.ledgerMu.Lock()
+	next, grants := storedLedger{recordVersion, c.Cluster.View().Self.Name, written, ledger.Record()}, c.grants
+	c.ledgerMu.Unlock()
 	text, _ := json.Marshal(next)
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
@@ -156,14 +161,14 @@ func (c *counter) save(ledger *tickets.Ledger, grant uint64, written time.Time) 
 		return nil
 	}
 	c.Log.Warn("a waiting room's counter could not be stored, so it hands out nothing", "room", c.room, "error", err)
-	c.state.Lock()
-	defer c.state.Unlock()
+	c.ledgerMu.Lock()
+	defer c.ledgerMu.Unlock()
 	c.ledger = nil
 	return err
 }
 
-// always is later than every grant.
-const always = 1<<64 - 1
+// anyGrant makes save write whatever was stored before: no write can have covered a grant this late.
+const anyGrant = 1<<64 - 1
 
 // keepTicking runs until the room is idle or gone, or has another home.
 func (c *counter) keepTicking() {
@@ -176,12 +181,12 @@ func (c *counter) keepTicking() {
 		case <-tick.C:
 		}
 		if ledger, room := c.current(), c.Catalog.Snapshot().Rooms.Get(c.room); ledger != nil && room != nil {
-			m := at(room, time.Now())
-			c.state.Lock()
+			m := momentOf(room, time.Now())
+			c.ledgerMu.Lock()
 			ledger.Tick(m.Settings, clock(m.now))
 			idle = ledger.Idle()
-			c.state.Unlock()
-			_ = c.save(ledger, always, m.now)
+			c.ledgerMu.Unlock()
+			_ = c.save(ledger, anyGrant, m.now)
 		}
 	}
 	c.mu.Lock()
@@ -197,9 +202,9 @@ func (c *counter) release() {
 		defer cancel()
 		_ = c.Store.Delete(ctx, c.key())
 	} else if ledger := c.current(); ledger != nil {
-		_ = c.save(ledger, always, time.Time{})
+		_ = c.save(ledger, anyGrant, time.Time{})
 	}
-	c.state.Lock()
-	defer c.state.Unlock()
+	c.ledgerMu.Lock()
+	defer c.ledgerMu.Unlock()
 	c.ledger = nil
 }

@@ -14,32 +14,32 @@ import (
 const (
 	// callTimeout is the longest that a visitor waits for one counter, and reportTimeout a gate.
 	callTimeout, reportTimeout = 2 * time.Second, 5 * time.Second
-	// restAfter is how long a gate runs after its last request: until every session that it renewed has ended.
-	restAfter = 32 * time.Minute
+	// gateIdleLimit is how long a gate runs after its last request: until every session that it renewed has ended.
+	gateIdleLimit = 32 * time.Minute
 )
 
-// about is a message for one room's counter.
-type about[T any] struct {
+// roomMessage is a message for one room's counter.
+type roomMessage[T any] struct {
 	Room string
 	Body T
 }
 
 var (
-	askDesk   = peer.Method[about[tickets.Ask], tickets.Reply]("room-desk")
-	askLedger = peer.Method[about[tickets.Ask], tickets.Reply]("room-ask")
-	report    = peer.Method[about[tickets.Report], tickets.Reply]("room-report")
-	askState  = peer.Method[about[struct{}], tickets.Reply]("room-state")
+	askLocalCounter = peer.Method[roomMessage[tickets.Ask], tickets.Reply]("room-desk")
+	askLedger       = peer.Method[roomMessage[tickets.Ask], tickets.Reply]("room-ask")
+	report          = peer.Method[roomMessage[tickets.Report], tickets.Reply]("room-report")
+	askState        = peer.Method[roomMessage[struct{}], tickets.Reply]("room-state")
 
 	errNoRoom = errors.New("no such waiting room")
 )
 
 func (r *Rooms) answerPeers() {
-	askDesk.Handle(r.Cluster, func(_ context.Context, in about[tickets.Ask]) (tickets.Reply, error) {
+	askLocalCounter.Handle(r.Cluster, func(_ context.Context, in roomMessage[tickets.Ask]) (tickets.Reply, error) {
 		room := r.Catalog.Snapshot().Rooms.Get(in.Room)
 		if room == nil {
 			return tickets.Reply{}, errNoRoom
 		}
-		m := at(room, time.Now())
+		m := momentOf(room, time.Now())
 		return r.gate(in.Room, m.now).Serve(in.Body, m.Settings), nil
 	})
 	askLedger.Handle(r.Cluster, onLedger(r, (*tickets.Ledger).Ask))
@@ -52,14 +52,14 @@ func readState(l *tickets.Ledger, _ struct{}, _ tickets.Time) tickets.Reply {
 }
 
 // callLedger runs one of the ledger's methods, here or at the room's home.
-func callLedger[T any](ctx context.Context, r *Rooms, room string, remote peer.Method[about[T], tickets.Reply], local ledgerMethod[T], body T) (tickets.Reply, error) {
+func callLedger[T any](ctx context.Context, r *Rooms, room string, remote peer.Method[roomMessage[T], tickets.Reply], local ledgerMethod[T], body T) (tickets.Reply, error) {
 	if home := r.Homes.Global(room); !home.Self {
-		return remote.Call(ctx, home, about[T]{room, body})
+		return remote.Call(ctx, home, roomMessage[T]{room, body})
 	}
-	return onLedger(r, local)(ctx, about[T]{room, body})
+	return onLedger(r, local)(ctx, roomMessage[T]{room, body})
 }
 
-// gate is a room's on this node.
+// gate is a room's gate on this node.
 type gate struct {
 	*tickets.Gate
 	used atomic.Int64 // in Unix seconds
@@ -88,20 +88,20 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 }
 
 func (r *Rooms) links(room string) tickets.Links {
-	desk := func() *peer.Peer { return r.Homes.Now().Workers.Home("room/" + room) }
+	localCounter := func() *peer.Peer { return r.Homes.Now().Workers.Home("room/" + room) }
 	return tickets.Links{
 		Now: func() tickets.Time { return clock(time.Now()) }, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		IsDesk: func() bool { return desk().Self },
-		Near: func(ask tickets.Ask) (tickets.Reply, bool) {
+		IsLocalCounter: func() bool { return localCounter().Self },
+		AskLocalCounter: func(ask tickets.Ask) (tickets.Reply, bool) {
 			ctx, cancel := context.WithTimeout(r.life, callTimeout)
 			defer cancel()
-			if desk := desk(); !desk.Self && !desk.Suspect() {
-				reply, err := askDesk.Call(ctx, desk, about[tickets.Ask]{room, ask})
+			if to := localCounter(); !to.Self && !to.Suspect() {
+				reply, err := askLocalCounter.Call(ctx, to, roomMessage[tickets.Ask]{room, ask})
 				return reply, err == nil
 			}
 			return tickets.Reply{}, false
 		},
-		Far: func(ask tickets.Ask) (tickets.Reply, bool) {
+		AskLedger: func(ask tickets.Ask) (tickets.Reply, bool) {
 			ctx, cancel := context.WithTimeout(r.life, callTimeout)
 			defer cancel()
 			if r.Homes.Global(room).Datacenter != ask.From.Datacenter {
@@ -122,7 +122,7 @@ func (r *Rooms) keepReporting(room string, g *gate) {
 	}
 	tick := time.NewTicker(tickets.ReportEvery)
 	defer tick.Stop()
-	for r.life.Err() == nil && !r.rest(room, g) {
+	for r.life.Err() == nil && !r.dropIfIdle(room, g) {
 		g.Report(false, send)
 		select {
 		case <-tick.C:
@@ -135,11 +135,11 @@ func (r *Rooms) keepReporting(room string, g *gate) {
 	}
 }
 
-// rest drops a gate that is idle, or whose room is gone.
-func (r *Rooms) rest(room string, g *gate) bool {
+// dropIfIdle drops a gate that is idle, or whose room is gone.
+func (r *Rooms) dropIfIdle(room string, g *gate) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	over := time.Since(time.Unix(g.used.Load(), 0)) > restAfter || r.Catalog.Snapshot().Rooms.Get(room) == nil
+	over := time.Since(time.Unix(g.used.Load(), 0)) > gateIdleLimit || r.Catalog.Snapshot().Rooms.Get(room) == nil
 	if over {
 		delete(r.gates, room)
 	}

@@ -91,11 +91,11 @@ func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rul
 	if room == nil || !mayOwn(room.Account) {
 		return w, 0
 	}
-	m := at(room.Room, time.Now())
+	m := momentOf(room.Room, time.Now())
 	g, now := r.gate(room.Key(), m.now), clock(m.now)
 	before := r.cookies.read(room, req.Header, m.now)
 	after, admitted := before, false
-	if before.Due == 0 || !before.HasTurn(now) || r.turns.first(before, now) {
+	if before.Due == 0 || !before.HasTurn(now) || r.turns.isFirstUse(before, now) {
 		after, admitted = g.Visit(before, m.Settings)
 	}
 	cookie := ""
@@ -117,7 +117,7 @@ func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rul
 	if req.Header["Upgrade"] != nil && cookie != "" {
 		w.Header().Set("Set-Cookie", cookie)
 	}
-	return &lastWord{w, func(h http.Header) {
+	return &headerEditor{w, func(h http.Header) {
 		if revocable && strings.EqualFold(h.Get(commandHeader), "revoke") {
 			g.Revoke(after)
 			cookie = r.cookies.header(room, tickets.Visitor{}, req.Scheme, m.now)
@@ -130,15 +130,15 @@ func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rul
 
 const commandHeader = "Cf-Waiting-Room-Command"
 
-// lastWord edits a response's headers just before they are sent.
-type lastWord struct {
+// headerEditor edits a response's headers just before they are sent.
+type headerEditor struct {
 	http.ResponseWriter
 	edit func(http.Header)
 }
 
-func (w *lastWord) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *headerEditor) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w *lastWord) WriteHeader(status int) {
+func (w *headerEditor) WriteHeader(status int) {
 	w.edit(w.Header())
 	w.ResponseWriter.WriteHeader(status)
 }

@@ -79,18 +79,18 @@ func TestATurnCountsOnce(t *testing.T) {
 	var seen turns
 	now, refused := clock(noon), 0
 	for id := range uint64(100_000) {
-		if !seen.first(tickets.Visitor{ID: id, Due: now}, now) {
+		if !seen.isFirstUse(tickets.Visitor{ID: id, Due: now}, now) {
 			refused++
 		}
 	}
-	if refused > 1 || seen.first(tickets.Visitor{ID: 5, Due: now}, now+tickets.Refresh) {
+	if refused > 1 || seen.isFirstUse(tickets.Visitor{ID: 5, Due: now}, now+tickets.Refresh) {
 		t.Fatalf("%d new turns were refused, or an old one counted", refused)
 	}
 }
 
 func TestAShuffledPrequeueSharesOnePlace(t *testing.T) {
 	r := &catalog.Room{Events: []catalog.RoomEvent{{Prequeue: new(noon.Add(-time.Hour)), Start: noon, End: noon.Add(time.Hour), Shuffle: true, QueueingMethod: new("random")}}}
-	early, late, during, after := at(r, noon.Add(-time.Hour)), at(r, noon.Add(-time.Second)), at(r, noon), at(r, noon.Add(time.Hour))
+	early, late, during, after := momentOf(r, noon.Add(-time.Hour)), momentOf(r, noon.Add(-time.Second)), momentOf(r, noon), momentOf(r, noon.Add(time.Hour))
 	if !early.Closed || early.Place != late.Place || late.Place >= tickets.MinuteOf(clock(noon)) || during.Closed || during.Method != "random" || after.event != nil {
 		t.Fatal(early, late, during, after)
 	}

@@ -160,7 +160,7 @@ type moment struct {
 
 func (m *moment) prequeueing() bool { return m.event != nil && m.now.Before(m.event.Start) }
 
-func at(r *catalog.Room, now time.Time) moment {
+func momentOf(r *catalog.Room, now time.Time) moment {
 	m := moment{now: now}
 	for i := range r.Events {
 		if e := &r.Events[i]; !e.Suspended && !now.Before(e.Opens()) && now.Before(e.End) {

@@ -8,7 +8,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/edge/room/tickets"
 )
 
-// Status is a room's, in the form of Cloudflare's API.
+// Status is a room's state, in the form of Cloudflare's API.
 type Status struct {
 	Status  string `json:"status"`
 	EventID string `json:"event_id"`
@@ -27,7 +27,7 @@ func (r *Rooms) Status(ctx context.Context, room *catalog.Room) (Status, error) 
 	if err != nil {
 		return Status{}, err
 	}
-	m, state := at(room, time.Now()), reply.State
+	m, state := momentOf(room, time.Now()), reply.State
 	wait, _ := state.Wait(m.Settings, tickets.MinuteOf(clock(m.now)), 0.95)
 	s := Status{Status: "not_queueing", Queued: state.Line.Len(), Active: state.Active, Minutes: minutes(wait), Counter: r.Homes.Global(room.Key()).Name}
 	if m.event != nil {

@@ -19,12 +19,14 @@ type turns struct {
 	period tickets.Time
 }
 
-// first reports whether the turn is new.
-func (t *turns) first(v tickets.Visitor, now tickets.Time) bool {
+// isFirstUse reports whether the turn is new.
+func (t *turns) isFirstUse(v tickets.Visitor, now tickets.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if period := now / tickets.Refresh; period > t.period {
-		if t.halves[0], t.halves[1] = make([]uint64, filterWords), t.halves[0]; period > t.period+1 {
+		t.halves[1] = t.halves[0]
+		t.halves[0] = make([]uint64, filterWords)
+		if period > t.period+1 {
 			t.halves[1] = nil
 		}
 		t.period = period

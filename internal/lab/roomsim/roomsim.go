@@ -93,11 +93,11 @@ func (r *run) build() {
 	for i := range r.Datacenters * r.Nodes {
 		datacenter := i / r.Nodes
 		r.gates = append(r.gates, tickets.NewGate(tickets.Holder{Name: fmt.Sprint(i), Datacenter: fmt.Sprint(datacenter)}, tickets.Links{
-			Now: func() time.Duration { return r.now }, Rand: r.rand, IsDesk: func() bool { return i%r.Nodes == 0 },
-			Near: func(ask tickets.Ask) (tickets.Reply, bool) {
+			Now: func() time.Duration { return r.now }, Rand: r.rand, IsLocalCounter: func() bool { return i%r.Nodes == 0 },
+			AskLocalCounter: func(ask tickets.Ask) (tickets.Reply, bool) {
 				return r.gates[datacenter*r.Nodes].Serve(ask, r.Settings), true
 			},
-			Far: func(ask tickets.Ask) (tickets.Reply, bool) {
+			AskLedger: func(ask tickets.Ask) (tickets.Reply, bool) {
 				r.FarCalls += min(datacenter, 1)
 				return r.ledger.Ask(ask, r.now), true
 			},

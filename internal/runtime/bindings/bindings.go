@@ -24,11 +24,11 @@ import (
 
 // Calls is shared by all instances.
 type Calls struct {
-	Catalog *catalog.Catalog
-	Cache   *cache.Cache
-	Origins *origin.Origins
-	Shard   *dispatch.Dispatcher
-	Tails   *tails.Tails
+	Catalog    *catalog.Catalog
+	Cache      *cache.Cache
+	Origins    *origin.Origins
+	Dispatcher *dispatch.Dispatcher
+	Tails      *tails.Tails
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
@@ -46,7 +46,7 @@ func (c *Calls) PrewarmCallees(key catalog.WorkerKey) {
 			callee = catalog.StorageOf(key.Account())
 		}
 		if ref, deployed := snapshot.LiveRef(catalog.Ref{Worker: callee}, 0); deployed {
-			c.Shard.Prewarm(ref)
+			c.Dispatcher.Prewarm(ref)
 		}
 	}
 }
@@ -59,7 +59,7 @@ func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	var err error
-	via, ticket := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.CallHeader)
+	via, callHeader := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.CallHeader)
 	switch {
 	case r.Method == http.MethodConnect:
 		err = c.connect(caller, w, r)
@@ -68,15 +68,15 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	case via == workerd.ViaCache:
 		c.cacheAPI(caller, w, r)
 	case via == workerd.ViaFetch:
-		err = c.fetch(caller, ticket, w, r)
+		err = c.fetch(caller, callHeader, w, r)
 	case r.Header[workerd.DirectHeader] != nil:
 		name, _ := url.PathUnescape(r.Header.Get(workerd.DirectHeader))
-		ticket, err = "", c.fetchBinding(caller, directTicket(name), w, r)
+		callHeader, err = "", c.fetchBinding(caller, directCallHeader(name), w, r)
 	default:
-		err = c.fetchBinding(caller, ticket, w, r)
+		err = c.fetchBinding(caller, callHeader, w, r)
 	}
-	if err != nil && ticket != "" {
-		// Only Hearth's own code in the isolate sends a ticket, and it throws this.
+	if err != nil && callHeader != "" {
+		// Only Hearth's own code in the isolate sends a call header, and it throws this.
 		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(map[string]string{"message": fault.Of(err).Message}))
 		w.WriteHeader(http.StatusBadGateway)
 	} else if err != nil {
@@ -95,14 +95,14 @@ func refusal(message string) error {
 	return &fault.Fault{Status: http.StatusBadRequest, Message: message}
 }
 
-// directTicket is the ticket that one of workerd's own bindings would send.
-func directTicket(binding string) string {
+// directCallHeader is the call header that one of workerd's own bindings would send.
+func directCallHeader(binding string) string {
 	return invocation.NoHandle + " " + jsonheader.Encode(destination{Binding: binding})
 }
 
-// splitTicket returns the handle, and what is called.
-func splitTicket(ticket string) (handle, to string) {
-	if handle, to, _ = strings.Cut(ticket, " "); handle == "" {
+// splitCallHeader returns the handle, and what is called.
+func splitCallHeader(callHeader string) (handle, to string) {
+	if handle, to, _ = strings.Cut(callHeader, " "); handle == "" {
 		handle = invocation.NoHandle
 	}
 	return handle, to

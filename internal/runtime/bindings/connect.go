@@ -21,7 +21,7 @@ const (
 	halfOpenFor      = time.Minute
 )
 
-// socket is what a CONNECT asks for. workers/sockets.ts writes it into the hostname.
+// socket is what a CONNECT asks for. workerd/js/sockets.ts writes it into the hostname.
 type socket struct{ mode, handle, serial, host, port string }
 
 type socketID struct {

@@ -13,8 +13,8 @@ import (
 )
 
 // fetch serves the global fetch().
-func (c *Calls) fetch(caller *invocation.Caller, ticket string, w http.ResponseWriter, r *http.Request) error {
-	handle, _ := splitTicket(ticket)
+func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request) error {
+	handle, _ := splitCallHeader(callHeader)
 	from, err := caller.Charge(handle)
 	if err != nil {
 		return err

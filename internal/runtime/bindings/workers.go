@@ -21,10 +21,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
-// maxTicket bounds props, limits and outbound parameters together, as escaped JSON.
-const maxTicket = 48 << 10
+// maxCallHeader bounds props, limits and outbound parameters together, as escaped JSON.
+const maxCallHeader = 48 << 10
 
-// destination is the part of a ticket that says what is called.
+// destination is the part of a call header that says what is called.
 type destination struct {
 	Binding string
 	// What a dispatcher gave to get().
@@ -53,10 +53,10 @@ type callee struct {
 }
 
 // resolve charges a call to its invocation, and works out the next context.
-func (c *Calls) resolve(caller *invocation.Caller, ticket string) (to callee, err error) {
-	handle, text := splitTicket(ticket)
-	if len(text) > maxTicket {
-		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.", len(text), maxTicket))
+func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee, err error) {
+	handle, text := splitCallHeader(callHeader)
+	if len(text) > maxCallHeader {
+		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.", len(text), maxCallHeader))
 	}
 	var d destination
 	if jsonheader.Decode(text, &d) != nil || caller.Bindings[d.Binding] == nil {
@@ -107,9 +107,9 @@ func outbound(account string, target *catalog.Target, given map[string]json.RawM
 func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass func(dispatch.Result) error) error {
 	failed := to.from.AddChild(to.worker, &to.context)
 	call.Worker, call.Context, call.Region = to.worker, &to.context, to.region
-	run := c.Shard.Call
+	run := c.Dispatcher.Call
 	if to.version != "" {
-		call.Manifest, run = to.version, c.Shard.Local
+		call.Manifest, run = to.version, c.Dispatcher.Local
 	}
 	result, err := run(ctx, &call)
 	if first := to.context; call.Resent {
@@ -126,8 +126,8 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 	return err
 }
 
-func (c *Calls) fetchBinding(caller *invocation.Caller, ticket string, w http.ResponseWriter, r *http.Request) error {
-	to, err := c.resolve(caller, ticket)
+func (c *Calls) fetchBinding(caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request) error {
+	to, err := c.resolve(caller, callHeader)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (c *Calls) relay(to callee, w http.ResponseWriter, r *http.Request) error {
 func (c *Calls) ServeRPC(caller *invocation.Caller, binding string, conn net.Conn, in *bufio.Reader) {
 	rpc.Serve(conn, in, func(ctx context.Context, s *rpc.Session) error {
 		if binding != "" {
-			s.Opening.Path = slices.Insert(s.Opening.Path, 0, directTicket(binding))
+			s.Opening.Path = slices.Insert(s.Opening.Path, 0, directCallHeader(binding))
 		}
 		if err := c.session(ctx, caller, s); err != nil {
 			return fault.Of(err)

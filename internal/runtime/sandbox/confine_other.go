@@ -7,7 +7,7 @@ import (
 	"os/exec"
 )
 
-// Confine fails, but for the nil Sandbox.
+// Confine fails unless the Sandbox is nil: only Linux can confine a process.
 func (s *Sandbox) Confine(*exec.Cmd, Spec) error {
 	if s == nil {
 		return nil

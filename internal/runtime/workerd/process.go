@@ -29,7 +29,7 @@ const idleConnection = 3 * time.Second
 // Process is one workerd. It begins as a spare, waiting for its config.
 type Process struct {
 	// RPC reaches any entrypoint, through the shim.
-	RPC *rpc.Lines
+	RPC *rpc.ConnPool
 
 	clients [socketCount]*relay.Client
 	engine  *Engine
@@ -102,7 +102,7 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
 	p := &Process{engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
-	p.RPC = &rpc.Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[ShimSocket]) }}
+	p.RPC = &rpc.ConnPool{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[ShimSocket]) }}
 	for socket, path := range paths {
 		p.clients[socket] = socketClient(path)
 	}

@@ -54,7 +54,7 @@ func Check(ctx context.Context, s store.Store, progress Progress) (damage []stri
 	}); err != nil {
 		return nil, checked, err
 	}
-	state, err := list(ctx, s, layout.Root, lasting)
+	state, err := list(ctx, s, layout.Root, isDurable)
 	if err != nil {
 		return nil, checked, err
 	}

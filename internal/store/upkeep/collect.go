@@ -66,7 +66,7 @@ func Collect(ctx context.Context, s store.Store, grace time.Duration, progress P
 		return Tally{}, err
 	}
 	temporary, err := list(ctx, s, "temp/", c.isOld)
-	err = errors.Join(err, c.delete(ctx, temporary), c.blobs(ctx, snapshot), c.state(ctx, snapshot, now))
+	err = errors.Join(err, c.delete(ctx, temporary), c.collectBlobs(ctx, snapshot), c.collectState(ctx, snapshot, now))
 	return c.freed, err
 }
 
@@ -78,10 +78,10 @@ func lastCollected(ctx context.Context, s store.Store) (time.Time, error) {
 	return entries[0].Modified, err
 }
 
-// blobs cannot simply delete one that is old and unnamed: a deploy may have found it
-// there a moment ago. So it goes to the trash, where readers find it, and a later
-// run deletes it or puts it back.
-func (c *collector) blobs(ctx context.Context, snapshot *catalog.Snapshot) (err error) {
+// collectBlobs removes the blobs that no version names. It cannot simply delete an old
+// one: a deploy may have found it there a moment ago, and skipped the upload. So it
+// goes to the trash, where readers find it, and a later run deletes it or puts it back.
+func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot) (err error) {
 	needed := snapshot.Blobs(ctx, c, func(worker catalog.WorkerKey, id blob.ID, failure error) {
 		err = fmt.Errorf("no blob is collected while %s of the Worker %s cannot be read: %w. Run: hearth store check", id.Key(), worker.Name(), failure)
 	})
@@ -118,48 +118,81 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 	return c.Delete(ctx, from)
 }
 
-// state deletes the objects and groups of what has been deleted, uploads that were given up, and chunks that no record names.
-func (c *collector) state(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
-	live := map[stateKey]bool{}
-	for _, w := range snapshot.Workers.Prefix("") {
-		live[stateKey{w.Key.Account(), "groups", layout.GroupFolder(w.Key)}] = true
-		for _, class := range w.Classes {
-			live[stateKey{w.Key.Account(), "objects", layout.ClassFolder(class)}] = true
-		}
-	}
-	for _, r := range snapshot.Resources.Prefix("") {
-		live[stateKey{r.Account, "objects", layout.ClassFolder(r.UniqueKey())}] = true
-	}
+// collectState deletes the objects and groups of what has been deleted, uploads
+// that were given up, and chunks that no record names.
+func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
 	entries, err := list(ctx, c, layout.Root, nil)
 	if err != nil {
 		return err
 	}
-	folderOf := func(e store.Entry) stateKey {
-		k := parseStateKey(e.Key)
-		return stateKey{k.account, k.area, k.first()}
-	}
+	// A folder is deleted whole or not at all, so one entry that must stay keeps all of it.
+	live := foldersInUse(snapshot)
 	for _, e := range entries {
-		if f := folderOf(e); f.area != "objects" && f.area != "groups" && f.area != "uploads" || !c.isOld(e) || f.area == "uploads" && now.Sub(e.Modified) < uploadLife {
-			live[f] = true
+		if c.keepsFolder(e, now) {
+			live[folderOf(e)] = true
 		}
 	}
-	var dead, chunks []store.Entry
+	var dead, oldChunks []store.Entry
 	for _, e := range entries {
-		f, k := folderOf(e), parseStateKey(e.Key)
-		alarm, isAlarm := layout.ParseAlarm(strings.TrimPrefix(k.rest, f.rest+"/"))
-		if !live[f] || f.area == "groups" && isAlarm && c.isOld(e) && !live[stateKey{f.account, "objects", alarm.Class}] {
+		folder := folderOf(e)
+		switch {
+		case !live[folder], c.isOrphanedAlarm(e, live):
 			dead = append(dead, e)
-		} else if f.area == "chunks" && c.isOld(e) {
-			chunks = append(chunks, e)
+		case folder.area == "chunks" && c.isOld(e):
+			oldChunks = append(oldChunks, e)
 		}
 	}
 	if err := c.delete(ctx, dead); err != nil {
 		return err
 	}
-	return c.chunks(ctx, chunks)
+	return c.collectChunks(ctx, oldChunks)
 }
 
-func (c *collector) chunks(ctx context.Context, old []store.Entry) error {
+// folderOf returns the folder of the class, the group or the upload that an entry belongs to.
+func folderOf(e store.Entry) stateKey {
+	key := parseStateKey(e.Key)
+	return stateKey{key.account, key.area, key.first()}
+}
+
+// foldersInUse returns the folders of the catalog's Workers, their classes, and its resources.
+func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
+	folders := map[stateKey]bool{}
+	for _, w := range snapshot.Workers.Prefix("") {
+		folders[stateKey{w.Key.Account(), "groups", layout.GroupFolder(w.Key)}] = true
+		for _, class := range w.Classes {
+			folders[stateKey{w.Key.Account(), "objects", layout.ClassFolder(class)}] = true
+		}
+	}
+	for _, r := range snapshot.Resources.Prefix("") {
+		folders[stateKey{r.Account, "objects", layout.ClassFolder(r.UniqueKey())}] = true
+	}
+	return folders
+}
+
+// keepsFolder reports whether an entry keeps its folder, even if the catalog does not name that.
+func (c *collector) keepsFolder(e store.Entry, now time.Time) bool {
+	switch folderOf(e).area {
+	case "objects", "groups":
+		return !c.isOld(e)
+	case "uploads":
+		return !c.isOld(e) || now.Sub(e.Modified) < uploadLife
+	default:
+		return true
+	}
+}
+
+// isOrphanedAlarm reports whether an entry is a live group's alarm for a class that has been deleted.
+func (c *collector) isOrphanedAlarm(e store.Entry, live map[stateKey]bool) bool {
+	folder := folderOf(e)
+	if folder.area != "groups" || !c.isOld(e) {
+		return false
+	}
+	alarm, isAlarm := layout.ParseAlarm(strings.TrimPrefix(parseStateKey(e.Key).rest, folder.rest+"/"))
+	return isAlarm && !live[stateKey{folder.account, "objects", alarm.Class}]
+}
+
+// collectChunks deletes those of the old chunks that no record names.
+func (c *collector) collectChunks(ctx context.Context, old []store.Entry) error {
 	accounts, named := map[string]bool{}, map[string]bool{}
 	for _, e := range old {
 		accounts[parseStateKey(e.Key).folder()] = true
@@ -179,6 +212,7 @@ func (c *collector) chunks(ctx context.Context, old []store.Entry) error {
 	return c.delete(ctx, slices.DeleteFunc(old, func(e store.Entry) bool { return named[path.Base(e.Key)] }))
 }
 
+// mark adds the chunks of the record at key to named.
 func (c *collector) mark(ctx context.Context, key string, named map[string]bool) error {
 	value, _, err := c.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
@@ -190,10 +224,13 @@ func (c *collector) mark(ctx context.Context, key string, named map[string]bool)
 	if err != nil || record == nil && parseStateKey(key).area == "files" {
 		return fmt.Errorf("no chunk is collected while %s is damaged. Run: hearth store check", key)
 	}
+	if record == nil {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for i := 0; record != nil && i < len(record.Chunks); i++ {
-		named[record.Chunks[i].ID] = true
+	for _, chunk := range record.Chunks {
+		named[chunk.ID] = true
 	}
 	return nil
 }

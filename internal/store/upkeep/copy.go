@@ -12,8 +12,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// lasting leaves out what speaks only of running processes.
-func lasting(e store.Entry) bool {
+// isDurable reports whether an entry matters after every node has stopped. Leases and the list of nodes do not.
+func isDurable(e store.Entry) bool {
 	top, _, _ := strings.Cut(e.Key, "/")
 	k := parseStateKey(e.Key)
 	return !slices.Contains([]string{"nodes", "probes", "temp", collectedKey, catalog.CopyMarker}, top) &&
@@ -30,7 +30,7 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 	if err := catalog.CheckStore(ctx, from); err != nil {
 		return Tally{}, fmt.Errorf("the source: %w", err)
 	}
-	there, err := list(ctx, to, "", lasting)
+	there, err := listSorted(ctx, to)
 	if err != nil {
 		return Tally{}, err
 	}
@@ -42,17 +42,9 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 	if err := store.Put(ctx, to, catalog.CopyMarker, []byte(`{"format":1}`)); err != nil {
 		return Tally{}, err
 	}
-	before, err := list(ctx, from, "", lasting)
+	before, err := listSorted(ctx, from)
 	if err != nil {
 		return Tally{}, err
-	}
-	has := func(entries []store.Entry, key string) bool {
-		_, found := slices.BinarySearchFunc(entries, key, func(e store.Entry, key string) int { return strings.Compare(e.Key, key) })
-		return found
-	}
-	// Some S3 servers list a folder's keys out of byte order.
-	for _, entries := range [][]store.Entry{before, there} {
-		slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) })
 	}
 	stale := slices.DeleteFunc(slices.Clone(there), func(e store.Entry) bool { return has(before, e.Key) })
 	if err := each(ctx, stale, "Removing", progress, func(ctx context.Context, e store.Entry) error { return to.Delete(ctx, e.Key) }); err != nil {
@@ -63,14 +55,31 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 	}); err != nil {
 		return Tally{}, err
 	}
-	after, err := list(ctx, from, "", lasting)
-	slices.SortFunc(after, func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) })
+	after, err := listSorted(ctx, from)
 	if err != nil {
 		return Tally{}, err
-	} else if !slices.EqualFunc(before, after, func(a, b store.Entry) bool { return a.Key == b.Key && a.Size == b.Size && a.Modified.Equal(b.Modified) }) {
+	} else if !slices.EqualFunc(before, after, isUnchanged) {
 		return Tally{}, ErrChanged
 	}
 	return tally(before), to.Delete(ctx, catalog.CopyMarker)
+}
+
+// listSorted lists a store's durable entries in byte order, which some S3 servers do not keep.
+func listSorted(ctx context.Context, s store.Store) ([]store.Entry, error) {
+	entries, err := list(ctx, s, "", isDurable)
+	slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) })
+	return entries, err
+}
+
+func has(sorted []store.Entry, key string) bool {
+	_, found := slices.BinarySearchFunc(sorted, key, func(e store.Entry, key string) int {
+		return strings.Compare(e.Key, key)
+	})
+	return found
+}
+
+func isUnchanged(before, after store.Entry) bool {
+	return before.Key == after.Key && before.Size == after.Size && before.Modified.Equal(after.Modified)
 }
 
 func copyKey(ctx context.Context, from, to store.Store, key string, mayBeThere bool) error {

@@ -17,13 +17,13 @@ type account struct {
 	Account
 	// inherited is what an earlier ledger had out with the gate. It counts until the gate has told all.
 	inherited Account
-	// heard is the time up to which the gate has told all, and seen when it last spoke.
-	heard, seen Time
+	// reportedUpTo is the time up to which the gate has reported everything, and lastHeard when it last called.
+	reportedUpTo, lastHeard Time
 }
 
 type entry struct {
 	Slot
-	with   *account
+	holder *account
 	lapsed bool
 }
 
@@ -37,6 +37,7 @@ type book struct {
 	taken, recent, active int
 }
 
+// account returns a gate's account, and opens one if need be. A new gate on a node means that the earlier one has gone.
 func (b *book) account(h Holder, s Settings) *account {
 	a := b.accounts[h]
 	if a == nil {
@@ -52,20 +53,27 @@ func (b *book) account(h Holder, s Settings) *account {
 }
 
 // leave notes that the gate renews no more sessions.
-func (a *account) leave(now Time, s Settings) { a.Until, a.seen = min(a.Until, now+s.span()+margin), 0 }
+func (a *account) leave(now Time, s Settings) {
+	a.Until = min(a.Until, now+s.span()+margin)
+	a.lastHeard = 0
+}
 
 // count adds an entry to the sums, or with -1 takes it out. It reports whether the entry is in any.
 func (b *book) count(e *entry, sign int) bool {
 	live := !e.Ended && !e.lapsed
 	if live {
-		b.taken, e.with.Slots = b.taken+sign, e.with.Slots+sign
+		b.taken, e.holder.Slots = b.taken+sign, e.holder.Slots+sign
 		if e.Since != 0 {
 			b.active += sign
 		}
 	}
-	recent := e.Since == 0 && live || e.Since != 0 && b.now <= e.Since+time.Minute
+	// An unspent ticket may be spent at any moment, so it counts against the rate too.
+	recent := live
+	if e.Since != 0 {
+		recent = b.now <= e.Since+time.Minute
+	}
 	if recent {
-		b.recent, e.with.Recent = b.recent+sign, e.with.Recent+sign
+		b.recent, e.holder.Recent = b.recent+sign, e.holder.Recent+sign
 	}
 	return live || recent
 }
@@ -78,14 +86,15 @@ func (b *book) countInherited(a *account, sign int) {
 func (b *book) merge(news Slot, with *account) (before, after Slot) {
 	i, known := b.index[news.ID]
 	if !known {
-		i, b.index[news.ID] = len(b.entries), len(b.entries)
-		b.entries = append(b.entries, entry{Slot: Slot{ID: news.ID}, with: with, lapsed: true})
+		i = len(b.entries)
+		b.index[news.ID] = i
+		b.entries = append(b.entries, entry{Slot: Slot{ID: news.ID}, holder: with, lapsed: true})
 	}
 	e := &b.entries[i]
 	before = e.Slot
 	b.count(e, -1)
 	if news.Until > e.Until || news.Until == e.Until && news.PassedTo != nil {
-		e.Until, e.with, e.lapsed = news.Until, with, false
+		e.Until, e.holder, e.lapsed = news.Until, with, false
 	}
 	e.Since, e.Ended = max(e.Since, news.Since), e.Ended || news.Ended
 	b.count(e, 1)
@@ -108,12 +117,9 @@ func (b *book) age(now Time) {
 	for i := len(b.entries) - 1; i >= 0; i-- {
 		e := &b.entries[i]
 		end := e.Until + margin
-		e.lapsed = end < now && (e.Ended || end < e.with.heard || e.with.Until < now)
+		e.lapsed = end < now && (e.Ended || end < e.holder.reportedUpTo || e.holder.Until < now)
 		if !b.count(e, 1) && e.lapsed {
-			last, id := len(b.entries)-1, e.ID
-			b.entries[i], b.index[b.entries[last].ID] = b.entries[last], i
-			b.entries = b.entries[:last]
-			delete(b.index, id)
+			b.remove(i)
 		}
 	}
 	for holder, a := range b.accounts {
@@ -121,4 +127,14 @@ func (b *book) age(now Time) {
 			delete(b.accounts, holder)
 		}
 	}
+}
+
+// remove deletes an entry by moving the last one into its position.
+func (b *book) remove(i int) {
+	removed := b.entries[i].ID
+	last := len(b.entries) - 1
+	b.entries[i] = b.entries[last]
+	b.index[b.entries[i].ID] = i
+	b.entries = b.entries[:last]
+	delete(b.index, removed)
 }

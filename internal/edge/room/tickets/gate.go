@@ -6,13 +6,16 @@ import (
 	"time"
 )
 
-// Links are a gate's world. The calls block, and report whether an answer came.
+// Links are what a gate needs from outside. The calls block, and report whether an answer came.
 type Links struct {
 	Now  func() Time
 	Rand *rand.Rand
-	// IsDesk reports whether this gate is its data center's counter. Near calls the one that is.
-	IsDesk    func() bool
-	Near, Far func(Ask) (Reply, bool)
+	// IsLocalCounter reports whether this gate is its data center's counter.
+	IsLocalCounter func() bool
+	// AskLocalCounter calls the gate that is.
+	AskLocalCounter func(Ask) (Reply, bool)
+	// AskLedger calls the room's global counter.
+	AskLedger func(Ask) (Reply, bool)
 }
 
 // Gate admits visitors at one node. It is safe for concurrent use.
@@ -23,18 +26,18 @@ type Gate struct {
 	mu    sync.Mutex
 	state *State
 	stock []Ticket
-	// slots holds what a new ledger must be told, and untold what this one has yet to hear.
-	slots  map[uint64]Slot
-	untold map[uint64]struct{}
-	moves  queue
-	swept  Time
+	// slots holds what a new ledger must be told, and unreported those of them that the present one has not heard.
+	slots      map[uint64]Slot
+	unreported map[uint64]struct{}
+	moves      queue
+	swept      Time
 
-	// demand is that since the last report, and usual its running mean.
+	// demand is that since the last report, and meanDemand its running mean. asking counts calls in flight.
 	demand, asking int
-	usual          float64
+	meanDemand     float64
 	// refused is the earliest place that a call has been in vain for, since the last report.
 	refused Minute
-	// spent counts admissions in the plan's round. A gate that was not desk when it began has no reserve.
+	// spent counts admissions in the plan's round. A gate that was not local counter when it began has no reserve.
 	spent                 int
 	hasReserve, exhausted bool
 }
@@ -42,8 +45,8 @@ type Gate struct {
 // NewGate returns a gate that has heard nothing yet.
 func NewGate(holder Holder, links Links) *Gate {
 	return &Gate{
-		Links: links, holder: holder, state: &State{Sure: anyone, Front: anyone},
-		slots: map[uint64]Slot{}, untold: map[uint64]struct{}{}, moves: queue{},
+		Links: links, holder: holder, state: &State{Reserved: anyone, Front: anyone},
+		slots: map[uint64]Slot{}, unreported: map[uint64]struct{}{}, moves: queue{},
 	}
 }
 
@@ -65,12 +68,12 @@ func (g *Gate) Visit(v Visitor, s Settings) (Visitor, bool) {
 	if v.Until > now && !g.slots[v.ID].Ended {
 		if !s.NoRenewal && v.Until < now+s.Session {
 			v.Until = now + s.span()
-			g.note(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
+			g.updateSlot(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
 		}
 		return v, true
 	}
 	cell := v.cell()
-	if v.Due == 0 || v.Due+PlaceKept < now {
+	if isNewcomer := v.Due == 0 || v.Due+PlaceKept < now; isNewcomer {
 		v, cell = Visitor{ID: g.Rand.Uint64(), Minute: max(s.Place, MinuteOf(now))}, Cell{Minute: anyone}
 	}
 	if s.Method == Reject {
@@ -84,9 +87,10 @@ func (g *Gate) Visit(v Visitor, s Settings) (Visitor, bool) {
 	}
 	if now = g.Now(); got.Served {
 		v = Visitor{ID: got.Tickets[0].ID, Since: now, Until: now + s.span()}
-		g.note(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
+		g.updateSlot(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
 		return v, true
 	}
+	// The jitter keeps visitors who came together from reloading together.
 	v.Due = now + Refresh - Time(g.Rand.IntN(4))*time.Second
 	if v.Minute <= g.state.Soon && !s.Closed && s.Method != Random {
 		v.Due -= Refresh / 2
@@ -99,54 +103,65 @@ func (g *Gate) Visit(v Visitor, s Settings) (Visitor, bool) {
 func (g *Gate) Revoke(v Visitor) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.note(Slot{ID: v.ID, Since: v.Since, Until: v.Until, Ended: true})
+	g.updateSlot(Slot{ID: v.ID, Since: v.Since, Until: v.Until, Ended: true})
 }
 
-func (g *Gate) note(s Slot) { g.slots[s.ID], g.untold[s.ID] = s, struct{}{} }
+// updateSlot keeps what became of a ticket, and queues it for the next report.
+func (g *Gate) updateSlot(s Slot) {
+	g.slots[s.ID] = s
+	g.unreported[s.ID] = struct{}{}
+}
 
-// unnumbered admits without a ticket from the ledger.
-func (g *Gate) unnumbered() Reply {
+// admitWithoutTicket admits without a ticket from the ledger.
+func (g *Gate) admitWithoutTicket() Reply {
 	return Reply{Served: true, Tickets: []Ticket{{ID: g.Rand.Uint64(), Until: g.Now() + ticketLife}}}
 }
 
+// obtain finds a ticket for a visitor, by the room's policy.
 func (g *Gate) obtain(cell Cell, s Settings) Reply {
 	switch {
 	case s.Closed:
 		return Reply{}
 	case s.Method == Passthrough:
-		return g.unnumbered()
+		return g.admitWithoutTicket()
 	case s.Policy == Leases:
-		return g.lease(cell, s)
+		return g.spendTicket(cell, s)
 	case cell.Minute > g.state.Front:
 		return Reply{}
 	case s.Policy == Counters:
-		return g.call(Ask{Cell: cell}, s)
+		return g.askCounter(Ask{Cell: cell}, s)
 	case g.spent < g.state.Plan.Budget(s.Policy, g.holder.Datacenter):
 		g.spent++
-		return g.unnumbered()
+		return g.admitWithoutTicket()
 	}
 	return Reply{}
 }
 
-// lease spends a ticket in stock. Without one it calls, unless that is likely to be in vain.
-func (g *Gate) lease(cell Cell, s Settings) Reply {
-	if cell.Minute <= g.state.Front {
+// spendTicket spends a ticket in stock. Without one it asks a counter, unless that is likely to be in vain.
+func (g *Gate) spendTicket(cell Cell, s Settings) Reply {
+	competes := cell.Minute <= g.state.Front
+	if competes {
 		g.demand++
 	}
 	if tickets := g.take(cell.Minute, 1); tickets != nil {
 		return Reply{Served: true, Tickets: tickets}
 	}
-	lucky := cell.Minute <= g.state.Front && g.usual < busy && g.Rand.Float64() < g.state.Chance
-	if cell.Minute > g.state.Sure && !lucky || g.refused != 0 && cell.Minute >= g.refused {
+	// A busy gate is sent its share of scarce tickets ahead. A quiet one draws lots for the right to ask.
+	wonDraw := competes && g.meanDemand < busyDemand && g.Rand.Float64() < g.state.Chance
+	hasSlotReserved := cell.Minute <= g.state.Reserved
+	alreadyRefused := g.refused != 0 && cell.Minute >= g.refused
+	if alreadyRefused || !hasSlotReserved && !wonDraw {
 		return Reply{}
 	}
 	ask := Ask{Cell: cell}
 	if g.asking == 0 {
-		ask.Extra = 2*max(g.demand, int(g.usual)) + 2
+		// Only one of several calls at once restocks the gate.
+		ask.Extra = 2*max(g.demand, int(g.meanDemand)) + 2
 	}
 	g.asking++
-	reply := g.call(ask, s)
-	if g.asking--; !reply.Served {
+	reply := g.askCounter(ask, s)
+	g.asking--
+	if !reply.Served {
 		g.refused = cell.Minute
 	}
 	return reply
@@ -157,21 +172,24 @@ func (g *Gate) take(place Minute, count int) (taken []Ticket) {
 	now := g.Now()
 	for i := 0; i < len(g.stock) && len(taken) < count; i++ {
 		if t := g.stock[i]; place <= t.For && now < t.Until {
-			taken, g.stock[i] = append(taken, t), g.stock[0]
-			g.stock, i = g.stock[1:], i-1
+			taken = append(taken, t)
+			// The first ticket fills the gap, so nothing has to be shifted.
+			g.stock[i] = g.stock[0]
+			g.stock = g.stock[1:]
+			i--
 		}
 	}
 	return taken
 }
 
-// call asks the desk, or else the ledger, and keeps the extra tickets.
-func (g *Gate) call(ask Ask, s Settings) Reply {
+// askCounter asks the local counter, or else the ledger, and keeps the extra tickets.
+func (g *Gate) askCounter(ask Ask, s Settings) Reply {
 	reply, answered := Reply{}, false
-	if ask.From = g.holder; !g.IsDesk() {
-		reply, answered = g.unlocked(g.Near, ask)
+	if ask.From = g.holder; !g.IsLocalCounter() {
+		reply, answered = g.unlocked(g.AskLocalCounter, ask)
 	}
 	if !answered {
-		reply = g.fetch(ask, s)
+		reply = g.askLedger(ask, s)
 	}
 	if reply.Served {
 		g.keep(reply.Tickets[1:])
@@ -181,38 +199,39 @@ func (g *Gate) call(ask Ask, s Settings) Reply {
 	return reply
 }
 
+// unlocked makes a call without the lock, so that other visitors are not held up.
 func (g *Gate) unlocked(call func(Ask) (Reply, bool), ask Ask) (Reply, bool) {
 	g.mu.Unlock()
 	defer g.mu.Lock()
 	return call(ask)
 }
 
-// fetch asks the ledger. Under Counters, a data center first spends its reserve.
-func (g *Gate) fetch(ask Ask, s Settings) Reply {
+// askLedger asks the ledger. Under Counters, a data center first spends its reserve.
+func (g *Gate) askLedger(ask Ask, s Settings) Reply {
 	if s.Policy == Counters {
 		if g.hasReserve && g.spent < g.state.Plan.Shares[g.holder.Datacenter].Reserved {
 			g.spent++
-			return g.unnumbered()
+			return g.admitWithoutTicket()
 		} else if g.exhausted {
 			return Reply{}
 		}
 	}
-	reply, _ := g.unlocked(g.Far, ask)
+	reply, _ := g.unlocked(g.AskLedger, ask)
 	g.exhausted, reply.State = !reply.Served, nil
 	return reply
 }
 
-// Serve answers a neighbour's call to the desk.
+// Serve answers a neighbour's call to the local counter.
 func (g *Gate) Serve(ask Ask, s Settings) Reply {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.demand++
 	tickets := g.take(ask.Cell.Minute, 1+min(ask.Extra, len(g.stock)/2))
 	if tickets == nil {
-		return g.fetch(ask, s)
+		return g.askLedger(ask, s)
 	}
 	for _, t := range tickets {
-		g.note(Slot{ID: t.ID, Until: t.Until, PassedTo: &ask.From})
+		g.updateSlot(Slot{ID: t.ID, Until: t.Until, PassedTo: &ask.From})
 	}
 	return Reply{Served: true, Tickets: tickets}
 }
@@ -220,6 +239,6 @@ func (g *Gate) Serve(ask Ask, s Settings) Reply {
 func (g *Gate) keep(tickets []Ticket) {
 	for _, t := range tickets {
 		g.stock = append(g.stock, t)
-		g.note(Slot{ID: t.ID, Until: t.Until})
+		g.updateSlot(Slot{ID: t.ID, Until: t.Until})
 	}
 }

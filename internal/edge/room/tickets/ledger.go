@@ -19,18 +19,20 @@ type Ledger struct {
 	queue    queue
 	nextID   uint64
 
-	// announced holds the last values of Sure, oldest first.
+	// announced holds the last values of Reserved, oldest first.
 	announced [3]Minute
-	// demand is that of the last tick, and gathering that of this one. spare is what was left over at the tick.
-	demand, gathering float64
-	spare             int
+	// demand is that of the last tick, and nextDemand that of this one. spare is what was left over at the tick.
+	demand, nextDemand float64
+	spare              int
 	// carry is the fraction of a ticket that the last gate did not get.
-	carry    float64
+	carry float64
+	// anywhere is what is left of the plan's slots that belong to no data center.
 	anywhere int
 
 	pace     pace
 	admitted int
-	revoked  [3][]Slot
+	// revoked holds the sessions revoked in the last three ticks, so that a gate that misses a reply still hears.
+	revoked [3][]Slot
 }
 
 // NewLedger takes over from a record. The term is random and not zero.
@@ -84,27 +86,27 @@ func (l *Ledger) Tick(s Settings, now Time) {
 	if len(next.Line) == 0 {
 		l.pace = pace{}
 	} else if len(old.Line) > 0 && !s.Closed {
-		l.pace.note(l.admitted, elapsed)
+		l.pace.observe(l.admitted, elapsed)
 	}
 	l.admitted, next.Pace = 0, l.pace.perMinute()
 
 	free := l.free()
-	next.Sure, next.Soon = next.Line.sure(free), next.Line.sure(free+int(next.Pace/2))
-	l.announced = [3]Minute{l.announced[1], l.announced[2], next.Sure}
-	// A place opens only when every gate knows that the places before it are sure.
+	next.Reserved, next.Soon = next.Line.lastReserved(free), next.Line.lastReserved(free+int(next.Pace/2))
+	l.announced = [3]Minute{l.announced[1], l.announced[2], next.Reserved}
+	// A place opens only when every gate knows that the places before it are reserved.
 	if next.Front = slices.Min(l.announced[:]); next.Front != anyone {
 		next.Front++
 	}
 	// Keeping slots costs each visitor a call, so the last place that is on turn competes for them, unless there are plenty.
 	if waiting := next.Line.Len(); s.Policy == Leases && waiting > 0 && free-waiting < waiting/8 {
 		next.Front = min(next.Front, max(l.queue.latestDue(now), next.Line[0].Minute))
-		next.Sure = min(next.Sure, next.Front)
+		next.Reserved = min(next.Reserved, next.Front)
 	}
-	if s.Method == Random && next.Sure != anyone {
-		next.Sure, next.Front = 0, anyone-1
+	if s.Method == Random && next.Reserved != anyone {
+		next.Reserved, next.Front = 0, anyone-1
 	}
 	l.state = next
-	l.demand, l.gathering, l.spare = l.gathering, 0, l.leftOver()
+	l.demand, l.nextDemand, l.spare = l.nextDemand, 0, l.leftOver()
 	next.Chance = float64(l.spare) / max(l.demand, 1)
 	if s.Policy != Leases && (old.Plan.Shares == nil || now >= old.Plan.Round+planEvery || old.Plan.Nodes == 0) {
 		next.Plan = l.plan(free)
@@ -116,7 +118,7 @@ func (l *Ledger) plan(free int) Plan {
 	p := Plan{Round: l.now, Limit: l.settings.Total, Active: l.active, Free: free, Shares: map[string]Share{}}
 	for _, a := range l.accounts {
 		share := p.Shares[a.Datacenter]
-		if share.History += a.Slots; a.seen != 0 && l.now-a.seen < planEvery {
+		if share.History += a.Slots; a.lastHeard != 0 && l.now-a.lastHeard < planEvery {
 			share.Nodes++
 		}
 		p.Shares[a.Datacenter] = share
@@ -155,7 +157,7 @@ func (l *Ledger) issue(reply *Reply, to *account, count int, place Minute, now T
 
 // Report takes a gate's news, and sends it the tickets that it is likely to need.
 func (l *Ledger) Report(r Report, now Time) Reply {
-	a := l.hear(r.From, now)
+	a := l.heardFrom(r.From, now)
 	for _, news := range r.Slots {
 		with := a
 		if news.PassedTo != nil {
@@ -175,13 +177,13 @@ func (l *Ledger) Report(r Report, now Time) Reply {
 	reply := Reply{State: l.state}
 	if r.Term == l.state.Term && r.Complete {
 		l.countInherited(a, -1)
-		a.inherited, a.heard = Account{}, r.At
+		a.inherited, a.reportedUpTo = Account{}, r.At
 		if r.Leaving {
-			a.heard = a.Until
+			a.reportedUpTo = a.Until
 			a.leave(now, l.settings)
 		}
 	}
-	l.gathering += r.Demand
+	l.nextDemand += r.Demand
 	if want := int(4*r.Demand) + 3 - r.Stock; l.settings.Policy == Leases && !r.Leaving && want > 0 && l.free() > 0 {
 		l.issue(&reply, a, min(want, l.allowance(r)), l.state.Front, now)
 	}
@@ -191,8 +193,8 @@ func (l *Ledger) Report(r Report, now Time) Reply {
 // allowance gives each busy gate the part of what is left over that it has of the demand.
 func (l *Ledger) allowance(r Report) int {
 	share := 0
-	if r.Demand >= busy {
-		part := float64(l.spare) * r.Demand / max(l.demand, l.gathering)
+	if r.Demand >= busyDemand {
+		part := float64(l.spare) * r.Demand / max(l.demand, l.nextDemand)
 		if l.state.Front == anyone {
 			part /= 2
 		}
@@ -206,15 +208,15 @@ func (l *Ledger) allowance(r Report) int {
 	return min(share, l.leftOver())
 }
 
-func (l *Ledger) hear(from Holder, now Time) *account {
+func (l *Ledger) heardFrom(from Holder, now Time) *account {
 	a := l.account(from, l.settings)
-	a.seen, a.Until = now, now+presumedDead+l.settings.span()
+	a.lastHeard, a.Until = now, now+presumedDead+l.settings.span()
 	return a
 }
 
 // Ask serves one visitor, if a slot is free that is not kept for an earlier one.
 func (l *Ledger) Ask(ask Ask, now Time) Reply {
-	a, reply, place := l.hear(ask.From, now), Reply{State: l.state}, ask.Cell.Minute
+	a, reply, place := l.heardFrom(ask.From, now), Reply{State: l.state}, ask.Cell.Minute
 	switch {
 	case l.settings.Policy != Leases:
 		if reply.Served = l.anywhere > 0; reply.Served {

@@ -92,8 +92,8 @@ func (l Line) Before(minute Minute) (count int) {
 // Len counts everyone.
 func (l Line) Len() int { return l.Before(anyone) }
 
-// sure is the last place that the free slots cover whole.
-func (l Line) sure(free int) (last Minute) {
+// lastReserved is the last place that the free slots cover whole.
+func (l Line) lastReserved(free int) (last Minute) {
 	for _, p := range l {
 		if free -= p.Count; free < 0 {
 			return p.Minute - 1
@@ -109,7 +109,7 @@ func (l Line) sure(free int) (last Minute) {
 // pace measures how fast the queue moves. Older minutes count less.
 type pace struct{ admitted, minutes float64 }
 
-func (p *pace) note(admitted int, elapsed Time) {
+func (p *pace) observe(admitted int, elapsed Time) {
 	keep := math.Exp(-elapsed.Minutes() / 5)
 	p.admitted, p.minutes = p.admitted*keep+float64(admitted), p.minutes*keep+elapsed.Minutes()
 }

@@ -12,25 +12,25 @@ const maxReported = 100_000
 // Report sends the gate's news and takes in the answer. It reports whether the
 // ledger now knows all. One call runs at a time.
 func (g *Gate) Report(leaving bool, send func(Report) (Reply, bool)) bool {
-	r := g.gather(leaving)
+	r := g.buildReport(leaving)
 	reply, answered := send(r)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !answered {
 		// The queue's counts mend themselves within a turn.
 		for _, s := range r.Slots {
-			g.note(g.slots[s.ID])
+			g.updateSlot(g.slots[s.ID])
 		}
 		g.refused = 1
 		return false
 	}
 	if reply.State.Term != g.state.Term {
 		for id := range g.slots {
-			g.untold[id] = struct{}{}
+			g.unreported[id] = struct{}{}
 		}
 	}
 	if reply.State.Plan.Round != g.state.Plan.Round {
-		g.spent, g.hasReserve, g.exhausted = 0, g.IsDesk(), false
+		g.spent, g.hasReserve, g.exhausted = 0, g.IsLocalCounter(), false
 	}
 	g.state, g.refused = reply.State, 0
 	g.keep(reply.Tickets)
@@ -41,17 +41,17 @@ func (g *Gate) Report(leaving bool, send func(Report) (Reply, bool)) bool {
 	return r.Complete && r.Term == reply.State.Term
 }
 
-func (g *Gate) gather(leaving bool) Report {
+func (g *Gate) buildReport(leaving bool) Report {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.Now()
 	// While anyone waits, tickets belong where the visitors are.
-	g.usual, g.demand = g.usual+(float64(g.demand)-g.usual)/5, 0
-	unwanted := leaving || g.state.Sure != anyone && g.usual < busy/2
+	g.meanDemand, g.demand = g.meanDemand+(float64(g.demand)-g.meanDemand)/5, 0
+	unwanted := leaving || g.state.Reserved != anyone && g.meanDemand < busyDemand/2
 	g.stock = slices.DeleteFunc(g.stock, func(t Ticket) bool {
 		back := unwanted || t.For < g.state.Front || t.Until < now+ReportEvery
 		if back {
-			g.note(Slot{ID: t.ID, Until: t.Until, Ended: true})
+			g.updateSlot(Slot{ID: t.ID, Until: t.Until, Ended: true})
 		}
 		return back
 	})
@@ -60,20 +60,20 @@ func (g *Gate) gather(leaving bool) Report {
 		maps.DeleteFunc(g.slots, func(id uint64, s Slot) bool {
 			over := s.Until+time.Minute < now
 			if over {
-				delete(g.untold, id)
+				delete(g.unreported, id)
 			}
 			return over
 		})
 	}
-	r := Report{From: g.holder, At: now, Term: g.state.Term, Leaving: leaving, Moves: g.moves.moves(), Demand: g.usual, Stock: len(g.stock)}
-	for id := range g.untold {
+	r := Report{From: g.holder, At: now, Term: g.state.Term, Leaving: leaving, Moves: g.moves.moves(), Demand: g.meanDemand, Stock: len(g.stock)}
+	for id := range g.unreported {
 		if len(r.Slots) == maxReported {
 			break
 		}
 		r.Slots = append(r.Slots, g.slots[id])
-		delete(g.untold, id)
+		delete(g.unreported, id)
 	}
-	r.Complete = len(g.untold) == 0
+	r.Complete = len(g.unreported) == 0
 	clear(g.moves)
 	return r
 }

@@ -1,7 +1,16 @@
-// Package tickets decides who enters a waiting room's site. A room has one
-// Ledger, its global counter, and a Gate on each node. One gate in each data
-// center is also that data center's counter, the desk. Time, chance and the
-// calls between them are passed in.
+// Package tickets decides who enters a waiting room's site.
+//
+// A slot is the capacity for one visitor on the site. A room has one Ledger, its
+// global counter, which hands out free slots as tickets. Each node has a Gate,
+// which spends tickets on visitors and reports to the ledger once a second. One
+// gate in each data center is also the local counter, which the other gates
+// there ask before they call the ledger far away.
+//
+// A waiting visitor has a place, which is the minute of their arrival, and gets
+// a turn whenever their page reloads.
+//
+// The package is pure: the time, random numbers and the calls between gates and
+// ledger are passed in, so that the simulator runs the same code as a node.
 package tickets
 
 import (
@@ -45,8 +54,8 @@ const (
 	margin = 3 * time.Second
 	// presumedDead is how long a silent node may be thought to renew its visitors' sessions.
 	presumedDead = 10 * time.Minute
-	// busy is the demand at which a scarce ticket is better sent ahead than fetched.
-	busy = 0.15
+	// busyDemand is the demand at which a scarce ticket is better sent ahead than fetched.
+	busyDemand = 0.15
 )
 
 // Minute is a place in the queue: the minute of arrival. Visitors of one minute are equals.
@@ -112,7 +121,7 @@ type Slot struct {
 	Until Time
 	// Ended is set for a ticket given back, or a session revoked.
 	Ended bool `json:",omitempty"`
-	// PassedTo is the gate that a desk gave the ticket to.
+	// PassedTo is the gate that a local counter gave the ticket to.
 	PassedTo *Holder `json:",omitempty"`
 }
 
@@ -153,12 +162,13 @@ type State struct {
 	Term   uint64
 	Active int
 	Line   Line
-	// Sure is the last place for which everyone has a slot kept.
-	Sure Minute
+	// Reserved is the last place for which everyone has a slot kept.
+	// The JSON name is the one that released nodes send.
+	Reserved Minute `json:"Sure"`
 	// Front is the last place that competes for the rest, and Chance the odds of one turn.
 	Front  Minute
 	Chance float64
-	// Soon is the last place that is about to be sure. Its turns come twice as often, so that a kept slot is idle less.
+	// Soon is the last place that is about to be reserved. Its turns come twice as often, so that a kept slot is idle less.
 	Soon Minute
 	// Pace is how many left the queue for the site in a minute, lately. It is 0 if not known.
 	Pace    float64

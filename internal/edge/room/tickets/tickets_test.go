@@ -21,16 +21,16 @@ type world struct {
 func newWorld(s Settings, seed uint64, datacenters ...string) *world {
 	w := &world{Settings: s, now: time.Hour, cut: map[int]bool{}, rand: rand.New(rand.NewPCG(seed, 0))}
 	w.ledger = NewLedger(1, Record{}, s, w.now)
-	desks := map[string]int{}
+	localCounters := map[string]int{}
 	for i, datacenter := range datacenters {
-		if _, ok := desks[datacenter]; !ok {
-			desks[datacenter] = i
+		if _, ok := localCounters[datacenter]; !ok {
+			localCounters[datacenter] = i
 		}
-		desk := desks[datacenter]
+		localCounter := localCounters[datacenter]
 		w.gates = append(w.gates, NewGate(Holder{Name: fmt.Sprint(i), Datacenter: datacenter}, Links{
-			Now: func() Time { return w.now }, Rand: w.rand, IsDesk: func() bool { return i == desk },
-			Near: func(a Ask) (Reply, bool) { return w.gates[desk].Serve(a, w.Settings), true },
-			Far:  func(a Ask) (Reply, bool) { return w.call(i, func() Reply { return w.ledger.Ask(a, w.now) }) },
+			Now: func() Time { return w.now }, Rand: w.rand, IsLocalCounter: func() bool { return i == localCounter },
+			AskLocalCounter: func(a Ask) (Reply, bool) { return w.gates[localCounter].Serve(a, w.Settings), true },
+			AskLedger:       func(a Ask) (Reply, bool) { return w.call(i, func() Reply { return w.ledger.Ask(a, w.now) }) },
 		}))
 	}
 	return w

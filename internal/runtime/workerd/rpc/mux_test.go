@@ -72,7 +72,7 @@ func FuzzMux(f *testing.F) {
 		Serve(far, bufio.NewReader(bytes.NewReader(fromCaller)), func(_ context.Context, s *Session) error {
 			return s.Receive(bytes.NewReader(fromCallee))
 		})
-		lines := Lines{Dial: func() (net.Conn, *bufio.Reader, error) { return nil, nil, net.ErrClosed }}
-		_, _ = lines.Begin(bytes.NewReader(fromCaller), "open", "{}")
+		pool := ConnPool{Dial: func() (net.Conn, *bufio.Reader, error) { return nil, nil, net.ErrClosed }}
+		_, _ = pool.Begin(bytes.NewReader(fromCaller), "open", "{}")
 	})
 }

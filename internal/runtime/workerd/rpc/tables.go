@@ -7,7 +7,7 @@ import (
 
 // This file keeps the four tables of Cap'n Proto's protocol for each session. A
 // session is over when they are empty. The caller's numbers pass unchanged; those
-// of the callees could collide, and get new ones. Everything here needs the lock.
+// of the callees could collide, and get new ones. The caller holds the Mux's lock throughout.
 
 type side int
 

@@ -17,39 +17,39 @@ import (
 )
 
 const (
-	maxIdleLines = 64
+	maxIdleConns = 64
 	// A message that crosses with a session's end can leave an entry in workerd's
-	// tables, which goes when the line is closed.
-	maxLineUses = 1000
+	// tables, which goes when the connection is closed.
+	maxConnUses = 1000
 )
 
-// Lines keeps RPC connections to one callee. Each carries a session at a time.
-type Lines struct {
+// ConnPool keeps RPC connections to one callee. Each carries a session at a time.
+type ConnPool struct {
 	// Dial returns a connection on which Cap'n Proto has begun.
 	Dial func() (net.Conn, *bufio.Reader, error)
 
 	mu     sync.Mutex
-	idle   []*line
+	idle   []*pooledConn
 	closed bool
 }
 
-type line struct {
+type pooledConn struct {
 	net.Conn
 	in   *bufio.Reader
 	out  *bufio.Writer
 	uses int
 }
 
-func (l *Lines) take() (*line, error) {
-	l.mu.Lock()
-	if last := len(l.idle) - 1; last >= 0 {
-		defer l.mu.Unlock()
-		kept := l.idle[last]
-		l.idle = l.idle[:last]
+func (p *ConnPool) take() (*pooledConn, error) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		defer p.mu.Unlock()
+		kept := p.idle[last]
+		p.idle = p.idle[:last]
 		return kept, nil
 	}
-	l.mu.Unlock()
-	conn, in, err := l.Dial()
+	p.mu.Unlock()
+	conn, in, err := p.Dial()
 	if err != nil {
 		return nil, err
 	}
@@ -67,27 +67,27 @@ func (l *Lines) take() (*line, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &line{Conn: conn, in: in, out: bufio.NewWriter(h1.Direct(conn))}, nil
+	return &pooledConn{Conn: conn, in: in, out: bufio.NewWriter(h1.Direct(conn))}, nil
 }
 
-func (l *Lines) keep(kept *line) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if kept.uses++; l.closed || len(l.idle) >= maxIdleLines || kept.uses >= maxLineUses || kept.SetReadDeadline(time.Time{}) != nil {
+func (p *ConnPool) keep(kept *pooledConn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if kept.uses++; p.closed || len(p.idle) >= maxIdleConns || kept.uses >= maxConnUses || kept.SetReadDeadline(time.Time{}) != nil {
 		return false
 	}
-	l.idle = append(l.idle, kept)
+	p.idle = append(p.idle, kept)
 	return true
 }
 
 // Close closes idle connections, and the others as their sessions end.
-func (l *Lines) Close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, kept := range l.idle {
+func (p *ConnPool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, kept := range p.idle {
 		_ = kept.Close()
 	}
-	l.idle, l.closed = nil, true
+	p.idle, p.closed = nil, true
 }
 
 // ErrNotSent marks a failure from before the callee had the call.
@@ -98,8 +98,8 @@ type Exchange struct {
 	// Explain says why the callee ended early. The caller gets it as an exception.
 	Explain func() string
 
-	lines  *Lines
-	line   *line
+	pool   *ConnPool
+	conn   *pooledConn
 	sent   chan struct{} // closed when the caller's frames have ended
 	whole  atomic.Bool   // they ended with the session
 	unread []byte
@@ -108,7 +108,7 @@ type Exchange struct {
 }
 
 // Begin sends a session's frames to the callee, with path in place of that of its opening call.
-func (l *Lines) Begin(frames io.Reader, path ...string) (*Exchange, error) {
+func (p *ConnPool) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 	in, done := buffered(frames)
 	var first []byte
 	for opened := false; !opened; {
@@ -126,7 +126,7 @@ func (l *Lines) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 			return nil, errors.Join(errMalformed, err)
 		}
 	}
-	kept, err := l.take()
+	kept, err := p.take()
 	if err == nil {
 		if _, err = kept.out.Write(first); err == nil {
 			err = kept.out.Flush()
@@ -138,7 +138,7 @@ func (l *Lines) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	e := &Exchange{lines: l, line: kept, sent: make(chan struct{})}
+	e := &Exchange{pool: p, conn: kept, sent: make(chan struct{})}
 	go func() {
 		defer close(e.sent)
 		defer done()
@@ -154,7 +154,7 @@ func (e *Exchange) pump(in *bufio.Reader) (whole bool) {
 			return err == io.EOF
 		}
 		data, _ := in.Peek(in.Buffered())
-		if _, err := e.line.out.Write(data); err != nil || e.line.out.Flush() != nil {
+		if _, err := e.conn.out.Write(data); err != nil || e.conn.out.Flush() != nil {
 			return false
 		}
 		_, _ = in.Discard(len(data))
@@ -162,12 +162,12 @@ func (e *Exchange) pump(in *bufio.Reader) (whole bool) {
 }
 
 func (e *Exchange) Read(p []byte) (int, error) {
-	for e.end == nil && (len(e.unread) == 0 || len(e.unread) < len(p) && e.line.in.Buffered() > 0) {
-		_, err := e.line.in.Peek(1)
+	for e.end == nil && (len(e.unread) == 0 || len(e.unread) < len(p) && e.conn.in.Buffered() > 0) {
+		_, err := e.conn.in.Peek(1)
 		e.clean = errors.Is(err, os.ErrDeadlineExceeded) && e.whole.Load()
 		var frame []byte
 		if err == nil {
-			frame, err = readFrame(e.line.in)
+			frame, err = readFrame(e.conn.in)
 		}
 		if err != nil {
 			if frame, e.end = nil, io.EOF; !e.whole.Load() {
@@ -190,13 +190,13 @@ func (e *Exchange) Read(p []byte) (int, error) {
 	return n, e.end
 }
 
-// Close lets go of the line. Unless the session ended well, the callee sees a disconnect.
+// Close lets go of the connection. Unless the session ended well, the callee sees a disconnect.
 func (e *Exchange) Close() error {
 	if e.clean {
 		<-e.sent
 	}
-	if !e.clean || !e.lines.keep(e.line) {
-		return e.line.Close()
+	if !e.clean || !e.pool.keep(e.conn) {
+		return e.conn.Close()
 	}
 	return nil
 }
