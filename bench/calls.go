@@ -29,20 +29,23 @@ var callerCode = fmt.Sprintf(`export default { async fetch(request, env) {
 
 // serviceCalls has a Worker call another many times in a row, through a node and straight.
 func serviceCalls(r *run) {
-	socket, front := filepath.Join(r.TempDir(), "callee"), testbed.Address()
+	socket := filepath.Join(r.TempDir(), "callee")
+	front := testbed.Address()
 	plainWorkerd(r, plainConfig(r, calleeCode, "", `capnpConnectHost = "rpc"`, ""), "unix", socket)
 	plainWorkerd(r, plainConfig(r, callerCode, `, bindings = [(name = "CALLEE", service = "callee")]`, "",
 		`, (name = "callee", external = (address = "unix:`+socket+`", http = (capnpConnectHost = "rpc")))`), "tcp", front)
 	c := newCluster(r, "--cores", "1").Grow(1)
 	c.Deploy("callee", calleeCode)
 	c.Deploy("caller", callerCode, "bindings", []map[string]string{{"type": "service", "name": "CALLEE", "service": "callee"}})
-	direct, through := connect(r, front), connect(r, c.Nodes[0].Listen)
+	direct := connect(r, front)
+	through := connect(r, c.Nodes[0].Listen)
 	heading("a warm call", "between two workerd processes", "through a node", "against direct")
 	for _, kind := range []string{"fetch", "rpc"} {
 		var took [2][]time.Duration
 		for round := range pick(r, 1200, 8) {
 			for i, to := range []caller{direct, through} {
-				if one := to.get("caller.localhost", "/"+kind) / callsEach; round >= pick(r, 400, 2) {
+				one := to.get("caller.localhost", "/"+kind) / callsEach
+				if round >= pick(r, 400, 2) {
 					took[i] = append(took[i], one)
 				}
 			}
@@ -53,9 +56,11 @@ func serviceCalls(r *run) {
 
 // namespace fills a dispatch namespace through the API, while its dispatcher and a user Worker run.
 func namespace(r *run) {
-	ctx, count := context.Background(), pick(r, 10_000, 20)
+	ctx := context.Background()
+	count := pick(r, 10_000, 20)
 	c := newCluster(r, "--cores", "2").Grow(1)
-	n, path := c.Nodes[0], "/accounts/{account}/workers/dispatch/namespaces"
+	n := c.Nodes[0]
+	path := "/accounts/{account}/workers/dispatch/namespaces"
 	testbed.Must(r, n.API.Call(ctx, http.MethodPost, path, map[string]string{"name": "users"}, nil))
 	c.Deploy("dispatcher", `export default { fetch: (request, env) => env.USERS.get(new URL(request.url).pathname.slice(1)).fetch(request) }`,
 		"bindings", []map[string]string{{"type": "dispatch_namespace", "name": "USERS", "namespace": "users"}})

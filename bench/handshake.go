@@ -66,11 +66,13 @@ func handshake(r *run) {
 	turn := 0
 	for i, label := range []string{"TLS, at the home", "TLS, through another node", "for comparison: TLS, already warm"} {
 		entry := c.Nodes[i%2]
-		address, waited := delayed(r, entry.TLSListen, 25*time.Millisecond), 0
+		address := delayed(r, entry.TLSListen, 25*time.Millisecond)
+		waited := 0
 		var took []time.Duration
 		for range pick(r, 20, 2) {
 			worker := fmt.Sprint("hono", (turn-i/2)%workers)
-			if turn += 1 - i/2; c.Instances(worker) != i/2 {
+			turn += 1 - i/2
+			if c.Instances(worker) != i/2 {
 				r.Fatalf("%s has %d instances", worker, c.Instances(worker))
 			}
 			time.Sleep(100 * time.Millisecond)
@@ -82,10 +84,12 @@ func handshake(r *run) {
 			if err != nil || resp.StatusCode != http.StatusOK {
 				r.Fatalf("%s: %v %v", worker, resp, err)
 			}
-			if took = append(took, time.Since(began)); resp.Header.Get("Hearth-Start-Wait") != "" {
+			took = append(took, time.Since(began))
+			if resp.Header.Get("Hearth-Start-Wait") != "" {
 				waited++
 			}
-			_, _ = resp.Body.Close(), conn.Close()
+			_ = resp.Body.Close()
+			_ = conn.Close()
 		}
 		row(label, len(took), waited, median(took))
 	}

@@ -48,7 +48,8 @@ var slowToBegin = []string{"objects", "worlds", "steps", "stream"}
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
 	write := flag.Bool("write", false, "put each table in its place in docs/benchmarks.md")
-	if flag.Parse(); *short && *write {
+	flag.Parse()
+	if *short && *write {
 		fmt.Fprintln(os.Stderr, "the figures of -short are not fit to -write")
 		os.Exit(2)
 	}
@@ -67,7 +68,8 @@ func main() {
 			fmt.Printf("\n## %s\n\n", b.name)
 			r := &run{short: *short}
 			tables.Reset()
-			if b.run(r); *write {
+			b.run(r)
+			if *write {
 				testbed.Must(r, writeTables(testbed.Root("docs", "benchmarks.md"), b.name, tables.String()))
 			}
 			r.finish()

@@ -40,7 +40,9 @@ func simulated(r *run) {
 	heading("`hearth simulate`", "warm: `local`", "`home`", "`adaptive`", "`home`: evictions against `local`", "`home`: forwarded", "`adaptive`: forwarded", "`adaptive`: wait against `home`", "took", "memory")
 	for _, flags := range []string{"", "--zipf 1.1", "--zipf 1.5", "--heavy 0 --rate 1400"} {
 		results, took, peak := simulate(r, flags)
-		local, home, adaptive := results[0], results[1], results[2]
+		local := results[0]
+		home := results[1]
+		adaptive := results[2]
 		row(map[bool]string{true: "defaults", false: "`" + flags + "`"}[flags == ""], percent(local.WarmRate(), 3), percent(home.WarmRate(), 3), percent(adaptive.WarmRate(), 3),
 			ratio(home.Evictions, local.Evictions), percent(home.Forwards/home.Requests, 1), percent(adaptive.Forwards/adaptive.Requests, 1), ratio(adaptive.Wait, home.Wait), took, peak)
 	}

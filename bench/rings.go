@@ -83,7 +83,8 @@ func heap() uint64 {
 
 // spread is the error of sampled keys, and what counting noise alone would give.
 func spread(pick picker, servers []ring.Server, keys int) (measured, noise float64) {
-	counts, weight := map[string]float64{}, 0.0
+	counts := map[string]float64{}
+	weight := 0.0
 	for i := range keys {
 		counts[pick("/"+strconv.FormatUint(uint64(i)*0x9e3779b97f4a7c15, 36))]++
 	}
@@ -93,7 +94,8 @@ func spread(pick picker, servers []ring.Server, keys int) (measured, noise float
 	for _, s := range servers {
 		fair := float64(keys*s.Weight) / weight
 		off := counts[s.Name]/fair - 1
-		measured, noise = measured+off*off, noise+1/fair
+		measured = measured + off*off
+		noise = noise + 1/fair
 	}
 	return math.Sqrt(measured / float64(len(servers))), math.Sqrt(noise / float64(len(servers)))
 }
@@ -131,9 +133,11 @@ func rings(r *run) {
 			})},
 			{"`dgryski/go-rendezvous`", unweighted(func(names []string) picker { return rendezvous.New(names, xxh3.HashString).Lookup })},
 		} {
-			before, began := heap(), time.Now()
+			before := heap()
+			began := time.Now()
 			sets := c.build(servers)
-			built, memory := time.Since(began), heap()-before
+			built := time.Since(began)
+			memory := heap() - before
 			measured, noise := spread(sets[0], servers, pick(r, []int{30e6, 30e6, 5e6, 2e6}[i], 10_000))
 			row(count, c.name, humanize.Bytes(memory), built, timeLookups(sets, 31), timeLookups(sets, 0), percent(measured, 2), percent(noise, 2))
 		}

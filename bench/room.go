@@ -17,7 +17,8 @@ import (
 func waitingRoom(r *run) {
 	c := newCluster(r, "--cores", "1").Grow(1)
 	c.Deploy("shop", `export default { fetch: () => new Response("inside") }`)
-	n, cli := c.Nodes[0], testbed.CLI(r, c.Nodes[0].API)
+	n := c.Nodes[0]
+	cli := testbed.CLI(r, c.Nodes[0].API)
 	cli.Run("zone", "add", "localhost")
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "1", "--session-duration", "30", "--status-code", "429")
 	// Like a browser, wrk gets each renewed cookie. The page's status would fail the race.
@@ -30,7 +31,8 @@ func waitingRoom(r *run) {
 	heading("requests a second", "no room", "admitted", "against no room")
 	row("32 clients", int(rates[0]), int(rates[1]), ratio(rates[1], rates[0]))
 
-	before, visitors := peak(r, n), pick(r, 1_000_000, 6400)
+	before := peak(r, n)
+	visitors := pick(r, 1_000_000, 6400)
 	cli.Run("room", "update", "sale", "--queue-all")
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32}}
 	cookies := make([]string, visitors)
@@ -42,14 +44,16 @@ func waitingRoom(r *run) {
 			senders.Go(func() error {
 				for i := first; i < visitors; i += 32 {
 					reply := testbed.Send(client, n.Request(http.MethodGet, "shop/sale", nil, "Cookie", cookies[i]))
-					if cookies[i], _, _ = strings.Cut(reply.Header.Get("Set-Cookie"), ";"); reply.Status != http.StatusTooManyRequests {
+					cookies[i], _, _ = strings.Cut(reply.Header.Get("Set-Cookie"), ";")
+					if reply.Status != http.StatusTooManyRequests {
 						return fmt.Errorf("a waiting visitor got %v", reply)
 					}
 				}
 				return nil
 			})
 		}
-		if testbed.Must(r, senders.Wait()); round == 0 && !r.short {
+		testbed.Must(r, senders.Wait())
+		if round == 0 && !r.short {
 			time.Sleep(20*time.Second - time.Since(began))
 		}
 	}

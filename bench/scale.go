@@ -51,7 +51,8 @@ func populate(r *run, root, code string, count int) {
 	bundle, err := blobs.Put(ctx, []byte(code))
 	testbed.Must(r, err)
 	add := func(tx *catalog.Tx, name string) (err error) {
-		key, version := catalog.KeyOf(tx.FirstAccount(), name), catalog.Version{ID: uuid.NewString()}
+		key := catalog.KeyOf(tx.FirstAccount(), name)
+		version := catalog.Version{ID: uuid.NewString()}
 		version.Manifest, err = c.SaveManifest(ctx, catalog.Manifest{
 			Worker: key, Version: version.ID, CompatibilityDate: testbed.Date,
 			Modules: []catalog.Module{{Name: "index.js", Type: client.ESModule, Content: catalog.Content{Blob: bundle, Size: len(code)}}},
@@ -96,7 +97,8 @@ func peak(r *run, n *testbed.Node) string {
 }
 
 func scale(r *run) {
-	code, counts := hono(r), []int{10, pick(r, 100_000, 500)}
+	code := hono(r)
+	counts := []int{10, pick(r, 100_000, 500)}
 	var nodes []*testbed.Node
 	var starts []time.Duration
 	var requests []func() time.Duration
@@ -104,12 +106,15 @@ func scale(r *run) {
 		c := newCluster(r, "--api-token", "a-token-for-the-benchmark")
 		populate(r, c.Store, code, count)
 		began := time.Now()
-		nodes, starts = append(nodes, c.Grow(1).Nodes[0]), append(starts, time.Since(began))
-		visitor, host := connect(r, c.Nodes[0].Listen), fmt.Sprint("w", count/2, ".example.com")
+		nodes = append(nodes, c.Grow(1).Nodes[0])
+		starts = append(starts, time.Since(began))
+		visitor := connect(r, c.Nodes[0].Listen)
+		host := fmt.Sprint("w", count/2, ".example.com")
 		requests = append(requests, func() time.Duration { return visitor.get(host, "/") })
 	}
 	syscall.Sync()
-	warm, deploys := latencies(r, requests...), make([][]time.Duration, 2)
+	warm := latencies(r, requests...)
+	deploys := make([][]time.Duration, 2)
 	for turn := range pick(r, 82, 4) {
 		began := time.Now()
 		deploy(r, nodes[turn%2], fmt.Sprint("new", turn), code)

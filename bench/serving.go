@@ -12,7 +12,8 @@ import (
 
 // throughput has one warm process behind each front, on a Unix socket.
 func throughput(r *run) {
-	code, socket := hono(r), filepath.Join(r.TempDir(), "workerd")
+	code := hono(r)
+	socket := filepath.Join(r.TempDir(), "workerd")
 	plainWorkerd(r, plainConfig(r, code, "", "", ""), "unix", socket)
 	nginx := testbed.StartNginx(r, `upstream workerd { server unix:`+socket+`; keepalive 64; keepalive_requests 100000000; }
 		server { listen LISTEN; location / { proxy_pass http://workerd; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host; } }`)
@@ -26,7 +27,8 @@ func throughput(r *run) {
 
 // coldStart has a request for a Worker that has never run, and a fresh workerd, take turns.
 func coldStart(r *run) {
-	code, count := hono(r), pick(r, 41, 3)
+	code := hono(r)
+	count := pick(r, 41, 3)
 	config := plainConfig(r, code, "", "", "")
 	c := newCluster(r).Grow(1)
 	for i := range count {
@@ -36,7 +38,8 @@ func coldStart(r *run) {
 	for i := range count {
 		// Let the node replace its spare, so that it does not slow either side.
 		time.Sleep(150 * time.Millisecond)
-		address, began := testbed.Address(), time.Now()
+		address := testbed.Address()
+		began := time.Now()
 		workerd := plainWorkerd(r, config, "tcp", address)
 		connect(r, address).get("hono", "/")
 		fresh = append(fresh, time.Since(began))
@@ -57,7 +60,8 @@ func coldStart(r *run) {
 
 // sandboxed has two nodes take turns at cold starts. A spare is confined before it is needed; with none, a start pays for that too.
 func sandboxed(r *run) {
-	code, count := hono(r), pick(r, 61, 2)
+	code := hono(r)
+	count := pick(r, 61, 2)
 	heading("cold start, median", "`--sandbox off`", "`required`", "against off")
 	for _, spares := range []string{"4", "0"} {
 		c := newCluster(r, "--policy", "local", "--spares", spares).Grow(1, "--sandbox", "off").Grow(1, "--sandbox", "required")
@@ -84,11 +88,14 @@ func hop(r *run) {
 	c := newCluster(r).Grow(2)
 	deploy(r, c.Nodes[0], "hono", hono(r))
 	at := home(c, "hono")
-	direct, forwarded := connect(r, at.Listen), connect(r, c.Others(at)[0].Listen)
+	direct := connect(r, at.Listen)
+	forwarded := connect(r, c.Others(at)[0].Listen)
 	took := latencies(r,
 		func() time.Duration { return direct.get("hono.localhost", "/") },
 		func() time.Duration { return forwarded.get("hono.localhost", "/") })
-	if forwards, all := c.Sum("forwards_total"), c.Sum("requests_total."); forwards < all/2-1 {
+	forwards := c.Sum("forwards_total")
+	all := c.Sum("requests_total.")
+	if forwards < all/2-1 {
 		r.Fatalf("only %v of %v requests were forwarded", forwards, all)
 	}
 	heading("warm request", "median", "the hop adds")

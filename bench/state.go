@@ -32,7 +32,8 @@ func deployCounter(c *testbed.Cluster) {
 
 // objectWrites has Hearth and a plain workerd in cluster mode write to one S3 server.
 func objectWrites(r *run) {
-	s3, front := testbed.StartS3(r), testbed.Address()
+	s3 := testbed.StartS3(r)
+	front := testbed.Address()
 	plainWorkerd(r, compileConfig(r, counterCode, `
 		services = [(name = "disk", disk = (path = "`+r.TempDir()+`", writable = true)), (name = "main", worker = (
 			modules = [(name = "index.js", esModule = embed "index.js")], compatibilityDate = "`+testbed.Date+`",
@@ -69,7 +70,8 @@ func takeover(r *run) {
 	away := func(kill func(at *testbed.Node)) time.Duration {
 		at := home(c, "counter")
 		others := slices.DeleteFunc(c.Others(at), (*testbed.Node).Ended)
-		other, began := others[0], time.Now()
+		other := others[0]
+		began := time.Now()
 		kill(at)
 		testbed.Eventually(r, "the object answers", func() bool {
 			return testbed.Send(impatient, other.Request(http.MethodPost, "counter/1", nil)).Status == http.StatusOK
@@ -103,7 +105,8 @@ func largeObject(r *run) {
 		testbed.Must(r, n.API.Call(context.Background(), http.MethodPost, "/accounts/{account}/r2/buckets", map[string]string{"name": "bucket"}, nil))
 		c.Deploy("files", `export default { fetch: async (request, env) => new Response(request.body ? (await env.R2.put("file", request.body)).size : (await env.R2.get("file")).body) }`,
 			"bindings", []map[string]string{{"type": "r2_bucket", "name": "R2", "bucket_name": "bucket"}})
-		sent, received := sha256.New(), sha256.New()
+		sent := sha256.New()
+		received := sha256.New()
 		put := n.Request(http.MethodPut, "files", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent))
 		put.ContentLength = size
 		began := time.Now()
@@ -112,7 +115,8 @@ func largeObject(r *run) {
 		resp, err := http.DefaultClient.Do(n.Request(http.MethodGet, "files", nil))
 		testbed.Must(r, err)
 		_, err = io.Copy(received, resp.Body)
-		if testbed.Must(r, errors.Join(err, resp.Body.Close())); !slices.Equal(sent.Sum(nil), received.Sum(nil)) {
+		testbed.Must(r, errors.Join(err, resp.Body.Close()))
+		if !slices.Equal(sent.Sum(nil), received.Sum(nil)) {
 			r.Fatalf("other bytes came out than went in")
 		}
 		row(name, bytesize.Size(size), in, time.Since(began)-in, peak(r, n))

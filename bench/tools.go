@@ -48,7 +48,8 @@ func plainConfig(r *run, code, worker, socket, services string) []byte {
 func compileConfig(r *run, code, fields string) []byte {
 	dir := testbed.WriteFiles(r, r.TempDir(), "index.js", code, "config.capnp", `using W = import "/workerd/workerd.capnp"; const config :W.Config = (`+fields+`);`)
 	compile := exec.Command(testbed.Workerd(r), "compile", "--config-only", "config.capnp")
-	compile.Dir, compile.Stderr = dir, os.Stderr
+	compile.Dir = dir
+	compile.Stderr = os.Stderr
 	config, err := compile.Output()
 	testbed.Must(r, err)
 	return config
@@ -63,7 +64,8 @@ func plainWorkerd(r *run, config []byte, network, address string, flags ...strin
 	testbed.Must(r, err)
 	defer socket.Close()
 	cmd := exec.Command(testbed.Workerd(r), append([]string{"serve", "--binary", "-", "--socket-fd", "http=3"}, flags...)...)
-	cmd.Stdin, cmd.ExtraFiles = bytes.NewReader(config), []*os.File{socket}
+	cmd.Stdin = bytes.NewReader(config)
+	cmd.ExtraFiles = []*os.File{socket}
 	return testbed.Start(r, cmd)
 }
 
@@ -94,7 +96,8 @@ func raceAfter(r *run, clients int, prepare func() []string, targets ...target) 
 				r.Fatalf("wrk on %s: %v\n%s", t.label, err, out)
 			}
 			// The first round warms the compiler.
-			if rate, _ := strconv.ParseFloat(string(wrkRate.FindSubmatch(out)[1]), 64); round > 0 || r.short {
+			rate, _ := strconv.ParseFloat(string(wrkRate.FindSubmatch(out)[1]), 64)
+			if round > 0 || r.short {
 				rounds[i] = append(rounds[i], rate)
 			}
 		}
@@ -134,11 +137,13 @@ func (c caller) get(host, path string) time.Duration {
 
 // latencies takes turns between the requests, a hundred at a time, and returns each one's median.
 func latencies(r *run, requests ...func() time.Duration) []time.Duration {
-	samples, rounds := make([][]time.Duration, len(requests)), pick(r, 120, 4)
+	samples := make([][]time.Duration, len(requests))
+	rounds := pick(r, 120, 4)
 	for round := range rounds {
 		for i, request := range requests {
 			for range 100 {
-				if took := request(); round >= rounds/4 {
+				took := request()
+				if round >= rounds/4 {
 					samples[i] = append(samples[i], took)
 				}
 			}

@@ -45,7 +45,8 @@ func (w workload) time(app *testbed.App) (time.Duration, error) {
 
 // runRates starts one-step runs from 32 clients, and awaits them. Both rates count from the first start.
 func runRates(r *run, app *testbed.App, count int) (starts, finishes float64) {
-	runs, began := make([]string, count), time.Now()
+	runs := make([]string, count)
+	began := time.Now()
 	all := func(call func(i int) error) float64 {
 		var clients errgroup.Group
 		clients.SetLimit(32)
@@ -57,7 +58,8 @@ func runRates(r *run, app *testbed.App, count int) (starts, finishes float64) {
 	}
 	starts = all(func(i int) error {
 		reply := app.Try("start", "one", []int{i})
-		if runs[i] = strings.Trim(reply.Body, `"`); reply.Status != http.StatusOK {
+		runs[i] = strings.Trim(reply.Body, `"`)
+		if reply.Status != http.StatusOK {
 			return fmt.Errorf("a start got %v", reply)
 		}
 		return nil
@@ -96,7 +98,9 @@ func worlds(r *run) {
 		}
 	}
 
-	runs, inTurn, atOnce := pick(r, 300, 10), pick(r, 2000, 10), pick(r, 1000, 10)
+	runs := pick(r, 300, 10)
+	inTurn := pick(r, 2000, 10)
+	atOnce := pick(r, 1000, 10)
 	heading("World", "SDK", "starts a second", "finished runs a second", fmt.Sprint(inTurn, " sequential steps"), fmt.Sprint(atOnce, " parallel steps"))
 	var peer []float64
 	measure := func(name, sdk string, start func() *testbed.App) {
@@ -143,7 +147,8 @@ func worlds(r *run) {
 func watchMemory(r *run, c *testbed.Cluster) func() string {
 	var mu sync.Mutex
 	var done atomic.Bool
-	peaks, names := map[int]int64{}, map[int]string{c.Nodes[0].Cmd.Process.Pid: "the node"}
+	peaks := map[int]int64{}
+	names := map[int]string{c.Nodes[0].Cmd.Process.Pid: "the node"}
 	go func() {
 		for ; !done.Load(); time.Sleep(100 * time.Millisecond) {
 			nodes, _ := c.Nodes[0].API.Nodes(r.Context())
@@ -200,8 +205,10 @@ func longRuns(r *run) {
 // largeStream has a step write a stream, and then reads it more slowly than it could come.
 func largeStream(r *run) {
 	w := newWorld(r)
-	app, megabytes := workerApp(r, w), pick(r, 4096, 8)
-	memory, began := watchMemory(r, w.Cluster), time.Now()
+	app := workerApp(r, w)
+	megabytes := pick(r, 4096, 8)
+	memory := watchMemory(r, w.Cluster)
+	began := time.Now()
 	id := app.Start("stream", megabytes)
 	app.Expect(id, "null")
 	wrote := time.Since(began)
@@ -218,7 +225,8 @@ func largeStream(r *run) {
 			}
 		}
 		// It stalls for 20 s early on, when there is most to pile up.
-		if time.Sleep(5 * time.Millisecond); i == 100 {
+		time.Sleep(5 * time.Millisecond)
+		if i == 100 {
 			time.Sleep(20 * time.Second)
 		}
 	}

@@ -48,7 +48,8 @@ func homedAt(c *testbed.Cluster, n *testbed.Node, scope, base string) string {
 
 // pair deploys the caller on the first node and the callee on the last.
 func pair(c *testbed.Cluster) (from, to string) {
-	from, to = homedAt(c, c.Nodes[0], "", "caller"), homedAt(c, c.Nodes[len(c.Nodes)-1], "", "callee")
+	from = homedAt(c, c.Nodes[0], "", "caller")
+	to = homedAt(c, c.Nodes[len(c.Nodes)-1], "", "callee")
 	deployCallee(c, to, "1")
 	c.Deploy(from, caller, "observability", object{"enabled": true}, "bindings", bindings(serviceBinding("MAIN", to),
 		object{"type": "service", "name": "API", "service": to, "entrypoint": "Api", "props": object{"role": "admin"}}))
@@ -106,9 +107,11 @@ func TestACalleeIsDeployedUnderItsCaller(t *testing.T) {
 		equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 1)
 		before := c.PIDs(from)[n.Name][0]
 		traffic := startTraffic(t, 4, func(turn int) testbed.Reply {
-			path, want := "/callback", "101,102"
+			path := "/callback"
+			want := "101,102"
 			if turn%2 == 0 {
-				path, want = "/stub", "11"
+				path = "/stub"
+				want = "11"
 			}
 			reply := post(n, from+path)
 			if reply.Body != want {
@@ -142,7 +145,8 @@ func TestAKilledCalleeIsAnExceptionToCatch(t *testing.T) {
 		t.Run(victim, func(t *testing.T) {
 			c := testbed.NewCluster(t).Grow(2)
 			from, to := pair(c)
-			n, replies := c.Nodes[0], make(chan testbed.Reply)
+			n := c.Nodes[0]
+			replies := make(chan testbed.Reply)
 			poster := homedAt(c, n, "", "poster")
 			c.Deploy(poster, `export default { fetch: (_, env) => env.MAIN.fetch("http://callee/hang", { method: "POST" }).catch((e) => new Response("Error: " + e.message)) }`,
 				"bindings", bindings(serviceBinding("MAIN", to)))
@@ -174,7 +178,8 @@ func TestACycleStopsAt32(t *testing.T) {
 			}
 			next(n) { return this.env.NEXT.next(n + 1).catch((e) => n + " " + e.message) }
 		}`
-	a, b := homedAt(c, c.Nodes[0], "", "a"), homedAt(c, c.Nodes[1], "", "b")
+	a := homedAt(c, c.Nodes[0], "", "a")
+	b := homedAt(c, c.Nodes[1], "", "b")
 	c.Deploy(b, says("not yet"))
 	c.Deploy(a, code, "bindings", bindings(serviceBinding("NEXT", b)))
 	c.Deploy(b, code, "bindings", bindings(serviceBinding("NEXT", a)))

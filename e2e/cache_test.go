@@ -45,7 +45,8 @@ func startSite(t *testing.T) *site {
 			w.Header()[name] = values
 		}
 		size, _ := strconv.Atoi(query.Get("Size"))
-		switch body += strings.Repeat("0123456789", size/10); {
+		body += strings.Repeat("0123456789", size/10)
+		switch {
 		case s.failing.Load():
 			w.Header().Del("Cache-Control")
 			w.WriteHeader(http.StatusInternalServerError)
@@ -77,7 +78,8 @@ func story(c *testbed.Cluster, times int, url string, headers ...string) string 
 }
 
 func TestCacheFollowsHTTP(t *testing.T) {
-	origin, c := startSite(t), testbed.NewCluster(t, "--cache-size", "16MiB").Grow(2)
+	origin := startSite(t)
+	c := testbed.NewCluster(t, "--cache-size", "16MiB").Grow(2)
 	n := c.Nodes[0]
 	testbed.CLI(t, n.API).Run("zone", "add", "Example.com", "--origin", origin.URL)
 	for url, want := range map[string]string{
@@ -133,8 +135,10 @@ func TestCacheFollowsHTTP(t *testing.T) {
 }
 
 func TestPurgesAndDamageAcrossARestart(t *testing.T) {
-	origin, c := startSite(t), testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
-	owner, entry := c.Nodes[0], c.Nodes[1]
+	origin := startSite(t)
+	c := testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
+	owner := c.Nodes[0]
+	entry := c.Nodes[1]
 	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
 	urls := []string{"example.com/url", "example.com/t?Cache-Tag=Red,blue", "www.example.com/kept?Size=900000", "example.org/other"}
@@ -172,7 +176,8 @@ func TestPurgesAndDamageAcrossARestart(t *testing.T) {
 }
 
 func TestCacheKeepsToFeatures(t *testing.T) {
-	origin, c := startSite(t), testbed.NewCluster(t).Grow(1, "--cache-size", "1TiB").Grow(1, "--features", "SSD,eu", "--cache-size", "1MiB")
+	origin := startSite(t)
+	c := testbed.NewCluster(t).Grow(1, "--cache-size", "1TiB").Grow(1, "--features", "SSD,eu", "--cache-size", "1MiB")
 	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"eu"}})
 	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
 	addZone(t, c, "example.net", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"gpu"}})
@@ -233,7 +238,8 @@ func TestWorkersUseTheCache(t *testing.T) {
 }
 
 func TestWorkersCannotReachPrivateAddresses(t *testing.T) {
-	origin, c := startSite(t), testbed.NewCluster(t).Grow(1)
+	origin := startSite(t)
+	c := testbed.NewCluster(t).Grow(1)
 	c.Deploy("w", cachingWorker)
 	for _, url := range []string{origin.URL, strings.Replace(origin.URL, "127.0.0.1", "localhost", 1)} {
 		contains(t, c.Nodes[0].Get("w/?do=fetch&url="+url), "403", "--allow-outbound")

@@ -46,7 +46,8 @@ func startPebble(t *testing.T, plain, secure string) *pebble {
 			_ = w.WriteMsg(answer)
 		}))
 	}()
-	p, kept := &pebble{roots: x509.NewCertPool()}, db.NewMemoryStore()
+	p := &pebble{roots: x509.NewCertPool()}
+	kept := db.NewMemoryStore()
 	logger := log.New(p, "", 0)
 	port := func(address string) int { return int(netip.MustParseAddrPort(address).Port()) }
 	issuer := ca.New(logger, kept, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {}})
@@ -75,7 +76,9 @@ func TestACertificateIsIssuedOnceForTheCluster(t *testing.T) {
 		t.Run(challenge, func(t *testing.T) {
 			t.Parallel()
 			c := testbed.NewCluster(t, "--domain", "workers.example.com")
-			a, b, challenged := c.Add(), c.Add(), c.Add()
+			a := c.Add()
+			b := c.Add()
+			challenged := c.Add()
 			// The CA reaches only the third node, and only for one kind of challenge.
 			ports := map[string]string{"HTTP": testbed.Address(), "TLS": testbed.Address()}
 			ports[challenge] = map[string]string{"HTTP": challenged.Listen, "TLS": challenged.TLSListen}[challenge]
@@ -88,7 +91,8 @@ func TestACertificateIsIssuedOnceForTheCluster(t *testing.T) {
 
 			const host = "app.workers.example.com"
 			var handshakes sync.WaitGroup
-			serials, failures := make([]string, 6), make([]error, 6)
+			serials := make([]string, 6)
+			failures := make([]error, 6)
 			for i := range serials {
 				handshakes.Go(func() { serials[i], failures[i] = p.serial([]*testbed.Node{a, b}[i%2], host) })
 			}
@@ -97,7 +101,8 @@ func TestACertificateIsIssuedOnceForTheCluster(t *testing.T) {
 			must(t, os.RemoveAll(b.Data))
 			for _, n := range []*testbed.Node{challenged, b.Start()} {
 				serial, err := p.serial(n, host)
-				serials, failures = append(serials, serial), append(failures, err)
+				serials = append(serials, serial)
+				failures = append(failures, err)
 			}
 			for i, serial := range serials {
 				must(t, failures[i])

@@ -40,11 +40,13 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 	}
 	first := counter()
 	crowd := c.StartCrowd("shop.test", 5000, 10*time.Second, func(i int) time.Duration { return time.Duration(i%100) * time.Second })
-	limit, admitted := 500, 0
+	limit := 500
+	admitted := 0
 	phase := func(name string, more int) {
 		if long {
 			time.Sleep(100 * time.Second)
-		} else if limit += more; more > 0 {
+		} else if more > 0 {
+			limit += more
 			must(t, c.Live().API.Call(t.Context(), http.MethodPatch, path, object{"total_active_users": limit}, nil))
 		}
 		for began := time.Now(); ; time.Sleep(time.Second) {
@@ -57,7 +59,8 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		active, most, total := venue.Count()
 		t.Logf("%s: %d active, at most %d of %d, %d in all", name, active, most, limit, total)
-		if admitted = total; most > limit || most < 490 || crowd.Evicted.Load() > 0 {
+		admitted = total
+		if most > limit || most < 490 || crowd.Evicted.Load() > 0 {
 			t.Fatalf("%s: at most %d of %d were active, and %d were sent back", name, most, limit, crowd.Evicted.Load())
 		}
 	}

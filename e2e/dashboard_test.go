@@ -41,7 +41,8 @@ func TestTheDashboard(t *testing.T) {
 	tabTo := func(text string) {
 		t.Helper()
 		for range 30 {
-			if press(kb.Tab); evaluate(t, tab, "document.activeElement.textContent") == text {
+			press(kb.Tab)
+			if evaluate(t, tab, "document.activeElement.textContent") == text {
 				return
 			}
 		}

@@ -41,7 +41,8 @@ func follow(t *testing.T, dir, script string, env ...string) string {
 	})
 	wrangler := testbed.Wrangler(t, testbed.NewCluster(t).Add().API, dir)
 	bash := exec.Command("bash", "-c", script)
-	bash.Dir, bash.Env = dir, slices.Concat(
+	bash.Dir = dir
+	bash.Env = slices.Concat(
 		slices.DeleteFunc(wrangler.Env, func(variable string) bool { return strings.HasSuffix(variable, "=") }),
 		[]string{"WRANGLER=" + wrangler.Cmd().Args[2]}, env)
 	shell := testbed.Start(t, bash)

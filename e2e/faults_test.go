@@ -49,7 +49,8 @@ func TestFaults(t *testing.T) {
 		wires[n] = n.Through(s3)
 		n.Start()
 	}
-	h, random := newHistory(t, c), rand.New(rand.NewPCG(*faultSeed, 0))
+	h := newHistory(t, c)
+	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	cut := func(n *testbed.Node, lasting time.Duration) {
 		for other, wire := range wires {
 			wire.Cut(n == nil || n == other)
@@ -174,7 +175,8 @@ func TestAFullDiskIsAnErrorAndPasses(t *testing.T) {
 func TestCallsWaitForADeadNodesObjects(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t, "--policy", "local").Grow(3)
-	h, dead := newHistory(t, c), c.Nodes[0]
+	h := newHistory(t, c)
+	dead := c.Nodes[0]
 	for _, n := range c.Nodes[:2] {
 		for _, register := range registers {
 			equal(t, register+" is written", h.call(n, register, "write"), true)

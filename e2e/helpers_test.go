@@ -89,7 +89,8 @@ func (tr *load) flow(t *testing.T, requests int64) {
 func (tr *load) expectNoFailure(t *testing.T) {
 	t.Helper()
 	tr.flow(t, 50)
-	if tr.stop(); len(tr.failures) > 0 {
+	tr.stop()
+	if len(tr.failures) > 0 {
 		t.Fatalf("%d of %d requests failed, the first with %s", len(tr.failures), tr.sent.Load(), tr.failures[0])
 	}
 	t.Logf("%d requests, none failed", tr.sent.Load())

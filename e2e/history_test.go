@@ -94,7 +94,8 @@ func (h *history) record(visitor *http.Client, n *testbed.Node, register, operat
 	input := registerCall{register, operation != "read", h.serial.Add(1)}
 	op := porcupine.Operation{Input: input, Call: int64(time.Since(h.began))}
 	reply, states, ok := askRegister(visitor, n, register, operation, input.value)
-	op.Return, op.Output = int64(time.Since(h.began)), append(states, registerState{})[0]
+	op.Return = int64(time.Since(h.began))
+	op.Output = append(states, registerState{})[0]
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if ok {
@@ -108,7 +109,8 @@ func (h *history) record(visitor *http.Client, n *testbed.Node, register, operat
 // verdict returns the acknowledged writes that are gone, and whether the history is
 // linearizable. What the registers hold at the end tells which unanswered writes happened.
 func (h *history) verdict() (lost int, linearizable bool) {
-	kept, ops := map[int64]registerState{}, h.done
+	kept := map[int64]registerState{}
+	ops := h.done
 	for _, register := range registers {
 		eventually(h.t, register+" answers", func() bool {
 			began := int64(time.Since(h.began))
@@ -116,7 +118,8 @@ func (h *history) verdict() (lost int, linearizable bool) {
 			for _, state := range states {
 				kept[state.Value] = state
 			}
-			if last := append([]registerState{{}}, states...); ok {
+			last := append([]registerState{{}}, states...)
+			if ok {
 				ops = append(ops, porcupine.Operation{Input: registerCall{register: register}, Call: began, Return: int64(time.Since(h.began)), Output: last[len(states)]})
 			}
 			return ok
@@ -129,7 +132,8 @@ func (h *history) verdict() (lost int, linearizable bool) {
 	}
 	for _, op := range h.unknown {
 		if state, happened := kept[op.Input.(registerCall).value]; happened {
-			op.Output, op.Return = state, math.MaxInt64
+			op.Output = state
+			op.Return = math.MaxInt64
 			ops = append(ops, op)
 		}
 	}

@@ -26,7 +26,8 @@ func output(t *testing.T, dir string, command ...string) string {
 
 // TestInstalling begins with a clone of what is committed, and no workerd.
 func TestInstalling(t *testing.T) {
-	clone, dist := filepath.Join(t.TempDir(), "hearth"), t.TempDir()
+	clone := filepath.Join(t.TempDir(), "hearth")
+	dist := t.TempDir()
 	output(t, "", "git", "clone", "-q", "file://"+testbed.Root(), clone)
 
 	t.Run("from source", func(t *testing.T) {

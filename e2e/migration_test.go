@@ -15,8 +15,10 @@ import (
 func TestRingChangesSpareTheOrigin(t *testing.T) {
 	const workers = 8
 	urls := pick(2000, 10_000)
-	origin, c := startSite(t), testbed.NewCluster(t).Grow(5)
-	nodes, cli := slices.Clone(c.Nodes), testbed.CLI(t, c.Nodes[0].API)
+	origin := startSite(t)
+	c := testbed.NewCluster(t).Grow(5)
+	nodes := slices.Clone(c.Nodes)
+	cli := testbed.CLI(t, c.Nodes[0].API)
 	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	deployAndWarm(c, workers)
 	// visit asks for every URL at so many nodes, and returns the owners.
@@ -52,7 +54,8 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	some := visit(1)
 	contains(t, cli.Fail("ring", "finish"), "both rings have keys")
 	cli.Run("ring", "migrate", "--percent", "100")
-	all, moved := visit(1), 0
+	all := visit(1)
+	moved := 0
 	for i := range old {
 		if some[i] != old[i] {
 			moved++
@@ -75,7 +78,8 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	load.expectNoFailure(t)
 
 	added := int(origin.total.Load()) - urls
-	if t.Logf("the origin got %d more requests; %v were pulled from earlier owners", added, c.Sum("cache_pulls_total")); added >= urls/100 {
+	t.Logf("the origin got %d more requests; %v were pulled from earlier owners", added, c.Sum("cache_pulls_total"))
+	if added >= urls/100 {
 		t.Error("that is 1% or more")
 	}
 	equal(t, "cold starts", c.Sum("starts_total.request"), workers)

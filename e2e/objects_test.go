@@ -98,7 +98,8 @@ func TestALocationHintPlacesANewObject(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t).Grow(1, "--datacenter", "sjc", "--region", "wnam").Grow(1, "--datacenter", "lhr", "--region", "weur,eeur")
 	deployCounters(c, "app", true)
-	west, east := c.Nodes[0], c.Nodes[1]
+	west := c.Nodes[0]
+	east := c.Nodes[1]
 	for _, step := range []struct {
 		path string
 		at   *testbed.Node

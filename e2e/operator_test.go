@@ -59,7 +59,8 @@ func TestTheOperatorsCommands(t *testing.T) {
 func TestCompletionInBash(t *testing.T) {
 	for line, want := range map[string]string{"hearth d": "demo doctor drain", "hearth token r": "revoke", "hearth serve --sandb": "--sandbox", "hearth serve --sandbox r": "required"} {
 		bash := exec.Command("bash", "-c", `source <(hearth completion bash); COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _hearth; echo -n "${COMPREPLY[*]}"`, "bash")
-		bash.Args, bash.Env = append(bash.Args, strings.Fields(line)...), []string{"PATH=" + filepath.Dir(testbed.Hearth(t))}
+		bash.Args = append(bash.Args, strings.Fields(line)...)
+		bash.Env = []string{"PATH=" + filepath.Dir(testbed.Hearth(t))}
 		out, err := bash.Output()
 		must(t, err)
 		equal(t, line, string(out), want)
@@ -70,7 +71,8 @@ func TestATraceCrossesNodes(t *testing.T) {
 	t.Parallel()
 	type span struct{ TraceID, SpanID, ParentSpanID, Name string }
 	var mu sync.Mutex
-	spans, nodes := map[string]span{}, map[string]string{}
+	spans := map[string]span{}
+	nodes := map[string]string{}
 	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		var batch struct {
 			ResourceSpans []struct {
@@ -82,15 +84,18 @@ func TestATraceCrossesNodes(t *testing.T) {
 		defer mu.Unlock()
 		if json.NewDecoder(r.Body).Decode(&batch) == nil && r.URL.Path == "/v1/traces" {
 			for _, s := range batch.ResourceSpans[0].ScopeSpans[0].Spans {
-				spans[s.Name], nodes[s.Name] = s, regexp.MustCompile(`"(n\d)"`).FindStringSubmatch(string(batch.ResourceSpans[0].Resource))[1]
+				spans[s.Name] = s
+				nodes[s.Name] = regexp.MustCompile(`"(n\d)"`).FindStringSubmatch(string(batch.ResourceSpans[0].Resource))[1]
 			}
 		}
 	}))
 	defer collector.Close()
-	c, log := testbed.NewCluster(t, "--otlp-endpoint", collector.URL, "--drain-delay", "0s"), filepath.Join(t.TempDir(), "access.log")
+	c := testbed.NewCluster(t, "--otlp-endpoint", collector.URL, "--drain-delay", "0s")
+	log := filepath.Join(t.TempDir(), "access.log")
 	entry := c.Add("--weight", "0", "--access-log", log).Start()
 	c.Grow(2)
-	from, to := homedAt(c, c.Nodes[1], "", "from"), homedAt(c, c.Nodes[2], "", "to")
+	from := homedAt(c, c.Nodes[1], "", "from")
+	to := homedAt(c, c.Nodes[2], "", "to")
 	c.Deploy(to, says("reached"))
 	c.Deploy(from, `export default { fetch: (_, env) => env.TO.fetch("http://to/") }`, "bindings", bindings(serviceBinding("TO", to)))
 	const trace, parent = "0123456789abcdef0123456789abcdef", "1122334455667788"

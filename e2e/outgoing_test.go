@@ -57,7 +57,8 @@ func TestConnectSpeaksTLS(t *testing.T) {
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
-				in, before := bufio.NewReader(conn), ""
+				in := bufio.NewReader(conn)
+				before := ""
 				if first, _ := in.Peek(1); string(first) == "S" {
 					before, _ = in.ReadString('\n')
 				}

@@ -169,9 +169,11 @@ func TestConcurrentFlowsAreNotMixedUp(t *testing.T) {
 		for i := range count {
 			flows.Go(func() {
 				id := fmt.Sprint("f", i)
-				path, want := fmt.Sprint("/flow?id=", id, "&limit=", i%3+1), "undefined"+strings.Repeat(" 200 <"+id+">", i%3+1)+strings.Repeat(" Too many subrequests.", 2-i%3)
+				path := fmt.Sprint("/flow?id=", id, "&limit=", i%3+1)
+				want := "undefined" + strings.Repeat(" 200 <"+id+">", i%3+1) + strings.Repeat(" Too many subrequests.", 2-i%3)
 				if i%4 == 0 {
-					path, want = "/rpc?id="+id, "200 <"+id+">"
+					path = "/rpc?id=" + id
+					want = "200 <" + id + ">"
 				}
 				got := p.get(path)
 				for ; strings.Contains(got, "more requests than it can serve"); got = p.get(path) {
@@ -224,7 +226,8 @@ func TestABusyTailLosesNoFlow(t *testing.T) {
 
 func TestAUserWorkerGainsNothingByForging(t *testing.T) {
 	c := testbed.NewCluster(t, "--allow-outbound", "127.0.0.1/32").Grow(2)
-	p, n := newPlatform(t, c), c.Nodes[0]
+	p := newPlatform(t, c)
+	n := c.Nodes[0]
 	const noContext = "belongs to no running request"
 
 	p.get("/keep?id=rich&limit=100")
@@ -299,7 +302,8 @@ func TestThePlatformExampleAndWranglerTail(t *testing.T) {
 	tail := func(args ...string) *testbed.Process {
 		return testbed.Start(t, in("").Cmd(append([]string{"tail", "--format", "pretty"}, args...)...))
 	}
-	all, flows := tail("platform"), tail("platform-tail", "--search", "bakery: ok")
+	all := tail("platform")
+	flows := tail("platform-tail", "--search", "bakery: ok")
 	filtered := tail("platform", "--method", "POST", "--header", "X-Pick:me", "--ip", "self", "--status", "ok")
 	for _, p := range []*testbed.Process{all, flows, filtered} {
 		eventually(t, "wrangler is connected", func() bool { return strings.Contains(p.Output(), "Connected to") })
@@ -316,7 +320,8 @@ func TestThePlatformExampleAndWranglerTail(t *testing.T) {
 	equal(t, "events that passed the filters", strings.Count(filtered.Output(), " - Ok"), 1)
 	equal(t, "events that the search found", strings.Count(flows.Output(), " - Ok"), 4)
 
-	api, scripts := c.Nodes[1].API, namespaces+"/customers/scripts"
+	api := c.Nodes[1].API
+	scripts := namespaces + "/customers/scripts"
 	deployUser(c, "customers", "florist", says("flowers"))
 	must(t, api.Call(t.Context(), http.MethodPut, scripts+"/bakery/tags", []string{"food", "free"}, nil))
 	must(t, api.Call(t.Context(), http.MethodPut, scripts+"/florist/tags/free", nil, nil))

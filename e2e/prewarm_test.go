@@ -52,7 +52,8 @@ func TestAHandshakeStartsTheWorkerOnItsHome(t *testing.T) {
 
 func TestHandshakesAloneAreBounded(t *testing.T) {
 	c := testbed.NewCluster(t, "--policy", "local").Grow(1).Grow(1, "--memory", "64MiB")
-	roomy, tight := c.Nodes[0], c.Nodes[1]
+	roomy := c.Nodes[0]
+	tight := c.Nodes[1]
 	for i := range 40 {
 		c.Deploy(fmt.Sprint("w", i), probe)
 	}

@@ -79,7 +79,8 @@ func TestRingReportAndDiff(t *testing.T) {
 		return
 	}
 	report := decode[ringreport.Report](t, cli.Run("ring", "report", "--servers", "2048.csv", "--scheme", "ketama-compact", "--points", "100000", "--json"))
-	if t.Logf("%d collisions; error %f, predicted %f", report.Collisions, report.Error, report.PredictedError); report.Collisions < 4e6 || report.Error < 2*report.PredictedError {
+	t.Logf("%d collisions; error %f, predicted %f", report.Collisions, report.Error, report.PredictedError)
+	if report.Collisions < 4e6 || report.Error < 2*report.PredictedError {
 		t.Error("collisions did not spoil 100,000 points")
 	}
 }

@@ -39,7 +39,8 @@ func isIn(reply testbed.Reply) bool { return strings.HasSuffix(reply.Body, "insi
 func TestARoomGuardsItsRoutes(t *testing.T) {
 	t.Parallel()
 	c, cli := startShop(t, 2)
-	a, b := c.Nodes[0], c.Nodes[1]
+	a := c.Nodes[0]
+	b := c.Nodes[1]
 	contains(t, cli.Fail("room", "create", "sale", "nowhere.test", "--total-active-users", "1"), "hearth zone add nowhere.test")
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "other.localhost/pay", "--total-active-users", "1", "--new-users-per-minute", "100", "--json-response", "--origin-commands", "revoke", "--status-code", "202")
 	cli.Run("room", "create", "second", "shop.localhost/second", "--total-active-users", "1", "--queue-all")

@@ -26,10 +26,13 @@ func fieldsLike[T, Field any](Field) func(T) Field {
 
 func TestCloudflaresClientManagesRooms(t *testing.T) {
 	t.Parallel()
-	text, number := fieldsLike[string](wr.QueryParam{}.Name), fieldsLike[int64](wr.QueryParam{}.TotalActiveUsers)
-	yesNo, position := fieldsLike[bool](wr.QueryParam{}.QueueAll), fieldsLike[wr.RuleEditParamsPosition](wr.RuleEditParams{}.Position)
+	text := fieldsLike[string](wr.QueryParam{}.Name)
+	number := fieldsLike[int64](wr.QueryParam{}.TotalActiveUsers)
+	yesNo := fieldsLike[bool](wr.QueryParam{}.QueueAll)
+	position := fieldsLike[wr.RuleEditParamsPosition](wr.RuleEditParams{}.Position)
 	c := testbed.NewCluster(t).Grow(1)
-	ctx, access := t.Context(), c.Nodes[0].API
+	ctx := t.Context()
+	access := c.Nodes[0].API
 	zone := text(addZone(t, c, "shop.test", apitypes.ZoneSettings{}).ID)
 	rooms := wr.NewWaitingRoomService(option.WithBaseURL(access.BaseURL), option.WithAPIToken(access.Token), option.WithMaxRetries(0))
 

@@ -41,7 +41,8 @@ func asServiceUser(t *testing.T, c *testbed.Cluster) {
 	copyProgram(t, testbed.Workerd(t), programs)
 	must(t, os.Chown(c.Dir, user, user))
 	for _, n := range c.Nodes {
-		n.Program, n.Wrap = hearth, []string{"setpriv", fmt.Sprint("--reuid=", user), fmt.Sprint("--regid=", user), "--clear-groups"}
+		n.Program = hearth
+		n.Wrap = []string{"setpriv", fmt.Sprint("--reuid=", user), fmt.Sprint("--regid=", user), "--clear-groups"}
 	}
 }
 
@@ -62,7 +63,8 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 	t.Parallel()
 	intruder := filepath.Join(sharedDir(t), "intruder")
 	build := exec.Command("go", "build", "-o", intruder, "./testdata/intruder")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build.Stderr = os.Stderr
 	must(t, build.Run())
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -72,7 +74,8 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 		t.Run(way, func(t *testing.T) {
 			mode, _, service := strings.Cut(way, ",")
 			c := testbed.NewCluster(t, "--sandbox", mode, "--policy", "local")
-			honest, n := c.Add(), c.Add("--workerd", intruder)
+			honest := c.Add()
+			n := c.Add("--workerd", intruder)
 			if service {
 				asServiceUser(t, c)
 			}
@@ -97,7 +100,8 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 				var list []object
 				var names []string
 				for _, target := range targets {
-					list, names = append(list, object{"name": target[0], "how": target[1], "what": target[2]}), append(names, target[0])
+					list = append(list, object{"name": target[0], "how": target[1], "what": target[2]})
+					names = append(names, target[0])
 				}
 				text, _ := json.Marshal(list)
 				return "// TARGETS=" + string(text) + "\nexport class Thing {}\nexport default { fetch() {} }", strings.Join(names, ", ")
@@ -125,8 +129,10 @@ func TestANodeSaysWhichSandboxItGot(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t)
 	// Root in a namespace with no other user has nobody to run instances as.
-	auto, required := c.Add(), c.Add("--sandbox", "required")
-	auto.Wrap, required.Wrap = []string{"unshare", "--map-root-user"}, []string{"unshare", "--map-root-user"}
+	auto := c.Add()
+	required := c.Add("--sandbox", "required")
+	auto.Wrap = []string{"unshare", "--map-root-user"}
+	required.Wrap = []string{"unshare", "--map-root-user"}
 	contains(t, auto.Start().Output(), "level=WARN", "cannot be had here")
 	required.Launch()
 	equal(t, "exit code", required.Wait(), 1)

@@ -193,7 +193,8 @@ func duplex(t *testing.T, n *testbed.Node) {
 	must(t, err)
 	defer resp.Body.Close()
 	for i := range 8 {
-		part, back := bytes.Repeat([]byte{byte(i)}, 20_000), make([]byte, 20_000)
+		part := bytes.Repeat([]byte{byte(i)}, 20_000)
+		back := make([]byte, 20_000)
 		_, err := write.Write(part)
 		must(t, err)
 		_, err = io.ReadFull(resp.Body, back)
@@ -227,7 +228,8 @@ func http2(t *testing.T, n *testbed.Node) {
 	defer transport.CloseIdleConnections()
 	send := func(path string, body io.Reader) testbed.Reply {
 		req := n.Request("POST", "probe"+path, body)
-		req.URL.Scheme, req.URL.Host = "https", n.TLSListen
+		req.URL.Scheme = "https"
+		req.URL.Host = n.TLSListen
 		return testbed.Send(&http.Client{Transport: transport}, req)
 	}
 	equal(t, "protocol", decode[seen](t, send("/show", nil).Body).CF["httpProtocol"], "HTTP/2")

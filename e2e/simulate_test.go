@@ -29,7 +29,8 @@ func TestBenchThenReplayItsLog(t *testing.T) {
 
 	page := filepath.Join(t.TempDir(), "report.html")
 	results := decode[struct{ Results []sim.Result }](t, cli.Run("simulate", "--replay", log, "--json", "--html", page)).Results
-	local, adaptive := results[0], results[2]
+	local := results[0]
+	adaptive := results[2]
 	if adaptive.Requests != got.Measured.Requests || adaptive.ColdStarts != got.Measured.ColdStarts || local.ColdStarts <= adaptive.ColdStarts {
 		t.Fatalf("replayed %+v, measured %+v", adaptive.Figures, got.Measured)
 	}

@@ -89,7 +89,8 @@ func (s *soak) visit(random *rand.Rand) {
 			v.problem = register + ": " + reply.String()
 		}
 	}
-	if s.visits.Add(1); v.problem != "" {
+	s.visits.Add(1)
+	if v.problem != "" {
 		v.end = time.Now()
 		s.failedMu.Lock()
 		defer s.failedMu.Unlock()
@@ -105,7 +106,8 @@ func (s *soak) killInstance(worker string, random *rand.Rand) {
 		}
 		return len(pids) > 0
 	})
-	pid, began := pids[random.IntN(len(pids))], time.Now()
+	pid := pids[random.IntN(len(pids))]
+	began := time.Now()
 	_ = syscall.Kill(pid, syscall.SIGKILL)
 	eventually(s.t, "it has ended", func() bool { return !running(pid) })
 	s.killings = append(s.killings, killing{workers: []string{worker}, began: began, end: time.Now()})
@@ -133,7 +135,8 @@ func (s *soak) killNode(n *testbed.Node) {
 func gauges(n *testbed.Node) [4]int {
 	pid := n.Cmd.Process.Pid
 	descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-	children, memory := testbed.Children(pid), int64(0)
+	children := testbed.Children(pid)
+	memory := int64(0)
 	for _, child := range children {
 		memory += testbed.PrivateMemory(child)
 	}
@@ -148,7 +151,8 @@ func expectLevel(t *testing.T, samples [][4]int) {
 			slices.SortFunc(fifth, func(a, b [4]int) int { return a[i] - b[i] })
 			medians = append(medians, fifth[len(fifth)/2][i])
 		}
-		if t.Logf("%s: %v", name, medians); long && medians[4] > medians[1]*5/4 {
+		t.Logf("%s: %v", name, medians)
+		if long && medians[4] > medians[1]*5/4 {
 			t.Errorf("%s grew by over a quarter", name)
 		}
 	}
@@ -161,7 +165,8 @@ func TestSoak(t *testing.T) {
 	if long {
 		c.On(testbed.StartS3(t))
 	}
-	s, random := &soak{history: newHistory(t, c.Grow(3))}, rand.New(rand.NewPCG(*faultSeed, 0))
+	s := &soak{history: newHistory(t, c.Grow(3))}
+	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	deploy := func(i int) {
 		c.Deploy(fmt.Sprint("w", i), fmt.Sprintf("const held = new Uint8Array(%d).fill(1);\n", random.IntN(30<<20))+says(fmt.Sprint("w", i)))
 	}
@@ -207,7 +212,8 @@ func TestSoak(t *testing.T) {
 		s.killNode,
 	}
 	var samples [][4]int
-	began, every := time.Now(), pick[time.Duration](2, 20)*time.Second
+	began := time.Now()
+	every := pick[time.Duration](2, 20) * time.Second
 	for i := range *soakFaults {
 		time.Sleep(time.Until(began.Add(time.Duration(i)*every + every/2)))
 		deploy(random.IntN(4))

@@ -177,7 +177,8 @@ func TestWranglerManagesStorage(t *testing.T) {
 func TestStaticAssets(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t, "--max-bundle", "64KiB").Grow(2)
-	n, large := c.Nodes[0], strings.Repeat("0123456789", 1<<20)
+	n := c.Nodes[0]
+	large := strings.Repeat("0123456789", 1<<20)
 	w := project(t, n, "site", `"assets": {"directory": "public", "binding": "FILES", "not_found_handling": "404-page"}`,
 		"index.js", `export default { fetch: (request, env) => request.url.endsWith("/api") ? env.FILES.fetch("http://files/docs/") : env.FILES.fetch(request) }`,
 		"public/index.html", "home", "public/docs/index.html", "docs", "public/docs/404.html", "no such doc", "public/é x.txt", "odd", "public/large.bin", large,

@@ -17,7 +17,8 @@ import (
 func TestOneNodeBecomesThreeByACopy(t *testing.T) {
 	t.Parallel()
 	one := testbed.NewCluster(t).Grow(1)
-	n, large := one.Nodes[0], strings.Repeat("large", 2<<20)
+	n := one.Nodes[0]
+	large := strings.Repeat("large", 2<<20)
 	deployStored(one)
 	deployCounters(one, "counters", true)
 	project(t, n, "site", `"assets": {"directory": "public"}`, "index.js", says(""), "public/index.html", "page").Run("deploy")
@@ -29,7 +30,8 @@ func TestOneNodeBecomesThreeByACopy(t *testing.T) {
 	equal(t, "an upload", n.Do(http.MethodPut, "app/stream/file", strings.NewReader(large)).Status, http.StatusOK)
 
 	s3 := testbed.StartS3(t)
-	hearth, backup := testbed.CLI(t, n.API), filepath.Join(t.TempDir(), "backup")
+	hearth := testbed.CLI(t, n.API)
+	backup := filepath.Join(t.TempDir(), "backup")
 	hearth.Env = append(hearth.Env, s3.Env...)
 	traffic := startTraffic(t, 2, func(int) testbed.Reply { return post(n, "counters/busy/add/1") })
 	traffic.flow(t, 10)

@@ -36,7 +36,8 @@ func TestThePackedWorld(t *testing.T) {
 	t.Parallel()
 	npm := func(dir string, args ...string) string {
 		cmd := exec.Command("npm", append(args, "--loglevel=error", "--ignore-scripts")...)
-		cmd.Dir, cmd.Stderr = dir, os.Stderr
+		cmd.Dir = dir
+		cmd.Stderr = os.Stderr
 		out, err := cmd.Output()
 		must(t, err)
 		return strings.TrimSpace(string(out))
@@ -50,10 +51,12 @@ func TestThePackedWorld(t *testing.T) {
 		must(t, os.Symlink(filepath.Join(outside, "node_modules"), filepath.Join(dir, "node_modules")))
 		return testbed.WriteFiles(t, dir, "package.json", `{"type": "module"}`)
 	}
-	worker, node := in("worker"), in("node")
+	worker := in("worker")
+	node := in("node")
 
 	c := testbed.NewCluster(t, "--allow-outbound", "127.0.0.0/8").Grow(1)
-	n, w := c.Nodes[0], &testbed.World{Cluster: c}
+	n := c.Nodes[0]
+	w := &testbed.World{Cluster: c}
 	command := w.Node(worker, "node_modules/.bin/hearth-world")
 	command.Env = append(command.Env, "NODE_PATH=")
 	w.Connect(command.Run("install"))
@@ -93,7 +96,8 @@ func TestRunsOutliveFaults(t *testing.T) {
 			reply := app.Try(action, name, body)
 			if reply.Status == http.StatusOK && reply.Err == nil {
 				return reply.Body, nil
-			} else if time.Now().After(until) || strings.Contains(reply.Body, "WorkflowRunFailedError") {
+			}
+			if time.Now().After(until) || strings.Contains(reply.Body, "WorkflowRunFailedError") {
 				return "", fmt.Errorf("%s %s: %v", action, name, reply)
 			}
 		}
@@ -111,8 +115,10 @@ func TestRunsOutliveFaults(t *testing.T) {
 					token = fmt.Sprint("token-", i, "-", try)
 					if reply := app.Try("start", "mixed", []any{token, i}); reply.Status == http.StatusOK && reply.Err == nil {
 						run = strings.Trim(reply.Body, `"`)
-					} else if time.Sleep(200 * time.Millisecond); try == 1000 {
+					} else if try == 1000 {
 						return fmt.Errorf("start %d: %v", i, reply)
+					} else {
+						time.Sleep(200 * time.Millisecond)
 					}
 				}
 				finished := make(chan struct{})
@@ -126,7 +132,8 @@ func TestRunsOutliveFaults(t *testing.T) {
 					}
 				}()
 				result, err := insist("result", run, nil)
-				if close(finished); err != nil {
+				close(finished)
+				if err != nil {
 					return err
 				}
 				if result != mixedResult(i, token, "first") && result != mixedResult(i, token, "second") {

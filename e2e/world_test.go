@@ -48,8 +48,12 @@ func exercise(t *testing.T, w *testbed.World, app *testbed.App, way, build strin
 	for i := range 20_000 {
 		text += fmt.Sprint(i * 7919 % 10007)
 	}
-	large, retried, failing := app.Start("large", text), app.Start("errors"), app.Start("fails")
-	mixed, webhook, wide := app.Start("mixed", way+"-mixed", 1), app.Start("webhook"), app.Start("parallel", 70)
+	large := app.Start("large", text)
+	retried := app.Start("errors")
+	failing := app.Start("fails")
+	mixed := app.Start("mixed", way+"-mixed", 1)
+	webhook := app.Start("webhook")
+	wide := app.Start("parallel", 70)
 	resume(app, way+"-mixed", secret)
 	app.Expect(mixed, mixedResult(1, secret, build))
 	contains(t, app.Call("said", mixed, nil), `["begun","`+secret+`"]`)
@@ -98,7 +102,8 @@ func TestTheWorldsContract(t *testing.T) {
 func TestWorkflowsInAWorker(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)
-	first, app := deployBuild(w, "first"), w.WorkerApp()
+	first := deployBuild(w, "first")
+	app := w.WorkerApp()
 	waiting := app.Start("mixed", "old", 2)
 	exercise(t, w, app, "worker", "first")
 
@@ -122,7 +127,8 @@ func TestWorkflowsInAWorker(t *testing.T) {
 	}
 	command := w.Command(testbed.Root(testbed.SDK))
 	pruned := command.Run("prune", "--keep", "1")
-	if contains(t, pruned, versions[0]); strings.Contains(pruned, first) || strings.Contains(pruned, versions[len(versions)-1]) {
+	contains(t, pruned, versions[0])
+	if strings.Contains(pruned, first) || strings.Contains(pruned, versions[len(versions)-1]) {
 		t.Fatalf("a version that is needed was deleted:\n%s", pruned)
 	}
 	resume(app, "old", "late")

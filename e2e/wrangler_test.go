@@ -74,7 +74,8 @@ func TestWranglerVersionsAndSecrets(t *testing.T) {
 	contains(t, w.With("x").Fail("secret", "put", "D"), "versions secret put")
 
 	w.Run("versions", "deploy", one+"@75%", two+"@25%", "--yes")
-	twos, sticky := 0, map[string]bool{}
+	twos := 0
+	sticky := map[string]bool{}
 	for range 800 {
 		twos += strings.Count(n.Get("app").Body, "two")
 		sticky[n.Get("app", "Cloudflare-Workers-Version-Key", "user-1").Body] = true

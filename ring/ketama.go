@@ -30,7 +30,8 @@ func newCircle(servers []Server, set settings, compact bool) (*circle, error) {
 	total := 0.0
 	for i, s := range servers {
 		n := max(math.Round(float64(s.Weight)*set.pointsPerWeight), 1)
-		if total += n; total > MaxPoints {
+		total += n
+		if total > MaxPoints {
 			return nil, fmt.Errorf("ring: the weights need over %d points; lower the weights or the points, or use %s", MaxPoints, Rendezvous)
 		}
 		points[i] = int(n)
@@ -90,11 +91,13 @@ func sortedPoints(servers []Server, points []int, total int) []uint64 {
 // eachPoint derives points as nginx does: each is the CRC-32 of the host, a
 // zero byte, the port and the point before it.
 func eachPoint(name string, n int, visit func(uint32)) {
-	host, port := name, ""
+	host := name
+	port := ""
 	if len(name) >= 5 && strings.EqualFold(name[:5], "unix:") {
 		host = name[5:]
 	} else if rest := strings.TrimRight(name, "0123456789"); strings.HasSuffix(rest, ":") {
-		host, port = rest[:len(rest)-1], name[len(rest):]
+		host = rest[:len(rest)-1]
+		port = name[len(rest):]
 	}
 	base := crc32.ChecksumIEEE([]byte(host + "\x00" + port))
 	previous := make([]byte, 4)

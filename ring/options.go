@@ -45,7 +45,8 @@ func PredictedError(servers, points int) float64 {
 	if servers < 2 {
 		return 0
 	}
-	n, k := float64(servers), float64(points)
+	n := float64(servers)
+	k := float64(points)
 	return math.Sqrt((n - 1) / (float64(n*k) + 1))
 }
 

@@ -39,8 +39,10 @@ const (
 func newContest(servers []Server) *contest {
 	all := &contest{blocks: make([]block, (len(servers)+63)/64), mask: newBitset(len(servers))}
 	for i, s := range servers {
-		b, seed := &all.blocks[i/64], hashString(s.Name, serverSalt)
-		b.seedA[i%64], b.seedB[i%64] = uint32(seed), uint32(seed>>32)
+		b := &all.blocks[i/64]
+		seed := hashString(s.Name, serverSalt)
+		b.seedA[i%64] = uint32(seed)
+		b.seedB[i%64] = uint32(seed >> 32)
 		b.weight[i%64] = float32(s.Weight)
 		if !s.Down {
 			all.mask.add(i)

@@ -133,7 +133,8 @@ func TestHavingEqualsARingOfThoseServers(t *testing.T) {
 
 func TestLookupsDoNotAllocate(t *testing.T) {
 	for _, scheme := range schemes {
-		r, walked := build(t, scheme, equalServers(100)), 0
+		r := build(t, scheme, equalServers(100))
+		walked := 0
 		allocations := testing.AllocsPerRun(20, func() {
 			r.Pick("key")
 			for range r.Walk("key") {
@@ -169,7 +170,8 @@ func TestRendezvousEqualsItsDefinition(t *testing.T) {
 	}
 	r := build(t, Rendezvous, servers)
 	for k := range 1000 {
-		key, best := hashString(strconv.Itoa(k), keySalt), finish{time: math.Inf(1)}
+		key := hashString(strconv.Itoa(k), keySalt)
+		best := finish{time: math.Inf(1)}
 		for i, s := range r.servers {
 			x := (float64(r.contest.blocks[i/64].draw(key, i%64)) + 0.5) / drawRange
 			if f := (finish{-math.Log1p(-x) / float64(s.Weight), i}); f.before(best) {
@@ -179,7 +181,8 @@ func TestRendezvousEqualsItsDefinition(t *testing.T) {
 		if got, _ := r.Pick(strconv.Itoa(k)); got != r.servers[best.server].Name {
 			t.Fatalf("key %d: %s, want %s", k, got, r.servers[best.server].Name)
 		}
-		fast, plain := make([]uint64, 40), make([]uint64, 40)
+		fast := make([]uint64, 40)
+		plain := make([]uint64, 40)
 		limit := float32(rng.IntN(1 << 16))
 		sieve(r.contest.blocks, key, limit, fast)
 		sievePlain(r.contest.blocks, key, limit, plain)
@@ -194,14 +197,17 @@ func TestKeysFollowShares(t *testing.T) {
 	const keys = 400_000
 	servers := equalServers(200)
 	for i := range servers {
-		servers[i].Weight, servers[i].Down = 1+i%4, i%50 == 0
+		servers[i].Weight = 1 + i%4
+		servers[i].Down = i%50 == 0
 	}
 	for _, scheme := range schemes {
-		r, counts := build(t, scheme, servers), map[string]float64{}
+		r := build(t, scheme, servers)
+		counts := map[string]float64{}
 		for _, name := range picks(r, keys) {
 			counts[name]++
 		}
-		chi, shares := 0.0, r.Stats().Shares
+		chi := 0.0
+		shares := r.Stats().Shares
 		for name, share := range shares {
 			off := counts[name] - share*keys
 			chi += off * off / (share * keys)
@@ -218,7 +224,8 @@ func TestErrorFallsWithPoints(t *testing.T) {
 			t.Errorf("%d points: predicted %.3f, want %.2f", points, got, want)
 		}
 		const trials = 60
-		rng, squares := rand.New(rand.NewPCG(3, 4)), 0.0
+		rng := rand.New(rand.NewPCG(3, 4))
+		squares := 0.0
 		for range trials {
 			servers := make([]Server, 100)
 			for i := range servers {

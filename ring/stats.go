@@ -28,7 +28,8 @@ type Stats struct {
 func (r *Ring) Stats() Stats {
 	stats := Stats{Shares: map[string]float64{}}
 	var members []int
-	weight, points := 0.0, 0.0
+	weight := 0.0
+	points := 0.0
 	for i, s := range r.servers {
 		if r.contest != nil && r.contest.mask.has(i) || r.circle != nil && r.circle.points[i] > 0 && !s.Down {
 			members = append(members, i)

@@ -59,7 +59,8 @@ func (c *benchCommand) Run(ctx context.Context, remote client.Client) (err error
 		return err
 	}
 	predicted, err := b.Predict(ctx, nodes)
-	if bar.clear(); err != nil {
+	bar.clear()
+	if err != nil {
 		return err
 	}
 	if c.JSON {

@@ -32,7 +32,9 @@ type completeWords struct {
 
 func (c *completeWords) Run(parsed *kong.Context) error {
 	words := append([]string{""}, c.Words...)
-	at, typed, before := parsed.Model.Node, words[len(words)-1], words[max(len(words)-2, 0)]
+	at := parsed.Model.Node
+	typed := words[len(words)-1]
+	before := words[max(len(words)-2, 0)]
 	for _, word := range words[:len(words)-1] {
 		if i := slices.IndexFunc(at.Children, func(n *kong.Node) bool { return n.Name == word }); i >= 0 {
 			at = at.Children[i]
@@ -51,7 +53,8 @@ func (c *completeWords) Run(parsed *kong.Context) error {
 		if before == "--"+flag.Name && !flag.IsBool() {
 			choices = flag.EnumSlice()
 			break
-		} else if strings.HasPrefix(typed, "-") {
+		}
+		if strings.HasPrefix(typed, "-") {
 			choices = append(choices, "--"+flag.Name)
 		}
 	}

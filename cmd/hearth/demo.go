@@ -44,9 +44,15 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		if _, err := newParser(&config).Parse(nil); err != nil {
 			return err
 		}
-		config.Name, config.Data, config.Store, config.ClusterKey = name, filepath.Join(dir, name), filepath.Join(dir, "store"), key
-		config.Listen, config.APIListen = c.address(10*i), c.address(10*i+1)
-		config.Workerd, config.DebugHeaders, config.Spares = c.Workerd, true, 1
+		config.Name = name
+		config.Data = filepath.Join(dir, name)
+		config.Store = filepath.Join(dir, "store")
+		config.ClusterKey = key
+		config.Listen = c.address(10 * i)
+		config.APIListen = c.address(10*i + 1)
+		config.Workerd = c.Workerd
+		config.DebugHeaders = true
+		config.Spares = 1
 		n, err := node.Start(ctx, config, newLogger(slog.LevelWarn).With("node", name), os.Stderr)
 		if err != nil {
 			return fmt.Errorf("%w\nThe demo takes other ports with --port", err)

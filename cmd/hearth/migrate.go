@@ -40,7 +40,8 @@ func (c *ringStatus) Run(ctx context.Context, remote client.Client) error {
 	if err != nil {
 		return err
 	}
-	requests, pulls := map[string]float64{}, 0.0
+	requests := map[string]float64{}
+	pulls := 0.0
 	for _, n := range nodes {
 		pulls += n.Counters["cache_pulls_total"]
 		for name, count := range n.Counters {

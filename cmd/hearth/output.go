@@ -71,7 +71,8 @@ func (p *progress) show(step string, done float64) {
 	}
 	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
 		fmt.Fprintf(os.Stderr, "\r\x1b[K%s: %.0f%%", step, 100*done)
-		p.next, p.shown = time.Now().Add(200*time.Millisecond), true
+		p.next = time.Now().Add(200 * time.Millisecond)
+		p.shown = true
 	} else {
 		fmt.Fprintf(os.Stderr, "%s: %.0f%%\n", step, 100*done)
 		p.next = time.Now().Add(10 * time.Second)

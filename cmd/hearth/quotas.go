@@ -65,7 +65,8 @@ func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
 	var u apitypes.Usage
 	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil, &u); err != nil {
 		return err
-	} else if c.JSON {
+	}
+	if c.JSON {
 		return printJSON(u)
 	}
 	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored), describeQuota(u.Account))

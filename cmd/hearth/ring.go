@@ -53,7 +53,8 @@ func (f *ringFlags) build(list *serverlist.List) (*ring.Ring, error) {
 	}
 	if f.Error < 0 {
 		return nil, errors.New("--error is a percentage above 0")
-	} else if f.Error > 0 && f.Points == 0 {
+	}
+	if f.Error > 0 && f.Points == 0 {
 		f.Points = ringreport.PointsPerWeight(list.Servers, ring.PointsForError(len(list.Servers), f.Error/100))
 	}
 	if f.Points != 0 {
@@ -92,10 +93,12 @@ func (c *ringPick) Run() error {
 	}
 	out := bufio.NewWriter(os.Stdout)
 	err = readText("-", func(in io.Reader) error {
-		keys, line := bufio.NewScanner(in), 1
+		keys := bufio.NewScanner(in)
+		line := 1
 		for keys.Buffer(nil, maxKey); keys.Scan(); line++ {
 			for key := range strings.SplitSeq(keys.Text(), "\r") {
-				if key = strings.TrimSpace(key); key == "" {
+				key = strings.TrimSpace(key)
+				if key == "" {
 					continue
 				}
 				server, _ := r.Pick(key)
@@ -157,7 +160,9 @@ func (c *ringDiff) Run() error {
 		return err
 	}
 	next := c.ringFlags
-	next.Servers, next.Scheme, next.Points = cmp.Or(c.To, c.Servers), cmp.Or(ring.Scheme(c.ToScheme), c.Scheme), cmp.Or(c.ToPoints, c.Points)
+	next.Servers = cmp.Or(c.To, c.Servers)
+	next.Scheme = cmp.Or(ring.Scheme(c.ToScheme), c.Scheme)
+	next.Points = cmp.Or(c.ToPoints, c.Points)
 	_, after, err := next.load()
 	if err != nil {
 		return err

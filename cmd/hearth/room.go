@@ -88,7 +88,8 @@ func (c *roomCreate) Run(ctx context.Context, remote client.Client) (err error) 
 	zone, err := zoneOfHost(ctx, remote, routes[0].Host)
 	if err = cmp.Or(err, c.readTemplate()); err != nil {
 		return err
-	} else if c.Total == nil {
+	}
+	if c.Total == nil {
 		return errors.New("give --total-active-users: how many visitors the site can take at once")
 	}
 	c.PerMinute = cmp.Or(c.PerMinute, c.Total)

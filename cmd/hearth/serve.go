@@ -38,7 +38,8 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	defer runtime.KeepAlive(tuneCollector())
 	// The node leaves one core to its instances. With a thread on every core it
 	// keeps preempting the instance that it waits for, and serves a tenth less.
-	if cores := runtime.GOMAXPROCS(0); os.Getenv("GOMAXPROCS") == "" {
+	cores := runtime.GOMAXPROCS(0)
+	if os.Getenv("GOMAXPROCS") == "" {
 		c.Cores = cmp.Or(c.Cores, cores)
 		runtime.GOMAXPROCS(max(cores-1, 1))
 	}

@@ -95,7 +95,9 @@ func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
 		len(base.Nodes), c.Memory, c.Cores, 100*base.Busy, what, c.Scenario, base.Duration.Round(time.Second), base.Warmup, c.Seed, c.Seed+uint64(c.Seeds)-1)
 	return func(seed uint64) sim.Setup {
 		s := base
-		if s.Seed, s.Events = seed, append([]sim.Event{}, base.Events...); len(c.Replay) == 0 {
+		s.Seed = seed
+		s.Events = append([]sim.Event{}, base.Events...)
+		if len(c.Replay) == 0 {
 			s.UseModel(c.model(seed))
 		}
 		for _, scenario := range c.Scenario {
@@ -112,7 +114,8 @@ func (c *simulateWorkers) Run(ctx context.Context) error {
 	}
 	var bar progress
 	var mu sync.Mutex
-	total, runs := 0.0, make([][]sim.Result, len(c.Policy))
+	total := 0.0
+	runs := make([][]sim.Result, len(c.Policy))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0)+1, 4))
 	for i, name := range c.Policy {
@@ -123,7 +126,8 @@ func (c *simulateWorkers) Run(ctx context.Context) error {
 				runs[i][n], err = sim.Run(ctx, name, setup(c.Seed+uint64(n)), func(done float64) {
 					mu.Lock()
 					defer mu.Unlock()
-					total, own = total+done-own, done
+					total = total + done - own
+					own = done
 					bar.show("simulating", total/float64(len(c.Policy)*c.Seeds))
 				})
 				return err
@@ -131,7 +135,8 @@ func (c *simulateWorkers) Run(ctx context.Context) error {
 		}
 	}
 	err = group.Wait()
-	if bar.clear(); err != nil {
+	bar.clear()
+	if err != nil {
 		return err
 	}
 	results := make([]sim.Result, len(runs))

@@ -50,7 +50,8 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	var o apitypes.Overview
 	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil, &o); err != nil {
 		return err
-	} else if c.JSON {
+	}
+	if c.JSON {
 		return printJSON(o)
 	}
 	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t", func(n apitypes.Node) []any {
@@ -85,7 +86,8 @@ func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
 	var why apitypes.Why
 	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/why?url="+url.QueryEscape(c.URL), nil, &why); err != nil {
 		return err
-	} else if c.JSON {
+	}
+	if c.JSON {
 		return printJSON(why)
 	}
 	rows := [][]string{{"room", cmp.Or(why.Room, "none")}, {"route", why.Route}}
@@ -127,7 +129,8 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 	var failed error
 	for _, name := range slices.Sorted(maps.Keys(byNode)) {
 		for _, f := range byNode[name] {
-			if rows = append(rows, row{name, f}); f.Verdict == apitypes.Bad {
+			rows = append(rows, row{name, f})
+			if f.Verdict == apitypes.Bad {
 				failed = errors.New("a check failed")
 			}
 		}

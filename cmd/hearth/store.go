@@ -55,7 +55,8 @@ func (c storeCopy) Run(ctx context.Context) error {
 	}
 	var shown progress
 	copied, err := upkeep.Copy(ctx, from, to, shown.show)
-	if shown.clear(); err == nil {
+	shown.clear()
+	if err == nil {
 		fmt.Printf("Copied and verified %s. Nodes on the copy need the source's HEARTH_CLUSTER_KEY.\n", describeTally(copied))
 	}
 	return err
@@ -78,7 +79,8 @@ func (c storeCheck) Run(ctx context.Context) error {
 	}
 	if err == nil && len(damage) > 0 {
 		return fmt.Errorf("found damage in %d places. Restore those keys from a copy; a deploy replaces a Worker's blobs", len(damage))
-	} else if err == nil {
+	}
+	if err == nil {
 		fmt.Printf("No damage in %s.\n", describeTally(checked))
 	}
 	return err
@@ -99,7 +101,8 @@ func (c storeCollect) Run(ctx context.Context) error {
 	}
 	var shown progress
 	freed, err := upkeep.Collect(ctx, s, c.Grace, shown.show)
-	if shown.clear(); err == nil {
+	shown.clear()
+	if err == nil {
 		fmt.Printf("Deleted %s. Blobs are set aside by one run, and deleted by a later one.\n", describeTally(freed))
 	}
 	return err

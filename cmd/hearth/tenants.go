@@ -80,7 +80,8 @@ func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
 	if c.Life != "" {
 		life, err := time.ParseDuration(c.Life)
 		if days, inDays := strconv.ParseUint(strings.TrimSuffix(c.Life, "d"), 10, 16); inDays == nil && strings.HasSuffix(c.Life, "d") {
-			life, err = time.Duration(days)*24*time.Hour, nil
+			life = time.Duration(days) * 24 * time.Hour
+			err = nil
 		}
 		if err != nil || life <= 0 {
 			return fmt.Errorf("--expires %q: use a time such as 12h or 90d", c.Life)

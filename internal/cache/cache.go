@@ -156,7 +156,8 @@ func NewAsk(snapshot *catalog.Snapshot, account string, zone *catalog.Zone, sche
 	if zone != nil && zone.Account == account {
 		ask.Features = zone.Features
 		if zone.Origin != "" {
-			ask.Origin, req.Host = origin.Server{URL: zone.Origin, Trusted: true}, host
+			ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
+			req.Host = host
 			return ask
 		}
 	}
@@ -204,7 +205,8 @@ func broken(err error) error {
 func finish(w http.ResponseWriter, err error) {
 	if err == errBroken {
 		panic(http.ErrAbortHandler)
-	} else if err != nil {
+	}
+	if err != nil {
 		fault.Write(w, err)
 	}
 }
@@ -326,7 +328,8 @@ func (c *Cache) holders(ask *Ask, withNext bool) []*peer.Peer {
 func (c *Cache) invalidate(ctx context.Context, ask Ask, skip int) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerTimeout)
 	defer cancel()
-	ask.Op, ask.Request = Delete, &relay.Request{Method: http.MethodDelete, Target: ask.Request.Target, Host: ask.Request.Host}
+	ask.Op = Delete
+	ask.Request = &relay.Request{Method: http.MethodDelete, Target: ask.Request.Target, Host: ask.Request.Host}
 	holders := c.holders(&ask, true)
 	peer.Each(holders[min(skip, len(holders)):], func(p *peer.Peer) {
 		if p.Self {

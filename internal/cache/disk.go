@@ -89,7 +89,8 @@ func without(variants []id, variant id) []id {
 func (d *disk) droppedLocked(n name, size int64) {
 	d.used -= size
 	d.hot.Remove(n)
-	if d.variants[n.url] = without(d.variants[n.url], n.variant); len(d.variants[n.url]) == 0 {
+	d.variants[n.url] = without(d.variants[n.url], n.variant)
+	if len(d.variants[n.url]) == 0 {
 		delete(d.variants, n.url)
 	}
 	_ = os.Remove(d.path(n))
@@ -102,7 +103,8 @@ func (d *disk) indexLocked(n name, size int64) {
 	d.sizes.Add(n, size)
 	d.hot.Remove(n)
 	variants := append([]id{n.variant}, without(d.variants[n.url], n.variant)...)
-	if d.variants[n.url] = variants; len(variants) > maxVariants {
+	d.variants[n.url] = variants
+	if len(variants) > maxVariants {
 		d.sizes.Remove(name{n.url, variants[maxVariants]})
 	}
 	for d.used > d.limit {
@@ -167,7 +169,8 @@ func (d *disk) open(n name) (*entry, *os.File) {
 	info, err := f.Stat()
 	if err == nil && (e == nil || !unchanged(e.file, info)) {
 		if e, err = readEntry(f, info.Size()); err == nil {
-			e.name, e.file = n, info
+			e.name = n
+			e.file = info
 		}
 		d.checked(n, info, e)
 	}
@@ -188,7 +191,8 @@ func (d *disk) checked(n name, read os.FileInfo, e *entry) {
 	if now, err := os.Stat(d.path(n)); err != nil || !unchanged(read, now) {
 		return
 	}
-	if d.hot.Remove(n); e == nil {
+	d.hot.Remove(n)
+	if e == nil {
 		d.sizes.Remove(n)
 		return
 	}

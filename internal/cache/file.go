@@ -71,7 +71,8 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 		json.Unmarshal(text, &e.record) != nil || e.record == nil {
 		return nil, errDamaged
 	}
-	sum, body := crc32.New(castagnoli), io.Reader(io.NewSectionReader(f, 0, e.size))
+	sum := crc32.New(castagnoli)
+	body := io.Reader(io.NewSectionReader(f, 0, e.size))
 	if e.size <= smallBody {
 		e.small = make([]byte, e.size)
 		_, _ = io.ReadFull(body, e.small)

@@ -14,7 +14,8 @@ const askEarlierOwnerFor = 6 * time.Hour
 
 // pullEarlier asks those who may have owned the URL before.
 func (c *Cache) pullEarlier(ctx context.Context, ask Ask) (*relay.Response, *record) {
-	ask.Op, ask.Catalog = pull, c.config.Catalog.Snapshot().Number
+	ask.Op = pull
+	ask.Catalog = c.config.Catalog.Snapshot().Number
 	ask.Request = &relay.Request{Method: http.MethodGet, Target: ask.Request.Target, Host: ask.Request.Host, Header: ask.Request.Header}
 	for _, p := range c.holders(&ask, time.Since(c.started) < askEarlierOwnerFor) {
 		if p.Self {
@@ -23,7 +24,8 @@ func (c *Cache) pullEarlier(ctx context.Context, ask Ask) (*relay.Response, *rec
 		ctx, cancel := context.WithCancel(ctx)
 		slow := time.AfterFunc(peerTimeout, cancel)
 		resp, err := c.send(ctx, p, &ask)
-		if slow.Stop(); err != nil {
+		slow.Stop()
+		if err != nil {
 			cancel()
 			continue
 		}
@@ -31,7 +33,8 @@ func (c *Cache) pullEarlier(ctx context.Context, ask Ask) (*relay.Response, *rec
 		r := new(record)
 		if jsonheader.Decode(resp.Header.Get(recordHeader), r) == nil && resp.Length <= c.disk.maxBody() {
 			c.pulls.Inc()
-			resp.Status, resp.Header = r.Status, http.Header(r.Header).Clone()
+			resp.Status = r.Status
+			resp.Header = http.Header(r.Header).Clone()
 			return resp, r
 		}
 		resp.Close()

@@ -41,9 +41,15 @@ func (c *Cache) lookup(url id, request http.Header, now time.Time) *stored {
 			continue
 		}
 		s := &stored{e, file}
-		if now.Sub(e.Born) > catalog.MaxCacheAge || e.unpurged.Load() != snapshot.Number && snapshot.Purged(e.Catalog, e.Account, e.Host, e.URL, e.Tags) {
+		// An entry is compared with the purges once for each version of the catalog.
+		purged := e.unpurged.Load() != snapshot.Number && snapshot.Purged(e.Catalog, e.Account, e.Host, e.URL, e.Tags)
+		if purged || now.Sub(e.Born) > catalog.MaxCacheAge {
 			c.disk.remove(e.name)
-		} else if e.unpurged.Store(snapshot.Number); e.answers(request) {
+			s.close()
+			continue
+		}
+		e.unpurged.Store(snapshot.Number)
+		if e.answers(request) {
 			return s
 		}
 		s.close()
@@ -59,7 +65,8 @@ func (c *Cache) writeHead(w http.ResponseWriter, r *record, s status) {
 	for name, values := range r.Header {
 		h[name] = values
 	}
-	if c.label(w, s); s != miss && s != expired {
+	c.label(w, s)
+	if s != miss && s != expired {
 		h["Age"] = []string{strconv.FormatInt(max(int64(time.Since(r.Born)/time.Second), 0), 10)}
 	}
 }
@@ -79,7 +86,8 @@ func (c *Cache) respond(w http.ResponseWriter, req *relay.Request, r *record, bo
 		}
 	}
 	w.Header()["Content-Length"] = []string{strconv.FormatInt(size, 10)}
-	if relay.WriteHeader(w, r.Status); req.Method == http.MethodHead {
+	relay.WriteHeader(w, r.Status)
+	if req.Method == http.MethodHead {
 		return nil
 	}
 	switch whole := body.(type) {

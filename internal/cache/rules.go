@@ -54,7 +54,8 @@ func parseDirectives(lines []string) directives {
 				continue
 			}
 			name, value, _ := strings.Cut(line[start:at], "=")
-			if name = strings.ToLower(strings.TrimSpace(name)); !d.has(name) {
+			name = strings.ToLower(strings.TrimSpace(name))
+			if !d.has(name) {
 				d[name] = strings.Trim(value, "\" \t")
 			}
 			start = at + 1
@@ -76,7 +77,8 @@ func seconds(text string) time.Duration {
 func listed(lines []string) (items []string) {
 	for _, line := range lines {
 		for item := range strings.SplitSeq(line, ",") {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}
@@ -127,7 +129,8 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 	case code < 200 || code == http.StatusPartialContent || code == http.StatusNotModified || code == http.StatusPreconditionFailed || code == http.StatusRequestedRangeNotSatisfiable:
 		return nil, dynamic
 	case ask.TTL != nil && usual:
-		r.Born, r.Lifetime = answered, time.Duration(min(*ask.TTL, 1<<31))*time.Second
+		r.Born = answered
+		r.Lifetime = time.Duration(min(*ask.TTL, 1<<31)) * time.Second
 	case rules.has("no-cache"):
 	case rules.has("s-maxage"):
 		r.Lifetime = seconds(rules["s-maxage"])
@@ -138,13 +141,15 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 			r.Lifetime = max(expires.Sub(date), 0)
 		}
 	case usual && (ask.Everything || ask.Op == Put):
-		r.Born, r.Lifetime = answered, defaultLifetime
+		r.Born = answered
+		r.Lifetime = defaultLifetime
 	default:
 		// RFC 9111 allows guessing a lifetime. An API that says nothing does not expect it.
 		return nil, dynamic
 	}
 	if !rules.has("no-cache", "must-revalidate", "proxy-revalidate", "s-maxage") {
-		r.WhileUpdating, r.IfError = seconds(rules["stale-while-revalidate"]), seconds(rules["stale-if-error"])
+		r.WhileUpdating = seconds(rules["stale-while-revalidate"])
+		r.IfError = seconds(rules["stale-if-error"])
 	}
 	r.Lifetime = min(r.Lifetime, catalog.MaxCacheAge)
 	if !r.within(answered, r.WhileUpdating) && header["Etag"] == nil && header["Last-Modified"] == nil {

@@ -50,21 +50,27 @@ func (s *spool) leave() {
 // copy calls commit once the body is whole, before the reader can see its end.
 func (s *spool) copy(source io.Reader, limit int64, commit func(size int64, checksum uint32)) {
 	defer s.leave()
-	buffer, checksum := make([]byte, 32<<10), uint32(0)
+	buffer := make([]byte, 32<<10)
+	checksum := uint32(0)
 	for size, end := int64(0), error(nil); end == nil; {
 		var n int
 		var rest io.Reader
 		n, end = source.Read(buffer)
 		if _, err := s.file.Write(buffer[:n]); err != nil || size+int64(n) > limit {
-			rest, end = io.MultiReader(bytes.NewReader(buffer[:n]), source), io.ErrShortWrite
+			rest = io.MultiReader(bytes.NewReader(buffer[:n]), source)
+			end = io.ErrShortWrite
 		} else {
-			size, checksum = size+int64(n), crc32.Update(checksum, castagnoli, buffer[:n])
+			size = size + int64(n)
+			checksum = crc32.Update(checksum, castagnoli, buffer[:n])
 		}
 		if end == io.EOF {
 			commit(size, checksum)
 		}
 		s.mu.Lock()
-		s.size, s.end, s.rest, s.restAt = size, end, rest, size
+		s.size = size
+		s.end = end
+		s.rest = rest
+		s.restAt = size
 		s.mu.Unlock()
 		s.grown.Broadcast()
 	}
@@ -76,7 +82,9 @@ func (s *spool) ReadAt(p []byte, at int64) (int, error) {
 	for at >= s.size && s.end == nil {
 		s.grown.Wait()
 	}
-	size, end, rest := s.size, s.end, s.rest
+	size := s.size
+	end := s.end
+	rest := s.rest
 	s.mu.Unlock()
 	switch {
 	case at < size:

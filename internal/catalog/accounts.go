@@ -111,7 +111,8 @@ func (tx *Tx) Bootstrap(secret string, replace bool) error {
 		}
 		put(tx, &tx.Settings, firstAccountSetting, first.ID)
 	}
-	old, hash := tx.setting(operatorTokenSetting), hashToken(secret)
+	old := tx.setting(operatorTokenSetting)
+	hash := hashToken(secret)
 	if old == "" || replace && old != hash {
 		if tx.Tokens.Get(hash) != nil {
 			return fail(ErrTaken, "HEARTH_API_TOKEN is an account's token. Give the operator's, or leave it unset")
@@ -154,7 +155,8 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 	if reach.Expired(tx.now) {
 		return Token{}, "", fail(ErrInvalid, "the token would have expired already")
 	}
-	token, secret = Token{ID: NewID(), Account: owner.ID, Name: name, Created: tx.now, Reach: reach}, rand.Text()+rand.Text()[:14]
+	token = Token{ID: NewID(), Account: owner.ID, Name: name, Created: tx.now, Reach: reach}
+	secret = rand.Text() + rand.Text()[:14]
 	put(tx, &tx.Tokens, hashToken(secret), token)
 	return token, secret, nil
 }

@@ -139,7 +139,8 @@ func (c *Catalog) tryUpdate(ctx context.Context, edit func(*Tx) error) (done boo
 	if err := edit(tx); err != nil || len(tx.ops) == 0 {
 		return true, err
 	}
-	number, next := tx.Number+1, &change{Format: format, ID: NewID(), Time: tx.now, By: actorOf(ctx), Ops: tx.ops}
+	number := tx.Number + 1
+	next := &change{Format: format, ID: NewID(), Time: tx.now, By: actorOf(ctx), Ops: tx.ops}
 	encoded, err := json.Marshal(next)
 	if err != nil {
 		return false, err

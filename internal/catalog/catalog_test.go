@@ -153,7 +153,8 @@ func TestHistoryIsBoundedButKeepsTheLiveVersion(t *testing.T) {
 }
 
 func TestDamagedBlobsAreNeverReturned(t *testing.T) {
-	root, copies := t.TempDir(), t.TempDir()
+	root := t.TempDir()
+	copies := t.TempDir()
 	s, _ := dir.Open(root)
 	blobs, _ := blob.Open(s, copies)
 	id, err := blobs.Put(t.Context(), []byte("content"))

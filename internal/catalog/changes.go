@@ -45,7 +45,8 @@ const actionsRead = 5000
 // Actions lists up to limit of an account's actions, or of all with "", back from before a change.
 // next is the number to go on from, or 0 at the log's start.
 func (c *Catalog) Actions(ctx context.Context, account string, before uint64, limit int) (actions []Action, next uint64, err error) {
-	if next = c.Snapshot().Number + 1; before > 0 {
+	next = c.Snapshot().Number + 1
+	if before > 0 {
 		next = min(next, before)
 	}
 	for read := 0; next > 1 && len(actions) < limit && read < actionsRead; read++ {

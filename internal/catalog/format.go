@@ -90,7 +90,8 @@ func CheckFormat(ctx context.Context, s store.Store) error {
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	if err := decode("the store's "+clusterRecordKey, data, new(clusterRecord)); errors.Is(err, errLater) {

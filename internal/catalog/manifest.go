@@ -188,7 +188,9 @@ func (m *Manifest) Size() (total int) {
 
 // SaveManifest stores a manifest and its content, with the secrets sealed.
 func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err error) {
-	m.Format, m.Modules, m.Bindings = format, slices.Clone(m.Modules), slices.Clone(m.Bindings)
+	m.Format = format
+	m.Modules = slices.Clone(m.Modules)
+	m.Bindings = slices.Clone(m.Bindings)
 	m.SourceMaps = slices.Clone(m.SourceMaps)
 	contents := m.contents()
 	for i := range m.SourceMaps {
@@ -204,7 +206,8 @@ func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err
 	}
 	for i := range m.Bindings {
 		if b := &m.Bindings[i]; b.Type == BindSecretText {
-			b.Sealed, b.Text = c.key.Seal(string(m.Worker), []byte(b.Text)), ""
+			b.Sealed = c.key.Seal(string(m.Worker), []byte(b.Text))
+			b.Text = ""
 		}
 	}
 	return c.writeDocument(ctx, m)
@@ -222,7 +225,8 @@ func (c *Catalog) Manifest(ctx context.Context, id blob.ID) (*Manifest, error) {
 			if err != nil {
 				return nil, err
 			}
-			b.Sealed, b.Text = nil, string(secret)
+			b.Sealed = nil
+			b.Text = string(secret)
 		}
 	}
 	return m, nil

@@ -47,8 +47,10 @@ func (tx *Tx) PutNamespace(n *Namespace) error {
 	if other, err := tx.FindNamespace(n.Account, n.Name); err == nil && other.ID != n.ID {
 		return fail(ErrTaken, "there is already a dispatch namespace %q", n.Name)
 	}
-	if n.Modified = tx.now; n.ID == "" {
-		n.ID, n.Created = NewID(), tx.now
+	n.Modified = tx.now
+	if n.ID == "" {
+		n.ID = NewID()
+		n.Created = tx.now
 	}
 	put(tx, &tx.Namespaces, n.Account+"/"+n.ID, *n)
 	return nil

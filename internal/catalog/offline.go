@@ -23,7 +23,8 @@ func CheckStore(ctx context.Context, s store.Store) error {
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return errors.New("it has no " + clusterRecordKey + ", so it is no cluster's store. A node's default store is the folder \"store\" in its --data")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return errors.Join(checkWhole(ctx, s), decode("the store's "+clusterRecordKey, data, new(clusterRecord)))
@@ -33,7 +34,8 @@ func checkWhole(ctx context.Context, s store.Store) error {
 	_, _, err := s.Get(ctx, CopyMarker)
 	if err == nil {
 		return errors.New("the store is a copy that was not finished. Run hearth store copy again")
-	} else if errors.Is(err, store.ErrNotFound) {
+	}
+	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -42,7 +44,9 @@ func checkWhole(ctx context.Context, s store.Store) error {
 // Load reads the catalog. With everything it replays the whole log, and not from a checkpoint.
 func Load(ctx context.Context, s store.Store, everything bool) (*Snapshot, error) {
 	c := &Catalog{store: s, log: slog.New(slog.DiscardHandler), turn: make(chan struct{}, 1)}
-	first, changes, err := newSnapshot(), []string(nil), CheckStore(ctx, s)
+	first := newSnapshot()
+	changes := []string(nil)
+	err := CheckStore(ctx, s)
 	if err == nil && everything {
 		changes, err = store.List(ctx, s, "catalog/log/")
 	} else if err == nil {
@@ -76,7 +80,8 @@ func (s *Snapshot) Blobs(ctx context.Context, remote store.Store, unreadable fun
 		if err == nil {
 			err = decode("it", data, into)
 		}
-		if mu.Lock(); err != nil {
+		mu.Lock()
+		if err != nil {
 			unreadable(w.Key, id, err)
 		}
 		mu.Unlock()
@@ -97,7 +102,8 @@ func (s *Snapshot) Blobs(ctx context.Context, remote store.Store, unreadable fun
 func walk(w *Worker, visit func(id blob.ID, into any)) {
 	var history History
 	visit(w.History, &history)
-	manifests, indexes := map[blob.ID]bool{}, map[blob.ID]bool{}
+	manifests := map[blob.ID]bool{}
+	indexes := map[blob.ID]bool{}
 	for _, t := range w.Live {
 		manifests[t.Manifest] = true
 	}

@@ -43,7 +43,8 @@ func (tx *Tx) Purge(account, kind string, values ...string) {
 	}
 	var all, old []string
 	for key, p := range tx.Purges.Prefix(account + "/") {
-		if all = append(all, key); tx.now.Sub(p.Time) > MaxCacheAge+24*time.Hour {
+		all = append(all, key)
+		if tx.now.Sub(p.Time) > MaxCacheAge+24*time.Hour {
 			old = append(old, key)
 		}
 	}

@@ -119,7 +119,8 @@ func (tx *Tx) PutResource(r *Resource) error {
 	if other := tx.ResourceNames.Get(name); other != nil && *other != r.ID {
 		return fail(ErrTaken, "there is already a %s named %q", r.Kind, r.Name)
 	}
-	if r.Modified = tx.now; r.Created.IsZero() {
+	r.Modified = tx.now
+	if r.Created.IsZero() {
 		r.Created = tx.now
 	}
 	if old := tx.Resource(r.Account, r.Kind, r.ID); old != nil {
@@ -127,7 +128,8 @@ func (tx *Tx) PutResource(r *Resource) error {
 	} else {
 		count := 0
 		for range tx.Owned(r.Account, r.Kind, r.Owner) {
-			if count++; count >= maxResources {
+			count++
+			if count >= maxResources {
 				return fail(ErrInvalid, "the account has %d of the kind %s, which is the limit. Delete some", count, r.Kind)
 			}
 		}

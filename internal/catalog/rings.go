@@ -65,7 +65,8 @@ func (r Rings) With(m Migration) (Rings, error) {
 		r.Made++
 		r.Next = &RingVersion{r.Made, m.Scheme}
 	}
-	r.Percent, r.Datacenters = *cmp.Or(m.Percent, &r.Percent), *cmp.Or(m.Datacenters, &r.Datacenters)
+	r.Percent = *cmp.Or(m.Percent, &r.Percent)
+	r.Datacenters = *cmp.Or(m.Datacenters, &r.Datacenters)
 	return r, nil
 }
 

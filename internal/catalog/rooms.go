@@ -111,10 +111,12 @@ func (r *Room) Key() string { return r.Zone + "/" + r.ID }
 
 // PutRoom stores a room whose name and routes are its own.
 func (tx *Tx) PutRoom(room *Room) error {
-	count, old := 0, tx.Rooms.Get(room.Key())
+	count := 0
+	old := tx.Rooms.Get(room.Key())
 	rename := old == nil || old.CookieSuffix != room.CookieSuffix
 	if rename {
-		if room.Cookie = "__cf_waitingroom"; room.CookieSuffix != "" {
+		room.Cookie = "__cf_waitingroom"
+		if room.CookieSuffix != "" {
 			room.Cookie += "_" + room.CookieSuffix
 		}
 	}
@@ -122,7 +124,8 @@ func (tx *Tx) PutRoom(room *Room) error {
 		if other == old {
 			continue
 		}
-		if count++; other.Name == room.Name {
+		count++
+		if other.Name == room.Name {
 			return fail(ErrTaken, "the zone already has a waiting room named %q. Choose another name", room.Name)
 		}
 		if slices.ContainsFunc(other.Routes(), func(r RoomRoute) bool { return slices.Contains(room.Routes(), r) }) {

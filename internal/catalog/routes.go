@@ -60,7 +60,8 @@ func (tx *Tx) editSite(host string, edit func(*Site)) {
 	if old := tx.Sites.Get(host); old != nil {
 		site = Site{slices.Clone(old.Routes), old.Domain}
 	}
-	if edit(&site); len(site.Routes) == 0 && site.Domain == "" {
+	edit(&site)
+	if len(site.Routes) == 0 && site.Domain == "" {
 		remove(tx, &tx.Sites, host)
 	} else {
 		put(tx, &tx.Sites, host, site)
@@ -141,7 +142,10 @@ func (tx *Tx) SetDomains(key WorkerKey, claims []Claim, override bool) error {
 		for _, c := range claims {
 			host := c.Pattern.Host
 			var holder WorkerKey
-			tx.editSite(host, func(site *Site) { holder, site.Domain = site.Domain, key })
+			tx.editSite(host, func(site *Site) {
+				holder = site.Domain
+				site.Domain = key
+			})
 			if holder == key {
 				continue
 			}

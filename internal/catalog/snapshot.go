@@ -88,7 +88,8 @@ type row[T any] struct {
 }
 
 func (t *Table[T]) open(name string) {
-	if t.name = name; t.rows != nil {
+	t.name = name
+	if t.rows != nil {
 		t.rows = t.rows.Clone()
 	} else {
 		t.rows = btree.NewG(16, func(a, b row[T]) bool { return a.key < b.key })

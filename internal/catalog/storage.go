@@ -77,7 +77,8 @@ func (tx *Tx) RefreshStorage(account string) error {
 
 // dropState removes what a Worker that is being deleted owns and consumes.
 func (tx *Tx) dropState(w *Worker) error {
-	account, triggered := w.Key.Account(), len(w.Crons) > 0
+	account := w.Key.Account()
+	triggered := len(w.Crons) > 0
 	for _, kind := range []Kind{KindClass, KindWorkflow} {
 		for _, r := range slices.Collect(tx.Owned(account, kind, string(w.Key))) {
 			tx.DeleteResource(r)
@@ -86,7 +87,8 @@ func (tx *Tx) dropState(w *Worker) error {
 	for _, r := range slices.Collect(tx.Owned(account, KindQueue, "")) {
 		if c := r.Queue.Consumer; c != nil && KeyOf(account, c.Worker) == w.Key {
 			next := *r
-			next.Queue, triggered = new(*r.Queue), true
+			next.Queue = new(*r.Queue)
+			triggered = true
 			next.Queue.Consumer = nil
 			if err := tx.PutResource(&next); err != nil {
 				return err

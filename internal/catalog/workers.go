@@ -132,7 +132,8 @@ func (tx *Tx) AddVersion(key WorkerKey, version Version) (Version, error) {
 		put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now})
 	}
 	err := tx.editHistory(key, func(_ *Worker, h *History) error {
-		version.Number, version.Created = 1, tx.now
+		version.Number = 1
+		version.Created = tx.now
 		if len(h.Versions) > 0 {
 			version.Number = h.Versions[0].Number + 1
 		}
@@ -148,13 +149,16 @@ func (tx *Tx) Deploy(key WorkerKey, deployment Deployment) (Deployment, error) {
 		if deployment.Traffic, err = h.Resolve(deployment.Traffic); err != nil {
 			return err
 		}
-		deployment.ID, deployment.Created = uuid.NewString(), tx.now
+		deployment.ID = uuid.NewString()
+		deployment.Created = tx.now
 		// Wrangler orders deployments by time, and nodes' clocks differ.
 		if len(h.Deployments) > 0 && !deployment.Created.After(h.Deployments[0].Created) {
 			deployment.Created = h.Deployments[0].Created.Add(time.Millisecond)
 		}
 		h.Deployments = slices.Insert(h.Deployments, 0, deployment)
-		w.Live, w.Uses, w.Classes = deployment.Traffic, nil, nil
+		w.Live = deployment.Traffic
+		w.Uses = nil
+		w.Classes = nil
 		for _, v := range h.Versions {
 			if w.Serves(v.Manifest) {
 				w.Classes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.Classes, v.Classes))))
@@ -178,7 +182,8 @@ func (h *History) Resolve(traffic []Traffic) ([]Traffic, error) {
 	if len(traffic) == 2 && traffic[0].Version == traffic[1].Version {
 		return nil, fail(ErrInvalid, "the deployment names version %.80q twice", traffic[0].Version)
 	}
-	traffic, sum := slices.Clone(traffic), 0.0
+	traffic = slices.Clone(traffic)
+	sum := 0.0
 	for i, t := range traffic {
 		version, err := h.Find(t.Version)
 		if err != nil {
@@ -187,7 +192,8 @@ func (h *History) Resolve(traffic []Traffic) ([]Traffic, error) {
 		if t.Percent < 0 {
 			return nil, fail(ErrInvalid, "version %s has %g%% of the traffic; use 0 to 100", t.Version, t.Percent)
 		}
-		traffic[i].Manifest, sum = version.Manifest, sum+t.Percent
+		traffic[i].Manifest = version.Manifest
+		sum = sum + t.Percent
 	}
 	if math.Abs(sum-100) > 0.001 {
 		return nil, fail(ErrInvalid, "the percentages add up to %g; they must add up to 100", sum)

@@ -91,7 +91,9 @@ func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
 // SetZone claims a zone, and replaces its origin and features.
 func (tx *Tx) SetZone(account, name, origin string, features []string) (Zone, error) {
 	zone, err := tx.ClaimZone(account, name)
-	if zone.Origin, zone.Features = origin, features; err == nil {
+	zone.Origin = origin
+	zone.Features = features
+	if err == nil {
 		put(tx, &tx.Zones, zoneKey(name), zone)
 	}
 	return zone, err

@@ -120,7 +120,8 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 
 // bind gives the loan an invocation, unless the request is a visitor's that can do without.
 func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
-	caller, w := loan.Caller(), d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
+	caller := loan.Caller()
+	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	if call.Context == nil && !caller.NeedsContext && !d.config.Tails.Wanted(w) {
 		return
 	}

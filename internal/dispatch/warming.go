@@ -129,7 +129,9 @@ func (d *Dispatcher) PrepareMove(ctx context.Context, change homes.Change, choos
 // handOff starts this node's warm Workers on their next homes: on all of those
 // at once, and on each in turn, busiest first.
 func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
-	now, next, snapshot := d.config.Homes.Now().Workers, d.config.Homes.After(change).Workers, d.config.Catalog.Snapshot()
+	now := d.config.Homes.Now().Workers
+	next := d.config.Homes.After(change).Workers
+	snapshot := d.config.Catalog.Snapshot()
 	moves := map[*peer.Peer][]core.Resident{}
 	for _, r := range d.config.Pool.Residents() {
 		home := next.Home(string(r.Worker))

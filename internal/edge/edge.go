@@ -79,12 +79,14 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	v := visit{w: w, r: r, req: relay.From(r)}
 	v.ip, v.scheme = e.Proxies.visitor(r)
-	if v.host, v.req.Host = route.SplitHost(r.Host); e.ACME.Answer(w, r, v.host) {
+	v.host, v.req.Host = route.SplitHost(r.Host)
+	if e.ACME.Answer(w, r, v.host) {
 		return
 	}
 	if span := e.Tracer.Start(r.Header.Get(spans.Header), r.Method, trace.SpanKindServer); span != nil {
 		// The Worker and the origin can go on with the trace.
-		v.parent, r.Header[spans.Header] = span.Parent, []string{span.Parent}
+		v.parent = span.Parent
+		r.Header[spans.Header] = []string{span.Parent}
 		defer func() {
 			span.Finish(v.entry.Status, nil, "http.request.method", r.Method, "url.scheme", v.scheme, "server.address", v.host,
 				"url.path", v.path(), "client.address", v.ip, "hearth.served_by", v.entry.ServedBy)
@@ -122,7 +124,8 @@ func (e *Edge) serve(v *visit) error {
 	if v.req.Header["X-Forwarded-For"] == nil {
 		v.req.Header["X-Forwarded-For"] = v.req.Header["Cf-Connecting-Ip"]
 	}
-	ask, w := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req), v.w
+	ask := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req)
+	w := v.w
 	if e.AccessLog != nil || e.Tracer != nil {
 		w = &statusWriter{w, &v.entry.Status}
 	}
@@ -151,7 +154,8 @@ func (w *statusWriter) WriteHeader(status int) {
 }
 
 func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
-	v.entry.Worker, v.entry.Version = string(target.Worker), target.version
+	v.entry.Worker = string(target.Worker)
+	v.entry.Version = target.version
 	result, err := e.Dispatcher.Do(v.r.Context(), &dispatch.Call{
 		Ref: target.Ref, Exact: target.preview, Catalog: snapshot.Number,
 		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
@@ -159,8 +163,12 @@ func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) 
 	if err != nil {
 		return err
 	}
-	v.entry.Status, v.entry.ServedBy, v.entry.Start = result.Status, result.Node, string(result.Warmth)
-	v.entry.Wait, v.entry.StartCost, v.entry.Memory = accesslog.Millis(result.Wait), accesslog.Millis(result.StartCost), result.Memory
+	v.entry.Status = result.Status
+	v.entry.ServedBy = result.Node
+	v.entry.Start = string(result.Warmth)
+	v.entry.Wait = accesslog.Millis(result.Wait)
+	v.entry.StartCost = accesslog.Millis(result.StartCost)
+	v.entry.Memory = result.Memory
 	if e.DebugHeaders && result.Warmth != "" {
 		h := v.w.Header()
 		h.Set("Hearth-Served-By", result.Node)
@@ -199,8 +207,12 @@ func checkRequest(req *relay.Request) error {
 
 func (e *Edge) record(v *visit, began time.Time) {
 	entry := v.entry
-	entry.Time, entry.Duration = began.UTC(), accesslog.Millis(time.Since(began))
-	entry.Node, entry.Visitor, entry.Method, entry.Host = e.Name, v.ip, v.req.Method, v.host
+	entry.Time = began.UTC()
+	entry.Duration = accesslog.Millis(time.Since(began))
+	entry.Node = e.Name
+	entry.Visitor = v.ip
+	entry.Method = v.req.Method
+	entry.Host = v.host
 	entry.Path = v.path()
 	e.AccessLog.Write(entry)
 }

@@ -60,7 +60,8 @@ func overEachProtocol(t *testing.T, newHandler func() http.HandlerFunc, read fun
 					NextProtos:     []string{"h2", "http/1.1"},
 					GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.Issue("shop") },
 				}
-				plain, secure := newPipeListener(), newPipeListener()
+				plain := newPipeListener()
+				secure := newPipeListener()
 				stop := serveVisitors(newHandler(), slog.New(slog.DiscardHandler), plain, tls.NewListener(secure, config))
 				t.Cleanup(func() { stop(t.Context()) })
 

@@ -30,7 +30,8 @@ func (p Proxies) Listen(listener net.Listener) net.Listener {
 
 // visitor returns the last address in X-Forwarded-For that is no proxy, as far back as proxies vouch for it.
 func (p Proxies) visitor(r *http.Request) (ip, scheme string) {
-	if scheme = "http"; r.TLS != nil {
+	scheme = "http"
+	if r.TLS != nil {
 		scheme = "https"
 	}
 	ip, _, _ = net.SplitHostPort(r.RemoteAddr)

@@ -20,7 +20,9 @@ func describeVisitor(v *visit) {
 		}
 	}
 	values := []string{v.ip, v.scheme}
-	h["Cf-Connecting-Ip"], h["X-Real-Ip"], h["X-Forwarded-Proto"] = values[:1:1], values[:1:1], values[1:]
+	h["Cf-Connecting-Ip"] = values[:1:1]
+	h["X-Real-Ip"] = values[:1:1]
+	h["X-Forwarded-Proto"] = values[1:]
 	if earlier := h["X-Forwarded-For"]; earlier != nil {
 		sender, _, _ := net.SplitHostPort(v.r.RemoteAddr)
 		h["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + sender}
@@ -38,7 +40,8 @@ type connectionKind struct {
 func (c *cfBlobs) get(datacenter string, r *http.Request) string {
 	kind := connectionKind{major: uint8(r.ProtoMajor), minor: uint8(r.ProtoMinor)}
 	if r.TLS != nil {
-		kind.version, kind.cipher = r.TLS.Version, r.TLS.CipherSuite
+		kind.version = r.TLS.Version
+		kind.cipher = r.TLS.CipherSuite
 	}
 	if blob, ok := c.byKind.Load(kind); ok {
 		return blob.(string)

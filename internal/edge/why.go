@@ -35,7 +35,9 @@ func (e *Edge) Why(rings *homes.Rings, address string) (why homes.Why, err error
 		return matched != nil
 	})
 	if w != nil {
-		why.Worker, why.Route, why.Explanation = w.Key, e.describeRoute(snapshot, host, matched), rings.Workers.Explain(string(w.Key))
+		why.Worker = w.Key
+		why.Route = e.describeRoute(snapshot, host, matched)
+		why.Explanation = rings.Workers.Explain(string(w.Key))
 		return why, nil
 	}
 	zone := e.originZone(snapshot, host)

@@ -71,7 +71,8 @@ func (n *Node) describe() apitypes.Node {
 	families, _ := n.metrics.Gather()
 	for _, family := range families {
 		for _, m := range family.GetMetric() {
-			name, value := family.GetName(), m.GetCounter().GetValue()+m.GetGauge().GetValue()+m.GetHistogram().GetSampleSum()
+			name := family.GetName()
+			value := m.GetCounter().GetValue() + m.GetGauge().GetValue() + m.GetHistogram().GetSampleSum()
 			if name == "process_resident_memory_bytes" {
 				d.NodeMemory = int64(value)
 			}
@@ -80,7 +81,8 @@ func (n *Node) describe() apitypes.Node {
 				continue
 			}
 			if m.Histogram != nil {
-				d.Counters[name+"_count"], name = float64(m.GetHistogram().GetSampleCount()), name+"_sum"
+				d.Counters[name+"_count"] = float64(m.GetHistogram().GetSampleCount())
+				name = name + "_sum"
 			}
 			for _, label := range m.GetLabel() {
 				name += "." + label.GetValue()

@@ -56,7 +56,8 @@ func (d dataDir) remembered(name string, fresh func() string) (text string, made
 func freshName() string {
 	host, _ := os.Hostname()
 	host, _, _ = strings.Cut(host, ".")
-	if host = host[:min(len(host), 40)]; !label.MatchString(host) {
+	host = host[:min(len(host), 40)]
+	if !label.MatchString(host) {
 		host = "node"
 	}
 	return strings.ToLower(host + "-" + rand.Text()[:5])

@@ -84,7 +84,8 @@ func (n *Node) examine(ctx context.Context) []apitypes.Finding {
 func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {
 	var mu sync.Mutex
 	peers := n.cluster.View().Peers
-	reach, clocks := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil), finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
+	reach := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil)
+	clocks := finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
 	peer.Each(peers, func(p *peer.Peer) {
 		sent := time.Now()
 		beat, err := clockMethod.Call(ctx, p, none{})
@@ -98,7 +99,8 @@ func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {
 		case skew > maxSkew:
 			clocks = finding("clocks", "", fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
 		case beat.Version != version.Hearth() && reach.Verdict == apitypes.Good:
-			reach.Verdict, reach.Detail = apitypes.Doubtful, fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
+			reach.Verdict = apitypes.Doubtful
+			reach.Detail = fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
 		}
 	})
 	return []apitypes.Finding{reach, clocks}

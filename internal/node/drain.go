@@ -25,7 +25,8 @@ func (n *Node) drain(ctx context.Context, undo bool) error {
 		return errors.New("no other node of its data center could take its Workers")
 	}
 	n.drained.Store(!undo)
-	if n.edge.Drain(!undo); undo {
+	n.edge.Drain(!undo)
+	if undo {
 		n.dispatcher.SetWeight(ctx, n.Weight)
 		n.healthy.Store(true)
 		return nil

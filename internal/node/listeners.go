@@ -41,7 +41,8 @@ func (n *Node) listen(context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%w. Give another address with --%s HOST:PORT", err, l.flag)
 		}
-		*l.into, *l.address = listener, listener.Addr().String()
+		*l.into = listener
+		*l.address = listener.Addr().String()
 		n.onClose(func(context.Context) { _ = listener.Close() })
 	}
 	return nil
@@ -74,7 +75,8 @@ func (n *Node) serve(context.Context) error {
 	}
 	n.onClose(n.edge.Serve(forVisitors(n.visitors), secure))
 
-	server, listener := n.apiServer(), n.api
+	server := n.apiServer()
+	listener := n.api
 	if n.APITLS {
 		// A tail's WebSocket needs HTTP/1.1.
 		config = config.Clone()

@@ -65,7 +65,8 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 			_ = os.Remove(n.KeyFile)
 		}
 		return fmt.Errorf("%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data", err, keyFile)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	n.background(n.catalog.Run)
@@ -73,7 +74,8 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 }
 
 func (n *Node) loadKey() (err error) {
-	text, made := n.ClusterKey, false
+	text := n.ClusterKey
+	made := false
 	if text == "" {
 		if text, made, err = n.data.remembered(keyFile, func() string { return catalog.NewID() + catalog.NewID() }); err != nil {
 			return err

@@ -130,13 +130,15 @@ func contract(t *testing.T, open func() (store.Store, error)) {
 	var paged []string
 	for after := ""; len(paged) <= len(mixed); {
 		entries, err := s.Scan(ctx, "mixed/", after, 1)
-		if is(err, nil); len(entries) == 0 {
+		is(err, nil)
+		if len(entries) == 0 {
 			break
 		}
 		after = entries[0].Key
 		paged = append(paged, after)
 	}
-	if slices.Sort(paged); !slices.Equal(paged, mixed) {
+	slices.Sort(paged)
+	if !slices.Equal(paged, mixed) {
 		t.Errorf("paging gave %q", paged)
 	}
 

@@ -78,7 +78,8 @@ func All(ctx context.Context, s Store, prefix string) iter.Seq2[Entry, error] {
 				return
 			}
 			for _, entry := range entries {
-				if after = entry.Key; !yield(entry, nil) {
+				after = entry.Key
+				if !yield(entry, nil) {
 					return
 				}
 			}

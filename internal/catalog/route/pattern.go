@@ -39,7 +39,9 @@ func Parse(text string) (Pattern, error) {
 func parse(text string) (Pattern, error) {
 	var p Pattern
 	if scheme, rest, ok := strings.Cut(text, "://"); ok && !strings.Contains(scheme, "/") {
-		if p.Scheme, text = strings.ToLower(scheme), rest; p.Scheme != "http" && p.Scheme != "https" {
+		p.Scheme = strings.ToLower(scheme)
+		text = rest
+		if p.Scheme != "http" && p.Scheme != "https" {
 			return p, errors.New("the scheme must be http or https; leave it out to match both")
 		}
 	}
@@ -55,11 +57,13 @@ func parse(text string) (Pattern, error) {
 	p.Path = "/" + escape(path)
 	dot := ""
 	if p.AnyHost && strings.HasPrefix(host, ".") {
-		dot, host = ".", host[1:]
+		dot = "."
+		host = host[1:]
 	}
 	// The first label of "*-api.example.com" is only the end of a label.
 	if p.AnyHost && dot == "" && strings.HasPrefix(host, "-") {
-		dot, host = "-", host[1:]
+		dot = "-"
+		host = host[1:]
 	}
 	host, err := ParseHost(host)
 	p.Host = dot + host

@@ -74,7 +74,9 @@ type Change struct {
 
 // Now returns the homes as they are.
 func (h *Homes) Now() *Rings {
-	rings, view, state := h.current.Load(), h.cluster.View(), h.catalog.Snapshot().Rings()
+	rings := h.current.Load()
+	view := h.cluster.View()
+	state := h.catalog.Snapshot().Rings()
 	if rings != nil && rings.View == view && rings.State == state {
 		return rings
 	}
@@ -120,7 +122,8 @@ func (h *Homes) After(change Change) *Rings {
 		return built
 	})
 	r.regions = sync.OnceValue(func() map[string]*ring.Ring { return buildRegions(r.View) })
-	r.Workers, r.cache = h.pair(r, "workers", workers, 1024), h.pair(r, "cache", caches, 1)
+	r.Workers = h.pair(r, "workers", workers, 1024)
+	r.cache = h.pair(r, "cache", caches, 1)
 	return r
 }
 
@@ -207,7 +210,8 @@ func (p *Pair) Home(key string) *peer.Peer {
 func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {
 	for name := range r.ring.Walk(key) {
 		if p := r.view.Find(name); !p.Suspect() {
-			if into = append(into, p); len(into) == cap(into) {
+			into = append(into, p)
+			if len(into) == cap(into) {
 				break
 			}
 		}
@@ -253,7 +257,8 @@ func (p *Pair) Explain(key string) Explanation {
 			if p.view.Find(name).Suspect() {
 				answer.Avoided = append(answer.Avoided, name)
 			}
-			if answer.Ranking = append(answer.Ranking, name); len(answer.Ranking) == 3 {
+			answer.Ranking = append(answer.Ranking, name)
+			if len(answer.Ranking) == 3 {
 				break
 			}
 		}

@@ -48,15 +48,18 @@ func listen(address, advertise string, key clusterkey.Key, server *h1.Server) (p
 	if p.serverTLS, err = tlsConfig(key, protocolHTTP, protocolGossip); err != nil {
 		return nil, err
 	}
-	p.httpTLS, p.gossipTLS = p.serverTLS.Clone(), p.serverTLS.Clone()
-	p.httpTLS.NextProtos, p.gossipTLS.NextProtos = []string{protocolHTTP}, []string{protocolGossip}
+	p.httpTLS = p.serverTLS.Clone()
+	p.gossipTLS = p.serverTLS.Clone()
+	p.httpTLS.NextProtos = []string{protocolHTTP}
+	p.gossipTLS.NextProtos = []string{protocolGossip}
 	// A port that the system picks for TCP may be taken for UDP.
 	for try := 0; p.udp == nil; try++ {
 		if p.tcp, err = net.Listen("tcp", address); err != nil {
 			return nil, fmt.Errorf("--peer-listen: %w", err)
 		}
 		if p.udp, err = net.ListenPacket("udp", p.tcp.Addr().String()); err != nil {
-			if _ = p.tcp.Close(); try == 10 {
+			_ = p.tcp.Close()
+			if try == 10 {
 				return nil, fmt.Errorf("--peer-listen: %w", err)
 			}
 		}
@@ -165,7 +168,8 @@ func (p *port) StreamCh() <-chan net.Conn           { return p.streams }
 
 func (p *port) Shutdown() error {
 	p.stop()
-	_, _ = p.tcp.Close(), p.udp.Close()
+	_ = p.tcp.Close()
+	_ = p.udp.Close()
 	p.tasks.Wait()
 	return nil
 }

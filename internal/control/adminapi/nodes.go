@@ -48,7 +48,8 @@ const auditTimeout = 2 * time.Second
 
 // recordAction puts an action in the audit log, unless it failed. It stands even while the store is down.
 func (a *api) recordAction(c *rest.Call, detail string, failure error) error {
-	if c.Actor.Detail = detail; failure == nil {
+	c.Actor.Detail = detail
+	if failure == nil {
 		ctx, cancel := context.WithTimeout(c.Ctx, auditTimeout)
 		defer cancel()
 		if err := a.Catalog.Update(ctx, func(tx *catalog.Tx) error { tx.Note(); return nil }); err != nil {
@@ -62,10 +63,12 @@ func (a *api) why(c *rest.Call) (any, error) {
 	way, err := a.Placement.Why(c.URL.Query().Get("url"))
 	if err != nil {
 		return nil, apierror.NotFound("%v", err)
-	} else if way.Worker == "" {
+	}
+	if way.Worker == "" {
 		return apitypes.Why{Why: way}, nil
 	}
-	state, home := instancesOf(a.Cluster.Nodes(c.Ctx))[way.Worker], a.Placement.Home(way.Worker)
+	state := instancesOf(a.Cluster.Nodes(c.Ctx))[way.Worker]
+	home := a.Placement.Home(way.Worker)
 	why := apitypes.Why{Why: way, Instances: state.Instances, Warm: state.Instances[home] > 0}
 	switch w := c.Snapshot.Workers.Get(string(way.Worker)); {
 	case why.Warm:

@@ -28,7 +28,8 @@ func (a *api) overview(c *rest.Call) (any, error) {
 			continue
 		}
 		state, isRunning := running[w.Key]
-		if o.WorkerCount++; isRunning || len(o.Workers) < shownWorkers {
+		o.WorkerCount++
+		if isRunning || len(o.Workers) < shownWorkers {
 			state.Key = w.Key
 			o.Workers = append(o.Workers, state)
 		}
@@ -37,7 +38,10 @@ func (a *api) overview(c *rest.Call) (any, error) {
 	o.Workers = o.Workers[:min(len(o.Workers), shownWorkers)]
 	for i := range o.Workers {
 		w := &o.Workers[i]
-		w.Name, w.Account, w.Storage, w.Home = w.Key.Name(), w.Key.Account(), w.Key.IsStorage(), a.Placement.Home(w.Key)
+		w.Name = w.Key.Name()
+		w.Account = w.Key.Account()
+		w.Storage = w.Key.IsStorage()
+		w.Home = a.Placement.Home(w.Key)
 		w.AccountName = c.Snapshot.Accounts.Get(w.Account).Name
 		if namespace := c.Snapshot.NamespaceOf(w.Key); namespace != nil {
 			w.Namespace = namespace.Name
@@ -60,7 +64,8 @@ func instancesOf(nodes []apitypes.Node) map[catalog.WorkerKey]apitypes.WorkerSta
 				w.Count = w.Plus(r.Total, 1)
 			}
 			w.Instances[n.Name] += r.Instances
-			w.Memory, w.StartCost = w.Memory+r.Memory, max(w.StartCost, r.StartCost)
+			w.Memory = w.Memory + r.Memory
+			w.StartCost = max(w.StartCost, r.StartCost)
 			states[r.Worker] = w
 		}
 		nodes[i].Workers = nil

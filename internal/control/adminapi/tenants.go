@@ -47,7 +47,8 @@ func (a *api) createAccount(c *rest.Call) (any, error) {
 		if err == nil {
 			made.Token, made.Secret, err = tx.CreateToken(account.ID, account.Name, catalog.Reach{})
 		}
-		c.Actor.Account, c.Actor.Detail = account.ID, account.Name
+		c.Actor.Account = account.ID
+		c.Actor.Detail = account.Name
 		return err
 	})
 	return made, err
@@ -65,7 +66,8 @@ func (a *api) createToken(c *rest.Call) (any, error) {
 	var made apitypes.NewToken
 	err := c.Update(func(tx *catalog.Tx) (err error) {
 		made.Token, made.Secret, err = tx.CreateToken(body.Account, body.Name, body.Reach)
-		c.Actor.Account, c.Actor.Detail = made.Account, made.ID
+		c.Actor.Account = made.Account
+		c.Actor.Detail = made.ID
 		return err
 	})
 	return made, err
@@ -86,7 +88,9 @@ func (a *api) setQuota(c *rest.Call) (any, error) {
 	err = c.Update(func(tx *catalog.Tx) (err error) {
 		changed, err = tx.EditAccount(account.ID, func(to *catalog.Account) {
 			q := &to.Quota
-			q.Workers, q.MemoryPercent, q.Storage = *cmp.Or(change.Workers, &q.Workers), *cmp.Or(change.MemoryPercent, &q.MemoryPercent), *cmp.Or(change.Storage, &q.Storage)
+			q.Workers = *cmp.Or(change.Workers, &q.Workers)
+			q.MemoryPercent = *cmp.Or(change.MemoryPercent, &q.MemoryPercent)
+			q.Storage = *cmp.Or(change.Storage, &q.Storage)
 			to.Fullness = q.Fullness(stored)
 		})
 		return err

@@ -123,19 +123,25 @@ func (a *api) beginAssets(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	session, buckets, room := assetSession{ID: catalog.NewID()}, [][]string{}, int64(0)
+	session := assetSession{ID: catalog.NewID()}
+	buckets := [][]string{}
+	room := int64(0)
 	for _, name := range slices.Sorted(maps.Keys(body.Manifest)) {
 		file := body.Manifest[name]
 		id, seen := known[file.Hash]
 		file.Blob = id
-		if body.Manifest[name] = file; seen {
+		body.Manifest[name] = file
+		if seen {
 			continue
 		}
 		// Each file counts for something, so that a bucket has at most 500.
-		if room -= file.Size + maxAssetBucket/500; room < 0 {
-			buckets, room = append(buckets, nil), maxAssetBucket-file.Size
+		room -= file.Size + maxAssetBucket/500
+		if room < 0 {
+			buckets = append(buckets, nil)
+			room = maxAssetBucket - file.Size
 		}
-		buckets[len(buckets)-1], known[file.Hash] = append(buckets[len(buckets)-1], file.Hash), ""
+		buckets[len(buckets)-1] = append(buckets[len(buckets)-1], file.Hash)
+		known[file.Hash] = ""
 		session.Wanted++
 	}
 	if session.Index, err = a.Catalog.SaveAssetIndex(c.Ctx, body.Manifest); err != nil {
@@ -192,7 +198,8 @@ func (a *api) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 			return received, saves.Wait()
 		}
 		var content []byte
-		if source := io.Reader(part); err == nil {
+		source := io.Reader(part)
+		if err == nil {
 			if r.URL.Query().Get("base64") == "true" {
 				source = base64.NewDecoder(base64.StdEncoding, part)
 			}
@@ -235,7 +242,8 @@ func (a *api) finishAssets(ctx context.Context, session assetSession) (blob.ID, 
 		return "", err
 	}
 	for name, file := range index.Files {
-		if file.Blob = cmp.Or(file.Blob, received[file.Hash]); file.Blob == "" {
+		file.Blob = cmp.Or(file.Blob, received[file.Hash])
+		if file.Blob == "" {
 			return "", nil
 		}
 		index.Files[name] = file

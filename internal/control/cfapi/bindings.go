@@ -13,7 +13,8 @@ import (
 
 // parseBindings returns the bindings, and the files that none of them took.
 func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding, []catalog.Module, error) {
-	bindings, taken := make([]catalog.Binding, len(given)), map[string]bool{}
+	bindings := make([]catalog.Binding, len(given))
+	taken := map[string]bool{}
 	for i, fields := range given {
 		b := &bindings[i]
 		err := cmp.Or(fields.take("name", &b.Name), fields.take("type", &b.Type))
@@ -32,7 +33,8 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 			if at < 0 {
 				return nil, nil, apierror.Rejected("binding %.200q names the part %.200q, which the upload lacks", b.Name, part)
 			}
-			b.Content, taken[part] = files[at].Content, true
+			b.Content = files[at].Content
+			taken[part] = true
 		case catalog.BindService:
 			b.Target, failure = parseService(fields)
 		case catalog.BindDispatch:
@@ -117,12 +119,14 @@ func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
 	case catalog.BindRateLimit:
 		var limit rateLimit
 		err = cmp.Or(fields.take("namespace_id", &limit.Namespace), fields.take("simple", &limit))
-		if t.Props, _ = json.Marshal(limit); limit.Limit < 0 || limit.Period != 10 && limit.Period != 60 {
+		t.Props, _ = json.Marshal(limit)
+		if limit.Limit < 0 || limit.Period != 10 && limit.Period != 60 {
 			err = cmp.Or(err, apierror.Rejected("a rate limit needs a limit of 0 or more, and a period of 10 or 60 seconds"))
 		}
 	case catalog.BindQueue:
 		var delay *int
-		if err = fields.take("delivery_delay", &delay); delay != nil {
+		err = fields.take("delivery_delay", &delay)
+		if delay != nil {
 			t.Props, _ = json.Marshal(delay)
 			err = catalog.Between("delivery_delay", *delay, 0, maxDelay)
 		}

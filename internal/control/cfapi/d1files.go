@@ -96,16 +96,21 @@ func (a *api) ingest(c *call, r *catalog.Resource, texts []string) (any, error) 
 	var total importMeta
 	began := time.Now()
 	for done := 0; done < len(texts); {
-		batch, size, next := []statement{{SQL: "PRAGMA defer_foreign_keys = TRUE"}}, 0, done
+		batch := []statement{{SQL: "PRAGMA defer_foreign_keys = TRUE"}}
+		size := 0
+		next := done
 		for ; next < len(texts) && (next == done || size+len(texts[next]) < maxSQL); next++ {
-			if size += len(texts[next]) + statementCost; !sqltext.ControlsTransaction(texts[next]) {
+			size += len(texts[next]) + statementCost
+			if !sqltext.ControlsTransaction(texts[next]) {
 				batch = append(batch, statement{SQL: texts[next]})
 			}
 		}
 		var results []struct{ Meta importMeta }
-		if err := a.transact(c.Ctx, r, "/query", batch, &results); err != nil && done > 0 {
+		err := a.transact(c.Ctx, r, "/query", batch, &results)
+		if err != nil && done > 0 {
 			return sqlJob{Error: fmt.Sprintf("%v. The file is too large for one transaction, and its first %d statements were applied", err, done)}, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return sqlJob{Error: err.Error()}, nil
 		}
 		for _, result := range results {
@@ -132,7 +137,8 @@ func (a *api) receiveSQL(w http.ResponseWriter, r *http.Request) (any, error) {
 	data, err := io.ReadAll(io.LimitReader(r.Body, maxImport+1))
 	if len(data) > maxImport {
 		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge, "the file is over the limit of %d MiB. Split it", maxImport>>20)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, apierror.Invalid("the file was cut short: %v", err)
 	}
 	w.Header().Set("ETag", fmt.Sprintf(`"%x"`, md5.Sum(data)))

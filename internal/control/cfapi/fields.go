@@ -15,7 +15,8 @@ type fieldSet map[string]json.RawMessage
 
 func (f fieldSet) take(name string, into any) error {
 	raw, ok := f[name]
-	if delete(f, name); !ok {
+	delete(f, name)
+	if !ok {
 		return nil
 	}
 	return rest.ParseJSON(raw, name, into)

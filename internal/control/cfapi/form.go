@@ -34,7 +34,8 @@ func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error
 		return nil, apierror.Invalid("an upload is multipart/form-data with a metadata part, not %.100q. Deploy with wrangler", mediaType)
 	}
 	limited := &io.LimitedReader{R: body, N: maxUpload}
-	parts, f := multipart.NewReader(limited, params["boundary"]), new(form)
+	parts := multipart.NewReader(limited, params["boundary"])
+	f := new(form)
 	var bundle, sourceMaps, names int64
 	for {
 		part, err := parts.NextRawPart()
@@ -42,7 +43,8 @@ func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error
 			break
 		}
 		if err == nil {
-			if names += partCost + int64(len(part.FormName())); names > maxBundle {
+			names += partCost + int64(len(part.FormName()))
+			if names > maxBundle {
 				return nil, apierror.Invalid("the upload has too many files. Let wrangler bundle them")
 			}
 			mediaType, _, _ := mime.ParseMediaType(part.Header.Get("Content-Type"))
@@ -57,9 +59,11 @@ func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error
 		}
 		if _, known := errors.AsType[*apierror.Error](err); known {
 			return nil, err
-		} else if err != nil && limited.N > 0 {
+		}
+		if err != nil && limited.N > 0 {
 			return nil, apierror.Invalid("the upload was cut short or is malformed: %v", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, apierror.BundleTooLarge("upload is over", maxUpload, maxBundle)
 		}
 	}

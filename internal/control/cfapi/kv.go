@@ -176,7 +176,8 @@ func (a *api) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 			if part, err = parts.NextRawPart(); err != nil {
 				break
 			}
-			if data, err = io.ReadAll(part); part.FormName() == "metadata" {
+			data, err = io.ReadAll(part)
+			if part.FormName() == "metadata" {
 				p.Metadata = data
 			} else {
 				p.Value = string(data)
@@ -191,7 +192,8 @@ func (a *api) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 
 func (a *api) putPair(ctx context.Context, r *catalog.Resource, p pair) error {
 	target, err := keyTarget(p.Key)
-	value, query := []byte(p.Value), url.Values{}
+	value := []byte(p.Value)
+	query := url.Values{}
 	if p.Base64 && err == nil {
 		if value, err = base64.StdEncoding.DecodeString(p.Value); err != nil {
 			err = apierror.Invalid("the value of %q is not base64", p.Key)
@@ -235,7 +237,8 @@ func bulk[T any](do func(context.Context, *catalog.Resource, T) error) resourceH
 		var items []T
 		if err := c.DecodeUpTo(maxBulkBody, "the request's body", &items); err != nil {
 			return nil, err
-		} else if len(items) > maxBulkKeys {
+		}
+		if len(items) > maxBulkKeys {
 			return nil, apierror.Invalid("the call has %d keys; the limit is %d", len(items), maxBulkKeys)
 		}
 		work, ctx := errgroup.WithContext(c.Ctx)

@@ -114,7 +114,8 @@ func newQueue(c *call, name string) *catalog.Resource {
 
 // takeQueue reads the fields that are given over those that the queue has.
 func takeQueue(given fieldSet, r *catalog.Resource) error {
-	fields, kept := maps.Clone(given), retention
+	fields := maps.Clone(given)
+	kept := retention
 	var settings fieldSet
 	err := cmp.Or(fields.take("queue_name", &r.Name), fields.take("settings", &settings), fields.refuseRest(""),
 		settings.take("delivery_delay", &r.Queue.Delay), settings.take("delivery_paused", &r.Queue.Paused),
@@ -188,7 +189,8 @@ func (a *api) putConsumer(c *call) (any, error) {
 	}{Type: "worker", Settings: catalog.ConsumerSettings{BatchSize: 10, WaitMillis: 5000, Retries: 3}}
 	if err := c.Decode(&body); err != nil {
 		return nil, err
-	} else if body.Type != "worker" {
+	}
+	if body.Type != "worker" {
 		return nil, apierror.Unsupported("queues.consumers.type " + body.Type)
 	}
 	s := body.Settings
@@ -201,9 +203,11 @@ func (a *api) putConsumer(c *call) (any, error) {
 		if old := r.Queue.Consumer; old != nil && old.Worker != body.Script && old.ID != c.PathValue("consumer") {
 			return apierror.New(http.StatusConflict, apierror.CodeTaken, "the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)
 		}
-		if r.Queue.Consumer = consumer; body.DeadLetters == "" {
+		r.Queue.Consumer = consumer
+		if body.DeadLetters == "" {
 			return nil
-		} else if body.DeadLetters == r.Name {
+		}
+		if body.DeadLetters == r.Name {
 			return apierror.Invalid("the queue %q cannot take its own dead letters", r.Name)
 		}
 		// Cloudflare makes a dead letter queue that is not there.

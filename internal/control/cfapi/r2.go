@@ -73,9 +73,11 @@ func operationOn(c *call, method string) r2Operation {
 }
 
 func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	if objects, err := a.Store.Scan(c.Ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1); err != nil {
+	objects, err := a.Store.Scan(c.Ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1)
+	if err != nil {
 		return nil, err
-	} else if len(objects) > 0 {
+	}
+	if len(objects) > 0 {
 		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty, "the bucket %q is not empty. Delete its objects first", r.Name)
 	}
 	return a.remove(c, r)

@@ -34,7 +34,8 @@ func viewing[V any](view viewer[V]) resourceHandler {
 
 // views lists an owner's resources, or with ?name= those of these names.
 func views[V any](c *call, kind catalog.Kind, owner string, view viewer[V]) []V {
-	all, names := []V{}, c.URL.Query()["name"]
+	all := []V{}
+	names := c.URL.Query()["name"]
 	for r := range c.Snapshot.Owned(c.Token.Account, kind, owner) {
 		if names == nil || slices.Contains(names, r.Name) {
 			all = append(all, view(c, r))

@@ -17,8 +17,12 @@ func (a *api) routeRoomEvents() {
 	a.route("GET "+event, rest.ReadZones, withEvent(func(_ *catalog.Room, e catalog.RoomEvent) any { return e }))
 	a.route("GET "+event+"/details", rest.ReadZones, withEvent(func(r *catalog.Room, e catalog.RoomEvent) any {
 		s := room.During(r.RoomSettings, &e)
-		e.TotalActiveUsers, e.NewUsersPerMinute, e.SessionDuration = &s.TotalActiveUsers, &s.NewUsersPerMinute, &s.SessionDuration
-		e.DisableSessionRenewal, e.QueueingMethod, e.CustomPageHTML = &s.DisableSessionRenewal, &s.QueueingMethod, &s.CustomPageHTML
+		e.TotalActiveUsers = &s.TotalActiveUsers
+		e.NewUsersPerMinute = &s.NewUsersPerMinute
+		e.SessionDuration = &s.SessionDuration
+		e.DisableSessionRenewal = &s.DisableSessionRenewal
+		e.QueueingMethod = &s.QueueingMethod
+		e.CustomPageHTML = &s.CustomPageHTML
 		return e
 	}))
 	for _, pattern := range []string{"POST " + events, "PUT " + event, "PATCH " + event, "DELETE " + event} {

@@ -33,7 +33,9 @@ func editRules(c *call, body []byte, r *catalog.Room) error {
 	bodies := []json.RawMessage{body}
 	switch c.Method {
 	case http.MethodPut:
-		if bodies, r.Rules = nil, nil; overlay(body, &bodies) != nil {
+		bodies = nil
+		r.Rules = nil
+		if overlay(body, &bodies) != nil {
 			return apierror.Invalid("the request's body must be a list of rules")
 		}
 	case http.MethodPatch, http.MethodDelete:
@@ -42,7 +44,8 @@ func editRules(c *call, body []byte, r *catalog.Room) error {
 			return err
 		}
 		old := r.Rules[i]
-		if r.Rules = slices.Delete(r.Rules, i, i+1); c.Method == http.MethodDelete {
+		r.Rules = slices.Delete(r.Rules, i, i+1)
+		if c.Method == http.MethodDelete {
 			return nil
 		}
 		return insertRule(r, old, body, i)
@@ -68,19 +71,24 @@ func insertRule(r *catalog.Room, old catalog.RoomRule, body []byte, at int) erro
 	switch p := given.Position; {
 	case err != nil:
 	case p.Index != 0:
-		at, err = p.Index-1, catalog.Between("position.index", p.Index, 1, len(r.Rules)+1)
+		at = p.Index - 1
+		err = catalog.Between("position.index", p.Index, 1, len(r.Rules)+1)
 	case p.Before != nil:
-		if at = 0; *p.Before != "" {
+		at = 0
+		if *p.Before != "" {
 			at, err = findRule(r, *p.Before)
 		}
 	case p.After != nil:
-		if at = len(r.Rules) - 1; *p.After != "" {
+		at = len(r.Rules) - 1
+		if *p.After != "" {
 			at, err = findRule(r, *p.After)
 		}
 		at++
 	}
 	if err == nil {
-		given.ID, given.Version, given.Updated = old.ID, old.Version+1, time.Now().UTC()
+		given.ID = old.ID
+		given.Version = old.Version + 1
+		given.Updated = time.Now().UTC()
 		r.Rules = slices.Insert(r.Rules, at, given.RoomRule)
 	}
 	return err

@@ -32,7 +32,8 @@ func (a *api) routeRooms() {
 			}
 			given := apitypes.RoomView{RoomSettings: r.RoomSettings}
 			err := overlay(body, &given)
-			r.RoomSettings, r.Modified = given.RoomSettings, time.Now().UTC()
+			r.RoomSettings = given.RoomSettings
+			r.Modified = time.Now().UTC()
 			return func() any { return roomView(r) }, err
 		}))
 	}
@@ -62,7 +63,8 @@ func roomView(r *catalog.Room) apitypes.RoomView {
 	view := apitypes.RoomView{RoomSettings: r.RoomSettings, Stamp: r.Stamp, Zone: r.Zone, Cookie: r.Cookie}
 	for _, e := range r.Events {
 		if !e.Suspended && e.Start.After(time.Now()) && (view.NextEvent == nil || e.Start.Before(*view.NextEvent)) {
-			view.NextPrequeue, view.NextEvent = e.Prequeue, &e.Start
+			view.NextPrequeue = e.Prequeue
+			view.NextEvent = &e.Start
 		}
 	}
 	return view
@@ -125,7 +127,8 @@ func (a *api) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result 
 			r := &catalog.Room{Stamp: newStamp(), Zone: zone.ID, Account: zone.Account}
 			if tx.ZoneByID(zone.ID) == nil {
 				return apierror.Invalid("the zone %s has been deleted", zone.Name)
-			} else if c.PathValue("room") != "" {
+			}
+			if c.PathValue("room") != "" {
 				old, err := findRoom(c, tx.Snapshot, zone)
 				if err != nil {
 					return err
@@ -135,7 +138,8 @@ func (a *api) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result 
 			}
 			if result, err = edit(c, body, r); err != nil {
 				return err
-			} else if err := room.Check(r, zone); err != nil {
+			}
+			if err := room.Check(r, zone); err != nil {
 				return apierror.Invalid("%v", err)
 			}
 			return tx.PutRoom(r)
@@ -153,7 +157,8 @@ func roomSettings(c *call, _ *catalog.Zone) (any, error) {
 	}
 	if c.Method == http.MethodGet {
 		return settings, nil
-	} else if err := c.Decode(&settings); err != nil || !settings.Bypass {
+	}
+	if err := c.Decode(&settings); err != nil || !settings.Bypass {
 		return settings, err
 	}
 	return nil, apierror.Invalid("Hearth cannot tell real search engines from others. Give their addresses in a bypass rule")

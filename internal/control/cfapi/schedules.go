@@ -36,7 +36,8 @@ func (a *api) putSchedules(c *call, w *catalog.Worker) (any, error) {
 	var given []schedule
 	if err := c.Decode(&given); err != nil {
 		return nil, err
-	} else if len(given) > maxCrons {
+	}
+	if len(given) > maxCrons {
 		return nil, apierror.Invalid("a Worker may have %d cron triggers", maxCrons)
 	}
 	var crons []string

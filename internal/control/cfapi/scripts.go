@@ -224,7 +224,8 @@ func (a *api) setSubdomain(c *call) (any, error) {
 	}
 	var view subdomainView
 	err := c.editWorker(func(w *catalog.Worker) error {
-		w.Subdomain, w.Previews = body.Enabled, *body.Previews
+		w.Subdomain = body.Enabled
+		w.Previews = *body.Previews
 		view = a.viewSubdomain(c, w)
 		return nil
 	})

@@ -84,7 +84,8 @@ func (a *api) putStoredSecret(tx *catalog.Tx, r *catalog.Resource, s storedSecre
 	if size := len(s.Value) + len(s.Comment) + len(strings.Join(s.Scopes, " ")); size > maxStoredSecret {
 		return apierror.Invalid("the secret has %d bytes with its comment; the limit is %d", size, maxStoredSecret)
 	}
-	r.Name, r.Secret = s.Name, &catalog.Secret{Sealed: a.Catalog.SealSecret(r, s.Value), Scopes: s.Scopes, Comment: s.Comment}
+	r.Secret = &catalog.Secret{Sealed: a.Catalog.SealSecret(r, s.Value), Scopes: s.Scopes, Comment: s.Comment}
+	r.Name = s.Name
 	return resources.Put(tx, r)
 }
 

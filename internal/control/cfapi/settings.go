@@ -30,7 +30,8 @@ func takeSettings(fields fieldSet) (s deploy.Settings, err error) {
 		return s, nil
 	}
 	// What logs says overrides what observability says.
-	enabled, rate := false, 1.0
+	enabled := false
+	rate := 1.0
 	if err := cmp.Or(
 		observability.take("enabled", &enabled), observability.take("head_sampling_rate", &rate), observability.take("logs", &logs),
 		logs.take("enabled", &enabled), logs.take("head_sampling_rate", &rate),

@@ -33,7 +33,8 @@ func (a *api) ask(ctx context.Context, account string, entry invocation.Entry, r
 	resp, err := a.CallStorage(ctx, account, entry, req)
 	if err != nil {
 		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "the account's storage did not answer: %s", fault.Of(err).Message)
-	} else if resp.Status < http.StatusMultipleChoices {
+	}
+	if resp.Status < http.StatusMultipleChoices {
 		return resp, nil
 	}
 	defer resp.Close()
@@ -66,7 +67,8 @@ func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
 	if _, err := a.remove(c, r); err != nil {
 		return nil, err
 	}
-	ctx, entry := context.WithoutCancel(c.Ctx), invocation.StorageEntry(r)
+	ctx := context.WithoutCancel(c.Ctx)
+	entry := invocation.StorageEntry(r)
 	entry.Entrypoint = "Destroy"
 	resp, err := a.ask(ctx, r.Account, entry, storageRequest(http.MethodDelete, "/", nil))
 	if err == nil {

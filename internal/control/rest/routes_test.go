@@ -35,7 +35,8 @@ var wildcard = regexp.MustCompile(`\{[\w.]+\}`)
 func send(server *rest.Server, pattern, authorization string, values ...string) *httptest.ResponseRecorder {
 	method, path, ok := strings.Cut(pattern, " ")
 	if !ok {
-		method, path = http.MethodGet, "/anything"
+		method = http.MethodGet
+		path = "/anything"
 	}
 	path = wildcard.ReplaceAllString(strings.NewReplacer(values...).Replace(path), "x")
 	r := httptest.NewRequest(method, path+"?name=example.com", strings.NewReader("{}"))

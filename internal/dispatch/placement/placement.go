@@ -75,13 +75,19 @@ func Begin[N comparable](req Request[N]) Plan[N] {
 // try makes an offer to a rank. A node is asked, and so may be made to start
 // the Worker while the request waits, only in the home's place.
 func (p *Plan[N]) try(rank int) {
-	p.at, p.Node, p.Offer = rank, p.req.Ranked[rank], admission.Spill
+	p.at = rank
+	p.Node = p.req.Ranked[rank]
+	p.Offer = admission.Spill
 	if p.busy < 0 && (rank == 0 || p.asked) {
-		p.Offer, p.asked = admission.Ask, true
+		p.Offer = admission.Ask
+		p.asked = true
 	}
 }
 
-func (p *Plan[N]) insist(node N) { p.Node, p.Offer = node, admission.Insist }
+func (p *Plan[N]) insist(node N) {
+	p.Node = node
+	p.Offer = admission.Insist
+}
 
 // Refused moves to the next offer. It reports false if there is none, and the
 // visitor must be told to come back later.
@@ -96,7 +102,8 @@ func (p *Plan[N]) Refused(verdict admission.Verdict) bool {
 		return true
 	}
 	if verdict == admission.Busy {
-		if p.needed = max(p.needed, p.at+1, p.req.Copies); p.busy < 0 {
+		p.needed = max(p.needed, p.at+1, p.req.Copies)
+		if p.busy < 0 {
 			p.busy = p.at
 		}
 	}

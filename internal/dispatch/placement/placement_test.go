@@ -23,7 +23,8 @@ func TestScenarios(t *testing.T) {
 		d.MaybeScanArgs(t, "copies", &request.Copies)
 		d.MaybeScanArgs(t, "draw", &request.Draw)
 		request.Ranked = ranking[:request.Copies+Reach]
-		plan, story := Begin(request), ""
+		plan := Begin(request)
+		story := ""
 		for _, word := range strings.Fields(d.Input) {
 			story += fmt.Sprintf("%s %s: %s\n", []string{"ask", "spill", "insist"}[plan.Offer], plan.Node, word)
 			for verdict := admission.Busy; verdict <= admission.Gone; verdict++ {
@@ -41,7 +42,9 @@ func TestEveryPlanEndsSoon(t *testing.T) {
 	for range 20_000 {
 		request := Request[string]{Policy: policy.All[rng.IntN(3)], Self: ranking[rng.IntN(10)], Copies: 1 + rng.IntN(6), WarmHere: rng.IntN(2) == 0, Draw: rng.Float64()}
 		request.Ranked = ranking[:rng.IntN(request.Copies+Reach+1)]
-		plan, offers, colds := Begin(request), 1, 0
+		plan := Begin(request)
+		offers := 1
+		colds := 0
 		for ; ; offers++ {
 			verdict := admission.Verdict(1 + rng.IntN(4))
 			if verdict == admission.Cold && (plan.Offer != admission.Spill || colds > 0) {

@@ -50,7 +50,8 @@ func NewACME(c ACMEConfig) (*ACME, error) {
 	var roots *x509.CertPool
 	if c.Root != "" {
 		pem, err := os.ReadFile(c.Root)
-		if roots = x509.NewCertPool(); err != nil || !roots.AppendCertsFromPEM(withoutBOM(pem)) {
+		roots = x509.NewCertPool()
+		if err != nil || !roots.AppendCertsFromPEM(withoutBOM(pem)) {
 			return nil, fmt.Errorf("--acme-root: %s is no PEM file of certificates that can be read", c.Root)
 		}
 	}

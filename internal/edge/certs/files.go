@@ -55,7 +55,8 @@ func (f *Files) Reload() error {
 			if err != nil {
 				return fmt.Errorf("--tls-cert: %w", err)
 			}
-			if keys = append(keys, found...); certificates != nil {
+			keys = append(keys, found...)
+			if certificates != nil {
 				chains = append(chains, chain{file, certificates})
 			}
 		}
@@ -99,7 +100,8 @@ func readPEM(path string) (certificates []byte, keys [][]byte, err error) {
 	rest = withoutBOM(rest)
 	for {
 		var block *pem.Block
-		switch block, rest = pem.Decode(rest); {
+		block, rest = pem.Decode(rest)
+		switch {
 		case block == nil && certificates == nil && keys == nil:
 			return nil, nil, fmt.Errorf("%s has no PEM certificate or key. Convert it with: openssl x509 -inform der", path)
 		case block == nil:

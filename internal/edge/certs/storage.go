@@ -40,7 +40,8 @@ func (s *storage) Load(ctx context.Context, key string) ([]byte, error) {
 	sealed, _, err := s.store.Get(ctx, filesFolder+key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fs.ErrNotExist
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s.key.Open(filesFolder+key, sealed)
@@ -68,7 +69,8 @@ func (s *storage) List(ctx context.Context, folder string, recursive bool) ([]st
 		return nil, fs.ErrNotExist
 	}
 	for i, key := range keys {
-		if key = key[len(filesFolder+folder+"/"):]; !recursive {
+		key = key[len(filesFolder+folder+"/"):]
+		if !recursive {
 			key, _, _ = strings.Cut(key, "/")
 		}
 		keys[i] = folder + "/" + key
@@ -95,7 +97,8 @@ func (s *storage) Lock(ctx context.Context, name string) error {
 		value, tag, err := s.store.Get(ctx, key)
 		until, _ := time.Parse(time.RFC3339Nano, string(value))
 		if errors.Is(err, store.ErrNotFound) {
-			tag, err = string(store.Nothing), nil
+			tag = string(store.Nothing)
+			err = nil
 		}
 		if err == nil && until.After(time.Now()) {
 			err = store.ErrConflict
@@ -114,7 +117,8 @@ func (s *storage) Lock(ctx context.Context, name string) error {
 
 // keep renews a lock until release. Each write is conditional, so one that was lost stays another's.
 func keep(tag string, write func(context.Context, time.Duration, store.Condition) (string, error)) (release func()) {
-	stop, stopped := make(chan struct{}), make(chan struct{})
+	stop := make(chan struct{})
+	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
 		for life := lockLife; life > 0; {

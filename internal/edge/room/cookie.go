@@ -105,7 +105,8 @@ func (c *cookies) header(room *compiled, v tickets.Visitor, scheme string, now t
 		cookie.SameSite = http.SameSiteNoneMode
 	}
 	if v != (tickets.Visitor{}) {
-		cookie.Value, cookie.MaxAge = c.seal(room.ID, v, now), int((max(v.Due+tickets.PlaceKept, v.Until)-clock(now))/time.Second)+1
+		cookie.Value = c.seal(room.ID, v, now)
+		cookie.MaxAge = int((max(v.Due+tickets.PlaceKept, v.Until)-clock(now))/time.Second) + 1
 	}
 	return cookie.String()
 }

@@ -99,7 +99,8 @@ func (c *counter) run(method func(*tickets.Ledger) tickets.Reply) (reply tickets
 	reply = method(ledger)
 	c.grants++
 	grant := c.grants
-	if c.ledgerMu.Unlock(); len(reply.Tickets) > 0 {
+	c.ledgerMu.Unlock()
+	if len(reply.Tickets) > 0 {
 		if err := c.save(ledger, grant, time.Now()); err != nil {
 			return tickets.Reply{}, err
 		}
@@ -113,7 +114,8 @@ func (c *counter) load() (*tickets.Ledger, error) {
 	room := c.Catalog.Snapshot().Rooms.Get(c.room)
 	if ledger := c.current(); ledger != nil {
 		return ledger, nil
-	} else if room == nil || time.Since(c.tried) < tickets.ReportEvery/4 {
+	}
+	if room == nil || time.Since(c.tried) < tickets.ReportEvery/4 {
 		return nil, errNotHere
 	}
 	defer func() { c.tried = time.Now() }()
@@ -146,18 +148,21 @@ func (c *counter) save(ledger *tickets.Ledger, grant uint64, written time.Time) 
 	defer c.storeMu.Unlock()
 	if c.current() != ledger {
 		return errNotHere
-	} else if c.stored >= grant {
+	}
+	if c.stored >= grant {
 		return nil
 	}
 	c.ledgerMu.Lock()
-	next, grants := storedLedger{recordVersion, c.Cluster.View().Self.Name, written, ledger.Record()}, c.grants
+	next := storedLedger{recordVersion, c.Cluster.View().Self.Name, written, ledger.Record()}
+	grants := c.grants
 	c.ledgerMu.Unlock()
 	text, _ := json.Marshal(next)
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	tag, err := c.Store.Write(ctx, c.key(), text, c.tag)
 	if err == nil {
-		c.tag, c.stored = store.Condition(tag), grants
+		c.tag = store.Condition(tag)
+		c.stored = grants
 		return nil
 	}
 	c.Log.Warn("a waiting room's counter could not be stored, so it hands out nothing", "room", c.room, "error", err)
@@ -180,7 +185,9 @@ func (c *counter) keepTicking() {
 			return
 		case <-tick.C:
 		}
-		if ledger, room := c.current(), c.Catalog.Snapshot().Rooms.Get(c.room); ledger != nil && room != nil {
+		ledger := c.current()
+		room := c.Catalog.Snapshot().Rooms.Get(c.room)
+		if ledger != nil && room != nil {
 			m := momentOf(room, time.Now())
 			c.ledgerMu.Lock()
 			ledger.Tick(m.Settings, clock(m.now))

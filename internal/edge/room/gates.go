@@ -71,16 +71,19 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 	if g != nil {
 		g.used.Store(now.Unix())
 	}
-	if r.mu.RUnlock(); g != nil {
+	r.mu.RUnlock()
+	if g != nil {
 		return g
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g = r.gates[room]; g == nil {
+	g = r.gates[room]
+	if g == nil {
 		self := r.Cluster.View().Self
 		g = &gate{Gate: tickets.NewGate(tickets.Holder{Name: self.Name, Datacenter: self.Datacenter, ID: rand.Uint64()}, r.links(room))}
 		g.used.Store(now.Unix())
-		if r.gates[room] = g; r.life.Err() == nil {
+		r.gates[room] = g
+		if r.life.Err() == nil {
 			r.tasks.Go(func() { r.keepReporting(room, g) })
 		}
 	}

@@ -31,7 +31,8 @@ func compile(r *catalog.Room, zone *catalog.Zone) *compiled {
 	}
 	c.pages[""], _ = parseTemplate(r.CustomPageHTML)
 	for _, e := range r.Events {
-		if c.pages[e.ID] = c.pages[""]; e.CustomPageHTML != nil {
+		c.pages[e.ID] = c.pages[""]
+		if e.CustomPageHTML != nil {
 			c.pages[e.ID], _ = parseTemplate(*e.CustomPageHTML)
 		}
 	}
@@ -57,11 +58,13 @@ type cover struct {
 func newIndex(s *catalog.Snapshot, old *index) *index {
 	x := &index{s, map[*catalog.Room]*compiled{}, map[string][]cover{}}
 	for _, r := range s.Rooms.Prefix("") {
-		if x.rooms[r] = old.rooms[r]; x.rooms[r] == nil {
+		x.rooms[r] = old.rooms[r]
+		if x.rooms[r] == nil {
 			x.rooms[r] = compile(r, s.ZoneByID(r.Zone))
 		}
 		for _, route := range r.Routes() {
-			if _, clean := readings(route.Path); !r.Suspended {
+			_, clean := readings(route.Path)
+			if !r.Suspended {
 				x.byHost[route.Host] = append(x.byHost[route.Host], cover{strings.TrimSuffix(clean, "/"), x.rooms[r]})
 			}
 		}
@@ -88,7 +91,8 @@ func readings(target string) (decoded, clean string) {
 	var segments []string
 	// Some servers decode twice, take a backslash for a slash, or drop what follows a semicolon.
 	for segment := range strings.FieldsFuncSeq(unescape(unescape(decoded)), func(c rune) bool { return c == '/' || c == '\\' }) {
-		if segment, _, _ = strings.Cut(segment, ";"); segment != "" && segment != "." {
+		segment, _, _ = strings.Cut(segment, ";")
+		if segment != "" && segment != "." {
 			segments = append(segments, segment)
 		}
 	}
@@ -119,7 +123,8 @@ func unescape(text string) string {
 		c := text[i]
 		if c == '%' && i+2 < len(text) {
 			if value, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
-				c, i = byte(value), i+2
+				c = byte(value)
+				i = i + 2
 			}
 		}
 		out = append(out, c)

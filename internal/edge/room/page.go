@@ -31,11 +31,14 @@ var defaultPage, _ = parseTemplate(defaultText)
 
 // parseTemplate returns nil for an empty text.
 func parseTemplate(text string) (*mustache.Template, error) {
-	if text = strings.TrimPrefix(text, "\ufeff"); strings.TrimSpace(text) == "" {
+	text = strings.TrimPrefix(text, "\ufeff")
+	if strings.TrimSpace(text) == "" {
 		return nil, nil
-	} else if len(text) > maxTemplate || strings.Count(text, "{{") > maxTags {
+	}
+	if len(text) > maxTemplate || strings.Count(text, "{{") > maxTags {
 		return nil, fmt.Errorf("custom_page_html is over the limit of %d KiB and %d tags. Link to images and styles instead", maxTemplate>>10, maxTags)
-	} else if changesDelimiters.MatchString(text) {
+	}
+	if changesDelimiters.MatchString(text) {
 		return nil, errors.New("custom_page_html may not change Mustache's delimiters. Use {{ and }}")
 	}
 	// The default provider of partials would read the node's files.

@@ -92,9 +92,11 @@ func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rul
 		return w, 0
 	}
 	m := momentOf(room.Room, time.Now())
-	g, now := r.gate(room.Key(), m.now), clock(m.now)
+	g := r.gate(room.Key(), m.now)
+	now := clock(m.now)
 	before := r.cookies.read(room, req.Header, m.now)
-	after, admitted := before, false
+	after := before
+	admitted := false
 	if before.Due == 0 || !before.HasTurn(now) || r.turns.isFirstUse(before, now) {
 		after, admitted = g.Visit(before, m.Settings)
 	}
@@ -122,7 +124,8 @@ func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rul
 			g.Revoke(after)
 			cookie = r.cookies.header(room, tickets.Visitor{}, req.Scheme, m.now)
 		}
-		if h.Del(commandHeader); cookie != "" && !slices.Contains(h["Set-Cookie"], cookie) {
+		h.Del(commandHeader)
+		if cookie != "" && !slices.Contains(h["Set-Cookie"], cookie) {
 			h["Set-Cookie"] = append(slices.Clip(h["Set-Cookie"]), cookie)
 		}
 	}}, 0

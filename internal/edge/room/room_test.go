@@ -20,7 +20,8 @@ func jar(secret string) *cookies {
 }
 
 func TestOnlyItsOwnFreshCookiesOpen(t *testing.T) {
-	c, v := jar("a"), tickets.Visitor{ID: 1, Minute: 2, Due: 3, Since: 4, Until: 5}
+	c := jar("a")
+	v := tickets.Visitor{ID: 1, Minute: 2, Due: 3, Since: 4, Until: 5}
 	text := c.seal("room", v, noon)
 	if got := c.open("room", text, noon.Add(90*time.Minute)); got != v {
 		t.Fatalf("after the key has turned: %v", got)
@@ -35,7 +36,8 @@ func TestOnlyItsOwnFreshCookiesOpen(t *testing.T) {
 }
 
 func FuzzCookie(f *testing.F) {
-	c, v := jar("a"), tickets.Visitor{ID: 7}
+	c := jar("a")
+	v := tickets.Visitor{ID: 7}
 	f.Add(c.seal("room", v, noon))
 	f.Fuzz(func(t *testing.T, text string) {
 		if got := c.open("room", text, noon); got != v && got != (tickets.Visitor{}) {
@@ -77,7 +79,8 @@ func FuzzReadings(f *testing.F) {
 
 func TestATurnCountsOnce(t *testing.T) {
 	var seen turns
-	now, refused := clock(noon), 0
+	now := clock(noon)
+	refused := 0
 	for id := range uint64(100_000) {
 		if !seen.isFirstUse(tickets.Visitor{ID: id, Due: now}, now) {
 			refused++
@@ -90,7 +93,10 @@ func TestATurnCountsOnce(t *testing.T) {
 
 func TestAShuffledPrequeueSharesOnePlace(t *testing.T) {
 	r := &catalog.Room{Events: []catalog.RoomEvent{{Prequeue: new(noon.Add(-time.Hour)), Start: noon, End: noon.Add(time.Hour), Shuffle: true, QueueingMethod: new("random")}}}
-	early, late, during, after := momentOf(r, noon.Add(-time.Hour)), momentOf(r, noon.Add(-time.Second)), momentOf(r, noon), momentOf(r, noon.Add(time.Hour))
+	early := momentOf(r, noon.Add(-time.Hour))
+	late := momentOf(r, noon.Add(-time.Second))
+	during := momentOf(r, noon)
+	after := momentOf(r, noon.Add(time.Hour))
 	if !early.Closed || early.Place != late.Place || late.Place >= tickets.MinuteOf(clock(noon)) || during.Closed || during.Method != "random" || after.event != nil {
 		t.Fatal(early, late, during, after)
 	}

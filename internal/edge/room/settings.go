@@ -43,8 +43,10 @@ func checkName(name, description string) error {
 
 // Check fills in a room's defaults, and says what is wrong with it.
 func Check(r *catalog.Room, zone *catalog.Zone) error {
-	r.SessionDuration, r.QueueingStatusCode = cmp.Or(r.SessionDuration, 5), cmp.Or(r.QueueingStatusCode, 200)
-	r.AdditionalRoutes, r.EnabledOriginCommands = append([]catalog.RoomRoute{}, r.AdditionalRoutes...), append([]string{}, r.EnabledOriginCommands...)
+	r.SessionDuration = cmp.Or(r.SessionDuration, 5)
+	r.QueueingStatusCode = cmp.Or(r.QueueingStatusCode, 200)
+	r.AdditionalRoutes = append([]catalog.RoomRoute{}, r.AdditionalRoutes...)
+	r.EnabledOriginCommands = append([]string{}, r.EnabledOriginCommands...)
 	err := cmp.Or(checkName(r.Name, r.Description), checkSettings(&r.RoomSettings), checkCookie(&r.RoomSettings), checkRoute(&r.RoomRoute, zone),
 		catalog.Between("the number of additional routes, of events or of rules", max(len(r.AdditionalRoutes), len(r.Events), len(r.Rules)), 0, maxParts))
 	if err != nil {
@@ -87,7 +89,8 @@ func checkCookie(s *catalog.RoomSettings) error {
 	err := cmp.Or(choose("samesite", &a.SameSite, "auto", "lax", "none", "strict"), choose("secure", &a.Secure, "auto", "always", "never"))
 	if a.SameSite == "none" && a.Secure == "never" {
 		return errors.New(`browsers drop a cookie with samesite "none" and secure "never". Change one`)
-	} else if s.CookieSuffix != "" && !plainName.MatchString(s.CookieSuffix) {
+	}
+	if s.CookieSuffix != "" && !plainName.MatchString(s.CookieSuffix) {
 		return errors.New("cookie_suffix must be up to 128 letters, digits, dashes and underscores")
 	}
 	return err
@@ -96,10 +99,12 @@ func checkCookie(s *catalog.RoomSettings) error {
 func checkRoute(r *catalog.RoomRoute, zone *catalog.Zone) (err error) {
 	if r.Host, err = route.ParseHost(r.Host); err != nil {
 		return fmt.Errorf("host: %w", err)
-	} else if !route.Within(r.Host, zone.Name) {
+	}
+	if !route.Within(r.Host, zone.Name) {
 		return fmt.Errorf("%s is not in the zone %s. Correct the host", r.Host, zone.Name)
 	}
-	if r.Path = cmp.Or(r.Path, "/"); r.Path[0] != '/' || strings.ContainsAny(r.Path, "*?#") || len(r.Path) > maxText {
+	r.Path = cmp.Or(r.Path, "/")
+	if r.Path[0] != '/' || strings.ContainsAny(r.Path, "*?#") || len(r.Path) > maxText {
 		return fmt.Errorf("the path %.200q must begin with /, have no *, ? or #, and at most %d bytes. It covers everything below it", r.Path, maxText)
 	}
 	return nil

@@ -27,7 +27,8 @@ func (r *Rooms) Status(ctx context.Context, room *catalog.Room) (Status, error) 
 	if err != nil {
 		return Status{}, err
 	}
-	m, state := momentOf(room, time.Now()), reply.State
+	m := momentOf(room, time.Now())
+	state := reply.State
 	wait, _ := state.Wait(m.Settings, tickets.MinuteOf(clock(m.now)), 0.95)
 	s := Status{Status: "not_queueing", Queued: state.Line.Len(), Active: state.Active, Minutes: minutes(wait), Counter: r.Homes.Global(room.Key()).Name}
 	if m.event != nil {

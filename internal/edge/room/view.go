@@ -46,9 +46,11 @@ func describe(room *catalog.Room, m moment, state *tickets.State, visitor ticket
 		}
 		return 0
 	}
-	wait, words := within(0.5), "unavailable"
+	wait := within(0.5)
+	words := "unavailable"
 	if known {
-		if words = inWords(wait); m.Method == tickets.Random && within(0.25) != within(0.75) {
+		words = inWords(wait)
+		if m.Method == tickets.Random && within(0.25) != within(0.75) {
 			words = inWords(within(0.25)) + " to " + inWords(within(0.75))
 		}
 	}
@@ -65,11 +67,15 @@ func describe(room *catalog.Room, m moment, state *tickets.State, visitor ticket
 		"timeUntilEventStart": 0, "timeUntilEventStartFormatted": "unavailable", "timeUntilEventEnd": 0, "timeUntilEventEndFormatted": "unavailable",
 	}
 	if m.event != nil {
-		name, left := "timeUntilEventEnd", minutes(m.event.End.Sub(m.now))
-		if v.event = m.event.ID; m.prequeueing() {
-			name, left = "timeUntilEventStart", minutes(m.event.Start.Sub(m.now))
+		name := "timeUntilEventEnd"
+		left := minutes(m.event.End.Sub(m.now))
+		v.event = m.event.ID
+		if m.prequeueing() {
+			name = "timeUntilEventStart"
+			left = minutes(m.event.Start.Sub(m.now))
 		}
-		v.values[name], v.values[name+"Formatted"] = left, inWords(left)
+		v.values[name] = left
+		v.values[name+"Formatted"] = inWords(left)
 	}
 	return v
 }

@@ -36,12 +36,14 @@ func (b *Body) Read(p []byte) (n int, _ error) {
 	case b.left == unframed:
 		n, b.end = b.in.Read(p)
 	case b.left == chunked:
-		if n, b.end = b.chunks.Read(p); b.end == io.EOF {
+		n, b.end = b.chunks.Read(p)
+		if b.end == io.EOF {
 			b.end = b.skipTrailers()
 		}
 	default:
 		n, b.end = b.in.Read(p[:min(int64(len(p)), b.left)])
-		if b.left -= int64(n); b.left == 0 {
+		b.left -= int64(n)
+		if b.left == 0 {
 			b.end = io.EOF
 		} else if b.end == io.EOF {
 			b.end = io.ErrUnexpectedEOF

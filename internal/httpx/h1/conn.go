@@ -89,9 +89,11 @@ func (c *conn) serve() {
 		}
 		blank.TLS = new(secure.ConnectionState())
 	}
-	r, address := new(http.Request), new(url.URL)
+	r := new(http.Request)
+	address := new(url.URL)
 	for keep := true; keep; {
-		*r, *address = *blank, url.URL{}
+		*r = *blank
+		*address = url.URL{}
 		r.URL = address
 		clear(r.Header)
 		if err := c.readRequest(r); err != nil {
@@ -168,7 +170,8 @@ func (c *conn) readRequest(r *http.Request) error {
 	head, err := readHead(c.in, c.server.MaxHead, func() { c.setDeadline(headTimeout) })
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return errSlowHead
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return parseRequest(head, r)
@@ -180,7 +183,8 @@ func (c *conn) refuse(err error) {
 	status := http.StatusBadRequest
 	switch _, bad := errors.AsType[malformed](err); {
 	case err == errHeadTooLarge:
-		status, err = http.StatusRequestHeaderFieldsTooLarge, fmt.Errorf("the URL and the headers have over %d bytes", c.server.MaxHead)
+		status = http.StatusRequestHeaderFieldsTooLarge
+		err = fmt.Errorf("the URL and the headers have over %d bytes", c.server.MaxHead)
 	case err == errSlowHead:
 		status = http.StatusRequestTimeout
 	case !bad:
@@ -211,7 +215,8 @@ func (c *conn) handle(r *http.Request) bool {
 		c.deadlineAt = 0
 		_ = c.nc.SetReadDeadline(time.Time{})
 		body = &requestBody{conn: c, Body: newBody(c.in, r.ContentLength)}
-		if r.Body = body; r.ProtoMinor > 0 && strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
+		r.Body = body
+		if r.ProtoMinor > 0 && strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
 			w.WriteHeader(http.StatusContinue)
 		}
 	}
@@ -231,7 +236,8 @@ func (c *conn) handle(r *http.Request) bool {
 func (c *conn) startWatching() {
 	c.watchMu.Lock()
 	defer c.watchMu.Unlock()
-	if c.watchable = true; c.watchTimer == nil {
+	c.watchable = true
+	if c.watchTimer == nil {
 		c.watchTimer = time.AfterFunc(watchAfter, c.watch)
 	} else {
 		c.watchTimer.Reset(watchAfter)
@@ -257,7 +263,8 @@ func (c *conn) watch() {
 func (c *conn) stopWatching() {
 	c.watchMu.Lock()
 	defer c.watchMu.Unlock()
-	if c.watchable = false; c.watchTimer != nil {
+	c.watchable = false
+	if c.watchTimer != nil {
 		c.watchTimer.Stop()
 	}
 	if c.watching != nil {
@@ -280,7 +287,8 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	defer b.mu.Unlock()
 	if b.closed.Load() {
 		return 0, http.ErrBodyReadAfterClose
-	} else if b.end != nil {
+	}
+	if b.end != nil {
 		return 0, b.end
 	}
 	n, err := b.Body.Read(p)

@@ -177,7 +177,8 @@ func TestShutdownLetsARequestFinish(t *testing.T) {
 		}
 		fmt.Fprint(w, "done")
 	})
-	idle, busy := dial(), dial()
+	idle := dial()
+	busy := dial()
 	fmt.Fprint(busy, "GET / HTTP/1.1\r\nHost: x\r\n\r\n")
 	<-running
 	s.Shutdown(context.Background())

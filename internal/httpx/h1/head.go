@@ -34,9 +34,11 @@ func headEnd(data []byte, from int) int {
 			return 0
 		}
 		at += n + 1
-		if rest := data[at:]; len(rest) > 0 && rest[0] == '\n' {
+		rest := data[at:]
+		if len(rest) > 0 && rest[0] == '\n' {
 			return at + 1
-		} else if len(rest) > 1 && rest[0] == '\r' && rest[1] == '\n' {
+		}
+		if len(rest) > 1 && rest[0] == '\r' && rest[1] == '\n' {
 			return at + 2
 		}
 	}
@@ -67,7 +69,8 @@ func readHead(in *bufio.Reader, limit int, slow func()) (string, error) {
 			_, _ = in.Discard(end - before)
 			return text, nil
 		case head == nil:
-			if head = bytes.Clone(data); slow != nil {
+			head = bytes.Clone(data)
+			if slow != nil {
 				slow()
 			}
 		}
@@ -87,7 +90,8 @@ func parseFields(text string, header http.Header) error {
 		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return malformed("a header is malformed")
 		}
-		name, value = textproto.CanonicalMIMEHeaderKey(name), textproto.TrimString(value)
+		name = textproto.CanonicalMIMEHeaderKey(name)
+		value = textproto.TrimString(value)
 		if earlier := header[name]; earlier != nil {
 			header[name] = append(earlier, value)
 		} else {
@@ -106,7 +110,8 @@ const (
 
 // framing refuses every message that two servers could split differently.
 func framing(header http.Header, minor int) (int64, error) {
-	lengths, codings := header["Content-Length"], header["Transfer-Encoding"]
+	lengths := header["Content-Length"]
+	codings := header["Transfer-Encoding"]
 	if codings != nil {
 		if lengths != nil || minor == 0 || len(codings) > 1 || len(codings[0]) != len("chunked") || !strings.EqualFold(codings[0], "chunked") {
 			return 0, malformed("Transfer-Encoding must be chunked alone, in HTTP/1.1, with no Content-Length")
@@ -162,7 +167,8 @@ func parseRequest(head string, r *http.Request) (err error) {
 	if len(hosts) > 1 || len(hosts) < r.ProtoMinor && strings.HasPrefix(r.RequestURI, "/") {
 		return malformed("a request needs one Host header")
 	}
-	if delete(r.Header, "Host"); hosts != nil {
+	delete(r.Header, "Host")
+	if hosts != nil {
 		r.Host = hosts[0]
 	}
 	if r.Method == http.MethodConnect {
@@ -171,7 +177,10 @@ func parseRequest(head string, r *http.Request) (err error) {
 			return malformed("CONNECT needs a host and a port")
 		}
 		r.Host = r.URL.Host
-	} else if r.URL.Path, r.URL.RawQuery, _ = strings.Cut(r.RequestURI, "?"); !strings.HasPrefix(r.URL.Path, "/") || strings.Contains(r.URL.Path, "%") {
+	} else if path, query, _ := strings.Cut(r.RequestURI, "?"); isPlainPath(path) {
+		r.URL.Path = path
+		r.URL.RawQuery = query
+	} else {
 		if r.URL, err = url.ParseRequestURI(r.RequestURI); err != nil {
 			return malformed("the URL is malformed")
 		}
@@ -230,6 +239,13 @@ func ReadResponse(in *bufio.Reader, method string) (r Response, err error) {
 	if method == http.MethodHead || hasNoBody(r.Status) {
 		length = 0
 	}
-	r.Length, r.Close, r.Body = max(length, -1), wantsClose(r.Header, minor) || length == unframed, newBody(in, length)
+	r.Length = max(length, -1)
+	r.Close = wantsClose(r.Header, minor) || length == unframed
+	r.Body = newBody(in, length)
 	return r, err
+}
+
+// isPlainPath reports whether a request's target can be used as it is, without the cost of url.Parse.
+func isPlainPath(target string) bool {
+	return strings.HasPrefix(target, "/") && !strings.Contains(target, "%")
 }

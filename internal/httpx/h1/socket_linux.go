@@ -38,13 +38,15 @@ func Direct(nc net.Conn) io.ReadWriter {
 	s := &socket{raw: raw}
 	s.read = func(fd uintptr) bool {
 		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&s.r.p[0])), uintptr(len(s.r.p)), 0, 0, 0)
-		s.r.n, s.r.errno = int(n), errno
+		s.r.n = int(n)
+		s.r.errno = errno
 		return errno != syscall.EAGAIN
 	}
 	s.write = func(fd uintptr) bool {
 		for s.w.n < len(s.w.p) {
 			n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&s.w.p[s.w.n])), uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL, 0, 0)
-			if s.w.errno = errno; errno != 0 {
+			s.w.errno = errno
+			if errno != 0 {
 				return errno != syscall.EAGAIN
 			}
 			s.w.n += int(n)
@@ -60,7 +62,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	}
 	s.r = call{p: p}
 	err := s.raw.Read(s.read)
-	switch s.r.p = nil; {
+	s.r.p = nil
+	switch {
 	case err != nil:
 		return 0, err
 	case s.r.errno != 0:
@@ -98,7 +101,8 @@ func (s *socket) sendFile(f *os.File, size int64, extendDeadline func()) (err er
 func (s *socket) Write(p []byte) (int, error) {
 	s.w = call{p: p}
 	err := s.raw.Write(s.write)
-	if s.w.p = nil; err == nil && s.w.errno != 0 {
+	s.w.p = nil
+	if err == nil && s.w.errno != 0 {
 		err = os.NewSyscallError("write", s.w.errno)
 	}
 	return s.w.n, err

@@ -83,7 +83,9 @@ func (w *writer) WriteHeader(status int) {
 		_ = w.out.Flush()
 		return
 	}
-	w.begun, w.silent, w.left = true, w.method == http.MethodHead || hasNoBody(status), unframed
+	w.begun = true
+	w.silent = w.method == http.MethodHead || hasNoBody(status)
+	w.left = unframed
 	dated := false
 	for name, values := range w.header {
 		switch name {
@@ -115,7 +117,8 @@ func (w *writer) WriteHeader(status int) {
 		w.left = chunked
 		WriteField(w.out, "Transfer-Encoding", "chunked")
 	}
-	if w.close = w.close || w.left == unframed && !w.silent || w.conn.server.stopping.Load(); w.close {
+	w.close = w.close || w.left == unframed && !w.silent || w.conn.server.stopping.Load()
+	if w.close {
 		WriteField(w.out, "Connection", "close")
 	} else if w.minor == 0 {
 		WriteField(w.out, "Connection", "keep-alive")
@@ -138,7 +141,8 @@ func WriteChunk(out *bufio.Writer, p []byte) (int, error) {
 const LastChunk = "0\r\n\r\n"
 
 func (w *writer) Write(p []byte) (int, error) {
-	switch w.WriteHeader(http.StatusOK); {
+	w.WriteHeader(http.StatusOK)
+	switch {
 	case w.silent:
 		return len(p), nil
 	case w.left == chunked:
@@ -188,7 +192,8 @@ func (w *writer) finish() bool {
 	if !w.begun && w.header["Content-Length"] == nil {
 		w.header["Content-Length"] = []string{"0"}
 	}
-	if w.WriteHeader(http.StatusOK); w.left == chunked {
+	w.WriteHeader(http.StatusOK)
+	if w.left == chunked {
 		_, _ = w.out.WriteString(LastChunk)
 	}
 	return w.out.Flush() == nil && !w.close && (w.silent || w.left <= 0)

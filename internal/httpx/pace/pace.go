@@ -35,7 +35,8 @@ func Body(w http.ResponseWriter, r *http.Request) (stop func()) {
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.control, r.Body = nil, b.ReadCloser
+		b.control = nil
+		r.Body = b.ReadCloser
 	}
 }
 

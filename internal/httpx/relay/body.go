@@ -95,7 +95,8 @@ func (r *bodyReader) Read(p []byte) (int, error) {
 	if keep {
 		b.kept = append(b.kept, p[:n]...)
 	}
-	r.offset, b.end = r.offset+n, err
+	r.offset = r.offset + n
+	b.end = err
 	return n, err
 }
 

@@ -62,7 +62,8 @@ func (c *Client) take(ctx context.Context, careful bool) (*conn, error) {
 		var cn *conn
 		c.mu.Lock()
 		if last := len(c.idle) - 1; last >= 0 {
-			cn, c.idle = c.idle[last], c.idle[:last]
+			cn = c.idle[last]
+			c.idle = c.idle[:last]
 		}
 		c.mu.Unlock()
 		if cn == nil {
@@ -139,9 +140,11 @@ func (c *Client) sweepIdle() {
 	for len(c.idle) > 0 && (c.closed || time.Since(c.idle[0].since) >= c.IdleFor) {
 		c.idle[0].abort()
 		delete(c.open, c.idle[0])
-		c.idle[0], c.idle = nil, c.idle[1:]
+		c.idle[0] = nil
+		c.idle = c.idle[1:]
 	}
-	if c.sweep = nil; len(c.idle) > 0 {
+	c.sweep = nil
+	if len(c.idle) > 0 {
 		c.sweep = time.AfterFunc(c.IdleFor, c.sweepIdle)
 	}
 }

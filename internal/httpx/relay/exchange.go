@@ -46,7 +46,8 @@ func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Respons
 
 func (r *Response) readHead(req *Request) (err error) {
 	for {
-		switch r.Response, err = h1.ReadResponse(r.conn.in, req.Method); {
+		r.Response, err = h1.ReadResponse(r.conn.in, req.Method)
+		switch {
 		case err != nil:
 			return err
 		case r.Status == http.StatusSwitchingProtocols && !req.Upgrade:
@@ -92,7 +93,8 @@ func (u *upload) send(cn *conn, source io.Reader, ask bool) (whole bool, sourceE
 			return false, nil
 		}
 		n, err := source.Read(*buffer)
-		sent, ask = sent+int64(n), ask && sent < Kept
+		ask = ask && sent < Kept
+		sent += int64(n)
 		if chunked {
 			_, _ = h1.WriteChunk(cn.out, (*buffer)[:n])
 		} else {

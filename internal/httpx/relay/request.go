@@ -55,7 +55,8 @@ func From(r *http.Request) *Request {
 func dropListed(header http.Header, connection []string) {
 	for _, line := range connection {
 		for name := range strings.SplitSeq(line, ",") {
-			if name = strings.TrimSpace(name); name != "keep-alive" {
+			name = strings.TrimSpace(name)
+			if name != "keep-alive" {
 				header.Del(name)
 			}
 		}

@@ -36,7 +36,8 @@ func (r *Response) Close() {
 	} else {
 		r.client.discard(r.conn)
 	}
-	if r.conn = nil; r.OnClose != nil {
+	r.conn = nil
+	if r.OnClose != nil {
 		r.OnClose()
 	}
 }
@@ -111,7 +112,8 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 		return err
 	}
 	defer visitor.Close()
-	header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{"websocket"}
+	header["Connection"] = []string{"Upgrade"}
+	header["Upgrade"] = []string{"websocket"}
 	_, _ = buffered.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
 	_ = header.Write(buffered)
 	_, _ = buffered.WriteString("\r\n")

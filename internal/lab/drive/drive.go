@@ -103,7 +103,8 @@ func (b Bench) Nodes(ctx context.Context, datacenter string) ([]apitypes.Node, e
 	for _, n := range nodes {
 		if n.Error != "" {
 			return nil, errors.New(n.Error)
-		} else if n.Datacenter != nodes[0].Datacenter {
+		}
+		if n.Datacenter != nodes[0].Datacenter {
 			return nil, errors.New("the cluster has several data centers. Choose one with --datacenter")
 		}
 	}
@@ -148,7 +149,8 @@ func (b Bench) Run(ctx context.Context, nodes []apitypes.Node) (traffic.Figures,
 	var sent, failed atomic.Int64
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	slots, began := make(chan struct{}, maxInFlight), time.Now()
+	slots := make(chan struct{}, maxInFlight)
+	began := time.Now()
 	for r := range b.Model.Requests(b.Warmup+b.Duration, 0) {
 		select {
 		case <-time.After(time.Until(began.Add(r.At))):
@@ -162,11 +164,13 @@ func (b Bench) Run(ctx context.Context, nodes []apitypes.Node) (traffic.Figures,
 			if err != nil {
 				return counters, err
 			}
-			before, began = &counters, began.Add(time.Since(paused))
+			before = &counters
+			began = began.Add(time.Since(paused))
 		}
 		count := func(ok bool) {
 			if r.At >= b.Warmup {
-				if sent.Add(1); !ok {
+				sent.Add(1)
+				if !ok {
 					failed.Add(1)
 				}
 			}
@@ -187,7 +191,8 @@ func (b Bench) Run(ctx context.Context, nodes []apitypes.Node) (traffic.Figures,
 		return traffic.Figures{}, errors.New("no request fell within --duration. Raise it, or --rate")
 	}
 	figures := after.Plus(-1, *before)
-	figures.Requests, figures.Failed = float64(sent.Load()), float64(failed.Load())
+	figures.Requests = float64(sent.Load())
+	figures.Failed = float64(failed.Load())
 	return figures, err
 }
 

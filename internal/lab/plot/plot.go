@@ -62,7 +62,8 @@ type Tick struct {
 
 // Draw lays the chart out, for the template.
 func (c Chart) Draw() Drawing {
-	x, y := axis{log: c.LogX, from: left, to: right}, axis{log: c.LogY, from: bottom, to: top}
+	x := axis{log: c.LogX, from: left, to: right}
+	y := axis{log: c.LogY, from: bottom, to: top}
 	for _, line := range c.Lines {
 		for _, p := range line.Points {
 			x.cover(p.X)
@@ -109,10 +110,14 @@ func (a *axis) cover(value float64) {
 	if !a.shows(value) {
 		return
 	}
-	if value = a.scale(value); !a.any && a.log {
-		a.low, a.high = value, value
+	value = a.scale(value)
+	if !a.any && a.log {
+		a.low = value
+		a.high = value
 	}
-	a.low, a.high, a.any = min(a.low, value), max(a.high, value), true
+	a.low = min(a.low, value)
+	a.high = max(a.high, value)
+	a.any = true
 }
 
 // settle widens the axis to round numbers, and returns those.
@@ -128,7 +133,8 @@ func (a *axis) settle() (ticks []Tick) {
 	}
 	first := math.Floor(a.low / step)
 	last := max(math.Ceil(a.high/step), first+1)
-	a.low, a.high = first*step, last*step
+	a.low = first * step
+	a.high = last * step
 	for n := first; n <= last; n++ {
 		value := n * step
 		if a.log {

@@ -60,7 +60,8 @@ const plottedPoints = 32 << 20
 
 // Page plots the error of a ketama ring of these servers against its points.
 func (r Report) Page(servers []ring.Server, progress func(float64)) (plot.Page, error) {
-	predicted, exact := plot.Line{Name: "predicted"}, plot.Line{Name: "exact"}
+	predicted := plot.Line{Name: "predicted"}
+	exact := plot.Line{Name: "exact"}
 	mark := func(r Report) {
 		each := float64(r.Points) / float64(len(servers))
 		predicted.Points = append(predicted.Points, plot.Point{X: each, Y: 100 * r.PredictedError})
@@ -100,7 +101,8 @@ type Diff struct {
 
 // Compare samples keys, since two schemes share no circle to measure on.
 func Compare(before, after *ring.Ring) Diff {
-	d, moved := Diff{Keys: 1_000_000}, 0
+	d := Diff{Keys: 1_000_000}
+	moved := 0
 	for i := range d.Keys {
 		key := "/" + strconv.FormatUint(uint64(i)*0x9e3779b97f4a7c15, 36)
 		from, _ := before.Pick(key)

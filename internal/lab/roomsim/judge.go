@@ -44,7 +44,8 @@ func newJudge(s tickets.Settings) judge {
 }
 
 func (j *judge) expire(now time.Duration) {
-	j.active, j.lastMinute = j.active-j.ending[now], j.lastMinute-j.entered[now-time.Minute]
+	j.active = j.active - j.ending[now]
+	j.lastMinute = j.lastMinute - j.entered[now-time.Minute]
 	delete(j.ending, now)
 	delete(j.entered, now-time.Minute)
 }
@@ -56,25 +57,31 @@ func (j *judge) observe(now, arrived time.Duration, before, after tickets.Visito
 		j.waiting--
 	}
 	if after.Until == 0 {
-		if j.waiting++; arrived+time.Minute < j.latestAdmitted {
+		j.waiting++
+		if arrived+time.Minute < j.latestAdmitted {
 			j.Overtaken++
 		}
 		return
 	}
-	if j.ending[lastStep(after.Until)]++; before.Until > now {
+	j.ending[lastStep(after.Until)]++
+	if before.Until > now {
 		j.ending[lastStep(before.Until)]--
 		return
 	}
-	j.Admitted, j.active, j.lastMinute = j.Admitted+1, j.active+1, j.lastMinute+1
+	j.Admitted = j.Admitted + 1
+	j.active = j.active + 1
+	j.lastMinute = j.lastMinute + 1
 	j.entered[now]++
 	j.latestAdmitted = max(j.latestAdmitted, arrived)
-	j.MostActive, j.MostPerMinute = max(j.MostActive, j.active), max(j.MostPerMinute, j.lastMinute)
+	j.MostActive = max(j.MostActive, j.active)
+	j.MostPerMinute = max(j.MostPerMinute, j.lastMinute)
 }
 
 func (j *judge) sample(now time.Duration) {
 	j.Samples = append(j.Samples, Sample{now, j.active, j.waiting, j.FarCalls})
 	usable := max(min(j.limits.Total-j.active, j.limits.PerMinute-j.lastMinute, j.waiting), 0)
-	j.usable, j.admissions = append(j.usable, usable), append(j.admissions, j.Admitted)
+	j.usable = append(j.usable, usable)
+	j.admissions = append(j.admissions, j.Admitted)
 	if then := len(j.usable) - 1 - int(tickets.Refresh/time.Second); then >= 0 {
 		unfilled := min(j.usable[then]-(j.Admitted-j.admissions[then]), usable)
 		j.LeastFill = min(j.LeastFill, 1-float64(unfilled)/float64(j.limits.Total))

@@ -81,7 +81,8 @@ func Run(s Setup) Result {
 		for _, v := range r.agenda[i] {
 			r.visit(v)
 		}
-		if r.agenda[i] = nil; i%steps == 0 {
+		r.agenda[i] = nil
+		if i%steps == 0 {
 			r.sample(r.now)
 		}
 	}
@@ -108,7 +109,8 @@ func (r *run) build() {
 // gather draws the crowd, which is the same for every policy.
 func (r *run) gather() {
 	draw := rand.New(rand.NewPCG(r.Seed, 2))
-	zipf, sum := make([]float64, r.Datacenters), 0.0
+	zipf := make([]float64, r.Datacenters)
+	sum := 0.0
 	for i := range zipf {
 		sum += 1 / float64(i+1)
 		zipf[i] = sum

@@ -18,7 +18,8 @@ func TestLeasesKeepTheirPromises(t *testing.T) {
 			r.Samples = nil
 			return r
 		}
-		leases, counters := run(tickets.Leases, tickets.FIFO), run(tickets.Counters, tickets.FIFO)
+		leases := run(tickets.Leases, tickets.FIFO)
+		counters := run(tickets.Counters, tickets.FIFO)
 		if leases.Overtaken > 0 || counters.Overtaken == 0 || leases.FarCalls > counters.FarCalls/5 {
 			t.Errorf("%s: leases %+v, counters %+v", crowd, leases, counters)
 		}

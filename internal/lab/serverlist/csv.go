@@ -29,11 +29,13 @@ func (r row) cell(at int) string {
 
 // delimiter is the one that most lines have first: later ones may be between features.
 func delimiter(text string) rune {
-	votes, best := map[rune]int{}, ','
+	votes := map[rune]int{}
+	best := ','
 	for line := range strings.Lines(text) {
 		if at := strings.IndexAny(strings.TrimSpace(line), ",;\t|"); at >= 0 && !strings.HasPrefix(line, "#") {
 			mark := rune(strings.TrimSpace(line)[at])
-			if votes[mark]++; votes[mark] > votes[best] {
+			votes[mark]++
+			if votes[mark] > votes[best] {
 				best = mark
 			}
 		}
@@ -43,20 +45,24 @@ func delimiter(text string) rune {
 
 func readRows(text string) (rows []row, err error) {
 	in := csv.NewReader(strings.NewReader(text))
-	in.Comma, in.Comment, in.FieldsPerRecord = delimiter(text), '#', -1
+	in.Comma = delimiter(text)
+	in.Comment = '#'
+	in.FieldsPerRecord = -1
 	in.TrimLeadingSpace = in.Comma != '\t'
 	for {
 		cells, err := in.Read()
 		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
 			return nil, atLine(bad.StartLine, "%v", bad.Err)
-		} else if err == io.EOF {
+		}
+		if err == io.EOF {
 			return rows, nil
 		}
 		for i, cell := range cells {
 			// A spreadsheet protects text as ="text" or 'text.
 			cells[i] = strings.Trim(cell, "\"'= \t\n\u200b")
 		}
-		if line, _ := in.FieldPos(0); strings.Join(cells, "") != "" && !strings.EqualFold(cells[0], "sep") {
+		line, _ := in.FieldPos(0)
+		if strings.Join(cells, "") != "" && !strings.EqualFold(cells[0], "sep") {
 			rows = append(rows, row{line, cells})
 		}
 	}
@@ -87,14 +93,17 @@ func (l *List) readCSV(text string) error {
 			rows[i].cells = rows[i].cells[1:]
 		}
 	}
-	layout, width := columns{0, 1, 2, -1}, 0
+	layout := columns{0, 1, 2, -1}
+	width := 0
 	// What is above a heading is a title.
 	for i, r := range rows[:min(len(rows), 20)] {
 		if found, ok := r.heading(); ok {
 			if found.weight < 0 && len(rows) > i+1 && slices.ContainsFunc(rows[i+1].cells[min(found.name+1, len(rows[i+1].cells)):], wholeNumber.MatchString) {
 				return atLine(r.line, `there is a column of numbers, but none is headed "weight"`)
 			}
-			layout, width, rows = found, len(r.cells), rows[i+1:]
+			layout = found
+			width = len(r.cells)
+			rows = rows[i+1:]
 			break
 		}
 	}

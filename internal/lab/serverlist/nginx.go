@@ -28,10 +28,12 @@ func directives(text string) (all []directive, err error) {
 			return nil, atLine(d.line, "%.80q lacks its ;", strings.Join(d.words, " "))
 		case token == ";" || token == "{" || token == "}":
 			d.end = token
-			all, d = append(all, d), directive{}
+			all = append(all, d)
+			d = directive{}
 		default:
 			if d.words == nil {
-				d.line, token = line, strings.ToLower(token)
+				d.line = line
+				token = strings.ToLower(token)
 			}
 			d.words = append(d.words, strings.Trim(token, `"'`))
 		}
@@ -55,8 +57,10 @@ func (l *List) readNginx(text, wanted string) error {
 		case d.end == "}":
 			open = open[:max(len(open)-1, 0)]
 		case d.end == "{":
-			if open = append(open, d); len(d.words) == 2 && d.words[0] == "upstream" {
-				if upstreams = append(upstreams, d.words[1]); wanted == "" && len(upstreams) > 1 {
+			open = append(open, d)
+			if len(d.words) == 2 && d.words[0] == "upstream" {
+				upstreams = append(upstreams, d.words[1])
+				if wanted == "" && len(upstreams) > 1 {
 					return atLine(d.line, "there are several upstream blocks. Choose one with --upstream %s", upstreams[0])
 				}
 			}

@@ -67,7 +67,8 @@ func (l *List) add(line int, s ring.Server) error {
 	case twice:
 		return atLine(line, "%.80s is also on line %d. List it once, with the sum of its weights", s.Name, first)
 	}
-	l.lines[s.Name], l.Servers = line, append(l.Servers, s)
+	l.lines[s.Name] = line
+	l.Servers = append(l.Servers, s)
 	return nil
 }
 

@@ -83,7 +83,8 @@ func (s *simulation) stop(n *node, lasts time.Duration) {
 	if !n.up {
 		return
 	}
-	n.up, n.weight = false, 0
+	n.up = false
+	n.weight = 0
 	n.core.EndAll(s.now)
 	n.perform()
 	n.reset()

@@ -56,12 +56,15 @@ func (s *simulation) membersChanged() {
 }
 
 func (h *homes) ranked(worker int32, depth int) []*node {
-	r, depth := &h.rankings[worker], min(depth, h.members)
+	r := &h.rankings[worker]
+	depth = min(depth, h.members)
 	if r.epoch != h.epoch || len(r.nodes) < depth {
 		// A visit that waits still has the old slice.
-		r.epoch, r.nodes = h.epoch, make([]*node, 0, depth)
+		r.epoch = h.epoch
+		r.nodes = make([]*node, 0, depth)
 		for name := range h.ring.Walk(h.sim.Workers[worker].Key) {
-			if r.nodes = append(r.nodes, h.byName[name]); len(r.nodes) == depth {
+			r.nodes = append(r.nodes, h.byName[name])
+			if len(r.nodes) == depth {
 				break
 			}
 		}

@@ -40,7 +40,9 @@ type version struct {
 // Read adds a log. Its last line may be cut short, as that of a running node can be.
 func (r *Replay) Read(log io.Reader) error {
 	if r.byKey == nil {
-		r.byKey, r.nodes, r.versions = map[string]int32{}, map[string]uint32{}, map[version]time.Duration{}
+		r.byKey = map[string]int32{}
+		r.nodes = map[string]uint32{}
+		r.versions = map[version]time.Duration{}
 	}
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLogLine)
@@ -83,7 +85,8 @@ func (r *Replay) add(entry accesslog.Entry) error {
 	worker, known := r.byKey[entry.Worker]
 	if !known {
 		worker = int32(len(r.workers))
-		r.byKey[entry.Worker], r.workers = worker, append(r.workers, traffic.Worker{Key: entry.Worker})
+		r.byKey[entry.Worker] = worker
+		r.workers = append(r.workers, traffic.Worker{Key: entry.Worker})
 	}
 	w := &r.workers[worker]
 	w.Memory = max(w.Memory, min(entry.Memory, 1<<40))
@@ -107,18 +110,22 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 		return errors.New("the logs have no request for a Worker")
 	}
 	slices.SortStableFunc(r.requests, func(a, b traffic.Request) int { return cmp.Compare(a.At, b.At) })
-	begin, end := r.requests[0].At, r.requests[len(r.requests)-1].At
-	if s.Duration = end - begin - s.Warmup + 1; s.Duration <= 0 {
+	begin := r.requests[0].At
+	end := r.requests[len(r.requests)-1].At
+	s.Duration = end - begin - s.Warmup + 1
+	if s.Duration <= 0 {
 		return fmt.Errorf("the logs span %v, and --warmup is %v. Give a shorter one", (end - begin).Round(time.Millisecond), s.Warmup)
 	}
-	if s.Nodes = Equal(cmp.Or(count, len(r.nodes)), memory, cores); count == 0 {
+	s.Nodes = Equal(cmp.Or(count, len(r.nodes)), memory, cores)
+	if count == 0 {
 		for name, i := range r.nodes {
 			s.Nodes[i].Name = name
 		}
 	}
 	s.Requests = func(yield func(traffic.Request) bool) {
 		for i, request := range r.requests {
-			if request.At -= begin; count > 0 {
+			request.At -= begin
+			if count > 0 {
 				request.Entry = uint32(i)
 			}
 			if !yield(request) {
@@ -129,7 +136,8 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 	// A Worker that never answered left no measurements, and gets the least that one costs.
 	s.Workers = slices.Clone(r.workers)
 	for i, w := range s.Workers {
-		s.Workers[i].StartCost, s.Workers[i].Memory = cmp.Or(w.StartCost, traffic.BaseStart), cmp.Or(w.Memory, traffic.BaseMemory)
+		s.Workers[i].StartCost = cmp.Or(w.StartCost, traffic.BaseStart)
+		s.Workers[i].Memory = cmp.Or(w.Memory, traffic.BaseMemory)
 	}
 	// A version's first request stands for its deploy. For a Worker's first version that changes nothing.
 	for _, v := range slices.SortedFunc(maps.Keys(r.versions), func(a, b version) int { return int(a.worker - b.worker) }) {

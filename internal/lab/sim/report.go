@@ -10,7 +10,8 @@ import (
 
 // Mean averages the runs of one policy.
 func Mean(runs []Result) Result {
-	mean, share := Result{Policy: runs[0].Policy, Timeline: make([]traffic.Figures, stretches)}, 1/float64(len(runs))
+	mean := Result{Policy: runs[0].Policy, Timeline: make([]traffic.Figures, stretches)}
+	share := 1 / float64(len(runs))
 	for _, run := range runs {
 		mean.Figures = mean.Plus(share, run.Figures)
 		for i, stretch := range run.Timeline {

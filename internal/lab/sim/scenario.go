@@ -39,7 +39,8 @@ func Equal(count int, memory int64, cores int) []Node {
 
 // UseModel gives a setup, whose nodes and times are set, its Workers and requests.
 func (s *Setup) UseModel(model traffic.Model) {
-	s.Seed, s.Workers = model.Seed, model.Population()
+	s.Seed = model.Seed
+	s.Workers = model.Population()
 	// A sample must also be small beside what an instance does in one loadWindow.
 	samples := max(float64(samplesPerPair*model.Heavy*len(s.Nodes)), model.Rate*s.RequestCPU.Seconds()/(loadWindow/10).Seconds())
 	s.Requests = model.Requests(s.Warmup+s.Duration, samples)
@@ -71,7 +72,8 @@ func (s Setup) withSpikes(base iter.Seq[traffic.Request], workers []int) iter.Se
 	rate := 1.5 * float64(s.Nodes[0].Cores*len(workers)) / max(s.RequestCPU, time.Microsecond).Seconds()
 	count := max(1, rate/20_000)
 	return func(yield func(traffic.Request) bool) {
-		rng, next := rand.New(rand.NewPCG(s.Seed, 5)), s.Warmup+s.Duration/3
+		rng := rand.New(rand.NewPCG(s.Seed, 5))
+		next := s.Warmup + s.Duration/3
 		for request := range base {
 			for ; next < min(request.At, s.Warmup+2*s.Duration/3); next += time.Duration(rng.ExpFloat64() * count / rate * 1e9) {
 				if !yield(traffic.Request{At: next, Worker: int32(workers[rng.IntN(len(workers))]), Entry: rng.Uint32(), Count: float32(count)}) {

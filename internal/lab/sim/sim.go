@@ -92,7 +92,8 @@ func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float
 	for request := range setup.Requests {
 		s.advance(request.At)
 		s.arrive(request)
-		if handled++; handled%(1<<16) == 0 {
+		handled++
+		if handled%(1<<16) == 0 {
 			if ctx.Err() != nil {
 				return result, ctx.Err()
 			}
@@ -148,7 +149,8 @@ func (a *agenda) Swap(i, j int) { a.items[i], a.items[j] = a.items[j], a.items[i
 func (a *agenda) Push(item any) { a.items = append(a.items, item.(appointment)) }
 
 func (a *agenda) Less(i, j int) bool {
-	x, y := a.items[i], a.items[j]
+	x := a.items[i]
+	y := a.items[j]
 	return x.at < y.at || x.at == y.at && x.order < y.order
 }
 

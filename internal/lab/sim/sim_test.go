@@ -25,13 +25,17 @@ func run(t *testing.T, name policy.Name, memory int64, scenarios ...Scenario) Re
 
 func TestSeededRunsRepeat(t *testing.T) {
 	all := []Scenario{Deploys, Restarts, Failures}
-	if a, b := run(t, policy.Adaptive, 1<<29, all...), run(t, policy.Adaptive, 1<<29, all...); !reflect.DeepEqual(a, b) {
+	a := run(t, policy.Adaptive, 1<<29, all...)
+	b := run(t, policy.Adaptive, 1<<29, all...)
+	if !reflect.DeepEqual(a, b) {
 		t.Fatalf("%+v, then %+v", a.Figures, b.Figures)
 	}
 }
 
 func TestEachPolicyBeatsTheOneBefore(t *testing.T) {
-	local, home, adaptive := run(t, policy.Local, 1<<29), run(t, policy.Home, 1<<29), run(t, policy.Adaptive, 1<<29)
+	local := run(t, policy.Local, 1<<29)
+	home := run(t, policy.Home, 1<<29)
+	adaptive := run(t, policy.Adaptive, 1<<29)
 	if local.Forwards != 0 || home.Evictions > local.Evictions/4 || adaptive.Wait > 0.85*home.Wait {
 		t.Fatalf("%+v\n%+v\n%+v", local.Figures, home.Figures, adaptive.Figures)
 	}
@@ -40,7 +44,8 @@ func TestEachPolicyBeatsTheOneBefore(t *testing.T) {
 func TestHandOffsHideDeploysAndRestartsButNotFailures(t *testing.T) {
 	steady := run(t, policy.Adaptive, 1<<32).ColdStarts
 	for _, scenario := range []Scenario{Deploys, Restarts} {
-		home, adaptive := run(t, policy.Home, 1<<32, scenario).ColdStarts-steady, run(t, policy.Adaptive, 1<<32, scenario).ColdStarts-steady
+		home := run(t, policy.Home, 1<<32, scenario).ColdStarts - steady
+		adaptive := run(t, policy.Adaptive, 1<<32, scenario).ColdStarts - steady
 		if home < 500 || adaptive > home/20 {
 			t.Errorf("%s adds %v cold starts under home, and %v under adaptive", scenario, home, adaptive)
 		}
@@ -51,7 +56,8 @@ func TestHandOffsHideDeploysAndRestartsButNotFailures(t *testing.T) {
 }
 
 func TestASpikeSpreadsInTheBackground(t *testing.T) {
-	home, adaptive := run(t, policy.Home, 1<<32, Spikes), run(t, policy.Adaptive, 1<<32, Spikes)
+	home := run(t, policy.Home, 1<<32, Spikes)
+	adaptive := run(t, policy.Adaptive, 1<<32, Spikes)
 	if adaptive.Refusals == 0 || adaptive.EarlyStarts < 40 || adaptive.ColdStarts >= home.ColdStarts {
 		t.Fatalf("%+v\n%+v", home.Figures, adaptive.Figures)
 	}

@@ -117,7 +117,8 @@ func (n *Node) Metrics() string { return n.ask("/metrics").Body }
 // Stop sends SIGTERM, and waits for a clean exit.
 func (n *Node) Stop() {
 	n.cluster.T.Helper()
-	if n.Signal(syscall.SIGTERM); n.Wait() != 0 {
+	n.Signal(syscall.SIGTERM)
+	if n.Wait() != 0 {
 		n.cluster.T.Fatalf("%s did not stop cleanly", n.Name)
 	}
 }
@@ -187,7 +188,8 @@ func (c *Cluster) Sum(counter string) (sum float64) {
 	for _, n := range c.Describe() {
 		for name, value := range n.Counters {
 			if name == counter || strings.HasSuffix(counter, ".") && strings.HasPrefix(name, counter) {
-				sum, found = sum+value, true
+				sum = sum + value
+				found = true
 			}
 		}
 	}
@@ -251,7 +253,8 @@ func (n *Node) Request(method, url string, body io.Reader, headers ...string) *h
 	if err != nil {
 		panic(err)
 	}
-	if req.Host = host; !strings.Contains(host, ".") {
+	req.Host = host
+	if !strings.Contains(host, ".") {
 		req.Host += ".localhost"
 	}
 	for i := 0; i < len(headers); i += 2 {

@@ -70,7 +70,9 @@ func (c *Cluster) StartCrowd(url string, count int, over time.Duration, stay fun
 	client := &http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 100, MaxConnsPerHost: 100}}
 	for i := range count {
 		crowd.running.Go(func() {
-			cookie, node, entered := "", i, time.Time{}
+			cookie := ""
+			node := i
+			entered := time.Time{}
 			for wait := over * time.Duration(i) / time.Duration(count); entered.IsZero() || time.Since(entered) < stay(i); {
 				select {
 				case <-time.After(wait):
@@ -82,9 +84,11 @@ func (c *Cluster) StartCrowd(url string, count int, over time.Duration, stay fun
 					cookie, _, _ = strings.Cut(set, ";")
 				}
 				seconds, _ := strconv.Atoi(reply.Header.Get("Refresh"))
-				switch wait = 5 * time.Second; {
+				wait = 5 * time.Second
+				switch {
 				case reply.Err != nil:
-					node, wait = node+1, time.Second
+					node = node + 1
+					wait = time.Second
 				case seconds > 0 && !entered.IsZero():
 					crowd.Evicted.Add(1)
 					return

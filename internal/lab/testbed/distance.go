@@ -10,7 +10,8 @@ import (
 // to it takes the given time. Call it before the node starts. Cutting the wire
 // stops its TCP and UDP.
 func (n *Node) Distance(roundTrip time.Duration) *Wire {
-	t, own := n.cluster.T, Address()
+	t := n.cluster.T
+	own := Address()
 	w := startWire(t, own, roundTrip/2)
 	packets, err := net.ListenPacket("udp", w.Address)
 	Must(t, err)

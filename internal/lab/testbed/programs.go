@@ -59,7 +59,8 @@ func StartS3(t T) *S3 {
 
 // On makes the cluster use the bucket. Call it before any node starts.
 func (c *Cluster) On(s *S3) *Cluster {
-	c.Store, c.Env = s.URL, append(c.Env, s.Env...)
+	c.Store = s.URL
+	c.Env = append(c.Env, s.Env...)
 	return c
 }
 
@@ -67,7 +68,8 @@ func (c *Cluster) On(s *S3) *Cluster {
 // LISTEN stands for the address that it returns and DIR for a folder of its own.
 func StartNginx(t T, config string) string {
 	t.Helper()
-	dir, address := t.TempDir(), Address()
+	dir := t.TempDir()
+	address := Address()
 	user := ""
 	if os.Geteuid() == 0 {
 		user = "user root;"
@@ -130,7 +132,9 @@ func (c Command) With(stdin string) Command {
 // Cmd is the command with these arguments, not yet started.
 func (c Command) Cmd(args ...string) *exec.Cmd {
 	cmd := exec.Command(c.start[0], slices.Concat(c.start[1:], args)...)
-	cmd.Dir, cmd.Env, cmd.Stdin = c.Dir, c.Env, strings.NewReader(c.Stdin)
+	cmd.Dir = c.Dir
+	cmd.Env = c.Env
+	cmd.Stdin = strings.NewReader(c.Stdin)
 	return cmd
 }
 

@@ -61,7 +61,8 @@ func (w *Wire) pass(near net.Conn, server string) {
 func (w *Wire) Cut(cut bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.cut = cut; cut {
+	w.cut = cut
+	if cut {
 		for conn := range w.open {
 			_ = conn.Close()
 		}

@@ -46,7 +46,8 @@ func (w *World) Connect(exported string) {
 // Project copies a folder of packages/world, and gives it an SDK's packages.
 func Project(t T, sdk, folder string) string {
 	t.Helper()
-	modules, dir := Root(sdk, "node_modules"), t.TempDir()
+	modules := Root(sdk, "node_modules")
+	dir := t.TempDir()
 	if _, err := os.Stat(filepath.Join(modules, "@hearth-workers", "world", "dist")); err != nil {
 		t.Fatalf("the World is not built. scripts/test installs what the tests need")
 	}

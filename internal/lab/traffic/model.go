@@ -101,13 +101,15 @@ func (m Model) Requests(until time.Duration, heavySamples float64) iter.Seq[Requ
 	}
 	rate := m.Rate - heavyRate + sampled
 	return func(yield func(Request) bool) {
-		rng, curve := rand.NewPCG(m.Seed, 2), newZipf(m.Workers-m.Heavy, m.Zipf)
+		rng := rand.NewPCG(m.Seed, 2)
+		curve := newZipf(m.Workers-m.Heavy, m.Zipf)
 		gaps := rand.New(rng)
 		for at := gaps.ExpFloat64() / rate; at < until.Seconds(); at += gaps.ExpFloat64() / rate {
 			bits := rng.Uint64()
 			r := Request{At: time.Duration(at * 1e9), Entry: uint32(bits), Count: 1}
 			if float64(bits>>32)/(1<<32)*rate < sampled {
-				r.Worker, r.Count = int32(gaps.IntN(m.Heavy)), float32(heavyRate/sampled)
+				r.Worker = int32(gaps.IntN(m.Heavy))
+				r.Count = float32(heavyRate / sampled)
 			} else {
 				r.Worker = int32(m.Heavy) + curve.draw(gaps.Float64())
 			}
@@ -122,7 +124,8 @@ func (m Model) Requests(until time.Duration, heavySamples float64) iter.Seq[Requ
 type zipf []float64
 
 func newZipf(n int, exponent float64) zipf {
-	sums, sum := make(zipf, n), 0.0
+	sums := make(zipf, n)
+	sum := 0.0
 	for k := range sums {
 		sum += math.Pow(float64(k+1), -exponent)
 		sums[k] = sum
@@ -132,9 +135,12 @@ func newZipf(n int, exponent float64) zipf {
 
 // draw doubles its reach from the front, where most draws land, and then bisects.
 func (z zipf) draw(uniform float64) int32 {
-	want, low, high := uniform*z[len(z)-1], 0, 0
+	want := uniform * z[len(z)-1]
+	low := 0
+	high := 0
 	for z[high] < want {
-		low, high = high+1, min(2*high+1, len(z)-1)
+		low = high + 1
+		high = min(2*high+1, len(z)-1)
 	}
 	for low < high {
 		if middle := (low + high) / 2; z[middle] < want {

@@ -92,7 +92,8 @@ func (fs *Folders) Open(id blob.ID) (*Folder, error) {
 			}
 		})
 	}
-	if f.users++; f.expiry != nil {
+	f.users++
+	if f.expiry != nil {
 		f.expiry.Stop()
 	}
 	return f, nil
@@ -103,7 +104,8 @@ func (f *Folder) Release() {
 	fs := f.folders
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if f.users--; f.users > 0 {
+	f.users--
+	if f.users > 0 {
 		return
 	}
 	f.expiry = time.AfterFunc(keepFor, func() {
@@ -143,7 +145,8 @@ func candidates(name string) []string {
 		all = append(all, stem, stem+".html", path.Join(stem, "index.html"))
 	}
 	for folder := name; ; folder = path.Dir(folder) {
-		if all = append(all, path.Join(folder, "404.html")); len(folder) <= 1 {
+		all = append(all, path.Join(folder, "404.html"))
+		if len(folder) <= 1 {
 			return all
 		}
 	}
@@ -151,7 +154,8 @@ func candidates(name string) []string {
 
 // fill lays out the named files, or with nil all of them.
 func (f *Folder) fill(ctx context.Context, names []string) (err error) {
-	index, all := f.index.Load(), names == nil
+	index := f.index.Load()
+	all := names == nil
 	if index == nil {
 		if index, err = f.folders.catalog.AssetIndex(ctx, f.id); err != nil {
 			return err

@@ -59,7 +59,8 @@ func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	var err error
-	via, callHeader := r.Header.Get(workerd.ViaHeader), r.Header.Get(workerd.CallHeader)
+	via := r.Header.Get(workerd.ViaHeader)
+	callHeader := r.Header.Get(workerd.CallHeader)
 	switch {
 	case r.Method == http.MethodConnect:
 		err = c.connect(caller, w, r)
@@ -71,7 +72,8 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		err = c.fetch(caller, callHeader, w, r)
 	case r.Header[workerd.DirectHeader] != nil:
 		name, _ := url.PathUnescape(r.Header.Get(workerd.DirectHeader))
-		callHeader, err = "", c.fetchBinding(caller, directCallHeader(name), w, r)
+		callHeader = ""
+		err = c.fetchBinding(caller, directCallHeader(name), w, r)
 	default:
 		err = c.fetchBinding(caller, callHeader, w, r)
 	}
@@ -102,7 +104,8 @@ func directCallHeader(binding string) string {
 
 // splitCallHeader returns the handle, and what is called.
 func splitCallHeader(callHeader string) (handle, to string) {
-	if handle, to, _ = strings.Cut(callHeader, " "); handle == "" {
+	handle, to, _ = strings.Cut(callHeader, " ")
+	if handle == "" {
 		handle = invocation.NoHandle
 	}
 	return handle, to

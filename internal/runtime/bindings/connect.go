@@ -36,7 +36,11 @@ func parseSocket(address string) (s socket) {
 		s.handle = invocation.NoHandle
 		return s
 	}
-	if s.mode, s.handle, s.serial, s.host = parts[1], parts[2], parts[3], parts[4][1:]; parts[4][0] == '6' {
+	s.mode = parts[1]
+	s.handle = parts[2]
+	s.serial = parts[3]
+	s.host = parts[4][1:]
+	if parts[4][0] == '6' {
 		s.host = strings.ReplaceAll(s.host, "_", ":")
 	}
 	return s
@@ -100,7 +104,8 @@ func (c *Calls) open(ctx context.Context, caller *invocation.Caller, s socket, i
 		from, err := caller.Charge(s.handle)
 		if err != nil {
 			return nil, err
-		} else if from.Outbound != nil {
+		}
+		if from.Outbound != nil {
 			return nil, errIntercepted
 		}
 		if server, err = c.Origins.Dial(ctx, net.JoinHostPort(s.host, s.port), false); err != nil || s.mode != "on" {

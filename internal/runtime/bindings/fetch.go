@@ -51,12 +51,15 @@ func (c *Calls) cacheAPI(caller *invocation.Caller, w http.ResponseWriter, r *ht
 
 // ask gives an untrusted Worker a cache of its own, and no way to the origins of the account's zones.
 func (c *Calls) ask(caller *invocation.Caller, untrusted bool, r *http.Request) cache.Ask {
-	snapshot, req := c.Catalog.Snapshot(), relay.From(r)
+	snapshot := c.Catalog.Snapshot()
+	req := relay.From(r)
 	var host string
 	host, req.Host = route.SplitHost(r.Host)
-	zone, own := snapshot.ZoneOf(host), ""
+	zone := snapshot.ZoneOf(host)
+	own := ""
 	if untrusted {
-		zone, own = nil, string(caller.Worker)+" " // workerd escapes spaces in a cache's name.
+		zone = nil
+		own = string(caller.Worker) + " " // workerd escapes spaces in a cache's name.
 	}
 	ask := cache.NewAsk(snapshot, caller.Worker.Account(), zone, r.URL.Scheme, host, req)
 	ask.Namespace = own

@@ -18,16 +18,23 @@ func gone(b *catalog.Binding, kind catalog.Kind) error {
 // resolveState is resolve for a binding that leads to state. Such a call is no subrequest.
 func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d destination) (to callee, err error) {
 	account := caller.Worker.Account()
-	to.worker, to.context = catalog.StorageOf(account), invocation.Stored(caller.Worker, invocation.Entry{})
+	to.worker = catalog.StorageOf(account)
+	to.context = invocation.Stored(caller.Worker, invocation.Entry{})
 	entry := &to.context.Entry
 	switch b.Type {
 	case catalog.BindAssets:
-		to.worker, to.version, entry.Event = caller.Worker, caller.Manifest, invocation.EventAsset
+		to.worker = caller.Worker
+		to.version = caller.Manifest
+		entry.Event = invocation.EventAsset
 	case catalog.BindRateLimit:
-		entry.Entrypoint, entry.Props = "RateLimit", b.Target.Props
+		entry.Entrypoint = "RateLimit"
+		entry.Props = b.Target.Props
 	case catalog.BindConsumer, catalog.BindSchedule:
-		to.worker, to.context.Depth = catalog.KeyOf(account, b.Target.Service), 1
-		if entry.Event, entry.Detail = invocation.EventQueue, d.Detail; b.Type == catalog.BindSchedule {
+		to.worker = catalog.KeyOf(account, b.Target.Service)
+		to.context.Depth = 1
+		entry.Event = invocation.EventQueue
+		entry.Detail = d.Detail
+		if b.Type == catalog.BindSchedule {
 			entry.Event = invocation.EventScheduled
 		}
 	case catalog.BindWorkflow:
@@ -35,13 +42,16 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d de
 		if r == nil {
 			return to, gone(b, catalog.KindWorkflow)
 		}
-		to.worker, entry.Event, entry.Entrypoint = catalog.WorkerKey(r.Owner), invocation.EventExposed, "workflow:"+r.Name
+		to.worker = catalog.WorkerKey(r.Owner)
+		entry.Event = invocation.EventExposed
+		entry.Entrypoint = "workflow:" + r.Name
 	default:
 		r := c.Catalog.Snapshot().Resource(account, b.Kind(), b.Target.ID)
 		if r == nil {
 			return to, gone(b, b.Kind())
 		}
-		if *entry = invocation.StorageEntry(r); r.Queue != nil {
+		*entry = invocation.StorageEntry(r)
+		if r.Queue != nil {
 			to.delay = r.Queue.Delay
 			_ = json.Unmarshal(b.Target.Props, &to.delay)
 		}
@@ -55,11 +65,14 @@ func (c *Calls) resolveObject(to *callee, account string, b *catalog.Binding, d 
 	if r == nil {
 		return gone(b, catalog.KindClass)
 	}
-	to.worker, to.region = catalog.WorkerKey(r.Owner), d.Hint
+	to.worker = catalog.WorkerKey(r.Owner)
+	to.region = d.Hint
 	to.context, err = to.from.Service(invocation.Entry{Event: invocation.EventExposed, Entrypoint: "class:" + r.ID, Detail: d.Object})
 	// The way to a Worker's own object is no escape from what binds the Worker.
 	if to.worker == to.from.Worker() {
-		to.context.Untrusted, to.context.Limits, to.context.Outbound = to.from.Untrusted, to.from.Limits, to.from.Outbound
+		to.context.Untrusted = to.from.Untrusted
+		to.context.Limits = to.from.Limits
+		to.context.Outbound = to.from.Outbound
 	}
 	return err
 }

@@ -62,10 +62,13 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 	if jsonheader.Decode(text, &d) != nil || caller.Bindings[d.Binding] == nil {
 		return to, refusal("The Worker has no such binding.")
 	}
-	b, account := caller.Bindings[d.Binding], caller.Worker.Account()
-	if to.binding = b; b.Type == catalog.BindStoredSecret {
+	b := caller.Bindings[d.Binding]
+	account := caller.Worker.Account()
+	to.binding = b
+	if b.Type == catalog.BindStoredSecret {
 		return to, nil
-	} else if !b.CallsWorker() && b.Type != catalog.BindObjects {
+	}
+	if !b.CallsWorker() && b.Type != catalog.BindObjects {
 		return c.resolveState(caller, b, d)
 	}
 	if to.from, err = caller.Charge(handle); err != nil {
@@ -106,13 +109,17 @@ func outbound(account string, target *catalog.Target, given map[string]json.RawM
 // call runs the callee, and lets pass send its result on.
 func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass func(dispatch.Result) error) error {
 	failed := to.from.AddChild(to.worker, &to.context)
-	call.Worker, call.Context, call.Region = to.worker, &to.context, to.region
+	call.Worker = to.worker
+	call.Context = &to.context
+	call.Region = to.region
 	run := c.Dispatcher.Call
 	if to.version != "" {
-		call.Manifest, run = to.version, c.Dispatcher.Local
+		call.Manifest = to.version
+		run = c.Dispatcher.Local
 	}
 	result, err := run(ctx, &call)
-	if first := to.context; call.Resent {
+	first := to.context
+	if call.Resent {
 		to.from.AddChild(to.worker, &first)(invocation.Lost)
 	}
 	if err == nil {
@@ -178,7 +185,8 @@ func (c *Calls) session(ctx context.Context, caller *invocation.Caller, s *rpc.S
 	if entry.Event == invocation.EventAsset || to.worker == "" || to.worker.IsStorage() && (entry.Entrypoint != "D1" || !slices.Equal(s.Opening.Path[1:], []string{"query"})) {
 		return refusal("The binding has no such method.")
 	}
-	entry.Path, entry.Read = s.Opening.Path[1:], s.Opening.Read
+	entry.Path = s.Opening.Path[1:]
+	entry.Read = s.Opening.Read
 	call := dispatch.Call{Request: &relay.Request{Method: http.MethodPost, Target: "/", Host: "rpc", Body: relay.NewBody(s, -1)}}
 	return c.call(ctx, to, call, func(result dispatch.Result) error {
 		defer result.Frames.Close()

@@ -11,7 +11,9 @@ import (
 )
 
 func build(options api.BuildOptions) ([]byte, error) {
-	options.Bundle, options.Target, options.Format = true, api.ES2022, api.FormatESModule
+	options.Bundle = true
+	options.Target = api.ES2022
+	options.Format = api.FormatESModule
 	result := api.Build(options)
 	if len(result.Errors) > 0 {
 		return nil, errors.New(strings.Join(api.FormatMessages(result.Errors, api.FormatMessagesOptions{}), ""))

@@ -21,7 +21,8 @@ func TestACallWithNoHandleGetsTheStrictestContext(t *testing.T) {
 		return in
 	}
 	expect(NoHandle, ErrNoContext)
-	rich, poor := open(2, 100, "{}"), open(9, 1, "{}")
+	rich := open(2, 100, "{}")
+	poor := open(9, 1, "{}")
 	if in := expect(NoHandle, nil); in.Depth != 9 || in.Outbound == nil {
 		t.Fatalf("got %+v", in.Context)
 	}
@@ -44,7 +45,8 @@ func TestAUserWorkerThatDispatchesPassesOnWhatBindsIt(t *testing.T) {
 	if !inner.Untrusted || *inner.Limits.CPUMillis != 10 || inner.Outbound.Worker != "account/outbound" {
 		t.Fatalf("got %s", jsonheader.Encode(inner))
 	}
-	if inner.Version++; func() error { _, err := Parse(jsonheader.Encode(inner)); return err }() == nil {
+	inner.Version++
+	if func() error { _, err := Parse(jsonheader.Encode(inner)); return err }() == nil {
 		t.Fatal("a context of a later version was taken")
 	}
 }

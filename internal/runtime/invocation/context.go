@@ -105,14 +105,20 @@ func (e *Entry) IsRPC() bool { return len(e.Path) > 0 }
 
 // StorageEntry is the way into the storage Worker for a KV namespace, a D1 database, an R2 bucket or a queue.
 func StorageEntry(r *catalog.Resource) Entry {
-	entrypoint, prop, id := "KV", "namespace", r.ID
+	entrypoint := "KV"
+	prop := "namespace"
+	id := r.ID
 	switch r.Kind {
 	case catalog.KindD1:
-		entrypoint, prop = "D1", "database"
+		entrypoint = "D1"
+		prop = "database"
 	case catalog.KindR2:
-		entrypoint, prop = "R2", "bucket"
+		entrypoint = "R2"
+		prop = "bucket"
 	case catalog.KindQueue:
-		entrypoint, prop, id = "Queue", "queue", r.Queue.Log
+		entrypoint = "Queue"
+		prop = "queue"
+		id = r.Queue.Log
 	}
 	return Entry{Entrypoint: entrypoint, Props: []byte(`{"` + prop + `":"` + id + `"}`)}
 }
@@ -125,7 +131,8 @@ func Root(worker catalog.WorkerKey) Context {
 // Stored is the context of a call for state. It is no step of the caller's flow, but an exception goes back to it.
 func Stored(worker catalog.WorkerKey, entry Entry) Context {
 	c := Root(worker)
-	c.Depth, c.Entry = 2, entry
+	c.Depth = 2
+	c.Entry = entry
 	return c
 }
 
@@ -144,9 +151,12 @@ func (c *Context) Service(entry Entry) (Context, error) {
 // Dispatch is the context of a user Worker. What binds the dispatcher binds it too.
 func (c *Context) Dispatch(entry Entry, trusted bool, limits Limits, outbound *Outbound) (Context, error) {
 	next, err := c.Service(entry)
-	next.Untrusted, next.Limits, next.Outbound = c.Untrusted || !trusted, c.Limits.Within(limits), c.Outbound
+	next.Untrusted = c.Untrusted || !trusted
+	next.Limits = c.Limits.Within(limits)
+	next.Outbound = c.Outbound
 	if c.Outbound == nil && outbound != nil {
-		outbound.Tails, next.Outbound = len(c.Tails), outbound
+		outbound.Tails = len(c.Tails)
+		next.Outbound = outbound
 	}
 	return next, err
 }

@@ -116,7 +116,8 @@ type Child struct {
 }
 
 func (t *Trace) add(log *Log, exception *Exception, size int) {
-	switch t.size += size; {
+	t.size += size
+	switch {
 	case exception != nil && (t.size <= maxTraceBytes || len(t.Exceptions) == 0):
 		t.Exceptions = append(t.Exceptions, *exception)
 	case log != nil && t.size <= maxTraceBytes && len(log.Message) > 0 && log.Message[0] == '[':

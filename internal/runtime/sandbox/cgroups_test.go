@@ -23,7 +23,8 @@ func TestCgroupFiles(t *testing.T) {
 		}
 	}
 	for events, want := range map[string]bool{"oom 1\noom_kill 0\n": false, "oom 1\noom_kill 1\noom_group_kill 0\n": true} {
-		if _ = write(c.dir(7), "memory.events", events); c.Remove(7) != want {
+		_ = write(c.dir(7), "memory.events", events)
+		if c.Remove(7) != want {
 			t.Errorf("%q: want %v", events, want)
 		}
 	}

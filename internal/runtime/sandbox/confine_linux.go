@@ -34,13 +34,15 @@ func (s *Sandbox) Confine(cmd *exec.Cmd, spec Spec) error {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}
 	a := cmd.SysProcAttr
-	if a.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS; !spec.Network {
+	a.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+	if !spec.Network {
 		a.Cloneflags |= unix.CLONE_NEWNET
 	}
 	if os.Geteuid() == 0 {
 		// The helper is root until it has mounted what only root can reach.
 		a.UidMappings = []syscall.SysProcIDMap{{Size: 1}, {ContainerID: nobody, HostID: nobody, Size: 1}}
-		a.GidMappings, a.GidMappingsEnableSetgroups = a.UidMappings, true
+		a.GidMappings = a.UidMappings
+		a.GidMappingsEnableSetgroups = true
 		for _, dir := range spec.Writable {
 			if err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { return os.Lchown(path, nobody, nobody) }); err != nil {
 				return err
@@ -53,7 +55,8 @@ func (s *Sandbox) Confine(cmd *exec.Cmd, spec Spec) error {
 	}
 	program, err := filepath.Abs(cmd.Path)
 	plan, _ := json.Marshal(spec)
-	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{helperName, string(plan), program}, cmd.Args[1:]...)
+	cmd.Path = "/proc/self/exe"
+	cmd.Args = append([]string{helperName, string(plan), program}, cmd.Args[1:]...)
 	return err
 }
 
@@ -136,7 +139,8 @@ func bind(from, to string, writable bool) error {
 	if _, err := os.Stat(to); err != nil && info.IsDir() {
 		_ = os.MkdirAll(to, 0o755)
 	} else if err != nil {
-		_, _ = os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, nil, 0o600)
+		_ = os.MkdirAll(filepath.Dir(to), 0o755)
+		_ = os.WriteFile(to, nil, 0o600)
 	}
 	if err := unix.Mount(from, to, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err

@@ -35,7 +35,8 @@ func Open(mode Mode, program string, args ...string) (_ *Sandbox, got string, er
 	if mode == Off {
 		return nil, "off, by --sandbox off", nil
 	}
-	s, trial := new(Sandbox), exec.Command(program, args...)
+	s := new(Sandbox)
+	trial := exec.Command(program, args...)
 	if err = s.Confine(trial, Spec{}); err == nil {
 		var out []byte
 		if out, err = trial.CombinedOutput(); err != nil {

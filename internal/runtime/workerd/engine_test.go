@@ -9,7 +9,8 @@ import (
 )
 
 func TestAPackageWithAnotherHashIsRefused(t *testing.T) {
-	tarball, path := filepath.Join(t.TempDir(), "workerd.tgz"), filepath.Join(t.TempDir(), "workerd")
+	tarball := filepath.Join(t.TempDir(), "workerd.tgz")
+	path := filepath.Join(t.TempDir(), "workerd")
 	if err := os.WriteFile(tarball, []byte("something else"), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -61,7 +61,8 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 		return Startup{}, err
 	}
 	p.mu.Lock()
-	p.onLog, p.clustered = onLog, attached.Cluster != nil
+	p.onLog = onLog
+	p.clustered = attached.Cluster != nil
 	p.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
@@ -85,7 +86,8 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 	for ready := false; ; {
 		select {
 		case err := <-answered:
-			if ready = true; err != nil {
+			ready = true
+			if err != nil {
 				return Startup{}, p.explain(ctx, err)
 			}
 		case <-watch.C:

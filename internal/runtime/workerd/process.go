@@ -55,12 +55,15 @@ func (e *Engine) Spawn(stateful bool) (*Process, error) { return e.spawn(statefu
 
 func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error) {
 	prefix := e.nextPrefix()
-	args, paths := append([]string{"serve", "--binary", "-"}, options...), make([]string, socketCount)
+	args := append([]string{"serve", "--binary", "-"}, options...)
+	paths := make([]string, socketCount)
 	for i := range paths {
-		args, paths[i] = append(args, "--socket-fd", fmt.Sprint(Socket(i).name(), "=", 3+i)), fmt.Sprint(prefix, ".", i)
+		args = append(args, "--socket-fd", fmt.Sprint(Socket(i).name(), "=", 3+i))
+		paths[i] = fmt.Sprint(prefix, ".", i)
 	}
 	// These two are all that the process can write to.
-	own, disk := prefix+".own", filepath.Join(e.disks, filepath.Base(prefix)+".disk")
+	own := prefix + ".own"
+	disk := filepath.Join(e.disks, filepath.Base(prefix)+".disk")
 	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: stateful}
 	if stateful {
 		spec.Writable = append(spec.Writable, disk)
@@ -87,7 +90,9 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		}
 	}()
 	cmd := exec.Command(e.workerd, args...)
-	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}, e.dir, processAttributes()
+	cmd.Env = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}
+	cmd.Dir = e.dir
+	cmd.SysProcAttr = processAttributes()
 	if err := e.Sandbox.Confine(cmd, spec); err != nil {
 		return nil, err
 	}

@@ -197,7 +197,8 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	if partial && from >= to {
 		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidRange")
 	}
-	h, status := w.Header(), http.StatusOK
+	h := w.Header()
+	status := http.StatusOK
 	for name, value := range record.Headers {
 		h.Set(name, value)
 	}
@@ -210,7 +211,8 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	if !record.Modified.IsZero() {
 		h.Set("Last-Modified", record.Modified.Format(http.TimeFormat))
 	}
-	if w.WriteHeader(status); r.Method == http.MethodHead {
+	w.WriteHeader(status)
+	if r.Method == http.MethodHead {
 		return nil
 	}
 	if err := b.send(r.Context(), w, record, from, to); err != nil {

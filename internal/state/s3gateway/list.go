@@ -45,7 +45,8 @@ type commonPrefix struct{ Prefix string }
 
 // list is ListObjectsV2. Its token is the store's key to go on after, below the area.
 func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Values) error {
-	prefix, delimiter := query.Get("prefix"), query.Get("delimiter")
+	prefix := query.Get("prefix")
+	delimiter := query.Get("delimiter")
 	a, ok := findArea(b.group, prefix)
 	if !ok {
 		return errDenied
@@ -56,11 +57,13 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 	}
 	var out listing
 	after := ""
-	if token, err := hex.DecodeString(query.Get("continuation-token")); err != nil {
+	token, err := hex.DecodeString(query.Get("continuation-token"))
+	if err != nil {
 		return refuse(http.StatusBadRequest, "InvalidArgument")
-	} else if start := query.Get("start-after"); len(token) > 0 {
+	}
+	if len(token) > 0 {
 		after = a.storePrefix + string(token)
-	} else if strings.HasPrefix(start, a.bucketPrefix) {
+	} else if start := query.Get("start-after"); strings.HasPrefix(start, a.bucketPrefix) {
 		after = a.key(start)
 	}
 	for more := limit > 0; more && !out.IsTruncated; {
@@ -75,22 +78,26 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 				after = max(after, entry.Key)
 				continue
 			}
-			if out.IsTruncated = len(out.Contents)+len(out.CommonPrefixes) == limit; out.IsTruncated {
+			out.IsTruncated = len(out.Contents)+len(out.CommonPrefixes) == limit
+			if out.IsTruncated {
 				out.NextContinuationToken = hex.EncodeToString([]byte(after[len(a.storePrefix):]))
 				break
 			}
 			if at := strings.Index(name[len(prefix):], delimiter); delimiter != "" && at >= 0 {
 				common := name[:len(prefix)+at+len(delimiter)]
-				out.CommonPrefixes, after = append(out.CommonPrefixes, commonPrefix{common}), a.prefix(common)+layout.PastAll
+				out.CommonPrefixes = append(out.CommonPrefixes, commonPrefix{common})
+				after = a.prefix(common) + layout.PastAll
 			} else {
-				out.Contents, after = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC()}), entry.Key
+				out.Contents = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC()})
+				after = entry.Key
 			}
 		}
 	}
 	if err := b.describe(ctx, a, &out); err != nil {
 		return err
 	}
-	if out.EncodingType = query.Get("encoding-type"); out.EncodingType == "url" {
+	out.EncodingType = query.Get("encoding-type")
+	if out.EncodingType == "url" {
 		out.escape()
 	}
 	writeXML(w, http.StatusOK, out)
@@ -102,13 +109,17 @@ func (b *Bucket) describe(ctx context.Context, a area, out *listing) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(readAtOnce)
 	for i := range out.Contents {
-		if item := &out.Contents[i]; a.files {
+		item := &out.Contents[i]
+		if a.files {
 			reads.Go(func() error {
 				r, _, err := b.read(ctx, a.key(item.Key))
 				if errors.Is(err, store.ErrNotFound) {
-					item.Key, err = "", nil
+					item.Key = ""
+					err = nil
 				} else if err == nil {
-					item.Size, item.ETag, item.LastModified = r.Size, r.ETag, cmp.Or(r.Modified, item.LastModified)
+					item.Size = r.Size
+					item.ETag = r.ETag
+					item.LastModified = cmp.Or(r.Modified, item.LastModified)
 				}
 				return err
 			})

@@ -46,7 +46,8 @@ type part struct {
 func (u upload) partKey(number int) string { return fmt.Sprintf("%s%05d", u.folder, number) }
 
 func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, query url.Values) (err error) {
-	ctx, id := r.Context(), query.Get("uploadId")
+	ctx := r.Context()
+	id := query.Get("uploadId")
 	if query.Has("uploads") {
 		id = catalog.NewID()
 	}
@@ -64,7 +65,8 @@ func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, q
 	}
 	if u.head, _, err = b.read(ctx, u.partKey(0)); errors.Is(err, store.ErrNotFound) {
 		return errNoUpload
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	switch r.Method {
@@ -136,9 +138,11 @@ func (u upload) complete(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	whole, sums := &layout.Record{Modified: time.Now().UTC(), Headers: u.head.Headers}, md5.New()
+	whole := &layout.Record{Modified: time.Now().UTC(), Headers: u.head.Headers}
+	sums := md5.New()
 	for i, p := range asked.Part {
-		record, etag := records[p.PartNumber], strings.Trim(p.ETag, `"`)
+		record := records[p.PartNumber]
+		etag := strings.Trim(p.ETag, `"`)
 		switch {
 		case record == nil || record.ETag != `"`+etag+`"`:
 			return errInvalidPart
@@ -149,7 +153,8 @@ func (u upload) complete(w http.ResponseWriter, r *http.Request) error {
 		}
 		sum, _ := hex.DecodeString(etag)
 		sums.Write(sum)
-		whole.Size, whole.Chunks = whole.Size+record.Size, append(whole.Chunks, record.Chunks...)
+		whole.Size = whole.Size + record.Size
+		whole.Chunks = append(whole.Chunks, record.Chunks...)
 	}
 	whole.ETag = fmt.Sprintf(`"%x-%d"`, sums.Sum(nil), len(asked.Part))
 	// Only one completion or abort may have the chunks: an abort deletes them, and so does the next overwrite.

@@ -39,7 +39,8 @@ func (b *Bucket) read(ctx context.Context, key string) (*layout.Record, string, 
 
 // storeChunks stores a body's chunks, and returns a record that nothing names yet.
 func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, inline bool) (*layout.Record, error) {
-	r, sum := &layout.Record{Size: size, Modified: time.Now().UTC()}, md5.New()
+	r := &layout.Record{Size: size, Modified: time.Now().UTC()}
+	sum := md5.New()
 	buffer := make([]byte, min(size, chunkSize))
 	for left := size; left > 0; left -= chunkSize {
 		data := buffer[:min(left, chunkSize)]
@@ -70,14 +71,16 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 	for {
 		old, tag, err := b.read(ctx, key)
 		absent := errors.Is(err, store.ErrNotFound)
-		current, unchanged := store.Nothing, store.Nothing
+		current := store.Nothing
+		unchanged := store.Nothing
 		switch {
 		case absent:
 			old = new(layout.Record)
 		case err != nil:
 			return err
 		default:
-			current, unchanged = store.Condition(old.ETag), store.Condition(tag)
+			current = store.Condition(old.ETag)
+			unchanged = store.Condition(tag)
 		}
 
 		switch {
@@ -161,7 +164,8 @@ func (b *Bucket) send(ctx context.Context, w io.Writer, r *layout.Record, from, 
 				return err
 			}
 		}
-		from, to = from-c.Size, to-c.Size
+		from = from - c.Size
+		to = to - c.Size
 	}
 	return nil
 }

@@ -171,7 +171,8 @@ func (s *Store) trim() {
 	slices.SortFunc(files, func(a, b os.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	var total int64
 	for _, file := range files {
-		if total += file.Size(); total > diskLimit-diskLimit/8 {
+		total += file.Size()
+		if total > diskLimit-diskLimit/8 {
 			_ = os.Remove(filepath.Join(s.dir, file.Name()))
 		}
 	}

@@ -135,7 +135,8 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return s.checkRoot()
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	folder := filepath.Dir(path)

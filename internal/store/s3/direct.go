@@ -54,7 +54,8 @@ func (d *direct) send(ctx context.Context, method, key string, header http.Heade
 	if err != nil {
 		return answer{}
 	}
-	target, sum := d.bucket, sha256.Sum256(body)
+	target := d.bucket
+	sum := sha256.Sum256(body)
 	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + key
 	target.RawPath = httpbinding.EscapePath(target.Path, false)
 	req := (&http.Request{Method: method, URL: &target, Header: header, ContentLength: int64(len(body))}).WithContext(ctx)

@@ -37,7 +37,10 @@ func Open(ctx context.Context, address string) (*Store, error) {
 	}
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithHTTPClient(
 		// With the default of 10, a busy node would keep opening connections.
-		awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.MaxIdleConns, t.MaxIdleConnsPerHost = 256, 256 })))
+		awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+			t.MaxIdleConns = 256
+			t.MaxIdleConnsPerHost = 256
+		})))
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}
@@ -63,9 +66,11 @@ func errorCode(err error) string {
 
 // Get implements store.Store.
 func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
-	if a := s.direct.send(ctx, http.MethodGet, s.prefix+key, http.Header{}, nil); a.status == http.StatusOK {
+	a := s.direct.send(ctx, http.MethodGet, s.prefix+key, http.Header{}, nil)
+	if a.status == http.StatusOK {
 		return a.body, a.tag, nil
-	} else if a.absent() {
+	}
+	if a.absent() {
 		return nil, "", store.ErrNotFound
 	}
 	out, err := s.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
@@ -83,7 +88,8 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
 
 // Write implements store.Store.
 func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
-	in, header := awss3.PutObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}, http.Header{"Content-Type": {"application/octet-stream"}}
+	in := awss3.PutObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}
+	header := http.Header{"Content-Type": {"application/octet-stream"}}
 	if only == store.Nothing {
 		in.IfNoneMatch = new("*")
 		header.Set("If-None-Match", "*")
@@ -91,9 +97,11 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		in.IfMatch = new(string(only))
 		header.Set("If-Match", string(only))
 	}
-	if a := s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value); a.status == http.StatusOK {
+	a := s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value)
+	if a.status == http.StatusOK {
 		return a.tag, nil
-	} else if a.status == http.StatusPreconditionFailed {
+	}
+	if a.status == http.StatusPreconditionFailed {
 		return "", store.ErrConflict
 	}
 	for {

@@ -38,7 +38,8 @@ func Check(ctx context.Context, s store.Store, progress Progress) (damage []stri
 	snapshot, err := catalog.Load(ctx, s, true)
 	if snapshot == nil {
 		return nil, checked, err
-	} else if err != nil {
+	}
+	if err != nil {
 		c.found("the catalog: %v", err)
 	}
 	var entries []store.Entry
@@ -70,10 +71,12 @@ func (c *checker) checkState(ctx context.Context, e store.Entry) error {
 	value, tag, err := c.Get(ctx, e.Key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil // A running node has deleted it.
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	k, what := parseStateKey(e.Key), e.Key
+	k := parseStateKey(e.Key)
+	what := e.Key
 	if k.area == "files" {
 		what = fmt.Sprintf("%s (%q)", e.Key, layout.DecodeName(k.rest))
 	}

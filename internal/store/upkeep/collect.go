@@ -42,7 +42,8 @@ func (c *collector) isOld(e store.Entry) bool { return e.Modified.Before(c.old) 
 func (c *collector) delete(ctx context.Context, entries []store.Entry) error {
 	return each(ctx, entries, "Deleting", c.progress, func(ctx context.Context, e store.Entry) error {
 		c.mu.Lock()
-		c.freed.Keys, c.freed.Bytes = c.freed.Keys+1, c.freed.Bytes+e.Size
+		c.freed.Keys = c.freed.Keys + 1
+		c.freed.Bytes = c.freed.Bytes + e.Size
 		c.mu.Unlock()
 		return c.Delete(ctx, e.Key)
 	})
@@ -109,7 +110,8 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 	value, _, err := c.Get(ctx, from)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
-	} else if err == nil {
+	}
+	if err == nil {
 		err = store.Put(ctx, c, to, value)
 	}
 	if err != nil {
@@ -193,7 +195,8 @@ func (c *collector) isOrphanedAlarm(e store.Entry, live map[stateKey]bool) bool 
 
 // collectChunks deletes those of the old chunks that no record names.
 func (c *collector) collectChunks(ctx context.Context, old []store.Entry) error {
-	accounts, named := map[string]bool{}, map[string]bool{}
+	accounts := map[string]bool{}
+	named := map[string]bool{}
 	for _, e := range old {
 		accounts[parseStateKey(e.Key).folder()] = true
 	}
@@ -217,7 +220,8 @@ func (c *collector) mark(ctx context.Context, key string, named map[string]bool)
 	value, _, err := c.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	record, err := layout.ParseRecord(value)

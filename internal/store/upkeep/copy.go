@@ -58,7 +58,8 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 	after, err := listSorted(ctx, from)
 	if err != nil {
 		return Tally{}, err
-	} else if !slices.EqualFunc(before, after, isUnchanged) {
+	}
+	if !slices.EqualFunc(before, after, isUnchanged) {
 		return Tally{}, ErrChanged
 	}
 	return tally(before), to.Delete(ctx, catalog.CopyMarker)
@@ -86,7 +87,8 @@ func copyKey(ctx context.Context, from, to store.Store, key string, mayBeThere b
 	value, _, err := from.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil // The second listing will tell.
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("reading %s: %w", key, err)
 	}
 	holds := func() bool {
@@ -98,7 +100,8 @@ func copyKey(ctx context.Context, from, to store.Store, key string, mayBeThere b
 	}
 	if err := store.Put(ctx, to, key, value); err != nil {
 		return fmt.Errorf("writing %s: %w", key, err)
-	} else if !holds() {
+	}
+	if !holds() {
 		return fmt.Errorf("the destination does not give back %s as it was written", key)
 	}
 	return nil

@@ -21,7 +21,8 @@ type Tally struct{ Keys, Bytes int64 }
 
 func tally(entries []store.Entry) (t Tally) {
 	for _, e := range entries {
-		t.Keys, t.Bytes = t.Keys+1, t.Bytes+e.Size
+		t.Keys = t.Keys + 1
+		t.Bytes = t.Bytes + e.Size
 	}
 	return t
 }

@@ -78,7 +78,8 @@ func (e *exporter) ExportSpans(ctx context.Context, batch []sdk.ReadOnlySpan) er
 	if err != nil {
 		return err
 	}
-	if _ = resp.Body.Close(); resp.StatusCode != http.StatusOK {
+	_ = resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s answered %s to traces", req.URL.Host, resp.Status)
 	}
 	return nil

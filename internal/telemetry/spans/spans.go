@@ -67,7 +67,8 @@ func (t *Tracer) Start(parent, name string, kind trace.SpanKind) *Span {
 
 // Finish ends the span with an HTTP status, if there is one, and pairs of a name and a value.
 func (s *Span) Finish(status int, err error, attributes ...string) {
-	if s.SetAttributes(pairs(attributes)...); status != 0 {
+	s.SetAttributes(pairs(attributes)...)
+	if status != 0 {
 		s.SetAttributes(attribute.Int("http.response.status_code", status))
 	}
 	if err != nil {

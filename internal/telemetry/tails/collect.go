@@ -73,7 +73,8 @@ func (t *Tails) collect(r report) {
 		}
 	}
 	if (len(c.reports) < invocation.MaxTraces || r.Span == c.tail.Flow) && t.reserve(len(r.Trace)) {
-		c.reports, c.size = append(c.reports, r), c.size+len(r.Trace)
+		c.reports = append(c.reports, r)
+		c.size = c.size + len(r.Trace)
 	} else {
 		c.short = true
 	}
@@ -165,7 +166,8 @@ func (t *Tails) deliver(consumer catalog.WorkerKey, depth int, body []byte) {
 	defer func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if s.users--; s.users == 0 {
+		s.users--
+		if s.users == 0 {
 			delete(t.deliveries, consumer)
 		}
 	}()
@@ -176,7 +178,8 @@ func (t *Tails) deliver(consumer catalog.WorkerKey, depth int, body []byte) {
 		defer func() { <-s.free }()
 		// The depth ends a cycle of Tail Workers.
 		c := invocation.Root(consumer)
-		c.Depth, c.Entry.Event = depth+1, invocation.EventTail
+		c.Depth = depth + 1
+		c.Entry.Event = invocation.EventTail
 		if t.insist(ctx, consumer, c, body) == nil {
 			return
 		}

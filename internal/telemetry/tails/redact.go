@@ -47,7 +47,8 @@ func redact(info *invocation.RequestInfo) *invocation.RequestInfo {
 			}
 			return n
 		}
-		digits, hex := count("0123456789"), count("0123456789abcdefABCDEF")
+		digits := count("0123456789")
+		hex := count("0123456789abcdefABCDEF")
 		if hex >= 32 && hex+count("+-_") == len(w) || digits >= 2 && count("ABCDEFGHIJKLMNOPQRSTUVWXYZ") >= 2 && count("abcdefghijklmnopqrstuvwxyz") >= 2 {
 			return redacted
 		}

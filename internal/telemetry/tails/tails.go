@@ -131,7 +131,8 @@ func (t *Tails) Begin(w *catalog.Worker, version string, c *invocation.Context, 
 	}
 	t.unfinished.add(1)
 	trace := t.blank(w.Key, version)
-	trace.Tags, trace.Entrypoint = w.Tags, c.Entry.Entrypoint
+	trace.Tags = w.Tags
+	trace.Entrypoint = c.Entry.Entrypoint
 	switch event := c.Entry.Event; {
 	case event == invocation.EventTail:
 		trace.Event.Consumed = []invocation.Consumed{}
@@ -234,7 +235,8 @@ func (t *Tails) send(ctx context.Context, r report) bool {
 		}
 		ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 		_, err := reportMethod.Call(ctx, to, r)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return true
 		}
 		to.ReportFailure()

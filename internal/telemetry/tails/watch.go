@@ -92,7 +92,8 @@ func (t *Tails) Watch(ctx context.Context, worker catalog.WorkerKey, filters []F
 		defer cancel()
 		view := t.config.Cluster.View()
 		peer.Each(view.Peers, func(p *peer.Peer) {
-			if w := (watch{Worker: worker, Node: view.Self.Name}); p.Self {
+			w := watch{Worker: worker, Node: view.Self.Name}
+			if p.Self {
 				t.remember(w)
 			} else {
 				_, _ = watchMethod.Call(ctx, p, w)

@@ -67,10 +67,13 @@ func (l *Log) Flush(ctx context.Context, now time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if day := dayFolder(now); day != l.day && !l.unwritten {
-		l.day, l.name, l.today = day, rand.Text()+".json", Counts{}
+		l.day = day
+		l.name = rand.Text() + ".json"
+		l.today = Counts{}
 	}
 	taken := l.Take()
-	if l.today.add(taken); len(taken) == 0 && !l.unwritten {
+	l.today.add(taken)
+	if len(taken) == 0 && !l.unwritten {
 		return nil
 	}
 	text, _ := json.Marshal(file{format, l.today})

@@ -7,11 +7,13 @@ import "strings"
 func Split(text string) (statements []string) {
 	text = strings.TrimPrefix(text, "\ufeff")
 	var opening, closing []string // a statement's first and last tokens
-	start, end := 0, 0
+	start := 0
+	end := 0
 	for at := 0; at < len(text); {
 		size, blank := token(text[at:])
 		word := text[at : at+size]
-		switch at += size; {
+		at += size
+		switch {
 		case blank:
 		case word == ";" && (!isTrigger(opening) || closing[0] == ";" && strings.EqualFold(closing[1], "END")):
 			if opening != nil {
@@ -20,12 +22,15 @@ func Split(text string) (statements []string) {
 			opening = nil
 		default:
 			if opening == nil {
-				start, closing = at-size, []string{"", ""}
+				start = at - size
+				closing = []string{"", ""}
 			}
 			if len(opening) < 4 {
 				opening = append(opening, word)
 			}
-			closing[0], closing[1], end = closing[1], word, at
+			closing[0] = closing[1]
+			closing[1] = word
+			end = at
 		}
 	}
 	if opening != nil {

@@ -51,7 +51,8 @@ func Parse(expression string) (Rule, error) {
 
 func (p *parser) fail(err error) {
 	if err != nil {
-		p.err, p.tokens = cmp.Or(p.err, err), nil
+		p.err = cmp.Or(p.err, err)
+		p.tokens = nil
 	}
 }
 
@@ -61,7 +62,8 @@ func (p *parser) unexpected(found, want string) {
 
 func (p *parser) next() (token string) {
 	if len(p.tokens) > 0 {
-		token, p.tokens = p.tokens[0], p.tokens[1:]
+		token = p.tokens[0]
+		p.tokens = p.tokens[1:]
 	}
 	return token
 }
@@ -80,9 +82,11 @@ func (p *parser) joined(level int) Rule {
 	if level == len(joiners) {
 		return p.term()
 	}
-	rule, j := p.joined(level+1), joiners[level]
+	rule := p.joined(level + 1)
+	j := joiners[level]
 	for p.accept(j.word, j.sign) {
-		left, right := rule, p.joined(level+1)
+		left := rule
+		right := p.joined(level + 1)
 		rule = func(r Request) bool { return j.join(left(r), right(r)) }
 	}
 	return rule
@@ -90,7 +94,8 @@ func (p *parser) joined(level int) Rule {
 
 func (p *parser) term() Rule {
 	defer func() { p.depth-- }()
-	if p.depth++; p.depth > maxDepth {
+	p.depth++
+	if p.depth > maxDepth {
 		p.fail(fmt.Errorf("it is nested over %d deep", maxDepth))
 	}
 	switch {
@@ -129,7 +134,8 @@ func (p *parser) affix(has func(s, affix string) bool) Rule {
 }
 
 func (p *parser) operation(operand func() string) (operator string, operands []string) {
-	if operator = strings.ToLower(p.next()); operator != "in" {
+	operator = strings.ToLower(p.next())
+	if operator != "in" {
 		return operator, []string{operand()}
 	}
 	for p.expect("{"); len(p.tokens) > 0 && p.tokens[0] != "}"; {
@@ -155,11 +161,13 @@ func (p *parser) text() text {
 
 func (p *parser) quoted() string {
 	found := p.next()
-	first, last := strings.IndexByte(found, '"'), strings.LastIndexByte(found, '"')
+	first := strings.IndexByte(found, '"')
+	last := strings.LastIndexByte(found, '"')
 	if first == last {
 		p.unexpected(found, "a text in double quotes")
 		return ""
-	} else if first > 0 {
+	}
+	if first > 0 {
 		return found[first+1 : last]
 	}
 	return unescape.Replace(found[1:last])

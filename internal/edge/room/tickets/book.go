@@ -62,7 +62,8 @@ func (a *account) leave(now Time, s Settings) {
 func (b *book) count(e *entry, sign int) bool {
 	live := !e.Ended && !e.lapsed
 	if live {
-		b.taken, e.holder.Slots = b.taken+sign, e.holder.Slots+sign
+		b.taken = b.taken + sign
+		e.holder.Slots = e.holder.Slots + sign
 		if e.Since != 0 {
 			b.active += sign
 		}
@@ -73,13 +74,16 @@ func (b *book) count(e *entry, sign int) bool {
 		recent = b.now <= e.Since+time.Minute
 	}
 	if recent {
-		b.recent, e.holder.Recent = b.recent+sign, e.holder.Recent+sign
+		b.recent = b.recent + sign
+		e.holder.Recent = e.holder.Recent + sign
 	}
 	return live || recent
 }
 
 func (b *book) countInherited(a *account, sign int) {
-	b.taken, b.active, b.recent = b.taken+sign*a.inherited.Slots, b.active+sign*a.inherited.Slots, b.recent+sign*a.inherited.Recent
+	b.taken = b.taken + sign*a.inherited.Slots
+	b.active = b.active + sign*a.inherited.Slots
+	b.recent = b.recent + sign*a.inherited.Recent
 }
 
 // merge takes in news of a slot, in any order, and returns the slot before and after.
@@ -94,18 +98,25 @@ func (b *book) merge(news Slot, with *account) (before, after Slot) {
 	before = e.Slot
 	b.count(e, -1)
 	if news.Until > e.Until || news.Until == e.Until && news.PassedTo != nil {
-		e.Until, e.holder, e.lapsed = news.Until, with, false
+		e.Until = news.Until
+		e.holder = with
+		e.lapsed = false
 	}
-	e.Since, e.Ended = max(e.Since, news.Since), e.Ended || news.Ended
+	e.Since = max(e.Since, news.Since)
+	e.Ended = e.Ended || news.Ended
 	b.count(e, 1)
 	return before, e.Slot
 }
 
 // age ends the slots whose time has passed, unless their gates may have renewed them unheard.
 func (b *book) age(now Time) {
-	b.now, b.taken, b.recent, b.active = now, 0, 0, 0
+	b.now = now
+	b.taken = 0
+	b.recent = 0
+	b.active = 0
 	for _, a := range b.accounts {
-		a.Slots, a.Recent = 0, 0
+		a.Slots = 0
+		a.Recent = 0
 		if a.Until < now {
 			a.inherited.Slots = 0
 		}

@@ -74,18 +74,21 @@ func (g *Gate) Visit(v Visitor, s Settings) (Visitor, bool) {
 	}
 	cell := v.cell()
 	if isNewcomer := v.Due == 0 || v.Due+PlaceKept < now; isNewcomer {
-		v, cell = Visitor{ID: g.Rand.Uint64(), Minute: max(s.Place, MinuteOf(now))}, Cell{Minute: anyone}
+		v = Visitor{ID: g.Rand.Uint64(), Minute: max(s.Place, MinuteOf(now))}
+		cell = Cell{Minute: anyone}
 	}
 	if s.Method == Reject {
 		return Visitor{}, false
-	} else if !v.HasTurn(now) && (s.Method != Passthrough || s.Closed) {
+	}
+	if !v.HasTurn(now) && (s.Method != Passthrough || s.Closed) {
 		return v, false
 	}
 	got := g.obtain(cell, s)
 	if cell.Minute != anyone && !got.Dequeued {
 		g.moves[cell]--
 	}
-	if now = g.Now(); got.Served {
+	now = g.Now()
+	if got.Served {
 		v = Visitor{ID: got.Tickets[0].ID, Since: now, Until: now + s.span()}
 		g.updateSlot(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
 		return v, true
@@ -184,8 +187,10 @@ func (g *Gate) take(place Minute, count int) (taken []Ticket) {
 
 // askCounter asks the local counter, or else the ledger, and keeps the extra tickets.
 func (g *Gate) askCounter(ask Ask, s Settings) Reply {
-	reply, answered := Reply{}, false
-	if ask.From = g.holder; !g.IsLocalCounter() {
+	reply := Reply{}
+	answered := false
+	ask.From = g.holder
+	if !g.IsLocalCounter() {
 		reply, answered = g.unlocked(g.AskLocalCounter, ask)
 	}
 	if !answered {
@@ -212,12 +217,14 @@ func (g *Gate) askLedger(ask Ask, s Settings) Reply {
 		if g.hasReserve && g.spent < g.state.Plan.Shares[g.holder.Datacenter].Reserved {
 			g.spent++
 			return g.admitWithoutTicket()
-		} else if g.exhausted {
+		}
+		if g.exhausted {
 			return Reply{}
 		}
 	}
 	reply, _ := g.unlocked(g.AskLedger, ask)
-	g.exhausted, reply.State = !reply.Served, nil
+	g.exhausted = !reply.Served
+	reply.State = nil
 	return reply
 }
 

@@ -78,7 +78,8 @@ func (l *Ledger) free() int {
 
 // Tick ages the slots and the queue, and works out a new state.
 func (l *Ledger) Tick(s Settings, now Time) {
-	old, elapsed := l.state, now-l.now
+	old := l.state
+	elapsed := now - l.now
 	l.settings = s
 	l.age(now)
 	next := &State{Term: old.Term, Active: l.active, Line: l.queue.line(now), Plan: old.Plan, Revoked: slices.Concat(l.revoked[:]...)}
@@ -88,13 +89,16 @@ func (l *Ledger) Tick(s Settings, now Time) {
 	} else if len(old.Line) > 0 && !s.Closed {
 		l.pace.observe(l.admitted, elapsed)
 	}
-	l.admitted, next.Pace = 0, l.pace.perMinute()
+	l.admitted = 0
+	next.Pace = l.pace.perMinute()
 
 	free := l.free()
-	next.Reserved, next.Soon = next.Line.lastReserved(free), next.Line.lastReserved(free+int(next.Pace/2))
+	next.Reserved = next.Line.lastReserved(free)
+	next.Soon = next.Line.lastReserved(free + int(next.Pace/2))
 	l.announced = [3]Minute{l.announced[1], l.announced[2], next.Reserved}
 	// A place opens only when every gate knows that the places before it are reserved.
-	if next.Front = slices.Min(l.announced[:]); next.Front != anyone {
+	next.Front = slices.Min(l.announced[:])
+	if next.Front != anyone {
 		next.Front++
 	}
 	// Keeping slots costs each visitor a call, so the last place that is on turn competes for them, unless there are plenty.
@@ -103,10 +107,13 @@ func (l *Ledger) Tick(s Settings, now Time) {
 		next.Reserved = min(next.Reserved, next.Front)
 	}
 	if s.Method == Random && next.Reserved != anyone {
-		next.Reserved, next.Front = 0, anyone-1
+		next.Reserved = 0
+		next.Front = anyone - 1
 	}
 	l.state = next
-	l.demand, l.nextDemand, l.spare = l.nextDemand, 0, l.leftOver()
+	l.demand = l.nextDemand
+	l.nextDemand = 0
+	l.spare = l.leftOver()
 	next.Chance = float64(l.spare) / max(l.demand, 1)
 	if s.Policy != Leases && (old.Plan.Shares == nil || now >= old.Plan.Round+planEvery || old.Plan.Nodes == 0) {
 		next.Plan = l.plan(free)
@@ -118,7 +125,8 @@ func (l *Ledger) plan(free int) Plan {
 	p := Plan{Round: l.now, Limit: l.settings.Total, Active: l.active, Free: free, Shares: map[string]Share{}}
 	for _, a := range l.accounts {
 		share := p.Shares[a.Datacenter]
-		if share.History += a.Slots; a.lastHeard != 0 && l.now-a.lastHeard < planEvery {
+		share.History += a.Slots
+		if a.lastHeard != 0 && l.now-a.lastHeard < planEvery {
 			share.Nodes++
 		}
 		p.Shares[a.Datacenter] = share
@@ -177,7 +185,8 @@ func (l *Ledger) Report(r Report, now Time) Reply {
 	reply := Reply{State: l.state}
 	if r.Term == l.state.Term && r.Complete {
 		l.countInherited(a, -1)
-		a.inherited, a.reportedUpTo = Account{}, r.At
+		a.inherited = Account{}
+		a.reportedUpTo = r.At
 		if r.Leaving {
 			a.reportedUpTo = a.Until
 			a.leave(now, l.settings)
@@ -210,23 +219,28 @@ func (l *Ledger) allowance(r Report) int {
 
 func (l *Ledger) heardFrom(from Holder, now Time) *account {
 	a := l.account(from, l.settings)
-	a.lastHeard, a.Until = now, now+presumedDead+l.settings.span()
+	a.lastHeard = now
+	a.Until = now + presumedDead + l.settings.span()
 	return a
 }
 
 // Ask serves one visitor, if a slot is free that is not kept for an earlier one.
 func (l *Ledger) Ask(ask Ask, now Time) Reply {
-	a, reply, place := l.heardFrom(ask.From, now), Reply{State: l.state}, ask.Cell.Minute
+	a := l.heardFrom(ask.From, now)
+	reply := Reply{State: l.state}
+	place := ask.Cell.Minute
 	switch {
 	case l.settings.Policy != Leases:
-		if reply.Served = l.anywhere > 0; reply.Served {
+		reply.Served = l.anywhere > 0
+		if reply.Served {
 			l.anywhere--
 			l.issue(&reply, a, 1, place, now)
 		}
 	case place <= l.state.Front && l.free() > l.ahead(place):
 		l.issue(&reply, a, 1, place, now)
 		l.queue.move(Move{ask.Cell, -1})
-		reply.Served, reply.Dequeued = true, true
+		reply.Served = true
+		reply.Dequeued = true
 		if l.state.Front == anyone {
 			l.issue(&reply, a, min(ask.Extra, l.batch()), anyone, now)
 		}

@@ -39,7 +39,8 @@ func (p Plan) Divide() Plan {
 	for name, s := range p.Shares {
 		s.Reserved = p.Free * s.History / max(p.Limit, history, 1)
 		p.Shares[name] = s
-		p.Nodes, p.Anywhere = p.Nodes+s.Nodes, p.Anywhere-s.Reserved
+		p.Nodes = p.Nodes + s.Nodes
+		p.Anywhere = p.Anywhere - s.Reserved
 	}
 	return p
 }

@@ -29,7 +29,8 @@ type Move struct {
 type queue map[Cell]int
 
 func (q queue) move(m Move) {
-	if q[m.Cell] += m.By; q[m.Cell] <= 0 {
+	q[m.Cell] += m.By
+	if q[m.Cell] <= 0 {
 		delete(q, m.Cell)
 	}
 }
@@ -95,7 +96,8 @@ func (l Line) Len() int { return l.Before(anyone) }
 // lastReserved is the last place that the free slots cover whole.
 func (l Line) lastReserved(free int) (last Minute) {
 	for _, p := range l {
-		if free -= p.Count; free < 0 {
+		free -= p.Count
+		if free < 0 {
 			return p.Minute - 1
 		}
 		last = p.Minute
@@ -111,7 +113,8 @@ type pace struct{ admitted, minutes float64 }
 
 func (p *pace) observe(admitted int, elapsed Time) {
 	keep := math.Exp(-elapsed.Minutes() / 5)
-	p.admitted, p.minutes = p.admitted*keep+float64(admitted), p.minutes*keep+elapsed.Minutes()
+	p.admitted = p.admitted*keep + float64(admitted)
+	p.minutes = p.minutes*keep + elapsed.Minutes()
 }
 
 func (p pace) perMinute() float64 {

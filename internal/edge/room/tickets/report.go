@@ -30,9 +30,12 @@ func (g *Gate) Report(leaving bool, send func(Report) (Reply, bool)) bool {
 		}
 	}
 	if reply.State.Plan.Round != g.state.Plan.Round {
-		g.spent, g.hasReserve, g.exhausted = 0, g.IsLocalCounter(), false
+		g.spent = 0
+		g.hasReserve = g.IsLocalCounter()
+		g.exhausted = false
 	}
-	g.state, g.refused = reply.State, 0
+	g.state = reply.State
+	g.refused = 0
 	g.keep(reply.Tickets)
 	for _, s := range reply.State.Revoked {
 		s.Until = max(s.Until, g.slots[s.ID].Until)
@@ -46,7 +49,8 @@ func (g *Gate) buildReport(leaving bool) Report {
 	defer g.mu.Unlock()
 	now := g.Now()
 	// While anyone waits, tickets belong where the visitors are.
-	g.meanDemand, g.demand = g.meanDemand+(float64(g.demand)-g.meanDemand)/5, 0
+	g.meanDemand = g.meanDemand + (float64(g.demand)-g.meanDemand)/5
+	g.demand = 0
 	unwanted := leaving || g.state.Reserved != anyone && g.meanDemand < busyDemand/2
 	g.stock = slices.DeleteFunc(g.stock, func(t Ticket) bool {
 		back := unwanted || t.For < g.state.Front || t.Until < now+ReportEvery

@@ -116,11 +116,13 @@ func TestUnusedTicketsComeBack(t *testing.T) {
 	if len(w.gates[0].stock) == 0 {
 		t.Fatal("an idle gate holds nothing")
 	}
-	admitted, waiting := 0, make([]Visitor, 60)
+	admitted := 0
+	waiting := make([]Visitor, 60)
 	for range 2 {
 		for i, v := range waiting {
 			var in bool
-			if waiting[i], in = w.gates[2].Visit(v, small); in && v.Until == 0 {
+			waiting[i], in = w.gates[2].Visit(v, small)
+			if in && v.Until == 0 {
 				admitted++
 			}
 		}
@@ -182,9 +184,11 @@ func TestFaultsNeverOverfill(t *testing.T) {
 		s := small
 		s.PerMinute = 40
 		w := newWorld(s, seed, "a", "a", "b", "b", "c", "c")
-		visitors, entered := make([]Visitor, 200), []Time{}
+		visitors := make([]Visitor, 200)
+		entered := []Time{}
 		for range 900 {
-			switch gate := w.rand.IntN(6); w.rand.IntN(40) {
+			gate := w.rand.IntN(6)
+			switch w.rand.IntN(40) {
 			case 0:
 				w.cut[gate] = true
 			case 1:
@@ -192,10 +196,12 @@ func TestFaultsNeverOverfill(t *testing.T) {
 			case 2:
 				w.ledger = NewLedger(w.rand.Uint64(), w.stored, s, w.now)
 			}
-			active, recent := 0, 0
+			active := 0
+			recent := 0
 			for i, v := range visitors {
 				if v.Until != 0 && w.rand.IntN(45) == 0 || v.Until == 0 && v.HasTurn(w.now) {
-					if visitors[i], _ = w.gates[i%6].Visit(v, s); visitors[i].Since == w.now {
+					visitors[i], _ = w.gates[i%6].Visit(v, s)
+					if visitors[i].Since == w.now {
 						entered = append(entered, w.now)
 					}
 				}

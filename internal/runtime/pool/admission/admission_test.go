@@ -44,7 +44,8 @@ func TestOnlyAStandingQueueSaturates(t *testing.T) {
 		now, delay time.Duration
 		want       bool
 	}{{100 * ms, 60 * ms, false}, {125 * ms, ms, false}, {200 * ms, 30 * ms, false}, {250 * ms, 30 * ms, false}, {275 * ms, 30 * ms, true}, {300 * ms, 5 * ms, false}} {
-		if q.Observe(step.now, step.delay); q.Saturated() != step.want {
+		q.Observe(step.now, step.delay)
+		if q.Saturated() != step.want {
 			t.Errorf("step %d: want %v", i, step.want)
 		}
 	}
@@ -67,7 +68,8 @@ func TestBackoffGrowsAndIsForgiven(t *testing.T) {
 }
 
 func TestBucketAllowsItsBurstThenItsRate(t *testing.T) {
-	b, taken := Bucket{Every: 100 * ms, Burst: 3}, 0
+	b := Bucket{Every: 100 * ms, Burst: 3}
+	taken := 0
 	for now := time.Duration(0); now <= time.Second; now += ms {
 		if b.Take(now) {
 			taken++
@@ -85,7 +87,8 @@ func TestWindowFollowsTheEventLoop(t *testing.T) {
 		w.Adjust(took, true)
 		sizes = append(sizes, w.Size())
 	}
-	if w.Adjust(ms, false); fmt.Sprint(sizes, w.Size()) != "[8 16 16 8 4 2 2] 2" {
+	w.Adjust(ms, false)
+	if fmt.Sprint(sizes, w.Size()) != "[8 16 16 8 4 2 2] 2" {
 		t.Fatal(sizes, w.Size())
 	}
 }

@@ -22,7 +22,8 @@ func (b *Backoff) Crashed(now time.Duration) {
 		b.crashes = 0
 	}
 	b.crashes++
-	if b.until = now; b.crashes > freeCrashes {
+	b.until = now
+	if b.crashes > freeCrashes {
 		b.until += min(firstBackoff<<min(b.crashes-freeCrashes-1, 10), maxBackoff)
 	}
 }

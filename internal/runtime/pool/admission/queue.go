@@ -23,7 +23,8 @@ func (q *Queue) Observe(now, delay time.Duration) {
 	if q.Delay <= Target {
 		q.since = now - delay
 	}
-	q.Delay, q.last = delay, now
+	q.Delay = delay
+	q.last = now
 }
 
 // Saturated reports whether the queue is a standing one.

@@ -42,9 +42,11 @@ func (c *Core) finishIfDrained(now time.Duration, in *Instance) {
 // evict ends an evictable instance, or begins to. workerd does not wait for waitUntil work when
 // it stops, so an instance that may have some is asked first.
 func (c *Core) evict(now time.Duration, in *Instance) {
-	reason, asking := Evicted, Evicting
+	reason := Evicted
+	asking := Evicting
 	if in.state == Draining {
-		reason, asking = Retired, Finishing
+		reason = Retired
+		asking = Finishing
 	}
 	mayHaveWork := in.admitted > 0 && now-in.lastUsed <= waitUntilLimit
 	switch {
@@ -65,9 +67,11 @@ func (c *Core) AnsweredIfDone(now time.Duration, in *Instance, done bool) {
 	if in.state == Ended {
 		return
 	}
-	reason, spared := Evicted, Serving
+	reason := Evicted
+	spared := Serving
 	if in.state == Finishing {
-		reason, spared = Retired, Draining
+		reason = Retired
+		spared = Draining
 	}
 	// A request that came after the question may have left work that the answer does not count.
 	if done && in.admitted == in.admittedWhenAsked {

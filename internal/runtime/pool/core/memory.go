@@ -183,7 +183,8 @@ func (c *Core) chooseVictim(now time.Duration, choice victimChoice) *Instance {
 			c.ranks[i] = rank
 		}
 		if rank < lowest && choice.allows(now, c.instances[i]) {
-			victim, lowest = c.instances[i], rank
+			victim = c.instances[i]
+			lowest = rank
 		}
 	}
 	return victim

@@ -55,7 +55,8 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 
 // unneeded returns the instances that a version can do without.
 func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Instance {
-	idle, used := now, false
+	idle := now
+	used := false
 	for _, in := range v.instances {
 		idle = min(idle, now-in.lastUsed)
 		used = used || in.admitted > 0

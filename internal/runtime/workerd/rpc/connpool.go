@@ -73,7 +73,8 @@ func (p *ConnPool) take() (*pooledConn, error) {
 func (p *ConnPool) keep(kept *pooledConn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if kept.uses++; p.closed || len(p.idle) >= maxIdleConns || kept.uses >= maxConnUses || kept.SetReadDeadline(time.Time{}) != nil {
+	kept.uses++
+	if p.closed || len(p.idle) >= maxIdleConns || kept.uses >= maxConnUses || kept.SetReadDeadline(time.Time{}) != nil {
 		return false
 	}
 	p.idle = append(p.idle, kept)
@@ -87,7 +88,8 @@ func (p *ConnPool) Close() {
 	for _, kept := range p.idle {
 		_ = kept.Close()
 	}
-	p.idle, p.closed = nil, true
+	p.idle = nil
+	p.closed = true
 }
 
 // ErrNotSent marks a failure from before the callee had the call.
@@ -118,11 +120,13 @@ func (p *ConnPool) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 			message, err = open(frame)
 		}
 		if err == nil {
-			if _, opened = callParams(message); opened {
+			_, opened = callParams(message)
+			if opened {
 				frame, err = withPath(frame, path...)
 			}
 		}
-		if first = append(first, frame...); err != nil || len(first) > maxQueued {
+		first = append(first, frame...)
+		if err != nil || len(first) > maxQueued {
 			return nil, errors.Join(errMalformed, err)
 		}
 	}
@@ -170,7 +174,9 @@ func (e *Exchange) Read(p []byte) (int, error) {
 			frame, err = readFrame(e.conn.in)
 		}
 		if err != nil {
-			if frame, e.end = nil, io.EOF; !e.whole.Load() {
+			frame = nil
+			e.end = io.EOF
+			if !e.whole.Load() {
 				frame = build(func(message rpc.Message) {
 					exception, _ := message.NewAbort()
 					throw(exception, e.Explain())
@@ -184,7 +190,8 @@ func (e *Exchange) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, e.unread)
-	if e.unread = e.unread[n:]; len(e.unread) > 0 {
+	e.unread = e.unread[n:]
+	if len(e.unread) > 0 {
 		return n, nil
 	}
 	return n, e.end

@@ -44,7 +44,8 @@ func readFrame(in *bufio.Reader) ([]byte, error) {
 		return nil, errors.Join(io.ErrUnexpectedEOF, err)
 	}
 	for i := range segments {
-		if size += 8 * int(binary.LittleEndian.Uint32(head[4+4*i:])); size > maxFrame {
+		size += 8 * int(binary.LittleEndian.Uint32(head[4+4*i:]))
+		if size > maxFrame {
 			return nil, errMalformed
 		}
 	}
@@ -95,7 +96,8 @@ func callParams(m rpc.Message) (capnp.Struct, bool) {
 
 func readOpening(params capnp.Struct) Opening {
 	o := Opening{Read: params.Uint16(2) == getProperty}
-	if path, _ := params.Ptr(0); params.Uint16(0) == byPath {
+	path, _ := params.Ptr(0)
+	if params.Uint16(0) == byPath {
 		names := capnp.TextList(path.List())
 		for i := range min(names.Len(), 64) {
 			name, _ := names.At(i)

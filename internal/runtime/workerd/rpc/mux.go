@@ -65,7 +65,8 @@ type Session struct {
 func Serve(conn net.Conn, in *bufio.Reader, route Route) {
 	ctx, cancel := context.WithCancel(context.Background())
 	m := &Mux{ctx: ctx, route: route, entries: map[name]*entry{}, roots: map[uint32]bool{}}
-	m.room.L, m.out.ready.L = &m.mu, &m.mu
+	m.room.L = &m.mu
+	m.out.ready.L = &m.mu
 	m.tasks.Go(func() { m.write(conn) })
 	for {
 		frame, err := readFrame(in)
@@ -104,7 +105,8 @@ func (m *Mux) write(conn net.Conn) {
 		m.room.Broadcast()
 		m.mu.Unlock()
 		_, err := conn.Write(data)
-		if m.mu.Lock(); err != nil {
+		m.mu.Lock()
+		if err != nil {
 			return
 		}
 	}
@@ -146,7 +148,8 @@ func (m *Mux) take(from side, s *Session, frame []byte) (err error) {
 	}
 	m.send(from.other(), s, frame)
 	if params, ok := callParams(message); ok && !s.routed && s.failure == "" {
-		s.routed, s.Opening = true, readOpening(params)
+		s.routed = true
+		s.Opening = readOpening(params)
 		m.tasks.Go(s.run)
 	}
 	m.review(s, message)
@@ -192,7 +195,8 @@ func (m *Mux) orphan() *Session {
 func (m *Mux) send(to side, s *Session, frame []byte) {
 	q := &m.out
 	if to == callee {
-		if q = &s.out; s.failure != "" {
+		q = &s.out
+		if s.failure != "" {
 			return
 		}
 		m.queued += len(frame)
@@ -204,7 +208,8 @@ func (m *Mux) send(to side, s *Session, frame []byte) {
 func (m *Mux) fail(s *Session, message string) {
 	if s.failure == "" {
 		s.failure = message
-		m.queued, s.out.data = m.queued-len(s.out.data), nil
+		m.queued = m.queued - len(s.out.data)
+		s.out.data = nil
 		m.room.Broadcast()
 		s.out.ready.Signal()
 		m.standIn(s)
@@ -236,7 +241,8 @@ func (s *Session) Read(p []byte) (int, error) {
 		s.out.ready.Wait()
 	}
 	n := copy(p, s.out.data)
-	s.out.data, m.queued = s.out.data[n:], m.queued-n
+	s.out.data = s.out.data[n:]
+	m.queued = m.queued - n
 	m.room.Broadcast()
 	return n, nil
 }
@@ -252,7 +258,8 @@ func (s *Session) Receive(frames io.Reader) error {
 		}
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

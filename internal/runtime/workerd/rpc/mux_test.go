@@ -48,7 +48,8 @@ func TestTwoCalleesMayUseOneNumber(t *testing.T) {
 		return err
 	})
 	_, _ = near.Write(slices.Concat(openingCall(1, "a"), openingCall(2, "b")))
-	in, stubs := bufio.NewReader(near), map[uint32]bool{}
+	in := bufio.NewReader(near)
+	stubs := map[uint32]bool{}
 	for range 2 {
 		frame, _ := readFrame(in)
 		message, _ := open(frame)

@@ -62,11 +62,13 @@ func (m *Mux) add(s *Session, n name) *entry {
 		for n.owner == callee {
 			// Numbers with the top bit have a meaning of their own.
 			m.serial = m.serial%(1<<31-1) + 1
-			if e.names[caller].id = m.serial; m.entries[e.names[caller]] == nil {
+			e.names[caller].id = m.serial
+			if m.entries[e.names[caller]] == nil {
 				break
 			}
 		}
-		s.entries[n], m.entries[e.names[caller]] = e, e
+		s.entries[n] = e
+		m.entries[e.names[caller]] = e
 	}
 	return e
 }
@@ -82,7 +84,8 @@ func (m *Mux) drop(e *entry) {
 
 func (m *Mux) release(count uint32, exports ...*entry) {
 	for _, e := range exports {
-		if e.references -= min(count, e.references); e.references == 0 {
+		e.references -= min(count, e.references)
+		if e.references == 0 {
 			m.drop(e)
 		}
 	}
@@ -90,7 +93,8 @@ func (m *Mux) release(count uint32, exports ...*entry) {
 
 func (m *Mux) settle(q *entry) {
 	if q.returned && q.finished {
-		if m.drop(q); q.dropResults {
+		m.drop(q)
+		if q.dropResults {
 			m.release(1, q.results...)
 		}
 	}
@@ -117,7 +121,8 @@ func (m *Mux) own(from side, s *Session, k kind, id uint32, set func(uint32)) *e
 func (m *Mux) target(from side, s *Session, t rpc.MessageTarget) *entry {
 	if !t.IsValid() {
 		return nil
-	} else if t.Which() == rpc.MessageTarget_Which_importedCap {
+	}
+	if t.Which() == rpc.MessageTarget_Which_importedCap {
 		return m.renumber(from, s, export, t.ImportedCap(), t.SetImportedCap)
 	}
 	answer, _ := t.PromisedAnswer()
@@ -179,13 +184,16 @@ func (m *Mux) book(from side, s *Session, message rpc.Message) (*Session, error)
 		if from == caller {
 			delete(m.roots, finish.QuestionId())
 		}
-		if e = m.own(from, s, question, finish.QuestionId(), finish.SetQuestionId); e != nil {
-			e.finished, e.dropResults = true, finish.ReleaseResultCaps()
+		e = m.own(from, s, question, finish.QuestionId(), finish.SetQuestionId)
+		if e != nil {
+			e.finished = true
+			e.dropResults = finish.ReleaseResultCaps()
 			m.settle(e)
 		}
 	case rpc.Message_Which_release:
 		release, _ := message.Release()
-		if e = m.renumber(from, s, export, release.Id(), release.SetId); e != nil {
+		e = m.renumber(from, s, export, release.Id(), release.SetId)
+		if e != nil {
 			m.release(release.ReferenceCount(), e)
 		}
 	case rpc.Message_Which_disembargo:
@@ -242,7 +250,8 @@ func (m *Mux) bookCall(from side, s *Session, message rpc.Message) *Session {
 	q := m.add(s, name{from, question, call.QuestionId()})
 	call.SetQuestionId(q.names[from.other()].id)
 	params, _ := call.Params()
-	q.params, q.returned = m.payload(from, s, params), call.OnlyPromisePipeline()
+	q.params = m.payload(from, s, params)
+	q.returned = call.OnlyPromisePipeline()
 	return s
 }
 
@@ -264,7 +273,8 @@ func (m *Mux) bookReturn(from side, s *Session, message rpc.Message) *entry {
 	if ret.ReleaseParamCaps() {
 		m.release(1, q.params...)
 	}
-	q.returned, q.params = true, nil
+	q.returned = true
+	q.params = nil
 	m.settle(q)
 	return q
 }
@@ -318,7 +328,8 @@ func (m *Mux) standIn(s *Session) {
 				finish.SetQuestionId(id)
 				finish.SetReleaseResultCaps(!e.returned)
 			}))
-			e.finished, e.dropResults = true, !e.returned
+			e.finished = true
+			e.dropResults = !e.returned
 			m.settle(e)
 		case n.kind == export && n.owner == caller:
 			m.send(caller, s, releaseFrame(id, e.references))
