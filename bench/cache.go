@@ -15,12 +15,14 @@ func cacheHits(r *run) {
 	}
 	origin := testbed.StartNginx(r, `server { listen LISTEN; root `+files+`; expires 1h; }`)
 	nginx := testbed.StartNginx(r, `proxy_cache_path DIR/cache keys_zone=all:1m; sendfile on; tcp_nopush on;
-		server { listen LISTEN; location / { proxy_pass http://`+origin+`; proxy_cache all; add_header Cache-Status $upstream_cache_status; } }`)
+		server { listen LISTEN; location / { proxy_pass http://`+origin+
+		`; proxy_cache all; add_header Cache-Status $upstream_cache_status; } }`)
 	c := newCluster(r).Grow(1)
 	testbed.CLI(r, c.Nodes[0].API).Run("zone", "add", "example.com", "--origin", "http://"+origin)
 	heading("hits on a body of", "nginx `proxy_cache`, requests/s", "Hearth", "against nginx")
 	for _, size := range sizes {
-		rates := race(r, target{"nginx", fmt.Sprint("http://", nginx, "/", size), "example.com"}, target{"Hearth", fmt.Sprint("http://", c.Nodes[0].Listen, "/", size), "example.com"})
+		rates := race(r, target{"nginx", fmt.Sprint("http://", nginx, "/", size), "example.com"},
+			target{"Hearth", fmt.Sprint("http://", c.Nodes[0].Listen, "/", size), "example.com"})
 		row(fmt.Sprint(size/1000, " kB"), int(rates[0]), int(rates[1]), ratio(rates[1], rates[0]))
 	}
 	testbed.Contains(r, (&testbed.Node{Listen: nginx}).Get("example.com/1000").Header["Cache-Status"], "HIT")

@@ -36,7 +36,11 @@ func serviceCalls(r *run) {
 		`, (name = "callee", external = (address = "unix:`+socket+`", http = (capnpConnectHost = "rpc")))`), "tcp", front)
 	c := newCluster(r, "--cores", "1").Grow(1)
 	c.Deploy("callee", calleeCode)
-	c.Deploy("caller", callerCode, "bindings", []map[string]string{{"type": "service", "name": "CALLEE", "service": "callee"}})
+	c.Deploy("caller", callerCode, "bindings", []map[string]string{{
+		"type":    "service",
+		"name":    "CALLEE",
+		"service": "callee",
+	}})
 	direct := connect(r, front)
 	through := connect(r, c.Nodes[0].Listen)
 	heading("a warm call", "between two workerd processes", "through a node", "against direct")
@@ -62,7 +66,8 @@ func namespace(r *run) {
 	n := c.Nodes[0]
 	path := "/accounts/{account}/workers/dispatch/namespaces"
 	testbed.Must(r, n.API.Call(ctx, http.MethodPost, path, map[string]string{"name": "users"}, nil))
-	c.Deploy("dispatcher", `export default { fetch: (request, env) => env.USERS.get(new URL(request.url).pathname.slice(1)).fetch(request) }`,
+	c.Deploy("dispatcher",
+		`export default { fetch: (request, env) => env.USERS.get(new URL(request.url).pathname.slice(1)).fetch(request) }`,
 		"bindings", []map[string]string{{"type": "dispatch_namespace", "name": "USERS", "namespace": "users"}})
 	upload := func(i int) error {
 		code := fmt.Sprintf(`export default { fetch: () => new Response("u%d") }`, i)

@@ -19,7 +19,9 @@ import (
 
 func simulate(r *run, flags string) (results []sim.Result, took time.Duration, peak bytesize.Size) {
 	began := time.Now()
-	cmd := testbed.CLI(r, client.Client{}).Cmd(strings.Fields("simulate --json " + flags + pick(r, "", " --seeds 1 --nodes 20 --rate 20000 --warmup 1m --duration 1m"))...)
+	cmd := testbed.CLI(r,
+		client.Client{}).Cmd(strings.Fields("simulate --json " + flags + pick(r, "",
+		" --seeds 1 --nodes 20 --rate 20000 --warmup 1m --duration 1m"))...)
 	var out bytes.Buffer
 	cmd.Stdout = &out
 	testbed.Must(r, cmd.Start())
@@ -37,16 +39,20 @@ func simulate(r *run, flags string) (results []sim.Result, took time.Duration, p
 func percent(share float64, digits int) string { return fmt.Sprintf("%.*f%%", digits, 100*share) }
 
 func simulated(r *run) {
-	heading("`hearth simulate`", "warm: `local`", "`home`", "`adaptive`", "`home`: evictions against `local`", "`home`: forwarded", "`adaptive`: forwarded", "`adaptive`: wait against `home`", "took", "memory")
+	heading("`hearth simulate`", "warm: `local`", "`home`", "`adaptive`", "`home`: evictions against `local`",
+		"`home`: forwarded", "`adaptive`: forwarded", "`adaptive`: wait against `home`", "took", "memory")
 	for _, flags := range []string{"", "--zipf 1.1", "--zipf 1.5", "--heavy 0 --rate 1400"} {
 		results, took, peak := simulate(r, flags)
 		local := results[0]
 		home := results[1]
 		adaptive := results[2]
-		row(map[bool]string{true: "defaults", false: "`" + flags + "`"}[flags == ""], percent(local.WarmRate(), 3), percent(home.WarmRate(), 3), percent(adaptive.WarmRate(), 3),
-			ratio(home.Evictions, local.Evictions), percent(home.Forwards/home.Requests, 1), percent(adaptive.Forwards/adaptive.Requests, 1), ratio(adaptive.Wait, home.Wait), took, peak)
+		row(map[bool]string{true: "defaults", false: "`" + flags + "`"}[flags == ""], percent(local.WarmRate(), 3),
+			percent(home.WarmRate(), 3), percent(adaptive.WarmRate(), 3),
+			ratio(home.Evictions, local.Evictions), percent(home.Forwards/home.Requests, 1),
+			percent(adaptive.Forwards/adaptive.Requests, 1), ratio(adaptive.Wait, home.Wait), took, peak)
 	}
-	heading("mean of 5 seeds", "scenario", "total wait: `home`", "`adaptive`", "ratio", "ratio of the wait added to steady")
+	heading("mean of 5 seeds", "scenario", "total wait: `home`", "`adaptive`", "ratio",
+		"ratio of the wait added to steady")
 	for _, memory := range []string{"768MiB", "8GiB"} {
 		var steady []sim.Result
 		for _, scenario := range []string{"steady", "deploys,restart"} {
@@ -57,7 +63,8 @@ func simulated(r *run) {
 			} else {
 				added = ratio(results[1].Wait-steady[1].Wait, results[0].Wait-steady[0].Wait)
 			}
-			row("`--memory "+memory+"`", scenario, fmt.Sprintf("%.0f s", results[0].Wait), fmt.Sprintf("%.0f s", results[1].Wait), ratio(results[1].Wait, results[0].Wait), added)
+			row("`--memory "+memory+"`", scenario, fmt.Sprintf("%.0f s", results[0].Wait),
+				fmt.Sprintf("%.0f s", results[1].Wait), ratio(results[1].Wait, results[0].Wait), added)
 		}
 	}
 }
@@ -65,8 +72,11 @@ func simulated(r *run) {
 // policies gives each policy the same requests, on five nodes that start empty.
 func policies(r *run) {
 	c := newCluster(r, "--memory", pick(r, "640MiB", "48MiB"), "--spares", "2", "--drain-delay", "0s").Grow(pick(r, 5, 2))
-	flags := strings.Fields("bench --keep --json " + pick(r, "--workers 1000 --rate 50 --zipf 1.3 --warmup 60s --duration 60s", "--workers 20 --rate 20 --warmup 1s --duration 1s"))
-	heading(slices.Concat([]any{"policy"}, anys(traffic.Columns), []any{"cold starts against `local`", "simulated cold starts", "error"})...)
+	flags := strings.Fields("bench --keep --json " + pick(r,
+		"--workers 1000 --rate 50 --zipf 1.3 --warmup 60s --duration 60s",
+		"--workers 20 --rate 20 --warmup 1s --duration 1s"))
+	heading(slices.Concat([]any{"policy"}, anys(traffic.Columns),
+		[]any{"cold starts against `local`", "simulated cold starts", "error"})...)
 	var local float64
 	for _, name := range policy.All {
 		for _, n := range c.Nodes {
@@ -85,7 +95,9 @@ func policies(r *run) {
 		if name == policy.Local {
 			local = cold
 		}
-		row(slices.Concat([]any{"`" + name + "`"}, anys(got.Measured.Cells()), []any{ratio(cold, local), got.Simulated.ColdStarts, fmt.Sprintf("%+.1f%%", 100*(got.Simulated.ColdStarts/cold-1))})...)
+		row(slices.Concat([]any{"`" + name + "`"}, anys(got.Measured.Cells()),
+			[]any{ratio(cold, local), got.Simulated.ColdStarts,
+				fmt.Sprintf("%+.1f%%", 100*(got.Simulated.ColdStarts/cold-1))})...)
 	}
 }
 

@@ -117,11 +117,16 @@ func rings(r *run) {
 		}
 		return fmt.Sprintf("%.0f ns", median(rounds))
 	}
-	heading("servers", "ring", "memory, 32 sets", "build", "lookup, any set", "lookup, all servers", "error", "of which counting noise")
+	heading("servers", "ring", "memory, 32 sets", "build", "lookup, any set", "lookup, all servers", "error",
+		"of which counting noise")
 	for _, count := range pick(r, []int{300, 2048}, []int{30}) {
 		servers := make([]ring.Server, count)
 		for i := range servers {
-			servers[i] = ring.Server{Name: fmt.Sprintf("10.0.%d.%d:80", i/256, i%256), Weight: 1 + rng.IntN(4), Features: featureSet(rng.Int() | rng.Int())}
+			servers[i] = ring.Server{
+				Name:     fmt.Sprintf("10.0.%d.%d:80", i/256, i%256),
+				Weight:   1 + rng.IntN(4),
+				Features: featureSet(rng.Int() | rng.Int()),
+			}
 		}
 		for i, c := range []contender{
 			{"`rendezvous`", ours(r, ring.Rendezvous, 1)},
@@ -131,7 +136,9 @@ func rings(r *run) {
 				m.Add(names...)
 				return m.Get
 			})},
-			{"`dgryski/go-rendezvous`", unweighted(func(names []string) picker { return rendezvous.New(names, xxh3.HashString).Lookup })},
+			{"`dgryski/go-rendezvous`", unweighted(func(names []string) picker {
+				return rendezvous.New(names, xxh3.HashString).Lookup
+			})},
 		} {
 			before := heap()
 			began := time.Now()
@@ -139,7 +146,8 @@ func rings(r *run) {
 			built := time.Since(began)
 			memory := heap() - before
 			measured, noise := spread(sets[0], servers, pick(r, []int{30e6, 30e6, 5e6, 2e6}[i], 10_000))
-			row(count, c.name, humanize.Bytes(memory), built, timeLookups(sets, 31), timeLookups(sets, 0), percent(measured, 2), percent(noise, 2))
+			row(count, c.name, humanize.Bytes(memory), built, timeLookups(sets, 31), timeLookups(sets, 0),
+				percent(measured, 2), percent(noise, 2))
 		}
 	}
 }

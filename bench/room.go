@@ -20,14 +20,16 @@ func waitingRoom(r *run) {
 	n := c.Nodes[0]
 	cli := testbed.CLI(r, c.Nodes[0].API)
 	cli.Run("zone", "add", "localhost")
-	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "1", "--session-duration", "30", "--status-code", "429")
+	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "1", "--session-duration", "30",
+		"--status-code", "429")
 	// Like a browser, wrk gets each renewed cookie. The page's status would fail the race.
 	cookie := ""
 	rates := raceAfter(r, 32, func() []string {
 		renewed, _, _ := strings.Cut(n.Expect("shop/sale", "inside", "Cookie", cookie).Header.Get("Set-Cookie"), ";")
 		cookie = cmp.Or(renewed, cookie)
 		return []string{"-H", "Cookie: " + cookie}
-	}, target{"no room", "http://" + n.Listen + "/free", "shop.localhost"}, target{"a room", "http://" + n.Listen + "/sale", "shop.localhost"})
+	}, target{"no room", "http://" + n.Listen + "/free", "shop.localhost"},
+		target{"a room", "http://" + n.Listen + "/sale", "shop.localhost"})
 	heading("requests a second", "no room", "admitted", "against no room")
 	row("32 clients", int(rates[0]), int(rates[1]), ratio(rates[1], rates[0]))
 

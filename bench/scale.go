@@ -55,14 +55,20 @@ func populate(r *run, root, code string, count int) {
 		version := catalog.Version{ID: uuid.NewString()}
 		version.Manifest, err = c.SaveManifest(ctx, catalog.Manifest{
 			Worker: key, Version: version.ID, CompatibilityDate: testbed.Date,
-			Modules: []catalog.Module{{Name: "index.js", Type: client.ESModule, Content: catalog.Content{Blob: bundle, Size: len(code)}}},
+			Modules: []catalog.Module{{
+				Name:    "index.js",
+				Type:    client.ESModule,
+				Content: catalog.Content{Blob: bundle, Size: len(code)},
+			}},
 		})
 		testbed.Must(r, err)
 		_, err = tx.AddVersion(key, version)
 		testbed.Must(r, err)
 		_, err = tx.Deploy(key, catalog.Deployment{Traffic: []catalog.Traffic{{Version: version.ID, Percent: 100}}})
 		testbed.Must(r, err)
-		return tx.SetRoutes(key, []catalog.Claim{{Pattern: route.Pattern{Host: name + ".example.com", Path: "/", AnyPath: true}}})
+		return tx.SetRoutes(key, []catalog.Claim{{
+			Pattern: route.Pattern{Host: name + ".example.com", Path: "/", AnyPath: true},
+		}})
 	}
 	for done := 0; done < count; done += 10 {
 		testbed.Must(r, c.Update(ctx, func(tx *catalog.Tx) error {
@@ -123,6 +129,7 @@ func scale(r *run) {
 	}
 	heading("Workers", "warm request", "against 10", "deploy", "against 10", "node starts in", "node's peak memory")
 	for i, n := range nodes {
-		row(counts[i], warm[i], ratio(warm[i], warm[0]), median(deploys[i]), ratio(median(deploys[i]), median(deploys[0])), starts[i], peak(r, n))
+		row(counts[i], warm[i], ratio(warm[i], warm[0]), median(deploys[i]), ratio(median(deploys[i]), median(deploys[0])),
+			starts[i], peak(r, n))
 	}
 }

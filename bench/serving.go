@@ -15,11 +15,13 @@ func throughput(r *run) {
 	code := hono(r)
 	socket := filepath.Join(r.TempDir(), "workerd")
 	plainWorkerd(r, plainConfig(r, code, "", "", ""), "unix", socket)
-	nginx := testbed.StartNginx(r, `upstream workerd { server unix:`+socket+`; keepalive 64; keepalive_requests 100000000; }
+	nginx := testbed.StartNginx(r,
+		`upstream workerd { server unix:`+socket+`; keepalive 64; keepalive_requests 100000000; }
 		server { listen LISTEN; location / { proxy_pass http://workerd; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host; } }`)
 	n := newCluster(r, "--cores", "1").Grow(1).Nodes[0]
 	deploy(r, n, "hono", code)
-	rates := race(r, target{"nginx", "http://" + nginx, "hono.localhost"}, target{"Hearth", "http://" + n.Listen, "hono.localhost"})
+	rates := race(r, target{"nginx", "http://" + nginx, "hono.localhost"},
+		target{"Hearth", "http://" + n.Listen, "hono.localhost"})
 	heading("in front of workerd", "requests/s", "against nginx")
 	row("nginx", int(rates[0]), "")
 	row("Hearth", int(rates[1]), ratio(rates[1], rates[0]))
@@ -58,13 +60,15 @@ func coldStart(r *run) {
 	row("Hearth, cold", median(cold), ratio(median(cold), median(fresh)))
 }
 
-// sandboxed has two nodes take turns at cold starts. A spare is confined before it is needed; with none, a start pays for that too.
+// sandboxed has two nodes take turns at cold starts. A spare is confined before it
+// is needed; with none, a start pays for that too.
 func sandboxed(r *run) {
 	code := hono(r)
 	count := pick(r, 61, 2)
 	heading("cold start, median", "`--sandbox off`", "`required`", "against off")
 	for _, spares := range []string{"4", "0"} {
-		c := newCluster(r, "--policy", "local", "--spares", spares).Grow(1, "--sandbox", "off").Grow(1, "--sandbox", "required")
+		c := newCluster(r, "--policy", "local", "--spares", spares).Grow(1, "--sandbox", "off").Grow(1, "--sandbox",
+			"required")
 		for i := range count {
 			deploy(r, c.Nodes[0], fmt.Sprint("hono", i), code)
 		}
@@ -109,7 +113,9 @@ func recovery(r *run) {
 	deploy(r, c.Nodes[0], "hono", hono(r))
 	heading("event", "time")
 	began := time.Now()
-	testbed.Contains(r, c.Nodes[0].API.Deploy(context.Background(), "hono", testbed.Metadata(), testbed.Module("for (;;); export default {}")), "startup")
+	testbed.Contains(r,
+		c.Nodes[0].API.Deploy(context.Background(), "hono", testbed.Metadata(),
+			testbed.Module("for (;;); export default {}")), "startup")
 	row("an endless top-level loop is refused", time.Since(began))
 
 	at := home(c, "hono")

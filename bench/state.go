@@ -26,7 +26,10 @@ const counterCode = `import { DurableObject } from "cloudflare:workers";
 	export default { fetch: async (request, env) => new Response(await env.COUNTERS.getByName("o" + turn++ % Number(request.url.split("/").pop() || 1)).add()) }`
 
 func deployCounter(c *testbed.Cluster) {
-	c.Deploy("counter", counterCode, "migrations", map[string]any{"new_tag": "v1", "new_sqlite_classes": []string{"Counter"}},
+	c.Deploy("counter", counterCode, "migrations", map[string]any{
+		"new_tag":            "v1",
+		"new_sqlite_classes": []string{"Counter"},
+	},
 		"bindings", []map[string]string{{"type": "durable_object_namespace", "name": "COUNTERS", "class_name": "Counter"}})
 }
 
@@ -40,8 +43,10 @@ func objectWrites(r *run) {
 			bindings = [(name = "COUNTERS", durableObjectNamespace = "Counter")],
 			durableObjectNamespaces = [(className = "Counter", uniqueKey = "counter", enableSql = true)], durableObjectStorage = (localDisk = "disk")))],
 		sockets = [(name = "http", http = (), service = "main")],
-		cluster = (bucket = "s3://hearth/plain", address = "127.0.0.1:0", key = "`+strings.Repeat("k", 32)+`", bucketOptions = [
-			"aws_endpoint=http://`+s3.Endpoint()+`", "aws_region=us-east-1", "aws_access_key_id=test", "aws_secret_access_key=test-secret"])`),
+		cluster = (bucket = "s3://hearth/plain", address = "127.0.0.1:0", key = "`+strings.Repeat("k", 32)+
+		`", bucketOptions = [
+			"aws_endpoint=http://`+s3.Endpoint()+
+		`", "aws_region=us-east-1", "aws_access_key_id=test", "aws_secret_access_key=test-secret"])`),
 		"tcp", front, "--experimental")
 	c := newCluster(r, "--cores", "1").On(s3).Grow(1)
 	deployCounter(c)
@@ -57,7 +62,8 @@ func objectWrites(r *run) {
 		clients, objects int
 	}{{"one client", 1, 1}, {"32 clients, one object", 32, 1}, {"32 clients, 32 objects", 32, 32}} {
 		path := fmt.Sprint("/", load.objects)
-		rates := raceWith(r, load.clients, target{"workerd", "http://" + front + path, "counter.localhost"}, target{"Hearth", "http://" + c.Nodes[0].Listen + path, "counter.localhost"})
+		rates := raceWith(r, load.clients, target{"workerd", "http://" + front + path, "counter.localhost"},
+			target{"Hearth", "http://" + c.Nodes[0].Listen + path, "counter.localhost"})
 		row(load.label, int(rates[0]), int(rates[1]), ratio(rates[1], rates[0]))
 	}
 }
@@ -80,7 +86,9 @@ func takeover(r *run) {
 	}
 	var process, node []time.Duration
 	for range pick(r, 9, 1) {
-		process = append(process, away(func(at *testbed.Node) { testbed.Must(r, syscall.Kill(c.PIDs("counter")[at.Name][0], syscall.SIGKILL)) }))
+		process = append(process, away(func(at *testbed.Node) {
+			testbed.Must(r, syscall.Kill(c.PIDs("counter")[at.Name][0], syscall.SIGKILL))
+		}))
 	}
 	heading("from `kill -9` until a write is acknowledged", "median", "longest")
 	row("of the object's process", median(process), slices.Max(process))
@@ -102,8 +110,11 @@ func largeObject(r *run) {
 			c.On(testbed.StartS3(r))
 		}
 		n := c.Grow(1).Nodes[0]
-		testbed.Must(r, n.API.Call(context.Background(), http.MethodPost, "/accounts/{account}/r2/buckets", map[string]string{"name": "bucket"}, nil))
-		c.Deploy("files", `export default { fetch: async (request, env) => new Response(request.body ? (await env.R2.put("file", request.body)).size : (await env.R2.get("file")).body) }`,
+		testbed.Must(r,
+			n.API.Call(context.Background(), http.MethodPost, "/accounts/{account}/r2/buckets",
+				map[string]string{"name": "bucket"}, nil))
+		c.Deploy("files",
+			`export default { fetch: async (request, env) => new Response(request.body ? (await env.R2.put("file", request.body)).size : (await env.R2.get("file")).body) }`,
 			"bindings", []map[string]string{{"type": "r2_bucket", "name": "R2", "bucket_name": "bucket"}})
 		sent := sha256.New()
 		received := sha256.New()

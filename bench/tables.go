@@ -42,7 +42,8 @@ func writeTables(path, name, fresh string) error {
 	if err != nil {
 		return err
 	}
-	at := regexp.MustCompile(`(?m)^\*\*` + "`" + name + "`" + `\*\*(?s:.*?)\n(\|.*\n(?:\n?\|.*\n)*)`).FindSubmatchIndex(page)
+	at := regexp.MustCompile(`(?m)^\*\*` + "`" + name + "`" +
+		`\*\*(?s:.*?)\n(\|.*\n(?:\n?\|.*\n)*)`).FindSubmatchIndex(page)
 	if at == nil {
 		return fmt.Errorf("%s has no table for %s", path, name)
 	}

@@ -41,12 +41,14 @@ func deploy(r *run, n *testbed.Node, name, code string) {
 // worker and socket are further fields of the Worker and of its socket's options.
 func plainConfig(r *run, code, worker, socket, services string) []byte {
 	return compileConfig(r, code, `
-			services = [(name = "main", worker = (modules = [(name = "index.js", esModule = embed "index.js")], compatibilityDate = "`+testbed.Date+`"`+worker+`))`+services+`],
+			services = [(name = "main", worker = (modules = [(name = "index.js", esModule = embed "index.js")], compatibilityDate = "`+
+		testbed.Date+`"`+worker+`))`+services+`],
 			sockets = [(name = "http", http = (`+socket+`), service = "main")]`)
 }
 
 func compileConfig(r *run, code, fields string) []byte {
-	dir := testbed.WriteFiles(r, r.TempDir(), "index.js", code, "config.capnp", `using W = import "/workerd/workerd.capnp"; const config :W.Config = (`+fields+`);`)
+	dir := testbed.WriteFiles(r, r.TempDir(), "index.js", code, "config.capnp",
+		`using W = import "/workerd/workerd.capnp"; const config :W.Config = (`+fields+`);`)
 	compile := exec.Command(testbed.Workerd(r), "compile", "--config-only", "config.capnp")
 	compile.Dir = dir
 	compile.Stderr = os.Stderr
@@ -63,7 +65,8 @@ func plainWorkerd(r *run, config []byte, network, address string, flags ...strin
 	socket, err := listener.(interface{ File() (*os.File, error) }).File()
 	testbed.Must(r, err)
 	defer socket.Close()
-	cmd := exec.Command(testbed.Workerd(r), append([]string{"serve", "--binary", "-", "--socket-fd", "http=3"}, flags...)...)
+	cmd := exec.Command(testbed.Workerd(r),
+		append([]string{"serve", "--binary", "-", "--socket-fd", "http=3"}, flags...)...)
 	cmd.Stdin = bytes.NewReader(config)
 	cmd.ExtraFiles = []*os.File{socket}
 	return testbed.Start(r, cmd)
@@ -91,7 +94,9 @@ func raceAfter(r *run, clients int, prepare func() []string, targets ...target) 
 	for round := range pick(r, 16, 1) {
 		more := prepare()
 		for i, t := range targets {
-			out, err := exec.Command("wrk", slices.Concat(more, []string{"-t1", fmt.Sprint("-c", clients), "-d1s", "-H", "Host: " + t.host, t.url})...).CombinedOutput()
+			out, err := exec.Command("wrk",
+				slices.Concat(more,
+					[]string{"-t1", fmt.Sprint("-c", clients), "-d1s", "-H", "Host: " + t.host, t.url})...).CombinedOutput()
 			if err != nil || wrkFailures.Match(out) {
 				r.Fatalf("wrk on %s: %v\n%s", t.label, err, out)
 			}

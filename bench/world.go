@@ -101,7 +101,8 @@ func worlds(r *run) {
 	runs := pick(r, 300, 10)
 	inTurn := pick(r, 2000, 10)
 	atOnce := pick(r, 1000, 10)
-	heading("World", "SDK", "starts a second", "finished runs a second", fmt.Sprint(inTurn, " sequential steps"), fmt.Sprint(atOnce, " parallel steps"))
+	heading("World", "SDK", "starts a second", "finished runs a second", fmt.Sprint(inTurn, " sequential steps"),
+		fmt.Sprint(atOnce, " parallel steps"))
 	var peer []float64
 	measure := func(name, sdk string, start func() *testbed.App) {
 		cells := []any{"`" + name + "`", sdk}

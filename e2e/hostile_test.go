@@ -19,7 +19,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
-// converse sends a start, and then more each second, or with no more half-closes. It returns what came until the node closed.
+// converse sends a start, and then more each second, or with no more half-closes.
+// It returns what came until the node closed.
 func converse(address, start, more string) string {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {

@@ -30,7 +30,8 @@ func copyProgram(t *testing.T, from, dir string) string {
 	return to
 }
 
-// asServiceUser makes a cluster's nodes run as a user without privileges, as they do already unless root runs the tests.
+// asServiceUser makes a cluster's nodes run as a user without privileges, as they
+// do already unless root runs the tests.
 func asServiceUser(t *testing.T, c *testbed.Cluster) {
 	if os.Geteuid() != 0 {
 		return

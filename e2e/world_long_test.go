@@ -83,7 +83,8 @@ func TestThePackedWorld(t *testing.T) {
 	}
 }
 
-// TestRunsOutliveFaults starts runs through any live node, while nodes are killed, the app is deployed again and an epoch begins.
+// TestRunsOutliveFaults starts runs through any live node, while nodes are killed,
+// the app is deployed again and an epoch begins.
 func TestRunsOutliveFaults(t *testing.T) {
 	const runs = 1000
 	w := newWorld(t, 3, "--set", "SHARD_EPOCHS=["+fewShards+"]")

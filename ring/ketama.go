@@ -24,7 +24,8 @@ type circle struct {
 
 func newCircle(servers []Server, set settings, compact bool) (*circle, error) {
 	if compact && len(servers) > MaxCompactServers {
-		return nil, fmt.Errorf("ring: %d servers; %s holds at most 65,536. Use %s or %s", len(servers), KetamaCompact, Rendezvous, Ketama)
+		return nil, fmt.Errorf("ring: %d servers; %s holds at most 65,536. Use %s or %s", len(servers), KetamaCompact,
+			Rendezvous, Ketama)
 	}
 	points := make([]int, len(servers))
 	total := 0.0
@@ -32,7 +33,8 @@ func newCircle(servers []Server, set settings, compact bool) (*circle, error) {
 		n := max(math.Round(float64(s.Weight)*set.pointsPerWeight), 1)
 		total += n
 		if total > MaxPoints {
-			return nil, fmt.Errorf("ring: the weights need over %d points; lower the weights or the points, or use %s", MaxPoints, Rendezvous)
+			return nil, fmt.Errorf("ring: the weights need over %d points; lower the weights or the points, or use %s",
+				MaxPoints, Rendezvous)
 		}
 		points[i] = int(n)
 	}

@@ -64,7 +64,12 @@ func (c *benchCommand) Run(ctx context.Context, remote client.Client) (err error
 		return err
 	}
 	if c.JSON {
-		return printJSON(map[string]any{"policy": nodes[0].Policy, "model": b.Model, "measured": measured, "simulated": predicted})
+		return printJSON(map[string]any{
+			"policy":    nodes[0].Policy,
+			"model":     b.Model,
+			"measured":  measured,
+			"simulated": predicted,
+		})
 	}
 	return printTable([][]string{
 		append([]string{string(nodes[0].Policy)}, traffic.Columns...),

@@ -20,7 +20,8 @@ func (c *envCommand) Run() error {
 		return err
 	}
 	if access.Token == "" {
-		return errors.New("the operator's token was set on another node. Run `hearth env` there, or start this node with the same HEARTH_API_TOKEN")
+		return errors.New(
+			"the operator's token was set on another node. Run `hearth env` there, or start this node with the same HEARTH_API_TOKEN")
 	}
 	printExports(access.BaseURL, access.Token, access.Account)
 	return nil

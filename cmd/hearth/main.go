@@ -58,7 +58,8 @@ func defaultData() string {
 func main() {
 	ctx, stop := untilSignal()
 	defer stop()
-	parser := newParser(new(commands), kong.DefaultEnvars("HEARTH"), kong.BindTo(ctx, (*context.Context)(nil)), kong.BindToProvider(connect))
+	parser := newParser(new(commands), kong.DefaultEnvars("HEARTH"), kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.BindToProvider(connect))
 	args := os.Args[1:]
 	if len(args) == 0 {
 		args = []string{"--help"}

@@ -18,12 +18,13 @@ type nodeCommand struct {
 type nodeList struct{ listing }
 
 func (c *nodeList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing, "NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n apitypes.Node) []any {
-		return []any{
-			n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
-			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,
-		}
-	})
+	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing,
+		"NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n apitypes.Node) []any {
+			return []any{
+				n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
+				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,
+			}
+		})
 }
 
 type nodeWeight struct {

@@ -63,17 +63,20 @@ type accountUsage struct {
 
 func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
 	var u apitypes.Usage
-	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil, &u); err != nil {
+	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil,
+		&u); err != nil {
 		return err
 	}
 	if c.JSON {
 		return printJSON(u)
 	}
-	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored), describeQuota(u.Account))
-	return printList(c.listing, slices.Sorted(maps.Keys(u.Counts)), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU", func(key catalog.WorkerKey) []any {
-		count := u.Counts[key]
-		return []any{key.Name(), count.Requests, count.Waited, count.Errors, count.CPU.Round(time.Millisecond)}
-	})
+	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored),
+		describeQuota(u.Account))
+	return printList(c.listing, slices.Sorted(maps.Keys(u.Counts)), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU",
+		func(key catalog.WorkerKey) []any {
+			count := u.Counts[key]
+			return []any{key.Name(), count.Requests, count.Waited, count.Errors, count.CPU.Round(time.Millisecond)}
+		})
 }
 
 type accountAudit struct {
@@ -93,6 +96,7 @@ func (c *accountAudit) Run(ctx context.Context, remote client.Client) error {
 		defer fmt.Fprintf(os.Stderr, "For earlier ones, add --before %d\n", page.Next)
 	}
 	return printList(c.listing, page.Actions, "NUMBER\tTIME\tTOKEN\tFROM\tACTION\t", func(a catalog.Action) []any {
-		return []any{a.Number, a.Time.Format(time.DateTime), a.TokenName, a.Address, a.Method + " " + strings.TrimPrefix(a.Path, apitypes.Prefix+"/accounts/"+a.Account), a.Detail}
+		return []any{a.Number, a.Time.Format(time.DateTime), a.TokenName, a.Address,
+			a.Method + " " + strings.TrimPrefix(a.Path, apitypes.Prefix+"/accounts/"+a.Account), a.Detail}
 	})
 }

@@ -16,7 +16,11 @@ import (
 
 // connect finds the API by the same three variables as wrangler.
 func connect() (client.Client, error) {
-	c := client.Client{BaseURL: os.Getenv("CLOUDFLARE_API_BASE_URL"), Token: os.Getenv("CLOUDFLARE_API_TOKEN"), Account: os.Getenv("CLOUDFLARE_ACCOUNT_ID")}
+	c := client.Client{
+		BaseURL: os.Getenv("CLOUDFLARE_API_BASE_URL"),
+		Token:   os.Getenv("CLOUDFLARE_API_TOKEN"),
+		Account: os.Getenv("CLOUDFLARE_ACCOUNT_ID"),
+	}
 	if c.BaseURL == "" || c.Token == "" {
 		return c, errors.New(`CLOUDFLARE_API_BASE_URL and CLOUDFLARE_API_TOKEN are not both set. Run: eval "$(hearth env)"`)
 	}
@@ -59,7 +63,9 @@ func printable(text string) string {
 }
 
 // printRemote prints a list that the API has.
-func printRemote[T any](ctx context.Context, remote client.Client, path string, l listing, heading string, cells func(T) []any) error {
+func printRemote[T any](
+	ctx context.Context, remote client.Client, path string, l listing, heading string, cells func(T) []any,
+) error {
 	var items []T
 	if err := remote.Call(ctx, http.MethodGet, path, nil, &items); err != nil {
 		return err

@@ -32,9 +32,10 @@ const allRoomsPath = "/accounts/{account}/waiting_rooms"
 type roomList struct{ listing }
 
 func (c *roomList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, allRoomsPath, c.listing, "NAME\tID\tROUTE\tACTIVE LIMIT\tA MINUTE\tMETHOD", func(r apitypes.RoomView) []any {
-		return []any{r.Name, r.ID, r.Host + r.Path, r.TotalActiveUsers, r.NewUsersPerMinute, r.QueueingMethod}
-	})
+	return printRemote(ctx, remote, allRoomsPath, c.listing, "NAME\tID\tROUTE\tACTIVE LIMIT\tA MINUTE\tMETHOD",
+		func(r apitypes.RoomView) []any {
+			return []any{r.Name, r.ID, r.Host + r.Path, r.TotalActiveUsers, r.NewUsersPerMinute, r.QueueingMethod}
+		})
 }
 
 // roomLimits are the flags that rooms and events share. Only those that are given are sent.
@@ -117,7 +118,8 @@ func zoneOfHost(ctx context.Context, remote client.Client, host string) (string,
 			return zone.ID, nil
 		}
 	}
-	return "", fmt.Errorf("no zone of this account holds %s. Make one with: hearth zone add %s --origin URL", host, catalog.DefaultZoneName(host))
+	return "", fmt.Errorf("no zone of this account holds %s. Make one with: hearth zone add %s --origin URL", host,
+		catalog.DefaultZoneName(host))
 }
 
 // namedRoom is the argument of the commands about one room.
@@ -132,7 +134,8 @@ func (n namedRoom) path(ctx context.Context, remote client.Client) (string, erro
 	}
 	rooms = slices.DeleteFunc(rooms, func(r apitypes.RoomView) bool { return r.Name != n.Room && r.ID != n.Room })
 	if len(rooms) != 1 {
-		return "", fmt.Errorf("%d waiting rooms are called %.200q. `hearth room list` shows the names and IDs", len(rooms), n.Room)
+		return "", fmt.Errorf("%d waiting rooms are called %.200q. `hearth room list` shows the names and IDs", len(rooms),
+			n.Room)
 	}
 	return "/zones/" + rooms[0].Zone + "/waiting_rooms/" + rooms[0].ID, nil
 }
@@ -167,13 +170,14 @@ func (c *roomStatus) Run(ctx context.Context, remote client.Client) error {
 	if err := c.call(ctx, remote, http.MethodGet, "/status", nil, &status); err != nil {
 		return err
 	}
-	return printList(c.listing, []room.Status{status}, "STATUS\tACTIVE\tWAITING\tLONGEST WAIT\tCOUNTER", func(s room.Status) []any {
-		wait := "-"
-		if s.Minutes > 0 {
-			wait = fmt.Sprint(s.Minutes, " min")
-		}
-		return []any{s.Status, s.Active, s.Queued, wait, s.Counter}
-	})
+	return printList(c.listing, []room.Status{status},
+		"STATUS\tACTIVE\tWAITING\tLONGEST WAIT\tCOUNTER", func(s room.Status) []any {
+			wait := "-"
+			if s.Minutes > 0 {
+				wait = fmt.Sprint(s.Minutes, " min")
+			}
+			return []any{s.Status, s.Active, s.Queued, wait, s.Counter}
+		})
 }
 
 type roomDelete struct{ namedRoom }

@@ -26,9 +26,11 @@ func (c *eventList) Run(ctx context.Context, remote client.Client) error {
 	if err != nil {
 		return err
 	}
-	return printRemote(ctx, remote, path+"/events", c.listing, "NAME\tID\tQUEUE OPENS\tSTART\tEND", func(e catalog.RoomEvent) []any {
-		return []any{e.Name, e.ID, e.Opens().Format(time.RFC3339), e.Start.Format(time.RFC3339), e.End.Format(time.RFC3339)}
-	})
+	return printRemote(ctx, remote, path+"/events", c.listing,
+		"NAME\tID\tQUEUE OPENS\tSTART\tEND", func(e catalog.RoomEvent) []any {
+			return []any{e.Name, e.ID, e.Opens().Format(time.RFC3339), e.Start.Format(time.RFC3339),
+				e.End.Format(time.RFC3339)}
+		})
 }
 
 type eventAdd struct {

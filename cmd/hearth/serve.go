@@ -63,10 +63,13 @@ func (c *serveCommand) Run(ctx context.Context) error {
 		fmt.Fprintf(out, "  TLS       https://%s  (the cluster's own CA is %s)\n", n.TLSListen, n.CAFile)
 	}
 	scheme, _, _ := strings.Cut(n.Access.BaseURL, ":")
-	fmt.Fprintf(out, "  API       %s://%s  (and the dashboard)\n  peers     %s\n  store     %s\n", scheme, n.APIListen, n.PeerListen, n.Store)
+	fmt.Fprintf(out, "  API       %s://%s  (and the dashboard)\n  peers     %s\n  store     %s\n", scheme, n.APIListen,
+		n.PeerListen, n.Store)
 	fmt.Fprintf(out, "  sandbox   %s\n  cgroups   %s\n", n.SandboxGot, n.CgroupsGot)
 	if n.KeyFile != "" {
-		fmt.Fprintf(out, "\nA new cluster key is in %s.\nKeep a copy: the store opens only with it. Other nodes take it as HEARTH_CLUSTER_KEY.\n", n.KeyFile)
+		fmt.Fprintf(out,
+			"\nA new cluster key is in %s.\nKeep a copy: the store opens only with it. Other nodes take it as HEARTH_CLUSTER_KEY.\n",
+			n.KeyFile)
 	}
 	fmt.Fprintf(out, "\nTo deploy:\n  %s\n  npx wrangler deploy\n", envLine(n.Data))
 

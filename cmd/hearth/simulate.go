@@ -51,7 +51,14 @@ type simulateWorkers struct {
 }
 
 func (c *simulateWorkers) model(seed uint64) traffic.Model {
-	return traffic.Model{Workers: c.Workers, Rate: c.Rate, Zipf: c.Zipf, Heavy: c.Heavy, HeavyShare: c.HeavyShare, Seed: seed}
+	return traffic.Model{
+		Workers:    c.Workers,
+		Rate:       c.Rate,
+		Zipf:       c.Zipf,
+		Heavy:      c.Heavy,
+		HeavyShare: c.HeavyShare,
+		Seed:       seed,
+	}
 }
 
 func (c *simulateWorkers) Validate() error {
@@ -73,7 +80,8 @@ func (c *simulateWorkers) Validate() error {
 // setup returns a maker of each seed's setup.
 func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
 	base := sim.Setup{RequestCPU: c.RequestCPU, Busy: c.Busy, Duration: c.Duration}
-	what := fmt.Sprintf("%d Workers (Zipf %g; %d heavy ones have %g%%), %g requests a second", c.Workers, c.Zipf, c.Heavy, 100*c.HeavyShare*float64(min(c.Heavy, 1)), c.Rate)
+	what := fmt.Sprintf("%d Workers (Zipf %g; %d heavy ones have %g%%), %g requests a second", c.Workers, c.Zipf, c.Heavy,
+		100*c.HeavyShare*float64(min(c.Heavy, 1)), c.Rate)
 	if len(c.Replay) == 0 {
 		base.Nodes = sim.Equal(cmp.Or(c.Nodes, 300), int64(c.Memory), c.Cores)
 		base.Warmup = *cmp.Or(c.Warmup, new(30*time.Minute))
@@ -91,8 +99,10 @@ func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
 		what = fmt.Sprintf("%d Workers from the logs", len(base.Workers))
 	}
 	c.Duration = base.Duration
-	description := fmt.Sprintf("%d nodes with %s and %d cores, busy %g%% of the time; %s; %v for %v after %v; seeds %d to %d.",
-		len(base.Nodes), c.Memory, c.Cores, 100*base.Busy, what, c.Scenario, base.Duration.Round(time.Second), base.Warmup, c.Seed, c.Seed+uint64(c.Seeds)-1)
+	description := fmt.Sprintf(
+		"%d nodes with %s and %d cores, busy %g%% of the time; %s; %v for %v after %v; seeds %d to %d.",
+		len(base.Nodes), c.Memory, c.Cores, 100*base.Busy, what, c.Scenario, base.Duration.Round(time.Second), base.Warmup,
+		c.Seed, c.Seed+uint64(c.Seeds)-1)
 	return func(seed uint64) sim.Setup {
 		s := base
 		s.Seed = seed

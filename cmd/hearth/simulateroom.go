@@ -34,11 +34,13 @@ type simulateRoom struct {
 
 func (c *simulateRoom) Validate() error {
 	switch {
-	case c.Visitors < 1 || c.Visitors > 20_000_000 || c.Datacenters < 1 || c.Nodes < 1 || max(c.Datacenters, c.Nodes, c.Datacenters*c.Nodes) > 10_000:
+	case c.Visitors < 1 || c.Visitors > 20_000_000 || c.Datacenters < 1 || c.Nodes < 1 ||
+		max(c.Datacenters, c.Nodes, c.Datacenters*c.Nodes) > 10_000:
 		return errors.New("give 1 to 20000000 visitors, and 1 to 10000 nodes in all")
 	case c.TotalActiveUsers < 1 || c.NewUsersPerMinute < 1 || !(c.Leave >= 0 && c.Leave <= 1):
 		return errors.New("the room's limits must be at least 1, and --leave a share from 0 to 1")
-	case c.Arrivals < time.Minute || c.Arrivals > 24*time.Hour || c.SessionDuration < time.Minute || c.SessionDuration > 30*time.Minute:
+	case c.Arrivals < time.Minute || c.Arrivals > 24*time.Hour || c.SessionDuration < time.Minute ||
+		c.SessionDuration > 30*time.Minute:
 		return errors.New("--arrivals goes from 1m to 24h, and --session-duration from 1m to 30m")
 	}
 	return nil
@@ -52,9 +54,19 @@ func (c *simulateRoom) Run() error {
 		runs.Go(func() error {
 			results[i] = roomsim.Run(roomsim.Setup{
 				Settings: tickets.Settings{
-					Policy: c.Policy[i%len(c.Policy)], Method: c.Method, Total: c.TotalActiveUsers, PerMinute: c.NewUsersPerMinute, Session: c.SessionDuration,
+					Policy:    c.Policy[i%len(c.Policy)],
+					Method:    c.Method,
+					Total:     c.TotalActiveUsers,
+					PerMinute: c.NewUsersPerMinute,
+					Session:   c.SessionDuration,
 				},
-				Crowd: c.Crowd[i/len(c.Policy)], Visitors: c.Visitors, Datacenters: c.Datacenters, Nodes: c.Nodes, Arrivals: c.Arrivals, Leave: c.Leave, Seed: c.Seed,
+				Crowd:       c.Crowd[i/len(c.Policy)],
+				Visitors:    c.Visitors,
+				Datacenters: c.Datacenters,
+				Nodes:       c.Nodes,
+				Arrivals:    c.Arrivals,
+				Leave:       c.Leave,
+				Seed:        c.Seed,
 			})
 			return nil
 		})
@@ -64,7 +76,8 @@ func (c *simulateRoom) Run() error {
 		Title: "Waiting room policies",
 		Description: fmt.Sprintf("%d visitors on %d data centers of %d nodes. The limits are %d active and %d a minute.",
 			c.Visitors, c.Datacenters, c.Nodes, c.TotalActiveUsers, c.NewUsersPerMinute),
-		Table: [][]string{{"CROWD", "POLICY", "ADMITTED", "MOST ACTIVE", "MOST A MINUTE", "LEAST FILL", "OVERTAKEN", "FAR CALLS"}},
+		Table: [][]string{{"CROWD", "POLICY", "ADMITTED", "MOST ACTIVE", "MOST A MINUTE", "LEAST FILL", "OVERTAKEN",
+			"FAR CALLS"}},
 	}
 	for i, crowd := range c.Crowd {
 		c.describe(&page, crowd, results[i*len(c.Policy):][:len(c.Policy)])
@@ -89,7 +102,10 @@ func (c *simulateRoom) describe(page *plot.Page, crowd roomsim.Crowd, results []
 			line := plot.Line{Name: string(c.Policy[i])}
 			for at := 0; at < len(r.Samples); at += 1 + len(r.Samples)/400 {
 				s := r.Samples[at]
-				line.Points = append(line.Points, plot.Point{X: s.At.Minutes(), Y: float64([]int{s.Active, s.Waiting, s.FarCalls}[which])})
+				line.Points = append(line.Points, plot.Point{
+					X: s.At.Minutes(),
+					Y: float64([]int{s.Active, s.Waiting, s.FarCalls}[which]),
+				})
 			}
 			chart.Lines = append(chart.Lines, line)
 		}

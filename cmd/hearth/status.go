@@ -48,28 +48,35 @@ func describeInstances(byNode map[string]int) string {
 
 func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	var o apitypes.Overview
-	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil, &o); err != nil {
+	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil,
+		&o); err != nil {
 		return err
 	}
 	if c.JSON {
 		return printJSON(o)
 	}
-	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t", func(n apitypes.Node) []any {
-		return []any{
-			n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
-			bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version, n.Error,
-		}
-	})
+	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t",
+		func(n apitypes.Node) []any {
+			return []any{
+				n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
+				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version, n.Error,
+			}
+		})
 	shown := o.Workers[:min(len(o.Workers), statusWorkers)]
 	fmt.Printf("\nThe busiest %d of %d Workers:\n", len(shown), o.WorkerCount)
-	err = cmp.Or(err, printList(c.listing, shown, "WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w apitypes.WorkerState) []any {
-		return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home, describeInstances(w.Instances), w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
-	}))
+	err = cmp.Or(err,
+		printList(c.listing, shown,
+			"WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w apitypes.WorkerState) []any {
+				return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home,
+					describeInstances(w.Instances),
+					w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
+			}))
 	if len(o.Rooms) > 0 {
 		fmt.Println()
-		err = cmp.Or(err, printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r apitypes.RoomState) []any {
-			return []any{r.Name, r.Where, r.Status.Status, r.Active, r.Limit, r.Queued, r.About}
-		}))
+		err = cmp.Or(err,
+			printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r apitypes.RoomState) []any {
+				return []any{r.Name, r.Where, r.Status.Status, r.Active, r.Limit, r.Queued, r.About}
+			}))
 	}
 	if o.Rings.Next != nil {
 		fmt.Printf("\nA ring migration is at %v%%. See: hearth ring status\n", o.Rings.Percent)
@@ -96,7 +103,10 @@ func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
 	}
 	for _, ring := range why.Rings {
 		if ring.Chosen && len(ring.Ranking) > 0 {
-			rows = append(rows, []string{"home", fmt.Sprintf("%s, first in the ring's ranking in %s: %s", ring.Ranking[0], why.Datacenter, strings.Join(ring.Ranking, ", "))})
+			rows = append(rows,
+				[]string{"home",
+					fmt.Sprintf("%s, first in the ring's ranking in %s: %s", ring.Ranking[0], why.Datacenter,
+						strings.Join(ring.Ranking, ", "))})
 		}
 	}
 	if why.Worker != "" {
@@ -117,7 +127,14 @@ type doctorCommand struct {
 func (c *doctorCommand) Run(ctx context.Context) error {
 	var byNode map[string][]apitypes.Finding
 	if remote, err := connect(); err != nil || c.Local {
-		byNode = map[string][]apitypes.Finding{"this machine": node.Examine(ctx, node.Config{Data: c.Data, Store: c.Store, Workerd: c.Workerd, Sandbox: c.Sandbox}, os.Stderr)}
+		byNode = map[string][]apitypes.Finding{
+			"this machine": node.Examine(ctx, node.Config{
+				Data:    c.Data,
+				Store:   c.Store,
+				Workerd: c.Workerd,
+				Sandbox: c.Sandbox,
+			}, os.Stderr),
+		}
 	} else if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/doctor", nil, &byNode); err != nil {
 		return fmt.Errorf("%w\nTo check this machine alone, add --local", err)
 	}
@@ -135,7 +152,9 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 			}
 		}
 	}
-	return cmp.Or(printList(c.listing, rows, "NODE\tCHECK\t\t", func(r row) []any { return []any{r.Node, r.Check, r.Verdict, r.Detail} }), failed)
+	return cmp.Or(printList(c.listing, rows, "NODE\tCHECK\t\t", func(r row) []any {
+		return []any{r.Node, r.Check, r.Verdict, r.Detail}
+	}), failed)
 }
 
 type drainCommand struct {
@@ -145,16 +164,19 @@ type drainCommand struct {
 
 func (c *drainCommand) Run(ctx context.Context, remote client.Client) error {
 	began := time.Now()
-	if err := remote.Call(ctx, http.MethodPut, "/hearth/v1/nodes/"+url.PathEscape(c.Node)+"/drain", c, nil); err != nil || c.Undo {
+	if err := remote.Call(ctx, http.MethodPut, "/hearth/v1/nodes/"+url.PathEscape(c.Node)+"/drain", c, nil); err != nil ||
+		c.Undo {
 		return err
 	}
-	fmt.Printf("%s gave up its Workers and objects in %v. It fails /healthz, and passes on the visitors that still come.\n", printable(c.Node), time.Since(began).Round(10*time.Millisecond))
+	fmt.Printf("%s gave up its Workers and objects in %v. It fails /healthz, and passes on the visitors that still come.\n",
+		printable(c.Node), time.Since(began).Round(10*time.Millisecond))
 	return nil
 }
 
 type versionCommand struct{}
 
 func (versionCommand) Run() error {
-	fmt.Printf("hearth %s\nworkerd %s\nstore format %d\n%s %s/%s\n", version.Hearth(), workerd.Version, catalog.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	fmt.Printf("hearth %s\nworkerd %s\nstore format %d\n%s %s/%s\n", version.Hearth(), workerd.Version, catalog.Format,
+		runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	return nil
 }

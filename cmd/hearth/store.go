@@ -51,13 +51,15 @@ func (c storeCopy) Run(ctx context.Context) error {
 		return err
 	}
 	if nodes, _ := store.List(ctx, from, "nodes/"); len(nodes) > 0 {
-		fmt.Fprintln(os.Stderr, "Nodes may be running on the source. The copy is finished only if they write nothing meanwhile.")
+		fmt.Fprintln(os.Stderr,
+			"Nodes may be running on the source. The copy is finished only if they write nothing meanwhile.")
 	}
 	var shown progress
 	copied, err := upkeep.Copy(ctx, from, to, shown.show)
 	shown.clear()
 	if err == nil {
-		fmt.Printf("Copied and verified %s. Nodes on the copy need the source's HEARTH_CLUSTER_KEY.\n", describeTally(copied))
+		fmt.Printf("Copied and verified %s. Nodes on the copy need the source's HEARTH_CLUSTER_KEY.\n",
+			describeTally(copied))
 	}
 	return err
 }
@@ -78,7 +80,8 @@ func (c storeCheck) Run(ctx context.Context) error {
 		fmt.Println(printable(line))
 	}
 	if err == nil && len(damage) > 0 {
-		return fmt.Errorf("found damage in %d places. Restore those keys from a copy; a deploy replaces a Worker's blobs", len(damage))
+		return fmt.Errorf("found damage in %d places. Restore those keys from a copy; a deploy replaces a Worker's blobs",
+			len(damage))
 	}
 	if err == nil {
 		fmt.Printf("No damage in %s.\n", describeTally(checked))

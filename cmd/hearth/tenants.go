@@ -33,9 +33,10 @@ type tokenCommand struct {
 type accountList struct{ listing }
 
 func (c *accountList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing, "ID\tNAME\tCREATED\tQUOTA", func(a catalog.Account) []any {
-		return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), describeQuota(a)}
-	})
+	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing,
+		"ID\tNAME\tCREATED\tQUOTA", func(a catalog.Account) []any {
+			return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), describeQuota(a)}
+		})
 }
 
 type accountCreate struct {
@@ -59,13 +60,15 @@ func createToken(ctx context.Context, remote client.Client, path string, body an
 type tokenList struct{ listing }
 
 func (c *tokenList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing, "ID\tACCOUNT\tNAME\tOPERATOR\tCREATED\tSCOPES\tEXPIRES", func(t catalog.Token) []any {
-		expires := "never"
-		if !t.Expires.IsZero() {
-			expires = t.Expires.Format(time.RFC3339)
-		}
-		return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly), cmp.Or(strings.Join(t.Scopes, ","), "all"), expires}
-	})
+	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing,
+		"ID\tACCOUNT\tNAME\tOPERATOR\tCREATED\tSCOPES\tEXPIRES", func(t catalog.Token) []any {
+			expires := "never"
+			if !t.Expires.IsZero() {
+				expires = t.Expires.Format(time.RFC3339)
+			}
+			return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly),
+				cmp.Or(strings.Join(t.Scopes, ","), "all"), expires}
+		})
 }
 
 type tokenCreate struct {
@@ -79,7 +82,8 @@ type tokenCreate struct {
 func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
 	if c.Life != "" {
 		life, err := time.ParseDuration(c.Life)
-		if days, inDays := strconv.ParseUint(strings.TrimSuffix(c.Life, "d"), 10, 16); inDays == nil && strings.HasSuffix(c.Life, "d") {
+		if days, inDays := strconv.ParseUint(strings.TrimSuffix(c.Life, "d"), 10, 16); inDays == nil &&
+			strings.HasSuffix(c.Life, "d") {
 			life = time.Duration(days) * 24 * time.Hour
 			err = nil
 		}

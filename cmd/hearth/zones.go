@@ -23,9 +23,10 @@ const zonesPath = "/hearth/v1/zones"
 type zoneList struct{ listing }
 
 func (c *zoneList) Run(ctx context.Context, remote client.Client) error {
-	return printRemote(ctx, remote, zonesPath, c.listing, "NAME\tID\tACCOUNT\tORIGIN\tFEATURES", func(z catalog.Zone) []any {
-		return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ",")}
-	})
+	return printRemote(ctx, remote, zonesPath, c.listing,
+		"NAME\tID\tACCOUNT\tORIGIN\tFEATURES", func(z catalog.Zone) []any {
+			return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ",")}
+		})
 }
 
 type zoneAdd struct {
@@ -37,7 +38,11 @@ type zoneAdd struct {
 
 func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	var zone catalog.Zone
-	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), apitypes.ZoneSettings{Account: c.Account, Origin: c.Origin, Features: c.Features}, &zone)
+	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), apitypes.ZoneSettings{
+		Account:  c.Account,
+		Origin:   c.Origin,
+		Features: c.Features,
+	}, &zone)
 	if err == nil {
 		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
 	}

@@ -90,12 +90,23 @@ func Open(config Config) (*Cache, error) {
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.uncacheable, _ = lru.New[id, struct{}](1 << 16)
 	metrics := promauto.With(config.Metrics)
-	requests := metrics.NewCounterVec(prometheus.CounterOpts{Name: "hearth_cache_requests_total", Help: "Responses of this node's cache, by CF-Cache-Status."}, []string{"status"})
+	requests := metrics.NewCounterVec(prometheus.CounterOpts{
+		Name: "hearth_cache_requests_total",
+		Help: "Responses of this node's cache, by CF-Cache-Status.",
+	}, []string{"status"})
 	for _, s := range []status{hit, miss, expired, revalidated, updating, stale, bypass, dynamic} {
 		c.statuses[s] = requests.WithLabelValues(strings.ToLower(string(s)))
 	}
-	c.pulls = metrics.NewCounter(prometheus.CounterOpts{Name: "hearth_cache_pulls_total", Help: "Responses taken from a URL's earlier owner, not from its origin."})
-	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "hearth_cache_bytes", Help: "Disk that this node's cache uses."}, func() float64 { return float64(d.bytes()) })
+	c.pulls = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "hearth_cache_pulls_total",
+		Help: "Responses taken from a URL's earlier owner, not from its origin.",
+	})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "hearth_cache_bytes",
+		Help: "Disk that this node's cache uses.",
+	}, func() float64 {
+		return float64(d.bytes())
+	})
 	config.Cluster.HandleRelayed(kindCache, c.receive)
 	return c, nil
 }
@@ -151,7 +162,9 @@ type Options struct {
 
 // NewAsk prepares a Fetch for an account. A URL in one of its zones goes to
 // the zone's origin, if that has one, and is the same on every port.
-func NewAsk(snapshot *catalog.Snapshot, account string, zone *catalog.Zone, scheme, host string, req *relay.Request) Ask {
+func NewAsk(
+	snapshot *catalog.Snapshot, account string, zone *catalog.Zone, scheme, host string, req *relay.Request,
+) Ask {
 	ask := Ask{Op: Fetch, Account: account, Scheme: scheme, Catalog: snapshot.Number, Request: req}
 	if zone != nil && zone.Account == account {
 		ask.Features = zone.Features
@@ -178,7 +191,8 @@ func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
 	req := ask.Request
 	var err error
 	switch {
-	case ask.Op == Fetch && (req.Method != http.MethodGet && req.Method != http.MethodHead || req.Upgrade || req.Body != nil):
+	case ask.Op == Fetch &&
+		(req.Method != http.MethodGet && req.Method != http.MethodHead || req.Upgrade || req.Body != nil):
 		err = c.pass(ctx, w, ask, dynamic)
 	case ask.Op == Fetch && ask.Bypass:
 		err = c.pass(ctx, w, ask, bypass)
@@ -223,7 +237,8 @@ func (c *Cache) pass(ctx context.Context, w http.ResponseWriter, ask *Ask, s sta
 		return err
 	}
 	// RFC 9111, 4.4: a change that succeeded voids what is stored.
-	if method := ask.Request.Method; resp.Status < http.StatusBadRequest && !slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE"}, method) {
+	if method := ask.Request.Method; resp.Status < http.StatusBadRequest &&
+		!slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE"}, method) {
 		c.invalidate(ctx, *ask, 0)
 	}
 	return c.relay(w, resp, s)
@@ -284,7 +299,8 @@ const (
 )
 
 func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Response, error) {
-	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache}, relay.Field{Name: askHeader, Value: jsonheader.Encode(ask)})
+	resp, err := to.Client.Do(ctx, ask.Request, relay.Field{Name: peer.KindHeader, Value: kindCache},
+		relay.Field{Name: askHeader, Value: jsonheader.Encode(ask)})
 	// What an origin sends can break off an exchange, and must not take the node off the Workers' ring.
 	// A node that has died takes no connection, so the next try finds it out.
 	if errors.Is(err, relay.ErrNotSent) && ctx.Err() == nil {

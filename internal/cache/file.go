@@ -67,7 +67,8 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 		return nil, errDamaged
 	}
 	text := make([]byte, length)
-	if _, err := f.ReadAt(text, e.size); err != nil || crc32.Checksum(text, castagnoli) != binary.LittleEndian.Uint32(footer[4:]) ||
+	if _, err := f.ReadAt(text, e.size); err != nil ||
+		crc32.Checksum(text, castagnoli) != binary.LittleEndian.Uint32(footer[4:]) ||
 		json.Unmarshal(text, &e.record) != nil || e.record == nil {
 		return nil, errDamaged
 	}

@@ -82,7 +82,12 @@ func (c *Cache) get(ctx context.Context, w http.ResponseWriter, ask *Ask, url id
 
 	if ask.Op == Fetch && (waits >= maxWaits || c.uncacheable.Contains(url)) {
 		// The response is probably for this request alone, so its range and conditions are kept.
-		return c.fetchAndRespond(ctx, w, &job{fetch: c.inFlight.beginAlone(url), ask: ask, old: found, verbatim: found == nil})
+		return c.fetchAndRespond(ctx, w, &job{
+			fetch:    c.inFlight.beginAlone(url),
+			ask:      ask,
+			old:      found,
+			verbatim: found == nil,
+		})
 	}
 	f, leads := c.inFlight.join(url)
 	switch {

@@ -16,7 +16,12 @@ const askEarlierOwnerFor = 6 * time.Hour
 func (c *Cache) pullEarlier(ctx context.Context, ask Ask) (*relay.Response, *record) {
 	ask.Op = pull
 	ask.Catalog = c.config.Catalog.Snapshot().Number
-	ask.Request = &relay.Request{Method: http.MethodGet, Target: ask.Request.Target, Host: ask.Request.Host, Header: ask.Request.Header}
+	ask.Request = &relay.Request{
+		Method: http.MethodGet,
+		Target: ask.Request.Target,
+		Host:   ask.Request.Host,
+		Header: ask.Request.Header,
+	}
 	for _, p := range c.holders(&ask, time.Since(c.started) < askEarlierOwnerFor) {
 		if p.Self {
 			continue

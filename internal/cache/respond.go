@@ -72,7 +72,9 @@ func (c *Cache) writeHead(w http.ResponseWriter, r *record, s status) {
 }
 
 // respond answers from a body of a known size.
-func (c *Cache) respond(w http.ResponseWriter, req *relay.Request, r *record, body io.ReaderAt, size int64, s status) error {
+func (c *Cache) respond(
+	w http.ResponseWriter, req *relay.Request, r *record, body io.ReaderAt, size int64, s status,
+) error {
 	c.writeHead(w, r, s)
 	for _, name := range selective {
 		if req.Header[name] != nil && r.Status == http.StatusOK {
@@ -81,7 +83,8 @@ func (c *Cache) respond(w http.ResponseWriter, req *relay.Request, r *record, bo
 			}
 			modified, _ := http.ParseTime(w.Header().Get("Last-Modified"))
 			reader := &watchedReader{ReaderAt: body}
-			http.ServeContent(w, &http.Request{Method: req.Method, Header: req.Header}, "", modified, io.NewSectionReader(reader, 0, size))
+			http.ServeContent(w, &http.Request{Method: req.Method, Header: req.Header}, "", modified,
+				io.NewSectionReader(reader, 0, size))
 			return broken(reader.err)
 		}
 	}

@@ -106,7 +106,8 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 		Public: rules.has("public", "s-maxage", "must-revalidate"),
 	}
 	request := ask.Request.Header
-	if private || rules.has("private", "no-store") || header["Set-Cookie"] != nil || request["Authorization"] != nil && !r.Public && ask.Op != Put {
+	if private || rules.has("private", "no-store") || header["Set-Cookie"] != nil ||
+		request["Authorization"] != nil && !r.Public && ask.Op != Put {
 		return nil, bypass
 	}
 	r.Public = r.Public || ask.Op == Put
@@ -126,7 +127,8 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 	r.Born = answered.Add(-max(answered.Sub(date)-time.Second, seconds(header.Get("Age"))+answered.Sub(asked)))
 	usual := slices.Contains([]int{200, 203, 204, 300, 301, 308, 404, 410}, code)
 	switch {
-	case code < 200 || code == http.StatusPartialContent || code == http.StatusNotModified || code == http.StatusPreconditionFailed || code == http.StatusRequestedRangeNotSatisfiable:
+	case code < 200 || code == http.StatusPartialContent || code == http.StatusNotModified ||
+		code == http.StatusPreconditionFailed || code == http.StatusRequestedRangeNotSatisfiable:
 		return nil, dynamic
 	case ask.TTL != nil && usual:
 		r.Born = answered

@@ -118,7 +118,13 @@ func (tx *Tx) Bootstrap(secret string, replace bool) error {
 			return fail(ErrTaken, "HEARTH_API_TOKEN is an account's token. Give the operator's, or leave it unset")
 		}
 		remove(tx, &tx.Tokens, old)
-		put(tx, &tx.Tokens, hash, Token{ID: NewID(), Account: tx.FirstAccount(), Name: "operator", Operator: true, Created: tx.now})
+		put(tx, &tx.Tokens, hash, Token{
+			ID:       NewID(),
+			Account:  tx.FirstAccount(),
+			Name:     "operator",
+			Operator: true,
+			Created:  tx.now,
+		})
 		put(tx, &tx.Settings, operatorTokenSetting, hash)
 	}
 	return nil
@@ -127,7 +133,9 @@ func (tx *Tx) Bootstrap(secret string, replace bool) error {
 // CreateAccount adds a tenant.
 func (tx *Tx) CreateAccount(name string) (Account, error) {
 	if !accountName.MatchString(name) {
-		return Account{}, fail(ErrInvalid, "account name %.80q: it becomes part of a hostname, so use up to 63 lower-case letters, digits and inner dashes", name)
+		return Account{}, fail(ErrInvalid,
+			"account name %.80q: it becomes part of a hostname, so use up to 63 lower-case letters, digits and inner dashes",
+			name)
 	}
 	if _, err := tx.FindAccount(name); err == nil {
 		return Account{}, fail(ErrTaken, "there is already an account %q", name)
@@ -149,7 +157,8 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 	}
 	for _, scope := range reach.Scopes {
 		if !slices.Contains(Scopes, strings.TrimSuffix(scope, ":read")) {
-			return Token{}, "", fail(ErrInvalid, "there is no scope %.80q. Use %s, each with or without :read", scope, strings.Join(Scopes, ", "))
+			return Token{}, "", fail(ErrInvalid, "there is no scope %.80q. Use %s, each with or without :read", scope,
+				strings.Join(Scopes, ", "))
 		}
 	}
 	if reach.Expired(tx.now) {
@@ -168,7 +177,8 @@ func (tx *Tx) RevokeToken(id string) error {
 			continue
 		}
 		if token.Operator {
-			return fail(ErrInvalid, "the operator's token cannot be revoked. To replace it, start a node with a new HEARTH_API_TOKEN")
+			return fail(ErrInvalid,
+				"the operator's token cannot be revoked. To replace it, start a node with a new HEARTH_API_TOKEN")
 		}
 		remove(tx, &tx.Tokens, hash)
 		return nil

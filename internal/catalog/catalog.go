@@ -42,7 +42,9 @@ type Catalog struct {
 
 // Open loads the catalog. It fails if the store belongs to another cluster key
 // or a newer format, and then has written nothing.
-func Open(ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey.Key, log *slog.Logger) (*Catalog, error) {
+func Open(
+	ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey.Key, log *slog.Logger,
+) (*Catalog, error) {
 	if err := claim(ctx, s, key); err != nil {
 		return nil, err
 	}

@@ -44,7 +44,9 @@ const actionsRead = 5000
 
 // Actions lists up to limit of an account's actions, or of all with "", back from before a change.
 // next is the number to go on from, or 0 at the log's start.
-func (c *Catalog) Actions(ctx context.Context, account string, before uint64, limit int) (actions []Action, next uint64, err error) {
+func (c *Catalog) Actions(
+	ctx context.Context, account string, before uint64, limit int,
+) (actions []Action, next uint64, err error) {
 	next = c.Snapshot().Number + 1
 	if before > 0 {
 		next = min(next, before)

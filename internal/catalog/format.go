@@ -57,7 +57,8 @@ func decode(what string, data []byte, into any) error {
 	}
 	err := json.Unmarshal(data, &head)
 	if err == nil && head.Format > format {
-		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, format, errLater)
+		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, format,
+			errLater)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, into)
@@ -120,7 +121,8 @@ func claim(ctx context.Context, s store.Store, key clusterkey.Key) error {
 		return err
 	}
 	if record.Key != key.Fingerprint() {
-		return fmt.Errorf("%w: the store belongs to a cluster whose key has the fingerprint %s, and this node's has %s", ErrWrongKey, record.Key, key.Fingerprint())
+		return fmt.Errorf("%w: the store belongs to a cluster whose key has the fingerprint %s, and this node's has %s",
+			ErrWrongKey, record.Key, key.Fingerprint())
 	}
 	return nil
 }

@@ -51,7 +51,8 @@ func (h *History) Find(id string) (Version, error) {
 	if i := slices.IndexFunc(h.Versions, func(v Version) bool { return v.ID == id }); i >= 0 {
 		return h.Versions[i], nil
 	}
-	return Version{}, fail(ErrNotFound, "there is no version %.80q among the Worker's last %d. List them with: wrangler versions list", id, historyLength)
+	return Version{}, fail(ErrNotFound,
+		"there is no version %.80q among the Worker's last %d. List them with: wrangler versions list", id, historyLength)
 }
 
 // History reads a Worker's history.
@@ -96,7 +97,9 @@ func (tx *Tx) editHistory(key WorkerKey, edit func(*Worker, *History) error) err
 			return err
 		}
 		oldest := h.Versions[0].Number - historyLength
-		h.Versions = slices.DeleteFunc(h.Versions, func(v Version) bool { return v.Number <= oldest && !w.Serves(v.Manifest) })
+		h.Versions = slices.DeleteFunc(h.Versions, func(v Version) bool {
+			return v.Number <= oldest && !w.Serves(v.Manifest)
+		})
 		h.Deployments = h.Deployments[:min(len(h.Deployments), historyLength)]
 		w.History, err = tx.catalog.writeDocument(tx.ctx, h)
 		return err

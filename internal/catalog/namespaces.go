@@ -34,7 +34,8 @@ func (s *Snapshot) FindNamespace(account, name string) (*Namespace, error) {
 			return n, nil
 		}
 	}
-	return nil, fail(ErrNoNamespace, "this account has no dispatch namespace %.100q. Make it with: wrangler dispatch-namespace create", name)
+	return nil, fail(ErrNoNamespace,
+		"this account has no dispatch namespace %.100q. Make it with: wrangler dispatch-namespace create", name)
 }
 
 var namespaceName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
@@ -42,7 +43,8 @@ var namespaceName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$`)
 // PutNamespace adds a namespace, or changes one if it has an ID.
 func (tx *Tx) PutNamespace(n *Namespace) error {
 	if !namespaceName.MatchString(n.Name) {
-		return fail(ErrInvalid, "dispatch namespace name %.100q: use up to 64 letters, digits, dashes and underscores", n.Name)
+		return fail(ErrInvalid, "dispatch namespace name %.100q: use up to 64 letters, digits, dashes and underscores",
+			n.Name)
 	}
 	if other, err := tx.FindNamespace(n.Account, n.Name); err == nil && other.ID != n.ID {
 		return fail(ErrTaken, "there is already a dispatch namespace %q", n.Name)
@@ -63,7 +65,8 @@ func (tx *Tx) DeleteNamespace(account, name string) error {
 		return err
 	}
 	for _, w := range tx.Workers.Prefix(string(n.Key(""))) {
-		return fail(ErrInvalid, "the dispatch namespace %q still has Workers, such as %q. Delete them first", n.Name, w.Key.Name())
+		return fail(ErrInvalid, "the dispatch namespace %q still has Workers, such as %q. Delete them first", n.Name,
+			w.Key.Name())
 	}
 	remove(tx, &tx.Namespaces, account+"/"+n.ID)
 	return nil

@@ -22,7 +22,8 @@ const CopyMarker = "copying.json"
 func CheckStore(ctx context.Context, s store.Store) error {
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return errors.New("it has no " + clusterRecordKey + ", so it is no cluster's store. A node's default store is the folder \"store\" in its --data")
+		return errors.New("it has no " + clusterRecordKey +
+			", so it is no cluster's store. A node's default store is the folder \"store\" in its --data")
 	}
 	if err != nil {
 		return err
@@ -65,7 +66,9 @@ func Load(ctx context.Context, s store.Store, everything bool) (*Snapshot, error
 
 // Blobs returns every blob that the snapshot leads to, with a Worker that needs it.
 // It reads the documents among them, and tells unreadable of those that it cannot.
-func (s *Snapshot) Blobs(ctx context.Context, remote store.Store, unreadable func(WorkerKey, blob.ID, error)) map[blob.ID]WorkerKey {
+func (s *Snapshot) Blobs(
+	ctx context.Context, remote store.Store, unreadable func(WorkerKey, blob.ID, error),
+) map[blob.ID]WorkerKey {
 	var mu sync.Mutex
 	found := map[blob.ID]WorkerKey{}
 	// visit notes a blob, and reads it into a value if it is a document.

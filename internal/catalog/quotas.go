@@ -38,7 +38,8 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 	account := *old
 	edit(&account)
 	if q := account.Quota; q.Workers < 0 || q.Storage < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
-		return account, fail(ErrInvalid, "a quota cannot be negative, and the share of memory is 1 to 100 percent. 0 is no bound")
+		return account, fail(ErrInvalid,
+			"a quota cannot be negative, and the share of memory is 1 to 100 percent. 0 is no bound")
 	}
 	if account != *old {
 		put(tx, &tx.Accounts, account.ID, account)
@@ -57,8 +58,10 @@ func (s *Snapshot) CountWorkers(account string) (count int) {
 }
 
 func (tx *Tx) checkWorkerQuota(id string) error {
-	if account := tx.Accounts.Get(id); account != nil && account.Quota.Workers > 0 && tx.CountWorkers(id) >= account.Quota.Workers {
-		return fail(ErrInvalid, "the account has its quota of %d Workers. Delete one, or ask the operator for more", account.Quota.Workers)
+	if account := tx.Accounts.Get(id); account != nil && account.Quota.Workers > 0 &&
+		tx.CountWorkers(id) >= account.Quota.Workers {
+		return fail(ErrInvalid, "the account has its quota of %d Workers. Delete one, or ask the operator for more",
+			account.Quota.Workers)
 	}
 	return nil
 }

@@ -80,7 +80,8 @@ func (r Rings) Finished() (Rings, error) {
 	case r.Percent == 100 && len(r.Datacenters) == 0:
 		return Rings{Current: *r.Next, Made: r.Made}, nil
 	}
-	return r, fail(ErrInvalid, "both rings have keys. First run `hearth ring migrate --percent 100 --datacenters all`, or `hearth ring rollback`")
+	return r, fail(ErrInvalid,
+		"both rings have keys. First run `hearth ring migrate --percent 100 --datacenters all`, or `hearth ring rollback`")
 }
 
 // SetRings replaces the rings.

@@ -91,7 +91,9 @@ type Claim struct {
 
 func (tx *Tx) claimHosts(key WorkerKey, claims []Claim) error {
 	if len(claims) > MaxRoutes {
-		return fail(ErrInvalid, "%d routes or custom domains; a Worker may have %d of each. Use a pattern that begins with *", len(claims), MaxRoutes)
+		return fail(ErrInvalid,
+			"%d routes or custom domains; a Worker may have %d of each. Use a pattern that begins with *", len(claims),
+			MaxRoutes)
 	}
 	for _, c := range claims {
 		if err := tx.claimHost(key.Account(), PatternHost(c.Pattern), c.ZoneName); err != nil {

@@ -57,7 +57,11 @@ func (tx *Tx) RefreshStorage(account string) error {
 				d.DeadLetters = dead.Queue.Log
 			}
 			props, _ := json.Marshal(d)
-			m.Bindings = append(m.Bindings, Binding{Name: "queue:" + r.ID, Type: BindConsumer, Target: &Target{Service: c.Worker, Props: props}})
+			m.Bindings = append(m.Bindings, Binding{
+				Name:   "queue:" + r.ID,
+				Type:   BindConsumer,
+				Target: &Target{Service: c.Worker, Props: props},
+			})
 		}
 	}
 	for _, w := range tx.Workers.Prefix(account + "/") {

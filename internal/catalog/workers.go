@@ -87,7 +87,8 @@ var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)
 // CheckWorkerName applies Cloudflare's rule for names.
 func CheckWorkerName(name string) error {
 	if !workerName.MatchString(name) {
-		return fail(ErrInvalid, "Worker name %.300q: use up to 255 lower-case letters, digits, dashes and underscores", name)
+		return fail(ErrInvalid, "Worker name %.300q: use up to 255 lower-case letters, digits, dashes and underscores",
+			name)
 	}
 	return nil
 }

@@ -57,7 +57,8 @@ func DefaultZoneName(host string) string {
 // ProposeZone returns the account's zone of that name as it is, or as it would
 // be if claimed. It fails if another account has a zone above or below the name.
 func (s *Snapshot) ProposeZone(account, name string) (Zone, error) {
-	taken := fail(ErrTaken, "%s overlaps a zone of another account. Use a hostname that this account owns, or give a narrower zone_name", name)
+	taken := fail(ErrTaken,
+		"%s overlaps a zone of another account. Use a hostname that this account owns, or give a narrower zone_name", name)
 	if above := s.ZoneOf(name); above != nil {
 		if above.Account != account {
 			return Zone{}, taken
@@ -124,7 +125,8 @@ func (tx *Tx) DeleteZone(zone *Zone) error {
 			hosts = append(hosts, PatternHost(p))
 		}
 		if slices.ContainsFunc(hosts, func(host string) bool { return tx.ZoneOf(host).ID == zone.ID }) {
-			return fail(ErrTaken, "Worker %q still has a route or a custom domain in %s. Remove that first", w.Key.Name(), zone.Name)
+			return fail(ErrTaken, "Worker %q still has a route or a custom domain in %s. Remove that first", w.Key.Name(),
+				zone.Name)
 		}
 	}
 	for _, room := range tx.Rooms.Prefix(zone.ID + "/") {
@@ -138,7 +140,8 @@ func (tx *Tx) DeleteZone(zone *Zone) error {
 // CheckNotReserved fails for a host below the cluster's own domain, which only the first account may claim.
 func (s *Snapshot) CheckNotReserved(account, host, clusterDomain string) error {
 	if route.Within(host, clusterDomain) && account != s.FirstAccount() {
-		return fail(ErrTaken, "%s is below the cluster's own domain. Use workers_dev, or a hostname that this account owns", host)
+		return fail(ErrTaken, "%s is below the cluster's own domain. Use workers_dev, or a hostname that this account owns",
+			host)
 	}
 	return nil
 }

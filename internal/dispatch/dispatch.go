@@ -106,7 +106,12 @@ type Result struct {
 // Do runs a call on the node that the policy chooses. Close the result.
 func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 	rings := d.config.Homes.Now()
-	request := placement.Request[*peer.Peer]{Policy: d.config.Policy, Self: rings.Self, Copies: d.copies(call.Worker), Draw: rand.Float64()}
+	request := placement.Request[*peer.Peer]{
+		Policy: d.config.Policy,
+		Self:   rings.Self,
+		Copies: d.copies(call.Worker),
+		Draw:   rand.Float64(),
+	}
 	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref)
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))

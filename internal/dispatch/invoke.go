@@ -21,7 +21,10 @@ import (
 
 // NotFound is the error for a Worker that is not deployed. Apps that use dispatch namespaces test for its first words.
 func NotFound(name string) error {
-	return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf("Worker not found: %.300q is not deployed.", name)}
+	return &fault.Fault{
+		Status:  http.StatusNotFound,
+		Message: fmt.Sprintf("Worker not found: %.300q is not deployed.", name),
+	}
 }
 
 // Call is Do for a Worker's live version, whichever that is now.
@@ -50,9 +53,17 @@ func (d *Dispatcher) Local(ctx context.Context, call *Call) (Result, error) {
 
 // Invoke runs a handler that takes a body and has no response.
 func (d *Dispatcher) Invoke(ctx context.Context, worker catalog.WorkerKey, c invocation.Context, body []byte) error {
-	result, err := d.Call(ctx, &Call{Ref: catalog.Ref{Worker: worker}, Context: &c, Scheme: "http", Request: &relay.Request{
-		Method: http.MethodPost, Target: "/", Host: "hearth", Body: relay.NewBody(bytes.NewReader(body), int64(len(body))),
-	}})
+	result, err := d.Call(ctx, &Call{
+		Ref:     catalog.Ref{Worker: worker},
+		Context: &c,
+		Scheme:  "http",
+		Request: &relay.Request{
+			Method: http.MethodPost,
+			Target: "/",
+			Host:   "hearth",
+			Body:   relay.NewBody(bytes.NewReader(body), int64(len(body))),
+		},
+	})
 	if err == nil {
 		result.Close()
 	}
@@ -94,7 +105,8 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 			if result.Response != nil {
 				status = result.Status
 			}
-			span.Finish(status, err, "hearth.worker", string(call.Worker), "hearth.start", string(loan.Warmth), "hearth.start_wait", loan.Wait.String())
+			span.Finish(status, err, "hearth.worker", string(call.Worker), "hearth.start", string(loan.Warmth),
+				"hearth.start_wait", loan.Wait.String())
 		}()
 	}
 	d.bind(call, loan, cf, parent)
@@ -131,7 +143,9 @@ func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
 	}
 	c.Parent = parent
 	begun := d.config.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
-	loan.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) { d.config.Tails.Report(caller.Worker, c, ended) }))
+	loan.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) {
+		d.config.Tails.Report(caller.Worker, c, ended)
+	}))
 }
 
 func (c *Call) isRPC() bool { return c.Context != nil && c.Context.Entry.IsRPC() }

@@ -96,7 +96,12 @@ func parseStart(header string) (Start, error) {
 	if err := errors.Join(badWait, badCost, badMemory); err != nil {
 		return Start{}, err
 	}
-	return Start{Warmth: core.Warmth(fields[0]), Wait: time.Duration(wait), StartCost: time.Duration(cost), Memory: memory}, nil
+	return Start{
+		Warmth:    core.Warmth(fields[0]),
+		Wait:      time.Duration(wait),
+		StartCost: time.Duration(cost),
+		Memory:    memory,
+	}, nil
 }
 
 var errNoStart = errors.New(startHeader + " is missing, or has too few fields")

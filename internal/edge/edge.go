@@ -88,7 +88,8 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		v.parent = span.Parent
 		r.Header[spans.Header] = []string{span.Parent}
 		defer func() {
-			span.Finish(v.entry.Status, nil, "http.request.method", r.Method, "url.scheme", v.scheme, "server.address", v.host,
+			span.Finish(v.entry.Status, nil, "http.request.method", r.Method, "url.scheme", v.scheme, "server.address",
+				v.host,
 				"url.path", v.path(), "client.address", v.ip, "hearth.served_by", v.entry.ServedBy)
 		}()
 	}
@@ -135,8 +136,17 @@ func (e *Edge) serve(v *visit) error {
 
 // passRoom reports whether the visitor may go on. If not, they have the waiting room's page.
 func (e *Edge) passRoom(v *visit, snapshot *catalog.Snapshot) bool {
-	req := rule.Request{Scheme: v.scheme, Host: v.host, Method: v.req.Method, IP: v.ip, Target: v.req.Target, Header: v.req.Header}
-	v.w, v.entry.Status = e.Rooms.Guard(v.w, snapshot, req, func(account string) bool { return e.mayOwn(snapshot, account, req.Host) })
+	req := rule.Request{
+		Scheme: v.scheme,
+		Host:   v.host,
+		Method: v.req.Method,
+		IP:     v.ip,
+		Target: v.req.Target,
+		Header: v.req.Header,
+	}
+	v.w, v.entry.Status = e.Rooms.Guard(v.w, snapshot, req, func(account string) bool {
+		return e.mayOwn(snapshot, account, req.Host)
+	})
 	return v.w != nil
 }
 
@@ -186,7 +196,10 @@ func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) 
 func checkRequest(req *relay.Request) error {
 	switch {
 	case len(req.Target) > maxURL:
-		return &fault.Fault{Status: http.StatusRequestURITooLong, Message: fmt.Sprintf("The URL has %d bytes; the limit is %d.", len(req.Target), maxURL)}
+		return &fault.Fault{
+			Status:  http.StatusRequestURITooLong,
+			Message: fmt.Sprintf("The URL has %d bytes; the limit is %d.", len(req.Target), maxURL),
+		}
 	case req.Method == http.MethodConnect:
 		return &fault.Fault{Status: http.StatusMethodNotAllowed, Message: "This server is not a proxy."}
 	case !strings.HasPrefix(req.Target, "/") || strings.Contains(req.Target, " "):
@@ -200,7 +213,10 @@ func checkRequest(req *relay.Request) error {
 		}
 	}
 	if size > maxHeaders {
-		return &fault.Fault{Status: http.StatusRequestHeaderFieldsTooLarge, Message: fmt.Sprintf("The headers have %d bytes; the limit is %d.", size, maxHeaders)}
+		return &fault.Fault{
+			Status:  http.StatusRequestHeaderFieldsTooLarge,
+			Message: fmt.Sprintf("The headers have %d bytes; the limit is %d.", size, maxHeaders),
+		}
 	}
 	return nil
 }

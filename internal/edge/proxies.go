@@ -20,12 +20,16 @@ func (p Proxies) has(ip netip.Addr) bool {
 
 // Listen takes the PROXY protocol's header from them, and from nobody else. They must send one.
 func (p Proxies) Listen(listener net.Listener) net.Listener {
-	return &proxyproto.Listener{Listener: listener, ReadHeaderTimeout: 15 * time.Second, ConnPolicy: func(c proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
-		if p.has(c.Upstream.(*net.TCPAddr).AddrPort().Addr()) {
-			return proxyproto.REQUIRE, nil
-		}
-		return proxyproto.SKIP, nil
-	}}
+	return &proxyproto.Listener{
+		Listener:          listener,
+		ReadHeaderTimeout: 15 * time.Second,
+		ConnPolicy: func(c proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
+			if p.has(c.Upstream.(*net.TCPAddr).AddrPort().Addr()) {
+				return proxyproto.REQUIRE, nil
+			}
+			return proxyproto.SKIP, nil
+		},
+	}
 }
 
 // visitor returns the last address in X-Forwarded-For that is no proxy, as far back as proxies vouch for it.

@@ -33,7 +33,8 @@ func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Co
 			}
 			if host == "" {
 				host, _, _ = net.SplitHostPort(hello.Conn.LocalAddr().String())
-			} else if _, err := route.ParseHost(host); err != nil || !route.Within(host, e.Domain) && e.Catalog.Snapshot().ZoneOf(host) == nil {
+			} else if _, err := route.ParseHost(host); err != nil ||
+				!route.Within(host, e.Domain) && e.Catalog.Snapshot().ZoneOf(host) == nil {
 				// Whoever trusts the CA must not be handed a certificate for a stranger's name.
 				host = e.Domain
 			}

@@ -23,7 +23,13 @@ func (e *Edge) Why(rings *homes.Rings, address string) (why homes.Why, err error
 	}
 	snapshot := e.Catalog.Snapshot()
 	host, _ := route.SplitHost(u.Host)
-	req := rule.Request{Scheme: u.Scheme, Host: host, Method: http.MethodGet, Target: u.RequestURI(), Header: http.Header{}}
+	req := rule.Request{
+		Scheme: u.Scheme,
+		Host:   host,
+		Method: http.MethodGet,
+		Target: u.RequestURI(),
+		Header: http.Header{},
+	}
 	if room := e.Rooms.Find(snapshot, req); room != nil && e.mayOwn(snapshot, room.Account, host) {
 		why.Room = room.Name
 	}

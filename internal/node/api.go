@@ -55,9 +55,16 @@ func (n *Node) newAPI() http.Handler {
 	return server
 }
 
-func (n *Node) callStorage(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+func (n *Node) callStorage(
+	ctx context.Context, account string, entry invocation.Entry, req *relay.Request,
+) (*relay.Response, error) {
 	key := catalog.StorageOf(account)
-	result, err := n.dispatcher.Call(ctx, &dispatch.Call{Ref: catalog.Ref{Worker: key}, Context: new(invocation.Stored(key, entry)), Request: req, Scheme: "http"})
+	result, err := n.dispatcher.Call(ctx, &dispatch.Call{
+		Ref:     catalog.Ref{Worker: key},
+		Context: new(invocation.Stored(key, entry)),
+		Request: req,
+		Scheme:  "http",
+	})
 	return result.Response, err
 }
 

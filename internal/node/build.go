@@ -58,7 +58,13 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 
 	n.buildDispatch()
-	calls := &bindings.Calls{Catalog: n.catalog, Cache: n.cache, Origins: origins, Dispatcher: n.dispatcher, Tails: n.tails}
+	calls := &bindings.Calls{
+		Catalog:    n.catalog,
+		Cache:      n.cache,
+		Origins:    origins,
+		Dispatcher: n.dispatcher,
+		Tails:      n.tails,
+	}
 	n.launcher = launcher.New(launcher.Config{
 		Engine:     engine,
 		Catalog:    n.catalog,
@@ -161,7 +167,13 @@ func (n *Node) buildDispatch() {
 	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare,
 		"service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
 	n.onClose(n.tracer.Close)
-	n.tails = tails.New(tails.Config{Catalog: n.catalog, Cluster: n.cluster, Homes: n.homes, Log: n.log, Metrics: n.metrics})
+	n.tails = tails.New(tails.Config{
+		Catalog: n.catalog,
+		Cluster: n.cluster,
+		Homes:   n.homes,
+		Log:     n.log,
+		Metrics: n.metrics,
+	})
 
 	n.dispatcher = dispatch.New(dispatch.Config{
 		Policy:    n.Policy,

@@ -112,7 +112,8 @@ func (c *Config) check() (err error) {
 		return errors.New("--acme takes an email address, and needs --tls-listen")
 	case c.ProxyProtocol && len(c.TrustedProxies) == 0:
 		return errors.New("--proxy-protocol needs --trusted-proxies, as in 10.0.0.0/24")
-	case c.OTLPEndpoint != "" && !strings.HasPrefix(c.OTLPEndpoint, "http://") && !strings.HasPrefix(c.OTLPEndpoint, "https://"):
+	case c.OTLPEndpoint != "" && !strings.HasPrefix(c.OTLPEndpoint, "http://") && !strings.HasPrefix(c.OTLPEndpoint,
+		"https://"):
 		return errors.New("--otlp-endpoint takes a URL, such as http://collector:4318")
 	case !(c.TraceShare >= 0 && c.TraceShare <= 1):
 		return errors.New("--trace-share is from 0 to 1")

@@ -41,8 +41,12 @@ func (n *Node) answerPeers() {
 		return none{}, err
 	})
 	describeMethod.Handle(n.cluster, func(context.Context, none) (apitypes.Node, error) { return n.describe(), nil })
-	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]apitypes.Finding, error) { return n.examine(ctx), nil })
-	clockMethod.Handle(n.cluster, func(context.Context, none) (heartbeat, error) { return heartbeat{time.Now(), version.Hearth()}, nil })
+	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]apitypes.Finding, error) {
+		return n.examine(ctx), nil
+	})
+	clockMethod.Handle(n.cluster, func(context.Context, none) (heartbeat, error) {
+		return heartbeat{time.Now(), version.Hearth()}, nil
+	})
 	drainMethod.Handle(n.cluster, func(ctx context.Context, undo bool) (none, error) {
 		return none{}, n.drain(context.WithoutCancel(ctx), undo)
 	})
@@ -125,7 +129,11 @@ func tell[T any](ctx context.Context, c control, name string, method peer.Method
 		return fmt.Errorf("node %q: %w. List the live ones with: hearth node list", name, catalog.ErrNotFound)
 	}
 	if _, err := method.Call(ctx, p, value); err != nil {
-		return &apierror.Error{Status: http.StatusConflict, Code: apierror.CodeInvalid, Message: fmt.Sprintf("node %s: %v", name, err)}
+		return &apierror.Error{
+			Status:  http.StatusConflict,
+			Code:    apierror.CodeInvalid,
+			Message: fmt.Sprintf("node %s: %v", name, err),
+		}
 	}
 	return nil
 }

@@ -97,10 +97,12 @@ func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {
 		case err != nil:
 			reach = finding("peers", "", fmt.Errorf("cannot reach %s at %s: %w", p.Name, p.Address, err))
 		case skew > maxSkew:
-			clocks = finding("clocks", "", fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
+			clocks = finding("clocks", "",
+				fmt.Errorf("that of %s differs by %v. Run NTP on both", p.Name, skew.Round(time.Second)))
 		case beat.Version != version.Hearth() && reach.Verdict == apitypes.Good:
 			reach.Verdict = apitypes.Doubtful
-			reach.Detail = fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version, version.Hearth())
+			reach.Detail = fmt.Sprintf("%s runs %s, and this node %s. Finish the upgrade", p.Name, beat.Version,
+				version.Hearth())
 		}
 	})
 	return []apitypes.Finding{reach, clocks}

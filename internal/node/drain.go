@@ -17,7 +17,9 @@ var errStarting = errors.New("it is starting, drained or stopping")
 
 // drain is the first half of Stop, and can be undone.
 func (n *Node) drain(ctx context.Context, undo bool) error {
-	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool { return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter })
+	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool {
+		return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter
+	})
 	switch {
 	case !n.healthy.Load() && !n.drained.Load():
 		return errStarting

@@ -54,8 +54,18 @@ func (n *Node) serve(context.Context) error {
 		return err
 	}
 	n.edge = edge.New(edge.Config{
-		Name: n.Name, Datacenter: n.Datacenter, Domain: n.Domain, Catalog: n.catalog, Dispatcher: n.dispatcher, Cache: n.cache, Rooms: n.rooms,
-		Log: n.log, AccessLog: accessLog, DebugHeaders: n.DebugHeaders, Proxies: n.TrustedProxies, Tracer: n.tracer,
+		Name:         n.Name,
+		Datacenter:   n.Datacenter,
+		Domain:       n.Domain,
+		Catalog:      n.catalog,
+		Dispatcher:   n.dispatcher,
+		Cache:        n.cache,
+		Rooms:        n.rooms,
+		Log:          n.log,
+		AccessLog:    accessLog,
+		DebugHeaders: n.DebugHeaders,
+		Proxies:      n.TrustedProxies,
+		Tracer:       n.tracer,
 	})
 	var config *tls.Config
 	if n.secure != nil || n.APITLS {
@@ -83,7 +93,8 @@ func (n *Node) serve(context.Context) error {
 		config.NextProtos = []string{"http/1.1"}
 		listener = tls.NewListener(listener, config)
 	} else if !n.api.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		n.log.Warn("the API is open to the network without TLS, so tokens and secrets travel in plain text. Add --api-tls", "address", n.APIListen)
+		n.log.Warn("the API is open to the network without TLS, so tokens and secrets travel in plain text. Add --api-tls",
+			"address", n.APIListen)
 	}
 	go func() { _ = server.Serve(listener) }() // Shutdown ends it.
 	n.onClose(func(ctx context.Context) {

@@ -112,7 +112,8 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	return n, nil
 }
 
-// doesUpkeep reports whether this node looks after the store. All data centers share that, so one node of them all does.
+// doesUpkeep reports whether this node looks after the store. All data centers
+// share that, so one node of them all does.
 func doesUpkeep(h *homes.Homes) bool { return h.Global("upkeep").Self }
 
 func (n *Node) onClose(undo func(context.Context)) { n.undo = append(n.undo, undo) }

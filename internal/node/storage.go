@@ -64,7 +64,9 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 		if n.KeyFile != "" {
 			_ = os.Remove(n.KeyFile)
 		}
-		return fmt.Errorf("%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data", err, keyFile)
+		return fmt.Errorf(
+			"%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data",
+			err, keyFile)
 	}
 	if err != nil {
 		return err
@@ -77,7 +79,9 @@ func (n *Node) loadKey() (err error) {
 	text := n.ClusterKey
 	made := false
 	if text == "" {
-		if text, made, err = n.data.remembered(keyFile, func() string { return catalog.NewID() + catalog.NewID() }); err != nil {
+		if text, made, err = n.data.remembered(keyFile, func() string {
+			return catalog.NewID() + catalog.NewID()
+		}); err != nil {
 			return err
 		}
 	}
@@ -92,7 +96,9 @@ func (n *Node) loadKey() (err error) {
 // cluster key unless it is given, so that every node can tell it to `hearth env`.
 func (n *Node) bootstrap(ctx context.Context) error {
 	token := cmp.Or(strings.TrimSpace(n.APIToken), hex.EncodeToString(n.key.Derive("api-token")[:20]))
-	if err := n.catalog.Update(ctx, func(tx *catalog.Tx) error { return tx.Bootstrap(token, n.APIToken != "") }); err != nil {
+	if err := n.catalog.Update(ctx, func(tx *catalog.Tx) error {
+		return tx.Bootstrap(token, n.APIToken != "")
+	}); err != nil {
 		return err
 	}
 	snapshot := n.catalog.Snapshot()

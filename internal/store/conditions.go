@@ -30,7 +30,9 @@ func CheckConditions(ctx context.Context, s Store) error {
 		"If-Match":      swap("fourth"),
 	} {
 		if err == nil {
-			return fmt.Errorf("the server ignores %s on PUT, so nodes would overwrite each other. Use a server with conditional writes", header)
+			return fmt.Errorf(
+				"the server ignores %s on PUT, so nodes would overwrite each other. Use a server with conditional writes",
+				header)
 		}
 		if !errors.Is(err, ErrConflict) {
 			return err

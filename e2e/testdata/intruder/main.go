@@ -54,7 +54,8 @@ func main() {
 			reached = append(reached, t.Name)
 		}
 	}
-	message := fmt.Sprintf("tried %d, reached <%s>, root %v, variables %d", len(targets), strings.Join(reached, ", "), os.Geteuid() == 0, len(os.Environ()))
+	message := fmt.Sprintf("tried %d, reached <%s>, root %v, variables %d", len(targets), strings.Join(reached, ", "),
+		os.Geteuid() == 0, len(os.Environ()))
 	_ = json.NewEncoder(os.Stderr).Encode(map[string]string{"level": "error", "source": "intruder", "message": message})
 	os.Exit(1)
 }

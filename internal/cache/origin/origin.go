@@ -52,8 +52,15 @@ func New(allowed []netip.Prefix) *Origins {
 func (o *Origins) Close() { o.clients.Purge() }
 
 var (
-	errPrivate  = &fault.Fault{Status: http.StatusForbidden, Code: 1002, Message: "Workers may not reach private addresses. The operator can allow some with --allow-outbound."}
-	errNoAnswer = &fault.Fault{Status: http.StatusBadGateway, Message: "The origin could not be reached, or did not answer."}
+	errPrivate = &fault.Fault{
+		Status:  http.StatusForbidden,
+		Code:    1002,
+		Message: "Workers may not reach private addresses. The operator can allow some with --allow-outbound.",
+	}
+	errNoAnswer = &fault.Fault{
+		Status:  http.StatusBadGateway,
+		Message: "The origin could not be reached, or did not answer.",
+	}
 )
 
 // reserved are ranges that netip calls global, but that lead nowhere public.
@@ -70,7 +77,8 @@ var reserved = func() (all []netip.Prefix) {
 func (o *Origins) permits(ip netip.Addr) bool {
 	ip = ip.Unmap().WithZone("")
 	holds := func(p netip.Prefix) bool { return p.Contains(ip) }
-	return slices.ContainsFunc(o.allowed, holds) || ip.IsGlobalUnicast() && !ip.IsPrivate() && !slices.ContainsFunc(reserved, holds)
+	return slices.ContainsFunc(o.allowed, holds) ||
+		ip.IsGlobalUnicast() && !ip.IsPrivate() && !slices.ContainsFunc(reserved, holds)
 }
 
 // Dial connects to host:port. Unless trusted, it checks each address after DNS, as it connects.

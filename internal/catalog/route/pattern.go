@@ -97,7 +97,8 @@ func ParseHost(text string) (string, error) {
 	host = strings.TrimSuffix(host, ".")
 	valid := err == nil && len(host) <= 253
 	for label := range strings.SplitSeq(host, ".") {
-		valid = valid && label != "" && len(label) <= 63 && label[0] != '-' && strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") == ""
+		valid = valid && label != "" && len(label) <= 63 && label[0] != '-' && strings.Trim(label,
+			"abcdefghijklmnopqrstuvwxyz0123456789-_") == ""
 	}
 	if again, err := hostnames.ToASCII(host); !valid || err != nil || again != host {
 		return "", fmt.Errorf("%.200q is not a hostname: use letters, digits and dashes, with dots between labels", text)

@@ -23,7 +23,9 @@ type Key struct{ secret string }
 func Parse(text string) (Key, error) {
 	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
 	if len(text) < MinLength {
-		return Key{}, fmt.Errorf("the cluster key has %d characters; it needs at least %d. Make one with: openssl rand -hex 32", len(text), MinLength)
+		return Key{}, fmt.Errorf(
+			"the cluster key has %d characters; it needs at least %d. Make one with: openssl rand -hex 32", len(text),
+			MinLength)
 	}
 	return Key{text}, nil
 }

@@ -249,7 +249,12 @@ type RingAnswer struct {
 
 // Explain explains a key.
 func (p *Pair) Explain(key string) Explanation {
-	t := Explanation{Key: key, Datacenter: p.view.Self.Datacenter, RolloutPoint: math.Floor(rolloutPoint(key)*1000) / 1000, Percent: p.percent}
+	t := Explanation{
+		Key:          key,
+		Datacenter:   p.view.Self.Datacenter,
+		RolloutPoint: math.Floor(rolloutPoint(key)*1000) / 1000,
+		Percent:      p.percent,
+	}
 	chosen, _ := p.Choose(key)
 	for _, r := range slices.DeleteFunc([]*Ring{p.current, p.next}, func(r *Ring) bool { return r == nil }) {
 		answer := RingAnswer{RingVersion: r.RingVersion, Chosen: r == chosen}

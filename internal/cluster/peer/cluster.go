@@ -70,7 +70,9 @@ type View struct {
 
 // Find returns the node of that name, or nil.
 func (v *View) Find(name string) *Peer {
-	i, found := slices.BinarySearchFunc(v.Peers, name, func(p *Peer, name string) int { return cmp.Compare(p.Name, name) })
+	i, found := slices.BinarySearchFunc(v.Peers, name, func(p *Peer, name string) int {
+		return cmp.Compare(p.Name, name)
+	})
 	if !found {
 		return nil
 	}

@@ -47,8 +47,11 @@ func ParseFeatures(given []string) ([]string, error) {
 	features := strings.Fields(strings.ToLower(strings.Join(given, " ")))
 	slices.Sort(features)
 	features = slices.Compact(features)
-	if text, _ := json.Marshal(features); len(text) > maxFeatures || slices.ContainsFunc(features, func(f string) bool { return !featureName.MatchString(f) }) {
-		return nil, fmt.Errorf("features %.200q: use letters, digits and dashes, and about %d characters in all", given, maxFeatures*2/3)
+	if text, _ := json.Marshal(features); len(text) > maxFeatures || slices.ContainsFunc(features, func(f string) bool {
+		return !featureName.MatchString(f)
+	}) {
+		return nil, fmt.Errorf("features %.200q: use letters, digits and dashes, and about %d characters in all", given,
+			maxFeatures*2/3)
 	}
 	return features, nil
 }

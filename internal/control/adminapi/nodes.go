@@ -12,12 +12,16 @@ import (
 )
 
 func (a *api) routeNodes() {
-	a.server.Route("GET "+prefix+"/nodes", rest.Operator, func(c *rest.Call) (any, error) { return a.Cluster.Nodes(c.Ctx), nil })
+	a.server.Route("GET "+prefix+"/nodes", rest.Operator, func(c *rest.Call) (any, error) {
+		return a.Cluster.Nodes(c.Ctx), nil
+	})
 	a.server.Route("PUT "+prefix+"/nodes/{node}/weight", rest.Operator, a.setWeight)
 	a.server.Route("PUT "+prefix+"/nodes/{node}/drain", rest.Operator, a.drain)
 	a.server.Route("GET "+prefix+"/overview", rest.Operator, a.overview)
 	a.server.Route("GET "+prefix+"/why", rest.Operator, a.why)
-	a.server.Route("GET "+prefix+"/doctor", rest.Operator, func(c *rest.Call) (any, error) { return a.Cluster.Examine(c.Ctx), nil })
+	a.server.Route("GET "+prefix+"/doctor", rest.Operator, func(c *rest.Call) (any, error) {
+		return a.Cluster.Examine(c.Ctx), nil
+	})
 }
 
 func (a *api) setWeight(c *rest.Call) (any, error) {
@@ -30,7 +34,8 @@ func (a *api) setWeight(c *rest.Call) (any, error) {
 	if body.Weight == nil || *body.Weight < 0 || *body.Weight > apitypes.MaxWeight {
 		return nil, apierror.Invalid("give a weight from 0 to %d", apitypes.MaxWeight)
 	}
-	return body, a.recordAction(c, fmt.Sprint("weight ", *body.Weight), a.Cluster.SetWeight(c.Ctx, c.PathValue("node"), *body.Weight))
+	return body, a.recordAction(c, fmt.Sprint("weight ", *body.Weight),
+		a.Cluster.SetWeight(c.Ctx, c.PathValue("node"), *body.Weight))
 }
 
 func (a *api) drain(c *rest.Call) (any, error) {
@@ -40,7 +45,8 @@ func (a *api) drain(c *rest.Call) (any, error) {
 	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
-	return body, a.recordAction(c, fmt.Sprint("undo: ", body.Undo), a.Cluster.Drain(c.Ctx, c.PathValue("node"), body.Undo))
+	return body, a.recordAction(c, fmt.Sprint("undo: ", body.Undo),
+		a.Cluster.Drain(c.Ctx, c.PathValue("node"), body.Undo))
 }
 
 // auditTimeout bounds the write of an entry that only the audit log needs.

@@ -20,7 +20,12 @@ const (
 )
 
 func (a *api) overview(c *rest.Call) (any, error) {
-	o := apitypes.Overview{Nodes: a.Cluster.Nodes(c.Ctx), Rings: *c.Snapshot.Rings(), Workers: []apitypes.WorkerState{}, Rooms: []apitypes.RoomState{}}
+	o := apitypes.Overview{
+		Nodes:   a.Cluster.Nodes(c.Ctx),
+		Rings:   *c.Snapshot.Rings(),
+		Workers: []apitypes.WorkerState{},
+		Rooms:   []apitypes.RoomState{},
+	}
 	search := strings.ToLower(c.URL.Query().Get("search"))
 	running := instancesOf(o.Nodes)
 	for _, w := range c.Snapshot.Workers.Prefix("") {
@@ -80,7 +85,13 @@ func (a *api) roomStates(ctx context.Context, s *catalog.Snapshot, search string
 		if len(states) == shownRooms || !strings.Contains(strings.ToLower(r.Name), search) {
 			continue
 		}
-		states = append(states, apitypes.RoomState{ID: r.ID, Name: r.Name, About: r.Description, Where: r.Host + r.Path, Limit: r.TotalActiveUsers})
+		states = append(states, apitypes.RoomState{
+			ID:    r.ID,
+			Name:  r.Name,
+			About: r.Description,
+			Where: r.Host + r.Path,
+			Limit: r.TotalActiveUsers,
+		})
 		state := &states[len(states)-1]
 		asking.Go(func() (err error) {
 			if state.Status, err = a.Rooms.Status(ctx, r); err != nil {

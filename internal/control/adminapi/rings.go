@@ -10,9 +10,13 @@ import (
 )
 
 func (a *api) routeRings() {
-	a.server.Route("GET "+prefix+"/ring", rest.Operator, func(c *rest.Call) (any, error) { return c.Snapshot.Rings(), nil })
+	a.server.Route("GET "+prefix+"/ring", rest.Operator, func(c *rest.Call) (any, error) {
+		return c.Snapshot.Rings(), nil
+	})
 	a.server.Route("PATCH "+prefix+"/ring", rest.Operator, a.migrate)
-	a.server.Route("POST "+prefix+"/ring/finish", rest.Operator, func(c *rest.Call) (any, error) { return a.changeRings(c, catalog.Rings.Finished) })
+	a.server.Route("POST "+prefix+"/ring/finish", rest.Operator, func(c *rest.Call) (any, error) {
+		return a.changeRings(c, catalog.Rings.Finished)
+	})
 	a.server.Route("GET "+prefix+"/ring/trace", rest.Operator, func(c *rest.Call) (any, error) {
 		why, err := a.Placement.Why(c.URL.Query().Get("url"))
 		if err != nil {

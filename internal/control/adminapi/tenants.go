@@ -14,12 +14,16 @@ import (
 )
 
 func (a *api) routeTenants() {
-	a.server.Route("GET "+prefix+"/accounts", rest.Operator, func(c *rest.Call) (any, error) { return rows(&c.Snapshot.Accounts), nil })
+	a.server.Route("GET "+prefix+"/accounts", rest.Operator, func(c *rest.Call) (any, error) {
+		return rows(&c.Snapshot.Accounts), nil
+	})
 	a.server.Route("POST "+prefix+"/accounts", rest.Operator, a.createAccount)
 	a.server.Route("PATCH "+prefix+"/accounts/{name}/quota", rest.Operator, a.setQuota)
 	a.server.Route("GET "+prefix+"/accounts/{name}/usage", rest.Operator, a.usage)
 	a.server.Route("GET "+prefix+"/audit", rest.Operator, a.audit)
-	a.server.Route("GET "+prefix+"/tokens", rest.Operator, func(c *rest.Call) (any, error) { return rows(&c.Snapshot.Tokens), nil })
+	a.server.Route("GET "+prefix+"/tokens", rest.Operator, func(c *rest.Call) (any, error) {
+		return rows(&c.Snapshot.Tokens), nil
+	})
 	a.server.Route("POST "+prefix+"/tokens", rest.Operator, a.createToken)
 	a.server.Route("DELETE "+prefix+"/tokens/{id}", rest.Operator, func(c *rest.Call) (any, error) {
 		return nil, c.Update(func(tx *catalog.Tx) error {

@@ -14,7 +14,9 @@ import (
 )
 
 func (a *api) routeZones() {
-	a.server.Route("GET "+prefix+"/zones", rest.Operator, func(c *rest.Call) (any, error) { return rows(&c.Snapshot.Zones), nil })
+	a.server.Route("GET "+prefix+"/zones", rest.Operator, func(c *rest.Call) (any, error) {
+		return rows(&c.Snapshot.Zones), nil
+	})
 	a.server.Route("PUT "+prefix+"/zones/{name}", rest.Operator, a.putZone)
 	a.server.Route("DELETE "+prefix+"/zones/{name}", rest.Operator, deleteZone)
 }
@@ -64,7 +66,8 @@ func parseOrigin(given string) (string, error) {
 			return u.Scheme + "://" + u.Host, nil
 		}
 	}
-	return "", apierror.Invalid("origin %.300q: give a scheme, a host and perhaps a port, as in http://app.internal:8080", given)
+	return "", apierror.Invalid("origin %.300q: give a scheme, a host and perhaps a port, as in http://app.internal:8080",
+		given)
 }
 
 func deleteZone(c *rest.Call) (any, error) {

@@ -76,12 +76,15 @@ func checkAssets(files map[string]catalog.Asset) error {
 	}
 	for name, file := range files {
 		inner, rooted := strings.CutPrefix(name, "/")
-		tooLong := len(name) > 2048 || slices.ContainsFunc(strings.Split(inner, "/"), func(part string) bool { return len(part) > 255 })
+		tooLong := len(name) > 2048 || slices.ContainsFunc(strings.Split(inner, "/"), func(part string) bool {
+			return len(part) > 255
+		})
 		switch {
 		case !rooted || !fs.ValidPath(inner) || inner == "." || tooLong || strings.ContainsRune(name, 0):
 			return apierror.Invalid("the asset %.300q must be a file's path that begins with /", name)
 		case file.Size < 0 || file.Size > maxAssetSize:
-			return apierror.Invalid("the asset %q is %.1f MiB; the limit is %d MiB. Move it to R2", name, mebibytes(file.Size), maxAssetSize>>20)
+			return apierror.Invalid("the asset %q is %.1f MiB; the limit is %d MiB. Move it to R2", name,
+				mebibytes(file.Size), maxAssetSize>>20)
 		case file.Hash == "" || len(file.Hash) > 128:
 			return apierror.Invalid("the asset %q needs a hash of up to 128 characters", name)
 		}
@@ -171,7 +174,8 @@ func (a *api) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 	}
 	// The name counts the files, so that a listing tells whether the upload may be whole.
 	text, _ := json.Marshal(received)
-	if err := store.Put(ctx, a.Store, fmt.Sprint(g.Value.folder(), len(received), "-", blob.Sum(text)), text); err != nil {
+	if err := store.Put(ctx, a.Store, fmt.Sprint(g.Value.folder(), len(received), "-", blob.Sum(text)),
+		text); err != nil {
 		return nil, err
 	}
 	index, err := a.finishAssets(ctx, g.Value)
@@ -206,7 +210,8 @@ func (a *api) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 			content, err = io.ReadAll(io.LimitReader(source, maxAssetSize+1))
 		}
 		if err != nil || len(content) > maxAssetSize || count == maxAssets {
-			return nil, cmp.Or(saves.Wait(), apierror.Invalid("an asset is cut short, malformed, or over %d MiB (%v)", maxAssetSize>>20, err))
+			return nil, cmp.Or(saves.Wait(),
+				apierror.Invalid("an asset is cut short, malformed, or over %d MiB (%v)", maxAssetSize>>20, err))
 		}
 		saves.Go(func() error {
 			id, err := a.Catalog.SaveBlob(ctx, content)
@@ -266,7 +271,8 @@ func takeAssets(fields fieldSet) (assets deploy.Assets, token string, err error)
 	}
 	// workerd checks the values, so they are passed on as they are.
 	settings := map[string]any{}
-	for _, name := range []string{"html_handling", "not_found_handling", "base_path", "run_worker_first", "_headers", "_redirects"} {
+	for _, name := range []string{"html_handling", "not_found_handling", "base_path", "run_worker_first", "_headers",
+		"_redirects"} {
 		var value any
 		if err := config.take(name, &value); err != nil {
 			return assets, token, err

@@ -44,7 +44,10 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 			b.Target, failure = parseState(b.Type, fields)
 		case catalog.BindVersionMetadata, deploy.BindInherit:
 		default:
-			err = cmp.Or(err, apierror.Rejected("binding %.200q has the type %.100q, which Hearth does not support. Remove it from wrangler's config; see docs/compatibility.md", b.Name, b.Type))
+			err = cmp.Or(err,
+				apierror.Rejected(
+					"binding %.200q has the type %.100q, which Hearth does not support. Remove it from wrangler's config; see docs/compatibility.md",
+					b.Name, b.Type))
 		}
 		if err = cmp.Or(err, failure, fields.refuseRest("bindings."+b.Name+".")); err != nil {
 			return nil, nil, err
@@ -63,14 +66,17 @@ func takeService(fields fieldSet, name *string) error {
 		return err
 	}
 	if environment != "" && environment != "production" {
-		return apierror.Rejected("Hearth has no service environments. In place of %.100q with the environment %.100q, name the Worker that wrangler deploys for it", *name, environment)
+		return apierror.Rejected(
+			"Hearth has no service environments. In place of %.100q with the environment %.100q, name the Worker that wrangler deploys for it",
+			*name, environment)
 	}
 	return catalog.CheckWorkerName(*name)
 }
 
 func parseService(fields fieldSet) (*catalog.Target, error) {
 	t := new(catalog.Target)
-	err := cmp.Or(takeService(fields, &t.Service), fields.take("entrypoint", &t.Entrypoint), fields.take("props", &t.Props))
+	err := cmp.Or(takeService(fields, &t.Service), fields.take("entrypoint", &t.Entrypoint),
+		fields.take("props", &t.Props))
 	if len(t.Props) > maxProps {
 		return nil, apierror.Rejected("the props for %q have %d bytes; the limit is %d", t.Service, len(t.Props), maxProps)
 	}
@@ -102,7 +108,10 @@ func parseDispatch(fields fieldSet) (*catalog.Target, error) {
 
 // idFields has, for a binding to one of the storage Worker's resources, the field that names it.
 var idFields = map[string]string{
-	catalog.BindKV: "namespace_id", catalog.BindD1: "database_id", catalog.BindR2: "bucket_name", catalog.BindQueue: "queue_name",
+	catalog.BindKV:    "namespace_id",
+	catalog.BindD1:    "database_id",
+	catalog.BindR2:    "bucket_name",
+	catalog.BindQueue: "queue_name",
 }
 
 // parseState reads a binding that leads to state. Its target has names until the deploy resolves them.
@@ -110,9 +119,11 @@ func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
 	t = new(catalog.Target)
 	switch kind {
 	case catalog.BindObjects:
-		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service), fields.take("namespace_id", &t.ID))
+		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service),
+			fields.take("namespace_id", &t.ID))
 	case catalog.BindWorkflow:
-		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service), fields.take("workflow_name", &t.ID))
+		err = cmp.Or(fields.take("class_name", &t.Entrypoint), fields.take("script_name", &t.Service),
+			fields.take("workflow_name", &t.ID))
 	case catalog.BindStoredSecret:
 		t.Params = []string{""}
 		err = cmp.Or(fields.take("store_id", &t.ID), fields.take("secret_name", &t.Params[0]))

@@ -36,7 +36,8 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 	var everything bool
 	var files []purgedFile
 	var tags, hosts []string
-	if err := cmp.Or(c.Decode(&fields), fields.take("purge_everything", &everything), fields.take("files", &files), fields.take("tags", &tags), fields.take("hosts", &hosts)); err != nil {
+	if err := cmp.Or(c.Decode(&fields), fields.take("purge_everything", &everything), fields.take("files", &files),
+		fields.take("tags", &tags), fields.take("hosts", &hosts)); err != nil {
 		return nil, err
 	}
 	purges := map[string][]string{}
@@ -57,7 +58,8 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 	}
 	for _, values := range purges {
 		if len(values) > maxPurged || slices.ContainsFunc(values, func(v string) bool { return len(v) > maxPurgedBytes }) {
-			return nil, apierror.Invalid("one call may purge %d URLs, tags or hosts, of %d bytes each", maxPurged, maxPurgedBytes)
+			return nil, apierror.Invalid("one call may purge %d URLs, tags or hosts, of %d bytes each", maxPurged,
+				maxPurgedBytes)
 		}
 	}
 	return idView{zone.ID}, c.Update(func(tx *catalog.Tx) error {

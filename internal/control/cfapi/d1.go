@@ -47,7 +47,9 @@ type statement struct {
 }
 
 // transact runs statements as one transaction, and reads the list of their results.
-func (a *api) transact(ctx context.Context, r *catalog.Resource, target string, statements []statement, results any) error {
+func (a *api) transact(
+	ctx context.Context, r *catalog.Resource, target string, statements []statement, results any,
+) error {
 	body, _ := json.Marshal(statements)
 	var answer json.RawMessage
 	if err := a.askJSON(ctx, r, storageRequest(http.MethodPost, target, body), &answer); err != nil {

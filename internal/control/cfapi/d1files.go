@@ -108,7 +108,10 @@ func (a *api) ingest(c *call, r *catalog.Resource, texts []string) (any, error) 
 		var results []struct{ Meta importMeta }
 		err := a.transact(c.Ctx, r, "/query", batch, &results)
 		if err != nil && done > 0 {
-			return sqlJob{Error: fmt.Sprintf("%v. The file is too large for one transaction, and its first %d statements were applied", err, done)}, nil
+			return sqlJob{
+				Error: fmt.Sprintf("%v. The file is too large for one transaction, and its first %d statements were applied",
+					err, done),
+			}, nil
 		}
 		if err != nil {
 			return sqlJob{Error: err.Error()}, nil
@@ -136,7 +139,8 @@ func (a *api) receiveSQL(w http.ResponseWriter, r *http.Request) (any, error) {
 	defer release()
 	data, err := io.ReadAll(io.LimitReader(r.Body, maxImport+1))
 	if len(data) > maxImport {
-		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge, "the file is over the limit of %d MiB. Split it", maxImport>>20)
+		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge,
+			"the file is over the limit of %d MiB. Split it", maxImport>>20)
 	}
 	if err != nil {
 		return nil, apierror.Invalid("the file was cut short: %v", err)

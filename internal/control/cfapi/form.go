@@ -31,7 +31,8 @@ const partCost = 256
 func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error) {
 	mediaType, params, _ := mime.ParseMediaType(contentType)
 	if mediaType != "multipart/form-data" {
-		return nil, apierror.Invalid("an upload is multipart/form-data with a metadata part, not %.100q. Deploy with wrangler", mediaType)
+		return nil, apierror.Invalid(
+			"an upload is multipart/form-data with a metadata part, not %.100q. Deploy with wrangler", mediaType)
 	}
 	limited := &io.LimitedReader{R: body, N: maxUpload}
 	parts := multipart.NewReader(limited, params["boundary"])
@@ -71,7 +72,9 @@ func readForm(contentType string, body io.Reader, maxBundle int64) (*form, error
 	case bundle > maxBundle:
 		return nil, apierror.BundleTooLarge("bundle is", bundle, maxBundle)
 	case sourceMaps > maxBundle:
-		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge, "the source maps are %.1f MiB; the limit is %g MiB. Turn off upload_source_maps", mebibytes(sourceMaps), mebibytes(maxBundle))
+		return nil, apierror.New(http.StatusRequestEntityTooLarge, apierror.CodeTooLarge,
+			"the source maps are %.1f MiB; the limit is %g MiB. Turn off upload_source_maps", mebibytes(sourceMaps),
+			mebibytes(maxBundle))
 	case f.metadata == nil:
 		return nil, apierror.Invalid("the upload has no metadata part")
 	}

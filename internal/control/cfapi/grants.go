@@ -29,7 +29,8 @@ func issue[T any](a *api, token *catalog.Token, purpose string, life time.Durati
 
 func redeem[T any](a *api, purpose, sealed string) (g grant[T], err error) {
 	raw, _ := base64.RawURLEncoding.DecodeString(sealed)
-	if text, err := a.Key.Open(purpose, raw); err != nil || json.Unmarshal(text, &g) != nil || g.holder(a.Catalog.Snapshot()) == nil {
+	if text, err := a.Key.Open(purpose, raw); err != nil || json.Unmarshal(text, &g) != nil ||
+		g.holder(a.Catalog.Snapshot()) == nil {
 		return g, rest.Unauthorized("this link or upload token is unknown, or has expired. Run the command again")
 	}
 	return g, nil

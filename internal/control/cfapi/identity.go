@@ -14,14 +14,22 @@ func (a *api) routeIdentity() {
 	verify := func(c *call) (any, error) { return tokenView{ID: c.Token.ID, Status: "active"}, nil }
 	a.route("GET "+account+"/tokens/verify", rest.AnyToken, verify)
 	a.route("GET "+account, rest.AnyToken, func(c *call) (any, error) { return viewAccount(c), nil })
-	a.route("GET "+apitypes.Prefix+"/accounts", rest.AnyToken, func(c *call) (any, error) { return page(c, []accountView{viewAccount(c)}), nil })
+	a.route("GET "+apitypes.Prefix+"/accounts", rest.AnyToken, func(c *call) (any, error) {
+		return page(c, []accountView{viewAccount(c)}), nil
+	})
 	a.route("GET "+apitypes.Prefix+"/memberships", rest.AnyToken, func(c *call) (any, error) {
-		only := membershipView{ID: c.Token.ID, Account: viewAccount(c), Status: "accepted", Roles: []string{"Administrator"}}
+		only := membershipView{
+			ID:      c.Token.ID,
+			Account: viewAccount(c),
+			Status:  "accepted",
+			Roles:   []string{"Administrator"},
+		}
 		return page(c, []membershipView{only}), nil
 	})
 	// Tokens belong to accounts, not to people. Wrangler tells so by these two codes.
 	a.route("GET "+apitypes.Prefix+"/user/tokens/verify", rest.AnyToken, func(*call) (any, error) {
-		return nil, apierror.New(http.StatusUnauthorized, 1000, "this is an account's token; verify it at /accounts/{id}/tokens/verify")
+		return nil, apierror.New(http.StatusUnauthorized, 1000,
+			"this is an account's token; verify it at /accounts/{id}/tokens/verify")
 	})
 	a.route("GET "+apitypes.Prefix+"/user", rest.AnyToken, func(*call) (any, error) {
 		return nil, apierror.New(http.StatusForbidden, 9109, "an account's token has no user")

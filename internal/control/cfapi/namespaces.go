@@ -25,7 +25,9 @@ func (a *api) routeDispatch() {
 	a.route("POST "+namespaces, rest.WriteWorkers, a.putNamespace)
 	a.route("PUT "+namespaces+"/{namespace}", rest.WriteWorkers, a.putNamespace)
 	a.route("PATCH "+namespaces+"/{namespace}", rest.WriteWorkers, a.putNamespace)
-	a.route("GET "+namespaces+"/{namespace}", rest.ReadWorkers, func(c *call) (any, error) { return viewNamespace(c, c.namespace), nil })
+	a.route("GET "+namespaces+"/{namespace}", rest.ReadWorkers, func(c *call) (any, error) {
+		return viewNamespace(c, c.namespace), nil
+	})
 	a.route("DELETE "+namespaces+"/{namespace}", rest.WriteWorkers, func(c *call) (any, error) {
 		return nil, c.Update(func(tx *catalog.Tx) error { return tx.DeleteNamespace(c.Token.Account, c.namespace.ID) })
 	})
@@ -35,7 +37,11 @@ func (a *api) routeDispatch() {
 	a.route("PUT "+userScript, rest.WriteWorkers, a.putScript)
 	a.route("DELETE "+userScript, rest.WriteWorkers, a.deleteScript)
 	a.route("GET "+userScript, rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		return userScriptView{Namespace: c.namespace.Name, timestamps: timestamps{w.Created, w.Modified}, Script: viewScript(w)}, nil
+		return userScriptView{
+			Namespace:  c.namespace.Name,
+			timestamps: timestamps{w.Created, w.Modified},
+			Script:     viewScript(w),
+		}, nil
 	}))
 	a.route("GET "+userScript+"/settings", rest.ReadWorkers, withWorker(a.getSettings))
 	a.route("GET "+userScript+"/bindings", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
@@ -49,7 +55,9 @@ func (a *api) routeDispatch() {
 	a.route("PUT "+userScript+"/secrets", rest.WriteWorkers, a.putSecret)
 	a.route("DELETE "+userScript+"/secrets/{secret}", rest.WriteWorkers, withWorker(a.deleteSecret))
 
-	a.route("GET "+userScript+"/tags", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) { return rest.List(w.Tags), nil }))
+	a.route("GET "+userScript+"/tags", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) {
+		return rest.List(w.Tags), nil
+	}))
 	a.route("PUT "+userScript+"/tags", rest.WriteWorkers, func(c *call) (any, error) {
 		var tags []string
 		if err := c.Decode(&tags); err != nil {
@@ -58,7 +66,9 @@ func (a *api) routeDispatch() {
 		return a.editTags(c, func([]string) []string { return tags })
 	})
 	a.route("PUT "+userScript+"/tags/{tag}", rest.WriteWorkers, func(c *call) (any, error) {
-		return a.editTags(c, func(tags []string) []string { return append(without(tags, c.PathValue("tag")), c.PathValue("tag")) })
+		return a.editTags(c, func(tags []string) []string {
+			return append(without(tags, c.PathValue("tag")), c.PathValue("tag"))
+		})
 	})
 	a.route("DELETE "+userScript+"/tags/{tag}", rest.WriteWorkers, func(c *call) (any, error) {
 		return a.editTags(c, func(tags []string) []string { return without(tags, c.PathValue("tag")) })

@@ -34,7 +34,9 @@ func (a *api) routeQueues() {
 			return nil
 		})
 	})
-	a.route("GET "+one+"/consumers", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) { return consumerViews(c, r), nil }))
+	a.route("GET "+one+"/consumers", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
+		return consumerViews(c, r), nil
+	}))
 	a.route("POST "+one+"/consumers", rest.WriteStorage, a.putConsumer)
 	a.route("PUT "+one+"/consumers/{consumer}", rest.WriteStorage, a.putConsumer)
 	a.route("DELETE "+one+"/consumers/{consumer}", rest.WriteStorage, func(c *call) (any, error) {
@@ -99,7 +101,13 @@ func consumerViews(c *call, r *catalog.Resource) []consumerView {
 	if consumer == nil {
 		return []consumerView{}
 	}
-	view := consumerView{ID: consumer.ID, Type: "worker", Script: consumer.Worker, Queue: r.Name, Settings: consumer.Settings}
+	view := consumerView{
+		ID:       consumer.ID,
+		Type:     "worker",
+		Script:   consumer.Worker,
+		Queue:    r.Name,
+		Settings: consumer.Settings,
+	}
 	if dead := c.Snapshot.Resource(r.Account, catalog.KindQueue, consumer.DeadLetters); dead != nil {
 		view.DeadLetters = dead.Name
 	}
@@ -121,7 +129,8 @@ func takeQueue(given fieldSet, r *catalog.Resource) error {
 		settings.take("delivery_delay", &r.Queue.Delay), settings.take("delivery_paused", &r.Queue.Paused),
 		settings.take("message_retention_period", &kept), settings.refuseRest("settings."))
 	if kept != retention {
-		return apierror.Invalid("workerd keeps messages for %d s, and that cannot be changed. Leave out the retention period", retention)
+		return apierror.Invalid(
+			"workerd keeps messages for %d s, and that cannot be changed. Leave out the retention period", retention)
 	}
 	return cmp.Or(err, catalog.Between("delivery_delay", r.Queue.Delay, 0, maxDelay))
 }
@@ -170,11 +179,13 @@ func (a *api) patchQueue(c *call) (any, error) {
 
 func (a *api) deleteQueue(c *call, r *catalog.Resource) (any, error) {
 	if consumer := r.Queue.Consumer; consumer != nil {
-		return nil, apierror.Invalid("the queue has a consumer. Remove that first: wrangler queues consumer remove %s %s", r.Name, consumer.Worker)
+		return nil, apierror.Invalid("the queue has a consumer. Remove that first: wrangler queues consumer remove %s %s",
+			r.Name, consumer.Worker)
 	}
 	for other := range c.Snapshot.Owned(r.Account, catalog.KindQueue, "") {
 		if other.Queue.Consumer != nil && other.Queue.Consumer.DeadLetters == r.ID {
-			return nil, apierror.Invalid("the queue takes the dead letters of %q. Change that one's consumer first", other.Name)
+			return nil, apierror.Invalid("the queue takes the dead letters of %q. Change that one's consumer first",
+				other.Name)
 		}
 	}
 	return a.remove(c, r)
@@ -194,14 +205,17 @@ func (a *api) putConsumer(c *call) (any, error) {
 		return nil, apierror.Unsupported("queues.consumers.type " + body.Type)
 	}
 	s := body.Settings
-	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), catalog.Between("max_batch_size", s.BatchSize, 1, 100), catalog.Between("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
-		catalog.Between("max_retries", s.Retries, 0, 100), catalog.Between("retry_delay", s.RetryDelay, 0, maxDelay), catalog.Between("max_concurrency", s.Concurrency, 0, 250)); err != nil {
+	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), catalog.Between("max_batch_size", s.BatchSize, 1, 100),
+		catalog.Between("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
+		catalog.Between("max_retries", s.Retries, 0, 100), catalog.Between("retry_delay", s.RetryDelay, 0, maxDelay),
+		catalog.Between("max_concurrency", s.Concurrency, 0, 250)); err != nil {
 		return nil, err
 	}
 	return a.editQueue(c, func(tx *catalog.Tx, r *catalog.Resource) error {
 		consumer := &catalog.Consumer{ID: catalog.StableID(r.ID, body.Script), Worker: body.Script, Settings: s}
 		if old := r.Queue.Consumer; old != nil && old.Worker != body.Script && old.ID != c.PathValue("consumer") {
-			return apierror.New(http.StatusConflict, apierror.CodeTaken, "the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)
+			return apierror.New(http.StatusConflict, apierror.CodeTaken,
+				"the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)
 		}
 		r.Queue.Consumer = consumer
 		if body.DeadLetters == "" {

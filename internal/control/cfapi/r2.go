@@ -27,7 +27,9 @@ var httpFields = map[string]string{
 func (a *api) routeR2() {
 	const all, one = account + "/r2/buckets", account + "/r2/buckets/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindR2, handle) }
-	a.route("GET "+all, rest.ReadStorage, func(c *call) (any, error) { return bucketsView{views(c, catalog.KindR2, "", viewBucket)}, nil })
+	a.route("GET "+all, rest.ReadStorage, func(c *call) (any, error) {
+		return bucketsView{views(c, catalog.KindR2, "", viewBucket)}, nil
+	})
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindR2, "name", viewBucket))
 	a.route("GET "+one, rest.ReadStorage, with(viewing(viewBucket)))
 	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteBucket))
@@ -78,7 +80,8 @@ func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
 		return nil, err
 	}
 	if len(objects) > 0 {
-		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty, "the bucket %q is not empty. Delete its objects first", r.Name)
+		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty,
+			"the bucket %q is not empty. Delete its objects first", r.Name)
 	}
 	return a.remove(c, r)
 }
@@ -123,7 +126,8 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	var described struct{ HTTPFields map[string]any }
 	if _, err := io.ReadFull(resp, head); err != nil || json.Unmarshal(head, &described) != nil {
 		resp.Close()
-		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "the object could not be read. Try again")
+		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
+			"the object could not be read. Try again")
 	}
 	header := http.Header{}
 	for field, name := range httpFields {

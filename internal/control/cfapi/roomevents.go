@@ -13,7 +13,9 @@ import (
 
 func (a *api) routeRoomEvents() {
 	const events, event = roomPath + "/events", roomPath + "/events/{event}"
-	a.route("GET "+events, rest.ReadZones, withRoom(func(c *call, r *catalog.Room) (any, error) { return page(c, r.Events), nil }))
+	a.route("GET "+events, rest.ReadZones, withRoom(func(c *call, r *catalog.Room) (any, error) {
+		return page(c, r.Events), nil
+	}))
 	a.route("GET "+event, rest.ReadZones, withEvent(func(_ *catalog.Room, e catalog.RoomEvent) any { return e }))
 	a.route("GET "+event+"/details", rest.ReadZones, withEvent(func(r *catalog.Room, e catalog.RoomEvent) any {
 		s := room.During(r.RoomSettings, &e)

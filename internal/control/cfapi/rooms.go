@@ -23,8 +23,12 @@ const (
 
 func (a *api) routeRooms() {
 	a.route("GET "+account+"/waiting_rooms", rest.ReadZones, func(c *call) (any, error) { return listRooms(c, "") })
-	a.route("GET "+roomsPath, rest.ReadZones, withZone(func(c *call, zone *catalog.Zone) (any, error) { return listRooms(c, zone.ID) }))
-	a.route("GET "+roomPath, rest.ReadZones, withRoom(func(_ *call, r *catalog.Room) (any, error) { return roomView(r), nil }))
+	a.route("GET "+roomsPath, rest.ReadZones, withZone(func(c *call, zone *catalog.Zone) (any, error) {
+		return listRooms(c, zone.ID)
+	}))
+	a.route("GET "+roomPath, rest.ReadZones, withRoom(func(_ *call, r *catalog.Room) (any, error) {
+		return roomView(r), nil
+	}))
 	for _, pattern := range []string{"POST " + roomsPath, "PUT " + roomPath, "PATCH " + roomPath} {
 		a.route(pattern, rest.WriteZones, a.editRoom(func(c *call, body []byte, r *catalog.Room) (func() any, error) {
 			if c.Method != http.MethodPatch {
@@ -113,7 +117,8 @@ func newStamp() catalog.Stamp {
 	return catalog.Stamp{ID: catalog.NewID(), Created: now, Modified: now}
 }
 
-// editRoom gives edit a copy of the room in the path, or a new one. The result is taken once the room is checked and stored.
+// editRoom gives edit a copy of the room in the path, or a new one. The result is
+// taken once the room is checked and stored.
 func (a *api) editRoom(edit func(c *call, body []byte, r *catalog.Room) (result func() any, err error)) handler {
 	return withZone(func(c *call, zone *catalog.Zone) (any, error) {
 		var body json.RawMessage
@@ -161,7 +166,8 @@ func roomSettings(c *call, _ *catalog.Zone) (any, error) {
 	if err := c.Decode(&settings); err != nil || !settings.Bypass {
 		return settings, err
 	}
-	return nil, apierror.Invalid("Hearth cannot tell real search engines from others. Give their addresses in a bypass rule")
+	return nil, apierror.Invalid(
+		"Hearth cannot tell real search engines from others. Give their addresses in a bypass rule")
 }
 
 type previewView struct {
@@ -193,5 +199,8 @@ func (a *api) showPreview(_ http.ResponseWriter, r *http.Request) (any, error) {
 	if errors.Is(err, store.ErrNotFound) {
 		err = apierror.NotFound("this preview has expired. Make another")
 	}
-	return rest.Download{Header: http.Header{"Content-Type": {"text/html; charset=utf-8"}}, Body: bytes.NewReader(html)}, err
+	return rest.Download{
+		Header: http.Header{"Content-Type": {"text/html; charset=utf-8"}},
+		Body:   bytes.NewReader(html),
+	}, err
 }

@@ -11,7 +11,10 @@ import (
 
 func (a *api) routeRoutes() {
 	a.route("PUT "+script+"/routes", rest.WriteWorkers, a.putRoutes)
-	a.route("GET "+service+"/environments/{environment}/routes", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) { return routeViews(c, w), nil }))
+	a.route("GET "+service+"/environments/{environment}/routes", rest.ReadWorkers,
+		withWorker(func(c *call, w *catalog.Worker) (any, error) {
+			return routeViews(c, w), nil
+		}))
 	a.route("POST "+script+"/domains/changeset", rest.WriteWorkers, withWorker(a.domainChanges))
 	a.route("PUT "+script+"/domains/records", rest.WriteWorkers, a.putDomains)
 	a.route("GET "+account+"/workers/domains", rest.ReadWorkers, listDomains)
@@ -71,7 +74,13 @@ func routeViews(c *call, w *catalog.Worker) []routeView {
 	views := make([]routeView, len(w.Routes))
 	for i, p := range w.Routes {
 		zone := c.Snapshot.ZoneOf(catalog.PatternHost(p))
-		views[i] = routeView{ID: catalog.StableID(p.String()), Pattern: p, Script: w.Key.Name(), ZoneID: zone.ID, Zone: zone.Name}
+		views[i] = routeView{
+			ID:      catalog.StableID(p.String()),
+			Pattern: p,
+			Script:  w.Key.Name(),
+			ZoneID:  zone.ID,
+			Zone:    zone.Name,
+		}
 	}
 	return views
 }
@@ -111,7 +120,13 @@ type domainChangesView struct {
 }
 
 func viewDomain(c *call, host string, worker catalog.WorkerKey) domainView {
-	view := domainView{ID: catalog.StableID(host), Hostname: host, Service: worker.Name(), Environment: environment, Enabled: true}
+	view := domainView{
+		ID:          catalog.StableID(host),
+		Hostname:    host,
+		Service:     worker.Name(),
+		Environment: environment,
+		Enabled:     true,
+	}
 	if zone := c.Snapshot.ZoneOf(host); zone != nil && zone.Account == c.Token.Account {
 		view.ZoneID = zone.ID
 		view.Zone = zone.Name
@@ -166,7 +181,12 @@ func (a *api) domainChanges(c *call, w *catalog.Worker) (any, error) {
 			removed = append(removed, viewDomain(c, host, w.Key))
 		}
 	}
-	return domainChangesView{Added: rest.List(added), Updated: rest.List(updated), Removed: rest.List(removed), Conflicting: []domainView{}}, err
+	return domainChangesView{
+		Added:       rest.List(added),
+		Updated:     rest.List(updated),
+		Removed:     rest.List(removed),
+		Conflicting: []domainView{},
+	}, err
 }
 
 func (a *api) putDomains(c *call) (any, error) {

@@ -12,7 +12,9 @@ import (
 const maxCrons = 250
 
 func (a *api) routeSchedules() {
-	a.route("GET "+script+"/schedules", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) { return viewSchedules(w.Crons), nil }))
+	a.route("GET "+script+"/schedules", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) {
+		return viewSchedules(w.Crons), nil
+	}))
 	a.route("PUT "+script+"/schedules", rest.WriteWorkers, withWorker(a.putSchedules))
 }
 
@@ -48,7 +50,8 @@ func (a *api) putSchedules(c *call, w *catalog.Worker) (any, error) {
 		return viewSchedules(crons), nil
 	}
 	// workerd's own parser judges them, as it loads.
-	trial := catalog.StorageManifest(c.Token.Account, catalog.Schedule(&catalog.Worker{Key: w.Key, Crons: rest.List(crons)}))
+	trial := catalog.StorageManifest(c.Token.Account,
+		catalog.Schedule(&catalog.Worker{Key: w.Key, Crons: rest.List(crons)}))
 	if _, err := a.Check(c.Ctx, &trial); err != nil {
 		reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "Uncaught Error: "), "\n")
 		return nil, apierror.Rejected("%.600s", reason)

@@ -18,14 +18,21 @@ func (a *api) routeScripts() {
 	a.route("GET "+service, rest.ReadWorkers, withWorker(a.getService))
 	a.route("GET "+script+"/references", rest.ReadWorkers, withWorker(references))
 	a.route("GET "+script+"/settings", rest.ReadWorkers, withWorker(a.getSettings))
-	a.route("GET "+script+"/script-settings", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) { return viewSettings(w), nil }))
+	a.route("GET "+script+"/script-settings", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) {
+		return viewSettings(w), nil
+	}))
 	a.route("PATCH "+script+"/script-settings", rest.WriteWorkers, a.patchSettings)
 
-	a.route("GET "+account+"/workers/subdomain", rest.ReadWorkers, func(c *call) (any, error) { return accountSubdomainView{c.account().Name}, nil })
-	a.route("GET "+account+"/workers/workers/{script}", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		return workerView{ID: w.Tag, Name: w.Key.Name(), Tags: rest.List(w.Tags), Subdomain: a.viewSubdomain(c, w)}, nil
+	a.route("GET "+account+"/workers/subdomain", rest.ReadWorkers, func(c *call) (any, error) {
+		return accountSubdomainView{c.account().Name}, nil
+	})
+	a.route("GET "+account+"/workers/workers/{script}", rest.ReadWorkers,
+		withWorker(func(c *call, w *catalog.Worker) (any, error) {
+			return workerView{ID: w.Tag, Name: w.Key.Name(), Tags: rest.List(w.Tags), Subdomain: a.viewSubdomain(c, w)}, nil
+		}))
+	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
+		return a.viewSubdomain(c, w), nil
 	}))
-	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) { return a.viewSubdomain(c, w), nil }))
 	a.route("POST "+script+"/subdomain", rest.WriteWorkers, a.setSubdomain)
 }
 

@@ -47,7 +47,8 @@ func (a *api) deleteSecret(c *call, w *catalog.Worker) (any, error) {
 	}
 	name := c.PathValue("secret")
 	if _, ok := deploy.SecretsOf(m)[name]; !ok {
-		return nil, apierror.New(http.StatusNotFound, apierror.CodeNoSecret, "the Worker has no secret %.200q. List them with: wrangler secret list", name)
+		return nil, apierror.New(http.StatusNotFound, apierror.CodeNoSecret,
+			"the Worker has no secret %.200q. List them with: wrangler secret list", name)
 	}
 	return nil, a.deploySecrets(c, map[string]*deploy.Secret{name: nil})
 }

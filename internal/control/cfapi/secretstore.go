@@ -18,10 +18,12 @@ func (a *api) routeSecretStore() {
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindSecretStore, handle) }
 	withSecret := func(handle resourceHandler) handler {
 		return with(func(c *call, store *catalog.Resource) (any, error) {
-			if r := c.Snapshot.Resource(store.Account, catalog.KindSecret, c.PathValue("secret")); r != nil && r.Owner == store.ID {
+			if r := c.Snapshot.Resource(store.Account, catalog.KindSecret, c.PathValue("secret")); r != nil &&
+				r.Owner == store.ID {
 				return handle(c, r)
 			}
-			return nil, apierror.NotFound("the store has no secret with this ID. List them with: wrangler secrets-store secret list")
+			return nil, apierror.NotFound(
+				"the store has no secret with this ID. List them with: wrangler secrets-store secret list")
 		})
 	}
 	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindSecretStore, viewStored))
@@ -40,12 +42,16 @@ func (a *api) routeSecretStore() {
 	a.route("POST "+one+"/secrets", rest.WriteStorage, with(a.createStoredSecrets))
 	a.route("GET "+one+"/secrets/{secret}", rest.ReadStorage, withSecret(viewing(viewStored)))
 	a.route("DELETE "+one+"/secrets/{secret}", rest.WriteStorage, withSecret(a.remove))
-	a.route("PATCH "+one+"/secrets/{secret}", rest.WriteStorage, withSecret(func(c *call, r *catalog.Resource) (any, error) { return a.rewriteSecret(c, r, new(*r)) }))
-	a.route("POST "+one+"/secrets/{secret}/duplicate", rest.WriteStorage, withSecret(func(c *call, r *catalog.Resource) (any, error) {
-		twin := newResource(c, catalog.KindSecret, "")
-		twin.Owner = r.Owner
-		return a.rewriteSecret(c, r, twin)
-	}))
+	a.route("PATCH "+one+"/secrets/{secret}", rest.WriteStorage,
+		withSecret(func(c *call, r *catalog.Resource) (any, error) {
+			return a.rewriteSecret(c, r, new(*r))
+		}))
+	a.route("POST "+one+"/secrets/{secret}/duplicate", rest.WriteStorage,
+		withSecret(func(c *call, r *catalog.Resource) (any, error) {
+			twin := newResource(c, catalog.KindSecret, "")
+			twin.Owner = r.Owner
+			return a.rewriteSecret(c, r, twin)
+		}))
 }
 
 // storedView is for a store or a secret, and never shows a value.
@@ -70,7 +76,12 @@ type secretDetails struct {
 func viewStored(_ *call, r *catalog.Resource) storedView {
 	view := storedView{ID: r.ID, Name: r.Name, Account: r.Account, Created: r.Created, Modified: r.Modified}
 	if r.Secret != nil {
-		view.secretDetails = &secretDetails{Store: r.Owner, Status: "active", Scopes: rest.List(r.Secret.Scopes), Comment: r.Secret.Comment}
+		view.secretDetails = &secretDetails{
+			Store:   r.Owner,
+			Status:  "active",
+			Scopes:  rest.List(r.Secret.Scopes),
+			Comment: r.Secret.Comment,
+		}
 	}
 	return view
 }

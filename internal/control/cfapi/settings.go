@@ -33,7 +33,8 @@ func takeSettings(fields fieldSet) (s deploy.Settings, err error) {
 	enabled := false
 	rate := 1.0
 	if err := cmp.Or(
-		observability.take("enabled", &enabled), observability.take("head_sampling_rate", &rate), observability.take("logs", &logs),
+		observability.take("enabled", &enabled), observability.take("head_sampling_rate", &rate),
+		observability.take("logs", &logs),
 		logs.take("enabled", &enabled), logs.take("head_sampling_rate", &rate),
 	); err != nil {
 		return s, err

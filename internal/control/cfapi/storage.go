@@ -29,10 +29,13 @@ func storageRequest(method, target string, body []byte) *relay.Request {
 }
 
 // ask returns a response with a status below 300. Any other is the error.
-func (a *api) ask(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+func (a *api) ask(
+	ctx context.Context, account string, entry invocation.Entry, req *relay.Request,
+) (*relay.Response, error) {
 	resp, err := a.CallStorage(ctx, account, entry, req)
 	if err != nil {
-		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal, "the account's storage did not answer: %s", fault.Of(err).Message)
+		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
+			"the account's storage did not answer: %s", fault.Of(err).Message)
 	}
 	if resp.Status < http.StatusMultipleChoices {
 		return resp, nil

@@ -46,7 +46,9 @@ func (a *api) routeTails() {
 		// Watching a Worker changes nothing, so it counts as reading.
 		a.route("POST "+path+"/tails", rest.ReadWorkers, withWorker(a.createTail))
 		// A tail is its connection, and ends with it.
-		a.route("DELETE "+path+"/tails/{tail}", rest.ReadWorkers, withWorker(func(*call, *catalog.Worker) (any, error) { return nil, nil }))
+		a.route("DELETE "+path+"/tails/{tail}", rest.ReadWorkers, withWorker(func(*call, *catalog.Worker) (any, error) {
+			return nil, nil
+		}))
 	}
 	a.route("GET "+account+"/workers/tails/by-consumer/{script}", rest.ReadWorkers, func(c *call) (any, error) {
 		views := []tailProducerView{}
@@ -86,12 +88,15 @@ func (a *api) serveTail(w http.ResponseWriter, r *http.Request) (any, error) {
 	}
 	defer a.tails.Add(-1)
 	if a.tails.Add(1) > maxTails {
-		return nil, apierror.New(http.StatusTooManyRequests, apierror.CodeInvalid, "this node has %d tails already. End one, or use another node", maxTails)
+		return nil, apierror.New(http.StatusTooManyRequests, apierror.CodeInvalid,
+			"this node has %d tails already. End one, or use another node", maxTails)
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	traces := a.Watch(ctx, grant.Value.Worker, grant.Value.Filters)
-	conn, buffered, _, err := ws.HTTPUpgrader{Protocol: func(name string) bool { return name == "trace-v1" }}.Upgrade(r, w)
+	conn, buffered, _, err := ws.HTTPUpgrader{Protocol: func(name string) bool {
+		return name == "trace-v1"
+	}}.Upgrade(r, w)
 	if err != nil {
 		return nil, nil // The upgrader has answered.
 	}

@@ -108,7 +108,8 @@ var emptyWorker = catalog.Module{
 func takeCode(fields fieldSet, files []catalog.Module, u *deploy.Upload) (err error) {
 	var mainModule, bodyPart string
 	var bindings []fieldSet
-	err = cmp.Or(fields.take("main_module", &mainModule), fields.take("body_part", &bodyPart), fields.take("bindings", &bindings))
+	err = cmp.Or(fields.take("main_module", &mainModule), fields.take("body_part", &bodyPart),
+		fields.take("bindings", &bindings))
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,8 @@ func orderModules(files []catalog.Module, main string, serviceWorker bool) ([]ca
 	case at < 0:
 		return nil, apierror.Rejected("the upload has no file for its main_module or body_part, %.200q", main)
 	case serviceWorker && len(files) > 1:
-		return nil, apierror.Rejected("a Worker in service-worker syntax has one script, not %d files. Write it as an ES module", len(files))
+		return nil, apierror.Rejected(
+			"a Worker in service-worker syntax has one script, not %d files. Write it as an ES module", len(files))
 	}
 	files[0], files[at] = files[at], files[0]
 	seen := map[string]bool{}
@@ -141,11 +143,14 @@ func orderModules(files []catalog.Module, main string, serviceWorker bool) ([]ca
 		name := path.Clean(m.Name)
 		switch {
 		case strings.HasPrefix(m.Type, "text/x-python"):
-			return nil, apierror.Rejected("%.200q is Python. workerd would download its Python runtime at each node, and Hearth runs only what it has pinned and tested, so it has no Python Workers", m.Name)
+			return nil, apierror.Rejected(
+				"%.200q is Python. workerd would download its Python runtime at each node, and Hearth runs only what it has pinned and tested, so it has no Python Workers",
+				m.Name)
 		case !serviceWorker && !workerd.RunsModule(m.Type):
 			return nil, apierror.Rejected("module %.200q has the type %.100q, which Hearth does not support", m.Name, m.Type)
 		case !fs.ValidPath(name) || name == "." || strings.ContainsRune(name, 0):
-			return nil, apierror.Rejected("module name %.200q must be a path inside the bundle. Set base_dir to a folder that holds every module", m.Name)
+			return nil, apierror.Rejected(
+				"module name %.200q must be a path inside the bundle. Set base_dir to a folder that holds every module", m.Name)
 		case seen[name]:
 			return nil, apierror.Rejected("the upload has two modules named %.200q", name)
 		}

@@ -18,7 +18,9 @@ func (a *api) routeWorkflows() {
 	a.route("PUT "+one, rest.WriteWorkers, a.putWorkflow)
 	a.route("DELETE "+one, rest.WriteWorkers, with(func(c *call, r *catalog.Resource) (any, error) {
 		if deploy.WorkflowInUse(c.Snapshot, r) {
-			return nil, apierror.Invalid("the Worker %q still has the Workflow. Remove it from wrangler's config, and deploy first", catalog.WorkerKey(r.Owner).Name())
+			return nil, apierror.Invalid(
+				"the Worker %q still has the Workflow. Remove it from wrangler's config, and deploy first",
+				catalog.WorkerKey(r.Owner).Name())
 		}
 		return a.remove(c, r)
 	}))
@@ -52,9 +54,11 @@ func takeWorkflowSettings(fields fieldSet) (json.RawMessage, error) {
 			Error   any `json:"error,omitempty"`
 		} `json:"retention,omitzero"`
 	}
-	err := cmp.Or(fields.take("limits", &limits), limits.take("steps", &settings.Steps), limits.refuseRest("workflows.limits."),
+	err := cmp.Or(fields.take("limits", &limits), limits.take("steps", &settings.Steps),
+		limits.refuseRest("workflows.limits."),
 		fields.take("default_retention", &kept), kept.take("success_retention", &settings.Retention.Success),
-		kept.take("error_retention", &settings.Retention.Error), kept.refuseRest("workflows.default_retention."), fields.refuseRest("workflows."))
+		kept.take("error_retention", &settings.Retention.Error), kept.refuseRest("workflows.default_retention."),
+		fields.refuseRest("workflows."))
 	if text, _ := json.Marshal(settings); string(text) != "{}" {
 		return text, err
 	}

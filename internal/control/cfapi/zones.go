@@ -12,7 +12,9 @@ const zonePath = apitypes.Prefix + "/zones/{zone}"
 func (a *api) routeZones() {
 	// Wrangler looks a zone up before it adds a route, so that needs no scope.
 	a.route("GET "+apitypes.Prefix+"/zones", rest.AnyToken, listZones)
-	a.route("GET "+zonePath, rest.AnyToken, withZone(func(_ *call, zone *catalog.Zone) (any, error) { return viewZone(zone), nil }))
+	a.route("GET "+zonePath, rest.AnyToken, withZone(func(_ *call, zone *catalog.Zone) (any, error) {
+		return viewZone(zone), nil
+	}))
 	a.route("DELETE "+zonePath, rest.WriteZones, withZone(func(c *call, zone *catalog.Zone) (any, error) {
 		return idView{zone.ID}, c.Update(func(tx *catalog.Tx) error { return tx.DeleteZone(zone) })
 	}))

@@ -41,7 +41,8 @@ func (c Client) send(ctx context.Context, method, path, contentType string, body
 	if strings.HasPrefix(path, "/hearth/") {
 		base = strings.TrimSuffix(base, apitypes.Prefix)
 	}
-	req, err := http.NewRequestWithContext(ctx, method, base+strings.Replace(path, "{account}", url.PathEscape(c.Account), 1), body)
+	req, err := http.NewRequestWithContext(ctx, method,
+		base+strings.Replace(path, "{account}", url.PathEscape(c.Account), 1), body)
 	if err != nil {
 		return err
 	}
@@ -58,7 +59,8 @@ func (c Client) send(ctx context.Context, method, path, contentType string, body
 		Result  any
 	}{Result: out}
 	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil || !reply.Success && len(reply.Errors) == 0 {
-		return fmt.Errorf("%s answered %s, and not as Hearth's API does. Check CLOUDFLARE_API_BASE_URL", req.URL.Host, resp.Status)
+		return fmt.Errorf("%s answered %s, and not as Hearth's API does. Check CLOUDFLARE_API_BASE_URL", req.URL.Host,
+			resp.Status)
 	}
 	if !reply.Success {
 		reply.Errors[0].Status = resp.StatusCode

@@ -167,7 +167,8 @@ func (d *draft) resolveClass(b *catalog.Binding) error {
 	if owner := catalog.KeyOf(account, t.Service); t.Service != "" && owner != d.worker {
 		r := snapshot.Named(account, catalog.KindClass, string(owner), t.Entrypoint)
 		if r == nil {
-			return apierror.Rejected("binding %q: the Worker %q has no Durable Object class %.200q", b.Name, t.Service, t.Entrypoint)
+			return apierror.Rejected("binding %q: the Worker %q has no Durable Object class %.200q", b.Name, t.Service,
+				t.Entrypoint)
 		}
 		t.ID = r.ID
 		return nil

@@ -167,7 +167,11 @@ func (p *classPlan) declare(declared []DeclaredClass) error {
 		case class.State == "renamed" && exists:
 			moves.Renamed = append(moves.Renamed, Rename{From: class.Name, To: class.RenamedTo})
 		case class.State == "expecting-transfer" && !exists:
-			moves.Transferred = append(moves.Transferred, Transfer{From: class.Name, Script: class.TransferFrom, To: class.Name})
+			moves.Transferred = append(moves.Transferred, Transfer{
+				From:   class.Name,
+				Script: class.TransferFrom,
+				To:     class.Name,
+			})
 		case class.State == "transferred" && exists:
 			return apierror.Rejected(
 				`deploy the Worker that takes the class %q first, with the state "expecting-transfer"`, class.Name)
@@ -193,7 +197,12 @@ func (s *Service) takeClasses(ctx context.Context, by Author, m *catalog.Manifes
 		dropClass := func(source *catalog.Manifest) {
 			source.Classes = slices.DeleteFunc(source.Classes, func(other catalog.Class) bool { return other.ID == class.ID })
 		}
-		if err := s.amend(ctx, request{worker: owner, author: by, trigger: "transfer", givesClassAway: true}, dropClass); err != nil {
+		if err := s.amend(ctx, request{
+			worker:         owner,
+			author:         by,
+			trigger:        "transfer",
+			givesClassAway: true,
+		}, dropClass); err != nil {
 			return err
 		}
 		if err := s.config.MoveAlarms(context.WithoutCancel(ctx), owner, m.Worker, class.ID); err != nil {

@@ -53,7 +53,8 @@ type Config struct {
 // Service deploys Workers.
 type Service struct {
 	config Config
-	// publishing spares this node's deploys of one Worker from redoing each other's work. Workers share locks by their hash.
+	// publishing spares this node's deploys of one Worker from redoing each other's
+	// work. Workers share locks by their hash.
 	publishing [256]sync.Mutex
 }
 

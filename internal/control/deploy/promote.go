@@ -20,7 +20,9 @@ type Promotion struct {
 }
 
 // Promote makes a deployment the live one.
-func (s *Service) Promote(ctx context.Context, w *catalog.Worker, by Author, p Promotion) (made catalog.Deployment, err error) {
+func (s *Service) Promote(
+	ctx context.Context, w *catalog.Worker, by Author, p Promotion,
+) (made catalog.Deployment, err error) {
 	history, err := s.config.Catalog.History(ctx, w)
 	if err != nil {
 		return made, err
@@ -88,7 +90,9 @@ func checkClasses(s *catalog.Snapshot, history *catalog.History, manifests []*ca
 }
 
 // findRollback looks for a version that is to get traffic again, and is older than one that is live.
-func findRollback(w *catalog.Worker, history *catalog.History, traffic []catalog.Traffic) (older, live catalog.Version, ok bool) {
+func findRollback(
+	w *catalog.Worker, history *catalog.History, traffic []catalog.Traffic,
+) (older, live catalog.Version, ok bool) {
 	for _, v := range history.Versions { // Newest first.
 		getsTraffic := slices.ContainsFunc(traffic, func(t catalog.Traffic) bool { return t.Version == v.ID })
 		switch isLive := w.Serves(v.Manifest); {

@@ -37,7 +37,9 @@ func SecretsOf(m *catalog.Manifest) map[string]string {
 }
 
 // ChangeSecrets makes the version.
-func (s *Service) ChangeSecrets(ctx context.Context, worker catalog.WorkerKey, by Author, change SecretChange) (Published, error) {
+func (s *Service) ChangeSecrets(
+	ctx context.Context, worker catalog.WorkerKey, by Author, change SecretChange,
+) (Published, error) {
 	return s.publishInTurn(ctx, request{
 		worker:      worker,
 		author:      by,
@@ -71,7 +73,8 @@ func setSecret(bindings []catalog.Binding, name string, secret *Secret) ([]catal
 	if at := slices.IndexFunc(bindings, func(b catalog.Binding) bool { return b.Name == name }); at >= 0 {
 		if bindings[at].Type != catalog.BindSecretText {
 			return nil, apierror.Rejected(
-				"%q is already a binding of the type %s. Remove it from wrangler's config and deploy first", name, bindings[at].Type)
+				"%q is already a binding of the type %s. Remove it from wrangler's config and deploy first", name,
+				bindings[at].Type)
 		}
 		bindings = slices.Delete(bindings, at, at+1)
 	}
@@ -79,7 +82,8 @@ func setSecret(bindings []catalog.Binding, name string, secret *Secret) ([]catal
 		return bindings, nil
 	}
 	if secret.Type != "" && secret.Type != catalog.BindSecretText {
-		return nil, apierror.Rejected("secret %.200q has the type %.100q; Hearth supports only secret_text", name, secret.Type)
+		return nil, apierror.Rejected("secret %.200q has the type %.100q; Hearth supports only secret_text", name,
+			secret.Type)
 	}
 	return append(bindings, catalog.Binding{Name: name, Type: catalog.BindSecretText, Text: secret.Text}), nil
 }

@@ -39,7 +39,9 @@ type Assets struct {
 }
 
 // Upload makes a version from a bundle. With goLive it also gives that all the traffic.
-func (s *Service) Upload(ctx context.Context, worker catalog.WorkerKey, by Author, u *Upload, goLive bool) (Published, error) {
+func (s *Service) Upload(
+	ctx context.Context, worker catalog.WorkerKey, by Author, u *Upload, goLive bool,
+) (Published, error) {
 	return s.publishInTurn(ctx, request{
 		worker:      worker,
 		author:      by,

@@ -80,7 +80,8 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 	case needs.operator && !token.Operator:
 		return nil, Forbidden("this needs the operator's token, HEARTH_API_TOKEN")
 	case needs.scope != "" && !token.Allows(needs.scope, needs.write):
-		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope, strings.Join(token.Scopes, ", "))
+		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope,
+			strings.Join(token.Scopes, ", "))
 	}
 	address, _, _ := net.SplitHostPort(r.RemoteAddr)
 	actor := &catalog.Actor{

@@ -55,11 +55,18 @@ func NewACME(c ACMEConfig) (*ACME, error) {
 			return nil, fmt.Errorf("--acme-root: %s is no PEM file of certificates that can be read", c.Root)
 		}
 	}
-	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "m", ConsoleSeparator: " ", EncodeDuration: zapcore.StringDurationEncoder})
-	log := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(slog.NewLogLogger(c.Log.With("part", "acme").Handler(), slog.LevelWarn).Writer()), zap.WarnLevel))
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
+		MessageKey:       "m",
+		ConsoleSeparator: " ",
+		EncodeDuration:   zapcore.StringDurationEncoder,
+	})
+	log := zap.New(zapcore.NewCore(encoder,
+		zapcore.AddSync(slog.NewLogLogger(c.Log.With("part", "acme").Handler(), slog.LevelWarn).Writer()), zap.WarnLevel))
 	a := &ACME{known: c.Known}
 	a.cache = certmagic.NewCache(certmagic.CacheOptions{
-		Logger: log, Capacity: keptLeaves, GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return a.magic, nil },
+		Logger: log, Capacity: keptLeaves, GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) {
+			return a.magic, nil
+		},
 	})
 	a.magic = certmagic.New(a.cache, certmagic.Config{
 		Storage: newStorage(c.Store, c.Key), Logger: log, OCSP: certmagic.OCSPConfig{DisableStapling: true},

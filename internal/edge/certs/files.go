@@ -74,7 +74,8 @@ func (f *Files) Reload() error {
 		}
 	}
 	if len(f.paths) > 0 && len(byName) == 0 {
-		return errors.New("--tls-cert: found no certificate with a DNS name and its key. Give PEM files, or a folder of .pem, .crt and .key files")
+		return errors.New(
+			"--tls-cert: found no certificate with a DNS name and its key. Give PEM files, or a folder of .pem, .crt and .key files")
 	}
 	for _, certificates := range byName {
 		// Of an old and a renewed certificate, the renewed one wins; then the one with its chain.

@@ -73,7 +73,13 @@ func (c *cookies) open(room, text string, now time.Time) tickets.Visitor {
 		return tickets.Visitor{}
 	}
 	timeAt := func(offset int) tickets.Time { return tickets.Time(order.Uint64(plain[offset:])) }
-	return tickets.Visitor{ID: order.Uint64(plain), Minute: tickets.Minute(order.Uint32(plain[8:])), Due: timeAt(12), Since: timeAt(20), Until: timeAt(28)}
+	return tickets.Visitor{
+		ID:     order.Uint64(plain),
+		Minute: tickets.Minute(order.Uint32(plain[8:])),
+		Due:    timeAt(12),
+		Since:  timeAt(20),
+		Until:  timeAt(28),
+	}
 }
 
 // read returns the latest of a room's cookies. A browser may hold one for the host and one for the zone.

@@ -52,7 +52,9 @@ func readState(l *tickets.Ledger, _ struct{}, _ tickets.Time) tickets.Reply {
 }
 
 // callLedger runs one of the ledger's methods, here or at the room's home.
-func callLedger[T any](ctx context.Context, r *Rooms, room string, remote peer.Method[roomMessage[T], tickets.Reply], local ledgerMethod[T], body T) (tickets.Reply, error) {
+func callLedger[T any](
+	ctx context.Context, r *Rooms, room string, remote peer.Method[roomMessage[T], tickets.Reply], local ledgerMethod[T], body T,
+) (tickets.Reply, error) {
 	if home := r.Homes.Global(room); !home.Self {
 		return remote.Call(ctx, home, roomMessage[T]{room, body})
 	}
@@ -80,7 +82,13 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 	g = r.gates[room]
 	if g == nil {
 		self := r.Cluster.View().Self
-		g = &gate{Gate: tickets.NewGate(tickets.Holder{Name: self.Name, Datacenter: self.Datacenter, ID: rand.Uint64()}, r.links(room))}
+		g = &gate{
+			Gate: tickets.NewGate(tickets.Holder{
+				Name:       self.Name,
+				Datacenter: self.Datacenter,
+				ID:         rand.Uint64(),
+			}, r.links(room)),
+		}
 		g.used.Store(now.Unix())
 		r.gates[room] = g
 		if r.life.Err() == nil {

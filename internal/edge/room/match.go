@@ -90,7 +90,9 @@ func readings(target string) (decoded, clean string) {
 	decoded, _, _ = strings.Cut(decoded, "#")
 	var segments []string
 	// Some servers decode twice, take a backslash for a slash, or drop what follows a semicolon.
-	for segment := range strings.FieldsFuncSeq(unescape(unescape(decoded)), func(c rune) bool { return c == '/' || c == '\\' }) {
+	for segment := range strings.FieldsFuncSeq(unescape(unescape(decoded)), func(c rune) bool {
+		return c == '/' || c == '\\'
+	}) {
 		segment, _, _ = strings.Cut(segment, ";")
 		if segment != "" && segment != "." {
 			segments = append(segments, segment)

@@ -36,7 +36,9 @@ func parseTemplate(text string) (*mustache.Template, error) {
 		return nil, nil
 	}
 	if len(text) > maxTemplate || strings.Count(text, "{{") > maxTags {
-		return nil, fmt.Errorf("custom_page_html is over the limit of %d KiB and %d tags. Link to images and styles instead", maxTemplate>>10, maxTags)
+		return nil, fmt.Errorf(
+			"custom_page_html is over the limit of %d KiB and %d tags. Link to images and styles instead", maxTemplate>>10,
+			maxTags)
 	}
 	if changesDelimiters.MatchString(text) {
 		return nil, errors.New("custom_page_html may not change Mustache's delimiters. Use {{ and }}")
@@ -54,7 +56,10 @@ func parseTemplate(text string) (*mustache.Template, error) {
 
 func sample() view {
 	m := moment{Settings: tickets.Settings{Method: tickets.FIFO, PerMinute: 100}, now: time.Now()}
-	return describe(new(catalog.Room), m, &tickets.State{Pace: 100, Line: tickets.Line{{Minute: 1, Count: 1000}}}, tickets.Visitor{Minute: 2})
+	return describe(new(catalog.Room), m, &tickets.State{
+		Pace: 100,
+		Line: tickets.Line{{Minute: 1, Count: 1000}},
+	}, tickets.Visitor{Minute: 2})
 }
 
 func render(page *mustache.Template, v view) []byte {
@@ -76,7 +81,8 @@ func Preview(text string) ([]byte, error) {
 func writePage(w http.ResponseWriter, room *compiled, request http.Header, cookie string, v view) int {
 	h := w.Header()
 	var body []byte
-	if accept := request.Get("Accept"); room.JSONResponseEnabled && strings.HasPrefix(strings.ToLower(accept), "application/json") {
+	if accept := request.Get("Accept"); room.JSONResponseEnabled && strings.HasPrefix(strings.ToLower(accept),
+		"application/json") {
 		h.Set("Content-Type", "application/json")
 		body, _ = json.Marshal(map[string]any{"cfWaitingRoom": v.values})
 	} else {

@@ -57,7 +57,10 @@ type Rooms struct {
 // New returns a node's rooms. Call it before the cluster is joined.
 func New(config Config) *Rooms {
 	count := func(name, help string) prometheus.Counter {
-		return promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{Name: "hearth_room_" + name + "_total", Help: help})
+		return promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
+			Name: "hearth_room_" + name + "_total",
+			Help: help,
+		})
 	}
 	r := &Rooms{
 		Config: config, cookies: cookies{key: config.Key}, gates: map[string]*gate{}, counters: map[string]*counter{},
@@ -86,7 +89,9 @@ func (r *Rooms) Close(context.Context) {
 
 // Guard passes a request through its room, if it has one. It returns where the
 // response is to be written, or nil if the visitor has been told to wait.
-func (r *Rooms) Guard(w http.ResponseWriter, snapshot *catalog.Snapshot, req rule.Request, mayOwn func(account string) bool) (_ http.ResponseWriter, status int) {
+func (r *Rooms) Guard(
+	w http.ResponseWriter, snapshot *catalog.Snapshot, req rule.Request, mayOwn func(account string) bool,
+) (_ http.ResponseWriter, status int) {
 	room := r.indexOf(snapshot).find(req)
 	if room == nil || !mayOwn(room.Account) {
 		return w, 0

@@ -47,8 +47,10 @@ func Check(r *catalog.Room, zone *catalog.Zone) error {
 	r.QueueingStatusCode = cmp.Or(r.QueueingStatusCode, 200)
 	r.AdditionalRoutes = append([]catalog.RoomRoute{}, r.AdditionalRoutes...)
 	r.EnabledOriginCommands = append([]string{}, r.EnabledOriginCommands...)
-	err := cmp.Or(checkName(r.Name, r.Description), checkSettings(&r.RoomSettings), checkCookie(&r.RoomSettings), checkRoute(&r.RoomRoute, zone),
-		catalog.Between("the number of additional routes, of events or of rules", max(len(r.AdditionalRoutes), len(r.Events), len(r.Rules)), 0, maxParts))
+	err := cmp.Or(checkName(r.Name, r.Description), checkSettings(&r.RoomSettings), checkCookie(&r.RoomSettings),
+		checkRoute(&r.RoomRoute, zone),
+		catalog.Between("the number of additional routes, of events or of rules",
+			max(len(r.AdditionalRoutes), len(r.Events), len(r.Rules)), 0, maxParts))
 	if err != nil {
 		return err
 	}
@@ -63,7 +65,8 @@ func Check(r *catalog.Room, zone *catalog.Zone) error {
 	}
 	for i := range r.Rules {
 		_, bad := rule.Parse(r.Rules[i].Expression)
-		err = cmp.Or(err, bad, choose("a rule's action", &r.Rules[i].Action, "bypass_waiting_room"), catalog.Between("the description's length", len(r.Rules[i].Description), 0, maxText))
+		err = cmp.Or(err, bad, choose("a rule's action", &r.Rules[i].Action, "bypass_waiting_room"),
+			catalog.Between("the description's length", len(r.Rules[i].Description), 0, maxText))
 	}
 	return err
 }
@@ -78,7 +81,8 @@ func checkSettings(s *catalog.RoomSettings) error {
 		catalog.Between("new_users_per_minute", s.NewUsersPerMinute, 1, maxUsers),
 		catalog.Between("session_duration, in minutes,", s.SessionDuration, 1, 30),
 		choose("queueing_method", &s.QueueingMethod, tickets.FIFO, tickets.Random, tickets.Passthrough, tickets.Reject),
-		choose("hearth_policy", &s.Policy, string(tickets.Leases), string(tickets.Counters), string(tickets.Curve), string(tickets.Even)),
+		choose("hearth_policy", &s.Policy, string(tickets.Leases), string(tickets.Counters), string(tickets.Curve),
+			string(tickets.Even)),
 		choose("default_template_language (for another, give custom_page_html)", &s.DefaultTemplateLanguage, "en-US"),
 		choose("turnstile_mode", &s.TurnstileMode, "off"),
 		choose("turnstile_action", &s.TurnstileAction, "log", "infinite_queue"))
@@ -86,7 +90,8 @@ func checkSettings(s *catalog.RoomSettings) error {
 
 func checkCookie(s *catalog.RoomSettings) error {
 	a := &s.CookieAttributes
-	err := cmp.Or(choose("samesite", &a.SameSite, "auto", "lax", "none", "strict"), choose("secure", &a.Secure, "auto", "always", "never"))
+	err := cmp.Or(choose("samesite", &a.SameSite, "auto", "lax", "none", "strict"),
+		choose("secure", &a.Secure, "auto", "always", "never"))
 	if a.SameSite == "none" && a.Secure == "never" {
 		return errors.New(`browsers drop a cookie with samesite "none" and secure "never". Change one`)
 	}
@@ -105,7 +110,9 @@ func checkRoute(r *catalog.RoomRoute, zone *catalog.Zone) (err error) {
 	}
 	r.Path = cmp.Or(r.Path, "/")
 	if r.Path[0] != '/' || strings.ContainsAny(r.Path, "*?#") || len(r.Path) > maxText {
-		return fmt.Errorf("the path %.200q must begin with /, have no *, ? or #, and at most %d bytes. It covers everything below it", r.Path, maxText)
+		return fmt.Errorf(
+			"the path %.200q must begin with /, have no *, ? or #, and at most %d bytes. It covers everything below it",
+			r.Path, maxText)
 	}
 	return nil
 }
@@ -174,8 +181,13 @@ func momentOf(r *catalog.Room, now time.Time) moment {
 	}
 	s := During(r.RoomSettings, m.event)
 	m.Settings = tickets.Settings{
-		Policy: tickets.Policy(s.Policy), Total: s.TotalActiveUsers, PerMinute: s.NewUsersPerMinute, Method: s.QueueingMethod,
-		Session: time.Duration(s.SessionDuration) * time.Minute, NoRenewal: s.DisableSessionRenewal, Closed: s.QueueAll || m.prequeueing(),
+		Policy:    tickets.Policy(s.Policy),
+		Total:     s.TotalActiveUsers,
+		PerMinute: s.NewUsersPerMinute,
+		Method:    s.QueueingMethod,
+		Session:   time.Duration(s.SessionDuration) * time.Minute,
+		NoRenewal: s.DisableSessionRenewal,
+		Closed:    s.QueueAll || m.prequeueing(),
 	}
 	if m.prequeueing() && m.event.Shuffle {
 		m.Place = tickets.MinuteOf(clock(m.event.Start)) - 1

@@ -30,7 +30,13 @@ func (r *Rooms) Status(ctx context.Context, room *catalog.Room) (Status, error) 
 	m := momentOf(room, time.Now())
 	state := reply.State
 	wait, _ := state.Wait(m.Settings, tickets.MinuteOf(clock(m.now)), 0.95)
-	s := Status{Status: "not_queueing", Queued: state.Line.Len(), Active: state.Active, Minutes: minutes(wait), Counter: r.Homes.Global(room.Key()).Name}
+	s := Status{
+		Status:  "not_queueing",
+		Queued:  state.Line.Len(),
+		Active:  state.Active,
+		Minutes: minutes(wait),
+		Counter: r.Homes.Global(room.Key()).Name,
+	}
 	if m.event != nil {
 		s.EventID = m.event.ID
 	}

@@ -23,13 +23,39 @@ func (f *Fault) Error() string { return f.Message }
 
 // The faults that have no details.
 var (
-	Overloaded = &Fault{Status: http.StatusServiceUnavailable, Message: "This Worker has more requests than it can serve. Try again shortly.", RetryAfter: time.Second}
-	OverCPU    = &Fault{Status: http.StatusServiceUnavailable, Code: 1102, Message: "Worker exceeded resource limits: it reached its CPU time limit."}
-	OverMemory = &Fault{Status: http.StatusServiceUnavailable, Code: 1102, Message: "Worker exceeded resource limits: it used too much memory."}
-	NoStart    = &Fault{Status: http.StatusInternalServerError, Code: 1101, Message: "Worker threw an exception while it started. The node's log has it."}
-	NoCode     = &Fault{Status: http.StatusServiceUnavailable, Message: "The Worker cannot be started now. The node's log has the reason.", RetryAfter: time.Second}
-	Lost       = &Fault{Status: http.StatusBadGateway, Message: "The Worker ended before it answered. It may have acted on the request."}
-	BadBody    = &Fault{Status: http.StatusBadRequest, Message: "The request's body was cut short, malformed or too slow."}
+	Overloaded = &Fault{
+		Status:     http.StatusServiceUnavailable,
+		Message:    "This Worker has more requests than it can serve. Try again shortly.",
+		RetryAfter: time.Second,
+	}
+	OverCPU = &Fault{
+		Status:  http.StatusServiceUnavailable,
+		Code:    1102,
+		Message: "Worker exceeded resource limits: it reached its CPU time limit.",
+	}
+	OverMemory = &Fault{
+		Status:  http.StatusServiceUnavailable,
+		Code:    1102,
+		Message: "Worker exceeded resource limits: it used too much memory.",
+	}
+	NoStart = &Fault{
+		Status:  http.StatusInternalServerError,
+		Code:    1101,
+		Message: "Worker threw an exception while it started. The node's log has it.",
+	}
+	NoCode = &Fault{
+		Status:     http.StatusServiceUnavailable,
+		Message:    "The Worker cannot be started now. The node's log has the reason.",
+		RetryAfter: time.Second,
+	}
+	Lost = &Fault{
+		Status:  http.StatusBadGateway,
+		Message: "The Worker ended before it answered. It may have acted on the request.",
+	}
+	BadBody = &Fault{
+		Status:  http.StatusBadRequest,
+		Message: "The request's body was cut short, malformed or too slow.",
+	}
 )
 
 // Of returns the fault in err, or Lost if there is none. Other errors are not for tenants to see.

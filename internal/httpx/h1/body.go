@@ -63,7 +63,8 @@ func (b *Body) skipTrailers() error {
 			return err
 		case string(line) == "\r\n":
 			return io.EOF
-		case len(line) < 3 || line[len(line)-2] != '\r' || line[0] == ' ' || line[0] == '\t' || parseFields(string(line), map[string][]string{}) != nil:
+		case len(line) < 3 || line[len(line)-2] != '\r' || line[0] == ' ' || line[0] == '\t' ||
+			parseFields(string(line), map[string][]string{}) != nil:
 			return malformed("a trailer is malformed")
 		}
 		total += len(line)

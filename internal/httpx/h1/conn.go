@@ -82,7 +82,11 @@ func (c *conn) serve() {
 	defer c.cancel()
 	// The handshake is covered too, as it runs callbacks that choose certificates and start Workers.
 	defer c.recoverPanic()
-	blank := (&http.Request{RemoteAddr: c.nc.RemoteAddr().String(), Header: http.Header{}, Body: http.NoBody}).WithContext(c.ctx)
+	blank := (&http.Request{
+		RemoteAddr: c.nc.RemoteAddr().String(),
+		Header:     http.Header{},
+		Body:       http.NoBody,
+	}).WithContext(c.ctx)
 	if secure, ok := c.nc.(*tls.Conn); ok {
 		if !c.handshake(secure) {
 			return
@@ -192,7 +196,8 @@ func (c *conn) refuse(err error) {
 	}
 	text := "Bad request: " + err.Error() + ".\n"
 	_ = c.nc.SetWriteDeadline(time.Now().Add(lingerFor))
-	fmt.Fprintf(c.nc, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", status, http.StatusText(status), len(text), text)
+	fmt.Fprintf(c.nc, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
+		status, http.StatusText(status), len(text), text)
 	c.linger()
 }
 

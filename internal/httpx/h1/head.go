@@ -113,7 +113,8 @@ func framing(header http.Header, minor int) (int64, error) {
 	lengths := header["Content-Length"]
 	codings := header["Transfer-Encoding"]
 	if codings != nil {
-		if lengths != nil || minor == 0 || len(codings) > 1 || len(codings[0]) != len("chunked") || !strings.EqualFold(codings[0], "chunked") {
+		if lengths != nil || minor == 0 || len(codings) > 1 || len(codings[0]) != len("chunked") ||
+			!strings.EqualFold(codings[0], "chunked") {
 			return 0, malformed("Transfer-Encoding must be chunked alone, in HTTP/1.1, with no Content-Length")
 		}
 		delete(header, "Transfer-Encoding")
@@ -146,7 +147,8 @@ func parseVersion(proto string) (minor int, ok bool) {
 
 func wantsClose(header http.Header, minor int) bool {
 	connection := header["Connection"]
-	return httpguts.HeaderValuesContainsToken(connection, "close") || minor == 0 && !httpguts.HeaderValuesContainsToken(connection, "keep-alive")
+	return httpguts.HeaderValuesContainsToken(connection, "close") ||
+		minor == 0 && !httpguts.HeaderValuesContainsToken(connection, "keep-alive")
 }
 
 // parseRequest fills in r, whose Header and URL must be empty and not nil.

@@ -37,14 +37,16 @@ func Direct(nc net.Conn) io.ReadWriter {
 	}
 	s := &socket{raw: raw}
 	s.read = func(fd uintptr) bool {
-		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&s.r.p[0])), uintptr(len(s.r.p)), 0, 0, 0)
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&s.r.p[0])),
+			uintptr(len(s.r.p)), 0, 0, 0)
 		s.r.n = int(n)
 		s.r.errno = errno
 		return errno != syscall.EAGAIN
 	}
 	s.write = func(fd uintptr) bool {
 		for s.w.n < len(s.w.p) {
-			n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&s.w.p[s.w.n])), uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL, 0, 0)
+			n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&s.w.p[s.w.n])),
+				uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL, 0, 0)
 			s.w.errno = errno
 			if errno != 0 {
 				return errno != syscall.EAGAIN

@@ -31,7 +31,8 @@ func (r *Response) Close() {
 		return
 	}
 	r.upload.signal(false)
-	if r.unwatch() && r.Ended() && r.reusable && r.conn.in.Buffered() == 0 && r.upload.leavesConnClean(r.client.AwaitsContinue) {
+	if r.unwatch() && r.Ended() && r.reusable && r.conn.in.Buffered() == 0 &&
+		r.upload.leavesConnClean(r.client.AwaitsContinue) {
 		r.client.release(r.conn)
 	} else {
 		r.client.discard(r.conn)

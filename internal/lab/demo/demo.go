@@ -33,7 +33,8 @@ func Deploy(ctx context.Context, remote client.Client, dir string, progress io.W
 		return err
 	}
 	fmt.Fprintln(progress, "Installing the examples' npm packages")
-	npm := exec.CommandContext(ctx, "npm", "ci", "--ignore-scripts", "--omit=dev", "--prefer-offline", "--no-audit", "--loglevel=error")
+	npm := exec.CommandContext(ctx, "npm", "ci", "--ignore-scripts", "--omit=dev", "--prefer-offline", "--no-audit",
+		"--loglevel=error")
 	npm.Dir = dir
 	if said, err := npm.CombinedOutput(); err != nil {
 		fmt.Fprintf(progress, "npm failed (%v), so examples that need a package are left out\n%s", err, said)
@@ -77,7 +78,11 @@ func Build(config string) (name string, metadata map[string]any, files []client.
 	for name, text := range p.Vars {
 		bindings = append(bindings, map[string]string{"type": "plain_text", "name": name, "text": text})
 	}
-	return p.Name, map[string]any{"compatibility_date": p.CompatibilityDate, "compatibility_flags": p.CompatibilityFlags, "bindings": bindings}, files, nil
+	return p.Name, map[string]any{
+		"compatibility_date":  p.CompatibilityDate,
+		"compatibility_flags": p.CompatibilityFlags,
+		"bindings":            bindings,
+	}, files, nil
 }
 
 //go:embed guide.txt
@@ -89,5 +94,9 @@ func Guide(out io.Writer, envLine string, addresses ...string) error {
 	for i, address := range addresses {
 		_, ports[i], _ = net.SplitHostPort(address)
 	}
-	return template.Must(template.New("guide").Parse(guide)).Execute(out, map[string]any{"Ports": ports, "First": ports[0], "Env": envLine})
+	return template.Must(template.New("guide").Parse(guide)).Execute(out, map[string]any{
+		"Ports": ports,
+		"First": ports[0],
+		"Env":   envLine,
+	})
 }

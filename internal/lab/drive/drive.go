@@ -42,11 +42,15 @@ const roundsPerMillisecond = 650_000
 // Bundle is a Worker of about the model's size and start time.
 func Bundle(w traffic.Worker) []byte {
 	var code bytes.Buffer
-	fmt.Fprintf(&code, "const x = ((x) => { for (let i = 0; i < %d; i++) x = (Math.imul(x, 31) + i) & 0xffffff; return x; })(1);\n", int(w.Init.Seconds()*1000*roundsPerMillisecond))
+	fmt.Fprintf(&code,
+		"const x = ((x) => { for (let i = 0; i < %d; i++) x = (Math.imul(x, 31) + i) & 0xffffff; return x; })(1);\n",
+		int(w.Init.Seconds()*1000*roundsPerMillisecond))
 	code.WriteString("export default { fetch: () => new Response(`ok ${x}`) };\n")
 	for i := 0; code.Len() < w.Size; i++ {
-		fmt.Fprintf(&code, "function f%d(list, at) { const found = list.filter((item) => item.kind === %d && item.at > at); "+
-			"for (const item of found) { if (item.next) return f%d(item.next, at + 1); } return found.length ? found[0].name : \"none\"; }\n", i, i, i/2)
+		fmt.Fprintf(&code,
+			"function f%d(list, at) { const found = list.filter((item) => item.kind === %d && item.at > at); "+
+				"for (const item of found) { if (item.next) return f%d(item.next, at + 1); } return found.length ? found[0].name : \"none\"; }\n",
+			i, i, i/2)
 	}
 	return code.Bytes()
 }
@@ -80,7 +84,11 @@ func (b Bench) Deploy(ctx context.Context) error {
 		if s, err := b.subdomain(ctx, w.Key); err == nil && s.Enabled {
 			return nil
 		}
-		return b.API.Deploy(ctx, w.Key, map[string]any{"compatibility_date": "2026-12-01"}, client.File{Name: "index.js", Type: client.ESModule, Data: Bundle(w)})
+		return b.API.Deploy(ctx, w.Key, map[string]any{"compatibility_date": "2026-12-01"}, client.File{
+			Name: "index.js",
+			Type: client.ESModule,
+			Data: Bundle(w),
+		})
 	})
 }
 
@@ -199,7 +207,12 @@ func (b Bench) Run(ctx context.Context, nodes []apitypes.Node) (traffic.Figures,
 func get(ctx context.Context, transport *http.Transport, address, host string) bool {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	req := &http.Request{Method: http.MethodGet, URL: &url.URL{Scheme: "http", Host: address, Path: "/"}, Host: host, Header: http.Header{}}
+	req := &http.Request{
+		Method: http.MethodGet,
+		URL:    &url.URL{Scheme: "http", Host: address, Path: "/"},
+		Host:   host,
+		Header: http.Header{},
+	}
 	resp, err := transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		return false

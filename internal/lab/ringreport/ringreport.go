@@ -42,7 +42,9 @@ func (r Report) Table() [][]string {
 		{"predicted error", Percent(r.PredictedError)},
 		{"exact error", Percent(r.Error)},
 		{"busiest server", fmt.Sprintf("%.4f of its fair share", r.Peak)},
-		{"32-bit collisions", fmt.Sprintf("%s (%s of points)", humanize.Comma(int64(r.Collisions)), Percent(float64(r.Collisions)/float64(max(r.Points, 1))))},
+		{"32-bit collisions",
+			fmt.Sprintf("%s (%s of points)", humanize.Comma(int64(r.Collisions)),
+				Percent(float64(r.Collisions)/float64(max(r.Points, 1))))},
 	}
 }
 
@@ -86,7 +88,11 @@ func (r Report) Page(servers []ring.Server, progress func(float64)) (plot.Page, 
 		Title: "Hearth: ring report", Table: r.Table(),
 		Description: "Error is how far servers' shares are from their fair ones, as a root mean square. Rendezvous has no points and no such error.",
 		Charts: []plot.Chart{{
-			Title: "Error of a ketama ring (%)", XLabel: "points for each server", LogX: true, LogY: true, Lines: []plot.Line{predicted, exact},
+			Title:  "Error of a ketama ring (%)",
+			XLabel: "points for each server",
+			LogX:   true,
+			LogY:   true,
+			Lines:  []plot.Line{predicted, exact},
 		}},
 	}, nil
 }

@@ -35,12 +35,18 @@ type judge struct {
 	ending, entered map[time.Duration]int
 	lastMinute      int
 	latestAdmitted  time.Duration
-	// usable and admissions hold, for each second, the slots that waiting visitors could have had, and the admissions so far.
+	// usable and admissions hold, for each second, the slots that waiting visitors
+	// could have had, and the admissions so far.
 	usable, admissions []int
 }
 
 func newJudge(s tickets.Settings) judge {
-	return judge{Result: Result{LeastFill: 1}, limits: s, ending: map[time.Duration]int{}, entered: map[time.Duration]int{}}
+	return judge{
+		Result:  Result{LeastFill: 1},
+		limits:  s,
+		ending:  map[time.Duration]int{},
+		entered: map[time.Duration]int{},
+	}
 }
 
 func (j *judge) expire(now time.Duration) {

@@ -63,7 +63,13 @@ type run struct {
 // Run simulates. A call takes no time, and a gate's view is up to two seconds old.
 func Run(s Setup) Result {
 	end := s.Arrivals * 3 / 2
-	r := &run{Setup: s, judge: newJudge(s.Settings), now: step, rand: rand.New(rand.NewPCG(s.Seed, 1)), agenda: make([][]int32, end/step)}
+	r := &run{
+		Setup:  s,
+		judge:  newJudge(s.Settings),
+		now:    step,
+		rand:   rand.New(rand.NewPCG(s.Seed, 1)),
+		agenda: make([][]int32, end/step),
+	}
 	r.ledger = tickets.NewLedger(1, tickets.Record{}, s.Settings, r.now)
 	r.build()
 	r.gather()
@@ -74,7 +80,9 @@ func Run(s Setup) Result {
 			r.ledger.Tick(s.Settings, r.now)
 		}
 		for g := i % steps; g < len(r.gates); g += steps {
-			r.gates[g].Report(false, func(report tickets.Report) (tickets.Reply, bool) { return r.ledger.Report(report, r.now), true })
+			r.gates[g].Report(false, func(report tickets.Report) (tickets.Reply, bool) {
+				return r.ledger.Report(report, r.now), true
+			})
 		}
 		r.expire(r.now)
 		r.rand.Shuffle(len(r.agenda[i]), func(a, b int) { r.agenda[i][a], r.agenda[i][b] = r.agenda[i][b], r.agenda[i][a] })
@@ -93,7 +101,10 @@ func Run(s Setup) Result {
 func (r *run) build() {
 	for i := range r.Datacenters * r.Nodes {
 		datacenter := i / r.Nodes
-		r.gates = append(r.gates, tickets.NewGate(tickets.Holder{Name: fmt.Sprint(i), Datacenter: fmt.Sprint(datacenter)}, tickets.Links{
+		r.gates = append(r.gates, tickets.NewGate(tickets.Holder{
+			Name:       fmt.Sprint(i),
+			Datacenter: fmt.Sprint(datacenter),
+		}, tickets.Links{
 			Now: func() time.Duration { return r.now }, Rand: r.rand, IsLocalCounter: func() bool { return i%r.Nodes == 0 },
 			AskLocalCounter: func(ask tickets.Ask) (tickets.Reply, bool) {
 				return r.gates[datacenter*r.Nodes].Serve(ask, r.Settings), true
@@ -123,7 +134,8 @@ func (r *run) gather() {
 		}
 		v := visitor{arrived: settled + time.Duration(at), datacenter: draw.IntN(r.Datacenters)}
 		if r.Crowd == Skewed {
-			v.datacenter = (sort.SearchFloat64s(zipf, draw.Float64()*sum) + 1 + 7*int(v.arrived/(5*time.Minute))) % r.Datacenters
+			v.datacenter = (sort.SearchFloat64s(zipf, draw.Float64()*sum) + 1 +
+				7*int(v.arrived/(5*time.Minute))) % r.Datacenters
 		}
 		r.visitors = append(r.visitors, v)
 		r.schedule(int32(i), v.arrived)

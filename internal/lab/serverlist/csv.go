@@ -98,7 +98,8 @@ func (l *List) readCSV(text string) error {
 	// What is above a heading is a title.
 	for i, r := range rows[:min(len(rows), 20)] {
 		if found, ok := r.heading(); ok {
-			if found.weight < 0 && len(rows) > i+1 && slices.ContainsFunc(rows[i+1].cells[min(found.name+1, len(rows[i+1].cells)):], wholeNumber.MatchString) {
+			if found.weight < 0 && len(rows) > i+1 &&
+				slices.ContainsFunc(rows[i+1].cells[min(found.name+1, len(rows[i+1].cells)):], wholeNumber.MatchString) {
 				return atLine(r.line, `there is a column of numbers, but none is headed "weight"`)
 			}
 			layout = found
@@ -124,8 +125,10 @@ func (l *List) readCSV(text string) error {
 
 func (r row) server(layout columns, width int) (s ring.Server, err error) {
 	s = ring.Server{Name: r.cell(layout.name), Weight: 1}
-	if strings.ContainsFunc(s.Name, unicode.IsSpace) || slices.Contains([]string{"total", "sum"}, strings.ToLower(strings.TrimSuffix(s.Name, ":"))) {
-		return s, atLine(r.line, "%.80q is not a server's name. Put commas between columns, and begin a note with #", s.Name)
+	if strings.ContainsFunc(s.Name, unicode.IsSpace) ||
+		slices.Contains([]string{"total", "sum"}, strings.ToLower(strings.TrimSuffix(s.Name, ":"))) {
+		return s, atLine(r.line, "%.80q is not a server's name. Put commas between columns, and begin a note with #",
+			s.Name)
 	}
 	if weight := r.cell(layout.weight); weight != "" {
 		if s.Weight, err = parseWeight(r.line, weight); err != nil {
@@ -137,7 +140,9 @@ func (r row) server(layout columns, width int) (s ring.Server, err error) {
 		// As the last column, features may run on into further cells.
 		features = strings.Join(r.cells[min(layout.features, len(r.cells)):], " ")
 	}
-	s.Features = strings.FieldsFunc(strings.ToLower(features), func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(",;|+", c) })
+	s.Features = strings.FieldsFunc(strings.ToLower(features), func(c rune) bool {
+		return unicode.IsSpace(c) || strings.ContainsRune(",;|+", c)
+	})
 	switch down := strings.ToLower(r.cell(layout.down)); down {
 	case "", "no", "n", "false", "0":
 	case "yes", "y", "true", "1", "down", "x":

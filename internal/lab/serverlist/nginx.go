@@ -68,7 +68,8 @@ func (l *List) readNginx(text, wanted string) error {
 		case d.words[0] == "server":
 			err = l.readServer(d)
 		case d.words[0] == "include" && len(open) > 0:
-			err = atLine(d.line, "include is not followed. Give the included file itself, or the output of nginx -T with it pasted in")
+			err = atLine(d.line,
+				"include is not followed. Give the included file itself, or the output of nginx -T with it pasted in")
 		case slices.Contains(d.words[1:], "server"):
 			err = atLine(d.line, "%.80s lacks its ;", d.words[0])
 		}

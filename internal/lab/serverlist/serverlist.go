@@ -26,7 +26,8 @@ type List struct {
 	lines map[string]int
 }
 
-var looksLikeNginx = regexp.MustCompile(`(?im)^[^#\n,;]*\bupstream[ \t]+[^\s,;]+\s*(#.*\s*)?\{|^[ \t]*server[ \t]+[^\s,;]+([ \t]+[\w=]+)*[ \t]*;[ \t]*(#.*)?$`)
+var looksLikeNginx = regexp.MustCompile(
+	`(?im)^[^#\n,;]*\bupstream[ \t]+[^\s,;]+\s*(#.*\s*)?\{|^[ \t]*server[ \t]+[^\s,;]+([ \t]+[\w=]+)*[ \t]*;[ \t]*(#.*)?$`)
 
 // Read tells the two formats apart by itself. upstream chooses among several blocks, and may be empty.
 func Read(r io.Reader, upstream string) (*List, error) {
@@ -84,5 +85,6 @@ func parseWeight(line int, text string) (int, error) {
 			return weight, nil
 		}
 	}
-	return 0, atLine(line, "the weight %.80q is not a whole number from 1 to %d, written without separators", text, ring.MaxWeight)
+	return 0, atLine(line, "the weight %.80q is not a whole number from 1 to %d, written without separators", text,
+		ring.MaxWeight)
 }

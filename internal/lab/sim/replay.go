@@ -59,12 +59,14 @@ func (r *Replay) Read(log io.Reader) error {
 		switch err := json.Unmarshal(line, &entry); {
 		case err != nil || entry.Time.IsZero() || entry.Node == "":
 			broken = fmt.Errorf("line %d is not an entry of --access-log: %.80q", number, line)
-			if number > 1 && line[0] == '{' && json.NewDecoder(bytes.NewReader(line)).Decode(new(any)) == io.ErrUnexpectedEOF {
+			if number > 1 && line[0] == '{' &&
+				json.NewDecoder(bytes.NewReader(line)).Decode(new(any)) == io.ErrUnexpectedEOF {
 				continue
 			}
 			return broken
 		case entry.Format > accesslog.Format:
-			return fmt.Errorf("line %d has format %d, and this release reads up to %d", number, entry.Format, accesslog.Format)
+			return fmt.Errorf("line %d has format %d, and this release reads up to %d", number, entry.Format,
+				accesslog.Format)
 		case entry.Worker != "":
 			if err := r.add(entry); err != nil {
 				return fmt.Errorf("line %d: %w", number, err)
@@ -80,7 +82,8 @@ func (r *Replay) add(entry accesslog.Entry) error {
 	}
 	at := entry.Time.Sub(r.origin)
 	if len(r.requests) == maxReplayed || at.Abs() > maxLogSpan {
-		return fmt.Errorf("a replay takes up to %d requests, within %d days. Give fewer logs", maxReplayed, maxLogSpan/(24*time.Hour))
+		return fmt.Errorf("a replay takes up to %d requests, within %d days. Give fewer logs", maxReplayed,
+			maxLogSpan/(24*time.Hour))
 	}
 	worker, known := r.byKey[entry.Worker]
 	if !known {
@@ -114,7 +117,8 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 	end := r.requests[len(r.requests)-1].At
 	s.Duration = end - begin - s.Warmup + 1
 	if s.Duration <= 0 {
-		return fmt.Errorf("the logs span %v, and --warmup is %v. Give a shorter one", (end - begin).Round(time.Millisecond), s.Warmup)
+		return fmt.Errorf("the logs span %v, and --warmup is %v. Give a shorter one", (end - begin).Round(time.Millisecond),
+			s.Warmup)
 	}
 	s.Nodes = Equal(cmp.Or(count, len(r.nodes)), memory, cores)
 	if count == 0 {
@@ -140,7 +144,9 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 		s.Workers[i].Memory = cmp.Or(w.Memory, traffic.BaseMemory)
 	}
 	// A version's first request stands for its deploy. For a Worker's first version that changes nothing.
-	for _, v := range slices.SortedFunc(maps.Keys(r.versions), func(a, b version) int { return int(a.worker - b.worker) }) {
+	for _, v := range slices.SortedFunc(maps.Keys(r.versions), func(a, b version) int {
+		return int(a.worker - b.worker)
+	}) {
 		s.Events = append(s.Events, Event{r.versions[v] - begin, Deploy, int(v.worker)})
 	}
 	return nil

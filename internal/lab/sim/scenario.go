@@ -42,7 +42,8 @@ func (s *Setup) UseModel(model traffic.Model) {
 	s.Seed = model.Seed
 	s.Workers = model.Population()
 	// A sample must also be small beside what an instance does in one loadWindow.
-	samples := max(float64(samplesPerPair*model.Heavy*len(s.Nodes)), model.Rate*s.RequestCPU.Seconds()/(loadWindow/10).Seconds())
+	samples := max(float64(samplesPerPair*model.Heavy*len(s.Nodes)),
+		model.Rate*s.RequestCPU.Seconds()/(loadWindow/10).Seconds())
 	s.Requests = model.Requests(s.Warmup+s.Duration, samples)
 }
 
@@ -57,7 +58,8 @@ func (s *Setup) Add(scenario Scenario) {
 		}
 	case Restarts:
 		for node := range s.Nodes {
-			s.Events = append(s.Events, Event{s.Warmup + s.Duration/time.Duration(len(s.Nodes))*time.Duration(node), Restart, node})
+			s.Events = append(s.Events,
+				Event{s.Warmup + s.Duration/time.Duration(len(s.Nodes))*time.Duration(node), Restart, node})
 		}
 	case Failures:
 		for _, node := range rng.Perm(len(s.Nodes))[:(len(s.Nodes)+19)/20] {
@@ -75,8 +77,14 @@ func (s Setup) withSpikes(base iter.Seq[traffic.Request], workers []int) iter.Se
 		rng := rand.New(rand.NewPCG(s.Seed, 5))
 		next := s.Warmup + s.Duration/3
 		for request := range base {
-			for ; next < min(request.At, s.Warmup+2*s.Duration/3); next += time.Duration(rng.ExpFloat64() * count / rate * 1e9) {
-				if !yield(traffic.Request{At: next, Worker: int32(workers[rng.IntN(len(workers))]), Entry: rng.Uint32(), Count: float32(count)}) {
+			for ; next < min(request.At,
+				s.Warmup+2*s.Duration/3); next += time.Duration(rng.ExpFloat64() * count / rate * 1e9) {
+				if !yield(traffic.Request{
+					At:     next,
+					Worker: int32(workers[rng.IntN(len(workers))]),
+					Entry:  rng.Uint32(),
+					Count:  float32(count),
+				}) {
 					return
 				}
 			}

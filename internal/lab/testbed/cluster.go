@@ -40,7 +40,13 @@ type Cluster struct {
 // NewCluster returns a cluster with no nodes yet, on a directory.
 func NewCluster(t T, flags ...string) *Cluster {
 	dir := t.TempDir()
-	return &Cluster{T: t, Dir: dir, Store: filepath.Join(dir, "store"), Flags: flags, Env: []string{"HEARTH_CLUSTER_KEY=" + Key}}
+	return &Cluster{
+		T:     t,
+		Dir:   dir,
+		Store: filepath.Join(dir, "store"),
+		Flags: flags,
+		Env:   []string{"HEARTH_CLUSTER_KEY=" + Key},
+	}
 }
 
 // Grow starts more nodes, named n1, n2 and so on.
@@ -70,7 +76,15 @@ type Node struct {
 // Add returns a node that has not started.
 func (c *Cluster) Add(flags ...string) *Node {
 	name := fmt.Sprint("n", len(c.Nodes)+1)
-	n := &Node{Name: name, Data: filepath.Join(c.Dir, name), Listen: Address(), TLSListen: Address(), APIListen: Address(), Flags: flags, cluster: c}
+	n := &Node{
+		Name:      name,
+		Data:      filepath.Join(c.Dir, name),
+		Listen:    Address(),
+		TLSListen: Address(),
+		APIListen: Address(),
+		Flags:     flags,
+		cluster:   c,
+	}
 	c.Nodes = append(c.Nodes, n)
 	return n
 }
@@ -224,7 +238,11 @@ func (c *Cluster) Instances(worker string) (count int) {
 
 // Visitor passes responses on as they are.
 var Visitor = &http.Client{
-	Transport:     &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 256, ExpectContinueTimeout: time.Minute},
+	Transport: &http.Transport{
+		DisableCompression:    true,
+		MaxIdleConnsPerHost:   256,
+		ExpectContinueTimeout: time.Minute,
+	},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	Timeout:       2 * time.Minute,
 }

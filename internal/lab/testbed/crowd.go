@@ -67,7 +67,10 @@ func (c *Cluster) StartCrowd(url string, count int, over time.Duration, stay fun
 	var ctx context.Context
 	ctx, crowd.stop = context.WithCancel(context.Background())
 	c.T.Cleanup(crowd.Stop)
-	client := &http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 100, MaxConnsPerHost: 100}}
+	client := &http.Client{
+		Timeout:   20 * time.Second,
+		Transport: &http.Transport{MaxIdleConnsPerHost: 100, MaxConnsPerHost: 100},
+	}
 	for i := range count {
 		crowd.running.Go(func() {
 			cookie := ""
@@ -79,7 +82,8 @@ func (c *Cluster) StartCrowd(url string, count int, over time.Duration, stay fun
 				case <-ctx.Done():
 					return
 				}
-				reply := Send(client, c.Nodes[node%len(c.Nodes)].Request(http.MethodGet, url, nil, "Cookie", cookie, "Visitor", fmt.Sprint(i)))
+				reply := Send(client,
+					c.Nodes[node%len(c.Nodes)].Request(http.MethodGet, url, nil, "Cookie", cookie, "Visitor", fmt.Sprint(i)))
 				if set := reply.Header.Get("Set-Cookie"); set != "" {
 					cookie, _, _ = strings.Cut(set, ";")
 				}

@@ -28,7 +28,8 @@ func StartS3(t T) *S3 {
 		`{"identities":[{"name":"test","credentials":[{"accessKey":"test","secretKey":"test-secret"}],"actions":["Admin","Read","Write","List"]},
 		{"name":"anonymous","actions":["Admin"]}]}`)
 	args := []string{
-		"server", "-s3", "-dir", dir, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-s3.config", filepath.Join(dir, "s3.json"),
+		"server", "-s3", "-dir", dir, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-s3.config",
+		filepath.Join(dir, "s3.json"),
 		"-master.volumeSizeLimitMB", "256", "-volume.max", "32", "-master.raftHashicorp", "-master.electionTimeout", "1s",
 		"-master.telemetry=false", "-s3.port.iceberg", "0", "-volume.minFreeSpace", "0",
 	}
@@ -43,14 +44,16 @@ func StartS3(t T) *S3 {
 	cmd := exec.Command("weed", args...)
 	cmd.Dir = dir
 	s := &S3{Process: Start(t, cmd), URL: "s3://hearth/cluster", Env: []string{
-		"AWS_ENDPOINT_URL=http://" + endpoint, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test-secret", "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ENDPOINT_URL=http://" + endpoint, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test-secret",
+		"AWS_EC2_METADATA_DISABLED=true",
 	}}
 	for _, path := range []string{"/hearth", "/hearth/ready"} {
 		Eventually(t, "SeaweedFS takes "+path, func() bool {
 			if s.Ended() {
 				t.Fatalf("SeaweedFS ended")
 			}
-			req, _ := http.NewRequest(http.MethodPut, "http://"+endpoint+path, strings.NewReader(strings.TrimPrefix(path, "/hearth")))
+			req, _ := http.NewRequest(http.MethodPut, "http://"+endpoint+path,
+				strings.NewReader(strings.TrimPrefix(path, "/hearth")))
 			return Send(Visitor, req).Status == http.StatusOK
 		})
 	}
@@ -91,7 +94,8 @@ func StartNginx(t T, config string) string {
 
 // Variables are the three that point wrangler and Hearth's commands at an API.
 func Variables(c client.Client) []string {
-	return []string{"CLOUDFLARE_API_BASE_URL=" + c.BaseURL, "CLOUDFLARE_API_TOKEN=" + c.Token, "CLOUDFLARE_ACCOUNT_ID=" + c.Account}
+	return []string{"CLOUDFLARE_API_BASE_URL=" + c.BaseURL, "CLOUDFLARE_API_TOKEN=" + c.Token,
+		"CLOUDFLARE_ACCOUNT_ID=" + c.Account}
 }
 
 // Command is a program that runs to its end, any number of times.
@@ -112,8 +116,10 @@ func Wrangler(t T, c client.Client, project string) Command {
 		t.Fatalf("wrangler is not installed. scripts/test installs what the tests need")
 	}
 	return Command{T: t, Dir: project, start: []string{"node", "--no-warnings", path}, Env: append(Variables(c),
-		"PATH="+os.Getenv("PATH"), "HOME="+t.TempDir(), "CI=true", "NO_COLOR=1", "NODE_COMPILE_CACHE="+Root(".tools", "node-cache"),
-		"WRANGLER_SEND_METRICS=false", "WRANGLER_SEND_ERROR_REPORTS=false", "WRANGLER_HIDE_BANNER=true", "CLOUDFLARE_CF_FETCH_ENABLED=false",
+		"PATH="+os.Getenv("PATH"), "HOME="+t.TempDir(), "CI=true", "NO_COLOR=1",
+		"NODE_COMPILE_CACHE="+Root(".tools", "node-cache"),
+		"WRANGLER_SEND_METRICS=false", "WRANGLER_SEND_ERROR_REPORTS=false", "WRANGLER_HIDE_BANNER=true",
+		"CLOUDFLARE_CF_FETCH_ENABLED=false",
 	)}
 }
 

@@ -69,7 +69,9 @@ func Hearth(t T) string {
 	return path
 }
 
-var locateWorkerd = sync.OnceValues(func() (string, error) { return workerd.Locate(context.Background(), "", io.Discard) })
+var locateWorkerd = sync.OnceValues(func() (string, error) {
+	return workerd.Locate(context.Background(), "", io.Discard)
+})
 
 // Workerd is the path of the pinned workerd.
 func Workerd(t T) string {

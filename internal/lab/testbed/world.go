@@ -61,7 +61,8 @@ func (w *World) Node(project string, args ...string) Command {
 	w.T.Helper()
 	node := Wrangler(w.T, w.Live().API, project)
 	node.start = append([]string{"node", "--no-warnings"}, args...)
-	node.Env = slices.Concat(node.Env, w.Access, []string{"NODE_PATH=" + Root("node_modules"), "WORKFLOW_NO_UPDATE_CHECK=1"})
+	node.Env = slices.Concat(node.Env, w.Access,
+		[]string{"NODE_PATH=" + Root("node_modules"), "WORKFLOW_NO_UPDATE_CHECK=1"})
 	return node
 }
 
@@ -96,7 +97,9 @@ func (w *World) NodeApp(project, server string, env ...string) *App {
 	address := Address()
 	_, port, _ := net.SplitHostPort(address)
 	cmd := w.Node(project, server).Cmd()
-	cmd.Env = slices.Concat(cmd.Env, []string{"PORT=" + port, "WORKFLOW_HEARTH_APP_URL=http://" + address, "WORKFLOW_LOCAL_BASE_URL=http://" + address}, env)
+	cmd.Env = slices.Concat(cmd.Env,
+		[]string{"PORT=" + port, "WORKFLOW_HEARTH_APP_URL=http://" + address, "WORKFLOW_LOCAL_BASE_URL=http://" + address},
+		env)
 	return &App{Serve(w.T, cmd, address), w.T, func(method, path string, body io.Reader) *http.Request {
 		req, _ := http.NewRequest(method, "http://"+address+path, body)
 		return req
@@ -160,12 +163,15 @@ func StartPostgres(t T) string {
 		args = slices.Concat(as, args)
 		return exec.Command(args[0], args[1:]...)
 	}
-	if out, err := command("initdb", "--pgdata", dir, "--username", "test", "--auth", "trust").CombinedOutput(); err != nil {
+	if out, err := command("initdb", "--pgdata", dir, "--username", "test", "--auth",
+		"trust").CombinedOutput(); err != nil {
 		t.Fatalf("initdb: %v\n%s", err, out)
 	}
 	address := Address()
 	_, port, _ := net.SplitHostPort(address)
 	p := Serve(t, command("postgres", "-D", dir, "-h", "127.0.0.1", "-p", port, "-k", ""), address)
-	Eventually(t, "PostgreSQL is ready", func() bool { return strings.Contains(p.Output(), "ready to accept connections") })
+	Eventually(t, "PostgreSQL is ready", func() bool {
+		return strings.Contains(p.Output(), "ready to accept connections")
+	})
 	return "postgres://test@" + address + "/postgres"
 }

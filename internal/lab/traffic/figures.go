@@ -36,13 +36,15 @@ func (f Figures) Plus(scale float64, g Figures) Figures {
 func (f Figures) WarmRate() float64 { return 1 - f.Waited/max(f.Requests, 1) }
 
 // Columns names the cells of Cells.
-var Columns = []string{"requests", "warm", "cold starts", "background starts", "total wait", "evictions", "forwarded", "refusals", "failed"}
+var Columns = []string{"requests", "warm", "cold starts", "background starts", "total wait", "evictions", "forwarded",
+	"refusals", "failed"}
 
 // Cells is a row of a table.
 func (f Figures) Cells() []string {
 	count := func(n float64) string { return humanize.Comma(int64(math.Round(n))) }
 	return []string{
 		count(f.Requests), fmt.Sprintf("%.4f%%", 100*f.WarmRate()), count(f.ColdStarts), count(f.EarlyStarts),
-		fmt.Sprintf("%.1f s", f.Wait), count(f.Evictions), fmt.Sprintf("%.1f%%", 100*f.Forwards/max(f.Requests, 1)), count(f.Refusals), count(f.Failed),
+		fmt.Sprintf("%.1f s", f.Wait), count(f.Evictions), fmt.Sprintf("%.1f%%", 100*f.Forwards/max(f.Requests, 1)),
+		count(f.Refusals), count(f.Failed),
 	}
 }

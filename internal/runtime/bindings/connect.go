@@ -46,7 +46,10 @@ func parseSocket(address string) (s socket) {
 	return s
 }
 
-var errIntercepted = &fault.Fault{Status: http.StatusForbidden, Message: "A Worker that has an outbound Worker cannot use connect()."}
+var errIntercepted = &fault.Fault{
+	Status:  http.StatusForbidden,
+	Message: "A Worker that has an outbound Worker cannot use connect().",
+}
 
 func (c *Calls) connect(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) error {
 	s := parseSocket(r.RequestURI)
@@ -92,7 +95,9 @@ func (c *Calls) meeting(id socketID) chan net.Conn {
 }
 
 // open returns the connection to the server, with TLS if that is wanted now.
-func (c *Calls) open(ctx context.Context, caller *invocation.Caller, s socket, id socketID) (server net.Conn, err error) {
+func (c *Calls) open(
+	ctx context.Context, caller *invocation.Caller, s socket, id socketID,
+) (server net.Conn, err error) {
 	if s.mode == "upgrade" {
 		defer c.upgrades.Delete(id)
 		select {

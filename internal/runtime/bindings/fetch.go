@@ -78,12 +78,14 @@ func fetchOptions(header http.Header) cache.Options {
 		CacheTags       []string
 		CacheLevel      string
 	}
-	if blob := header.Get(workerd.CFHeader); blob != "" && (len(blob) > maxOptions || json.Unmarshal([]byte(blob), &cf) != nil) {
+	if blob := header.Get(workerd.CFHeader); blob != "" &&
+		(len(blob) > maxOptions || json.Unmarshal([]byte(blob), &cf) != nil) {
 		return cache.Options{Bypass: true}
 	}
 	control := strings.ToLower(strings.Join(header["Cache-Control"], ","))
 	return cache.Options{
-		Bypass:     cf.CacheLevel == "bypass" || cf.CacheTTL != nil && *cf.CacheTTL < 0 || strings.Contains(control, "no-store"),
+		Bypass: cf.CacheLevel == "bypass" || cf.CacheTTL != nil && *cf.CacheTTL < 0 ||
+			strings.Contains(control, "no-store"),
 		Revalidate: strings.Contains(control, "no-cache"),
 		TTL:        cf.CacheTTL, Everything: cf.CacheEverything, Key: cf.CacheKey, Tags: cf.CacheTags,
 	}

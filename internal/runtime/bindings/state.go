@@ -12,7 +12,10 @@ import (
 )
 
 func gone(b *catalog.Binding, kind catalog.Kind) error {
-	return &fault.Fault{Status: http.StatusBadRequest, Message: fmt.Sprintf("The %s of the binding %s has been deleted.", kind, b.Name)}
+	return &fault.Fault{
+		Status:  http.StatusBadRequest,
+		Message: fmt.Sprintf("The %s of the binding %s has been deleted.", kind, b.Name),
+	}
 }
 
 // resolveState is resolve for a binding that leads to state. Such a call is no subrequest.
@@ -67,7 +70,11 @@ func (c *Calls) resolveObject(to *callee, account string, b *catalog.Binding, d 
 	}
 	to.worker = catalog.WorkerKey(r.Owner)
 	to.region = d.Hint
-	to.context, err = to.from.Service(invocation.Entry{Event: invocation.EventExposed, Entrypoint: "class:" + r.ID, Detail: d.Object})
+	to.context, err = to.from.Service(invocation.Entry{
+		Event:      invocation.EventExposed,
+		Entrypoint: "class:" + r.ID,
+		Detail:     d.Object,
+	})
 	// The way to a Worker's own object is no escape from what binds the Worker.
 	if to.worker == to.from.Worker() {
 		to.context.Untrusted = to.from.Untrusted

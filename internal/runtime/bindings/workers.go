@@ -56,7 +56,8 @@ type callee struct {
 func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee, err error) {
 	handle, text := splitCallHeader(callHeader)
 	if len(text) > maxCallHeader {
-		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.", len(text), maxCallHeader))
+		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.",
+			len(text), maxCallHeader))
 	}
 	var d destination
 	if jsonheader.Decode(text, &d) != nil || caller.Bindings[d.Binding] == nil {
@@ -84,7 +85,8 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 			return to, dispatch.NotFound(d.Script)
 		}
 		to.worker = namespace.Key(d.Script)
-		to.context, err = to.from.Dispatch(invocation.Entry{Props: d.Props}, namespace.Trusted, d.Limits, outbound(account, b.Target, d.Outbound))
+		to.context, err = to.from.Dispatch(invocation.Entry{Props: d.Props}, namespace.Trusted, d.Limits,
+			outbound(account, b.Target, d.Outbound))
 	default:
 		err = c.resolveObject(&to, account, b, d)
 	}
@@ -103,7 +105,11 @@ func outbound(account string, target *catalog.Target, given map[string]json.RawM
 		}
 	}
 	encoded, _ := json.Marshal(params)
-	return &invocation.Outbound{Worker: catalog.KeyOf(account, target.Service), Entrypoint: target.Entrypoint, Params: encoded}
+	return &invocation.Outbound{
+		Worker:     catalog.KeyOf(account, target.Service),
+		Entrypoint: target.Entrypoint,
+		Params:     encoded,
+	}
 }
 
 // call runs the callee, and lets pass send its result on.
@@ -133,7 +139,9 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 	return err
 }
 
-func (c *Calls) fetchBinding(caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request) error {
+func (c *Calls) fetchBinding(
+	caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request,
+) error {
 	to, err := c.resolve(caller, callHeader)
 	if err != nil {
 		return err
@@ -182,12 +190,15 @@ func (c *Calls) session(ctx context.Context, caller *invocation.Caller, s *rpc.S
 	}
 	entry := &to.context.Entry
 	// Of the storage Worker's classes, only one method is for tenants.
-	if entry.Event == invocation.EventAsset || to.worker == "" || to.worker.IsStorage() && (entry.Entrypoint != "D1" || !slices.Equal(s.Opening.Path[1:], []string{"query"})) {
+	if entry.Event == invocation.EventAsset || to.worker == "" ||
+		to.worker.IsStorage() && (entry.Entrypoint != "D1" || !slices.Equal(s.Opening.Path[1:], []string{"query"})) {
 		return refusal("The binding has no such method.")
 	}
 	entry.Path = s.Opening.Path[1:]
 	entry.Read = s.Opening.Read
-	call := dispatch.Call{Request: &relay.Request{Method: http.MethodPost, Target: "/", Host: "rpc", Body: relay.NewBody(s, -1)}}
+	call := dispatch.Call{
+		Request: &relay.Request{Method: http.MethodPost, Target: "/", Host: "rpc", Body: relay.NewBody(s, -1)},
+	}
 	return c.call(ctx, to, call, func(result dispatch.Result) error {
 		defer result.Frames.Close()
 		return s.Receive(result.Frames)

@@ -28,7 +28,10 @@ func Embedded(source fs.FS, entry string) ([]byte, error) {
 			if args.Kind != api.ResolveEntryPoint && !strings.HasPrefix(args.Path, "./") {
 				return api.OnResolveResult{External: true}, nil
 			}
-			return api.OnResolveResult{Path: strings.TrimSuffix(path.Base(args.Path), ".ts") + ".ts", Namespace: "embedded"}, nil
+			return api.OnResolveResult{
+				Path:      strings.TrimSuffix(path.Base(args.Path), ".ts") + ".ts",
+				Namespace: "embedded",
+			}, nil
 		})
 		b.OnLoad(api.OnLoadOptions{Filter: "."}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
 			code, err := fs.ReadFile(source, args.Path)

@@ -138,14 +138,22 @@ func Stored(worker catalog.WorkerKey, entry Entry) Context {
 
 // ErrTooDeep ends a cycle.
 var ErrTooDeep = &fault.Fault{Status: http.StatusLoopDetected, Code: 1019, Message: fmt.Sprintf(
-	"Subrequest depth limit exceeded: a request may pass through %d Workers. Look for Workers that call each other in a cycle.", MaxDepth)}
+	"Subrequest depth limit exceeded: a request may pass through %d Workers. Look for Workers that call each other in a cycle.",
+	MaxDepth)}
 
 // Service is the context of a Worker that this one calls by a service binding.
 func (c *Context) Service(entry Entry) (Context, error) {
 	if c.Depth >= MaxDepth {
 		return Context{}, ErrTooDeep
 	}
-	return Context{Version: version, Owner: c.Owner, Depth: c.Depth + 1, Tails: slices.Clip(c.Tails), Entry: entry, Parent: c.Parent}, nil
+	return Context{
+		Version: version,
+		Owner:   c.Owner,
+		Depth:   c.Depth + 1,
+		Tails:   slices.Clip(c.Tails),
+		Entry:   entry,
+		Parent:  c.Parent,
+	}, nil
 }
 
 // Dispatch is the context of a user Worker. What binds the dispatcher binds it too.

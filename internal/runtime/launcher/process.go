@@ -67,7 +67,9 @@ func socketFor(in *invocation.Invocation) workerd.Socket {
 }
 
 // OpenSession implements pool.Process.
-func (p *Process) OpenSession(in *invocation.Invocation, frames io.Reader, explain func() string) (io.ReadCloser, error) {
+func (p *Process) OpenSession(
+	in *invocation.Invocation, frames io.Reader, explain func() string,
+) (io.ReadCloser, error) {
 	description, _ := json.Marshal(in.Description())
 	exchange, err := p.RPC.Begin(frames, "open", string(description))
 	if errors.Is(err, rpc.ErrNotSent) {

@@ -21,7 +21,12 @@ type spares struct {
 }
 
 func newSpares(e *workerd.Engine, count int, stateful bool) *spares {
-	return &spares{engine: e, stateful: stateful, waiting: make(chan *workerd.Process, count), taken: make(chan struct{}, 1)}
+	return &spares{
+		engine:   e,
+		stateful: stateful,
+		waiting:  make(chan *workerd.Process, count),
+		taken:    make(chan struct{}, 1),
+	}
 }
 
 // take returns a spare, or a fresh process if there is none.

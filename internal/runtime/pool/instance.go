@@ -146,7 +146,9 @@ func (in *Instance) killLocked() {
 	}
 	if reason := in.core.Reason(); reason.IsCrash() {
 		// The log may block, and the lock is held.
-		in.pool.tasks.Go(func() { in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason)) })
+		in.pool.tasks.Go(func() {
+			in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason))
+		})
 	}
 }
 

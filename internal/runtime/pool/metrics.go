@@ -57,7 +57,8 @@ func newMetrics(p *Pool, registry prometheus.Registerer, budget int64) metrics {
 		}),
 	}
 	// A series that is there from the start, at zero, lets an alert see its first rise.
-	for _, cause := range []core.Cause{core.ForRequest, core.ForLoad, core.ForHandshake, core.ForDeploy, core.ForHandOff} {
+	for _, cause := range []core.Cause{core.ForRequest, core.ForLoad, core.ForHandshake, core.ForDeploy,
+		core.ForHandOff} {
 		m.starts.WithLabelValues(string(cause))
 	}
 	for _, reason := range []core.Reason{core.OverCPU, core.OverMemory, core.BrokenStart, core.Exit} {

@@ -37,7 +37,8 @@ func OpenCgroups(root string) (_ *Cgroups, got string) {
 	}
 	// A cgroup that shares out memory may have no process of its own.
 	own := filepath.Join(root, "node")
-	err := errors.Join(os.MkdirAll(own, 0o755), write(own, "cgroup.procs", os.Getpid()), write(root, "cgroup.subtree_control", "+memory +pids"))
+	err := errors.Join(os.MkdirAll(own, 0o755), write(own, "cgroup.procs", os.Getpid()),
+		write(root, "cgroup.subtree_control", "+memory +pids"))
 	if err != nil {
 		return nil, fmt.Sprintf("none, since %s cannot be used: %v", root, err)
 	}

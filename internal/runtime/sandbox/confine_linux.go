@@ -22,7 +22,8 @@ const (
 
 // system is what a dynamically linked program needs, and workerd's allocator the list of CPUs.
 var system = []string{
-	"/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store", "/etc/ld.so.cache", "/sys/devices/system/cpu", "/dev/null", "/dev/urandom",
+	"/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store", "/etc/ld.so.cache", "/sys/devices/system/cpu", "/dev/null",
+	"/dev/urandom",
 }
 
 // Confine changes a command, which has not started, to run in the sandbox.
@@ -44,7 +45,9 @@ func (s *Sandbox) Confine(cmd *exec.Cmd, spec Spec) error {
 		a.GidMappings = a.UidMappings
 		a.GidMappingsEnableSetgroups = true
 		for _, dir := range spec.Writable {
-			if err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { return os.Lchown(path, nobody, nobody) }); err != nil {
+			if err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+				return os.Lchown(path, nobody, nobody)
+			}); err != nil {
 				return err
 			}
 		}
@@ -74,7 +77,11 @@ func init() {
 	if err == nil {
 		err = syscall.Exec(os.Args[2], os.Args[2:], os.Environ())
 	}
-	complaint, _ := json.Marshal(map[string]string{"level": "error", "source": helperName, "message": "the sandbox: " + err.Error()})
+	complaint, _ := json.Marshal(map[string]string{
+		"level":   "error",
+		"source":  helperName,
+		"message": "the sandbox: " + err.Error(),
+	})
 	fmt.Fprintln(os.Stderr, string(complaint))
 	os.Exit(125)
 }
@@ -159,7 +166,8 @@ func bind(from, to string, writable bool) error {
 
 func dropPrivileges() error {
 	if os.Geteuid() == 0 {
-		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(nobody, nobody, nobody), syscall.Setresuid(nobody, nobody, nobody)); err != nil {
+		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(nobody, nobody, nobody),
+			syscall.Setresuid(nobody, nobody, nobody)); err != nil {
 			return err
 		}
 	}

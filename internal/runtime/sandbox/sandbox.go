@@ -47,7 +47,8 @@ func Open(mode Mode, program string, args ...string) (_ *Sandbox, got string, er
 	case err == nil:
 		return s, "user, mount, PID, IPC and network namespaces, and seccomp", nil
 	case mode == Required:
-		return nil, "", fmt.Errorf("--sandbox required: %w. It needs Linux with unprivileged user namespaces; see docs/security.md", err)
+		return nil, "", fmt.Errorf(
+			"--sandbox required: %w. It needs Linux with unprivileged user namespaces; see docs/security.md", err)
 	}
 	return nil, fmt.Sprintf("off, since it cannot be had here: %v", err), nil
 }

@@ -45,7 +45,9 @@ func (p *Process) bindings(m *catalog.Manifest, cluster *Cluster) (all []binding
 	return all, append(services, idsWorker(m)...), nil
 }
 
-func makeBinding(m *catalog.Manifest, b catalog.Binding, cluster *Cluster, ownService func() designator) (binding, error) {
+func makeBinding(
+	m *catalog.Manifest, b catalog.Binding, cluster *Cluster, ownService func() designator,
+) (binding, error) {
 	// native makes one of the binding types that workerd has built in, which lead to a service.
 	native := func(allocate func(schema.Worker_Binding) (schema.ServiceDesignator, error)) binding {
 		target := ownService()

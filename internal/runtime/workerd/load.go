@@ -45,7 +45,9 @@ func (e *StartError) Error() string { return e.Message }
 // Load gives a spare its Worker, whose content must be in memory, and returns
 // once the top-level code has run. On an error the process has ended. onLog
 // gets the process's output, and must not block.
-func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log)) (_ Startup, err error) {
+func (p *Process) Load(
+	ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log),
+) (_ Startup, err error) {
 	defer func() {
 		if err != nil {
 			p.Kill()
@@ -96,9 +98,13 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 		switch {
 		case startup.CPU > limits.CPU:
 			// Wrangler profiles the Worker when it sees the word "startup".
-			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.", m.Worker.Name(), limits.CPU)}
+			return Startup{}, &StartError{fmt.Sprintf(
+				"Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.",
+				m.Worker.Name(), limits.CPU)}
 		case startup.Memory > limits.MemoryLimit(m):
-			return Startup{}, &StartError{fmt.Sprintf("Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Worker.Name(), limits.Memory>>20)}
+			return Startup{}, &StartError{fmt.Sprintf(
+				"Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Worker.Name(),
+				limits.Memory>>20)}
 		case ready:
 			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
 			return startup, nil
@@ -108,15 +114,26 @@ func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, 
 
 // CheckFlags refuses experimental compatibility flags, as a workerd without such features does.
 func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Limits) error {
-	if !slices.ContainsFunc(m.CompatibilityFlags, func(flag string) bool { _, known := e.allowed.Load(flag); return !known }) {
+	if !slices.ContainsFunc(m.CompatibilityFlags, func(flag string) bool {
+		_, known := e.allowed.Load(flag)
+		return !known
+	}) {
 		return nil
 	}
 	p, err := e.spawn(false)
 	if err != nil {
 		return err
 	}
-	empty := catalog.Module{Name: "index.js", Type: "application/javascript+module", Content: catalog.Content{Data: []byte("export default {}")}}
-	bare := &catalog.Manifest{Modules: []catalog.Module{empty}, CompatibilityDate: m.CompatibilityDate, CompatibilityFlags: m.CompatibilityFlags}
+	empty := catalog.Module{
+		Name:    "index.js",
+		Type:    "application/javascript+module",
+		Content: catalog.Content{Data: []byte("export default {}")},
+	}
+	bare := &catalog.Manifest{
+		Modules:            []catalog.Module{empty},
+		CompatibilityDate:  m.CompatibilityDate,
+		CompatibilityFlags: m.CompatibilityFlags,
+	}
 	if _, err := p.Load(ctx, bare, limits, Attachments{}, nil); err != nil {
 		return err
 	}
@@ -156,7 +173,8 @@ func (p *Process) explain(ctx context.Context, cause error) error {
 }
 
 // ownFrame matches a line of a stack that is about Hearth's code.
-var ownFrame = regexp.MustCompile(`^(\s+at|\s+imported from|Socket) .*(` + runtimeModule + `|` + internalModule + `|` + controlEntrypoint + `)`)
+var ownFrame = regexp.MustCompile(`^(\s+at|\s+imported from|Socket) .*(` + runtimeModule + `|` + internalModule + `|` +
+	controlEntrypoint + `)`)
 
 var rewording = strings.NewReplacer(
 	"To use this flag, you must pass --experimental on the command line.", "Hearth does not allow experimental flags.",

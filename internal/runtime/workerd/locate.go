@@ -30,10 +30,14 @@ const (
 type release struct{ name, sum string }
 
 var releases = map[string]release{
-	"linux/amd64":  {"@cloudflare/workerd-linux-64", "yKgtx8aOxOEKI1M0Oiisq7Yt2EkW6sDOnrATwPi5O+Qo19rPLLLxEEz+8FC8taWOHgjdNbM+QoC1pXtE0TYjYA=="},
-	"linux/arm64":  {"@cloudflare/workerd-linux-arm64", "drxdKW9jzxRBLEnBkgXoGzDsM/sUQsgyjMtp3IOQzqepqGi4MdHq8Q36kC0Cjfc3NzW7AfpV2C2upUD4n2PrBg=="},
-	"darwin/amd64": {"@cloudflare/workerd-darwin-64", "GudjtwLsONqO+yhSXbY2mE+NbEVya7GOAT7rb5sDpliBLXjiruCmprHRRypoJ3xWQGR04Jl4RiDle9eUkHAgag=="},
-	"darwin/arm64": {"@cloudflare/workerd-darwin-arm64", "DPOh6GJptWrSZSxU2UY+zHK0trurvHgEzX3eGpUow9lRtJTtwXINMCxeOra1M2Pt5RZx6QL5VtGnASoQNRfXyQ=="},
+	"linux/amd64": {"@cloudflare/workerd-linux-64",
+		"yKgtx8aOxOEKI1M0Oiisq7Yt2EkW6sDOnrATwPi5O+Qo19rPLLLxEEz+8FC8taWOHgjdNbM+QoC1pXtE0TYjYA=="},
+	"linux/arm64": {"@cloudflare/workerd-linux-arm64",
+		"drxdKW9jzxRBLEnBkgXoGzDsM/sUQsgyjMtp3IOQzqepqGi4MdHq8Q36kC0Cjfc3NzW7AfpV2C2upUD4n2PrBg=="},
+	"darwin/amd64": {"@cloudflare/workerd-darwin-64",
+		"GudjtwLsONqO+yhSXbY2mE+NbEVya7GOAT7rb5sDpliBLXjiruCmprHRRypoJ3xWQGR04Jl4RiDle9eUkHAgag=="},
+	"darwin/arm64": {"@cloudflare/workerd-darwin-arm64",
+		"DPOh6GJptWrSZSxU2UY+zHK0trurvHgEzX3eGpUow9lRtJTtwXINMCxeOra1M2Pt5RZx6QL5VtGnASoQNRfXyQ=="},
 }
 
 // Locate returns the path of workerd: the given one, else the one beside this
@@ -113,7 +117,8 @@ func (r release) fetch(ctx context.Context, path string, progress io.Writer) err
 	defer os.RemoveAll(work)
 	fmt.Fprintf(progress, "Fetching %s@%s with npm (about 50 MB, once)\n", r.name, Version)
 	var said strings.Builder
-	npm := exec.CommandContext(ctx, "npm", "pack", r.name+"@"+Version, "--loglevel=error", "--cache", filepath.Join(work, "cache"), "--pack-destination", work)
+	npm := exec.CommandContext(ctx, "npm", "pack", r.name+"@"+Version, "--loglevel=error", "--cache",
+		filepath.Join(work, "cache"), "--pack-destination", work)
 	npm.Stderr = &said
 	done := make(chan error, 1)
 	go func() { done <- npm.Run() }()

@@ -63,7 +63,8 @@ func entryCode(m *catalog.Manifest, main string) string {
 				code = fmt.Appendf(code, `import w%d from "./%s"; wasm[%s] = w%[1]d;`, i, wasmModule(i), jsonText(b.Name))
 			}
 		}
-		code = fmt.Appendf(code, `const main = classic(script, %s, wasm);`, jsonText(strings.Join(strings.Fields(main), "_")))
+		code = fmt.Appendf(code, `const main = classic(script, %s, wasm);`,
+			jsonText(strings.Join(strings.Fields(main), "_")))
 	} else {
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}

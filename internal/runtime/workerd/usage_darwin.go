@@ -20,7 +20,8 @@ type taskInfo struct {
 
 func (p *Process) task() (info taskInfo) {
 	const procInfo, ofProcess, task = 336, 2, 4
-	_, _, _ = syscall.Syscall6(procInfo, ofProcess, uintptr(p.PID()), task, 0, uintptr(unsafe.Pointer(&info)), unsafe.Sizeof(info))
+	_, _, _ = syscall.Syscall6(procInfo, ofProcess, uintptr(p.PID()), task, 0, uintptr(unsafe.Pointer(&info)),
+		unsafe.Sizeof(info))
 	return info
 }
 

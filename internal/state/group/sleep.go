@@ -23,7 +23,8 @@ const (
 // busyMethod asks whether a node has a member of the Worker's group that is not idle.
 var busyMethod = peer.Method[catalog.WorkerKey, bool]("busy")
 
-// Run puts idle groups to sleep, until ctx ends. A member that is awake renews its lease, which costs requests to the store.
+// Run puts idle groups to sleep, until ctx ends. A member that is awake renews its
+// lease, which costs requests to the store.
 func (g *Groups) Run(ctx context.Context) {
 	var tries errgroup.Group
 	tries.SetLimit(sleepTriesAtOnce)

@@ -48,7 +48,11 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		f = &failure{Code: "PreconditionFailed", status: http.StatusPreconditionFailed}
 	default:
 		b.logStoreError(r.Context(), err)
-		f = &failure{Code: "ServiceUnavailable", Message: "The store failed. The node's log has the reason.", status: http.StatusServiceUnavailable}
+		f = &failure{
+			Code:    "ServiceUnavailable",
+			Message: "The store failed. The node's log has the reason.",
+			status:  http.StatusServiceUnavailable,
+		}
 	}
 	writeXML(w, f.status, f)
 }
@@ -79,7 +83,11 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	case r.ContentLength < 0 || r.ContentLength > maxValue:
 		return refuse(http.StatusBadRequest, "EntityTooLarge")
 	case r.Method == http.MethodPut && b.overQuota(a, key):
-		return &failure{Code: "QuotaExceeded", Message: "The account is over its storage quota. Delete data, or ask the operator for more.", status: http.StatusForbidden}
+		return &failure{
+			Code:    "QuotaExceeded",
+			Message: "The account is over its storage quota. Delete data, or ask the operator for more.",
+			status:  http.StatusForbidden,
+		}
 	case query.Has("uploads") || query.Has("uploadId"):
 		return b.multipart(w, r, a.key(key), query)
 	case r.Method == http.MethodPut:

@@ -41,7 +41,8 @@ func Open(root string) (*Store, error) {
 	// What is a day old was left by a crash, not by a node that is writing.
 	left, _ := os.ReadDir(s.work)
 	for _, entry := range left {
-		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), ".tmp-") && time.Since(info.ModTime()) > 24*time.Hour {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), ".tmp-") &&
+			time.Since(info.ModTime()) > 24*time.Hour {
 			_ = os.Remove(filepath.Join(s.work, entry.Name()))
 		}
 	}
@@ -160,7 +161,8 @@ func (s *Store) checkRoot() error {
 // locked runs do under the key's lock, which is one of 1,024 files. It polls, so that it can
 // give up with ctx: a process that is paused keeps its lock.
 func (s *Store) locked(ctx context.Context, key string, do func() error) error {
-	lock, err := os.OpenFile(filepath.Join(s.work, fmt.Sprintf("lock-%03x", xxh3.HashString(key)%1024)), os.O_CREATE|os.O_RDONLY, 0o600)
+	lock, err := os.OpenFile(filepath.Join(s.work, fmt.Sprintf("lock-%03x", xxh3.HashString(key)%1024)),
+		os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
 		return err
 	}
@@ -201,7 +203,8 @@ func (s *Store) walk(ctx context.Context, folder, prefix, after string, limit in
 		if file.IsDir() {
 			key += "/"
 		}
-		if file.Name()[0] != '.' && strings.HasPrefix(key, prefix) && (key > after || file.IsDir() && strings.HasPrefix(after, key)) {
+		if file.Name()[0] != '.' && strings.HasPrefix(key, prefix) &&
+			(key > after || file.IsDir() && strings.HasPrefix(after, key)) {
 			keys = append(keys, key)
 		}
 	}

@@ -33,7 +33,8 @@ type Store struct {
 func Open(ctx context.Context, address string) (*Store, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" {
-		return nil, errors.New("the store's URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		return nil, errors.New(
+			"the store's URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithHTTPClient(
 		// With the default of 10, a busy node would keep opening connections.
@@ -121,7 +122,11 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 
 // Scan implements store.Store.
 func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, err error) {
-	in := &awss3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: new(s.prefix + prefix), MaxKeys: new(int32(min(limit, 1000)))}
+	in := &awss3.ListObjectsV2Input{
+		Bucket:  &s.bucket,
+		Prefix:  new(s.prefix + prefix),
+		MaxKeys: new(int32(min(limit, 1000))),
+	}
 	if after != "" {
 		in.StartAfter = new(s.prefix + after)
 	}
@@ -132,7 +137,11 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 		}
 		for _, object := range page.Contents {
 			if key := strings.TrimPrefix(aws.ToString(object.Key), s.prefix); !strings.HasSuffix(key, "/") && key != after {
-				entries = append(entries, store.Entry{Key: key, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
+				entries = append(entries, store.Entry{
+					Key:      key,
+					Size:     aws.ToInt64(object.Size),
+					Modified: aws.ToTime(object.LastModified),
+				})
 			}
 		}
 	}

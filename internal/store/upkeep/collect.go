@@ -51,7 +51,8 @@ func (c *collector) delete(ctx context.Context, entries []store.Entry) error {
 
 // Collect deletes what nothing has needed for longer than grace. Several may run at once.
 func Collect(ctx context.Context, s store.Store, grace time.Duration, progress Progress) (Tally, error) {
-	// Nothing is written to a store that cannot be read. Its own clock dates its entries, so it also says what time it is.
+	// Nothing is written to a store that cannot be read. Its own clock dates its
+	// entries, so it also says what time it is.
 	if _, err := catalog.Load(ctx, s, false); err != nil {
 		return Tally{}, err
 	} else if err := store.Put(ctx, s, collectedKey, []byte(`{"format":1}`)); err != nil {
@@ -84,7 +85,8 @@ func lastCollected(ctx context.Context, s store.Store) (time.Time, error) {
 // goes to the trash, where readers find it, and a later run deletes it or puts it back.
 func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot) (err error) {
 	needed := snapshot.Blobs(ctx, c, func(worker catalog.WorkerKey, id blob.ID, failure error) {
-		err = fmt.Errorf("no blob is collected while %s of the Worker %s cannot be read: %w. Run: hearth store check", id.Key(), worker.Name(), failure)
+		err = fmt.Errorf("no blob is collected while %s of the Worker %s cannot be read: %w. Run: hearth store check",
+			id.Key(), worker.Name(), failure)
 	})
 	if err != nil {
 		return err
@@ -100,10 +102,13 @@ func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot
 			return err
 		}
 	}
-	unnamed, err := list(ctx, c, blob.Folder, func(e store.Entry) bool { return c.isOld(e) && needed[blob.ID(path.Base(e.Key))] == "" })
-	return errors.Join(err, c.delete(ctx, expired), each(ctx, unnamed, "Setting blobs aside", c.progress, func(ctx context.Context, e store.Entry) error {
-		return c.move(ctx, e.Key, blob.Trash+path.Base(e.Key)+"/"+rand.Text())
-	}))
+	unnamed, err := list(ctx, c, blob.Folder, func(e store.Entry) bool {
+		return c.isOld(e) && needed[blob.ID(path.Base(e.Key))] == ""
+	})
+	return errors.Join(err, c.delete(ctx, expired),
+		each(ctx, unnamed, "Setting blobs aside", c.progress, func(ctx context.Context, e store.Entry) error {
+			return c.move(ctx, e.Key, blob.Trash+path.Base(e.Key)+"/"+rand.Text())
+		}))
 }
 
 func (c *collector) move(ctx context.Context, from, to string) error {
@@ -205,7 +210,9 @@ func (c *collector) collectChunks(ctx context.Context, old []store.Entry) error 
 		for _, area := range []string{"uploads/", "files/", "objects/"} {
 			records, err := list(ctx, c, account+area, mayBeRecord)
 			if err == nil {
-				err = each(ctx, records, "Reading records", c.progress, func(ctx context.Context, e store.Entry) error { return c.mark(ctx, e.Key, named) })
+				err = each(ctx, records, "Reading records", c.progress, func(ctx context.Context, e store.Entry) error {
+					return c.mark(ctx, e.Key, named)
+				})
 			}
 			if err != nil {
 				return err

@@ -47,7 +47,9 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 		return Tally{}, err
 	}
 	stale := slices.DeleteFunc(slices.Clone(there), func(e store.Entry) bool { return has(before, e.Key) })
-	if err := each(ctx, stale, "Removing", progress, func(ctx context.Context, e store.Entry) error { return to.Delete(ctx, e.Key) }); err != nil {
+	if err := each(ctx, stale, "Removing", progress, func(ctx context.Context, e store.Entry) error {
+		return to.Delete(ctx, e.Key)
+	}); err != nil {
 		return Tally{}, err
 	}
 	if err := each(ctx, before, "Copying", progress, func(ctx context.Context, e store.Entry) error {

@@ -30,7 +30,9 @@ func tally(entries []store.Entry) (t Tally) {
 const atOnce = 8
 
 // each works through entries, several at a time, until one fails.
-func each(ctx context.Context, entries []store.Entry, step string, progress Progress, do func(context.Context, store.Entry) error) error {
+func each(
+	ctx context.Context, entries []store.Entry, step string, progress Progress, do func(context.Context, store.Entry) error,
+) error {
 	// A key costs about as much as this many bytes.
 	const keyCost = 64 << 10
 	all := tally(entries)
@@ -53,7 +55,9 @@ func each(ctx context.Context, entries []store.Entry, step string, progress Prog
 }
 
 // list returns the entries with a prefix that keep accepts.
-func list(ctx context.Context, s store.Store, prefix string, keep func(store.Entry) bool) (entries []store.Entry, err error) {
+func list(
+	ctx context.Context, s store.Store, prefix string, keep func(store.Entry) bool,
+) (entries []store.Entry, err error) {
 	for entry, err := range store.All(ctx, s, prefix) {
 		if err != nil {
 			return nil, err

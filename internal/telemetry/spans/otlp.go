@@ -23,7 +23,8 @@ type exporter struct {
 }
 
 func newExporter(endpoint string) *exporter {
-	e := &exporter{strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), "/v1/traces") + "/v1/traces", http.Header{"Content-Type": {"application/json"}}}
+	e := &exporter{strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), "/v1/traces") + "/v1/traces",
+		http.Header{"Content-Type": {"application/json"}}}
 	for pair := range strings.SplitSeq(os.Getenv("OTEL_EXPORTER_OTLP_HEADERS"), ",") {
 		if name, value, ok := strings.Cut(pair, "="); ok {
 			value, _ = url.PathUnescape(strings.TrimSpace(value))
@@ -53,9 +54,13 @@ func (e *exporter) ExportSpans(ctx context.Context, batch []sdk.ReadOnlySpan) er
 	spans := make([]object, len(batch))
 	for i, s := range batch {
 		spans[i] = object{
-			"traceId": s.SpanContext().TraceID().String(), "spanId": s.SpanContext().SpanID().String(), "name": s.Name(), "kind": int(s.SpanKind()),
-			"startTimeUnixNano": strconv.FormatInt(s.StartTime().UnixNano(), 10), "endTimeUnixNano": strconv.FormatInt(s.EndTime().UnixNano(), 10),
-			"attributes": encode(s.Attributes()),
+			"traceId":           s.SpanContext().TraceID().String(),
+			"spanId":            s.SpanContext().SpanID().String(),
+			"name":              s.Name(),
+			"kind":              int(s.SpanKind()),
+			"startTimeUnixNano": strconv.FormatInt(s.StartTime().UnixNano(), 10),
+			"endTimeUnixNano":   strconv.FormatInt(s.EndTime().UnixNano(), 10),
+			"attributes":        encode(s.Attributes()),
 		}
 		if s.Parent().IsValid() {
 			spans[i]["parentSpanId"] = s.Parent().SpanID().String()

@@ -29,7 +29,8 @@ func New(endpoint string, share float64, attributes ...string) *Tracer {
 		return nil
 	}
 	provider := sdk.NewTracerProvider(
-		sdk.WithBatcher(newExporter(endpoint)), sdk.WithSampler(sdk.TraceIDRatioBased(share)), sdk.WithResource(resource.NewSchemaless(pairs(attributes)...)))
+		sdk.WithBatcher(newExporter(endpoint)), sdk.WithSampler(sdk.TraceIDRatioBased(share)),
+		sdk.WithResource(resource.NewSchemaless(pairs(attributes)...)))
 	return &Tracer{provider, provider.Tracer("hearth")}
 }
 
@@ -60,7 +61,8 @@ func (t *Tracer) Start(parent, name string, kind trace.SpanKind) *Span {
 		return nil
 	}
 	carrier := propagation.MapCarrier{"traceparent": parent}
-	ctx, span := t.tracer.Start(propagation.TraceContext{}.Extract(context.Background(), carrier), name, trace.WithSpanKind(kind))
+	ctx, span := t.tracer.Start(propagation.TraceContext{}.Extract(context.Background(), carrier), name,
+		trace.WithSpanKind(kind))
 	propagation.TraceContext{}.Inject(ctx, carrier)
 	return &Span{span, carrier["traceparent"]}
 }

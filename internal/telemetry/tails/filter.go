@@ -36,7 +36,8 @@ func (f Filter) passes(t *invocation.Trace) bool {
 			return false
 		}
 	}
-	return among(f.Outcome, t.Outcome) && among(f.Method, request.Method) && among(f.ClientIP, request.Headers["cf-connecting-ip"]) &&
+	return among(f.Outcome, t.Outcome) && among(f.Method, request.Method) && among(f.ClientIP,
+		request.Headers["cf-connecting-ip"]) &&
 		(f.Version == "" || f.Version == t.Version.ID) && (f.Query == "" || slices.ContainsFunc(t.Logs, f.found)) &&
 		(f.SamplingRate == 0 || rand.Float64() < f.SamplingRate)
 }

@@ -10,7 +10,11 @@ import (
 )
 
 func describe(req *relay.Request, scheme, cf string) *invocation.RequestInfo {
-	info := &invocation.RequestInfo{URL: scheme + "://" + req.Host + req.Target, Method: req.Method, Headers: map[string]string{}}
+	info := &invocation.RequestInfo{
+		URL:     scheme + "://" + req.Host + req.Target,
+		Method:  req.Method,
+		Headers: map[string]string{},
+	}
 	if json.Valid([]byte(cf)) {
 		info.CF = json.RawMessage(cf)
 	}
@@ -49,7 +53,8 @@ func redact(info *invocation.RequestInfo) *invocation.RequestInfo {
 		}
 		digits := count("0123456789")
 		hex := count("0123456789abcdefABCDEF")
-		if hex >= 32 && hex+count("+-_") == len(w) || digits >= 2 && count("ABCDEFGHIJKLMNOPQRSTUVWXYZ") >= 2 && count("abcdefghijklmnopqrstuvwxyz") >= 2 {
+		if hex >= 32 && hex+count("+-_") == len(w) ||
+			digits >= 2 && count("ABCDEFGHIJKLMNOPQRSTUVWXYZ") >= 2 && count("abcdefghijklmnopqrstuvwxyz") >= 2 {
 			return redacted
 		}
 		return w

@@ -65,7 +65,13 @@ type none = struct{}
 
 // New returns Tails, which answers its peers once the node has joined.
 func New(config Config) *Tails {
-	t := &Tails{config: config, reports: make(chan struct{}, maxReports), flows: map[string]*collection{}, running: map[string]bool{}, deliveries: map[catalog.WorkerKey]*slots{}}
+	t := &Tails{
+		config:     config,
+		reports:    make(chan struct{}, maxReports),
+		flows:      map[string]*collection{},
+		running:    map[string]bool{},
+		deliveries: map[catalog.WorkerKey]*slots{},
+	}
 	t.life, t.stop = context.WithCancel(context.Background())
 	t.dropped = promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_traces_dropped_total", Help: "Traces that no tail got, for want of room or of an answer.",
@@ -112,7 +118,9 @@ func (t *Tails) Wanted(w *catalog.Worker) bool {
 
 // Begin returns the trace of an invocation that is about to run, or nil if
 // nobody wants it. If the Worker has Tail Workers, it adds this node to the context.
-func (t *Tails) Begin(w *catalog.Worker, version string, c *invocation.Context, req *relay.Request, scheme, cf string) *invocation.Trace {
+func (t *Tails) Begin(
+	w *catalog.Worker, version string, c *invocation.Context, req *relay.Request, scheme, cf string,
+) *invocation.Trace {
 	if w == nil || c.Entry.Event == invocation.EventAsset || len(c.Tails) == 0 && !t.Wanted(w) {
 		return nil
 	}
@@ -158,7 +166,8 @@ func (t *Tails) blank(worker catalog.WorkerKey, version string) *invocation.Trac
 	return trace
 }
 
-// Report sends a finished trace to the nodes that collect it or watch its Worker. Call it once for each trace from Begin.
+// Report sends a finished trace to the nodes that collect it or watch its Worker.
+// Call it once for each trace from Begin.
 func (t *Tails) Report(worker catalog.WorkerKey, c *invocation.Context, trace *invocation.Trace) {
 	defer t.unfinished.add(-1)
 	t.publish(worker, *trace)

@@ -31,7 +31,8 @@ type Count struct {
 
 // Plus adds times another count.
 func (c Count) Plus(other Count, times int64) Count {
-	return Count{c.Requests + times*other.Requests, c.Waited + times*other.Waited, c.Errors + times*other.Errors, c.CPU + time.Duration(times)*other.CPU}
+	return Count{c.Requests + times*other.Requests, c.Waited + times*other.Waited, c.Errors + times*other.Errors,
+		c.CPU + time.Duration(times)*other.CPU}
 }
 
 // Counts are by Worker.

@@ -67,7 +67,8 @@ func compare(operator string, operands []string) (func(string) bool, error) {
 		pattern, err := regexp.Compile(operands[0])
 		return pattern.MatchString, err
 	}
-	return nil, fmt.Errorf("%.40q is no operator that Hearth knows. Use eq, ne, in, contains, wildcard or matches", operator)
+	return nil, fmt.Errorf("%.40q is no operator that Hearth knows. Use eq, ne, in, contains, wildcard or matches",
+		operator)
 }
 
 func compareAddress(operator string, operands []string) (Rule, error) {

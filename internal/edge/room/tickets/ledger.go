@@ -58,7 +58,8 @@ func NewLedger(term uint64, from Record, s Settings, now Time) *Ledger {
 func (l *Ledger) Record() Record {
 	r := Record{Queue: l.queue.moves()}
 	for _, a := range l.accounts {
-		r.Accounts = append(r.Accounts, Account{a.Holder, a.Slots + a.inherited.Slots, a.Recent + a.inherited.Recent, a.Until})
+		r.Accounts = append(r.Accounts,
+			Account{a.Holder, a.Slots + a.inherited.Slots, a.Recent + a.inherited.Recent, a.Until})
 	}
 	return r
 }
@@ -82,7 +83,13 @@ func (l *Ledger) Tick(s Settings, now Time) {
 	elapsed := now - l.now
 	l.settings = s
 	l.age(now)
-	next := &State{Term: old.Term, Active: l.active, Line: l.queue.line(now), Plan: old.Plan, Revoked: slices.Concat(l.revoked[:]...)}
+	next := &State{
+		Term:    old.Term,
+		Active:  l.active,
+		Line:    l.queue.line(now),
+		Plan:    old.Plan,
+		Revoked: slices.Concat(l.revoked[:]...),
+	}
 	l.revoked = [3][]Slot{nil, l.revoked[0], l.revoked[1]}
 	if len(next.Line) == 0 {
 		l.pace = pace{}
@@ -101,7 +108,8 @@ func (l *Ledger) Tick(s Settings, now Time) {
 	if next.Front != anyone {
 		next.Front++
 	}
-	// Keeping slots costs each visitor a call, so the last place that is on turn competes for them, unless there are plenty.
+	// Keeping slots costs each visitor a call, so the last place that is on turn
+	// competes for them, unless there are plenty.
 	if waiting := next.Line.Len(); s.Policy == Leases && waiting > 0 && free-waiting < waiting/8 {
 		next.Front = min(next.Front, max(l.queue.latestDue(now), next.Line[0].Minute))
 		next.Reserved = min(next.Reserved, next.Front)

@@ -69,7 +69,15 @@ func (g *Gate) buildReport(leaving bool) Report {
 			return over
 		})
 	}
-	r := Report{From: g.holder, At: now, Term: g.state.Term, Leaving: leaving, Moves: g.moves.moves(), Demand: g.meanDemand, Stock: len(g.stock)}
+	r := Report{
+		From:    g.holder,
+		At:      now,
+		Term:    g.state.Term,
+		Leaving: leaving,
+		Moves:   g.moves.moves(),
+		Demand:  g.meanDemand,
+		Stock:   len(g.stock),
+	}
 	for id := range g.unreported {
 		if len(r.Slots) == maxReported {
 			break

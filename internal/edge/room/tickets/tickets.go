@@ -153,7 +153,8 @@ type Ask struct {
 type Reply struct {
 	State   *State
 	Tickets []Ticket
-	// Served says that the first ticket is the asking visitor's, and Dequeued that the ledger has taken them off its count.
+	// Served says that the first ticket is the asking visitor's, and Dequeued that the
+	// ledger has taken them off its count.
 	Served, Dequeued bool
 }
 
@@ -168,7 +169,8 @@ type State struct {
 	// Front is the last place that competes for the rest, and Chance the odds of one turn.
 	Front  Minute
 	Chance float64
-	// Soon is the last place that is about to be reserved. Its turns come twice as often, so that a kept slot is idle less.
+	// Soon is the last place that is about to be reserved. Its turns come twice as
+	// often, so that a kept slot is idle less.
 	Soon Minute
 	// Pace is how many left the queue for the site in a minute, lately. It is 0 if not known.
 	Pace    float64

@@ -88,7 +88,8 @@ func want(t *testing.T, what string, got, want int) {
 	}
 }
 
-// The figures are from Cloudflare's post "How Waiting Room makes queueing decisions on Cloudflare's highly distributed network".
+// The figures are from Cloudflare's post "How Waiting Room makes queueing
+// decisions on Cloudflare's highly distributed network".
 func TestCloudflaresExamples(t *testing.T) {
 	plan := func() Plan {
 		return Plan{Limit: 200, Active: 50, Free: 150, Shares: map[string]Share{"sjc": {Nodes: 3, History: 20}, "lhr": {Nodes: 7, History: 30}}}

@@ -220,7 +220,14 @@ func (in *Instance) warmth() Warmth {
 
 // attach gives a request to an instance.
 func (c *Core) attach(now time.Duration, in *Instance, r *Request) {
-	*r = Request{Driver: r.Driver, instance: in, older: in.newest, serial: in.admitted + 1, warmth: in.warmth(), since: now}
+	*r = Request{
+		Driver:   r.Driver,
+		instance: in,
+		older:    in.newest,
+		serial:   in.admitted + 1,
+		warmth:   in.warmth(),
+		since:    now,
+	}
 	if in.newest != nil {
 		in.newest.newer = r
 	} else {

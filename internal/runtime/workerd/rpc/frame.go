@@ -91,7 +91,8 @@ func callParams(m rpc.Message) (capnp.Struct, bool) {
 	call, _ := m.Call()
 	payload, _ := call.Params()
 	content, _ := payload.Content()
-	return content.Struct(), call.InterfaceId() == targetInterface && call.MethodId() == 0 && content.Struct().Size().PointerCount > 0
+	return content.Struct(), call.InterfaceId() == targetInterface && call.MethodId() == 0 &&
+		content.Struct().Size().PointerCount > 0
 }
 
 func readOpening(params capnp.Struct) Opening {
