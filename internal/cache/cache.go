@@ -250,12 +250,17 @@ func (c *Cache) relay(w http.ResponseWriter, resp *relay.Response, s status) err
 	return broken(resp.Send(w))
 }
 
-// maxTries bounds the sends of one Ask. A dead owner may take two: one on a kept connection, and one that dials.
-const maxTries = 5
+const (
+	// maxTries bounds the sends of one Ask. A dead owner may take two: one on a kept connection, and one that dials.
+	maxTries = 5
+	// maxUnanswered bounds those of them that an owner took and did not answer, as each may have reached the origin.
+	maxUnanswered = 2
+)
 
 // route sends an Ask to the URL's owner, or to the next node if that is dead.
 func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
 	var ranked [1]*peer.Peer
+	unanswered := 0
 	for range maxTries {
 		owners := c.config.Homes.Now().Cache(ask.Features).Place(ask.URL(), ranked[:0])
 		if len(owners) == 0 {
@@ -271,7 +276,10 @@ func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) erro
 		if err == nil {
 			return broken(resp.Send(w))
 		}
-		if ctx.Err() != nil || !ask.Request.Rewind() {
+		if !errors.Is(err, relay.ErrNotSent) {
+			unanswered++
+		}
+		if ctx.Err() != nil || unanswered == maxUnanswered || !ask.Request.Rewind() {
 			break
 		}
 	}

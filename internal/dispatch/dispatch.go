@@ -76,8 +76,8 @@ func New(config Config) *Dispatcher {
 // Call is a request for a Worker version.
 type Call struct {
 	catalog.Ref
-	// Exact keeps to the version even if it is not live, as for a preview.
-	Exact bool
+	// Pin keeps to the version even if it is not live.
+	Pin pool.Pin
 	// Catalog is the number of the snapshot that chose the version.
 	Catalog uint64
 	Request *relay.Request
@@ -140,7 +140,7 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
 func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
-	loan, err := d.config.Pool.Acquire(ctx, call.Ref, offer, call.Exact)
+	loan, err := d.config.Pool.Acquire(ctx, call.Ref, offer, call.Pin)
 	if err != nil {
 		return Result{}, err
 	}
@@ -153,7 +153,7 @@ func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Of
 	}
 
 	// The instance ended under the request, which gets one more.
-	loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Exact)
+	loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
 	if err != nil {
 		return Result{}, fault.Lost // It is too late to refuse.
 	}
@@ -215,3 +215,11 @@ func (d *Dispatcher) Run(ctx context.Context) {
 
 // StopAccepting makes the node refuse what peers still send.
 func (d *Dispatcher) StopAccepting() { d.stopping.Store(true) }
+
+// PinFor returns the pin of a visitor's request.
+func PinFor(isPreview bool) pool.Pin {
+	if isPreview {
+		return pool.Previewed
+	}
+	return pool.Unpinned
+}

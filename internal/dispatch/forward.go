@@ -22,7 +22,7 @@ const catchUpTimeout = time.Second
 
 // send offers a call to a peer. A peer that cannot be reached counts as refusing.
 func (d *Dispatcher) send(ctx context.Context, call *Call, to *peer.Peer, offer admission.Offer) (Result, error) {
-	line := offerLine{ref: call.Ref, catalog: call.Catalog, offer: offer, exact: call.Exact}
+	line := offerLine{ref: call.Ref, catalog: call.Catalog, offer: offer, preview: call.Pin == pool.Previewed}
 	extra := append(make([]relay.Field, 0, 6),
 		relay.Field{Name: peer.KindHeader, Value: kindWorker},
 		relay.Field{Name: offerHeader, Value: line.encode()},
@@ -117,7 +117,7 @@ func parseCall(r *http.Request) (*Call, admission.Offer, error) {
 	}
 	call := &Call{
 		Ref:     line.ref,
-		Exact:   line.exact,
+		Pin:     PinFor(line.preview),
 		Catalog: line.catalog,
 		Request: relay.From(r),
 		Scheme:  r.Header.Get(workerd.SchemeHeader),

@@ -47,7 +47,7 @@ func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
 
 // Local runs a call on this node, on the version that it names.
 func (d *Dispatcher) Local(ctx context.Context, call *Call) (Result, error) {
-	call.Exact = true
+	call.Pin = pool.Pinned
 	return d.runHere(ctx, call, admission.Insist, nil)
 }
 

@@ -42,14 +42,14 @@ type offerLine struct {
 	ref     catalog.Ref
 	catalog uint64
 	offer   admission.Offer
-	exact   bool
+	preview bool
 }
 
 func (o offerLine) encode() string {
 	return string(o.ref.Worker) + " " + string(o.ref.Manifest) +
 		" " + strconv.FormatUint(o.catalog, 10) +
 		" " + strconv.Itoa(int(o.offer)) +
-		" " + strconv.FormatBool(o.exact)
+		" " + strconv.FormatBool(o.preview)
 }
 
 func parseOffer(header string) (offerLine, error) {
@@ -59,13 +59,13 @@ func parseOffer(header string) (offerLine, error) {
 	}
 	number, badNumber := strconv.ParseUint(fields[2], 10, 64)
 	offer, badOffer := strconv.ParseUint(fields[3], 10, 8)
-	exact, badExact := strconv.ParseBool(fields[4])
+	preview, badPreview := strconv.ParseBool(fields[4])
 	return offerLine{
 		ref:     catalog.Ref{Worker: catalog.WorkerKey(fields[0]), Manifest: blob.ID(fields[1])},
 		catalog: number,
 		offer:   admission.Offer(offer),
-		exact:   exact,
-	}, errors.Join(badNumber, badOffer, badExact)
+		preview: preview,
+	}, errors.Join(badNumber, badOffer, badPreview)
 }
 
 // Start says what a request found of its instance's start.

@@ -167,7 +167,7 @@ func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) 
 	v.entry.Worker = string(target.Worker)
 	v.entry.Version = target.version
 	result, err := e.Dispatcher.Do(v.r.Context(), &dispatch.Call{
-		Ref: target.Ref, Exact: target.preview, Catalog: snapshot.Number,
+		Ref: target.Ref, Pin: dispatch.PinFor(target.preview), Catalog: snapshot.Number,
 		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
 	})
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/control/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
 )
 
@@ -41,6 +42,7 @@ func (n *Node) listen(context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%w. Give another address with --%s HOST:PORT", err, l.flag)
 		}
+		h1.LimitUnsent(listener)
 		*l.into = listener
 		*l.address = listener.Addr().String()
 		n.onClose(func(context.Context) { _ = listener.Close() })

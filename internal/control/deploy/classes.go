@@ -187,9 +187,12 @@ func (p *classPlan) declare(declared []DeclaredClass) error {
 
 // takeClasses deploys other Workers without the classes that a version is about to have. The
 // catalog names them as the owners until that version is live, so a deploy that fails can be repeated.
-func (s *Service) takeClasses(ctx context.Context, by Author, m *catalog.Manifest) error {
+//
+// Owners are read from the snapshot that the version was planned on. In a later one, a class that
+// this Worker has just given away would look like one that it is about to take.
+func (s *Service) takeClasses(ctx context.Context, planned *catalog.Snapshot, by Author, m *catalog.Manifest) error {
 	for _, class := range m.Classes {
-		r := s.config.Catalog.Snapshot().Resource(m.Worker.Account(), catalog.KindClass, class.ID)
+		r := planned.Resource(m.Worker.Account(), catalog.KindClass, class.ID)
 		if r == nil || r.Owner == string(m.Worker) {
 			continue
 		}

@@ -209,12 +209,14 @@ func (s *Service) stage(ctx context.Context, d *draft) (err error) {
 	if err != nil || !d.goLive {
 		return err
 	}
-	return s.prepareTraffic(ctx, d.author, d.manifest, d.traffic())
+	return s.prepareTraffic(ctx, d.basis.snapshot, d.author, d.manifest, d.traffic())
 }
 
 // prepareTraffic does what must come just before a version gets traffic.
-func (s *Service) prepareTraffic(ctx context.Context, by Author, m *catalog.Manifest, traffic []catalog.Traffic) error {
-	if err := s.takeClasses(ctx, by, m); err != nil {
+func (s *Service) prepareTraffic(
+	ctx context.Context, planned *catalog.Snapshot, by Author, m *catalog.Manifest, traffic []catalog.Traffic,
+) error {
+	if err := s.takeClasses(ctx, planned, by, m); err != nil {
 		return err
 	}
 	// A stateful instance runs objects and alarms from its start, so it must wait for the commit.

@@ -105,3 +105,24 @@ func TestATransferStopsTheOldOwnerFirst(t *testing.T) {
 		t.Fatal("the old owner still has the class")
 	}
 }
+
+func TestARedeployDoesNotTakeBackAClassThatWasTransferredMeanwhile(t *testing.T) {
+	f := newFixture(t)
+	migrate := func(step MigrationStep) Upload {
+		return Upload{Migrations: &Migrations{NewTag: "v1", Steps: []MigrationStep{step}}}
+	}
+	f.expect(t, "old", migrate(MigrationStep{New: []string{"Room"}}), "check", "cut over old", "announce")
+	f.onCheck = func() error {
+		f.onCheck = func() error { return nil }
+		_, err := f.deploy("new", migrate(MigrationStep{Transferred: []Transfer{{From: "Room", Script: "old", To: "Room"}}}))
+		return err
+	}
+	if _, err := f.deploy("old", Upload{}); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]int{"old": 0, "new": 1} {
+		if got := f.catalog.Snapshot().Workers.Get(string(f.catalog.KeyOf(name))).Classes; len(got) != want {
+			t.Errorf("%s has the classes %v", name, got)
+		}
+	}
+}

@@ -37,7 +37,8 @@ func (s *Service) Promote(
 			return made, err
 		}
 	}
-	if err := checkClasses(s.config.Catalog.Snapshot(), history, manifests); err != nil {
+	planned := s.config.Catalog.Snapshot()
+	if err := checkClasses(planned, history, manifests); err != nil {
 		return made, err
 	}
 
@@ -56,7 +57,7 @@ func (s *Service) Promote(
 	}
 
 	// checkClasses has made sure that the versions have the same classes, so the first stands for both.
-	if err := s.prepareTraffic(ctx, by, manifests[0], traffic); err != nil {
+	if err := s.prepareTraffic(ctx, planned, by, manifests[0], traffic); err != nil {
 		return made, err
 	}
 	err = s.goLive(ctx, manifests[0], traffic[0].Manifest, func(tx *catalog.Tx) (err error) {

@@ -76,7 +76,8 @@ type Handler func(*Call) (result any, err error)
 // which could grow past any limit.
 func (s *Server) Route(pattern string, needs Access, handle Handler) {
 	s.RouteOpaque(pattern, needs, func(c *Call) (any, error) {
-		if encoding := c.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		encoding := c.Header.Get("Content-Encoding")
+		if c.ContentLength != 0 && encoding != "" && encoding != "identity" {
 			return nil, apierror.New(http.StatusUnsupportedMediaType, apierror.CodeInvalid,
 				"the API takes no compressed body. Send it without Content-Encoding")
 		}

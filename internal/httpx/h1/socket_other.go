@@ -16,3 +16,6 @@ type socket struct{ net.Conn }
 func Direct(nc net.Conn) io.ReadWriter { return nc }
 
 func (*socket) sendFile(*os.File, int64, func()) error { return errors.ErrUnsupported }
+
+// LimitUnsent does something only on Linux.
+func LimitUnsent(net.Listener) {}

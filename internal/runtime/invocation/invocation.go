@@ -104,7 +104,9 @@ func (in *Invocation) Description() Description {
 func (in *Invocation) Responded(status int, hasWork bool) {
 	in.caller.mu.Lock()
 	defer in.caller.mu.Unlock()
-	if hasWork && in.background < working {
+	// A control line is newer than the head, even if it was read first.
+	heardLine := in.background == working || in.background == finished
+	if hasWork && !heardLine {
 		in.background = announced
 	}
 	if in.trace != nil && in.trace.Event.Request != nil {

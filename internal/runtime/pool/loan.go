@@ -49,15 +49,25 @@ type Loan struct {
 
 var errRetry = errors.New("choose an instance again")
 
+// Pin says what a request does if its version is not live.
+type Pin uint8
+
+const (
+	// Unpinned takes the live version instead, so that a request which was routed before a deploy
+	// does not bring old code back.
+	Unpinned Pin = iota
+	// Pinned keeps to the version. It is for a call that a running request makes to its own version.
+	Pinned
+	// Previewed keeps to the version, and its instances then stay for a while for the next visit.
+	Previewed
+)
+
 // Acquire lends an instance to a request, and starts one if need be. The error is a Refusal, a
 // fault, or that of ctx.
-//
-// A ref that is no longer live is replaced by the live version, so that a request which was
-// routed before a deploy does not bring old code back. With exact it is kept, as for a preview.
-func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, exact bool) (*Loan, error) {
+func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
 	var waited time.Duration // for starts, on whichever instances
 	for {
-		loan, err := p.admit(ref, offer, exact)
+		loan, err := p.admit(ref, offer, pin)
 		if err != nil {
 			return nil, err
 		}
@@ -75,19 +85,20 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 			if _, deployed := p.catalog.Snapshot().LiveRef(ref, 0); !deployed {
 				return nil, fault.NoCode
 			}
-			exact = false
+			pin = Unpinned
 		} else if !errors.Is(err, errRetry) {
 			return nil, err
 		}
 	}
 }
 
-func (p *Pool) admit(ref catalog.Ref, offer admission.Offer, exact bool) (*Loan, error) {
+func (p *Pool) admit(ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
 	snapshot := p.catalog.Snapshot()
 	arrival := core.Arrival{Ref: ref, Offer: offer, Count: 1}
-	if exact {
+	switch pin {
+	case Previewed:
 		arrival.Preview = !snapshot.Serves(ref)
-	} else {
+	case Unpinned:
 		arrival.Ref, _ = snapshot.LiveRef(ref, rand.Float64())
 	}
 	loan := new(Loan)

@@ -216,7 +216,7 @@ func (p *Pool) Drain(ctx context.Context) {
 	emptied := make(chan struct{})
 	p.mu.Lock()
 	p.emptied = emptied
-	p.core.Close()
+	p.core.RetireFromNowOn()
 	p.unlock()
 
 	select {

@@ -37,7 +37,7 @@ func withPool(t *testing.T, test func(*testing.T, fixture)) {
 
 func (f fixture) borrow(ref catalog.Ref) *pool.Loan {
 	f.t.Helper()
-	loan, err := f.Acquire(f.t.Context(), ref, admission.Insist, false)
+	loan, err := f.Acquire(f.t.Context(), ref, admission.Insist, pool.Unpinned)
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -73,7 +73,7 @@ func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {
 		ref := f.catalog.Deploy("a")
 		ctx, cancel := context.WithTimeout(t.Context(), pooltest.StartTime/2)
 		defer cancel()
-		_, err := f.Acquire(ctx, ref, admission.Insist, false)
+		_, err := f.Acquire(ctx, ref, admission.Insist, pool.Unpinned)
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatal(err)
 		}

@@ -31,8 +31,11 @@ var supersedeMethod = peer.Method[supersedeRequest, struct{}]("supersede")
 // Until then the new version's calls are paused. Otherwise they would reach objects that still
 // run the old code, which may lack the methods that they call.
 func (g *Groups) CutOver(next catalog.Ref, commit func() error) error {
-	resume := g.keepPaused(pause{Worker: next.Worker, ID: catalog.NewID(), Only: next.Manifest})
-	defer resume()
+	// In a gradual rollout the version may be live already. It calls old objects as it is, and must go on serving.
+	if !g.config.Catalog.Snapshot().Serves(next) {
+		resume := g.keepPaused(pause{Worker: next.Worker, ID: catalog.NewID(), Only: next.Manifest})
+		defer resume()
+	}
 	if err := commit(); err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (f *fixture) all() []*process {
 
 func (f *fixture) borrow(g *Groups) *pool.Loan {
 	f.t.Helper()
-	loan, err := g.config.Pool.Acquire(f.t.Context(), f.ref, admission.Insist, false)
+	loan, err := g.config.Pool.Acquire(f.t.Context(), f.ref, admission.Insist, pool.Unpinned)
 	if err != nil {
 		f.t.Fatal(err)
 	}

@@ -77,13 +77,12 @@ type Groups struct {
 	mu sync.Mutex
 	// members has this node's stateful instances, from the first phase of their start until their process has ended.
 	members map[catalog.WorkerKey][]*member
-	// pauses has the time at which each ends, or has ended.
-	pauses map[pause]time.Time
+	pauses  map[pause]pauseEnd
 }
 
 // New returns Groups, which answers its peers once the node has joined.
 func New(config Config) *Groups {
-	g := &Groups{config: config, members: map[catalog.WorkerKey][]*member{}, pauses: map[pause]time.Time{}}
+	g := &Groups{config: config, members: map[catalog.WorkerKey][]*member{}, pauses: map[pause]pauseEnd{}}
 	drainMethod.Handle(config.Cluster, g.answerDrain)
 	pauseMethod.Handle(config.Cluster, g.answerPause)
 	supersedeMethod.Handle(config.Cluster, g.answerSupersede)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
 
@@ -105,7 +106,7 @@ func TestACutOverKeepsTheNewVersionPausedUntilTheOldOneHasLeft(t *testing.T) {
 			// The store is slow, so the commit takes longer than a pause lasts.
 			time.Sleep(2 * pauseLimit)
 			f.catalog.GoLive(next)
-			loan, err := f.b.config.Pool.Acquire(t.Context(), next, admission.Insist, false)
+			loan, err := f.b.config.Pool.Acquire(t.Context(), next, admission.Insist, pool.Unpinned)
 			if err != nil {
 				return err
 			}
@@ -158,5 +159,34 @@ func TestAGroupSleepsOnlyWhenAllOfItIsIdleAndNoAlarmIsNear(t *testing.T) {
 		expectAwake(true, "while an alarm is near")
 		f.alarmIsNear.Store(false)
 		expectAwake(false, "with nothing to do")
+	})
+}
+
+func TestACutOverNeverPausesAVersionThatIsLiveAlready(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		live, _ := f.startBoth()
+		_ = f.a.CutOver(f.ref, func() error {
+			if live.paused() {
+				t.Error("a change of percentages paused the live version")
+			}
+			return nil
+		})
+	})
+}
+
+func TestLateMessagesNeitherEndNorReviveAPause(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		member, _ := f.startBoth()
+		p := pause{Worker: f.ref.Worker, ID: "another member"}
+		f.b.beginPause(p)
+		_, _ = f.a.answerDrain(t.Context(), p)
+		if !member.paused() {
+			t.Error("a late drain ended the pause")
+		}
+		f.b.endPause(p)
+		f.b.beginPause(p)
+		if member.paused() {
+			t.Error("a late renewal brought the pause back")
+		}
 	})
 }

@@ -72,7 +72,7 @@ func (m *member) drainGroup(own pause) bool {
 }
 
 func (g *Groups) answerDrain(ctx context.Context, p pause) (drained bool, _ error) {
-	members, err := g.applyPause(ctx, p, 0)
+	members, err := g.turnOnProbes(ctx, p.Worker)
 	if err != nil {
 		return false, err
 	}

@@ -40,6 +40,16 @@ func (p pause) covers(m *member) bool {
 type pauseMessage struct {
 	pause
 	End bool `json:"end,omitempty"`
+	// Confirm asks for an error unless every member has confirmed. Nodes of earlier releases do not
+	// set it: they would take an error to mean that the node has no member.
+	Confirm bool `json:"confirm,omitempty"`
+}
+
+// pauseEnd is when a pause ends, or has ended.
+type pauseEnd struct {
+	at time.Time
+	// final is set once its sender has ended it, so that a renewal which arrives late cannot bring it back.
+	final bool
 }
 
 // The answer says whether the node has a member that the pause affects. Nodes of earlier
@@ -48,7 +58,7 @@ var pauseMethod = peer.Method[pauseMessage, bool]("hold")
 
 // beginPause reports whether every node has confirmed the pause.
 func (g *Groups) beginPause(p pause) (confirmed bool) {
-	_, confirmed = broadcast(g, answerLimit, pauseMethod, g.answerPause, pauseMessage{pause: p})
+	_, confirmed = broadcast(g, answerLimit, pauseMethod, g.answerPause, pauseMessage{pause: p, Confirm: true})
 	return confirmed
 }
 
@@ -57,29 +67,34 @@ func (g *Groups) endPause(p pause) {
 }
 
 func (g *Groups) answerPause(ctx context.Context, message pauseMessage) (affects bool, _ error) {
-	lasting := pauseLimit
+	end := pauseEnd{at: time.Now().Add(pauseLimit)}
 	if message.End {
-		lasting = 0
+		end = pauseEnd{at: time.Now(), final: true}
 	}
-	told, err := g.applyPause(ctx, message.pause, lasting)
+	told, err := g.applyPause(ctx, message.pause, end)
+	if !message.Confirm {
+		err = nil
+	}
 	return slices.ContainsFunc(told, func(m *member) bool { return m.id != message.ID }), err
 }
 
 // turnOnProbes makes this node's members of a group probe before they call, for a while. That
 // is what follows any pause, so a pause of no length does it.
-func (g *Groups) turnOnProbes(worker catalog.WorkerKey) {
-	_, _ = g.applyPause(context.Background(), pause{Worker: worker, ID: "probes"}, 0)
+func (g *Groups) turnOnProbes(ctx context.Context, worker catalog.WorkerKey) ([]*member, error) {
+	return g.applyPause(ctx, pause{Worker: worker, ID: "probes"}, pauseEnd{at: time.Now()})
 }
 
 var errUnconfirmed = errors.New("an instance did not confirm the pause")
 
-// applyPause sets how long a pause lasts from now, and tells this node's members. It returns those that it covers.
-func (g *Groups) applyPause(ctx context.Context, p pause, lasting time.Duration) ([]*member, error) {
+// applyPause sets when a pause ends, and tells this node's members. It returns those that it covers.
+func (g *Groups) applyPause(ctx context.Context, p pause, end pauseEnd) ([]*member, error) {
 	now := time.Now()
 	g.mu.Lock()
 	// A pause that has ended is kept for a while, so that a member which starts just after it probes too.
-	maps.DeleteFunc(g.pauses, func(_ pause, end time.Time) bool { return now.Sub(end) > pauseLimit })
-	g.pauses[p] = now.Add(lasting)
+	maps.DeleteFunc(g.pauses, func(_ pause, old pauseEnd) bool { return now.Sub(old.at) > pauseLimit })
+	if !g.pauses[p].final {
+		g.pauses[p] = end
+	}
 	g.mu.Unlock()
 
 	// A member that is still loading is told in the last phase of its start.
@@ -128,11 +143,12 @@ func (m *member) tellPauses(ctx context.Context) error {
 func (m *member) refreshPauseEnd() (last time.Time, covered bool) {
 	m.groups.mu.Lock()
 	defer m.groups.mu.Unlock()
-	for p, end := range m.groups.pauses {
+	for p, ending := range m.groups.pauses {
 		if !p.covers(m) {
 			continue
 		}
 		covered = true
+		end := ending.at
 		if p.ID == m.id && m.ownPauseEnds.Before(end) {
 			end = m.ownPauseEnds
 		}

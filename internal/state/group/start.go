@@ -45,7 +45,9 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 
 	// Open the bucket.
 	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
-	m.monitor = g.config.Leases.Monitor(folders, func() { g.turnOnProbes(m.ref.Worker) })
+	m.monitor = g.config.Leases.Monitor(folders, func() {
+		_, _ = g.turnOnProbes(context.Background(), m.ref.Worker)
+	})
 	bucket, err := g.config.OpenBucket(folders, m.monitor)
 	if err != nil {
 		return startup, err

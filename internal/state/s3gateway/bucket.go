@@ -219,17 +219,39 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	if !record.Modified.IsZero() {
 		h.Set("Last-Modified", record.Modified.Format(http.TimeFormat))
 	}
-	w.WriteHeader(status)
 	if r.Method == http.MethodHead {
+		w.WriteHeader(status)
 		return nil
 	}
-	if err := b.send(r.Context(), w, record, from, to); err != nil {
-		if _, gone := errors.AsType[*net.OpError](err); !gone {
-			b.logStoreError(r.Context(), err)
-		}
-		panic(http.ErrAbortHandler)
+	body := &lateHead{w: w, status: status}
+	err = b.send(r.Context(), body, record, from, to)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if !body.begun {
+		clear(h)
+		// The cause is not wrapped: a missing chunk must not be reported as a missing key.
+		return fmt.Errorf("reading the chunks of %s: %s", key, err.Error())
+	}
+	if _, gone := errors.AsType[*net.OpError](err); !gone {
+		b.logStoreError(r.Context(), err)
+	}
+	panic(http.ErrAbortHandler)
+}
+
+// lateHead writes a response's head with its first bytes, so that a failure until then can still get an error's status.
+type lateHead struct {
+	w      http.ResponseWriter
+	status int
+	begun  bool
+}
+
+func (l *lateHead) Write(p []byte) (int, error) {
+	if !l.begun {
+		l.begun = true
+		l.w.WriteHeader(l.status)
+	}
+	return l.w.Write(p)
 }
 
 // parseRange reads one range, and ignores any other form, as S3 does.

@@ -61,7 +61,7 @@ func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, in
 	return r, nil
 }
 
-// errOutcomeUnknown is for a conditional write that may have landed, and been overwritten since.
+// errOutcomeUnknown is for a write that may have landed, and been overwritten since.
 var errOutcomeUnknown = errors.New("the answer to a write was lost, and another write followed it")
 
 // commit makes a key hold a record, if the condition on its ETag holds.
@@ -86,11 +86,9 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 		switch {
 		case old.Modified.Equal(r.Modified) && old.ETag == r.ETag:
 			return nil // The store took a write that it was sent twice.
-		case maybeWritten && only == store.Anything:
-			// Another write came during this one, which counts as having come just before that.
-			// Writing again could bring back a value that readers have seen replaced.
-			return nil
 		case maybeWritten:
+			// Reporting success could acknowledge a write that never landed. Writing again could
+			// bring back a value that readers have seen replaced.
 			return errOutcomeUnknown
 		case only != store.Anything && only != current:
 			return store.ErrConflict

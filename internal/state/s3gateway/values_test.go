@@ -66,7 +66,7 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 		status  int
 		holds   string
 	}{
-		"unconditional":     {store.ErrMaybeWritten, nil, http.StatusOK, "b"},
+		"unconditional":     {store.ErrMaybeWritten, nil, http.StatusServiceUnavailable, "b"},
 		"conditional":       {store.ErrMaybeWritten, []string{"If-None-Match", "*"}, http.StatusServiceUnavailable, "b"},
 		"taken for refused": {store.ErrConflict, nil, http.StatusOK, "a"},
 	} {
@@ -100,4 +100,17 @@ func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
 			t.Fatalf("there were %d chunks, and then %d", before, after)
 		}
 	})
+}
+
+func TestAValueWhoseFirstChunkCannotBeReadGetsAnErrorAndNoHead(t *testing.T) {
+	s := new(memory.Store)
+	b := bucketInMemory(t, s)
+	send(b, "key", http.MethodPut, file, large("a"))
+	chunks, _ := s.Scan(t.Context(), b.group.AccountPrefix+"chunks/", "", 1)
+	if err := s.Delete(t.Context(), chunks[0].Key); err != nil {
+		t.Fatal(err)
+	}
+	if w := send(b, "key", http.MethodGet, file, ""); w.Code != http.StatusServiceUnavailable {
+		t.Fatalf("got %d", w.Code)
+	}
 }

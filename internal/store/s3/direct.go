@@ -46,6 +46,11 @@ func (a answer) absent() bool {
 	return a.status == http.StatusNotFound && bytes.Contains(a.body, []byte("<Code>NoSuchKey</Code>"))
 }
 
+// raced reports whether a write was refused because another was under way. That one may yet fail, so it is sent again.
+func (a answer) raced() bool {
+	return a.status == http.StatusConflict && bytes.Contains(a.body, []byte("<Code>ConditionalRequestConflict</Code>"))
+}
+
 func (d *direct) send(ctx context.Context, method, key string, header http.Header, body []byte) answer {
 	if d.options.Credentials == nil {
 		return answer{}

@@ -99,6 +99,9 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		header.Set("If-Match", string(only))
 	}
 	a := s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value)
+	for a.raced() {
+		a = s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value)
+	}
 	if a.status == http.StatusOK {
 		return a.tag, nil
 	}

@@ -106,9 +106,9 @@ func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
 	c.findRoom(now)
 }
 
-// Close makes each tick from now on retire every instance, so that the pool empties as its work ends.
+// RetireFromNowOn makes each tick from now on retire every instance, so that the pool empties as its work ends.
 // Instances still start, as that work may call other Workers.
-func (c *Core) Close() { c.closing = true }
+func (c *Core) RetireFromNowOn() { c.closing = true }
 
 // EndAll ends every instance at once.
 func (c *Core) EndAll(now time.Duration) {

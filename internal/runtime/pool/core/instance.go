@@ -152,13 +152,13 @@ func (in *Instance) Reason() Reason { return in.reason }
 // Stateful reports whether it has Durable Objects. That is known once it is prepared.
 func (in *Instance) Stateful() bool { return in.stateful }
 
-// Memory is what it counts for in the budget, in bytes.
+// Memory is what it counts for in the budget, in bytes. Until it is Loading, that is only what it will ask for.
 func (in *Instance) Memory() int64 { return in.memory }
 
 // StartCost is the time that its start took.
 func (in *Instance) StartCost() time.Duration { return in.startCost }
 
-// Admitted counts the requests that it has been given. A request's Serial is its place among them.
+// Admitted counts the requests that it has been given. A request's serial is its place among them.
 func (in *Instance) Admitted() uint64 { return in.admitted }
 
 // HasRequestUpTo reports whether a request with this serial, or an earlier one, is still in flight.

@@ -76,7 +76,7 @@ func (c *Core) findRoom(now time.Duration) {
 		case noVictim:
 			// Only a start that a request waits for is worth waiting with.
 			if in.inFlight == 0 || now > in.giveUpAt {
-				c.end(now, in, NoRoom)
+				c.end(now, in, NoRoom) // This takes it off the list, so i is at the next one.
 			} else {
 				i++
 			}
@@ -110,7 +110,8 @@ func (c *Core) evictFor(now time.Duration, newcomer *Instance, nothingToEvict *b
 		}
 		victim := c.chooseVictim(now, choice)
 		if victim == nil {
-			*nothingToEvict = choice == victimChoice{}
+			mayEvictAny := choice.account == "" && !choice.sparingBusy
+			*nothingToEvict = mayEvictAny
 			return noVictim
 		}
 		if newcomer.unclaimed(ForHandOff) && c.rank(victim) > c.rank(newcomer) {

@@ -151,7 +151,7 @@ func TestAnyOrderOfEventsKeepsTheBooksAndEndsEveryWait(t *testing.T) {
 				c.disturb()
 				c.step()
 			}
-			c.Close()
+			c.RetireFromNowOn()
 			for range 1000 {
 				c.step()
 			}

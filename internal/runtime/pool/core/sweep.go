@@ -96,6 +96,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 }
 
 // RetireVersion retires a version's running instances without waiting for a sweep.
+// The simulator does this at a deploy.
 func (c *Core) RetireVersion(now time.Duration, ref catalog.Ref) {
 	if v := c.workers[ref.Worker].find(ref.Manifest); v != nil {
 		for _, in := range slices.Clone(v.instances) {
@@ -119,6 +120,7 @@ func (c *Core) forgetSome(now time.Duration) {
 }
 
 // Forget drops what the node remembers of a Worker, unless it has an instance.
+// The simulator does this to save memory.
 func (c *Core) Forget(key catalog.WorkerKey) {
 	w := c.workers[key]
 	if w == nil || w.instances > 0 {
