@@ -29,7 +29,7 @@ func dialable(address string) string {
 }
 
 // listen binds early, so that a port in use fails the start before anything is written.
-func (n *Node) listen(context.Context) error {
+func (n *Node) listen(ctx context.Context) error {
 	for _, l := range []struct {
 		flag    string
 		address *string
@@ -38,11 +38,10 @@ func (n *Node) listen(context.Context) error {
 		if *l.address == "" && l.into == &n.secure {
 			continue
 		}
-		listener, err := net.Listen("tcp", *l.address)
+		listener, err := h1.Listen(ctx, *l.address)
 		if err != nil {
 			return fmt.Errorf("%w. Give another address with --%s HOST:PORT", err, l.flag)
 		}
-		h1.LimitUnsent(listener)
 		*l.into = listener
 		*l.address = listener.Addr().String()
 		n.onClose(func(context.Context) { _ = listener.Close() })

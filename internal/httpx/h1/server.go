@@ -28,7 +28,7 @@ type Server struct {
 	// IdleFor is how long a connection may wait for its next request.
 	IdleFor time.Duration
 	// StallLimit, if it is set, is how long a client may take none of its response.
-	// Call LimitUnsent on the TCP listener too.
+	// The listener should then come from Listen.
 	StallLimit time.Duration
 	// HTTP2, if set, takes over the TLS connections that negotiated it.
 	HTTP2 func(*tls.Conn)

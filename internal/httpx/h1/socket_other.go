@@ -3,6 +3,7 @@
 package h1
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -17,5 +18,7 @@ func Direct(nc net.Conn) io.ReadWriter { return nc }
 
 func (*socket) sendFile(*os.File, int64, func()) error { return errors.ErrUnsupported }
 
-// LimitUnsent does something only on Linux.
-func LimitUnsent(net.Listener) {}
+// Listen returns a TCP listener.
+func Listen(ctx context.Context, address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, "tcp", address)
+}

@@ -5,6 +5,7 @@ package bindings
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -79,7 +80,8 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	}
 	if err != nil && callHeader != "" {
 		// Only Hearth's own code in the isolate sends a call header, and it throws this.
-		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(map[string]string{"message": fault.Of(err).Message}))
+		thrown := exception{Message: fault.Of(err).Message, Overloaded: errors.Is(err, fault.Overloaded)}
+		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(thrown))
 		w.WriteHeader(http.StatusBadGateway)
 	} else if err != nil {
 		// workerd's own bindings take an exception's words from the reason phrase, or R2's from a header.
@@ -91,6 +93,13 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		}
 		fault.Write(w, err)
 	}
+}
+
+// exception is what the isolate throws for a call that the node could not make.
+type exception struct {
+	Message string `json:"message"`
+	// Overloaded says that the call was shed, and has not run. workerd marks such errors in the same way.
+	Overloaded bool `json:"overloaded,omitempty"`
 }
 
 func refusal(message string) error {

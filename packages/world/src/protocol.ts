@@ -1,6 +1,8 @@
 // What the client and the World's Worker say to each other: MessagePack over HTTP.
 
 import { Decoder, Encoder } from "@msgpack/msgpack";
+import type { Epoch } from "./epochs.ts";
+import type { AttributeChange, Head, HookFields, RunFields, StepFields, WaitFields } from "./model.ts";
 
 /** The first part of every path. */
 export const protocol = "v1";
@@ -27,23 +29,10 @@ export const decode = <T>(bytes: Uint8Array | ArrayBuffer) => decoder.decode(byt
 /** An encoded value, or the name of a blob in its run's folder that has it. */
 export type Payload = Uint8Array | string;
 
-// biome-ignore lint/suspicious/noExplicitAny: the SDK owns these fields, and the World keeps those that it does not know
-export type Fields = Record<string, any>;
-
-/** An event without its payload. */
-export interface Head {
-  eventType: string;
-  correlationId?: string;
-  eventData?: Fields;
-  specVersion?: number;
-  resumeId?: string;
-  occurredAt?: Date;
-}
-
 export type PackedEvent = [slot: number, head: Uint8Array, payload: Payload | null];
 
 /** A run, a step or a hook, and its payloads by field. */
-export type PackedEntity = [fields: Fields, payloads: Record<string, Payload>];
+export type PackedEntity<Fields> = [fields: Fields, payloads: Record<string, Payload>];
 
 export type Resolve = "none" | "all" | "skip-step-inputs";
 
@@ -77,10 +66,10 @@ export interface Append {
 export interface Appended {
   slot?: number;
   head?: Head;
-  run?: PackedEntity;
-  step?: PackedEntity;
-  hook?: PackedEntity;
-  wait?: Fields;
+  run?: PackedEntity<RunFields>;
+  step?: PackedEntity<StepFields>;
+  hook?: PackedEntity<HookFields>;
+  wait?: WaitFields;
   stepCreated?: true;
   page?: Page<PackedEvent>;
 }
@@ -97,6 +86,19 @@ export interface Message {
   body: Payload;
   due: number;
   attempt: number;
+}
+
+/** A message that has failed too often. */
+export interface DeadLetter extends Message {
+  error: string;
+  diedAt: Date;
+}
+
+/** The numbers of shards that are in force. */
+export interface EpochStatus {
+  epochs: Epoch[];
+  /** Why SHARD_EPOCHS is not what is in force. */
+  refusal?: string;
 }
 
 /** Chunks of a stream, joined. */
@@ -117,10 +119,10 @@ export interface Operations {
   append: [Append, Appended];
   batch: [{ items: Append[] }, Result<Appended>[]];
   queue: [Message, null];
-  attributes: [{ changes: { key: string; value: string | null }[]; reserved?: boolean }, Record<string, string>];
-  run: [{ resolve?: Resolve; waitMs?: number }, PackedEntity];
-  entity: [{ kind: "step" | "hook"; id: string; resolve?: Resolve }, PackedEntity];
-  entities: [{ kind: "step" | "hook"; resolve?: Resolve } & Paging, Page<PackedEntity>];
+  attributes: [{ changes: AttributeChange[]; reserved?: boolean }, Record<string, string>];
+  run: [{ resolve?: Resolve; waitMs?: number }, PackedEntity<RunFields>];
+  entity: [{ kind: "step" | "hook"; id: string; resolve?: Resolve }, PackedEntity<StepFields | HookFields>];
+  entities: [{ kind: "step" | "hook"; resolve?: Resolve } & Paging, Page<PackedEntity<StepFields | HookFields>>];
   events: [
     { resolve?: Resolve; correlationId?: string; after?: { step: string; message: string } } & Paging,
     Page<PackedEvent> & { pending: number },
@@ -191,8 +193,6 @@ export const payloadFields: Record<string, string | undefined> = {
 };
 
 export const eventId = (slot: number) => `evnt_${String(slot).padStart(26, "0")}`;
-
-export const isFinished = (status: string) => status === "completed" || status === "failed" || status === "cancelled";
 
 export const pause = (ms: number) => new Promise<void>((resolve) => setTimeout(resolve, ms));
 

@@ -18,8 +18,9 @@ export async function send(
   const response = await fetcher.fetch(request);
   const thrown = response.headers.get("Hearth-Throw");
   if (thrown === null) return response;
-  const { name, message } = fromHeader<Error>(thrown);
-  throw new (Object.hasOwn(errors, name) ? errors[name] : Error)(message);
+  const { name, message, overloaded } = fromHeader<Error & { overloaded?: true }>(thrown);
+  const error = new (Object.hasOwn(errors, name) ? errors[name] : Error)(message);
+  throw overloaded ? Object.assign(error, { overloaded }) : error;
 }
 
 export function tagFetches(): void {

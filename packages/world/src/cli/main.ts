@@ -4,7 +4,7 @@
 import { parseArgs } from "node:util";
 import { Connection } from "../client/connection.ts";
 import { overHttp } from "../client/http.ts";
-import { type Fields, reason } from "../protocol.ts";
+import { type DeadLetter, type EpochStatus, reason } from "../protocol.ts";
 import { bundle, outputFolder, versionPattern } from "./bundle.ts";
 import { defaultName, install, namespacePath } from "./install.ts";
 import { api, appName, wrangler } from "./wrangler.ts";
@@ -23,7 +23,7 @@ With WORKFLOW_HEARTH_URL and WORKFLOW_HEARTH_TOKEN:
   sweep                           have every shard look for lost work now
 
 With both:
-  prune [--keep 10]               delete each app's versions that have no unfinished run, but for the latest`;
+  prune [--keep 10]               delete each app's versions that have no unfinished run, except the latest`;
 
 async function ask<T>(question: string): Promise<T> {
   const { send, close } = overHttp({});
@@ -87,13 +87,13 @@ async function main(all: string[]): Promise<void> {
       return log(version);
     }
     case "status": {
-      const { epochs, refusal } = await ask<Fields>("status");
+      const { epochs, refusal } = await ask<EpochStatus>("status");
       console.log(JSON.stringify(epochs));
       if (refusal) throw new Error(refusal);
       return;
     }
     case "dead":
-      for (const { run, step, deployment, attempt, diedAt, error } of await ask<Fields[]>("dead")) {
+      for (const { run, step, deployment, attempt, diedAt, error } of await ask<DeadLetter[]>("dead")) {
         console.log(JSON.stringify({ run, step, deployment, attempts: attempt, diedAt, error }));
       }
       return;

@@ -3,16 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { MessageId, Queue, ValidQueueName } from "@workflow/world";
 import { type SigningKey, signingKey, verify } from "../keys.ts";
-import {
-  type Delivery,
-  decode,
-  type Fields,
-  limits,
-  type Outcome,
-  pause,
-  reason,
-  signatureHeader,
-} from "../protocol.ts";
+import { type Delivery, decode, limits, type Outcome, pause, reason, signatureHeader } from "../protocol.ts";
 import type { Connection } from "./connection.ts";
 
 /** The message that is being handled. */
@@ -82,13 +73,13 @@ export function queueHandlers(
       let leave: (() => void) | undefined;
       try {
         if (!queue.startsWith(prefix)) throw new Error(`This app does not handle the queue ${queue}`);
-        const message = decode<Fields>(
+        const message = decode<{ stepId?: string }>(
           await connection.load(runId, blob ?? new Uint8Array(Buffer.from(body ?? "", "base64"))),
         );
         if (!message.stepId) leave = await pace.enter();
         const meta = { attempt, queueName: queue as ValidQueueName, messageId: id as MessageId };
         const result = await delivering.run({ id, runId, step: message.stepId }, () => handler(message, meta));
-        const retryIn = (result as Fields | undefined)?.timeoutSeconds;
+        const retryIn = (result as { timeoutSeconds?: unknown } | undefined)?.timeoutSeconds;
         return typeof retryIn === "number" ? { id, retryIn } : { id };
       } catch (error) {
         console.error(`Attempt ${attempt} of a message of ${runId} failed:`, error);

@@ -1,14 +1,13 @@
 // Between the SDK's events and entities, and their forms on the wire.
 
 import type { CreateEventParams } from "@workflow/world";
+import type { Event, Head, HookFields, RunFields, StepFields, WaitFields } from "../model.ts";
 import {
   type Append,
   type Appended,
   decode,
   encode,
   eventId,
-  type Fields,
-  type Head,
   limits,
   type PackedEntity,
   type PackedEvent,
@@ -29,6 +28,30 @@ export async function mapSome<T, R>(items: T[], map: (item: T) => Promise<R>): P
   const results: R[] = [];
   for (let i = 0; i < items.length; i += 16) results.push(...(await Promise.all(items.slice(i, i + 16).map(map))));
   return results;
+}
+
+/** An entity with its payloads, such as input and output, decoded among its fields. */
+type WithValues<Fields> = Fields & Record<string, unknown>;
+
+/** A payload whose value the client has already. */
+interface Known {
+  payload?: Payload;
+  value: unknown;
+}
+
+/** What the SDK gets for an event that it has written. */
+interface EventResult {
+  event?: Event;
+  run?: WithValues<RunFields>;
+  step?: WithValues<StepFields>;
+  hook?: WithValues<HookFields>;
+  wait?: WaitFields;
+  stepCreated?: true;
+  maxEvents?: number;
+  /** The events that the writer has not seen, and where they end. */
+  events?: Event[];
+  cursor?: string | null;
+  hasMore?: boolean;
 }
 
 /** Packs for one run. */
@@ -68,23 +91,28 @@ export class Packer {
     };
   }
 
-  #event(slot: number, head: Head, value: unknown): Fields {
-    const event: Fields = Object.assign(head, { runId: this.#runId, eventId: eventId(slot) });
+  #event(slot: number, head: Head, value: unknown): Event {
+    const event: Event = Object.assign(head, { runId: this.#runId, eventId: eventId(slot) });
     const field = payloadFields[head.eventType];
     if (field && value !== undefined) event.eventData = { ...head.eventData, [field]: value };
     return event;
   }
 
-  async events(page: Page<PackedEvent>): Promise<Page<Fields>> {
+  async events(page: Page<PackedEvent>): Promise<Page<Event>> {
     const data = await mapSome(page.data, async ([slot, head, payload]) =>
       this.#event(slot, decode(head), payload === null ? undefined : await this.#load(payload)),
     );
     return { data, cursor: page.cursor, hasMore: page.hasMore };
   }
 
-  async entity([fields, payloads]: PackedEntity): Promise<Fields> {
-    for (const [field, payload] of Object.entries(payloads)) fields[field] = await this.#load(payload);
-    return fields;
+  /** A payload that is the known one is not loaded again. */
+  async entity<Fields>([fields, payloads]: PackedEntity<Fields>, known?: Known): Promise<WithValues<Fields>> {
+    const values: Record<string, unknown> = {};
+    for (const [field, payload] of Object.entries(payloads)) {
+      const isKnown = typeof payload === "string" && payload === known?.payload;
+      values[field] = isKnown ? known.value : await this.#load(payload);
+    }
+    return { ...fields, ...values };
   }
 
   /** What the writer sent is not sent back, or loaded again. */
@@ -93,25 +121,20 @@ export class Packer {
     item: Append,
     { slot, head, page, run, step, hook, ...rest }: Appended,
     resolve?: Resolve,
-  ): Promise<Fields> {
+  ): Promise<EventResult> {
     const value = sent.eventData?.[payloadFields[sent.eventType] ?? ""];
     const own = { step_created: "input", step_completed: "output", step_failed: "error", step_retrying: "error" }[
       sent.eventType
     ];
-    const result: Fields = rest;
+    const result: EventResult = rest;
     if (slot && head) {
       const kept = resolve !== "none" && head.eventType === sent.eventType && !/_started$/.test(head.eventType);
       result.event = this.#event(slot, head, kept ? value : undefined);
     }
-    for (const [name, packed] of Object.entries({ run, step, hook })) {
-      if (!packed) continue;
-      for (const [field, payload] of Object.entries(packed[1])) {
-        if (typeof payload !== "string" || payload !== item.payload) continue;
-        packed[0][field] = value;
-        delete packed[1][field];
-      }
-      result[name] = await this.entity(packed);
-    }
+    const known = { payload: item.payload, value };
+    if (run) result.run = await this.entity(run, known);
+    if (step) result.step = await this.entity(step, known);
+    if (hook) result.hook = await this.entity(hook, known);
     if (own && result.step) result.step[own] = value;
     if (run) result.maxEvents = limits.eventsPerRun;
     if (!page) return result;

@@ -3,12 +3,11 @@
 import { HookNotFoundError, WorkflowRunNotFoundError, WorkflowWorldError } from "@workflow/errors";
 import type { BatchEventRequest, CreateEventParams, ListEventsParams, Storage } from "@workflow/world";
 import { base32 } from "../epochs.ts";
+import type { Event, Head, RunFields } from "../model.ts";
 import {
   decode,
   encode,
   eventId,
-  type Fields,
-  type Head,
   limits,
   type Operations,
   type Page,
@@ -110,7 +109,7 @@ export function createStorage(connection: Connection): Storage {
     resolveData,
     correlationId,
   }: ListEventsParams & { correlationId?: string }) {
-    const all: Page<Fields> = { data: [], cursor: null, hasMore: true };
+    const all: Page<Event> = { data: [], cursor: null, hasMore: true };
     while (all.hasMore) {
       const page = await eventPage(runId, {
         ...pagination,
@@ -156,7 +155,7 @@ export function createStorage(connection: Connection): Storage {
       pagination,
       resolveData,
     }: ListParams & { workflowName?: string; status?: string | string[] } = {}) {
-      const page = await connection.ask<Page<Fields>>("runs", {
+      const page = await connection.ask<Page<RunFields>>("runs", {
         workflowName,
         status: status && [status].flat(),
         ...pagination,
@@ -164,7 +163,11 @@ export function createStorage(connection: Connection): Storage {
       if (resolveData === "none") return page;
       return { ...page, data: (await runs.getMany(page.data.map((run) => run.runId))).filter(Boolean) };
     },
-    async experimentalSetAttributes(runId: string, changes: Operations["attributes"][0]["changes"], options?: Fields) {
+    async experimentalSetAttributes(
+      runId: string,
+      changes: Operations["attributes"][0]["changes"],
+      options?: { allowReservedAttributes?: boolean },
+    ) {
       return {
         attributes: await connection.run(runId, "attributes", { changes, reserved: options?.allowReservedAttributes }),
       };

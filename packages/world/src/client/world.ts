@@ -2,7 +2,7 @@
 
 import * as contract from "@workflow/world";
 import { derive } from "../keys.ts";
-import { encode, type Fields, reason } from "../protocol.ts";
+import { encode, reason } from "../protocol.ts";
 import { Connection, type Lanes, type Send } from "./connection.ts";
 import { queueHandlers } from "./deliveries.ts";
 import { createStorage, newUlid } from "./storage.ts";
@@ -24,8 +24,8 @@ export function assemble(host: Host): contract.World {
   const connection = new Connection(host.send, host.lanes);
 
   const queue: contract.World["queue"] = async (name, message, options) => {
-    const { runId, stepId, correlationId } = message as Fields;
-    const run: string = "__healthCheck" in message ? `wrun_hc_${correlationId}` : runId;
+    const { runId, stepId, correlationId } = message as { runId: string; stepId?: string; correlationId?: string };
+    const run = "__healthCheck" in message ? `wrun_hc_${correlationId}` : runId;
     const id = `msg_${newUlid()}`;
     const body = await connection.store(run, encode(message));
     const deployment = options?.deploymentId ?? host.deployment();

@@ -1,8 +1,8 @@
 // What a store does off the path of any call: tell the index and the registries, and delete old runs.
 
-import type { Fields } from "../protocol.ts";
-import type { Listing } from "./listing.ts";
-import { deleteFolder, type Env, each, layoutOf, objects, runFolder, setting } from "./objects.ts";
+import { type Env, setting } from "./env.ts";
+import type { Listing } from "./interfaces.ts";
+import { deleteFolder, each, layoutOf, objects, runFolder } from "./objects.ts";
 import { Run } from "./run.ts";
 import type { Sql } from "./shard.ts";
 
@@ -23,10 +23,10 @@ async function tellIndex(env: Env, listings: Listing[]): Promise<void> {
 export async function list(sql: Sql, env: Env, changed: Set<string>): Promise<void> {
   changed.clear();
   const runs = sql
-    .all<Fields>("SELECT run FROM runs WHERE listed = 0 LIMIT ?", atOnce)
+    .all<{ run: string }>("SELECT run FROM runs WHERE listed = 0 LIMIT ?", atOnce)
     .map((row) => new Run(sql, row.run));
   if (runs.length === 0) return;
-  const released = runs.map((run) => run.all<string>("release"));
+  const released = runs.map((run) => run.all("release"));
   await tellIndex(
     env,
     runs.map((run) => ({ id: run.id, fields: run.need().fields, hooks: run.all("hook").map(([id]) => id) })),
@@ -45,21 +45,21 @@ const retentionMs = (env: Env) => setting(env, "RETENTION_DAYS") * 86_400_000;
 
 export function nextExpiry(sql: Sql, env: Env): number {
   return (
-    (sql.one<Fields>("SELECT finished FROM runs WHERE finished IS NOT NULL ORDER BY finished LIMIT 1")?.finished ??
-      Infinity) + retentionMs(env)
+    (sql.one<{ finished: number }>("SELECT finished FROM runs WHERE finished IS NOT NULL ORDER BY finished LIMIT 1")
+      ?.finished ?? Infinity) + retentionMs(env)
   );
 }
 
 /** The rows go last, so that what fails is tried again. */
 export async function expire(sql: Sql, env: Env): Promise<void> {
   const ids = sql
-    .all<Fields>("SELECT run FROM runs WHERE finished <= ? LIMIT ?", Date.now() - retentionMs(env), atOnce)
-    .map((row): string => row.run);
+    .all<{ run: string }>("SELECT run FROM runs WHERE finished <= ? LIMIT ?", Date.now() - retentionMs(env), atOnce)
+    .map((row) => row.run);
   if (ids.length === 0) return;
   await each(ids, async (id) => {
     const run = new Run(sql, id);
     const kept = run.all("hook").map(([hook, { fields }]): [string, string] => [hook, fields.token]);
-    await release(env, id, [...kept, ...run.all<string>("release")]);
+    await release(env, id, [...kept, ...run.all("release")]);
     await deleteFolder(env.BLOBS, runFolder(id));
   });
   await tellIndex(

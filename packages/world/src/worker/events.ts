@@ -7,17 +7,18 @@ import {
 } from "@workflow/world/attributes-validation";
 import { maxSkewMs, timeOf } from "../epochs.ts";
 import {
-  type Append,
-  type Appended,
-  eventId,
-  type Fields,
+  type EventData,
+  type HookFields,
   isFinished,
-  limits,
-  type Operations,
-  reason,
-} from "../protocol.ts";
-import { keepPromise, promiseWake } from "./outbox.ts";
-import { checkName, type Entity, Refusal, type Run } from "./run.ts";
+  type RunFields,
+  type Status,
+  type StepFields,
+  type WaitFields,
+} from "../model.ts";
+import { type Append, type Appended, eventId, limits, type Operations, reason } from "../protocol.ts";
+import { type HookEntity, type RunEntity, retainsToken, type StepEntity } from "./entities.ts";
+import { cancelFallbackWake, postFallbackWake } from "./outbox.ts";
+import { checkName, Refusal, type Run } from "./run.ts";
 
 /** A reply has at most so many events that the writer did not ask for. Without them it lists. */
 const maxReported = 100;
@@ -25,12 +26,12 @@ const maxPastMs = 24 * 3600_000;
 const maxTokenRetentionDays = 365;
 
 /** rival is the run that has a new hook's token. */
-type Rule = (run: Run, item: Append, data: Fields, rival?: string) => Appended;
+type Rule = (run: Run, item: Append, data: EventData, rival?: string) => Appended;
 
 const conflict = (message: string) => new Refusal("conflict", message);
 const idOf = (item: Append) => checkName("correlationId", item.head.correlationId);
 
-function whileOpen(run: Run, failure: "conflict" | "expired" = "conflict"): Entity {
+function whileOpen(run: Run, failure: "conflict" | "expired" = "conflict"): RunEntity {
   const record = run.need();
   if (run.finished) throw new Refusal(failure, `Workflow run "${run.id}" is already ${record.fields.status}`);
   return record;
@@ -45,7 +46,7 @@ export function changeAttributes(existing: Record<string, string>, { changes, re
   return applyAttributeChanges(existing, changes);
 }
 
-function create(run: Run, item: Append, data: Fields): Appended {
+function create(run: Run, item: Append, data: EventData): Appended {
   if (run.record) throw conflict(`Workflow run "${run.id}" already exists`);
   const age = +run.now - (timeOf(run.id) ?? Number.NaN);
   if (!(age >= -maxSkewMs && age <= maxPastMs)) {
@@ -54,8 +55,8 @@ function create(run: Run, item: Append, data: Fields): Appended {
       `A new run's id must be "wrun_" and a ULID from the last day, at most ${maxSkewMs / 1000} s ahead. Check the clock`,
     );
   }
-  const changes = Object.entries<string>(data.attributes ?? {}).map(([key, value]) => ({ key, value }));
-  const fields = {
+  const changes = Object.entries(data.attributes ?? {}).map(([key, value]) => ({ key, value }));
+  const fields: RunFields = {
     runId: run.id,
     status: "pending",
     deploymentId: checkName("deploymentId", data.deploymentId),
@@ -71,26 +72,30 @@ function create(run: Run, item: Append, data: Fields): Appended {
   run.save();
   const own = item.head.eventType === "run_created";
   // The SDK sends the start message beside this event, and it may have come first.
-  if (own && !run.sql.one("SELECT 1 FROM outbox WHERE run = ?", run.id)) promiseWake(run);
+  if (own && !run.sql.one("SELECT 1 FROM outbox WHERE run = ?", run.id)) postFallbackWake(run);
   return run.add(own ? item.id : null, { ...item.head, eventType: "run_created" }, item.payload);
 }
 
-function dropHook(run: Run, hook: Entity): void {
+function dropHook(run: Run, hook: HookEntity): void {
   run.delete("hook", hook.fields.hookId);
   run.put("release", hook.fields.hookId, hook.fields.token);
 }
 
-function finish(status: string, field?: string): Rule {
+function finish(status: Status, field?: string): Rule {
   return (run, item, data) => {
-    if (status === "cancelled" && run.need().fields.status === status) return run.event(run.need().notes.end);
+    const { end } = run.need().notes;
+    const cancelledAgain = status === "cancelled" && run.need().fields.status === "cancelled";
+    if (cancelledAgain && end) return run.event(end);
     const { fields, slots, notes } = whileOpen(run);
     const event = run.add(item.id, item.head, item.payload);
     if (field) slots[field] = event.slot;
     notes.end = event.slot;
     for (const [, hook] of run.all("hook")) {
-      if (hook.fields.tokenRetentionUntil > run.now)
-        notes.keepUntil = Math.max(notes.keepUntil ?? 0, +hook.fields.tokenRetentionUntil);
-      else dropHook(run, hook);
+      if (retainsToken(hook, run.now)) {
+        notes.keepUntil = Math.max(notes.keepUntil ?? 0, Number(hook.fields.tokenRetentionUntil));
+      } else {
+        dropHook(run, hook);
+      }
     }
     if (purgesUserDataOnFinish(fields.attributes)) {
       notes.purged = true;
@@ -105,7 +110,7 @@ function finish(status: string, field?: string): Rule {
   };
 }
 
-function createStep(run: Run, item: Append, data: Fields): Appended & { entity: Entity } {
+function createStep(run: Run, item: Append, data: EventData): Appended & { entity: StepEntity } {
   const stepId = idOf(item);
   const stepName = checkName("stepName", data.stepName);
   whileOpen(run);
@@ -115,7 +120,7 @@ function createStep(run: Run, item: Append, data: Fields): Appended & { entity: 
   const head = own ? item.head : { ...item.head, eventType: "step_created", eventData: { stepName } };
   const event = run.add(own ? item.id : null, head, item.payload);
   const times = { createdAt: run.now, updatedAt: run.now };
-  const fields = {
+  const fields: StepFields = {
     runId: run.id,
     stepId,
     stepName,
@@ -127,7 +132,7 @@ function createStep(run: Run, item: Append, data: Fields): Appended & { entity: 
   return { ...event, entity: { fields, slots: { input: event.slot }, notes: {} } };
 }
 
-function openStep(run: Run, item: Append): Entity {
+function openStep(run: Run, item: Append): StepEntity {
   const step = run.get("step", idOf(item));
   if (!step) throw new Refusal("missing", `Step "${idOf(item)}" not found`);
   if (isFinished(step.fields.status)) throw conflict(`Step "${idOf(item)}" is already ${step.fields.status}`);
@@ -136,16 +141,22 @@ function openStep(run: Run, item: Append): Entity {
   return step;
 }
 
-function saveStep(run: Run, step: Entity, changes: Fields, resolve: "all" | "none" = "none"): Appended {
+function saveStep(
+  run: Run,
+  step: StepEntity,
+  changes: Partial<StepFields>,
+  resolve: "all" | "none" = "none",
+): Appended {
   Object.assign(step.fields, changes, { updatedAt: run.now });
   run.put("step", step.fields.stepId, step);
   return { step: resolve === "all" ? run.pack(step) : [step.fields, {}] };
 }
 
-function endStep(status: string, field: string): Rule {
+function endStep(status: Status, field: string): Rule {
   return (run, item) => {
     const step = openStep(run, item);
-    step.notes.last = --run.pending === 0;
+    run.pending--;
+    step.notes.last = run.pending === 0;
     const event = run.add(item.id, item.head, item.payload);
     step.slots[field] = event.slot;
     return { ...event, ...saveStep(run, step, { status, completedAt: run.now }) };
@@ -156,13 +167,13 @@ function endStep(status: string, field: string): Rule {
 export function checkNewHook(run: Run, item: Append): string {
   whileOpen(run);
   if (run.get("made", idOf(item))) throw conflict(`Hook "${idOf(item)}" already created`);
-  if (item.head.eventData?.tokenRetentionUntil > +run.now + maxTokenRetentionDays * 86_400_000) {
+  if (Number(item.head.eventData?.tokenRetentionUntil) > +run.now + maxTokenRetentionDays * 86_400_000) {
     throw new Refusal("invalid", `A hook's token can be kept for at most ${maxTokenRetentionDays} days`);
   }
   return checkName("A hook's token", item.head.eventData?.token);
 }
 
-function liveHook(run: Run, item: Append): Entity {
+function liveHook(run: Run, item: Append): HookEntity {
   const hook = run.get("hook", idOf(item));
   if (!hook || !run.isLive(hook)) throw new Refusal("no-hook", idOf(item));
   return hook;
@@ -173,7 +184,7 @@ const rules: Record<string, Rule> = {
   run_started(run, item, data) {
     if (!run.record && data.deploymentId) create(run, item, data);
     if (whileOpen(run, "expired").fields.status === "running") return {};
-    keepPromise(run);
+    cancelFallbackWake(run);
     run.save({ status: "running", startedAt: run.now });
     return run.add(item.id, { ...item.head, eventData: undefined });
   },
@@ -186,7 +197,7 @@ const rules: Record<string, Rule> = {
     const existing = whileOpen(run).fields.attributes;
     if (once && run.get("made", once)) throw conflict(`Attribute event "${once}" already exists`);
     run.save({
-      attributes: changeAttributes(existing, { changes: data.changes, reserved: data.allowReservedAttributes }),
+      attributes: changeAttributes(existing, { changes: data.changes ?? [], reserved: data.allowReservedAttributes }),
     });
     if (once) run.put("made", once, true);
     return run.add(item.id, item.head);
@@ -200,15 +211,15 @@ const rules: Record<string, Rule> = {
     const lazy = item.payload !== undefined;
     const step = lazy ? createStep(run, item, data).entity : openStep(run, item);
     const { retryAfter, startedAt = run.now, attempt } = step.fields;
-    if (retryAfter > run.now) {
+    if (retryAfter && retryAfter > run.now) {
       throw new Refusal(
         "early",
         `Step "${idOf(item)}" is to be retried later`,
-        Math.ceil((retryAfter - +run.now) / 1000),
+        Math.ceil((+retryAfter - +run.now) / 1000),
       );
     }
     if (data.ownerMessageId && !run.get("owner", data.ownerMessageId)) run.put("owner", data.ownerMessageId, true);
-    const changes = { status: "running", startedAt, attempt: attempt + 1, retryAfter: undefined };
+    const changes: Partial<StepFields> = { status: "running", startedAt, attempt: attempt + 1, retryAfter: undefined };
     return { ...run.add(item.id, item.head), ...saveStep(run, step, changes, "all"), stepCreated: lazy || undefined };
   },
   step_completed: endStep("completed", "output"),
@@ -233,7 +244,7 @@ const rules: Record<string, Rule> = {
     const event = run.add(item.id, item.head, item.payload);
     const { deploymentId, workflowName, specVersion, encryptionPublicKey, executionContext = {} } = run.need().fields;
     const { workflowCoreVersion, nodeVersion, traceCarrier, hookResumeInputVersion } = executionContext;
-    const fields = {
+    const fields: HookFields = {
       ...{ runId: run.id, hookId: idOf(item), token, ownerId: "", projectId: "", environment: "", createdAt: run.now },
       specVersion: event.head.specVersion,
       isWebhook: data.isWebhook ?? false,
@@ -251,7 +262,7 @@ const rules: Record<string, Rule> = {
   },
   hook_received(run, item) {
     const { resumeId } = item.head;
-    const earlier = resumeId && run.get<Fields>("resume", resumeId);
+    const earlier = resumeId && run.get("resume", resumeId);
     if (earlier) {
       const same = earlier.hook === idOf(item) && (!earlier.digest || !item.digest || earlier.digest === item.digest);
       if (!same) throw conflict(`resumeId "${resumeId}" was used for another hook or payload`);
@@ -261,7 +272,7 @@ const rules: Record<string, Rule> = {
     whileOpen(run, "expired");
     const event = run.add(item.id, item.head, item.payload);
     if (resumeId) run.put("resume", resumeId, { hook: idOf(item), digest: item.digest, slot: event.slot });
-    promiseWake(run);
+    postFallbackWake(run);
     return event;
   },
   hook_disposed(run, item) {
@@ -274,7 +285,7 @@ const rules: Record<string, Rule> = {
     whileOpen(run);
     if (run.get("wait", idOf(item))) throw conflict(`Wait "${idOf(item)}" already exists`);
     const times = { resumeAt: data.resumeAt, createdAt: run.now, updatedAt: run.now };
-    const wait = {
+    const wait: WaitFields = {
       waitId: `${run.id}-${idOf(item)}`,
       runId: run.id,
       status: "waiting",
@@ -286,19 +297,21 @@ const rules: Record<string, Rule> = {
   },
   wait_completed(run, item) {
     whileOpen(run);
-    const wait = run.get<Fields>("wait", idOf(item));
+    const wait = run.get("wait", idOf(item));
     if (!wait) throw new Refusal("missing", `Wait "${idOf(item)}" not found`);
     if (wait.status === "completed") throw conflict(`Wait "${idOf(item)}" already completed`);
-    run.put("wait", idOf(item), Object.assign(wait, { status: "completed", completedAt: run.now, updatedAt: run.now }));
-    return { ...run.add(item.id, item.head), wait };
+    const completed: WaitFields = { ...wait, status: "completed", completedAt: run.now, updatedAt: run.now };
+    run.put("wait", idOf(item), completed);
+    return { ...run.add(item.id, item.head), wait: completed };
   },
 };
 
 /** The reply to an append that was sent again after it had been stored. */
 function repeat(run: Run, item: Append, slot: number): Appended {
-  const [step, hook] = (["step", "hook"] as const).map((kind) => run.get(kind, item.head.correlationId ?? ""));
+  const step = run.get("step", item.head.correlationId ?? "");
+  const hook = run.get("hook", item.head.correlationId ?? "");
   const stepCreated = (item.head.eventType === "step_started" && item.payload !== undefined) || undefined;
-  const wait = run.get<Fields>("wait", item.head.correlationId ?? "");
+  const wait = run.get("wait", item.head.correlationId ?? "");
   return { ...run.event(slot), step: step && run.pack(step), hook: hook && run.pack(hook), wait, stepCreated };
 }
 
@@ -351,7 +364,7 @@ export function openingAfter(run: Run, after: { step: string; message: string })
   const step = run.get("step", after.step);
   if (!step || !isFinished(step.fields.status)) return undefined;
   if (!run.finished && (step.notes.last || run.get("owner", after.message))) return undefined;
-  const first = run.sql.one<Fields>(
+  const first = run.sql.one<{ slot: number }>(
     "SELECT slot FROM events WHERE run = ? AND type = 'step_created' ORDER BY slot LIMIT 1",
     run.id,
   );

@@ -2,10 +2,11 @@
 
 import { WorkerEntrypoint } from "cloudflare:workers";
 import { timingSafeEqual } from "node:crypto";
-import { type Call, decode, encode, type Hello, limits, protocol, reason } from "../protocol.ts";
+import { type DeadLetter, decode, encode, type Hello, limits, protocol, reason } from "../protocol.ts";
+import { type Env, worldKey } from "./env.ts";
+import { decodeCall, isPermanent } from "./errors.ts";
 import { list } from "./listing.ts";
-import { deadFolder, type Env, each, inForce, layoutOf, objects, runFolder, worldKey } from "./objects.ts";
-import type { DeadLetter } from "./queue.ts";
+import { deadFolder, each, inForce, layoutOf, objects, runFolder } from "./objects.ts";
 
 export { Ledger } from "./ledger.ts";
 export { IndexShard } from "./listing.ts";
@@ -89,13 +90,10 @@ async function answer(request: Request, env: Env): Promise<Response> {
     if (name === "runs" && runId)
       return new Response(await objects.store(env, (await layoutOf(env)).store(runId)).call(runId, body));
     if (!Object.hasOwn(questions, name)) return text(400, "This World has no such call");
-    return new Response(encode(await questions[name](env, decode<Call>(body) as never)));
+    return new Response(encode(await questions[name](env, decodeCall<never>(body))));
   } catch (error) {
     // Only a failure to reach an object or the bucket can pass by itself.
-    const lasting =
-      error instanceof RangeError ||
-      /^(DecodeError|RangeError)|WORLD_KEY|SHARD_EPOCHS|has format|; use a number/.test(String(error));
-    return text(lasting ? 400 : 503, reason(error));
+    return text(isPermanent(error) ? 400 : 503, reason(error));
   }
 }
 

@@ -1,19 +1,13 @@
 // Index shards. Stores tell them of changes a moment later, and only listings read them.
 
-import { decode, encode, type Fields, type Page, type Paging, type RunQuery } from "../protocol.ts";
-import { type Env, each, layoutOf, objects } from "./objects.ts";
+import type { RunFields } from "../model.ts";
+import { decode, encode, type Page, type Paging, type RunQuery } from "../protocol.ts";
+import type { Env } from "./env.ts";
+import type { IndexApi, Listed, Listing } from "./interfaces.ts";
+import { each, layoutOf, objects } from "./objects.ts";
 import { Shard } from "./shard.ts";
 
-/** A run that is gone has no fields. */
-export interface Listing {
-  id: string;
-  fields?: Fields;
-  hooks: string[];
-}
-
-type Row = { id: string; value: Fields };
-
-export class IndexShard extends Shard {
+export class IndexShard extends Shard implements IndexApi {
   constructor(ctx: DurableObjectState, env: Env) {
     super(
       ctx,
@@ -46,14 +40,14 @@ export class IndexShard extends Shard {
     return this.sql.all(`SELECT * FROM ${table} WHERE ${where} ORDER BY id ${order} LIMIT ?`, ...values, paging.limit);
   }
 
-  runs(query: RunQuery): Row[] {
+  runs(query: RunQuery): Listed<RunFields>[] {
     return this.#page<{ id: string; fields: Uint8Array }>("runs", query, [
       ["workflow = ?", query.workflowName],
       ["status IN (SELECT value FROM json_each(?))", query.status && JSON.stringify(query.status)],
     ]).map(({ id, fields }) => ({ id, value: decode(fields) }));
   }
 
-  hooks(query: Paging & { id?: string }): Row[] {
+  hooks(query: Paging & { id?: string }): Listed<{ id: string; run: string }>[] {
     return this.#page<{ id: string; run: string }>("hooks", query, [["id = ?", query.id]]).map((row) => ({
       id: row.id,
       value: row,
@@ -62,10 +56,13 @@ export class IndexShard extends Shard {
 }
 
 /** Merges the first pages of all shards. */
-export async function list(env: Env, what: "runs" | "hooks", query: RunQuery): Promise<Page<Fields>> {
+export async function list(env: Env, what: "runs" | "hooks", query: RunQuery): Promise<Page<unknown>> {
   const limit = Math.min(Math.max(Math.floor(query.limit ?? 20) || 1, 1), 1000);
   const shards = (await layoutOf(env)).all("index");
-  const pages = await each(shards, (name) => objects.index(env, name)[what]({ ...query, limit: limit + 1 }));
+  const pages = await each(
+    shards,
+    (name): Promise<Listed<unknown>[]> => objects.index(env, name)[what]({ ...query, limit: limit + 1 }),
+  );
   const sign = query.sortOrder === "asc" ? 1 : -1;
   const rows = pages.flat().sort((a, b) => (a.id < b.id ? -sign : sign));
   const shown = rows.slice(0, limit);

@@ -2,7 +2,8 @@
 // as a run's start, is first tried straight on the runner: a queue shard would double its cost.
 
 import { encode, limits, type Message, type Outcome, reason } from "../protocol.ts";
-import { type Env, each, layoutOf, objects } from "./objects.ts";
+import type { Env } from "./env.ts";
+import { each, layoutOf, objects } from "./objects.ts";
 import { checkName, type Run } from "./run.ts";
 import type { Sql } from "./shard.ts";
 
@@ -24,14 +25,18 @@ export const messageValues = (m: Message) => [
   m.attempt,
 ];
 
-const promised = "hearth:wake";
+/**
+ * A wake is a message that makes the app replay a run. The SDK sends one after each event that needs
+ * it, but may die first. So the event commits with a fallback wake, which the SDK's own cancels.
+ */
+const fallbackWakeKey = "hearth:wake";
 /** How long the SDK has to send its own wake after the event that needs one. */
-const promiseMs = 5000;
+const fallbackAfterMs = 5000;
 
 export function post(run: Run, message: Message): void {
   for (const name of ["id", "key", "queue", "deployment"] as const) checkName(`A message's ${name}`, message[name]);
-  // Any wake that is due now sees what the promised one would.
-  if (!message.step && message.due <= +run.now) keepPromise(run);
+  // Any wake that is due now sees what the fallback wake would.
+  if (!message.step && message.due <= +run.now) cancelFallbackWake(run);
   if (run.finished) return;
   run.posted = true;
   run.sql.run(
@@ -40,13 +45,13 @@ export function post(run: Run, message: Message): void {
   );
 }
 
-/** Drops the promised wake, as another does its work. */
-export function keepPromise(run: Run): void {
-  run.sql.run("DELETE FROM outbox WHERE run = ? AND key = ?", run.id, promised);
+/** Drops the fallback wake, as another does its work. */
+export function cancelFallbackWake(run: Run): void {
+  run.sql.run("DELETE FROM outbox WHERE run = ? AND key = ?", run.id, fallbackWakeKey);
 }
 
 /** Commits a wake with an event, in case its writer dies before it sends one. */
-export function promiseWake(run: Run): void {
+export function postFallbackWake(run: Run): void {
   const { fields, notes } = run.need();
   const id = `msg_${crypto.randomUUID()}`;
   const queue = `${notes.prefix ?? "__wkf_workflow_"}${fields.workflowName}`;
@@ -54,12 +59,12 @@ export function promiseWake(run: Run): void {
   post(run, {
     id,
     run: run.id,
-    key: promised,
+    key: fallbackWakeKey,
     queue,
     deployment: fields.deploymentId,
     step: null,
     body,
-    due: +run.now + promiseMs,
+    due: +run.now + fallbackAfterMs,
     attempt: 0,
   });
 }
@@ -70,7 +75,7 @@ export class Outbox {
   /** The messages that shards have. Deleting them waits for a write that is made anyway. */
   readonly #sent = new Set<string>();
   /** Those that are with the runner. */
-  readonly #away = new Set<string>();
+  readonly #inFlight = new Set<string>();
   readonly #tried: (attempt: Promise<void>) => void;
   #feeding = false;
 
@@ -84,7 +89,7 @@ export class Outbox {
   }
 
   get awaiting(): boolean {
-    return this.#away.size > 0;
+    return this.#inFlight.size > 0;
   }
 
   get untidy(): boolean {
@@ -98,24 +103,24 @@ export class Outbox {
   }
 
   #waiting(columns: string, condition = "1"): Message[] {
-    const gone = JSON.stringify([...this.#sent, ...this.#away]);
+    const gone = JSON.stringify([...this.#sent, ...this.#inFlight]);
     const query = `SELECT ${columns} FROM outbox WHERE ${condition} AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY serial LIMIT ?`;
     return this.#sql.all<Message>(query, gone, limits.callItems);
   }
 
   /** When there is something to send. */
   next(): number {
-    return Math.min(...this.#waiting("key, due").map((m) => (m.key === promised ? m.due : 0)));
+    return Math.min(...this.#waiting("key, due").map((m) => (m.key === fallbackWakeKey ? m.due : 0)));
   }
 
   async #try(runner: string, m: Message): Promise<void> {
-    this.#away.add(m.id);
+    this.#inFlight.add(m.id);
     const failed = (error: unknown): Outcome[] => [{ id: m.id, error: reason(error) }];
     const [{ retryIn, error }] = await objects
       .runner(this.#env, runner)
       .deliver("", [{ ...m, attempt: 1 }])
       .catch(failed);
-    this.#away.delete(m.id);
+    this.#inFlight.delete(m.id);
     if (retryIn === undefined && error === undefined) this.#sent.add(m.id);
     else
       this.#sql.run(
@@ -134,7 +139,7 @@ export class Outbox {
       for (;;) {
         if (this.#sent.size >= limits.callItems) this.tidy();
         const now = Date.now();
-        const due = this.#waiting("*", `(key != '${promised}' OR due <= ${now})`);
+        const due = this.#waiting("*", `(key != '${fallbackWakeKey}' OR due <= ${now})`);
         if (due.length === 0) return;
         const { plain = [], waiting = [] } = Object.groupBy(due, (m) =>
           m.key === m.id && !m.step && m.attempt === 0 && m.due <= now ? "plain" : "waiting",
@@ -145,7 +150,7 @@ export class Outbox {
           try {
             await objects
               .queue(this.#env, shard)
-              .enqueue(messages.map((m) => (m.key === promised ? { ...m, key: m.id } : m)));
+              .enqueue(messages.map((m) => (m.key === fallbackWakeKey ? { ...m, key: m.id } : m)));
             for (const m of messages) this.#sent.add(m.id);
           } catch (error) {
             failures.push(error);

@@ -1,17 +1,12 @@
 // Hook tokens. A claim only names a hook: the run's store says whether that
 // is alive, so one that was cut short, or never released, is simply replaced.
 
-import { type Env, layoutOf, objects } from "./objects.ts";
+import type { Env } from "./env.ts";
+import type { Claim, RegistryApi } from "./interfaces.ts";
+import { layoutOf, objects } from "./objects.ts";
 import { Shard } from "./shard.ts";
 
-export interface Claim {
-  run: string;
-  hook: string;
-  /** New for each try, so that a claim cannot be replaced on the word of an earlier look. */
-  serial: string;
-}
-
-export class HookRegistry extends Shard {
+export class HookRegistry extends Shard implements RegistryApi {
   constructor(ctx: DurableObjectState, env: Env) {
     super(ctx, env, "CREATE TABLE claims (token TEXT PRIMARY KEY, run TEXT, hook TEXT, serial TEXT) WITHOUT ROWID");
   }

@@ -1,13 +1,11 @@
 // One run's rows in its store, for the length of one call.
 
+import { type Head, type HookFields, isFinished, type RunFields, type StepFields } from "../model.ts";
 import {
   decode,
   encode,
   eventId,
   type Failure,
-  type Fields,
-  type Head,
-  isFinished,
   limits,
   type PackedEntity,
   type PackedEvent,
@@ -18,6 +16,15 @@ import {
   type Resolve,
   type Result,
 } from "../protocol.ts";
+import {
+  type Bodies,
+  type Entity,
+  type HookEntity,
+  type Kind,
+  type RunEntity,
+  retainsToken,
+  type StepEntity,
+} from "./entities.ts";
 import type { Sql } from "./shard.ts";
 
 export const runSchema = `
@@ -28,15 +35,16 @@ export const runSchema = `
     PRIMARY KEY (run, slot)) WITHOUT ROWID;
   CREATE TABLE entities (run TEXT, kind TEXT, id TEXT, body BLOB, PRIMARY KEY (run, kind, id)) WITHOUT ROWID;`;
 
-/** The run's own record is the entity "run". Most kinds besides only mark that something has happened. */
-type Kind = "run" | "code" | "step" | "hook" | "wait" | "stream" | "made" | "resume" | "owner" | "release";
+interface EventRow {
+  slot: number;
+  pending: number;
+  head: Uint8Array;
+  payload: Payload | null;
+}
 
-export interface Entity {
-  fields: Fields;
-  /** The events that hold its payloads, by field. */
-  slots: Record<string, number>;
-  /** What only the World needs. */
-  notes: Fields;
+interface EntityRow {
+  id: string;
+  body: Uint8Array;
 }
 
 /** It is thrown before anything is written. */
@@ -65,11 +73,13 @@ export function checkName(what: string, name: unknown): string {
 
 export const pageSize = (limit = limits.pageItems) => Math.min(Math.max(Math.floor(limit) || 1, 1), limits.pageItems);
 
+const isHook = (entity: StepEntity | HookEntity): entity is HookEntity => "hookId" in entity.fields;
+
 export class Run {
   readonly sql: Sql;
   readonly id: string;
   readonly now = new Date();
-  record: Entity | undefined;
+  record: RunEntity | undefined;
   /** How many events it has, and how many steps that have not ended. */
   length: number;
   pending: number;
@@ -82,12 +92,15 @@ export class Run {
     this.sql = sql;
     this.id = id;
     this.record = this.get("run", "");
-    const last = sql.one<Fields>("SELECT slot, pending FROM events WHERE run = ? ORDER BY slot DESC LIMIT 1", id);
+    const last = sql.one<Pick<EventRow, "slot" | "pending">>(
+      "SELECT slot, pending FROM events WHERE run = ? ORDER BY slot DESC LIMIT 1",
+      id,
+    );
     this.length = last?.slot ?? 0;
     this.pending = last?.pending ?? 0;
   }
 
-  need(): Entity {
+  need(): RunEntity {
     if (!this.record) throw new Refusal("no-run", this.id);
     return this.record;
   }
@@ -96,22 +109,22 @@ export class Run {
     return isFinished(this.record?.fields.status);
   }
 
-  get<T = Entity>(kind: Kind, id: string): T | undefined {
-    const row = this.sql.one<Fields>(
+  get<K extends Kind>(kind: K, id: string): Bodies[K] | undefined {
+    const row = this.sql.one<Pick<EntityRow, "body">>(
       "SELECT body FROM entities WHERE run = ? AND kind = ? AND id = ?",
       this.id,
       kind,
       id,
     );
-    return row && decode<T>(row.body);
+    return row && decode<Bodies[K]>(row.body);
   }
 
-  all<T = Entity>(kind: Kind): [id: string, body: T][] {
-    const rows = this.sql.all<Fields>("SELECT id, body FROM entities WHERE run = ? AND kind = ?", this.id, kind);
-    return rows.map((row) => [row.id, decode<T>(row.body)]);
+  all<K extends Kind>(kind: K): [id: string, body: Bodies[K]][] {
+    const rows = this.sql.all<EntityRow>("SELECT id, body FROM entities WHERE run = ? AND kind = ?", this.id, kind);
+    return rows.map((row) => [row.id, decode<Bodies[K]>(row.body)]);
   }
 
-  put(kind: Kind, id: string, body: unknown): void {
+  put<K extends Kind>(kind: K, id: string, body: Bodies[K]): void {
     this.sql.run("REPLACE INTO entities VALUES (?, ?, ?, ?)", this.id, kind, id, encode(body));
   }
 
@@ -120,12 +133,13 @@ export class Run {
   }
 
   /** Stores the record, and marks the run for the index. */
-  save(changes: Fields = {}): void {
+  save(changes: Partial<RunFields> = {}): void {
     const record = this.need();
     const { fields, notes } = record;
     Object.assign(fields, changes, { updatedAt: this.now });
     this.put("run", "", record);
-    const finished = this.finished ? Math.max(+fields.completedAt, notes.keepUntil ?? 0) : null;
+    // Retention counts from this time.
+    const finished = fields.completedAt ? Math.max(+fields.completedAt, notes.keepUntil ?? 0) : null;
     this.sql.run("REPLACE INTO runs VALUES (?, ?, ?, 0)", this.id, fields.deploymentId, finished);
     this.changed = true;
   }
@@ -149,46 +163,58 @@ export class Run {
   }
 
   event(slot: number): { slot: number; head: Head } {
-    return {
+    const row = this.sql.one<Pick<EventRow, "head">>(
+      "SELECT head FROM events WHERE run = ? AND slot = ?",
+      this.id,
       slot,
-      head: decode(this.sql.one<Fields>("SELECT head FROM events WHERE run = ? AND slot = ?", this.id, slot)?.head),
-    };
+    );
+    if (!row) throw new Refusal("missing", `Event "${eventId(slot)}" not found`);
+    return { slot, head: decode(row.head) };
   }
 
-  pack({ fields, slots }: Entity, resolve: Resolve = "all"): PackedEntity {
-    const payloads: PackedEntity[1] = {};
+  pack<E extends Entity<object>>({ fields, slots }: E, resolve: Resolve = "all"): PackedEntity<E["fields"]> {
+    const payloads: Record<string, Payload> = {};
     for (const [field, slot] of Object.entries(slots)) {
       if (resolve === "none" && field !== "error") continue;
-      const row = this.sql.one<Fields>("SELECT payload FROM events WHERE run = ? AND slot = ?", this.id, slot);
+      const row = this.sql.one<Pick<EventRow, "payload">>(
+        "SELECT payload FROM events WHERE run = ? AND slot = ?",
+        this.id,
+        slot,
+      );
       if (row?.payload) payloads[field] = row.payload;
     }
     return [{ ...fields }, payloads];
   }
 
-  packRun(resolve?: Resolve): PackedEntity {
+  packRun(resolve?: Resolve): PackedEntity<RunFields> {
     const packed = this.pack(this.need(), resolve);
-    const code = resolve !== "none" && this.need().notes.dynamic && this.get<Payload>("code", "");
+    const code = resolve !== "none" && this.need().notes.dynamic && this.get("code", "");
     if (code) packed[1].dynamicWorkflowCode = code;
     return packed;
   }
 
   /** A hook outlives its run only until its token's retention ends. */
-  isLive(hook: Entity): boolean {
-    return !this.finished || hook.fields.tokenRetentionUntil > this.now;
+  isLive(hook: HookEntity): boolean {
+    return !this.finished || retainsToken(hook, this.now);
   }
 
-  entities(kind: "step" | "hook", paging: Paging, resolve?: Resolve): Page<PackedEntity> {
+  /** Whether readers see an entity: any step, and a hook while it is live. */
+  isVisible(entity: StepEntity | HookEntity): boolean {
+    return !isHook(entity) || this.isLive(entity);
+  }
+
+  entities(kind: "step" | "hook", paging: Paging, resolve?: Resolve): Page<PackedEntity<StepFields | HookFields>> {
     const [after, order, start] = paging.sortOrder === "asc" ? [">", "ASC", ""] : ["<", "DESC", "\u{10ffff}"];
     const limit = pageSize(paging.limit ?? 20);
     const query = `SELECT id, body FROM entities WHERE run = ? AND kind = ? AND id ${after} ? ORDER BY id ${order} LIMIT ?`;
-    const page: Page<PackedEntity> = { data: [], cursor: null, hasMore: false };
+    const page: Page<PackedEntity<StepFields | HookFields>> = { data: [], cursor: null, hasMore: false };
     let bytes = 0;
-    for (const [i, row] of this.sql.all<Fields>(query, this.id, kind, paging.cursor || start, limit + 1).entries()) {
+    for (const [i, row] of this.sql.all<EntityRow>(query, this.id, kind, paging.cursor || start, limit + 1).entries()) {
       page.hasMore = i === limit || bytes > limits.pageBytes;
       if (page.hasMore) break;
-      const entity = decode<Entity>(row.body);
+      const entity = decode<StepEntity | HookEntity>(row.body);
       page.cursor = row.id;
-      if (kind === "hook" && !this.isLive(entity)) continue;
+      if (!this.isVisible(entity)) continue;
       const packed = this.pack(entity, resolve);
       for (const payload of Object.values(packed[1])) bytes += payload.length;
       page.data.push(packed);
@@ -204,7 +230,7 @@ export class Run {
       resolve as string
     ];
     const limit = pageSize(paging.limit);
-    const rows = this.sql.rows<Fields>(
+    const rows = this.sql.rows<Omit<EventRow, "pending">>(
       `SELECT slot, head, ${payload ?? "payload"} AS payload FROM events
        WHERE run = ?1 AND slot ${after} ?2 AND (?3 IS NULL OR correlation = ?3) ORDER BY slot ${order} LIMIT ?4`,
       ...[this.id, paging.cursor ? Number(paging.cursor.slice(5)) : start, paging.correlationId ?? null, limit + 1],

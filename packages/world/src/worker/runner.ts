@@ -3,12 +3,16 @@
 import { DurableObject } from "cloudflare:workers";
 import { type SigningKey, sign, signingKey } from "../keys.ts";
 import { type Delivery, flowPath, type Message, type Outcome, pause, reason, signatureHeader } from "../protocol.ts";
-import { type Env, objects, setting, worldKey } from "./objects.ts";
+import { type Env, setting, worldKey } from "./env.ts";
+import { isOverloaded, wasShed } from "./errors.ts";
+import type { RunnerApi } from "./interfaces.ts";
+import { objects } from "./objects.ts";
 
 /** An app writes a line at least every 20 s, unless a replay has its thread. */
 const silenceMs = 6 * 60_000;
 /** Outcomes wait so long for the rest of their batch. */
 const gatherMs = 250;
+const maxTriesWhenShed = 60;
 
 let key: SigningKey | undefined;
 
@@ -26,10 +30,11 @@ async function* lines(body: ReadableStream<Uint8Array>): AsyncGenerator<string> 
   }
 }
 
-export class Runner extends DurableObject<Env> {
+export class Runner extends DurableObject<Env> implements RunnerApi {
   /** For each run, its steps in flight and the batches that wait for room. */
   readonly #runs = new Map<string, { steps: number; waiting: [count: number, go: () => void][] }>();
 
+  /** Starts the object, near the store that calls this first. */
   touch(): void {}
 
   async #enter(runId: string, count: number): Promise<void> {
@@ -113,10 +118,11 @@ export class Runner extends DurableObject<Env> {
           ? await fetch(deployment.replace(/\/$/, "") + flowPath, init)
           : await this.env.VERSIONS.get(deployment).fetch(`https://app${flowPath}`, init);
         if (response.ok && response.body) return response.body;
-        throw new Error(`${response.status} ${(await response.text()).slice(0, 300)}`);
+        const message = `${response.status} ${(await response.text()).slice(0, 300)}`;
+        throw Object.assign(new Error(message), { overloaded: wasShed(response) });
       } catch (error) {
         // What was shed has not run, and should not count as an attempt.
-        if (tries === 60 || !/more requests than it can serve|overloaded/i.test(reason(error))) throw error;
+        if (tries === maxTriesWhenShed || !isOverloaded(error)) throw error;
         await pause(Math.random() * 1000);
       }
     }

@@ -2,7 +2,8 @@
 
 import { DurableObject } from "cloudflare:workers";
 import { reason } from "../protocol.ts";
-import type { Env } from "./objects.ts";
+import type { Env } from "./env.ts";
+import { permanent } from "./errors.ts";
 
 const format = 1;
 
@@ -50,7 +51,7 @@ export abstract class Shard extends DurableObject<Env> {
       this.sql.run(schema);
       ctx.storage.kv.put("format", format);
     } else if (found > format) {
-      throw new Error(`This object has format ${found}, and this World reads ${format}. Install the newer World again`);
+      throw permanent(`This object has format ${found}, and this World reads ${format}. Install the newer World again`);
     }
   }
 }

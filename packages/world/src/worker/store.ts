@@ -1,18 +1,12 @@
 // A run store: the logs, entities, streams and outbox of some runs.
 
-import {
-  type Append,
-  type Call,
-  decode,
-  encode,
-  type Fields,
-  limits,
-  type Operation,
-  type Result,
-} from "../protocol.ts";
+import { type Append, type Call, encode, limits, type Operation, type Result } from "../protocol.ts";
 import { expire, hasUnlisted, list, nextExpiry } from "./chores.ts";
+import type { Env } from "./env.ts";
+import { decodeCall } from "./errors.ts";
 import { append, changeAttributes, checkBatch, checkNewHook, openingAfter } from "./events.ts";
-import { type Env, objects } from "./objects.ts";
+import type { StoreApi } from "./interfaces.ts";
+import { objects } from "./objects.ts";
 import { Outbox, outboxSchema, post } from "./outbox.ts";
 import { claimToken } from "./registry.ts";
 import { attempt, Refusal, Run, runSchema } from "./run.ts";
@@ -26,7 +20,7 @@ const lookBack = 20_000;
 
 const writes = new Set(["append", "batch", "queue", "attributes", "write", "close"]);
 
-export class RunStore extends TimedShard {
+export class RunStore extends TimedShard implements StoreApi {
   readonly #outbox = new Outbox(this.sql, this.env, (attempt) =>
     this.ctx.waitUntil(attempt.then(() => this.#planFeed())),
   );
@@ -44,7 +38,7 @@ export class RunStore extends TimedShard {
 
   /** Applies a call's operations in order, in one commit. */
   async call(runId: string, body: Uint8Array): Promise<Uint8Array> {
-    const call = decode<Call>(body);
+    const call = decodeCall(body);
     if (call.operations.length === 1) await this.#await(runId, call.operations[0]);
     const hooks = call.operations.flatMap(([name, item]) =>
       name === "append" && item.head.eventType === "hook_created" ? [item] : [],
@@ -69,7 +63,11 @@ export class RunStore extends TimedShard {
   #commit(runId: string, { operations, again }: Call, rivals: Map<Append, string | undefined>): Result<unknown>[] {
     const run = new Run(this.sql, runId);
     const recent = again
-      ? this.sql.all<Fields>("SELECT id, slot FROM events WHERE run = ? AND slot > ?", runId, run.length - lookBack)
+      ? this.sql.all<{ id: string; slot: number }>(
+          "SELECT id, slot FROM events WHERE run = ? AND slot > ?",
+          runId,
+          run.length - lookBack,
+        )
       : [];
     const stored = new Map<string, number>(recent.map((row) => [row.id, row.slot]));
     const add = (item: Append) => append(run, item, stored.get(item.id), rivals.get(item));
@@ -102,7 +100,7 @@ export class RunStore extends TimedShard {
         return run.packRun(args.resolve);
       case "entity": {
         const found = run.get(args.kind, args.id);
-        if (found && (args.kind === "step" || run.isLive(found))) return run.pack(found, args.resolve);
+        if (found && run.isVisible(found)) return run.pack(found, args.resolve);
         throw args.kind === "hook"
           ? new Refusal("no-hook", args.id)
           : new Refusal("missing", `Step "${args.id}" not found`);
@@ -176,7 +174,7 @@ export class RunStore extends TimedShard {
   /** The deployments that have runs which are not finished. */
   deployments(): string[] {
     return this.sql
-      .all<Fields>("SELECT DISTINCT deployment FROM runs WHERE finished IS NULL")
+      .all<{ deployment: string }>("SELECT DISTINCT deployment FROM runs WHERE finished IS NULL")
       .map((row) => row.deployment);
   }
 

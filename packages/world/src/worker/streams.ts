@@ -1,6 +1,7 @@
 // A stream is a row for each write. The bytes of a large one are in R2.
 
-import { decode, encode, type Fields, limits, type Operations, type Read } from "../protocol.ts";
+import { decode, encode, limits, type Operations, type Payload, type Read } from "../protocol.ts";
+import type { Stream } from "./entities.ts";
 import { checkName, pageSize, Refusal, type Run } from "./run.ts";
 
 export const streamSchema = `CREATE TABLE segments (run TEXT, name TEXT, last INTEGER, sizes BLOB, data BLOB,
@@ -9,15 +10,14 @@ export const streamSchema = `CREATE TABLE segments (run TEXT, name TEXT, last IN
 /** A write that is sent again is known as such unless so many other writers came between. */
 const rememberedWriters = 64;
 
-interface Stream {
-  count: number;
-  done: boolean;
-  /** The next sequence number of each, the latest last. */
-  writers: [string, number][];
+interface SegmentRow {
+  last: number;
+  sizes: Uint8Array;
+  data: Payload;
 }
 
-const find = (run: Run, name: string) =>
-  run.get<Stream>("stream", checkName("A stream's name", name)) ?? { count: 0, done: false, writers: [] };
+const find = (run: Run, name: string): Stream =>
+  run.get("stream", checkName("A stream's name", name)) ?? { count: 0, done: false, writers: [] };
 
 function save(run: Run, name: string, stream: Stream): null {
   run.put("stream", name, stream);
@@ -48,7 +48,7 @@ export function read(run: Run, { name, from, limit }: Operations["read"][0]): Re
   if (from === undefined) return result;
   const query = "SELECT last, sizes, data FROM segments WHERE run = ? AND name = ? AND last >= ? ORDER BY last LIMIT ?";
   let bytes = 0;
-  for (const row of run.sql.rows<Fields>(query, run.id, name, from, pageSize(limit))) {
+  for (const row of run.sql.rows<SegmentRow>(query, run.id, name, from, pageSize(limit))) {
     const sizes = decode<number[]>(row.sizes);
     result.segments.push({ first: row.last + 1 - sizes.length, sizes, data: row.data });
     bytes += row.data.length + row.sizes.length;

@@ -12,12 +12,11 @@ import (
 // The kernel wakes a writer only once a part of what is queued has left. With megabytes queued,
 // a slow reader would be taken for one that has stopped.
 func TestLittleIsQueuedForAClientThatDoesNotRead(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := Listen(t.Context(), "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	LimitUnsent(listener)
 	queued := make(chan int)
 	handler := func(w http.ResponseWriter, _ *http.Request) {
 		total := 0
