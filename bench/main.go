@@ -24,6 +24,9 @@ var benchmarks = []benchmark{
 	{"cold", coldStart},
 	{"sandbox", sandboxed},
 	{"hop", hop},
+	{"release", againstRelease},
+	{"h1", httpServers},
+	{"s3", s3Clients},
 	{"recovery", recovery},
 	{"handshake", handshake},
 	{"scale", scale},
@@ -43,7 +46,7 @@ var benchmarks = []benchmark{
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
-var slowToBegin = []string{"objects", "worlds", "steps", "stream"}
+var slowToBegin = []string{"release", "s3", "objects", "worlds", "steps", "stream"}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
