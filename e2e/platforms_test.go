@@ -332,3 +332,22 @@ func TestThePlatformExampleAndWranglerTail(t *testing.T) {
 	equal(t, "a deleted site", c.Nodes[0].Get("platform/bakery/").Status, http.StatusNotFound)
 	in("").Run("dispatch-namespace", "delete", "customers")
 }
+
+func TestAStoppingNodeSendsTheTracesOfItsLastWork(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--drain-delay", "0s").Grow(2)
+	stopping := c.Nodes[0]
+	staying := c.Nodes[1]
+	p := &platform{Cluster: c, t: t, tail: homedAt(c, staying, "", "tail")}
+	c.Deploy(p.tail, `const flows = [];
+		export default { tail(traces) { flows.push(traces) }, fetch: () => Response.json(flows) }`)
+	app := homedAt(c, stopping, "", "app")
+	c.Deploy(app, `export default { fetch(request, env, ctx) {
+		ctx.waitUntil(scheduler.wait(5000).then(() => console.log("done")));
+		return new Response("begun");
+	} }`, "tail_consumers", []object{{"service": p.tail}})
+
+	stopping.Expect(app, "begun")
+	stopping.Stop()
+	equal(t, "the flow", summary(p.flows(staying, 1)[0]), "app ok [{log [done]}] [] false")
+}
