@@ -101,3 +101,21 @@ func TestTheDocsCommands(t *testing.T) {
 		})
 	}
 }
+
+func TestTheWorkerdPageNamesTestsThatExist(t *testing.T) {
+	page, err := os.ReadFile(testbed.Root("docs", "workerd.md"))
+	must(t, err)
+	files, err := filepath.Glob("*_test.go")
+	must(t, err)
+	var source []byte
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		must(t, err)
+		source = append(source, text...)
+	}
+	names := regexp.MustCompile(`Test\w+`).FindAllString(strings.ReplaceAll(string(page), "Tests ", ""), -1)
+	equal(t, "it names tests", len(names) > 0, true)
+	for _, name := range names {
+		equal(t, name+" exists", strings.Contains(string(source), "func "+name+"("), true)
+	}
+}
