@@ -147,15 +147,12 @@ func (c *Catalog) tryUpdate(ctx context.Context, edit func(*Tx) error) (done boo
 	if err != nil {
 		return false, err
 	}
-	if err = store.Create(ctx, c.store, changeKey(number), encoded); errors.Is(err, store.ErrConflict) {
-		// A client that retries can collide with its own first attempt.
-		var winner *change
-		if winner, err = c.readChange(ctx, number); err == nil && winner.ID != next.ID {
-			return false, nil
-		}
-	}
+	won, err := c.writeChange(ctx, number, next.ID, encoded)
 	if err != nil {
 		return false, unavailable(err)
+	}
+	if !won {
+		return false, nil
 	}
 	c.turn <- struct{}{}
 	defer func() { <-c.turn }()
@@ -167,6 +164,35 @@ func (c *Catalog) tryUpdate(ctx context.Context, edit func(*Tx) error) (done boo
 		c.Nudge()
 	}
 	return true, err
+}
+
+// readBackTimeout bounds the read that finds out what became of a write.
+const readBackTimeout = 2 * time.Second
+
+// writeChange reports whether a change has got its number, or another node's has.
+func (c *Catalog) writeChange(ctx context.Context, number uint64, id string, encoded []byte) (won bool, _ error) {
+	writeErr := store.Create(ctx, c.store, changeKey(number), encoded)
+	if writeErr == nil {
+		return true, nil
+	}
+	// The write may have landed all the same: a client that retries can collide with its own first
+	// attempt, and an answer can be lost. Every node would then apply the change, so the caller must
+	// finish what follows from it, even if its own client has hung up.
+	conflict := errors.Is(writeErr, store.ErrConflict)
+	if !conflict {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), readBackTimeout)
+		defer cancel()
+	}
+	winner, err := c.readChange(ctx, number)
+	switch {
+	case err == nil:
+		return winner.ID == id, nil
+	case conflict:
+		return false, err
+	default:
+		return false, writeErr
+	}
 }
 
 // Nudge makes Run look for changes now.

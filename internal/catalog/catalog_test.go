@@ -18,23 +18,32 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/dir"
 )
 
-// watched counts reads, and can make a write look like the retry of itself.
+// watched counts reads, and can make a write look like the retry of itself, or lose its answer.
 type watched struct {
 	store.Store
 	reads atomic.Int32
 	retry bool
+	// afterWrite, if it is set, runs once a write has landed, and gives its error.
+	afterWrite func() error
 }
 
 func (w *watched) Get(ctx context.Context, key string) ([]byte, string, error) {
 	w.reads.Add(1)
+	if err := ctx.Err(); err != nil {
+		return nil, "", err
+	}
 	return w.Store.Get(ctx, key)
 }
 
-func (w *watched) Create(ctx context.Context, key string, value []byte) error {
+func (w *watched) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	if w.retry {
-		_ = store.Create(ctx, w.Store, key, value)
+		_, _ = w.Store.Write(ctx, key, value, only)
 	}
-	return store.Create(ctx, w.Store, key, value)
+	tag, err := w.Store.Write(ctx, key, value, only)
+	if err == nil && w.afterWrite != nil {
+		return "", w.afterWrite()
+	}
+	return tag, err
 }
 
 func must(t *testing.T, err error) {
@@ -98,6 +107,23 @@ func TestAWriteThatMeetsItsOwnRetryHappensOnce(t *testing.T) {
 	must(t, addAccount(c, "once"))
 	if c.Snapshot().Number != 1 || before.Accounts.Len() != 0 {
 		t.Fatalf("at change %d; the earlier snapshot has %d accounts", c.Snapshot().Number, before.Accounts.Len())
+	}
+}
+
+func TestAChangeThatLandedIsReportedSoThoughItsCallerHungUp(t *testing.T) {
+	c, s := open(t, t.TempDir())
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	s.afterWrite = func() error {
+		hangUp()
+		return ctx.Err()
+	}
+	must(t, c.Update(ctx, func(tx *Tx) error {
+		_, err := tx.CreateAccount("landed")
+		return err
+	}))
+	if c.Snapshot().Accounts.Len() != 1 {
+		t.Fatal("the node does not have its own change")
 	}
 }
 
