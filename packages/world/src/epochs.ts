@@ -21,6 +21,7 @@ const maxShards = { store: 4096, queue: 4096, index: 64 };
 const registries = 64;
 
 export function parseEpochs(setting: unknown): Epoch[] {
+  // The World takes a RangeError for a failure that no retry can mend. See worker/errors.ts.
   const bad = (why: string) => new RangeError(`SHARD_EPOCHS ${why}. The default is ${JSON.stringify(defaultEpochs)}`);
   let list = setting;
   if (typeof setting === "string") {

@@ -190,6 +190,17 @@ describe("the World", { concurrency: true }, () => {
     assert.equal((await new Promise((resolve) => handlers.set(runId, resolve))).runId, runId);
   });
 
+  test("a malformed call is refused for good, also when an object is the one to find that", async () => {
+    const runId = await begin();
+    const response = await fetch(`${process.env.WORKFLOW_HEARTH_URL}/v1/runs/${runId}`, {
+      method: "POST",
+      headers: { Authorization: `Bearer ${process.env.WORKFLOW_HEARTH_TOKEN}` },
+      body: Uint8Array.of(0xc1),
+    });
+    assert.match(`${response.status} ${await response.text()}`, /^400 .*not MessagePack/);
+    await assert.rejects(add(runId, "attr_set", undefined, {}), /needs a list of changes/);
+  });
+
   test("the queue delays, drops a repeated key, retries, and keeps dead letters", async () => {
     const runId = await begin();
     const seen = [];

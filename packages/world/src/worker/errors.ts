@@ -13,9 +13,11 @@ export const isPermanent = (error: unknown) => error instanceof RangeError;
 /** Whether a call was shed before it ran. The runtime marks such errors. */
 export const isOverloaded = (error: unknown) => error instanceof Error && "overloaded" in error && !!error.overloaded;
 
-/** Whether a response says that its request was shed before it ran. */
-export const wasShed = ({ status, headers }: Response) =>
-  status === 429 || (status === 503 && headers.has("Retry-After"));
+/**
+ * Whether a response says that its request was shed before it ran, and may be sent again at once.
+ * A server that asks for a longer wait gets the queue's back-off instead.
+ */
+export const wasShed = ({ status, headers }: Response) => status === 503 && headers.get("Retry-After") === "1";
 
 export function decodeCall<T = Call>(body: Uint8Array): T {
   try {

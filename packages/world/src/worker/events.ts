@@ -196,9 +196,9 @@ const rules: Record<string, Rule> = {
     const once = data.writer?.type === "workflow" && item.head.correlationId;
     const existing = whileOpen(run).fields.attributes;
     if (once && run.get("made", once)) throw conflict(`Attribute event "${once}" already exists`);
-    run.save({
-      attributes: changeAttributes(existing, { changes: data.changes ?? [], reserved: data.allowReservedAttributes }),
-    });
+    const { changes, allowReservedAttributes: reserved } = data;
+    if (!changes) throw new Refusal("invalid", "An attr_set event needs a list of changes");
+    run.save({ attributes: changeAttributes(existing, { changes, reserved }) });
     if (once) run.put("made", once, true);
     return run.add(item.id, item.head);
   },
