@@ -123,6 +123,9 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 		var err error
 		if plan.Node.Self {
 			result, err = d.runHere(ctx, call, plan.Offer, nil)
+			if plan.Offer != admission.Insist && len(request.Ranked) > 1 {
+				err = refuseIfNoCode(call, err)
+			}
 		} else {
 			result, err = d.send(ctx, call, plan.Node, plan.Offer)
 		}
@@ -153,12 +156,26 @@ func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Of
 	}
 
 	// The instance ended under the request, which gets one more.
+	mayHaveRun := !errors.Is(err, relay.ErrNotSent)
 	loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
+	// It is too late to refuse, as the entry node may have sent more of the body than it keeps.
+	if err != nil && mayHaveRun {
+		return Result{}, fault.Lost
+	}
 	if err != nil {
-		return Result{}, fault.Lost // It is too late to refuse.
+		return Result{}, fault.NoCode
 	}
 	result, err = d.invoke(ctx, call, loan)
 	return result, explain(err)
+}
+
+// refuseIfNoCode makes a refusal of a failure to start the Worker here. The store may be out of
+// reach, and another node may have the code on its disk.
+func refuseIfNoCode(call *Call, err error) error {
+	if errors.Is(err, fault.NoCode) && call.Request.Rewind() {
+		return pool.Refusal(admission.Full)
+	}
+	return err
 }
 
 // mayResend reports whether a request that failed before its response began

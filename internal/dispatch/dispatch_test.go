@@ -34,6 +34,8 @@ type cluster struct {
 	home, other *Dispatcher
 	// runs counts the requests that reached the Worker. The first few of them, as crashes says, kill its process.
 	runs, crashes atomic.Int32
+	// lacksCode is a node that cannot start the Worker.
+	lacksCode atomic.Pointer[Dispatcher]
 }
 
 func withCluster(t *testing.T, test func(*testing.T, *cluster)) {
@@ -63,8 +65,15 @@ func (c *cluster) addNode(name string) *Dispatcher {
 	config.Tails = tails.New(tails.Config{
 		Catalog: config.Catalog, Cluster: config.Cluster, Homes: config.Homes, Log: config.Log, Metrics: config.Metrics,
 	})
-	config.Pool.Start(&pooltest.Launcher{Handler: c.serve}, func(catalog.WorkerKey) {})
-	return New(config)
+	d := New(config)
+	failStart := func(catalog.Ref) error {
+		if c.lacksCode.Load() == d {
+			return errors.New("the store is down")
+		}
+		return nil
+	}
+	config.Pool.Start(&pooltest.Launcher{Handler: c.serve, Fail: failStart}, func(catalog.WorkerKey) {})
+	return d
 }
 
 func (c *cluster) serve(p *pooltest.Process, w http.ResponseWriter, r *http.Request) {
@@ -135,6 +144,21 @@ func TestARequestThatItsHomeDoesNotTakeRunsOnceElsewhere(t *testing.T) {
 	}
 }
 
+func TestAHomeThatCannotReadTheCodeSendsItsOwnVisitorsElsewhere(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		c.lacksCode.Store(c.home)
+		request := &relay.Request{Method: http.MethodGet, Target: "/", Host: "app"}
+		result, err := c.home.Do(t.Context(), &Call{Ref: c.ref, Request: request, Scheme: "http"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer result.Close()
+		if result.Node != c.other.config.Cluster.View().Self.Name {
+			t.Errorf("it ran on %s", result.Node)
+		}
+	})
+}
+
 func TestAfterACrashOnlyAnIdempotentRequestRunsAgain(t *testing.T) {
 	withCluster(t, func(_ *testing.T, c *cluster) {
 		c.crashes.Store(1)
@@ -168,7 +192,7 @@ func TestADeployIsStartedOnlyWhereItsWorkerIsWarm(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *cluster) {
 		c.expect(http.MethodGet, "", c.home)
 		next := c.catalog.Upload("app")
-		c.other.PrepareDeploy(t.Context(), next.Worker, []catalog.Traffic{{Manifest: next.Manifest, Percent: 100}})
+		c.other.Prestart(t.Context(), next.Worker, []catalog.Traffic{{Manifest: next.Manifest, Percent: 100}})
 		if !c.home.config.Pool.Has(next) || c.other.config.Pool.Has(next) {
 			t.Error("the new version is not on the home alone")
 		}

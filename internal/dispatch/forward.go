@@ -148,11 +148,7 @@ func (d *Dispatcher) accept(ctx context.Context, call *Call, offer admission.Off
 		return Result{}, pool.Refusal(admission.Full)
 	}
 	result, err := d.runHere(ctx, call, offer, onAccept)
-	if errors.Is(err, fault.NoCode) && call.Request.Rewind() {
-		// The store is out of reach, and another node may have the code on its disk.
-		return Result{}, pool.Refusal(admission.Full)
-	}
-	return result, err
+	return result, refuseIfNoCode(call, err)
 }
 
 // refuse answers before it reads the body, which the entry node has kept and sends elsewhere.

@@ -17,17 +17,18 @@ const (
 	// maxHints bounds the pre-warm hints that one node has on their way.
 	maxHints    = 64
 	hintTimeout = time.Second
-	// replaceTimeout is the longest that a deploy waits for its instances.
-	replaceTimeout = 5 * time.Second
+	// prestartTimeout is the longest that a deploy waits for its instances.
+	prestartTimeout = 5 * time.Second
 )
 
 type none = struct{}
 
+// The names are those that earlier releases know.
 var (
-	prewarmMethod = peer.Method[catalog.Ref, none]("prewarm")
-	replaceMethod = peer.Method[[]catalog.Ref, none]("replace")
-	handOffMethod = peer.Method[homes.Change, none]("hand-off")
-	adoptMethod   = peer.Method[core.Resident, none]("adopt")
+	prewarmMethod  = peer.Method[catalog.Ref, none]("prewarm")
+	prestartMethod = peer.Method[[]catalog.Ref, none]("replace")
+	handOffMethod  = peer.Method[homes.Change, none]("hand-off")
+	adoptMethod    = peer.Method[core.Resident, none]("adopt")
 )
 
 func (d *Dispatcher) handleWarming() {
@@ -35,8 +36,8 @@ func (d *Dispatcher) handleWarming() {
 		d.config.Pool.Prewarm(ref)
 		return none{}, nil
 	})
-	replaceMethod.Handle(d.config.Cluster, func(ctx context.Context, refs []catalog.Ref) (none, error) {
-		d.replace(ctx, refs)
+	prestartMethod.Handle(d.config.Cluster, func(ctx context.Context, refs []catalog.Ref) (none, error) {
+		d.prestartHere(ctx, refs)
 		return none{}, nil
 	})
 	handOffMethod.Handle(d.config.Cluster, func(ctx context.Context, change homes.Change) (none, error) {
@@ -68,9 +69,9 @@ func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 	}
 }
 
-// PrepareDeploy starts the versions on every node that has their Worker warm. A stateful
+// Prestart starts the versions on every node that has their Worker warm. A stateful
 // version does not start before it is live, so for that it does nothing.
-func (d *Dispatcher) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
+func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
 	if !d.config.Policy.WarmsAhead() {
 		return
 	}
@@ -80,20 +81,20 @@ func (d *Dispatcher) PrepareDeploy(ctx context.Context, key catalog.WorkerKey, t
 			refs = append(refs, catalog.Ref{Worker: key, Manifest: t.Manifest})
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, replaceTimeout)
+	ctx, cancel := context.WithTimeout(ctx, prestartTimeout)
 	defer cancel()
 	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
 		if p.Self {
-			d.replace(ctx, refs)
+			d.prestartHere(ctx, refs)
 		} else if !p.Suspect() {
-			_, _ = replaceMethod.Call(ctx, p, refs)
+			_, _ = prestartMethod.Call(ctx, p, refs)
 		}
 	})
 }
 
-func (d *Dispatcher) replace(ctx context.Context, refs []catalog.Ref) {
+func (d *Dispatcher) prestartHere(ctx context.Context, refs []catalog.Ref) {
 	for _, ref := range refs {
-		d.config.Pool.Replace(ctx, ref)
+		d.config.Pool.Prestart(ctx, ref)
 	}
 }
 

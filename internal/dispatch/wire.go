@@ -19,6 +19,8 @@ import (
 const (
 	kindWorker = "worker"
 
+	// Nodes of earlier releases know the headers by these values, so they cannot follow the names.
+
 	// offerHeader is an offerLine.
 	offerHeader = "Hearth-Call"
 	// contextHeader is the invocation's context, for a call from a Worker.

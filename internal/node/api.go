@@ -23,7 +23,7 @@ func (n *Node) newAPI() http.Handler {
 		Catalog:    n.catalog,
 		MaxBundle:  int64(n.MaxBundle),
 		Check:      n.launcher.Check,
-		Prestart:   n.dispatcher.PrepareDeploy,
+		Prestart:   n.dispatcher.Prestart,
 		CutOver:    n.groups.CutOver,
 		MoveAlarms: n.alarms.Move,
 		Announce:   n.announce,

@@ -211,6 +211,7 @@ func (n *Node) buildState() {
 		Key:        n.key,
 		Policy:     n.Policy,
 		SleepAfter: n.SleepAfter,
+		Log:        n.log,
 		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
 			return n.launcher.Load(ctx, ref, m, c)
 		},

@@ -29,9 +29,9 @@ type Cluster struct {
 	relayed map[string]http.HandlerFunc
 	view    atomic.Pointer[View]
 
-	mu      sync.Mutex
-	self    Info
-	members map[string]*Peer // by the ID of their run
+	mu    sync.Mutex
+	self  Info
+	alive map[string]*Peer // by the ID of their run
 	// deadHosts has the machines that have lost a node. It is never larger than the number of addresses ever used.
 	deadHosts map[string]bool
 }
@@ -52,7 +52,7 @@ func newCluster(id string, self Info, log *slog.Logger) *Cluster {
 		methods:   http.NewServeMux(),
 		relayed:   map[string]http.HandlerFunc{},
 		self:      self,
-		members:   map[string]*Peer{},
+		alive:     map[string]*Peer{},
 		deadHosts: map[string]bool{},
 	}
 	c.server = &h1.Server{Handler: http.HandlerFunc(c.serve), Log: log, MaxHead: 256 << 10, IdleFor: 2 * idleConnection}
@@ -113,12 +113,12 @@ func (c *Cluster) newLink(address string) *link {
 	return &link{Client: &relay.Client{IdleFor: idleConnection, AwaitsContinue: true, Dial: dial}}
 }
 
-// memberAlive records a node that has joined, or whose Info has changed.
-func (c *Cluster) memberAlive(id string, info Info) {
+// nodeAlive records a node that has joined, or whose Info has changed.
+func (c *Cluster) nodeAlive(id string, info Info) {
 	p := &Peer{Info: info, Self: id == c.id}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old := c.members[id]; old != nil {
+	if old := c.alive[id]; old != nil {
 		p.link = old.link
 	} else {
 		p.link = c.newLink(p.Address)
@@ -126,29 +126,29 @@ func (c *Cluster) memberAlive(id string, info Info) {
 			c.log.Info("a node joined", "node", p.Name, "datacenter", p.Datacenter, "address", p.Address)
 		}
 	}
-	c.members[id] = p
+	c.alive[id] = p
 	c.publishLocked()
 }
 
-// memberGone records a node that has left or died. Requests that wait for it fail now.
-func (c *Cluster) memberGone(id string) {
+// nodeGone records a node that has left or died. Requests that wait for it fail now.
+func (c *Cluster) nodeGone(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p := c.members[id]
+	p := c.alive[id]
 	if p == nil || p.Self {
 		return
 	}
 	c.log.Info("a node is gone", "node", p.Name)
 	p.Client.Close()
 	p.Client.Abort()
-	delete(c.members, id)
+	delete(c.alive, id)
 	c.deadHosts[hostOf(p.Address)] = true
 	c.publishLocked()
 }
 
-// publishLocked makes a new View. A node that restarted is briefly a member twice, and the newer run counts.
+// publishLocked makes a new View. A node that restarted is briefly listed twice, and the newer run counts.
 func (c *Cluster) publishLocked() {
-	peers := slices.SortedFunc(maps.Values(c.members), func(a, b *Peer) int {
+	peers := slices.SortedFunc(maps.Values(c.alive), func(a, b *Peer) int {
 		switch {
 		case a.Name != b.Name:
 			return cmp.Compare(a.Name, b.Name)
@@ -160,7 +160,7 @@ func (c *Cluster) publishLocked() {
 		return b.Started.Compare(a.Started)
 	})
 	peers = slices.CompactFunc(peers, func(a, b *Peer) bool { return a.Name == b.Name })
-	if old := c.view.Swap(&View{Self: c.members[c.id], Peers: peers, outdated: make(chan struct{})}); old != nil {
+	if old := c.view.Swap(&View{Self: c.alive[c.id], Peers: peers, outdated: make(chan struct{})}); old != nil {
 		close(old.outdated)
 	}
 }

@@ -127,11 +127,11 @@ func (d delegate) NotifyJoin(node *memberlist.Node) { d.NotifyUpdate(node) }
 func (d delegate) NotifyUpdate(node *memberlist.Node) {
 	var info Info
 	if json.Unmarshal(node.Meta, &info) == nil {
-		d.cluster.memberAlive(node.Name, info)
+		d.cluster.nodeAlive(node.Name, info)
 	}
 }
 
-func (d delegate) NotifyLeave(node *memberlist.Node) { d.cluster.memberGone(node.Name) }
+func (d delegate) NotifyLeave(node *memberlist.Node) { d.cluster.nodeGone(node.Name) }
 
 func (delegate) NotifyMsg([]byte)                {}
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }

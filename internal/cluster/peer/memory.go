@@ -28,8 +28,8 @@ func (n *MemoryNetwork) Add(info Info) *Cluster {
 	defer n.mu.Unlock()
 	n.nodes = append(n.nodes, c)
 	for _, other := range n.nodes {
-		c.memberAlive(other.id, other.ownInfo())
-		other.memberAlive(c.id, info)
+		c.nodeAlive(other.id, other.ownInfo())
+		other.nodeAlive(c.id, info)
 	}
 	return c
 }
@@ -55,7 +55,7 @@ func (n *MemoryNetwork) DeclareDead(c *Cluster) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, other := range n.nodes {
-		other.memberGone(c.id)
+		other.nodeGone(c.id)
 	}
 }
 
@@ -93,6 +93,6 @@ func (l memoryLink) announce() {
 	l.network.mu.Lock()
 	defer l.network.mu.Unlock()
 	for _, other := range l.network.nodes {
-		other.memberAlive(l.node.id, l.node.ownInfo())
+		other.nodeAlive(l.node.id, l.node.ownInfo())
 	}
 }

@@ -92,7 +92,7 @@ func (c *Cluster) hostIsGone(host string) bool {
 	if !c.deadHosts[host] {
 		return false
 	}
-	for _, p := range c.members {
+	for _, p := range c.alive {
 		if hostOf(p.Address) == host {
 			return false
 		}

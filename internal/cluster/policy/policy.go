@@ -1,8 +1,6 @@
 // Package policy names the ways that a cluster can place and evict Workers.
 //
-// The packages below it hold the decisions. They do no I/O and read no clock:
-// a time is a duration since any fixed moment. So a node, the simulator and the
-// tests run the same code.
+// The decisions themselves are in dispatch/placement, runtime/pool/admission and runtime/pool/eviction.
 package policy
 
 // Name is a policy.

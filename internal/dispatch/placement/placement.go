@@ -1,6 +1,18 @@
 // Package placement decides which nodes an entry node offers a request to, and
 // in what order. It uses only what the entry node knows: the ring's ranking,
 // what it has warm, and the refusals that it has had.
+//
+// Under the policy "adaptive", the first offer is an Ask to the home. If the Worker has several
+// copies, it goes to one of them at random, and is a Spill unless that is the home. A refusal
+// then leads on:
+//
+//	refusal     next offer
+//	Full, Gone  the next node, with an Ask: it takes the home's place, and may start cold
+//	Busy        the next node, with a Spill: from now on the request waits for no start
+//	Starting    Insist at the first node that was busy, while the new copy starts
+//	none left   Insist at the first node that was busy, or else at the entry node
+//
+// An Insist that is refused as Busy ends the plan. One that is refused otherwise is tried once more, at the entry node.
 package placement
 
 import (
@@ -42,12 +54,12 @@ type Plan[N comparable] struct {
 	Offer admission.Offer
 
 	req      Request[N]
-	at       int // Node's rank
-	second   int // the rank of another copy to try, or -1
-	frontier int // the next rank that is not known to have a copy
-	busy     int // the rank of the first node that was busy, or -1
-	asked    bool
-	needed   int
+	at       int  // Node's rank
+	second   int  // the rank of another copy to try, or -1
+	frontier int  // the next rank that is not known to have a copy
+	busy     int  // the rank of the first node that was busy, or -1
+	asked    bool // whether the home has had its Ask
+	needed   int  // the most copies that a Busy refusal has called for
 }
 
 // Begin returns the plan at its first offer.
@@ -72,8 +84,9 @@ func Begin[N comparable](req Request[N]) Plan[N] {
 	return p
 }
 
-// try makes an offer to a rank. A node is asked, and so may be made to start
-// the Worker while the request waits, only in the home's place.
+// try makes an offer to a rank. An Ask can make the request wait for a cold start, so it goes only
+// to the home and, if the home cannot run the Worker at all, to the nodes after it. Once a node has
+// been busy, waiting in its queue is the better choice, and other nodes get a Spill.
 func (p *Plan[N]) try(rank int) {
 	p.at = rank
 	p.Node = p.req.Ranked[rank]
@@ -111,9 +124,9 @@ func (p *Plan[N]) Refused(verdict admission.Verdict) bool {
 	case p.busy < 0 && !p.asked:
 		p.second = -1
 		p.try(0)
-	case verdict == admission.Cold:
+	case verdict == admission.Starting:
 		// That node is starting a copy. Going further would start more than one at a time.
-		p.settle()
+		p.queue()
 	case p.second >= 0:
 		rank := p.second
 		p.second = -1
@@ -122,13 +135,13 @@ func (p *Plan[N]) Refused(verdict admission.Verdict) bool {
 		p.frontier++
 		p.try(p.frontier - 1)
 	default:
-		p.settle()
+		p.queue()
 	}
 	return true
 }
 
-// settle queues the request where the Worker is known to be warm, or else here.
-func (p *Plan[N]) settle() {
+// queue has the request wait where the Worker is known to be warm, or else here.
+func (p *Plan[N]) queue() {
 	if p.busy >= 0 {
 		p.insist(p.req.Ranked[p.busy])
 	} else {

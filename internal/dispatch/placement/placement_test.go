@@ -47,10 +47,10 @@ func TestEveryPlanEndsSoon(t *testing.T) {
 		colds := 0
 		for ; ; offers++ {
 			verdict := admission.Verdict(1 + rng.IntN(4))
-			if verdict == admission.Cold && (plan.Offer != admission.Spill || colds > 0) {
+			if verdict == admission.Starting && (plan.Offer != admission.Spill || colds > 0) {
 				verdict = admission.Full
 			}
-			if verdict == admission.Cold {
+			if verdict == admission.Starting {
 				colds++
 			}
 			if !plan.Refused(verdict) {

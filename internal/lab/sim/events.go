@@ -52,14 +52,14 @@ func (s *simulation) happen(e Event) {
 }
 
 // deploy gives a Worker a new version. Where the policy warms ahead, the nodes that have the
-// Worker start that version first, as in Dispatcher.PrepareDeploy.
+// Worker start that version first, as in Dispatcher.Prestart.
 func (s *simulation) deploy(worker int32) {
 	s.deploys++
 	next := catalog.Ref{Worker: s.refs[worker].Worker, Manifest: blob.ID(strconv.Itoa(s.deploys))}
 	starting := false
 	if s.policy.WarmsAhead() {
 		for _, n := range s.entries {
-			starting = len(n.core.Replace(s.now, next)) > 0 || starting
+			starting = len(n.core.Prestart(s.now, next)) > 0 || starting
 			n.perform()
 		}
 	}

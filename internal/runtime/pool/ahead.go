@@ -25,9 +25,9 @@ func (p *Pool) Wake(ctx context.Context, ref catalog.Ref, keepFor time.Duration)
 	}))
 }
 
-// Replace starts as many instances of a version as the node has of the Worker's other versions, and waits for them.
-func (p *Pool) Replace(ctx context.Context, ref catalog.Ref) {
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Replace(now, ref) }))
+// Prestart starts as many instances of a version as the node has of the Worker's other versions, and waits for them.
+func (p *Pool) Prestart(ctx context.Context, ref catalog.Ref) {
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref) }))
 }
 
 // StartSuccessor starts one instance of a version that has just been deployed. It does not wait.
@@ -42,7 +42,7 @@ func (p *Pool) StartSuccessor(ref catalog.Ref) {
 func (p *Pool) Adopt(ctx context.Context, r core.Resident) {
 	p.mu.Lock()
 	wait := p.core.PlanAdoption(p.now(), r)
-	p.unlock()
+	p.actAndUnlock()
 	select {
 	case <-time.After(wait):
 	case <-ctx.Done():
@@ -56,7 +56,7 @@ func (p *Pool) Adopt(ctx context.Context, r core.Resident) {
 // begin reports an event that may start instances, unless the pool has closed.
 func (p *Pool) begin(event func(now time.Duration) []*core.Instance) []*core.Instance {
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	if p.life.Err() != nil {
 		return nil
 	}

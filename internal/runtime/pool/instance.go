@@ -88,7 +88,7 @@ func (in *Instance) launch() (Launched, error) {
 	estimate := core.SmallestInstance + 2*int64(m.Size())
 	p.mu.Lock()
 	p.core.Prepared(p.now(), in.core, estimate, m.Stateful())
-	p.unlock()
+	p.actAndUnlock()
 
 	select {
 	case <-in.roomFound:
@@ -113,7 +113,7 @@ func (in *Instance) failed(err error) {
 		p.log.Error("cannot start a Worker", "worker", in.ref.Worker, "error", err)
 	}
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	p.core.StartFailed(p.now(), in.core, reason)
 }
 
@@ -121,7 +121,7 @@ func (in *Instance) started(launched Launched) {
 	p := in.pool
 	p.metrics.starts.WithLabelValues(string(in.core.Cause())).Inc()
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	in.process = launched.Process
 	in.handOver = launched.HandOver
 	if !p.core.Started(p.now(), in.core, launched.Startup) {
@@ -135,7 +135,7 @@ func (in *Instance) exited() {
 	p.mu.Lock()
 	p.core.Exited(p.now(), in.core, in.process.RanOutOfMemory())
 	reason := in.core.Reason()
-	p.unlock()
+	p.actAndUnlock()
 	in.process.Caller().Close(outcomeOf(reason))
 }
 
@@ -162,7 +162,7 @@ func (in *Instance) ping() {
 		}
 	}
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	p.core.Pinged(p.now(), in.core)
 }
 
@@ -173,7 +173,7 @@ func (in *Instance) askIfDone() {
 	pending, err := in.process.Ping(ctx)
 
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	p.core.AnsweredIfDone(p.now(), in.core, err == nil && pending == 0)
 }
 
@@ -202,7 +202,7 @@ func (in *Instance) Retire() { in.RetireIfIdle(0) }
 func (in *Instance) RetireIfIdle(idle time.Duration) {
 	p := in.pool
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	if now := p.now(); in.core.IdleFor(now) >= idle {
 		p.core.Retire(now, in.core)
 	}

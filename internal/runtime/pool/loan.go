@@ -115,7 +115,7 @@ func (p *Pool) admit(ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, er
 	} else if decision.Accepted() {
 		loan.describeLocked()
 	}
-	p.unlock()
+	p.actAndUnlock()
 
 	switch {
 	case decision.Backoff > 0:
@@ -233,7 +233,7 @@ func (s session) Close() error {
 func (l *Loan) responded(withError bool) {
 	p := l.instance.pool
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	l.tally.Failed = l.tally.Failed || withError
 	p.core.Responded(p.now(), &l.request)
 }
@@ -282,7 +282,7 @@ func outcomeOf(reason core.Reason) string {
 func (l *Loan) Release() {
 	p := l.instance.pool
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	if l.invocation != nil {
 		l.invocation.Release(l.outcome)
 	}

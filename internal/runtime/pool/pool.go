@@ -45,7 +45,7 @@ type Pool struct {
 
 	served, waited atomic.Uint64 // requests
 
-	// mu guards core. After reporting an event, let go of it with unlock.
+	// mu guards core. After reporting an event, let go of it with actAndUnlock.
 	mu   sync.Mutex
 	core *core.Core
 	// emptied is set by Drain, and closed once no instance is left.
@@ -85,8 +85,8 @@ func (p *Pool) memoryPercent(account string) int {
 	return 0
 }
 
-// unlock carries out what the core has asked for, and lets go of the lock.
-func (p *Pool) unlock() {
+// actAndUnlock carries out what the core has asked for, and lets go of the lock.
+func (p *Pool) actAndUnlock() {
 	defer p.mu.Unlock()
 	for {
 		action, ok := p.core.NextAction()
@@ -148,7 +148,7 @@ func (p *Pool) keepMeasuring() {
 
 		p.mu.Lock()
 		p.core.Tick(p.now(), readings)
-		p.unlock()
+		p.actAndUnlock()
 		clear(readings)
 	}
 }
@@ -165,7 +165,7 @@ func measure(reading *core.Reading) {
 // Sweep retires the instances that traffic has left. Call it a few times a second.
 func (p *Pool) Sweep(isHome func(catalog.WorkerKey) bool) {
 	p.mu.Lock()
-	defer p.unlock()
+	defer p.actAndUnlock()
 	p.core.Sweep(p.now(), sweepView{p.catalog.Snapshot(), isHome})
 }
 
@@ -217,7 +217,7 @@ func (p *Pool) Drain(ctx context.Context) {
 	p.mu.Lock()
 	p.emptied = emptied
 	p.core.RetireFromNowOn()
-	p.unlock()
+	p.actAndUnlock()
 
 	select {
 	case <-emptied:
@@ -231,6 +231,6 @@ func (p *Pool) Close(ctx context.Context) {
 	p.mu.Lock()
 	p.stop()
 	p.core.EndAll(p.now())
-	p.unlock()
+	p.actAndUnlock()
 	p.tasks.Wait()
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
-// Launcher makes the process of an instance.
+// Launcher makes the process of an instance. In a node it is group.Groups, for every Worker: that
+// adds what a stateful one needs, and has package launcher start workerd.
 type Launcher interface {
 	// Launch returns once the Worker's top-level code has run. After an error no process is left.
 	Launch(ctx context.Context, in *Instance, m *catalog.Manifest) (Launched, error)
@@ -31,6 +32,7 @@ type Launched struct {
 	Process Process
 	Startup core.Startup
 	// HandOver is set for a stateful instance. It gives up the instance's objects, and ends its process.
+	// In a node it is member.handOver in package group. The pool calls it when the instance is retired.
 	HandOver func(context.Context)
 }
 

@@ -40,7 +40,11 @@ func (g *Groups) CutOver(next catalog.Ref, commit func() error) error {
 		return err
 	}
 	request := supersedeRequest{Worker: next.Worker, Catalog: g.config.Catalog.Snapshot().Number}
-	broadcast(g, supersedeLimit, supersedeMethod, g.answerSupersede, request)
+	_, complete := broadcast(g, supersedeLimit, supersedeMethod, g.answerSupersede, request)
+	if !complete {
+		g.config.Log.Warn("a node has not confirmed a deploy; the old version's objects may run there for a little longer",
+			"worker", next.Worker)
+	}
 	g.config.Alarms.Recheck(next.Worker)
 	return nil
 }

@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -77,6 +78,7 @@ func (f *fixture) addNode(name string) *Groups {
 		Key:        catalogtest.Key(),
 		Policy:     policy.Adaptive,
 		SleepAfter: sleepAfter,
+		Log:        slog.New(slog.DiscardHandler),
 		OpenBucket: func(folders layout.Group, monitor *lease.Monitor) (Bucket, error) {
 			opened.Store(&bucket{folders, monitor})
 			return opened.Load(), nil

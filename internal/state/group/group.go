@@ -5,7 +5,7 @@
 // serves the other members and runs alarms, none of which the pool sees. So the pool only says
 // when an instance should start or end, and this package does it, in phases:
 //
-//	start.go     check that the version is live, open the bucket, load, check peers, apply pauses
+//	start.go     check that the version is live, open the bucket, load, check members, apply pauses
 //	handover.go  drain, pause, settle, stop, resume, exit
 //	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
 //	sleep.go     hand over when the whole group is idle and no alarm is near
@@ -15,6 +15,7 @@ package group
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -38,6 +39,7 @@ type Config struct {
 	Alarms  Alarms
 	Key     clusterkey.Key
 	Policy  policy.Name
+	Log     *slog.Logger
 	// SleepAfter is how long a group must have been idle before it sleeps.
 	SleepAfter time.Duration
 
@@ -91,7 +93,8 @@ func New(config Config) *Groups {
 }
 
 // broadcast asks every node at once, and reports whether all answered within the limit.
-// This node is asked by calling local, as its peer port may have closed already.
+// This node is asked by calling local, as its peer port may have closed already. A suspect node
+// is asked like any other: it may be well, and its members must not miss a pause.
 func broadcast[In, Out any](
 	g *Groups,
 	limit time.Duration,
@@ -106,12 +109,9 @@ func broadcast[In, Out any](
 	peer.Each(peers, func(p *peer.Peer) {
 		var answer Out
 		var err error
-		switch {
-		case p.Self:
+		if p.Self {
 			answer, err = local(ctx, question)
-		case p.Suspect():
-			return
-		default:
+		} else {
 			answer, err = method.Call(ctx, p, question)
 		}
 		if err == nil {

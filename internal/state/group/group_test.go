@@ -88,7 +88,7 @@ func TestAVersionThatIsNotLiveNeverJoinsItsGroup(t *testing.T) {
 	withGroup(t, func(t *testing.T, f *fixture) {
 		f.borrow(f.a).Release()
 		next := f.catalog.Upload("app", "Counter")
-		f.a.config.Pool.Replace(t.Context(), next)
+		f.a.config.Pool.Prestart(t.Context(), next)
 		f.b.config.Pool.Wake(t.Context(), next, time.Second)
 		for _, p := range f.all() {
 			if p.Ref == next {
@@ -125,6 +125,27 @@ func TestACutOverKeepsTheNewVersionPausedUntilTheOldOneHasLeft(t *testing.T) {
 		}
 		if !f.a.config.Pool.Has(next) {
 			t.Error("the old member has no successor")
+		}
+		time.Sleep(exitLimit)
+	})
+}
+
+func TestACutOverReachesANodeThatFailedARequestAMomentAgo(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.borrow(f.a).Release()
+		for _, p := range f.b.config.Cluster.View().Peers {
+			if !p.Self {
+				p.ReportFailure()
+			}
+		}
+		next := f.catalog.Upload("app", "Counter")
+		err := f.b.CutOver(next, func() error {
+			f.catalog.GoLive(next)
+			return nil
+		})
+		at, _ := f.all()[0].stopped()
+		if err != nil || at.IsZero() {
+			t.Errorf("the cut-over ended with %v while the old version still ran", err)
 		}
 		time.Sleep(exitLimit)
 	})

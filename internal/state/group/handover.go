@@ -27,6 +27,8 @@ const (
 	settleLimit = 300 * time.Millisecond
 	// ownPauseLimit is for the leaving member, whose objects may need to call each other to finish.
 	ownPauseLimit = 700 * time.Millisecond
+	// releaseLimit bounds the wait for the lease to be given up. The pause has run out by then.
+	releaseLimit = pauseLimit
 	// exitLimit is beyond the 8 s that workerd takes at most to stop.
 	exitLimit = 10 * time.Second
 	// exitCheckEvery spaces the questions whether a member that has handed over still has work.
@@ -117,7 +119,7 @@ func (m *member) stop(ctx context.Context) {
 	select {
 	case <-m.monitor.Released():
 	case <-m.process.Done():
-	case <-time.After(pauseLimit):
+	case <-time.After(releaseLimit):
 	case <-ctx.Done():
 	}
 }
@@ -145,7 +147,7 @@ func (m *member) exit(ctx context.Context, deadline time.Time) {
 	}
 }
 
-// isFinished reports whether the member has no peers, no requests and no waitUntil work.
+// isFinished reports whether the member is alone in its group, and has no requests and no waitUntil work.
 func (m *member) isFinished(ctx context.Context) bool {
 	if !m.monitor.Alone() || !m.instance.AwaitRequests(ctx) {
 		return false

@@ -18,7 +18,7 @@ import (
 
 const (
 	// pauseLimit is how long a pause lasts unless it is ended or renewed, in case its node dies.
-	// An object that stays busy for longer is handed over without one.
+	// An object that is still busy by then moves while calls to it are no longer paused, and those can fail.
 	pauseLimit = 3 * time.Second
 	// answerLimit bounds the wait for a process, or for a node, to confirm a pause.
 	answerLimit = time.Second

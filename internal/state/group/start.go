@@ -60,8 +60,8 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 		return startup, err
 	}
 
-	// Check peers, and apply pauses. Its first call must know of dead instances, and of hand-overs under way.
-	<-m.monitor.PeersChecked()
+	// Check the other members, and apply pauses. Its first call must know of dead instances, and of hand-overs under way.
+	<-m.monitor.MembersChecked()
 	m.setPhase(serving)
 	_ = m.tellPauses(ctx) // If it does not answer, the pool finds it dead or over its limits.
 	return startup, nil

@@ -64,14 +64,14 @@ type Monitor struct {
 	// expiries lets all the lookups that wait for one lease share its polling.
 	expiries singleflight.Group
 
-	// peersChecked and released are closed by checkPeers and AfterWrite.
-	peersChecked, released chan struct{}
-	markReleased           func()
+	// membersChecked and released are closed by checkMembers and AfterWrite.
+	membersChecked, released chan struct{}
+	markReleased             func()
 
 	mu sync.Mutex
 	// own is the key of the instance's own lease, once it has tried to write one.
 	own       string
-	peers     map[string]*peer // by the keys of their leases
+	members   map[string]*member // by the keys of their leases
 	lastWrite time.Time
 	// lookups has a channel for each read of an object's leader that is under way, closed at its end.
 	lookups map[chan struct{}]struct{}
@@ -81,17 +81,17 @@ type Monitor struct {
 // second while another instance of the group is dead, but still has a lease.
 func (l *Leases) Monitor(group layout.Group, onLoss func()) *Monitor {
 	m := &Monitor{
-		leases:       l,
-		group:        group,
-		onLoss:       onLoss,
-		peersChecked: make(chan struct{}),
-		released:     make(chan struct{}),
-		peers:        map[string]*peer{},
-		lookups:      map[chan struct{}]struct{}{},
+		leases:         l,
+		group:          group,
+		onLoss:         onLoss,
+		membersChecked: make(chan struct{}),
+		released:       make(chan struct{}),
+		members:        map[string]*member{},
+		lookups:        map[chan struct{}]struct{}{},
 	}
 	m.markReleased = sync.OnceFunc(func() { close(m.released) })
 	m.life, m.stop = context.WithCancel(context.Background())
-	m.tasks.Go(m.checkPeers)
+	m.tasks.Go(m.checkMembers)
 	return m
 }
 

@@ -45,7 +45,7 @@ func withMonitor(t *testing.T, test func(*testing.T, *fixture)) {
 		f.putLease("other", time.Now().Add(duration))
 		f.Monitor = leases.Monitor(testGroup(), func() { f.losses.Add(1) })
 		defer f.Close(t.Context())
-		<-f.PeersChecked()
+		<-f.MembersChecked()
 		test(t, f)
 	})
 }

@@ -24,24 +24,24 @@ import (
 //     answer until the dead instance's lease has run out, and the object can start elsewhere.
 
 const (
-	checkPeersTimeout = 2 * time.Second
+	checkMembersTimeout = 2 * time.Second
 	// pollEvery spaces the reads of a dead instance's lease. The store cannot tell of a change.
 	pollEvery = 100 * time.Millisecond
 )
 
-// peer is another instance of the group. The monitor's lock guards expiry and dead.
-type peer struct {
+// member is another instance of the group. The monitor's lock guards expiry and dead.
+type member struct {
 	expiry time.Time
 	dead   bool
 	// checked is closed once it is known whether it is dead.
 	checked chan struct{}
 }
 
-// checkPeers finds the instances that have a lease as this one starts.
+// checkMembers finds the instances that have a lease as this one starts.
 // Should the store fail, they are found later, when workerd reads their leases.
-func (m *Monitor) checkPeers() {
-	defer close(m.peersChecked)
-	ctx, cancel := context.WithTimeout(m.life, checkPeersTimeout)
+func (m *Monitor) checkMembers() {
+	defer close(m.membersChecked)
+	ctx, cancel := context.WithTimeout(m.life, checkMembersTimeout)
 	defer cancel()
 	keys, _ := store.List(ctx, m.leases.Store, m.group.StoreKey(layout.LeaseFolder))
 	var checks errgroup.Group
@@ -49,8 +49,8 @@ func (m *Monitor) checkPeers() {
 	for _, key := range keys {
 		checks.Go(func() error {
 			value, _, _ := m.leases.Store.Get(ctx, key)
-			if p := m.notePeer(layout.LeaseFolder+path.Base(key), value); p != nil {
-				<-p.checked
+			if other := m.noteMember(layout.LeaseFolder+path.Base(key), value); other != nil {
+				<-other.checked
 			}
 			return nil
 		})
@@ -58,43 +58,43 @@ func (m *Monitor) checkPeers() {
 	_ = checks.Wait()
 }
 
-// PeersChecked is closed once onLoss has been called for the instances that were dead before this one began.
-func (m *Monitor) PeersChecked() <-chan struct{} { return m.peersChecked }
+// MembersChecked is closed once onLoss has been called for the instances that were dead before this one began.
+func (m *Monitor) MembersChecked() <-chan struct{} { return m.membersChecked }
 
 // AfterRead is told of a value that the instance has read.
-func (m *Monitor) AfterRead(key string, value []byte) { m.notePeer(key, value) }
+func (m *Monitor) AfterRead(key string, value []byte) { m.noteMember(key, value) }
 
-// notePeer returns the peer whose lease this is, or nil if it is no live lease of another instance.
-func (m *Monitor) notePeer(key string, value []byte) *peer {
+// noteMember returns the member whose lease this is, or nil if it is no live lease of another instance.
+func (m *Monitor) noteMember(key string, value []byte) *member {
 	l, ok := parseLease(key, value)
 	if !ok {
 		return nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p := m.peers[key]
-	if p == nil {
+	other := m.members[key]
+	if other == nil {
 		if key == m.own || time.Now().After(l.expiry()) || m.life.Err() != nil {
 			return nil
 		}
-		p = &peer{checked: make(chan struct{})}
-		m.peers[key] = p
-		m.tasks.Go(func() { m.follow(key, l.Address, p) })
+		other = &member{checked: make(chan struct{})}
+		m.members[key] = other
+		m.tasks.Go(func() { m.follow(key, l.Address, other) })
 	}
-	p.expiry = l.expiry()
-	return p
+	other.expiry = l.expiry()
+	return other
 }
 
-// follow keeps a peer's state up to date, until its lease has run out.
-func (m *Monitor) follow(key, address string, p *peer) {
-	markChecked := sync.OnceFunc(func() { close(p.checked) })
+// follow keeps a member's state up to date, until its lease has run out.
+func (m *Monitor) follow(key, address string, other *member) {
+	markChecked := sync.OnceFunc(func() { close(other.checked) })
 	defer markChecked()
 	for alive := range m.leases.Membership.WatchProcess(m.life, address) {
 		m.mu.Lock()
-		p.dead = !alive
-		expired := time.Now().After(p.expiry)
+		other.dead = !alive
+		expired := time.Now().After(other.expiry)
 		if expired {
-			delete(m.peers, key)
+			delete(m.members, key)
 		}
 		m.mu.Unlock()
 
@@ -112,8 +112,8 @@ func (m *Monitor) follow(key, address string, p *peer) {
 func (m *Monitor) Alone() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, p := range m.peers {
-		if !time.Now().After(p.expiry) {
+	for _, other := range m.members {
+		if !time.Now().After(other.expiry) {
 			return false
 		}
 	}
@@ -123,8 +123,8 @@ func (m *Monitor) Alone() bool {
 func (m *Monitor) isDead(key string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p := m.peers[key]
-	return p != nil && p.dead
+	other := m.members[key]
+	return other != nil && other.dead
 }
 
 // AwaitTakeover is told of a value that the instance is about to be given. If that names a dead

@@ -23,11 +23,12 @@ type Verdict uint8
 const (
 	// Accept means that the node runs the request.
 	Accept Verdict = iota
-	// Busy means that the node has the Worker, but too long a queue.
+	// Busy means that the node has the Worker, but too long a queue or no free core.
 	Busy
-	// Cold means that the node is starting the Worker.
-	Cold
-	// Full means that the node lacks the Worker, and will not start it.
+	// Starting means that the node is starting the Worker. Metrics call it "cold".
+	Starting
+	// Full means that the node lacks the Worker and will not start it: it has no memory or no free
+	// core, it cannot read the code, or its catalog is behind.
 	Full
 	// Gone means that the node cannot be reached, or is stopping.
 	Gone
@@ -72,7 +73,7 @@ func Decide(offer Offer, l Load) (verdict Verdict, start bool) {
 		case start && offer != Insist && (l.NodeSaturated || l.NoRoom):
 			return Full, false
 		case offer == Spill:
-			return Cold, start
+			return Starting, start
 		}
 		return Accept, start
 	}

@@ -119,7 +119,7 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	}
 
 	verdict, wantsStart := admission.Decide(arrival.Offer, c.load(now, w, v, arrival.Queues))
-	if verdict == admission.Accept || verdict == admission.Cold {
+	if verdict == admission.Accept || verdict == admission.Starting {
 		w.popularity.Add(now, arrival.Count)
 		c.popularityChanged(w)
 	}

@@ -118,9 +118,9 @@ func (c *Core) Wake(now time.Duration, ref catalog.Ref, keepFor time.Duration) *
 	return in
 }
 
-// Replace starts as many instances of a version as the node has of another version of the
+// Prestart starts as many instances of a version as the node has of another version of the
 // same Worker, and returns them. It starts none on a node that does not run the Worker.
-func (c *Core) Replace(now time.Duration, ref catalog.Ref) []*Instance {
+func (c *Core) Prestart(now time.Duration, ref catalog.Ref) []*Instance {
 	w := c.workers[ref.Worker]
 	if w == nil || len(w.versions) == 0 {
 		return nil

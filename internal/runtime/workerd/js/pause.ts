@@ -15,6 +15,8 @@ const probeMethod = "hearthProbe";
 const maxProbes = 12;
 
 let pausedUntil = 0;
+/** Counts the times that a pause began or was renewed. Objects may have moved since it last changed. */
+let pauseCount = 0;
 
 const isPaused = (): boolean => Date.now() < pausedUntil;
 const isProbing = (): boolean => Date.now() <= pausedUntil + probeFor;
@@ -22,6 +24,7 @@ const isProbing = (): boolean => Date.now() <= pausedUntil + probeFor;
 /** Pauses calls for so long from now. With 0 it ends a pause, or only turns probing on. */
 export function pauseCalls(milliseconds: number): void {
   pausedUntil = Date.now() + milliseconds;
+  if (milliseconds > 0) pauseCount++;
 }
 
 export function answerProbes(objectClass: { prototype: object }): void {
@@ -90,6 +93,7 @@ function deferredMember(real: Promise<Boxed>): unknown {
 class Prober {
   readonly #newStub: () => Members;
   #reached?: Promise<void>;
+  #pauseCount = pauseCount;
   #stub: Members;
 
   constructor(newStub: () => Members) {
@@ -99,7 +103,8 @@ class Prober {
 
   /** Resolves when a call may be sent. Each wait follows the one before, so that calls keep their order. */
   #ready(): Promise<void> {
-    if (!this.#reached || isPaused()) {
+    if (!this.#reached || isPaused() || this.#pauseCount !== pauseCount) {
+      this.#pauseCount = pauseCount;
       this.#reached = (this.#reached ?? NativePromise.resolve()).then(async () => {
         this.#stub = await reachObject(this.#newStub);
       });
