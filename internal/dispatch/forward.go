@@ -101,7 +101,8 @@ func (d *Dispatcher) receive(w http.ResponseWriter, r *http.Request) {
 		fault.Write(w, err)
 		return
 	}
-	w.Header()[startHeader] = []string{result.Start.encode()}
+	start := result.Start
+	w.Header()[startHeader] = []string{start.encode()}
 	w.Header()["Date"] = nil // The entry node adds it.
 	if result.Pass(w) != nil {
 		panic(http.ErrAbortHandler)

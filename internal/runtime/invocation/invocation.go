@@ -73,7 +73,15 @@ func NewID() string {
 // Open begins an invocation. If there is a trace, report gets it at the end.
 func (c *Caller) Open(context Context, trace *Trace, report func(*Context, *Trace)) *Invocation {
 	context.Limits = context.Limits.Within(c.limits)
-	in := &Invocation{Context: context, Handle: NewID(), caller: c, trace: trace, report: report}
+	in := &Invocation{
+		Context:    context,
+		Handle:     NewID(),
+		caller:     c,
+		phase:      running,
+		background: noWork,
+		trace:      trace,
+		report:     report,
+	}
 	if trace != nil {
 		in.background = lineOwed
 	}
