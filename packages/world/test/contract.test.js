@@ -4,7 +4,8 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, request } from "node:http";
+import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { after, describe, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -192,12 +193,14 @@ describe("the World", { concurrency: true }, () => {
 
   test("a malformed call is refused for good, also when an object is the one to find that", async () => {
     const runId = await begin();
-    const response = await fetch(`${process.env.WORKFLOW_HEARTH_URL}/v1/runs/${runId}`, {
+    // Not every system resolves the names below localhost.
+    const { host, port } = new URL(process.env.WORKFLOW_HEARTH_URL);
+    const call = request(`http://127.0.0.1:${port}/v1/runs/${runId}`, {
       method: "POST",
-      headers: { Authorization: `Bearer ${process.env.WORKFLOW_HEARTH_TOKEN}` },
-      body: Uint8Array.of(0xc1),
+      headers: { Host: host, Authorization: `Bearer ${process.env.WORKFLOW_HEARTH_TOKEN}` },
     });
-    assert.match(`${response.status} ${await response.text()}`, /^400 .*not MessagePack/);
+    const [response] = await once(call.end(Uint8Array.of(0xc1)), "response");
+    assert.match(`${response.statusCode} ${await text(response)}`, /^400 .*not MessagePack/);
     await assert.rejects(add(runId, "attr_set", undefined, {}), /needs a list of changes/);
   });
 
