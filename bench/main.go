@@ -21,6 +21,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"throughput", throughput},
+	{"gzip", compression},
 	{"cold", coldStart},
 	{"sandbox", sandboxed},
 	{"hop", hop},

@@ -87,7 +87,7 @@ func worlds(r *run) {
 			// The peers would resume what an earlier process left, so they also get a new store.
 			switch world {
 			case "@workflow/world-postgres":
-				env = append(env, "WORKFLOW_POSTGRES_URL="+testbed.StartPostgres(r))
+				env = append(env, "WORKFLOW_POSTGRES_URL="+testbed.StartPostgres(r, false))
 				setup := w.Node(project, "node_modules/@workflow/world-postgres/bin/setup.js")
 				setup.Env = append(setup.Env, env...)
 				setup.Run()

@@ -65,6 +65,7 @@ func TestTheDocsCommands(t *testing.T) {
 		"cluster.md":         {after: waitForNode + `eval "$(hearth env)"; hearth doctor`, shows: "conditional writes"},
 		"tenants.md":         {before: withANode, shows: "DELETE /hearth/v1/tokens"},
 		"watching.md":        {before: withAWorker, shows: "its home has an instance"},
+		"bindings.md":        {before: withANode + "sed -i s/hello/ai/ wrangler.json\n", shows: "ENTRYPOINT"},
 		"cache.md":           {before: withANode, shows: `"success":true`},
 		"rings.md":           {before: withANode + `hearth zone add example.com --origin http://app.internal:8080` + "\n", shows: "ketama-compact"},
 		"waiting-room.md":    {before: withANode, shows: "not_queueing"},
@@ -105,6 +106,12 @@ func TestTheDocsCommands(t *testing.T) {
 func TestTheWorkerdPageNamesTestsThatExist(t *testing.T) {
 	page, err := os.ReadFile(testbed.Root("docs", "workerd.md"))
 	must(t, err)
+	expectTestsExist(t, string(page))
+}
+
+// expectTestsExist fails unless the text names tests, and all of them are in this folder.
+func expectTestsExist(t *testing.T, text string) {
+	t.Helper()
 	files, err := filepath.Glob("*_test.go")
 	must(t, err)
 	var source []byte
@@ -113,7 +120,7 @@ func TestTheWorkerdPageNamesTestsThatExist(t *testing.T) {
 		must(t, err)
 		source = append(source, text...)
 	}
-	names := regexp.MustCompile(`Test\w+`).FindAllString(strings.ReplaceAll(string(page), "Tests ", ""), -1)
+	names := regexp.MustCompile(`Test\w+`).FindAllString(strings.ReplaceAll(text, "Tests ", ""), -1)
 	equal(t, "it names tests", len(names) > 0, true)
 	for _, name := range names {
 		equal(t, name+" exists", strings.Contains(string(source), "func "+name+"("), true)

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cloudflare/cloudflare-go/v6/option"
-	wr "github.com/cloudflare/cloudflare-go/v6/waiting_rooms"
+	"github.com/cloudflare/cloudflare-go/v7/option"
+	wr "github.com/cloudflare/cloudflare-go/v7/waiting_rooms"
 
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"

@@ -109,7 +109,7 @@ func cookies(t *testing.T, n *testbed.Node) {
 type seen struct {
 	URL     string
 	Headers map[string]string
-	CF      map[string]string
+	CF      struct{ Colo, TLSVersion, HTTPProtocol string }
 }
 
 func oddURL(t *testing.T, n *testbed.Node) {
@@ -119,14 +119,14 @@ func oddURL(t *testing.T, n *testbed.Node) {
 	fmt.Fprint(conn, "GET /a%2Fb//c?x=%zz HTTP/1.1\r\nHost: Shop.Example.com.:8443\r\n\r\n")
 	got := decode[seen](t, readReply(t, bufio.NewReader(conn)).Body)
 	equal(t, "request.url", got.URL, "https://shop.example.com:8443/a%2Fb//c?x=%zz")
-	equal(t, "request.cf", got.CF["colo"]+" "+got.CF["tlsVersion"], "lab TLSv1.3")
+	equal(t, "request.cf", got.CF.Colo+" "+got.CF.TLSVersion, "lab TLSv1.3")
 }
 
 func forgedHeaders(t *testing.T, n *testbed.Node) {
 	reply := n.Get("probe/show", "CF-Connecting-IP", "203.0.113.9", "X-Forwarded-Proto", "https", "Hearth-Cf", `{"colo":"forged"}`,
 		"hearth-scheme", "https", "Hearth-Call", "x", "Hearth-Control", "1", "Hearth-Kind", "x", "Connection", "cf-connecting-ip, x-hop", "X-Hop", "1", "X-Kept", "é")
 	got := decode[seen](t, reply.Body)
-	equal(t, "what the Worker saw", strings.Join([]string{got.URL, got.CF["colo"], got.Headers["cf-connecting-ip"], got.Headers["x-forwarded-proto"], got.Headers["x-hop"], got.Headers["x-kept"]}, " "),
+	equal(t, "what the Worker saw", strings.Join([]string{got.URL, got.CF.Colo, got.Headers["cf-connecting-ip"], got.Headers["x-forwarded-proto"], got.Headers["x-hop"], got.Headers["x-kept"]}, " "),
 		"http://probe.localhost/show lab 127.0.0.1 http  é")
 	for name := range got.Headers {
 		if strings.HasPrefix(name, "hearth-") {
@@ -232,7 +232,7 @@ func http2(t *testing.T, n *testbed.Node) {
 		req.URL.Host = n.TLSListen
 		return testbed.Send(&http.Client{Transport: transport}, req)
 	}
-	equal(t, "protocol", decode[seen](t, send("/show", nil).Body).CF["httpProtocol"], "HTTP/2")
+	equal(t, "protocol", decode[seen](t, send("/show", nil).Body).CF.HTTPProtocol, "HTTP/2")
 	large := strings.Repeat("0123456789", 300_000)
 	equal(t, "echo", send("/echo", strings.NewReader(large)).Body == large, true)
 	equal(t, "unread body", send("/deny", strings.NewReader(large)).Status, 401)

@@ -172,9 +172,7 @@ func TestWranglerIsToldWhyADeployFails(t *testing.T) {
 	for config, want := range map[string]string{
 		`"ai": {"binding": "BRAIN"}`:                       `binding "BRAIN" has the type "ai"`,
 		`"kv_namespaces": [{"binding": "KV", "id": "1"}]`:  `this account has no KV namespace "1"`,
-		`"placement": {"mode": "smart"}`:                   `"placement"`,
 		`"logpush": true`:                                  `"logpush"`,
-		`"observability": {"traces": {"enabled": true}}`:   `"observability.traces"`,
 		`"compatibility_flags": ["no_such_flag"]`:          "no_such_flag",
 		`"compatibility_flags": ["experimental"]`:          "does not allow experimental flags",
 		`"secrets": {"required": ["MISSING_SECRET_NAME"]}`: "MISSING_SECRET_NAME",

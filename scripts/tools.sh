@@ -3,7 +3,8 @@
 
 tools="$PWD/.tools"
 for bin in "$tools"/*/bin; do PATH="$bin:$PATH"; done
-export PATH="$PATH:/usr/sbin"
+for bin in /usr/sbin /usr/lib/postgresql/*/bin; do PATH="$PATH:$bin"; done
+export PATH
 
 # need WHAT CONDA_PACKAGE CHECK...
 need() {
@@ -46,3 +47,5 @@ need_world() {
 }
 
 need_nginx() { need "nginx (Debian: apt install nginx-light)" nginx nginx -v; }
+
+need_postgres() { need "PostgreSQL (Debian: apt install postgresql)" postgresql initdb --version; }

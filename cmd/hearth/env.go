@@ -30,6 +30,8 @@ func (c *envCommand) Run() error {
 func printExports(baseURL, token, account string) {
 	fmt.Printf("export CLOUDFLARE_API_BASE_URL=%s\nexport CLOUDFLARE_API_TOKEN=%s\nexport CLOUDFLARE_ACCOUNT_ID=%s\n",
 		shellWord(baseURL), shellWord(token), shellWord(account))
+	// Cloudflare's SDKs read the same token, but another variable for where to send it.
+	fmt.Printf("export CLOUDFLARE_BASE_URL=%s\n", shellWord(baseURL))
 }
 
 // envLine is what a user types to point wrangler at the node that has this --data.

@@ -17,7 +17,7 @@ import (
 type commands struct {
 	Serve         serveCommand      `cmd:"" help:"Run a node."`
 	Demo          demoCommand       `cmd:"" help:"Run three nodes with the examples deployed."`
-	Env           envCommand        `cmd:"" help:"Print the three variables that point wrangler at a node."`
+	Env           envCommand        `cmd:"" help:"Print the variables that point wrangler and Cloudflare's SDKs at a node."`
 	Status        statusCommand     `cmd:"" help:"Show the nodes, the busiest Workers and the rooms."`
 	Why           whyCommand        `cmd:"" help:"Say where a request for a URL goes, and whether it finds its Worker warm."`
 	Doctor        doctorCommand     `cmd:"" help:"Check workerd, the store, clocks, peers and the sandbox."`
@@ -25,6 +25,7 @@ type commands struct {
 	Node          nodeCommand       `cmd:"" help:"List the nodes, or change one's weight."`
 	Account       accountCommand    `cmd:"" help:"Manage tenants."`
 	Token         tokenCommand      `cmd:"" help:"Manage API tokens."`
+	Binding       bindingCommand    `cmd:"" help:"Supply the bindings that only Cloudflare hosts, from Workers of your own."`
 	Zone          zoneCommand       `cmd:"" help:"Manage domains, and the origins behind the cache."`
 	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
 	Store         storeCommand      `cmd:"" help:"Copy, check or clean a store."`

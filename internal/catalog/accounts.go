@@ -90,6 +90,16 @@ func (s *Snapshot) FirstAccount() string { return s.setting(firstAccountSetting)
 // Authenticate returns the token that has this secret, or nil.
 func (s *Snapshot) Authenticate(secret string) *Token { return s.Tokens.Get(hashToken(secret)) }
 
+// ValidToken returns the token with this ID, or nil if that is revoked or has expired.
+func (s *Snapshot) ValidToken(id string, now time.Time) *Token {
+	for _, token := range s.Tokens.Prefix("") {
+		if token.ID == id && !token.Expired(now) {
+			return token
+		}
+	}
+	return nil
+}
+
 // FindAccount returns the account with this ID or name.
 func (s *Snapshot) FindAccount(idOrName string) (*Account, error) {
 	if account := s.Accounts.Get(idOrName); account != nil {

@@ -107,10 +107,52 @@ func (tx *Tx) editHistory(key WorkerKey, edit func(*Worker, *History) error) err
 }
 
 // LatestManifest reads the manifest of the version that was uploaded last, whether or not that is live.
+// It is empty for a Worker that has no version yet.
 func (c *Catalog) LatestManifest(ctx context.Context, w *Worker) (*Manifest, error) {
 	history, err := c.History(ctx, w)
 	if err != nil {
 		return nil, err
 	}
+	if len(history.Versions) == 0 {
+		return new(Manifest), nil
+	}
 	return c.Manifest(ctx, history.Versions[0].Manifest)
+}
+
+// DeleteVersion removes a version that is neither live nor the latest, on which the next one builds.
+func (tx *Tx) DeleteVersion(key WorkerKey, id string) error {
+	return tx.editHistory(key, func(w *Worker, h *History) error {
+		version, err := h.Find(id)
+		if err != nil {
+			return err
+		}
+		if w.Serves(version.Manifest) || id == h.Versions[0].ID {
+			return fail(ErrInvalid, "version %s is deployed, or is the latest. Deploy another one first", id)
+		}
+		h.Versions = slices.DeleteFunc(h.Versions, func(v Version) bool { return v.ID == id })
+		return nil
+	})
+}
+
+// FindDeployment returns the place of the deployment with this ID. The live one is at 0.
+func (h *History) FindDeployment(id string) (int, error) {
+	if i := slices.IndexFunc(h.Deployments, func(d Deployment) bool { return d.ID == id }); i >= 0 {
+		return i, nil
+	}
+	return 0, fail(ErrNotFound, "there is no deployment %.80q among the Worker's last %d", id, historyLength)
+}
+
+// DeleteDeployment removes an earlier deployment from the history.
+func (tx *Tx) DeleteDeployment(key WorkerKey, id string) error {
+	return tx.editHistory(key, func(_ *Worker, h *History) error {
+		at, err := h.FindDeployment(id)
+		if err != nil {
+			return err
+		}
+		if at == 0 {
+			return fail(ErrInvalid, "deployment %s is the live one. Make another first", id)
+		}
+		h.Deployments = slices.Delete(h.Deployments, at, at+1)
+		return nil
+	})
 }

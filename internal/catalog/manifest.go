@@ -26,6 +26,8 @@ type Manifest struct {
 	CPUMillis int `json:"cpu_ms,omitempty"`
 	// Subrequests is its own limit for a request; 0 means none.
 	Subrequests int `json:"subrequests,omitempty"`
+	// TraceRate is the Worker's as of the upload. An instance may start before the Worker has it.
+	TraceRate float64 `json:"trace_rate,omitempty"`
 
 	Classes []Class `json:"classes,omitempty"`
 	// Migration is the tag of the last one that made them.
@@ -66,6 +68,12 @@ func (m *Manifest) Workflow(name string) *Workflow {
 		return &m.Workflows[at]
 	}
 	return nil
+}
+
+// HasFlag reports whether a compatibility flag is on: by its name, or by a date from which it is unless it is turned off.
+func (m *Manifest) HasFlag(on, off, since string) bool {
+	return slices.Contains(m.CompatibilityFlags, on) ||
+		m.CompatibilityDate >= since && !slices.Contains(m.CompatibilityFlags, off)
 }
 
 // UniqueKeys lists workerd's names for the version's kinds of object, sorted.
@@ -114,7 +122,20 @@ const (
 	BindRateLimit       = "ratelimit"
 	BindStoredSecret    = "secrets_store_secret"
 	BindAssets          = "assets"
+	BindHyperdrive      = "hyperdrive"
+	BindLoader          = "worker_loader"
 )
+
+// BindSupplied stands for any type that a Supplier answers for. The target's ID is that type,
+// and its props are the binding's other fields.
+const BindSupplied = "supplied"
+
+// ownTypes are those that need no Supplier.
+var ownTypes = []string{
+	BindPlainText, BindSecretText, BindJSON, BindVersionMetadata, BindWasm, BindTextBlob, BindDataBlob, BindService,
+	BindDispatch, BindObjects, BindKV, BindD1, BindR2, BindQueue, BindWorkflow, BindRateLimit, BindStoredSecret,
+	BindAssets, BindHyperdrive, BindLoader,
+}
 
 // Binding is a name in a Worker's env.
 type Binding struct {
@@ -126,6 +147,8 @@ type Binding struct {
 	Sealed []byte `json:"sealed,omitempty"`
 	// Target is set if the binding leads out of the instance.
 	Target *Target `json:"target,omitempty"`
+	// Raw makes it a plain way to the service behind it. `wrangler dev` speaks that service's protocol itself.
+	Raw bool `json:"raw,omitempty"`
 	Content
 }
 
@@ -139,6 +162,14 @@ type Target struct {
 	Props      json.RawMessage `json:"props,omitempty"`
 	// Params names what a dispatcher may pass to the outbound Worker, or a secret in a store.
 	Params []string `json:"params,omitempty"`
+}
+
+// APIType is the binding's type as it was uploaded.
+func (b *Binding) APIType() string {
+	if b.Type == BindSupplied {
+		return b.Target.ID
+	}
+	return b.Type
 }
 
 // CallsWorker reports whether the binding runs other Workers' code.

@@ -19,6 +19,7 @@ const (
 	KindWorkflow    Kind = "Workflow"
 	KindSecretStore Kind = "secrets store"
 	KindSecret      Kind = "secret"
+	KindHyperdrive  Kind = "Hyperdrive config"
 )
 
 // maxResources bounds an account's resources of one kind, other than classes.
@@ -40,6 +41,7 @@ type Resource struct {
 	// SQLite is set for a class with the SQL API.
 	SQLite bool `json:"sqlite,omitempty"`
 	// Class and Settings are a Workflow's. The latter are in the form that workerd's engine takes.
+	// A Hyperdrive config has a Database as its Settings, and the password as its Secret.
 	Class    string          `json:"class,omitempty"`
 	Settings json.RawMessage `json:"settings,omitempty"`
 }
@@ -71,7 +73,30 @@ type ConsumerSettings struct {
 	Concurrency int `json:"max_concurrency,omitempty"`
 }
 
-// Secret is one of the Secrets Store.
+// Database is where a Hyperdrive config leads.
+type Database struct {
+	// Scheme is "postgres", "postgresql" or "mysql".
+	Scheme string `json:"scheme"`
+	Host   string `json:"host"`
+	Port   int    `json:"port"`
+	Name   string `json:"database"`
+	User   string `json:"user"`
+	// Verify asks for a certificate that is valid for the host.
+	Verify bool `json:"verify,omitempty"`
+	// Connections is how many one node may have open.
+	Connections int `json:"connections"`
+}
+
+// IsMySQL reports which of the two protocols the database speaks.
+func (d Database) IsMySQL() bool { return d.Scheme == "mysql" }
+
+// Database returns a Hyperdrive config's.
+func (r *Resource) Database() (d Database) {
+	_ = json.Unmarshal(r.Settings, &d)
+	return d
+}
+
+// Secret is one of the Secrets Store, or a database's password.
 type Secret struct {
 	Sealed  []byte   `json:"sealed"`
 	Scopes  []string `json:"scopes"`

@@ -168,3 +168,58 @@ func (tx *Tx) SetDomains(key WorkerKey, claims []Claim, override bool) error {
 		return nil
 	})
 }
+
+// routeClaims are what would give a Worker the routes that it has.
+func (w *Worker) routeClaims() (claims []Claim) {
+	for _, p := range w.Routes {
+		claims = append(claims, Claim{Pattern: p})
+	}
+	return claims
+}
+
+func (w *Worker) domainClaims() (claims []Claim) {
+	for _, host := range w.Domains {
+		claims = append(claims, Claim{Pattern: route.Pattern{Host: host}})
+	}
+	return claims
+}
+
+func withoutPattern(claims []Claim, p route.Pattern) []Claim {
+	return slices.DeleteFunc(claims, func(c Claim) bool { return c.Pattern == p })
+}
+
+// AddRoute gives a Worker one more route.
+func (tx *Tx) AddRoute(key WorkerKey, claim Claim) error {
+	w, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	return tx.SetRoutes(key, append(w.routeClaims(), claim))
+}
+
+// RemoveRoute takes one route from a Worker.
+func (tx *Tx) RemoveRoute(key WorkerKey, p route.Pattern) error {
+	w, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	return tx.SetRoutes(key, withoutPattern(w.routeClaims(), p))
+}
+
+// AddDomain gives a Worker one more custom domain. With override it takes that from another Worker.
+func (tx *Tx) AddDomain(key WorkerKey, claim Claim, override bool) error {
+	w, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	return tx.SetDomains(key, append(w.domainClaims(), claim), override)
+}
+
+// RemoveDomain takes one custom domain from a Worker.
+func (tx *Tx) RemoveDomain(key WorkerKey, host string) error {
+	w, err := tx.Worker(key)
+	if err != nil {
+		return err
+	}
+	return tx.SetDomains(key, withoutPattern(w.domainClaims(), route.Pattern{Host: host}), false)
+}

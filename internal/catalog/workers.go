@@ -40,6 +40,9 @@ func (k WorkerKey) Name() string {
 	return name
 }
 
+// isBuiltIn reports whether Hearth made the Worker for the account, which does not see it.
+func (k WorkerKey) isBuiltIn() bool { return k.IsStorage() || k == SessionsOf(k.Account()) }
+
 // Worker holds what a node needs to route to a Worker. Every node keeps all of
 // them in memory, so the rest is in blobs.
 type Worker struct {
@@ -70,6 +73,8 @@ type Worker struct {
 	Delivers bool `json:"delivers,omitempty"`
 	// LogRate is the share of console output that goes to the node's log.
 	LogRate float64 `json:"log_rate,omitempty"`
+	// TraceRate is the share of its requests whose spans go to the node's OTLP endpoint.
+	TraceRate float64 `json:"trace_rate,omitempty"`
 }
 
 // Use is a Worker of the same account that another has a binding to.
@@ -118,19 +123,30 @@ func (tx *Tx) EditWorker(key WorkerKey, edit func(*Worker) error) error {
 	return nil
 }
 
+// CreateWorker adds a Worker that has no version yet.
+func (tx *Tx) CreateWorker(key WorkerKey) error {
+	if err := CheckWorkerName(key.Name()); err != nil {
+		return err
+	}
+	if tx.Workers.Get(string(key)) != nil {
+		return fail(ErrTaken, "there is already a Worker %q", key.Name())
+	}
+	if key.Namespace() != "" && tx.NamespaceOf(key) == nil {
+		return fail(ErrNoNamespace, "the dispatch namespace was deleted during the upload")
+	}
+	if err := tx.checkWorkerQuota(key.Account()); err != nil && !key.isBuiltIn() {
+		return err
+	}
+	put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now, Modified: tx.now})
+	return nil
+}
+
 // AddVersion records a version whose manifest is stored, and makes the Worker if it is new.
 func (tx *Tx) AddVersion(key WorkerKey, version Version) (Version, error) {
 	if tx.Workers.Get(string(key)) == nil {
-		if err := CheckWorkerName(key.Name()); err != nil {
+		if err := tx.CreateWorker(key); err != nil {
 			return Version{}, err
 		}
-		if key.Namespace() != "" && tx.NamespaceOf(key) == nil {
-			return Version{}, fail(ErrNoNamespace, "the dispatch namespace was deleted during the upload")
-		}
-		if err := tx.checkWorkerQuota(key.Account()); err != nil {
-			return Version{}, err
-		}
-		put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now})
 	}
 	err := tx.editHistory(key, func(_ *Worker, h *History) error {
 		version.Number = 1

@@ -134,7 +134,7 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
 	caller := loan.Caller()
 	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
-	if call.Context == nil && !caller.NeedsContext && !d.config.Tails.Wanted(w) {
+	if call.Context == nil && !caller.NeedsContext() && !d.config.Tails.Wanted(w) {
 		return
 	}
 	c := invocation.Root(call.Worker)
@@ -142,6 +142,9 @@ func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
 		c = *call.Context
 	}
 	c.Parent = parent
+	if call.Context == nil || c.ByURL {
+		c.Host = call.Request.Host
+	}
 	begun := d.config.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
 	loan.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) {
 		d.config.Tails.Report(caller.Worker, c, ended)

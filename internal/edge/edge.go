@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/hearth-workers/hearth/internal/cache"
@@ -17,11 +19,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/edge/encoding"
+	"github.com/hearth-workers/hearth/internal/edge/geo"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/edge/room/rule"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/pace"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 )
@@ -42,6 +47,10 @@ type Config struct {
 	Rooms                    *room.Rooms
 	Log                      *slog.Logger
 	Proxies                  Proxies
+	Places                   *geo.Databases
+	Metrics                  prometheus.Registerer
+	// Listen has the addresses at which the node takes visitors.
+	Listen []string
 	// ACME, Tracer and AccessLog may be nil.
 	ACME         *certs.ACME
 	Tracer       *spans.Tracer
@@ -52,12 +61,17 @@ type Config struct {
 // Edge is the handler of the visitors' listeners.
 type Edge struct {
 	Config
-	draining atomic.Bool
-	cf       cfBlobs
+	draining   atomic.Bool
+	cfs        *cfTexts
+	compressor *encoding.Compressor
 }
 
 // New returns an Edge.
-func New(config Config) *Edge { return &Edge{Config: config} }
+func New(config Config) *Edge {
+	e := &Edge{Config: config, compressor: encoding.NewCompressor(config.Metrics)}
+	e.cfs, _ = lru.New[cfKey, string](keptCFs)
+	return e
+}
 
 // Drain asks visitors to close their connections after their next response, or stops asking.
 func (e *Edge) Drain(on bool) { e.draining.Store(on) }
@@ -70,6 +84,14 @@ type visit struct {
 	ip, scheme string // the visitor's
 	parent     string // its span's traceparent
 	host       string // without the port
+	place      *geo.Place
+	// acceptEncoding is the visitor's own header, and accepted what it means.
+	acceptEncoding string
+	accepted       encoding.Accepted
+	// depth counts the Workers that the request has passed. It is 0 unless it comes from one.
+	depth int
+	// skipRoutes is set for a fetch() within a Worker's own zone.
+	skipRoutes bool
 	entry      accesslog.Entry
 }
 
@@ -83,6 +105,11 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if e.ACME.Answer(w, r, v.host) {
 		return
 	}
+	v.place = e.Places.Find(v.ip)
+	v.depth = depthOf(r.Header)
+	v.entry.Ray = e.newRay()
+	v.acceptEncoding = strings.Join(r.Header["Accept-Encoding"], ", ")
+	v.accepted = encoding.ParseAccepted(v.acceptEncoding)
 	if span := e.Tracer.Start(r.Header.Get(spans.Header), r.Method, trace.SpanKindServer); span != nil {
 		// The Worker and the origin can go on with the trace.
 		v.parent = span.Parent
@@ -90,7 +117,7 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer func() {
 			span.Finish(v.entry.Status, nil, "http.request.method", r.Method, "url.scheme", v.scheme, "server.address",
 				v.host,
-				"url.path", v.path(), "client.address", v.ip, "hearth.served_by", v.entry.ServedBy)
+				"url.path", v.path(), "client.address", v.ip, "hearth.served_by", v.entry.ServedBy, "hearth.ray", v.entry.Ray)
 		}()
 	}
 	if e.AccessLog != nil {
@@ -99,8 +126,17 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if e.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
+	head := &headWriter{ResponseWriter: w, ray: []string{v.entry.Ray}, status: &v.entry.Status}
+	// A WebSocket's answer is written without WriteHeader.
+	w.Header()[rayHeader] = head.ray
+	body := e.compressor.Wrap(head, r, v.accepted)
+	defer body.Release()
+	v.w = &body
 	if err := e.serve(&v); err != nil {
-		v.entry.Status = fault.Write(v.w, err)
+		fault.Write(v.w, err)
+	}
+	if body.Finish() != nil {
+		panic(http.ErrAbortHandler)
 	}
 }
 
@@ -110,32 +146,49 @@ func (e *Edge) serve(v *visit) error {
 		return err
 	}
 	snapshot := e.Catalog.Snapshot()
+	extendForwardedFor(v.r)
 	describeVisitor(v)
-	if snapshot.Rooms.Len() > 0 && !e.passRoom(v, snapshot) {
+	if v.req.Header[sessionHeader] != nil && route.Within(v.host, e.Domain) {
+		return e.serveSession(v, snapshot)
+	}
+	if !e.passRoom(v, snapshot) {
 		return nil
 	}
-	if target, ok := e.resolve(v, snapshot); ok {
+	target, toWorker := e.resolve(v, snapshot)
+	// What comes back for a range cannot be decoded here, and what an origin marks no-transform should not be.
+	offered := encoding.ForWorkers
+	if !toWorker || v.req.Header["Range"] != nil {
+		offered = v.accepted.Narrowed()
+	}
+	v.req.Header["Accept-Encoding"] = []string{offered}
+	if toWorker {
 		return e.serveWorker(v, snapshot, target)
 	}
+	return e.serveOrigin(v, snapshot)
+}
+
+// serveOrigin passes a request that no Worker takes to its zone's origin, through the cache.
+func (e *Edge) serveOrigin(v *visit, snapshot *catalog.Snapshot) error {
 	zone := e.originZone(snapshot, v.host)
 	if zone == nil {
 		return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
 			"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
 	}
-	if v.req.Header["X-Forwarded-For"] == nil {
-		v.req.Header["X-Forwarded-For"] = v.req.Header["Cf-Connecting-Ip"]
+	if v.depth >= invocation.MaxDepth {
+		return invocation.ErrTooDeep
 	}
+	setDepth(v.req.Header, v.depth+1)
+	beginForwardedFor(v.req.Header)
 	ask := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req)
-	w := v.w
-	if e.AccessLog != nil || e.Tracer != nil {
-		w = &statusWriter{w, &v.entry.Status}
-	}
-	e.Cache.Serve(v.r.Context(), w, &ask)
+	e.Cache.Serve(v.r.Context(), v.w, &ask)
 	return nil
 }
 
 // passRoom reports whether the visitor may go on. If not, they have the waiting room's page.
 func (e *Edge) passRoom(v *visit, snapshot *catalog.Snapshot) bool {
+	if snapshot.Rooms.Len() == 0 {
+		return true
+	}
 	req := rule.Request{
 		Scheme: v.scheme,
 		Host:   v.host,
@@ -150,26 +203,21 @@ func (e *Edge) passRoom(v *visit, snapshot *catalog.Snapshot) bool {
 	return v.w != nil
 }
 
-// statusWriter notes the status for the access log.
-type statusWriter struct {
-	http.ResponseWriter
-	status *int
-}
-
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w *statusWriter) WriteHeader(status int) {
-	*w.status = status
-	w.ResponseWriter.WriteHeader(status)
-}
-
 func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) error {
 	v.entry.Worker = string(target.Worker)
 	v.entry.Version = target.version
-	result, err := e.Dispatcher.Do(v.r.Context(), &dispatch.Call{
+	call := dispatch.Call{
 		Ref: target.Ref, Pin: dispatch.PinFor(target.preview), Catalog: snapshot.Number,
-		Request: v.req, Scheme: v.scheme, CF: e.cf.get(e.Datacenter, v.r), Parent: v.parent,
-	})
+		Request: v.req, Scheme: v.scheme, CF: e.cfOf(v), Parent: v.parent,
+	}
+	if v.depth > 0 {
+		next, err := invocation.ByURL(target.Worker, v.depth, v.parent)
+		if err != nil {
+			return err
+		}
+		call.Context = &next
+	}
+	result, err := e.Dispatcher.Do(v.r.Context(), &call)
 	if err != nil {
 		return err
 	}

@@ -3,12 +3,15 @@ package edge
 import (
 	"context"
 	"math/rand/v2"
+	"net/http"
 	"strings"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
 // target is the version that a request is for.
@@ -18,8 +21,31 @@ type target struct {
 	preview bool
 }
 
+// sessionHeader has the token of a remote session, which `wrangler dev` begins for remote bindings.
+const sessionHeader = "Cf-Workers-Preview-Token"
+
+// errSessionOver has the words on which wrangler begins another session.
+var errSessionOver = &fault.Fault{
+	Status:  http.StatusBadRequest,
+	Message: "Invalid Workers Preview configuration: the session is unknown, or has ended.",
+}
+
+// serveSession answers with the Worker of a remote session, whatever the hostname's own is.
+func (e *Edge) serveSession(v *visit, snapshot *catalog.Snapshot) error {
+	session, ok := e.Catalog.OpenSession(v.req.Header.Get(sessionHeader), time.Now())
+	// One account's session must not answer under another's hostname.
+	account, _, _ := e.splitSubdomain(snapshot, v.host)
+	if !ok || account != session.Worker.Account() {
+		return errSessionOver
+	}
+	v.req.Header.Del(sessionHeader)
+	return e.serveWorker(v, snapshot, target{Ref: session.Ref, version: session.Version, preview: true})
+}
+
 func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, bool) {
-	w := e.find(snapshot, v.host, func(p route.Pattern) bool { return p.Matches(v.scheme, v.host, v.req.Target) })
+	w := e.find(snapshot, v.host, func(p route.Pattern) bool {
+		return !v.skipRoutes && p.Matches(v.scheme, v.host, v.req.Target)
+	})
 	if w != nil {
 		draw := rand.Float64()
 		// Cloudflare's header for keeping a user on one version of a gradual deployment.

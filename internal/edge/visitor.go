@@ -1,57 +1,80 @@
 package edge
 
 import (
-	"crypto/tls"
-	"encoding/json"
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 )
 
-// describeVisitor sets the headers that a Worker trusts the platform for, and
-// drops those of them that Hearth has no value for.
+// describeVisitor sets the headers that a Worker or an origin trusts the platform for, and drops
+// those of them that Hearth has no value for.
 func describeVisitor(v *visit) {
 	h := v.req.Header
 	for name := range h {
 		switch name {
-		case "Cf-Connecting-Ipv6", "Cf-Pseudo-Ipv4", "Cf-Ipcountry", "Cf-Ray", "Cf-Visitor", "Cf-Worker", "True-Client-Ip":
+		case "Cf-Connecting-Ipv6", "Cf-Pseudo-Ipv4", "Cf-Worker", "True-Client-Ip":
 			delete(h, name)
 		}
 	}
-	values := []string{v.ip, v.scheme}
-	h["Cf-Connecting-Ip"] = values[:1:1]
-	h["X-Real-Ip"] = values[:1:1]
-	h["X-Forwarded-Proto"] = values[1:]
-	if earlier := h["X-Forwarded-For"]; earlier != nil {
-		sender, _, _ := net.SplitHostPort(v.r.RemoteAddr)
-		h["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + sender}
+	// One allocation serves all the values.
+	values := []string{v.ip, v.place.Country, v.entry.Ray, v.scheme, visitorHeader(v.scheme)}
+	h["Cf-Connecting-Ip"] = values[0:1:1]
+	h["X-Real-Ip"] = values[0:1:1]
+	h["Cf-Ipcountry"] = values[1:2:2]
+	h[rayHeader] = values[2:3:3]
+	h["X-Forwarded-Proto"] = values[3:4:4]
+	h["Cf-Visitor"] = values[4:]
+}
+
+// extendForwardedFor adds the proxy that sent a request to those that it came through.
+func extendForwardedFor(r *http.Request) {
+	if earlier := r.Header["X-Forwarded-For"]; earlier != nil {
+		sender, _, _ := net.SplitHostPort(r.RemoteAddr)
+		r.Header["X-Forwarded-For"] = []string{strings.Join(earlier, ", ") + ", " + sender}
 	}
 }
 
-// cfBlobs holds request.cf for each kind of connection. There are only a few.
-type cfBlobs struct{ byKind sync.Map }
-
-type connectionKind struct {
-	major, minor    uint8
-	version, cipher uint16
+// beginForwardedFor is for a request that leaves the cluster. A Worker sees the header only if a proxy sent it.
+func beginForwardedFor(h http.Header) {
+	if h["X-Forwarded-For"] == nil && h["Cf-Connecting-Ip"] != nil {
+		h["X-Forwarded-For"] = h["Cf-Connecting-Ip"]
+	}
 }
 
-func (c *cfBlobs) get(datacenter string, r *http.Request) string {
-	kind := connectionKind{major: uint8(r.ProtoMajor), minor: uint8(r.ProtoMinor)}
-	if r.TLS != nil {
-		kind.version = r.TLS.Version
-		kind.cipher = r.TLS.CipherSuite
+func visitorHeader(scheme string) string {
+	if scheme == "https" {
+		return `{"scheme":"https"}`
 	}
-	if blob, ok := c.byKind.Load(kind); ok {
-		return blob.(string)
-	}
-	cf := map[string]string{"colo": datacenter, "httpProtocol": strings.Replace(r.Proto, "HTTP/2.0", "HTTP/2", 1)}
-	if r.TLS != nil {
-		cf["tlsVersion"] = strings.Replace(tls.VersionName(kind.version), " ", "v", 1)
-		cf["tlsCipher"] = tls.CipherSuiteName(kind.cipher)
-	}
-	blob, _ := json.Marshal(cf)
-	c.byKind.Store(kind, string(blob))
-	return string(blob)
+	return `{"scheme":"http"}`
+}
+
+// rayHeader names a request to the Worker, the origin, the visitor and the logs.
+const rayHeader = "Cf-Ray"
+
+// newRay returns 16 hex digits, a dash and the data center.
+func (e *Edge) newRay() string {
+	var id [8]byte
+	var text [96]byte
+	binary.BigEndian.PutUint64(id[:], rand.Uint64())
+	ray := append(hex.AppendEncode(text[:0], id[:]), '-')
+	return string(append(ray, e.Datacenter...))
+}
+
+// headWriter has the last word on a response's head, and notes its status for the logs.
+type headWriter struct {
+	http.ResponseWriter
+	ray    []string
+	status *int
+}
+
+func (w *headWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *headWriter) WriteHeader(status int) {
+	*w.status = status
+	// The response may have come with a ray of another request's, from the cache or from a fetch().
+	w.Header()[rayHeader] = w.ray
+	w.ResponseWriter.WriteHeader(status)
 }

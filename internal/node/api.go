@@ -29,19 +29,20 @@ func (n *Node) newAPI() http.Handler {
 		Announce:   n.announce,
 	})
 	cfapi.Register(server, cfapi.Config{
-		Catalog:     n.catalog,
-		Deploys:     deploys,
-		Store:       n.store,
-		Rooms:       n.rooms,
-		Key:         n.key,
-		Log:         n.log,
-		Domain:      n.Domain,
-		Port:        n.visitors.Addr().(*net.TCPAddr).Port,
-		MaxBundle:   int64(n.MaxBundle),
-		Check:       n.launcher.Check,
-		CallStorage: n.callStorage,
-		ArmTriggers: n.alarms.Arm,
-		Watch:       n.tails.Watch,
+		Catalog:       n.catalog,
+		Deploys:       deploys,
+		Store:         n.store,
+		Rooms:         n.rooms,
+		Key:           n.key,
+		Log:           n.log,
+		Domain:        n.Domain,
+		Port:          n.visitors.Addr().(*net.TCPAddr).Port,
+		MaxBundle:     int64(n.MaxBundle),
+		Check:         n.launcher.Check,
+		CallState:     n.callState,
+		CheckDatabase: n.databases.Check,
+		ArmTriggers:   n.alarms.Arm,
+		Watch:         n.tails.Watch,
 	})
 	adminapi.Register(server, adminapi.Config{
 		Catalog:   n.catalog,
@@ -55,10 +56,9 @@ func (n *Node) newAPI() http.Handler {
 	return server
 }
 
-func (n *Node) callStorage(
-	ctx context.Context, account string, entry invocation.Entry, req *relay.Request,
+func (n *Node) callState(
+	ctx context.Context, key catalog.WorkerKey, entry invocation.Entry, req *relay.Request,
 ) (*relay.Response, error) {
-	key := catalog.StorageOf(account)
 	result, err := n.dispatcher.Call(ctx, &dispatch.Call{
 		Ref:     catalog.Ref{Worker: key},
 		Context: new(invocation.Stored(key, entry)),

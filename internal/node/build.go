@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"net"
 	"runtime"
 
 	"github.com/hearth-workers/hearth/internal/cache"
@@ -16,6 +17,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/node/version"
 	"github.com/hearth-workers/hearth/internal/runtime/assets"
 	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
@@ -58,7 +60,12 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 
 	n.buildDispatch()
-	calls := &bindings.Calls{
+	n.databases = &hyperdrive.Databases{Dial: func(ctx context.Context, address string) (net.Conn, error) {
+		return origins.Dial(ctx, address, false)
+	}}
+	n.calls = &bindings.Calls{
+		Databases:  n.databases,
+		Tracer:     n.tracer,
 		Catalog:    n.catalog,
 		Cache:      n.cache,
 		Origins:    origins,
@@ -69,18 +76,19 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Engine:     engine,
 		Catalog:    n.catalog,
 		Assets:     folders,
-		Calls:      calls,
+		Calls:      n.calls,
 		Log:        n.log,
 		Cores:      n.Cores,
 		Spares:     n.Spares,
 		Limits:     workerd.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
 		RequestCPU: n.RequestCPU,
+		Traces:     n.tracer != nil,
 	})
 	n.onClose(func(context.Context) { n.launcher.Close() })
 	n.buildState()
 
 	// Workers call Workers, and Tail Workers are Workers, so these two close a circle.
-	n.pool.Start(n.groups, calls.PrewarmCallees)
+	n.pool.Start(n.groups, n.calls.PrewarmCallees)
 	n.tails.Start(n.dispatcher.Invoke)
 
 	// Each of these needs the ones after it: peers' requests run in instances, instances make
@@ -236,6 +244,9 @@ func (n *Node) join(ctx context.Context) error {
 		Metrics: n.metrics,
 	})
 	n.onClose(n.rooms.Close)
+	if err := n.buildEdge(); err != nil {
+		return err
+	}
 	n.answerPeers()
 	if err := n.gossip.Join(ctx); err != nil {
 		return err

@@ -37,6 +37,7 @@ type Config struct {
 
 	TrustedProxies []netip.Prefix `placeholder:"CIDR" help:"Load balancers whose X-Forwarded-For and X-Forwarded-Proto are believed."`
 	ProxyProtocol  bool           `help:"The trusted proxies begin each visitor's connection with a PROXY header."`
+	GeoIP          []string       `name:"geoip" type:"path" placeholder:"FILE" help:"Databases in MaxMind's format, for the place and the network in request.cf."`
 
 	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"Whether instances are confined: ${enum}."`
 	Cgroup  string       `type:"path" placeholder:"DIR" help:"A cgroup (version 2) that is the node's to divide. One that systemd delegates is found."`

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/control/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/edge/geo"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
 )
@@ -49,10 +50,14 @@ func (n *Node) listen(ctx context.Context) error {
 	return nil
 }
 
-func (n *Node) serve(context.Context) error {
+func (n *Node) buildEdge() error {
 	accessLog, err := n.openAccessLog()
 	if err != nil {
 		return err
+	}
+	places, err := geo.Open(n.GeoIP, n.Data)
+	if err != nil {
+		return fmt.Errorf("--geoip %w", err)
 	}
 	n.edge = edge.New(edge.Config{
 		Name:         n.Name,
@@ -66,8 +71,17 @@ func (n *Node) serve(context.Context) error {
 		AccessLog:    accessLog,
 		DebugHeaders: n.DebugHeaders,
 		Proxies:      n.TrustedProxies,
+		Listen:       []string{n.Listen, n.TLSListen},
+		Places:       places,
+		Metrics:      n.metrics,
 		Tracer:       n.tracer,
 	})
+	// Workers fetch the cluster's own URLs.
+	n.calls.Edge = n.edge
+	return nil
+}
+
+func (n *Node) serve(context.Context) (err error) {
 	var config *tls.Config
 	if n.secure != nil || n.APITLS {
 		if config, err = n.tlsConfig(); err != nil {

@@ -25,6 +25,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
+	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
@@ -67,6 +69,8 @@ type Node struct {
 	tails       *tails.Tails
 	rooms       *room.Rooms
 	edge        *edge.Edge
+	calls       *bindings.Calls
+	databases   *hyperdrive.Databases
 	cache       *cache.Cache
 	usage       usage.Log
 	tracer      *spans.Tracer

@@ -69,9 +69,14 @@ func Put(ctx context.Context, s Store, key string, value []byte) error {
 
 // All yields every key that begins with prefix, in order. It ends at an error.
 func All(ctx context.Context, s Store, prefix string) iter.Seq2[Entry, error] {
+	return After(ctx, s, prefix, "")
+}
+
+// After is All for the keys that sort after one.
+func After(ctx context.Context, s Store, prefix, start string) iter.Seq2[Entry, error] {
 	const page = 10_000
 	return func(yield func(Entry, error) bool) {
-		for after := ""; ; {
+		for after := start; ; {
 			entries, err := s.Scan(ctx, prefix, after, page)
 			if err != nil {
 				yield(Entry{}, err)

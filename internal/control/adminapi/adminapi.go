@@ -58,6 +58,7 @@ func Register(server *rest.Server, config Config) {
 	a.routeNodes()
 	a.routeRings()
 	a.routeZones()
+	a.routeSuppliers()
 	a.routeTenants()
 }
 

@@ -134,6 +134,15 @@ type Audit struct {
 	Next    uint64           `json:"next"`
 }
 
+// Supplier is the Worker that answers for a type of binding.
+type Supplier struct {
+	Type string `json:"type,omitempty"`
+	// Account is a name or an ID. Empty means the first.
+	Account    string `json:"account"`
+	Worker     string `json:"worker"`
+	Entrypoint string `json:"entrypoint,omitempty"`
+}
+
 // ZoneSettings is what the operator gives a zone. Only the operator may name an origin, since it may be private.
 type ZoneSettings struct {
 	// Account is a name or an ID. Empty means the zone's own, or else the first.

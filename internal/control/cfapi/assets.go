@@ -168,7 +168,11 @@ func (a *api) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 		return nil, err
 	}
 	defer release()
-	received, err := a.receiveAssets(r)
+	wanted, err := a.Catalog.AssetIndex(ctx, g.Value.Index)
+	if err != nil {
+		return nil, err
+	}
+	received, err := a.receiveAssets(r, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -186,7 +190,12 @@ func (a *api) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 	return assetProgress{JWT: jwt(token)}, nil
 }
 
-func (a *api) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
+// receiveAssets stores a form's files. Each field is named by the hash of a file in the index.
+func (a *api) receiveAssets(r *http.Request, index *catalog.AssetIndex) (map[string]blob.ID, error) {
+	hashes := map[string]bool{}
+	for _, file := range index.Files {
+		hashes[file.Hash] = true
+	}
 	r.Body = http.MaxBytesReader(nil, r.Body, 4*maxAssetSize)
 	parts, err := r.MultipartReader()
 	if err != nil {
@@ -200,6 +209,9 @@ func (a *api) receiveAssets(r *http.Request) (map[string]blob.ID, error) {
 		part, err := parts.NextRawPart()
 		if err == io.EOF {
 			return received, saves.Wait()
+		}
+		if err == nil && !hashes[part.FormName()] {
+			return nil, cmp.Or(saves.Wait(), unknownField(part.FormName()))
 		}
 		var content []byte
 		source := io.Reader(part)

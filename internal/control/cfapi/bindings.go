@@ -17,11 +17,17 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 	taken := map[string]bool{}
 	for i, fields := range given {
 		b := &bindings[i]
-		err := cmp.Or(fields.take("name", &b.Name), fields.take("type", &b.Type))
+		err := cmp.Or(fields.take("name", &b.Name), fields.take("type", &b.Type), fields.take("raw", &b.Raw))
 		var failure error
 		switch b.Type {
 		case catalog.BindPlainText, catalog.BindSecretText:
-			err = cmp.Or(err, fields.take("text", &b.Text))
+			var text *string
+			err = cmp.Or(err, fields.take("text", &text))
+			b.Text = *cmp.Or(text, new(""))
+			// That is how the API shows a secret, and a client may send back what it has read.
+			if text == nil && b.Type == catalog.BindSecretText {
+				b.Type = deploy.BindInherit
+			}
 		case catalog.BindJSON:
 			value := json.RawMessage("null")
 			err = cmp.Or(err, fields.take("json", &value))
@@ -42,12 +48,13 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 		case catalog.BindObjects, catalog.BindKV, catalog.BindD1, catalog.BindR2, catalog.BindQueue, catalog.BindWorkflow,
 			catalog.BindRateLimit, catalog.BindStoredSecret, catalog.BindAssets:
 			b.Target, failure = parseState(b.Type, fields)
-		case catalog.BindVersionMetadata, deploy.BindInherit:
+		case catalog.BindHyperdrive:
+			b.Target = new(catalog.Target)
+			failure = fields.take("id", &b.Target.ID)
+		case catalog.BindVersionMetadata, catalog.BindLoader, deploy.BindInherit:
 		default:
-			err = cmp.Or(err,
-				apierror.Rejected(
-					"binding %.200q has the type %.100q, which Hearth does not support. Remove it from wrangler's config; see docs/compatibility.md",
-					b.Name, b.Type))
+			b.Target, failure = parseSupplied(b.Type, fields)
+			b.Type = catalog.BindSupplied
 		}
 		if err = cmp.Or(err, failure, fields.refuseRest("bindings."+b.Name+".")); err != nil {
 			return nil, nil, err
@@ -58,6 +65,17 @@ func parseBindings(given []fieldSet, files []catalog.Module) ([]catalog.Binding,
 
 // maxProps bounds a service binding's props, which travel with every call.
 const maxProps = 16 << 10
+
+// parseSupplied takes all of a binding's other fields. They are for its supplier to understand.
+func parseSupplied(kind string, fields fieldSet) (*catalog.Target, error) {
+	settings, _ := json.Marshal(fields)
+	clear(fields)
+	if len(settings) > maxProps {
+		return nil, apierror.Rejected("a binding of the type %.100q has %d bytes of settings; the limit is %d", kind,
+			len(settings), maxProps)
+	}
+	return &catalog.Target{ID: kind, Props: settings}, nil
+}
 
 // takeService reads the name of a Worker. Hearth has no environments within one.
 func takeService(fields fieldSet, name *string) error {

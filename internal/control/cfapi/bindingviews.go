@@ -35,14 +35,29 @@ type bindingView struct {
 	StoreID      string         `json:"store_id,omitempty"`
 	SecretName   string         `json:"secret_name,omitempty"`
 	Simple       *rateLimitView `json:"simple,omitempty"`
+
+	// supplied has the other fields of a binding that a supplier answers for, as they were uploaded.
+	supplied json.RawMessage
+}
+
+func (view bindingView) MarshalJSON() ([]byte, error) {
+	type plain bindingView
+	if view.supplied == nil {
+		return json.Marshal(plain(view))
+	}
+	fields := map[string]any{"name": view.Name, "type": view.Type}
+	if err := json.Unmarshal(view.supplied, &fields); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
 }
 
 type outboundView struct {
 	Worker serviceView `json:"worker"`
-	Params []paramView `json:"params"`
+	Params []nameView  `json:"params"`
 }
 
-type paramView struct {
+type nameView struct {
 	Name string `json:"name"`
 }
 
@@ -64,7 +79,7 @@ func bindingViews(c *call, m *catalog.Manifest) []bindingView {
 	for i, b := range m.Bindings {
 		view := &views[i]
 		view.Name = b.Name
-		view.Type = b.Type
+		view.Type = b.APIType()
 		switch b.Type {
 		case catalog.BindPlainText:
 			view.Text = &b.Text
@@ -77,6 +92,10 @@ func bindingViews(c *call, m *catalog.Manifest) []bindingView {
 			view.Environment = environment
 			view.Entrypoint = b.Target.Entrypoint
 			view.Props = b.Target.Props
+		case catalog.BindSupplied:
+			view.supplied = b.Target.Props
+		case catalog.BindHyperdrive:
+			view.ID = b.Target.ID
 		case catalog.BindDispatch:
 			view.describeDispatch(c, b.Target)
 		default:
@@ -95,9 +114,9 @@ func (view *bindingView) describeDispatch(c *call, t *catalog.Target) {
 	if t.Service == "" {
 		return
 	}
-	view.Outbound = &outboundView{Worker: serviceView{Service: t.Service}, Params: []paramView{}}
+	view.Outbound = &outboundView{Worker: serviceView{Service: t.Service}, Params: []nameView{}}
 	for _, name := range t.Params {
-		view.Outbound.Params = append(view.Outbound.Params, paramView{name})
+		view.Outbound.Params = append(view.Outbound.Params, nameView{name})
 	}
 }
 

@@ -1,4 +1,5 @@
-// Package cfapi serves the part of Cloudflare's v4 API that wrangler uses. Its handlers decode
+// Package cfapi serves the part of Cloudflare's v4 API that wrangler and the SDKs use. Its
+// handlers decode
 // requests and encode replies. Package deploy makes the versions, and package rest checks the tokens.
 package cfapi
 
@@ -6,6 +7,8 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,9 +32,10 @@ import (
 
 // Paths that many routes begin with.
 const (
-	account = apitypes.Prefix + "/accounts/{account}"
-	script  = account + "/workers/scripts/{script}"
-	service = account + "/workers/services/{script}"
+	account       = apitypes.Prefix + "/accounts/{account}"
+	script        = account + "/workers/scripts/{script}"
+	service       = account + "/workers/services/{script}"
+	inEnvironment = service + "/environments/{environment}"
 )
 
 // Config is what the API is made from.
@@ -50,8 +54,10 @@ type Config struct {
 
 	// Check runs a Worker's top-level code.
 	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
-	// CallStorage sends a request to an account's storage Worker.
-	CallStorage func(ctx context.Context, account string, entry invocation.Entry, req *relay.Request) (*relay.Response, error)
+	// CallState sends a request to a Worker that keeps state: an account's storage Worker, or one with a Workflow.
+	CallState func(context.Context, catalog.WorkerKey, invocation.Entry, *relay.Request) (*relay.Response, error)
+	// CheckDatabase logs in to a database, and out again.
+	CheckDatabase func(ctx context.Context, database catalog.Database, password string) error
 	// ArmTriggers has a storage Worker started, so that it takes up new consumers and cron triggers. It does not wait.
 	ArmTriggers func(catalog.WorkerKey)
 	// Watch gives a Worker's traces, as JSON, until ctx ends.
@@ -72,11 +78,16 @@ func Register(server *rest.Server, config Config) {
 	a := &api{Config: config, server: server, uploads: semaphore.NewWeighted(maxUploads)}
 	a.routeIdentity()
 	a.routeScripts()
+	a.routeContent()
 	a.routeVersions()
+	a.routeWorkers()
+	a.routeSessions()
 	a.routeSecrets()
 	a.routeDispatch()
 	a.routeTails()
 	a.routeRoutes()
+	a.routeZoneRoutes()
+	a.routeDomains()
 	a.routeZones()
 	a.routeCache()
 	a.routeKV()
@@ -85,6 +96,9 @@ func Register(server *rest.Server, config Config) {
 	a.routeQueues()
 	a.routeSchedules()
 	a.routeWorkflows()
+	a.routeWorkflowInstances()
+	a.routeHyperdrive()
+	a.routeMetrics()
 	a.routeSecretStore()
 	a.routeAssets()
 	a.routeRooms()
@@ -141,6 +155,24 @@ func (c *call) author() deploy.Author {
 }
 
 func page[T any](c *call, all []T) rest.Page { return rest.PageOf(c.URL.Query(), all) }
+
+// matches reports whether a value passes the query's filter of this name, if there is one.
+func matches(query url.Values, name, value string) bool {
+	wanted := query.Get(name)
+	return wanted == "" || wanted == value
+}
+
+// wholeNumber reads a query's parameter, which must be from 1 up to most.
+func wholeNumber(query url.Values, name string, fallback, most int) (int, error) {
+	if query.Get(name) == "" {
+		return fallback, nil
+	}
+	number, err := strconv.Atoi(query.Get(name))
+	if err != nil {
+		return 0, apierror.Invalid("%s must be a whole number", name)
+	}
+	return number, catalog.Between(name, number, 1, most)
+}
 
 // idView is a reply that only names something.
 type idView struct {

@@ -45,6 +45,8 @@ func takeExports(metadata fieldSet, u *deploy.Upload) error {
 		var kind string
 		err := fields.take("type", &kind)
 		switch kind {
+		case "worker":
+			fields.skip("state")
 		case "workflow":
 			workflow := catalog.Workflow{Class: name}
 			if err = fields.take("name", &workflow.Name); err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -20,7 +21,9 @@ func (a *api) routeD1() {
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindD1, handle) }
 	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindD1, viewDatabase))
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindD1, "name", viewDatabase))
-	a.route("GET "+one, rest.ReadStorage, with(viewing(viewDatabase)))
+	a.route("GET "+one, rest.ReadStorage, with(a.getDatabase))
+	a.route("PUT "+one, rest.WriteStorage, with(a.editDatabase))
+	a.route("PATCH "+one, rest.WriteStorage, with(a.editDatabase))
 	a.route("DELETE "+one, rest.WriteStorage, with(a.destroy))
 	a.route("POST "+one+"/query", rest.WriteStorage, with(a.query("/query")))
 	a.route("POST "+one+"/raw", rest.WriteStorage, with(a.query("/query?resultsFormat=ROWS_AND_COLUMNS")))
@@ -35,10 +38,45 @@ type databaseView struct {
 	Name    string    `json:"name"`
 	Created time.Time `json:"created_at"`
 	Version string    `json:"version"`
+	// These take a query, so a list lacks them.
+	Size   *int64 `json:"file_size,omitempty"`
+	Tables *int   `json:"num_tables,omitempty"`
 }
 
 func viewDatabase(_ *call, r *catalog.Resource) databaseView {
 	return databaseView{UUID: r.ID, Name: r.Name, Created: r.Created, Version: "production"}
+}
+
+const countTables = `SELECT count(*) AS tables FROM sqlite_master
+	WHERE type = 'table' AND name NOT GLOB '_cf_*' AND name NOT GLOB 'sqlite_*'`
+
+// getDatabase leaves out the figures if the database does not answer, since deploys make this call too.
+func (a *api) getDatabase(c *call, r *catalog.Resource) (any, error) {
+	view := viewDatabase(c, r)
+	if fields := c.URL.Query().Get("fields"); fields != "" && !strings.Contains(fields, "file_size") &&
+		!strings.Contains(fields, "num_tables") {
+		return view, nil
+	}
+	var answers []struct {
+		Results []struct{ Tables int }
+		Meta    importMeta
+	}
+	err := a.transact(c.Ctx, r, "/query", []statement{{SQL: countTables}}, &answers)
+	if err == nil && len(answers) == 1 && len(answers[0].Results) == 1 {
+		view.Size = &answers[0].Meta.Size
+		view.Tables = &answers[0].Results[0].Tables
+	}
+	return view, nil
+}
+
+// editDatabase has only read replicas to set. Those cannot change a result, and Hearth has none.
+func (a *api) editDatabase(c *call, r *catalog.Resource) (any, error) {
+	var fields fieldSet
+	if err := c.Decode(&fields); err != nil {
+		return nil, err
+	}
+	fields.skip("read_replication")
+	return viewDatabase(c, r), fields.refuseRest("")
 }
 
 type statement struct {

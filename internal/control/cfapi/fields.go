@@ -1,6 +1,7 @@
 package cfapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -29,12 +30,15 @@ func (f fieldSet) skip(names ...string) {
 	}
 }
 
+// configNames has the fields that wrangler's config calls something else.
+var configNames = map[string]string{"cache_options": "cache.enabled"}
+
 // refuseRest fails by name on a field that is left, unless it turns something off.
 func (f fieldSet) refuseRest(prefix string) error {
 	for _, name := range slices.Sorted(maps.Keys(f)) {
 		var value any
 		if json.Unmarshal(f[name], &value) != nil || !isOff(value) {
-			return apierror.Unsupported(prefix + name)
+			return apierror.Unsupported(cmp.Or(configNames[prefix+name], prefix+name))
 		}
 	}
 	return nil

@@ -38,12 +38,11 @@ func redeem[T any](a *api, purpose, sealed string) (g grant[T], err error) {
 
 // holder returns the grant's token, or nil if that is revoked or the grant has expired.
 func (g *grant[T]) holder(s *catalog.Snapshot) *catalog.Token {
-	for _, token := range s.Tokens.Prefix("") {
-		if token.ID == g.Token && time.Now().Before(g.Expires) && !token.Expired(time.Now()) {
-			return rest.ActingFor(token, g.Account)
-		}
+	token := s.ValidToken(g.Token, time.Now())
+	if token == nil || !time.Now().Before(g.Expires) {
+		return nil
 	}
-	return nil
+	return rest.ActingFor(token, g.Account)
 }
 
 // link is a URL of this API, as the caller reached it. scheme is "http" or "ws".

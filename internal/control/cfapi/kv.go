@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/nested"
 	"github.com/hearth-workers/hearth/internal/control/resources"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
@@ -120,7 +122,7 @@ func (a *api) readKey(c *call, r *catalog.Resource) (*relay.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.ask(c.Ctx, r.Account, invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
+	return a.ask(c.Ctx, catalog.StorageOf(r.Account), invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
 }
 
 func (a *api) getValue(c *call, r *catalog.Resource) (any, error) {
@@ -165,29 +167,64 @@ func (a *api) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 			return nil, apierror.Invalid("%s must be a whole number of seconds", name)
 		}
 	}
-	body := io.LimitReader(c.Body, maxKVValue+1<<20)
-	var data []byte
-	if kind, params, _ := mime.ParseMediaType(c.Header.Get("Content-Type")); kind != "multipart/form-data" {
+	body := http.MaxBytesReader(nil, c.Body, maxKVValue+1<<20)
+	if kind, params, _ := mime.ParseMediaType(c.Header.Get("Content-Type")); kind == "multipart/form-data" {
+		err = p.readForm(multipart.NewReader(body, params["boundary"]))
+	} else {
+		var data []byte
 		data, err = io.ReadAll(body)
 		p.Value = string(data)
-	} else {
-		for parts := multipart.NewReader(body, params["boundary"]); err == nil; {
-			var part *multipart.Part
-			if part, err = parts.NextRawPart(); err != nil {
-				break
-			}
-			data, err = io.ReadAll(part)
-			if part.FormName() == "metadata" {
-				p.Metadata = data
-			} else {
-				p.Value = string(data)
-			}
-		}
 	}
-	if err != nil && err != io.EOF {
+	if _, known := errors.AsType[*apierror.Error](err); known {
+		return nil, err
+	}
+	if err != nil {
 		return nil, apierror.Invalid("the value was cut short, or is over the limit of %d MiB: %v", maxKVValue>>20, err)
 	}
 	return nil, a.putPair(c.Ctx, r, p)
+}
+
+// readForm reads the field "value", and the metadata as JSON or as nested fields.
+func (p *pair) readForm(parts *multipart.Reader) error {
+	var flattened nested.Value
+	hasValue := false
+	for {
+		part, err := parts.NextRawPart()
+		if err == io.EOF {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		data, err := io.ReadAll(part)
+		if err != nil {
+			return err
+		}
+		switch name := part.FormName(); {
+		case name == "value" && !hasValue:
+			hasValue = true
+			p.Value = string(data)
+		case name == "metadata" && p.Metadata == nil:
+			p.Metadata = data
+		case name == "value" || name == "metadata":
+			return apierror.Invalid("the form has the field %q twice", name)
+		case !nested.Within(name, "metadata"):
+			return unknownField(name)
+		default:
+			if err := addNested(&flattened, name, string(data)); err != nil {
+				return err
+			}
+		}
+	}
+	switch metadata := flattened.JSON(); {
+	case !hasValue:
+		return apierror.Invalid(`the form has no field "value"`)
+	case metadata != nil && p.Metadata != nil:
+		return apierror.Invalid("the form has its metadata both as JSON and as fields. Send one")
+	case metadata != nil:
+		p.Metadata = metadata
+	}
+	return nil
 }
 
 func (a *api) putPair(ctx context.Context, r *catalog.Resource, p pair) error {

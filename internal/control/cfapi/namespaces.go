@@ -44,17 +44,7 @@ func (a *api) routeDispatch() {
 		}, nil
 	}))
 	a.route("GET "+userScript+"/settings", rest.ReadWorkers, withWorker(a.getSettings))
-	a.route("GET "+userScript+"/bindings", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		m, err := a.Catalog.LatestManifest(c.Ctx, w)
-		if err != nil {
-			return nil, err
-		}
-		return bindingViews(c, m), nil
-	}))
-	a.route("GET "+userScript+"/secrets", rest.ReadWorkers, withWorker(a.listSecrets))
-	a.route("PUT "+userScript+"/secrets", rest.WriteWorkers, a.putSecret)
-	a.route("DELETE "+userScript+"/secrets/{secret}", rest.WriteWorkers, withWorker(a.deleteSecret))
-
+	a.route("GET "+userScript+"/bindings", rest.ReadWorkers, withWorker(a.getBindings))
 	a.route("GET "+userScript+"/tags", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) {
 		return rest.List(w.Tags), nil
 	}))

@@ -37,17 +37,35 @@ func (a *api) routeQueues() {
 	a.route("GET "+one+"/consumers", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
 		return consumerViews(c, r), nil
 	}))
+	a.route("GET "+one+"/consumers/{consumer}", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
+		if err := needConsumer(c, r); err != nil {
+			return nil, err
+		}
+		return consumerViews(c, r)[0], nil
+	}))
+	a.route("GET "+script+"/queue-consumers", rest.ReadStorage, withWorker(listConsumersOf))
+	a.route("GET "+one+"/metrics", rest.ReadStorage, with(a.getBacklog))
+	a.route("POST "+one+"/messages", rest.WriteStorage, with(a.pushMessage))
+	a.route("POST "+one+"/messages/batch", rest.WriteStorage, with(a.pushMessages))
 	a.route("POST "+one+"/consumers", rest.WriteStorage, a.putConsumer)
 	a.route("PUT "+one+"/consumers/{consumer}", rest.WriteStorage, a.putConsumer)
 	a.route("DELETE "+one+"/consumers/{consumer}", rest.WriteStorage, func(c *call) (any, error) {
 		return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
-			if r.Queue.Consumer == nil || r.Queue.Consumer.ID != c.PathValue("consumer") {
-				return apierror.NotFound("the queue %q has no such consumer", r.Name)
+			if err := needConsumer(c, r); err != nil {
+				return err
 			}
 			r.Queue.Consumer = nil
 			return nil
 		})
 	})
+}
+
+// needConsumer fails unless the queue has the consumer in the path.
+func needConsumer(c *call, r *catalog.Resource) error {
+	if r.Queue.Consumer == nil || r.Queue.Consumer.ID != c.PathValue("consumer") {
+		return apierror.NotFound("the queue %q has no such consumer", r.Name)
+	}
+	return nil
 }
 
 type queueView struct {
@@ -87,10 +105,13 @@ func viewQueue(c *call, r *catalog.Resource) queueView {
 }
 
 type consumerView struct {
-	ID          string                   `json:"consumer_id"`
-	Type        string                   `json:"type"`
-	Script      string                   `json:"script"`
+	ID     string `json:"consumer_id"`
+	Type   string `json:"type"`
+	Script string `json:"script"`
+	// ScriptName is the SDKs' word for the same.
+	ScriptName  string                   `json:"script_name"`
 	Queue       string                   `json:"queue_name"`
+	QueueID     string                   `json:"queue_id"`
 	Settings    catalog.ConsumerSettings `json:"settings"`
 	DeadLetters string                   `json:"dead_letter_queue,omitempty"`
 }
@@ -102,16 +123,29 @@ func consumerViews(c *call, r *catalog.Resource) []consumerView {
 		return []consumerView{}
 	}
 	view := consumerView{
-		ID:       consumer.ID,
-		Type:     "worker",
-		Script:   consumer.Worker,
-		Queue:    r.Name,
-		Settings: consumer.Settings,
+		ID:         consumer.ID,
+		Type:       "worker",
+		Script:     consumer.Worker,
+		ScriptName: consumer.Worker,
+		Queue:      r.Name,
+		QueueID:    r.ID,
+		Settings:   consumer.Settings,
 	}
 	if dead := c.Snapshot.Resource(r.Account, catalog.KindQueue, consumer.DeadLetters); dead != nil {
 		view.DeadLetters = dead.Name
 	}
 	return []consumerView{view}
+}
+
+// listConsumersOf has an entry for each queue that the Worker consumes.
+func listConsumersOf(c *call, w *catalog.Worker) (any, error) {
+	views := []consumerView{}
+	for r := range c.Snapshot.Owned(c.Token.Account, catalog.KindQueue, "") {
+		if consumer := r.Queue.Consumer; consumer != nil && consumer.Worker == w.Key.Name() {
+			views = append(views, consumerViews(c, r)...)
+		}
+	}
+	return views, nil
 }
 
 func newQueue(c *call, name string) *catalog.Resource {

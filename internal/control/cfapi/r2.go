@@ -33,12 +33,18 @@ func (a *api) routeR2() {
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindR2, "name", viewBucket))
 	a.route("GET "+one, rest.ReadStorage, with(viewing(viewBucket)))
 	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteBucket))
+	// Only the storage class can be changed, which is a matter of price.
+	a.route("PATCH "+one, rest.WriteStorage, with(viewing(viewBucket)))
+	a.route("PUT "+one+"/domains/managed", rest.WriteStorage, with(keepPrivate))
+	a.route("DELETE "+one+"/objects", rest.WriteStorage, with(a.deleteObjects))
+	a.route("GET "+one+"/objects", rest.ReadStorage, with(a.listObjects))
 	a.route("GET "+one+"/objects/{key...}", rest.ReadStorage, with(a.getObject))
 	a.server.RouteOpaque("PUT "+one+"/objects/{key...}", rest.WriteStorage, func(checked *rest.Call) (any, error) {
 		return with(a.putObject)(&call{Call: checked})
 	})
 	a.route("DELETE "+one+"/objects/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
-		return rest.Empty{}, a.askJSON(c.Ctx, r, r2Write(operationOn(c, "delete"), http.NoBody, 0), nil)
+		deleted := deletedObjectView{c.PathValue("key")}
+		return deleted, a.askJSON(c.Ctx, r, r2Write(operationOn(c, "delete"), http.NoBody, 0), nil)
 	}))
 }
 
@@ -62,11 +68,16 @@ type objectView struct {
 	Size int64  `json:"size,string"`
 }
 
+type deletedObjectView struct {
+	Key string `json:"key"`
+}
+
 // r2Operation is a request in the R2 binding's protocol.
 type r2Operation struct {
 	Version    int            `json:"version"`
 	Method     string         `json:"method"`
-	Object     string         `json:"object"`
+	Object     string         `json:"object,omitempty"`
+	Objects    []string       `json:"objects,omitempty"`
 	HTTPFields map[string]any `json:"httpFields,omitzero"`
 }
 
@@ -84,6 +95,35 @@ func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
 			"the bucket %q is not empty. Delete its objects first", r.Name)
 	}
 	return a.remove(c, r)
+}
+
+// keepPrivate takes the call that turns a bucket's public URL off, which tools make for every bucket.
+func keepPrivate(c *call, _ *catalog.Resource) (any, error) {
+	var setting struct {
+		Enabled bool `json:"enabled"`
+	}
+	if err := c.Decode(&setting); err != nil || !setting.Enabled {
+		return setting, err
+	}
+	return nil, apierror.Invalid("Hearth has no public buckets. Serve the objects from a Worker")
+}
+
+func (a *api) deleteObjects(c *call, r *catalog.Resource) (any, error) {
+	operation := operationOn(c, "delete")
+	if err := c.Decode(&operation.Objects); err != nil {
+		return nil, err
+	}
+	if err := catalog.Between("the number of keys", len(operation.Objects), 1, maxObjectsListed); err != nil {
+		return nil, err
+	}
+	return rest.Empty{}, a.askJSON(c.Ctx, r, r2Write(operation, http.NoBody, 0), nil)
+}
+
+func r2Read(operation any) *relay.Request {
+	text, _ := json.Marshal(operation)
+	req := storageRequest(http.MethodGet, "/", nil)
+	req.Header.Set("Cf-R2-Request", string(text))
+	return req
 }
 
 func r2Write(operation r2Operation, body io.Reader, size int64) *relay.Request {
@@ -114,10 +154,11 @@ func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
 }
 
 func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
-	operation, _ := json.Marshal(operationOn(c, "get"))
-	req := storageRequest(http.MethodGet, "/", nil)
-	req.Header.Set("Cf-R2-Request", string(operation))
-	resp, err := a.ask(c.Ctx, r.Account, invocation.StorageEntry(r), req)
+	if c.PathValue("key") == "" {
+		return a.listObjects(c, r)
+	}
+	req := r2Read(operationOn(c, "get"))
+	resp, err := a.ask(c.Ctx, catalog.StorageOf(r.Account), invocation.StorageEntry(r), req)
 	if err != nil {
 		return nil, err
 	}

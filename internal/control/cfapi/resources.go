@@ -80,7 +80,7 @@ func creating[V any](a *api, kind catalog.Kind, field string, view viewer[V]) ha
 		if err := c.Decode(&fields); err != nil {
 			return nil, err
 		}
-		fields.skip("primary_location_hint", "locationHint", "storageClass")
+		fields.skip("primary_location_hint", "locationHint", "storageClass", "read_replication")
 		if err := cmp.Or(fields.take(field, &r.Name), fields.refuseRest(""), refuseJurisdiction(c)); err != nil {
 			return nil, err
 		}

@@ -2,9 +2,10 @@ package cfapi
 
 import (
 	"cmp"
-	"fmt"
+	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
@@ -12,6 +13,9 @@ import (
 func (a *api) routeScripts() {
 	a.route("GET "+account+"/workers/scripts", rest.ReadWorkers, listScripts)
 	a.route("GET "+account+"/workers/durable_objects/namespaces", rest.ReadWorkers, listClasses)
+	a.route("GET "+account+"/workers/scripts-search", rest.ReadWorkers, searchScripts)
+	a.route("GET "+account+"/workers/durable_objects/namespaces/{id}/objects", rest.ReadStorage,
+		withResource(catalog.KindClass, a.listObjectIDs))
 	a.route("PUT "+script, rest.WriteWorkers, a.putScript)
 	a.route("DELETE "+script, rest.WriteWorkers, a.deleteScript)
 	a.route("DELETE "+service, rest.WriteWorkers, a.deleteScript)
@@ -26,14 +30,14 @@ func (a *api) routeScripts() {
 	a.route("GET "+account+"/workers/subdomain", rest.ReadWorkers, func(c *call) (any, error) {
 		return accountSubdomainView{c.account().Name}, nil
 	})
-	a.route("GET "+account+"/workers/workers/{script}", rest.ReadWorkers,
-		withWorker(func(c *call, w *catalog.Worker) (any, error) {
-			return workerView{ID: w.Tag, Name: w.Key.Name(), Tags: rest.List(w.Tags), Subdomain: a.viewSubdomain(c, w)}, nil
-		}))
-	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(func(c *call, w *catalog.Worker) (any, error) {
-		return a.viewSubdomain(c, w), nil
-	}))
+	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(a.getSubdomain))
 	a.route("POST "+script+"/subdomain", rest.WriteWorkers, a.setSubdomain)
+	a.route("DELETE "+script+"/subdomain", rest.WriteWorkers, func(c *call) (any, error) {
+		return a.changeSubdomain(c, subdomainSetting{})
+	})
+	a.route("GET "+inEnvironment, rest.ReadWorkers, withWorker(a.getEnvironment))
+	a.route("GET "+inEnvironment+"/bindings", rest.ReadWorkers, withWorker(a.getBindings))
+	a.route("GET "+inEnvironment+"/subdomain", rest.ReadWorkers, withWorker(a.getSubdomain))
 }
 
 func withWorker(handle func(*call, *catalog.Worker) (any, error)) handler {
@@ -66,13 +70,20 @@ func viewScript(w *catalog.Worker) scriptView {
 }
 
 type settingsView struct {
-	Tags          []string      `json:"tags"`
-	TailConsumers []serviceView `json:"tail_consumers"`
-	Logpush       bool          `json:"logpush"`
-	Observability struct {
-		Enabled bool    `json:"enabled"`
-		Rate    float64 `json:"head_sampling_rate"`
-	} `json:"observability"`
+	Tags          []string          `json:"tags"`
+	TailConsumers []serviceView     `json:"tail_consumers"`
+	Logpush       bool              `json:"logpush"`
+	Observability observabilityView `json:"observability"`
+}
+
+type samplingView struct {
+	Enabled bool    `json:"enabled"`
+	Rate    float64 `json:"head_sampling_rate"`
+}
+
+type observabilityView struct {
+	samplingView
+	Traces samplingView `json:"traces,omitzero"`
 }
 
 func viewSettings(w *catalog.Worker) settingsView {
@@ -80,9 +91,26 @@ func viewSettings(w *catalog.Worker) settingsView {
 	for _, name := range w.Tails {
 		view.TailConsumers = append(view.TailConsumers, serviceView{Service: name})
 	}
-	view.Observability.Enabled = w.LogRate > 0
-	view.Observability.Rate = w.LogRate
+	view.Observability.samplingView = samplingView{Enabled: w.LogRate > 0, Rate: w.LogRate}
+	view.Observability.Traces = samplingView{Enabled: w.TraceRate > 0, Rate: w.TraceRate}
 	return view
+}
+
+type foundScriptView struct {
+	ID   string `json:"id"`
+	Name string `json:"script_name"`
+	timestamps
+}
+
+func searchScripts(c *call) (any, error) {
+	query := c.URL.Query()
+	var views []foundScriptView
+	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+		if strings.Contains(w.Key.Name(), query.Get("name")) && matches(query, "id", w.Tag) {
+			views = append(views, foundScriptView{ID: w.Tag, Name: w.Key.Name(), timestamps: timestamps{w.Created, w.Modified}})
+		}
+	}
+	return page(c, views), nil
 }
 
 func listScripts(c *call) (any, error) {
@@ -110,16 +138,44 @@ func (a *api) getService(c *call, w *catalog.Worker) (any, error) {
 	view := environmentsView{ID: w.Key.Name()}
 	view.Default.Environment = environment
 	view.Default.Script = viewScript(w)
-	view.Default.Script.DeployedFrom = history.Versions[0].Source
+	if len(history.Versions) > 0 {
+		view.Default.Script.DeployedFrom = history.Versions[0].Source
+	}
 	return view, nil
+}
+
+type environmentView struct {
+	Environment string `json:"environment"`
+	Script      struct {
+		scriptView
+		runtimeView
+	} `json:"script"`
+}
+
+func (a *api) getEnvironment(c *call, w *catalog.Worker) (any, error) {
+	m, err := a.Catalog.LatestManifest(c.Ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	view := environmentView{Environment: environment}
+	view.Script.scriptView = viewScript(w)
+	view.Script.runtimeView = viewRuntime(m)
+	return view, nil
+}
+
+func (a *api) getBindings(c *call, w *catalog.Worker) (any, error) {
+	m, err := a.Catalog.LatestManifest(c.Ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	return bindingViews(c, m), nil
 }
 
 // allSettingsView adds what belongs to the latest version.
 type allSettingsView struct {
 	settingsView
+	runtimeView
 	Bindings []bindingView `json:"bindings"`
-	Date     string        `json:"compatibility_date"`
-	Flags    []string      `json:"compatibility_flags"`
 }
 
 func (a *api) getSettings(c *call, w *catalog.Worker) (any, error) {
@@ -127,20 +183,37 @@ func (a *api) getSettings(c *call, w *catalog.Worker) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return allSettingsView{
-		settingsView: viewSettings(w),
-		Bindings:     bindingViews(c, m),
-		Date:         m.CompatibilityDate,
-		Flags:        rest.List(m.CompatibilityFlags),
-	}, nil
+	return allSettingsView{settingsView: viewSettings(w), runtimeView: viewRuntime(m), Bindings: bindingViews(c, m)}, nil
 }
 
 type uploadedScriptView struct {
 	scriptView
-	ETag          blob.ID  `json:"etag"`
-	Handlers      []string `json:"handlers"`
-	Version       string   `json:"deployment_id"`
-	StartupMillis int      `json:"startup_time_ms"`
+	runtimeView
+	ETag          blob.ID       `json:"etag"`
+	Handlers      []string      `json:"handlers"`
+	Version       string        `json:"deployment_id"`
+	StartupMillis int           `json:"startup_time_ms"`
+	Warnings      *warningsView `json:"exports_reconciliation,omitempty"`
+}
+
+// warningsView is the only part of an upload's reply that wrangler shows as a warning. It needs every list.
+type warningsView struct {
+	Warnings []warningView `json:"warnings"`
+
+	Created     [0]string `json:"created"`
+	Updated     [0]string `json:"updated"`
+	Deleted     [0]string `json:"deleted"`
+	Renamed     [0]string `json:"renamed"`
+	Transferred [0]string `json:"transferred"`
+	Pending     [0]string `json:"transfer_pending"`
+	Info        [0]string `json:"info"`
+	Removable   [0]string `json:"removable_entries"`
+}
+
+type warningView struct {
+	Scenario string `json:"scenario"`
+	Class    string `json:"class"`
+	Message  string `json:"message"`
 }
 
 func (a *api) putScript(c *call) (any, error) {
@@ -148,17 +221,28 @@ func (a *api) putScript(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	return viewUploaded(c, published)
+}
+
+func viewUploaded(c *call, published deploy.Published) (any, error) {
 	w, err := c.worker()
 	if err != nil {
 		return nil, err
 	}
-	return uploadedScriptView{
+	view := uploadedScriptView{
 		scriptView:    viewScript(w),
+		runtimeView:   viewRuntime(published.Manifest),
 		ETag:          published.Version.Manifest,
 		Handlers:      rest.List(published.Manifest.Handlers),
 		Version:       published.Version.ID,
 		StartupMillis: published.Manifest.StartupMillis,
-	}, nil
+	}
+	for _, notice := range published.Notices {
+		view.Warnings = cmp.Or(view.Warnings, new(warningsView))
+		warning := warningView{Scenario: "hearth", Class: w.Key.Name(), Message: notice}
+		view.Warnings.Warnings = append(view.Warnings.Warnings, warning)
+	}
+	return rest.Noted{Result: view, Notices: published.Notices}, nil
 }
 
 func (a *api) deleteScript(c *call) (any, error) {
@@ -171,69 +255,19 @@ func (a *api) patchSettings(c *call) (any, error) {
 		return nil, err
 	}
 	settings, err := takeSettings(fields)
-	if err == nil {
-		err = cmp.Or(fields.refuseRest(""), settings.Check(c.Snapshot, c.key()))
-	}
-	if err != nil {
+	if err = cmp.Or(err, fields.refuseRest("")); err != nil {
 		return nil, err
 	}
-	var view settingsView
+	return applySettings(c, settings)
+}
+
+func applySettings(c *call, settings deploy.Settings) (view settingsView, err error) {
+	if err := settings.Check(c.Snapshot, c.key()); err != nil {
+		return view, err
+	}
 	err = c.editWorker(func(w *catalog.Worker) error {
 		settings.Apply(w)
 		view = viewSettings(w)
-		return nil
-	})
-	return view, err
-}
-
-// workerView is a Worker in the newer API of Workers.
-type workerView struct {
-	ID        string        `json:"id"`
-	Name      string        `json:"name"`
-	Tags      []string      `json:"tags"`
-	Subdomain subdomainView `json:"subdomain"`
-}
-
-type accountSubdomainView struct {
-	Subdomain string `json:"subdomain"`
-}
-
-type subdomainView struct {
-	Enabled       bool   `json:"enabled"`
-	Previews      bool   `json:"previews_enabled"`
-	URL           string `json:"url"`
-	PreviewSuffix string `json:"preview_url_suffix"`
-}
-
-func (a *api) viewSubdomain(c *call, w *catalog.Worker) subdomainView {
-	host := w.Key.Name() + "." + a.Domain
-	if c.Token.Account != c.Snapshot.FirstAccount() {
-		host = w.Key.Name() + "." + c.account().Name + "." + a.Domain
-	}
-	return subdomainView{
-		Enabled:       w.Subdomain,
-		Previews:      w.Previews,
-		URL:           fmt.Sprintf("http://%s:%d", host, a.Port),
-		PreviewSuffix: "-" + host,
-	}
-}
-
-func (a *api) setSubdomain(c *call) (any, error) {
-	var body struct {
-		Enabled  bool  `json:"enabled"`
-		Previews *bool `json:"previews_enabled"`
-	}
-	if err := c.Decode(&body); err != nil {
-		return nil, err
-	}
-	if body.Previews == nil {
-		body.Previews = &body.Enabled
-	}
-	var view subdomainView
-	err := c.editWorker(func(w *catalog.Worker) error {
-		w.Subdomain = body.Enabled
-		w.Previews = *body.Previews
-		view = a.viewSubdomain(c, w)
 		return nil
 	})
 	return view, err

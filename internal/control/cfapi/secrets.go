@@ -12,11 +12,14 @@ import (
 )
 
 func (a *api) routeSecrets() {
-	a.route("GET "+script+"/secrets", rest.ReadWorkers, withWorker(a.listSecrets))
-	a.route("PUT "+script+"/secrets", rest.WriteWorkers, a.putSecret)
-	a.route("DELETE "+script+"/secrets/{secret}", rest.WriteWorkers, withWorker(a.deleteSecret))
-	a.route("PATCH "+script+"/secrets-bulk", rest.WriteWorkers, a.bulkSecrets)
-	a.route("PATCH "+account+"/workers/workers/{script}/versions/latest", rest.WriteWorkers, a.patchLatest)
+	for _, path := range []string{script, userScript} {
+		a.route("GET "+path+"/secrets", rest.ReadWorkers, withWorker(a.listSecrets))
+		a.route("PUT "+path+"/secrets", rest.WriteWorkers, a.putSecret)
+		a.route("GET "+path+"/secrets/{secret}", rest.ReadWorkers, withWorker(a.getSecret))
+		a.route("DELETE "+path+"/secrets/{secret}", rest.WriteWorkers, withWorker(a.deleteSecret))
+		a.route("PATCH "+path+"/secrets-bulk", rest.WriteWorkers, a.bulkSecrets)
+	}
+	a.route("PATCH "+workerPath+"/versions/latest", rest.WriteWorkers, byNameOrID(a.patchLatest))
 }
 
 func (a *api) listSecrets(c *call, w *catalog.Worker) (any, error) {
@@ -40,7 +43,7 @@ func (a *api) putSecret(c *call) (any, error) {
 	return deploy.Secret{Name: s.Name, Type: catalog.BindSecretText}, err
 }
 
-func (a *api) deleteSecret(c *call, w *catalog.Worker) (any, error) {
+func (a *api) getSecret(c *call, w *catalog.Worker) (any, error) {
 	m, err := a.Catalog.LatestManifest(c.Ctx, w)
 	if err != nil {
 		return nil, err
@@ -50,7 +53,14 @@ func (a *api) deleteSecret(c *call, w *catalog.Worker) (any, error) {
 		return nil, apierror.New(http.StatusNotFound, apierror.CodeNoSecret,
 			"the Worker has no secret %.200q. List them with: wrangler secret list", name)
 	}
-	return nil, a.deploySecrets(c, map[string]*deploy.Secret{name: nil})
+	return deploy.Secret{Name: name, Type: catalog.BindSecretText}, nil
+}
+
+func (a *api) deleteSecret(c *call, w *catalog.Worker) (any, error) {
+	if _, err := a.getSecret(c, w); err != nil {
+		return nil, err
+	}
+	return nil, a.deploySecrets(c, map[string]*deploy.Secret{c.PathValue("secret"): nil})
 }
 
 func (a *api) bulkSecrets(c *call) (any, error) {

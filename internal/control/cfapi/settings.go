@@ -2,7 +2,6 @@ package cfapi
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/control/apierror"
@@ -15,40 +14,67 @@ const (
 	maxTailWorkers = 16
 )
 
+// takeSettings reads those that belong to a Worker, not to a version.
 func takeSettings(fields fieldSet) (s deploy.Settings, err error) {
-	var observability, logs fieldSet
-	if err := errors.Join(fields.take("tags", &s.Tags), fields.take("observability", &observability)); err != nil {
+	if err := fields.take("tags", &s.Tags); err != nil {
 		return s, err
 	}
 	if s.Tags != nil {
 		err = checkTags(*s.Tags)
 	}
-	if err = cmp.Or(err, takeTails(fields, &s)); err != nil {
-		return s, err
+	err = cmp.Or(err, takeTails(fields, &s), takeObservability(fields, &s))
+	return s, err
+}
+
+// sampling says how much of a Worker's logs, or of its traces, is wanted.
+type sampling struct {
+	enabled bool
+	rate    float64
+}
+
+func (s *sampling) take(fields fieldSet, prefix string) error {
+	if err := cmp.Or(fields.take("enabled", &s.enabled), fields.take("head_sampling_rate", &s.rate)); err != nil {
+		return err
 	}
-	if observability == nil {
-		return s, nil
+	if s.rate < 0 || s.rate > 1 {
+		return apierror.Invalid("%shead_sampling_rate is %g; use 0 to 1", prefix, s.rate)
 	}
+	return nil
+}
+
+func (s *sampling) share() *float64 {
+	if !s.enabled {
+		return new(0.0)
+	}
+	return &s.rate
+}
+
+func takeObservability(fields fieldSet, s *deploy.Settings) error {
+	var all, logFields, traceFields fieldSet
+	if err := fields.take("observability", &all); err != nil || all == nil {
+		return err
+	}
+	logs := sampling{rate: 1}
+	traces := sampling{rate: 1}
 	// What logs says overrides what observability says.
-	enabled := false
-	rate := 1.0
-	if err := cmp.Or(
-		observability.take("enabled", &enabled), observability.take("head_sampling_rate", &rate),
-		observability.take("logs", &logs),
-		logs.take("enabled", &enabled), logs.take("head_sampling_rate", &rate),
-	); err != nil {
-		return s, err
-	}
-	// The node's log and its access log are the operator's to keep.
-	logs.skip("invocation_logs", "persist")
-	if rate < 0 || rate > 1 {
-		return s, apierror.Invalid("observability.head_sampling_rate is %g; use 0 to 1", rate)
-	}
-	if !enabled {
-		rate = 0
-	}
-	s.LogRate = &rate
-	return s, cmp.Or(observability.refuseRest("observability."), logs.refuseRest("observability.logs."))
+	err := cmp.Or(
+		logs.take(all, "observability."),
+		all.take("logs", &logFields),
+		logs.take(logFields, "observability.logs."),
+		all.take("traces", &traceFields),
+		traces.take(traceFields, "observability.traces."),
+	)
+	s.LogRate = logs.share()
+	s.TraceRate = traces.share()
+	// The node's log, its access log and its traces are the operator's to keep.
+	logFields.skip("invocation_logs", "persist")
+	traceFields.skip("persist")
+	return cmp.Or(
+		err,
+		all.refuseRest("observability."),
+		logFields.refuseRest("observability.logs."),
+		traceFields.refuseRest("observability.traces."),
+	)
 }
 
 func checkTags(tags []string) error {
@@ -69,6 +95,11 @@ func takeTails(fields fieldSet, s *deploy.Settings) error {
 	}
 	names := make([]string, len(consumers))
 	for i, consumer := range consumers {
+		// The newer API of Workers has another word for it.
+		if name, given := consumer["name"]; given {
+			consumer["service"] = name
+			consumer.skip("name")
+		}
 		if err := cmp.Or(takeService(consumer, &names[i]), consumer.refuseRest("tail_consumers.")); err != nil {
 			return err
 		}

@@ -19,8 +19,12 @@ const (
 	maxCPU     = 300_000 // ms
 )
 
-// upload is the way of a bundle, from the request's body to a version.
-func (a *api) upload(c *call, goLive bool) (deploy.Published, error) {
+// withoutEffect are the fields that cannot change a result: a list of npm packages, a billing plan,
+// where the Worker had best run, and how long Durable Objects may keep old code, which here is seconds.
+var withoutEffect = []string{"package_dependencies", "usage_model", "placement", "code_update_strategy"}
+
+// withForm reads the request's form, and keeps an upload slot for as long as that is in use.
+func (a *api) withForm(c *call, jsonField string, use func(*form) (deploy.Published, error)) (deploy.Published, error) {
 	if err := catalog.CheckWorkerName(c.PathValue("script")); err != nil {
 		return deploy.Published{}, err
 	}
@@ -29,10 +33,20 @@ func (a *api) upload(c *call, goLive bool) (deploy.Published, error) {
 		return deploy.Published{}, err
 	}
 	defer release()
-	f, err := readForm(c.Header.Get("Content-Type"), c.Body, a.MaxBundle)
+	f, err := readForm(c.Header.Get("Content-Type"), c.Body, jsonField, a.MaxBundle)
 	if err != nil {
 		return deploy.Published{}, err
 	}
+	defer c.Refresh()
+	return use(f)
+}
+
+// upload is the way of a bundle, from the request's body to a version.
+func (a *api) upload(c *call, goLive bool) (deploy.Published, error) {
+	return a.withForm(c, "metadata", func(f *form) (deploy.Published, error) { return a.publish(c, c.key(), f, goLive) })
+}
+
+func (a *api) publish(c *call, key catalog.WorkerKey, f *form, goLive bool) (deploy.Published, error) {
 	u, assetToken, err := parseUpload(f)
 	if err == nil && assetToken != "" {
 		u.Assets.Index, err = a.redeemAssets(c, assetToken)
@@ -40,8 +54,7 @@ func (a *api) upload(c *call, goLive bool) (deploy.Published, error) {
 	if err != nil {
 		return deploy.Published{}, err
 	}
-	defer c.Refresh()
-	return a.Deploys.Upload(c.Ctx, c.key(), c.author(), u, goLive)
+	return a.Deploys.Upload(c.Ctx, key, c.author(), u, goLive)
 }
 
 // parseUpload honours each field of an upload's metadata, or fails by its name.
@@ -69,8 +82,7 @@ func parseUpload(f *form) (u *deploy.Upload, assetToken string, err error) {
 	if err := takeCode(fields, f.files, u); err != nil {
 		return nil, "", err
 	}
-	// A list of npm packages, a billing plan, and how long Durable Objects may keep old code, which here is seconds.
-	fields.skip("package_dependencies", "usage_model", "code_update_strategy")
+	fields.skip(withoutEffect...)
 	return u, assetToken, fields.refuseRest("")
 }
 
@@ -130,7 +142,11 @@ func takeCode(fields fieldSet, files []catalog.Module, u *deploy.Upload) (err er
 // orderModules checks a bundle's files, and puts the main one first.
 func orderModules(files []catalog.Module, main string, serviceWorker bool) ([]catalog.Module, error) {
 	at := slices.IndexFunc(files, func(m catalog.Module) bool { return m.Name == main })
+	// A part with no type is a plain field, not a file.
+	stray := slices.IndexFunc(files, func(m catalog.Module) bool { return m.Type == "" && m.Name != main })
 	switch {
+	case stray >= 0:
+		return nil, unknownField(files[stray].Name)
 	case at < 0:
 		return nil, apierror.Rejected("the upload has no file for its main_module or body_part, %.200q", main)
 	case serviceWorker && len(files) > 1:

@@ -14,7 +14,7 @@ func upload(metadata string) string {
 }
 
 func parse(body string) (*deploy.Upload, error) {
-	f, err := readForm("multipart/form-data; boundary=b", strings.NewReader(body), 1<<20)
+	f, err := readForm("multipart/form-data; boundary=b", strings.NewReader(body), "metadata", 1<<20)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func TestUploadsFailByName(t *testing.T) {
 		`"limits": {"cpu_ms": "fast"}`:                               "cpu_ms",
 		`"limits": {"later_limit": 5}`:                               `"limits.later_limit"`,
 		`"main_module": "b.js"`:                                      `"b.js"`,
-		`"bindings": [{"type": "later"}]`:                            `"later"`,
+		`"cache_options": {"enabled": true}`:                         `"cache.enabled"`,
 		`"bindings": [{"type": "json", "name": "J", "later": true}]`: `"bindings.J.later"`,
 	} {
 		_, err := parse(upload("\ufeff{\"main_module\": \"a.js\", " + extra + "}"))
@@ -49,6 +49,7 @@ func TestUploadsFailByName(t *testing.T) {
 func FuzzUpload(f *testing.F) {
 	f.Add(upload(`{"main_module": "a.js", "observability": {"logs": {"enabled": true}}, "bindings": [{"type": "json", "name": "J", "json": 1}]}`))
 	f.Add(upload(`{"body_part": "a.js", "bindings": [{"type": "text_blob", "name": "T", "part": "a.js"}]}`))
+	f.Add(strings.Replace(upload("a.js"), `"metadata"`, `"metadata[main_module]"`, 1))
 	f.Fuzz(func(t *testing.T, body string) {
 		d, err := parse(body)
 		if err != nil && apierror.Of(err).Status >= 500 || err == nil && len(d.Manifest.Modules) == 0 {

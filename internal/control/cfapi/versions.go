@@ -14,6 +14,10 @@ func (a *api) routeVersions() {
 	a.route("GET "+script+"/versions/{version}", rest.ReadWorkers, a.withHistory(a.getVersion))
 	a.route("GET "+script+"/deployments", rest.ReadWorkers, a.withHistory(listDeployments))
 	a.route("POST "+script+"/deployments", rest.WriteWorkers, withWorker(a.createDeployment))
+	a.route("GET "+script+"/deployments/{deployment}", rest.ReadWorkers, a.withHistory(getDeployment))
+	a.route("DELETE "+script+"/deployments/{deployment}", rest.WriteWorkers, func(c *call) (any, error) {
+		return nil, c.Update(func(tx *catalog.Tx) error { return tx.DeleteDeployment(c.key(), c.PathValue("deployment")) })
+	})
 }
 
 func (a *api) withHistory(handle func(*call, *catalog.Worker, *catalog.History) (any, error)) handler {
@@ -69,6 +73,14 @@ type runtimeView struct {
 	Limits limitsView `json:"limits,omitzero"`
 }
 
+func viewRuntime(m *catalog.Manifest) runtimeView {
+	return runtimeView{
+		Date:   m.CompatibilityDate,
+		Flags:  rest.List(m.CompatibilityFlags),
+		Limits: limitsView{CPUMillis: m.CPUMillis, Subrequests: m.Subrequests},
+	}
+}
+
 type limitsView struct {
 	CPUMillis   int `json:"cpu_ms,omitempty"`
 	Subrequests int `json:"subrequests,omitempty"`
@@ -83,11 +95,7 @@ type codeView struct {
 func viewVersionDetail(c *call, w *catalog.Worker, v catalog.Version, m *catalog.Manifest) versionDetailView {
 	view := versionDetailView{versionView: viewVersion(w, v), StartupMillis: m.StartupMillis}
 	view.Resources.Bindings = bindingViews(c, m)
-	view.Resources.Runtime = runtimeView{
-		Date:   m.CompatibilityDate,
-		Flags:  m.CompatibilityFlags,
-		Limits: limitsView{CPUMillis: m.CPUMillis, Subrequests: m.Subrequests},
-	}
+	view.Resources.Runtime = viewRuntime(m)
 	view.Resources.Script = codeView{ETag: v.Manifest, Handlers: rest.List(m.Handlers), DeployedFrom: v.Source}
 	return view
 }
@@ -97,7 +105,8 @@ func (a *api) createVersion(c *call, w *catalog.Worker) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return viewVersionDetail(c, w, published.Version, published.Manifest), nil
+	view := viewVersionDetail(c, w, published.Version, published.Manifest)
+	return rest.Noted{Result: view, Notices: published.Notices}, nil
 }
 
 type versionsView struct {
@@ -142,7 +151,7 @@ type deploymentView struct {
 }
 
 type deploymentsView struct {
-	Deployments []deploymentView `json:"deployments"`
+	Deployments any `json:"deployments"`
 }
 
 func viewDeployment(d catalog.Deployment) deploymentView {
@@ -161,12 +170,22 @@ func viewDeployment(d catalog.Deployment) deploymentView {
 	}
 }
 
-func listDeployments(_ *call, _ *catalog.Worker, history *catalog.History) (any, error) {
+func listDeployments(c *call, _ *catalog.Worker, history *catalog.History) (any, error) {
 	views := make([]deploymentView, len(history.Deployments))
 	for i, d := range history.Deployments {
 		views[i] = viewDeployment(d)
 	}
-	return deploymentsView{views}, nil
+	result := page(c, views)
+	result.Items = deploymentsView{result.Items}
+	return result, nil
+}
+
+func getDeployment(c *call, _ *catalog.Worker, history *catalog.History) (any, error) {
+	at, err := history.FindDeployment(c.PathValue("deployment"))
+	if err != nil {
+		return nil, err
+	}
+	return viewDeployment(history.Deployments[at]), nil
 }
 
 func (a *api) createDeployment(c *call, w *catalog.Worker) (any, error) {

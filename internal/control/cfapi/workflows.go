@@ -15,6 +15,9 @@ func (a *api) routeWorkflows() {
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindWorkflow, handle) }
 	a.route("GET "+all, rest.ReadWorkers, listing(catalog.KindWorkflow, viewWorkflow))
 	a.route("GET "+one, rest.ReadWorkers, with(viewing(viewWorkflow)))
+	a.route("GET "+one+"/versions", rest.ReadWorkers, with(func(c *call, r *catalog.Resource) (any, error) {
+		return page(c, []workflowVersionView{viewWorkflowVersion(r)}), nil
+	}))
 	a.route("PUT "+one, rest.WriteWorkers, a.putWorkflow)
 	a.route("DELETE "+one, rest.WriteWorkers, with(func(c *call, r *catalog.Resource) (any, error) {
 		if deploy.WorkflowInUse(c.Snapshot, r) {
@@ -42,6 +45,18 @@ func viewWorkflow(_ *call, r *catalog.Resource) workflowView {
 		Script:     catalog.WorkerKey(r.Owner).Name(),
 		timestamps: timestamps{r.Created, r.Modified},
 	}
+}
+
+type workflowVersionView struct {
+	ID       string `json:"id"`
+	Workflow string `json:"workflow_id"`
+	Class    string `json:"class_name"`
+	timestamps
+}
+
+// viewWorkflowVersion shows a Workflow's only version. All of its instances run the code that is live.
+func viewWorkflowVersion(r *catalog.Resource) workflowVersionView {
+	return workflowVersionView{ID: r.ID, Workflow: r.ID, Class: r.Class, timestamps: timestamps{r.Created, r.Modified}}
 }
 
 // takeWorkflowSettings returns them in the form of workerd's engine, or nil for its defaults.

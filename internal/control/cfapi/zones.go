@@ -1,8 +1,11 @@
 package cfapi
 
 import (
+	"cmp"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 )
@@ -18,12 +21,7 @@ func (a *api) routeZones() {
 	a.route("DELETE "+zonePath, rest.WriteZones, withZone(func(c *call, zone *catalog.Zone) (any, error) {
 		return idView{zone.ID}, c.Update(func(tx *catalog.Tx) error { return tx.DeleteZone(zone) })
 	}))
-	a.route("GET "+zonePath+"/workers/routes", rest.ReadWorkers, func(c *call) (any, error) {
-		if c.Snapshot.ZoneByID(c.PathValue("zone")) == nil {
-			return page(c, []routeView{}), nil // A zone that is yet to be claimed.
-		}
-		return withZone(listZoneRoutes)(c)
-	})
+	a.route("POST "+apitypes.Prefix+"/zones", rest.WriteZones, a.createZone)
 }
 
 func withZone(handle func(*call, *catalog.Zone) (any, error)) handler {
@@ -71,14 +69,25 @@ func listZones(c *call) (any, error) {
 	return page(c, views), nil
 }
 
-func listZoneRoutes(c *call, zone *catalog.Zone) (any, error) {
-	var views []routeView
-	for _, w := range c.Snapshot.Workers.Prefix(zone.Account + "/") {
-		for _, view := range routeViews(c, w) {
-			if view.ZoneID == zone.ID {
-				views = append(views, view)
-			}
-		}
+func (a *api) createZone(c *call) (any, error) {
+	var fields fieldSet
+	var given string
+	if err := cmp.Or(c.Decode(&fields), fields.take("name", &given)); err != nil {
+		return nil, err
 	}
-	return page(c, views), nil
+	// The token says which account, and Hearth serves no DNS, which is what the type is about.
+	fields.skip("account", "type")
+	name, err := route.ParseHost(given)
+	if err != nil {
+		return nil, apierror.Invalid("%v", err)
+	}
+	if err := cmp.Or(fields.refuseRest(""), c.Snapshot.CheckNotReserved(c.Token.Account, name, a.Domain)); err != nil {
+		return nil, err
+	}
+	var zone catalog.Zone
+	err = c.Update(func(tx *catalog.Tx) (err error) {
+		zone, err = tx.ClaimZone(c.Token.Account, name)
+		return err
+	})
+	return viewZone(&zone), err
 }

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -44,7 +45,7 @@ func inherit(given []catalog.Binding, keepTypes []string, latest []catalog.Bindi
 		bindings[i] = inherited
 	}
 	for _, b := range latest {
-		if slices.Contains(keepTypes, b.Type) && !named[b.Name] {
+		if slices.Contains(keepTypes, b.APIType()) && !named[b.Name] {
 			bindings = append(bindings, b)
 		}
 	}
@@ -116,6 +117,15 @@ func needWorker(snapshot *catalog.Snapshot, from catalog.WorkerKey, name, where 
 	return nil
 }
 
+// configKeys has, for the types of binding that wrangler's config calls something else, its key there.
+var configKeys = map[string]string{
+	"analytics_engine":    "analytics_engine_datasets",
+	"ai_search_namespace": "ai_search_namespaces",
+	"mtls_certificate":    "mtls_certificates",
+	"vpc_network":         "vpc_networks",
+	"vpc_service":         "vpc_services",
+}
+
 func (d *draft) resolveTarget(b *catalog.Binding) error {
 	snapshot := d.basis.snapshot
 	account := d.worker.Account()
@@ -135,6 +145,20 @@ func (d *draft) resolveTarget(b *catalog.Binding) error {
 			return apierror.Rejected("binding %q: %v", b.Name, err)
 		}
 		t.ID = r.ID
+	case catalog.BindHyperdrive:
+		r, err := resources.Find(snapshot, account, catalog.KindHyperdrive, t.ID)
+		if err != nil {
+			return apierror.Rejected("binding %q: %v", b.Name, err)
+		}
+		t.ID = r.ID
+		// The binding shows the scheme without asking the node.
+		t.Props, _ = json.Marshal(r.Database().Scheme)
+	case catalog.BindSupplied:
+		if _, supplied := snapshot.Supplier(t.ID); !supplied {
+			return apierror.Rejected("binding %.200q has the type %.100q, which Hearth does not support and no Worker "+
+				"supplies here. Remove %.100q from wrangler's config, or ask the operator; see docs/compatibility.md",
+				b.Name, t.ID, cmp.Or(configKeys[t.ID], t.ID))
+		}
 	case catalog.BindAssets:
 		if d.manifest.Assets == nil {
 			return apierror.Rejected("binding %q is for assets, and the upload has none. Set assets.directory", b.Name)

@@ -18,7 +18,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/zeebo/xxh3"
@@ -82,6 +85,8 @@ func (a Author) origin(trigger string, annotations map[string]string) (catalog.O
 type Published struct {
 	Version  catalog.Version
 	Manifest *catalog.Manifest
+	// Notices say where it differs from what was asked for.
+	Notices []string
 }
 
 // request asks for a new version.
@@ -110,17 +115,27 @@ type basis struct {
 	latest *catalog.Manifest
 }
 
+// latestIsDeployed reports whether the latest version has all the traffic.
+func (b basis) latestIsDeployed() bool {
+	return slices.ContainsFunc(b.worker.Live, func(t catalog.Traffic) bool {
+		return t.Version == b.latest.Version && t.Percent == 100
+	})
+}
+
 // draft is a version on its way into the catalog.
 type draft struct {
 	request
 	basis    basis
 	version  catalog.Version
 	manifest *catalog.Manifest
+	notices  []string
 }
 
 func (d *draft) traffic() []catalog.Traffic {
 	return []catalog.Traffic{{Version: d.version.ID, Manifest: d.version.Manifest, Percent: 100}}
 }
+
+var errNoVersion = apierror.Rejected("the Worker has no version yet. Upload one first")
 
 var errOvertaken = errors.New("another version was added meanwhile")
 
@@ -147,7 +162,7 @@ func (s *Service) publish(ctx context.Context, r request) (Published, error) {
 			return Published{}, err
 		}
 		if err := s.commit(ctx, d); !errors.Is(err, errOvertaken) {
-			return Published{Version: d.version, Manifest: d.manifest}, err
+			return Published{Version: d.version, Manifest: d.manifest, Notices: d.notices}, err
 		}
 	}
 }
@@ -167,6 +182,9 @@ func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
 	m, err := r.build(base)
 	if err != nil {
 		return nil, err
+	}
+	if len(m.Modules) == 0 {
+		return nil, errNoVersion
 	}
 	m.Worker = r.worker
 	m.Version = uuid.NewString()
@@ -189,6 +207,9 @@ func (s *Service) check(ctx context.Context, d *draft) error {
 	fillVersionMetadata(m, d.version.Annotations["workers/tag"])
 
 	startup, err := s.config.Check(ctx, m)
+	if d.lowerDate(err, time.Now()) {
+		startup, err = s.config.Check(ctx, m)
+	}
 	if broken, ok := errors.AsType[*workerd.StartError](err); ok {
 		return apierror.Rejected("%s", broken.Message)
 	}
@@ -202,6 +223,26 @@ func (s *Service) check(ctx context.Context, d *draft) error {
 	m.Handlers = startup.Handlers
 	m.StartupMillis = int(math.Ceil(startup.CPU.Seconds() * 1000))
 	return nil
+}
+
+// lowerDate gives a version the newest compatibility date that workerd knows, if its check failed
+// for a later one that has come. Scaffolders write the day on which they run, in their own time zone.
+func (d *draft) lowerDate(checkErr error, now time.Time) bool {
+	broken, ok := errors.AsType[*workerd.StartError](checkErr)
+	asked := d.manifest.CompatibilityDate
+	if !ok || asked > now.UTC().AddDate(0, 0, 1).Format(time.DateOnly) {
+		return false
+	}
+	newest := broken.NewestDate()
+	if newest == "" || newest >= asked {
+		return false
+	}
+	notice := fmt.Sprintf("compatibility_date %s is newer than this cluster's runtime, so the Worker runs with %s.",
+		asked, newest)
+	d.manifest.CompatibilityDate = newest
+	d.notices = append(d.notices, notice)
+	d.version.Annotations["workers/message"] = strings.TrimSpace(d.version.Annotations["workers/message"] + " " + notice)
+	return true
 }
 
 func (s *Service) stage(ctx context.Context, d *draft) (err error) {

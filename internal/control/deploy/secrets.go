@@ -55,8 +55,7 @@ func (change SecretChange) build(worker catalog.WorkerKey, base basis) (m catalo
 		return m, err
 	}
 	m = *base.latest
-	hasAllTraffic := func(t catalog.Traffic) bool { return t.Version == m.Version && t.Percent == 100 }
-	if change.GoLive && !slices.ContainsFunc(base.worker.Live, hasAllTraffic) {
+	if change.GoLive && !base.latestIsDeployed() {
 		return m, apierror.New(http.StatusBadRequest, apierror.CodeNotDeployed,
 			"the latest version of the Worker is not the one deployed, and changing a secret would deploy it. "+
 				"Deploy it first, or use: wrangler versions secret put")

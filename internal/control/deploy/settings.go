@@ -7,10 +7,16 @@ import (
 
 // Settings belong to a Worker, not to a version. A nil field leaves its setting as it is.
 type Settings struct {
-	LogRate *float64
-	Tags    *[]string
+	LogRate   *float64
+	TraceRate *float64
+	Tags      *[]string
 	// Tails names the Tail Workers.
 	Tails *[]string
+}
+
+// NoSettings returns those of a new Worker.
+func NoSettings() Settings {
+	return Settings{LogRate: new(0.0), TraceRate: new(0.0), Tags: new([]string), Tails: new([]string)}
 }
 
 // Check fails if the settings name a Worker that is not there.
@@ -36,6 +42,9 @@ func (s Settings) Apply(w *catalog.Worker) {
 	}
 	if s.LogRate != nil {
 		w.LogRate = *s.LogRate
+	}
+	if s.TraceRate != nil {
+		w.TraceRate = *s.TraceRate
 	}
 	if s.Tags != nil {
 		w.Tags = *s.Tags

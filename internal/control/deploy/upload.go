@@ -3,6 +3,7 @@ package deploy
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -53,10 +54,50 @@ func (s *Service) Upload(
 	})
 }
 
+// Revision asks for a live version that is the latest one, but for some of its parts.
+type Revision struct {
+	Settings    Settings
+	Annotations map[string]string
+	// Edit gets the latest version as an upload. It runs again if another version is added first.
+	Edit func(*Upload) error
+}
+
+// Revise makes the version.
+func (s *Service) Revise(ctx context.Context, worker catalog.WorkerKey, by Author, r Revision) (Published, error) {
+	build := func(base basis) (m catalog.Manifest, err error) {
+		if _, err := base.snapshot.Worker(worker); err != nil {
+			return m, err
+		}
+		if len(base.latest.Modules) > 0 && !base.latestIsDeployed() {
+			return m, apierror.New(http.StatusBadRequest, apierror.CodeNotDeployed,
+				"the latest version of the Worker is not the one deployed, and this change would deploy it. "+
+					"Deploy it first, or upload a version")
+		}
+		u := &Upload{Manifest: *base.latest, Settings: r.Settings}
+		u.Assets = Assets{Keep: true, Alone: base.latest.Assets != nil && base.latest.Assets.Alone}
+		if err := r.Edit(u); err != nil {
+			return m, err
+		}
+		return u.build(worker, base)
+	}
+	return s.publishInTurn(ctx, request{
+		worker:      worker,
+		author:      by,
+		trigger:     "upload",
+		annotations: r.Annotations,
+		settings:    r.Settings,
+		goLive:      true,
+		build:       build,
+	})
+}
+
 func (u *Upload) build(worker catalog.WorkerKey, base basis) (m catalog.Manifest, err error) {
 	m = u.Manifest
 	m.Worker = worker
 	m.Workflows = slices.Clone(m.Workflows)
+	if u.Settings.TraceRate != nil {
+		m.TraceRate = *u.Settings.TraceRate
+	}
 	if m.Bindings, err = inherit(m.Bindings, u.KeepBindings, base.latest.Bindings); err != nil {
 		return m, err
 	}
@@ -66,8 +107,14 @@ func (u *Upload) build(worker catalog.WorkerKey, base basis) (m catalog.Manifest
 	if err := u.planClasses(base, &m); err != nil {
 		return m, err
 	}
-	err = planWorkflows(base.snapshot, &m)
-	return m, err
+	if err := planWorkflows(base.snapshot, &m); err != nil {
+		return m, err
+	}
+	if m.Stateful() && worker == catalog.SessionsOf(worker.Account()) {
+		return m, apierror.Rejected("a remote session cannot have Durable Objects or Workflows of its own. " +
+			"Deploy them, and bind them with script_name")
+	}
+	return m, nil
 }
 
 // build returns nil for a version that has no static files.

@@ -1,5 +1,6 @@
 // Package resources has Cloudflare's rules for an account's KV namespaces, databases, buckets,
-// queues, Workflows and stored secrets: what they may be called, and the errors that wrangler expects.
+// queues, Workflows, Hyperdrive configs and stored secrets:
+// what they may be called, and the errors that wrangler expects.
 package resources
 
 import (
@@ -59,6 +60,13 @@ var kinds = map[catalog.Kind]rules{
 		missingCode: 10200,
 		takenCode:   apierror.CodeTaken,
 		command:     "deploy",
+	},
+	catalog.KindHyperdrive: {
+		name:        regexp.MustCompile(`^[^\x00-\x1f]{1,512}$`),
+		nameHelp:    "up to 512 characters",
+		missingCode: 2006,
+		takenCode:   2017,
+		command:     "hyperdrive create",
 	},
 	catalog.KindSecretStore: {
 		name:        secretName,

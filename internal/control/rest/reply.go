@@ -16,9 +16,23 @@ import (
 type reply struct {
 	Success  bool              `json:"success"`
 	Errors   []*apierror.Error `json:"errors"`
-	Messages []string          `json:"messages"`
+	Messages []message         `json:"messages"`
 	Result   any               `json:"result"`
 	Info     any               `json:"result_info,omitempty"`
+}
+
+type message struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+// codeNotice is the lowest code that Cloudflare's schema allows a message.
+const codeNotice = 1000
+
+// Noted is a result that comes with things that its caller should know.
+type Noted struct {
+	Result  any
+	Notices []string
 }
 
 // Empty is the result {}.
@@ -86,7 +100,13 @@ func (d Download) send(w http.ResponseWriter) {
 
 func (s *Server) respond(w http.ResponseWriter, r *http.Request, result any, err error) {
 	status := http.StatusOK
-	body := reply{Success: err == nil, Errors: []*apierror.Error{}, Messages: []string{}}
+	body := reply{Success: err == nil, Errors: []*apierror.Error{}, Messages: []message{}}
+	if noted, isNoted := result.(Noted); isNoted {
+		result = noted.Result
+		for _, notice := range noted.Notices {
+			body.Messages = append(body.Messages, message{Code: codeNotice, Message: notice})
+		}
+	}
 	download, isDownload := result.(Download)
 	page, isPage := result.(Page)
 	switch {
@@ -94,7 +114,10 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, result any, err
 		failure := apierror.Of(err)
 		status = failure.Status
 		body.Errors = append(body.Errors, failure)
-		if status >= http.StatusInternalServerError && r.Context().Err() == nil {
+		if status == http.StatusNotImplemented {
+			// Cloudflare's SDKs would send the call again, as they do for any other 5xx.
+			w.Header().Set("X-Should-Retry", "false")
+		} else if status >= http.StatusInternalServerError && r.Context().Err() == nil {
 			s.config.Log.Error("an API call failed", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
 	case isDownload:

@@ -39,7 +39,8 @@ type Server struct {
 func New(config Config) *Server {
 	s := &Server{config: config, mux: http.NewServeMux(), routes: map[string]Access{}}
 	s.Route("/", AnyToken, func(c *Call) (any, error) {
-		return nil, apierror.New(http.StatusNotFound, apierror.CodeNoRoute,
+		// Tools take a 404 to mean that what they asked for is gone.
+		return nil, apierror.New(http.StatusNotImplemented, apierror.CodeNoRoute,
 			"Hearth does not support %s %.300q. If a binding or a setting needs it, remove that; see docs/compatibility.md",
 			c.Method, c.URL.Path)
 	})
@@ -69,7 +70,7 @@ type Call struct {
 	server *Server
 }
 
-// Handler returns a value to be sent as JSON, a Page or a Download.
+// Handler returns a value to be sent as JSON, a Page, a Noted or a Download.
 type Handler func(*Call) (result any, err error)
 
 // Route serves a pattern to the tokens that have the access. It refuses a compressed body,

@@ -38,7 +38,7 @@ func send(server *rest.Server, pattern, authorization string, values ...string) 
 		method = http.MethodGet
 		path = "/anything"
 	}
-	path = wildcard.ReplaceAllString(strings.NewReplacer(values...).Replace(path), "x")
+	path = wildcard.ReplaceAllString(strings.NewReplacer(append(values, "{$}", "")...).Replace(path), "x")
 	r := httptest.NewRequest(method, path+"?name=example.com", strings.NewReader("{}"))
 	r.Header.Set("Authorization", authorization)
 	w := httptest.NewRecorder()

@@ -43,7 +43,7 @@ func (w *writer) begin(r *http.Request) {
 func (w *writer) Header() http.Header { return w.header }
 
 // unwrap returns this package's writer from below any that wrap it, or nil if there is none.
-// A wrapper that changes the body must not have an Unwrap method.
+// A wrapper that changes the body must have no Unwrap method, or return nil from it.
 func unwrap(w http.ResponseWriter) *writer {
 	for {
 		switch layer := w.(type) {

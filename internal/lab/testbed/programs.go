@@ -92,10 +92,10 @@ func StartNginx(t T, config string) string {
 	return address
 }
 
-// Variables are the three that point wrangler and Hearth's commands at an API.
+// Variables are those that point wrangler, Cloudflare's SDKs and Hearth's commands at an API.
 func Variables(c client.Client) []string {
 	return []string{"CLOUDFLARE_API_BASE_URL=" + c.BaseURL, "CLOUDFLARE_API_TOKEN=" + c.Token,
-		"CLOUDFLARE_ACCOUNT_ID=" + c.Account}
+		"CLOUDFLARE_ACCOUNT_ID=" + c.Account, "CLOUDFLARE_BASE_URL=" + c.BaseURL}
 }
 
 // Command is a program that runs to its end, any number of times.
@@ -107,7 +107,7 @@ type Command struct {
 	start []string
 }
 
-// Wrangler is stock wrangler in a project's folder. Besides the three variables
+// Wrangler is stock wrangler in a project's folder. Besides those variables
 // it gets only what keeps it off the network and out of the user's home.
 func Wrangler(t T, c client.Client, project string) Command {
 	t.Helper()

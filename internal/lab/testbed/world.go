@@ -148,30 +148,3 @@ func (a *App) Expect(run string, want any) {
 		a.T.Fatalf("%s returned %.300s, want %.300v", run, got, want)
 	}
 }
-
-// StartPostgres starts PostgreSQL with its default settings, and returns a database's URL.
-func StartPostgres(t T) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "hearth-postgres-")
-	Must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	var as []string
-	if os.Geteuid() == 0 { // It refuses to be root.
-		as = []string{"unshare", "--user", "--map-user=1000", "--map-group=1000"}
-	}
-	command := func(args ...string) *exec.Cmd {
-		args = slices.Concat(as, args)
-		return exec.Command(args[0], args[1:]...)
-	}
-	if out, err := command("initdb", "--pgdata", dir, "--username", "test", "--auth",
-		"trust").CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v\n%s", err, out)
-	}
-	address := Address()
-	_, port, _ := net.SplitHostPort(address)
-	p := Serve(t, command("postgres", "-D", dir, "-h", "127.0.0.1", "-p", port, "-k", ""), address)
-	Eventually(t, "PostgreSQL is ready", func() bool {
-		return strings.Contains(p.Output(), "ready to accept connections")
-	})
-	return "postgres://test@" + address + "/postgres"
-}

@@ -18,10 +18,18 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
+	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
+
+// Edge knows the cluster's hostnames.
+type Edge interface {
+	// RouteFetch gives a fetch() the platform's headers. If the cluster serves its URL, it also answers it, and reports true.
+	RouteFetch(http.ResponseWriter, *http.Request, invocation.Fetcher) bool
+}
 
 // Calls is shared by all instances.
 type Calls struct {
@@ -30,6 +38,9 @@ type Calls struct {
 	Origins    *origin.Origins
 	Dispatcher *dispatch.Dispatcher
 	Tails      *tails.Tails
+	Databases  *hyperdrive.Databases
+	Tracer     *spans.Tracer
+	Edge       Edge
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
@@ -65,6 +76,8 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	switch {
 	case r.Method == http.MethodConnect:
 		err = c.connect(caller, w, r)
+	case via == workerd.ViaTraces:
+		c.passTraces(caller, r)
 	case r.URL.Scheme != "http" && r.URL.Scheme != "https":
 		err = refusal("The URL must begin with http:// or https://.")
 	case via == workerd.ViaCache:

@@ -1,6 +1,7 @@
 package bindings
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"io"
@@ -9,8 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 )
 
@@ -53,16 +56,18 @@ var errIntercepted = &fault.Fault{
 
 func (c *Calls) connect(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) error {
 	s := parseSocket(r.RequestURI)
+	if config, isDatabase := strings.CutSuffix(s.host, hyperdrive.HostSuffix); isDatabase {
+		return c.connectDatabase(caller, s, config, w)
+	}
 	id := socketID{caller, s.serial}
 	server, err := c.open(r.Context(), caller, s, id)
 	if err != nil {
 		return err
 	}
-	instance, buffered, err := http.NewResponseController(w).Hijack()
+	instance, buffered, err := accept(w)
 	if err != nil {
 		return server.Close()
 	}
-	_, _ = instance.Write([]byte("HTTP/1.1 200 OK\r\n\r\n"))
 	if s.mode != "starttls" {
 		relay.Join(instance, buffered.Reader, server, server, halfOpenFor)
 		_ = server.Close()
@@ -87,6 +92,44 @@ func (c *Calls) connect(caller *invocation.Caller, w http.ResponseWriter, r *htt
 		_ = server.Close()
 	}
 	return nil
+}
+
+// accept answers a CONNECT, and takes over its connection.
+func accept(w http.ResponseWriter) (net.Conn, *bufio.ReadWriter, error) {
+	instance, buffered, err := http.NewResponseController(w).Hijack()
+	if err == nil {
+		_, _ = instance.Write([]byte("HTTP/1.1 200 OK\r\n\r\n"))
+	}
+	return instance, buffered, err
+}
+
+// connectDatabase serves a socket for a Hyperdrive config, if the Worker has a binding to that.
+func (c *Calls) connectDatabase(caller *invocation.Caller, s socket, id string, w http.ResponseWriter) error {
+	var bound *catalog.Binding
+	for _, b := range caller.Bindings {
+		if b.Type == catalog.BindHyperdrive && b.Target.ID == id {
+			bound = b
+		}
+	}
+	if bound == nil {
+		return refusal("The Worker has no such Hyperdrive binding.")
+	}
+	config := c.Catalog.Snapshot().Resource(caller.Worker.Account(), catalog.KindHyperdrive, id)
+	if config == nil {
+		return gone(bound, catalog.KindHyperdrive)
+	}
+	password, err := c.Catalog.OpenSecret(config)
+	if err != nil {
+		return err
+	}
+	if _, err := caller.Charge(s.handle); err != nil {
+		return err
+	}
+	instance, buffered, err := accept(w)
+	if err == nil {
+		c.Databases.Serve(config, string(password), instance, buffered.Reader)
+	}
+	return err
 }
 
 func (c *Calls) meeting(id socketID) chan net.Conn {

@@ -26,9 +26,23 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 		}
 		return c.relay(callee{from: from, worker: from.Outbound.Worker, context: next}, w, r)
 	}
+	// The header came with the visitor's request, and promises more than this Worker's fetch() decodes.
+	if !caller.DecodesBrotli && r.Header.Get("Accept-Encoding") == "br, gzip" {
+		r.Header.Set("Accept-Encoding", "gzip")
+	}
+	host, _ := route.SplitHost(from.Host)
+	if c.Edge.RouteFetch(w, r, invocation.Fetcher{
+		Worker:         caller.Worker,
+		Host:           host,
+		Depth:          from.Depth,
+		Untrusted:      from.Untrusted,
+		Parent:         from.Parent,
+		StrictlyPublic: caller.StrictlyPublic,
+	}) {
+		return nil
+	}
 	ask := c.ask(caller, from.Untrusted, r)
 	ask.Options = fetchOptions(r.Header)
-	r.Header["Cf-Worker"] = []string{caller.Worker.Name()}
 	c.Cache.Serve(r.Context(), w, &ask)
 	return nil
 }

@@ -69,6 +69,12 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 	if b.Type == catalog.BindStoredSecret {
 		return to, nil
 	}
+	if b.Type == catalog.BindHyperdrive {
+		return to, refusal("A Hyperdrive binding takes only connect().")
+	}
+	if b.Type == catalog.BindSupplied {
+		return c.resolveSupplier(caller.Worker, b)
+	}
 	if !b.CallsWorker() && b.Type != catalog.BindObjects {
 		return c.resolveState(caller, b, d)
 	}

@@ -2,8 +2,11 @@ package invocation
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
@@ -20,10 +23,13 @@ type Caller struct {
 	Manifest blob.ID
 	// Bindings are those that the node serves, by name.
 	Bindings map[string]*catalog.Binding
-	// NeedsContext is set if every request must be an invocation, a visitor's too.
-	NeedsContext bool
+	// StrictlyPublic and DecodesBrotli are compatibility settings that bear on its fetch().
+	StrictlyPublic, DecodesBrotli bool
+	// MapStack rewrites the places in a stack as places in the Worker's source.
+	MapStack func(string) string
 
-	limits Limits
+	needsContext atomic.Bool
+	limits       Limits
 	// hasObjects is set if Durable Objects may call, which no invocation is to blame for.
 	hasObjects bool
 	// nextLineTraced is set after a control line that carries a log. Only TakeLine uses it.
@@ -37,16 +43,19 @@ type Caller struct {
 // NewCaller returns the caller for an instance of a version.
 func NewCaller(m *catalog.Manifest, id blob.ID) *Caller {
 	c := &Caller{
-		Worker:     m.Worker,
-		Version:    m.Version,
-		Manifest:   id,
-		Bindings:   map[string]*catalog.Binding{},
-		hasObjects: len(m.Classes) > 0,
-		open:       map[string]*Invocation{},
+		Worker:         m.Worker,
+		Version:        m.Version,
+		Manifest:       id,
+		Bindings:       map[string]*catalog.Binding{},
+		StrictlyPublic: slices.Contains(m.CompatibilityFlags, "global_fetch_strictly_public"),
+		DecodesBrotli:  m.HasFlag("brotli_content_encoding", "no_brotli_content_encoding", "2024-04-29"),
+		MapStack:       func(stack string) string { return stack },
+		hasObjects:     len(m.Classes) > 0,
+		open:           map[string]*Invocation{},
 	}
 	if m.Subrequests > 0 {
 		c.limits.Subrequests = new(m.Subrequests)
-		c.NeedsContext = true
+		c.needsContext.Store(true)
 	}
 	for _, b := range m.Bindings {
 		if b.Target == nil {
@@ -55,11 +64,14 @@ func NewCaller(m *catalog.Manifest, id blob.ID) *Caller {
 		c.Bindings[b.Name] = &b
 		callsForeignObjects := b.Type == catalog.BindObjects && m.Class(b.Target.ID) == nil
 		if b.CallsWorker() || callsForeignObjects {
-			c.NeedsContext = true
+			c.needsContext.Store(true)
 		}
 	}
 	return c
 }
+
+// NeedsContext reports whether every request must be an invocation, a visitor's too.
+func (c *Caller) NeedsContext() bool { return c.needsContext.Load() }
 
 // Close ends every invocation, as the process has.
 func (c *Caller) Close(outcome string) {
@@ -123,6 +135,7 @@ func (c *Caller) chargeAllLocked() (*Invocation, error) {
 		strictest.Limits = strictest.Limits.Within(in.Limits)
 		strictest.Untrusted = strictest.Untrusted || in.Untrusted
 		strictest.Outbound = in.Outbound
+		strictest.Host = cmp.Or(strictest.Host, in.Host)
 		found = true
 	}
 	if c.isUserWorker() && !found {

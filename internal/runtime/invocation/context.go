@@ -26,7 +26,11 @@ type Context struct {
 	// Owner is the account that the flow runs for.
 	Owner string `json:"owner"`
 	// Depth counts the Workers of the chain, this one included.
-	Depth  int    `json:"depth"`
+	Depth int `json:"depth"`
+	// Host is the one by which the flow came in, perhaps with a port.
+	Host string `json:"host,omitempty"`
+	// ByURL is set if the Worker was reached by fetch(), and so answers as it would a visitor.
+	ByURL  bool   `json:"by_url,omitempty"`
 	Limits Limits `json:"limits,omitzero"`
 	// Untrusted takes request.cf and the account's cache away.
 	Untrusted bool      `json:"untrusted,omitempty"`
@@ -150,10 +154,31 @@ func (c *Context) Service(entry Entry) (Context, error) {
 		Version: version,
 		Owner:   c.Owner,
 		Depth:   c.Depth + 1,
+		Host:    c.Host,
 		Tails:   slices.Clip(c.Tails),
 		Entry:   entry,
 		Parent:  c.Parent,
 	}, nil
+}
+
+// ByURL is the context of a Worker that is fetched by its URL, after so many others. It may be another account's.
+func ByURL(worker catalog.WorkerKey, depth int, parent string) (Context, error) {
+	if depth >= MaxDepth {
+		return Context{}, ErrTooDeep
+	}
+	return Context{Version: version, Owner: worker.Account(), Depth: depth + 1, ByURL: true, Parent: parent}, nil
+}
+
+// Fetcher is the source of a fetch(), as far as that decides where it goes.
+type Fetcher struct {
+	Worker catalog.WorkerKey
+	// Host, Depth, Untrusted and Parent are its context's. Host has no port.
+	Host      string
+	Depth     int
+	Untrusted bool
+	Parent    string
+	// StrictlyPublic is the compatibility flag global_fetch_strictly_public.
+	StrictlyPublic bool
 }
 
 // Dispatch is the context of a user Worker. What binds the dispatcher binds it too.

@@ -85,6 +85,11 @@ func (c *Caller) Open(context Context, trace *Trace, report func(*Context, *Trac
 	if trace != nil {
 		in.background = lineOwed
 	}
+	// A visitor's fetch() without a handle would take on this one's depth, and with steady traffic
+	// a Worker that fetches itself would get deeper and deeper.
+	if context.ByURL {
+		c.needsContext.Store(true)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.open[in.Handle] = in
@@ -105,7 +110,7 @@ type Description struct {
 
 // Description returns what the shim is told.
 func (in *Invocation) Description() Description {
-	return Description{Handle: in.Handle, Traced: in.trace != nil, Called: in.Depth > 1, Entry: in.Entry}
+	return Description{Handle: in.Handle, Traced: in.trace != nil, Called: in.Depth > 1 && !in.ByURL, Entry: in.Entry}
 }
 
 // Responded records a response's head. hasWork is set if that said that waitUntil work goes on.

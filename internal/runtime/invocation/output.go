@@ -16,6 +16,15 @@ type control struct {
 	Background *bool
 	Log        *Log
 	Exception  *Exception
+	Uncaught   *Uncaught
+}
+
+// Uncaught is an exception that no Worker could catch. The request's fields are empty if it had none.
+type Uncaught struct {
+	Exception
+	// Handler is "fetch", "queue" and so on, or "waitUntil".
+	Handler          string
+	Method, URL, Ray string
 }
 
 // LineKind is what a line of an instance's console output turned out to be.
@@ -30,29 +39,32 @@ const (
 	UntracedLine
 )
 
-// TakeLine takes the instance's console output, a line at a time and in order.
-func (c *Caller) TakeLine(line string) LineKind {
+// TakeLine takes the instance's console output, a line at a time and in order. It also returns
+// the uncaught exception that a control line told of, or nil.
+func (c *Caller) TakeLine(line string) (LineKind, *Uncaught) {
 	// A traced call of console.log gives a control line, and then its usual line.
 	traced := c.nextLineTraced
 	c.nextLineTraced = false
 	text, isControl := strings.CutPrefix(line, controlPrefix)
 	switch {
 	case isControl:
-		c.takeControl(text)
-		return ControlLine
+		return ControlLine, c.takeControl(text)
 	case traced:
-		return TracedLine
+		return TracedLine, nil
 	}
-	return UntracedLine
+	return UntracedLine, nil
 }
 
-func (c *Caller) takeControl(text string) {
+func (c *Caller) takeControl(text string) *Uncaught {
 	var message control
 	if json.Unmarshal([]byte(text), &message) != nil {
 		// The line was cut off at the limit. It begins with its handle, whose trace is then marked as truncated.
 		message.Handle, _, _ = strings.Cut(strings.TrimPrefix(text, `{"handle":"`), `"`)
 	}
 	c.nextLineTraced = message.Log != nil
+	if message.Exception != nil {
+		message.Exception.Stack = c.MapStack(message.Exception.Stack)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,4 +84,5 @@ func (c *Caller) takeControl(text string) {
 		}
 		in.trace.add(message.Log, message.Exception, len(text))
 	}
+	return message.Uncaught
 }

@@ -5,6 +5,7 @@ package launcher
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,8 @@ type Config struct {
 	Limits workerd.Limits
 	// RequestCPU is the limit for a Worker that does not set its own.
 	RequestCPU time.Duration
+	// Traces is set if the node has somewhere to send Workers' spans.
+	Traces bool
 }
 
 // Calls answers what instances send to the node.
@@ -99,7 +102,14 @@ func (l *Launcher) Load(
 ) (_ *Process, _ core.Startup, err error) {
 	began := time.Now()
 	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref.Manifest)}
+	p.caller.MapStack = l.sourceMapper(m.SourceMaps)
 	attachments := workerd.Attachments{Cluster: cluster}
+	if w := l.config.Catalog.Snapshot().Workers.Get(string(m.Worker)); w != nil && l.config.Traces {
+		attachments.TraceRate = cmp.Or(m.TraceRate, w.TraceRate)
+		if w.Serves(ref.Manifest) {
+			attachments.TraceRate = cmp.Or(w.TraceRate, m.TraceRate)
+		}
+	}
 	if m.Assets != nil {
 		p.assets, err = l.config.Assets.Open(m.Assets.Index)
 		if err != nil {
@@ -115,7 +125,7 @@ func (l *Launcher) Load(
 		limits.Memory *= statefulMemoryFactor
 	}
 	var loaded workerd.Startup
-	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.logger(m, p.caller))
+	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.newOutput(p.caller).take)
 	if err != nil {
 		p.Close(ctx)
 		if _, broken := errors.AsType[*workerd.StartError](err); broken {

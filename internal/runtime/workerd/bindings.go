@@ -1,6 +1,7 @@
 package workerd
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 
@@ -11,15 +12,24 @@ import (
 // OwnBinding gives the shim a stateful Worker's classes and Workflows. Hearth's code takes it out of env.
 const OwnBinding = "__hearth"
 
+// WorkflowManager, followed by a Workflow's name, is the exposed entrypoint that js/workflows.ts makes for it.
+const WorkflowManager = "manage:"
+
 // hearthBinding is a binding that an export of js/modules.ts makes. It gets its own name, and a way to the node.
 func hearthBinding(name, export string, inner ...binding) binding {
 	inner = append(inner, serviceBinding("node", to(ViaBinding)), textBinding("name", name))
 	return wrappedBinding(name, internalModule, export, inner...)
 }
 
+// serviceStub is a binding that takes fetch() and RPC calls.
+func serviceStub(name string, direct designator) binding {
+	return hearthBinding(name, "service", serviceBinding("direct", direct))
+}
+
 // workerdBinding is a binding that one of workerd's own modules makes around a service.
-func workerdBinding(name, module string, target designator) binding {
-	return wrappedBinding(name, "cloudflare-internal:"+module, "default", serviceBinding("fetcher", target))
+func workerdBinding(name, module string, target designator, inner ...binding) binding {
+	inner = append(inner, serviceBinding("fetcher", target))
+	return wrappedBinding(name, "cloudflare-internal:"+module, "default", inner...)
 }
 
 // bindings returns a Worker's bindings, and the services that only they use. cluster is nil for a stateless one.
@@ -55,6 +65,9 @@ func makeBinding(
 			return setStruct(func() (schema.ServiceDesignator, error) { return allocate(out) }, target)
 		})
 	}
+	if b.Raw && (b.Kind() != "" || b.Type == catalog.BindSupplied || b.Type == catalog.BindWorkflow) {
+		return serviceStub(b.Name, ownService()), nil
+	}
 	switch b.Type {
 	case catalog.BindPlainText, catalog.BindSecretText:
 		return textBinding(b.Name, b.Text), nil
@@ -64,7 +77,9 @@ func makeBinding(
 		return textBinding(b.Name, string(b.Data)), nil
 	case catalog.BindDataBlob:
 		return namedBinding(b.Name, func(out schema.Worker_Binding) error { return out.SetData(b.Data) }), nil
-	case catalog.BindService, catalog.BindDispatch, catalog.BindRateLimit, catalog.BindStoredSecret:
+	case catalog.BindService:
+		return serviceStub(b.Name, ownService()), nil
+	case catalog.BindDispatch, catalog.BindRateLimit, catalog.BindStoredSecret:
 		return hearthBinding(b.Name, b.Type), nil
 	case catalog.BindKV:
 		return native(schema.Worker_Binding.NewKvNamespace), nil
@@ -83,12 +98,45 @@ func makeBinding(
 		return workerdBinding(b.Name, "workflows-api", ownService()), nil
 	case catalog.BindObjects:
 		return objectsBinding(m, b, cluster), nil
+	case catalog.BindHyperdrive:
+		inner := []binding{textBinding("id", b.Target.ID), jsonBinding("scheme", string(b.Target.Props))}
+		return wrappedBinding(b.Name, hyperdriveModule, "default", inner...), nil
+	case catalog.BindLoader:
+		return namedBinding(b.Name, func(out schema.Worker_Binding) error {
+			out.SetWorkerLoader()
+			return nil
+		}), nil
+	case catalog.BindSupplied:
+		return suppliedBinding(b, ownService), nil
 	case catalog.BindWasm:
 		return nil, &StartError{fmt.Sprintf(
 			"binding %q is a Wasm module, which only service-worker syntax allows. Import the module", b.Name)}
 	}
 	return nil, fmt.Errorf(
 		"binding %q has the type %q, which this release of Hearth does not know. Upgrade this node", b.Name, b.Type)
+}
+
+// suppliedBinding is the class that a Worker would have at Cloudflare, if workerd has that. It then
+// speaks Cloudflare's protocol to the supplier. Any other is a stub for the supplier itself.
+func suppliedBinding(b catalog.Binding, ownService func() designator) binding {
+	switch b.Target.ID {
+	case "ai":
+		return workerdBinding(b.Name, "ai-api", ownService())
+	case "images":
+		return workerdBinding(b.Name, "images-api", ownService())
+	case "browser":
+		return workerdBinding(b.Name, "br-api", ownService())
+	case "vectorize":
+		var settings struct {
+			Index string `json:"index_name"`
+		}
+		_ = json.Unmarshal(b.Target.Props, &settings)
+		return workerdBinding(b.Name, "vectorize-api", ownService(),
+			textBinding("indexId", settings.Index), textBinding("indexVersion", "v2"), jsonBinding("useNdJson", "true"))
+	case "analytics_engine":
+		return hearthBinding(b.Name, b.Target.ID)
+	}
+	return serviceStub(b.Name, ownService())
 }
 
 func objectsBinding(m *catalog.Manifest, b catalog.Binding, cluster *Cluster) binding {
@@ -108,6 +156,10 @@ func exposedState(m *catalog.Manifest) binding {
 	}
 	for _, workflow := range m.Workflows {
 		exposed = append(exposed, serviceBinding("workflow:"+workflow.Name, workflowAPI(workflow.Name)))
+		exposed = append(exposed, wrappedBinding(WorkflowManager+workflow.Name, workflowsModule, "default",
+			serviceBinding("engine", workflowAPI(workflow.Name)),
+			classBinding("objects", catalog.WorkflowKey(workflow.Name), mainService),
+		))
 	}
 	return hearthBinding(OwnBinding, "expose", exposed...)
 }

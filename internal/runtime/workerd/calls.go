@@ -21,6 +21,7 @@ const (
 	ViaFetch   = "fetch"
 	ViaCache   = "cache"
 	ViaBinding = "binding"
+	ViaTraces  = "traces"
 )
 
 // Headers between the node and Hearth's code in the isolate. Worker code can set and read them too.

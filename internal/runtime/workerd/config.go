@@ -53,6 +53,8 @@ type Attachments struct {
 	Cluster *Cluster
 	// Assets is the folder of its static files.
 	Assets string
+	// TraceRate is the share of requests for which it sends spans to the node.
+	TraceRate float64
 }
 
 // config returns the message that tells the process what to run.
@@ -78,6 +80,9 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachment
 	)
 	if attached.Cluster != nil {
 		err = errors.Join(err, setStruct(root.NewCluster, attached.Cluster.fill))
+	}
+	if attached.TraceRate > 0 {
+		err = errors.Join(err, setStruct(root.NewTracing, tracing(attached.TraceRate)))
 	}
 	return message, err
 }
@@ -109,11 +114,14 @@ func (p *Process) services(m *catalog.Manifest, attached Attachments) (services 
 		p.callService(ViaBinding),
 		closedInternet(),
 	)
+	if attached.TraceRate > 0 {
+		services = append(services, p.callService(ViaTraces))
+	}
 	if m.Assets != nil {
 		// A check has no files, and only reads the rules.
 		folder := cmp.Or(attached.Assets, p.engine.empty)
 		services = append(services,
-			staticFiles(assetsService, m, folder, to(mainService)),
+			staticFiles(assetsService, m, folder, toEntrypoint(mainService, visitorsEntrypoint)),
 			staticFiles(assetsThenShimService, m, folder, toEntrypoint(mainService, shimEntrypoint)),
 		)
 	}
@@ -149,7 +157,7 @@ func staticFiles(name string, m *catalog.Manifest, folder string, next designato
 func sockets(m *catalog.Manifest) (all []func(schema.Socket) error) {
 	shim := toEntrypoint(mainService, shimEntrypoint)
 	targets := [socketCount]designator{
-		FetchSocket:          to(mainService),
+		FetchSocket:          toEntrypoint(mainService, visitorsEntrypoint),
 		controlSocket:        toEntrypoint(mainService, controlEntrypoint),
 		ShimSocket:           shim,
 		AssetsThenShimSocket: shim,

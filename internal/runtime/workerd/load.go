@@ -42,6 +42,16 @@ type StartError struct{ Message string }
 
 func (e *StartError) Error() string { return e.Message }
 
+var newestDate = regexp.MustCompile(`the newest date supported by this server binary is "([0-9-]{10})"`)
+
+// NewestDate is the last compatibility date that workerd knows, if the Worker failed for asking for a later one.
+func (e *StartError) NewestDate() string {
+	if found := newestDate.FindStringSubmatch(e.Message); found != nil {
+		return found[1]
+	}
+	return ""
+}
+
 // Load gives a spare its Worker, whose content must be in memory, and returns
 // once the top-level code has run. On an error the process has ended. onLog
 // gets the process's output, and must not block.

@@ -15,36 +15,58 @@ import (
 // Names that Hearth adds to a Worker.
 const (
 	// Only the runtime can import an internal module, and only such a one can make bindings.
-	internalModule    = "hearth-internal:runtime"
-	runtimeModule     = "hearth:runtime"
-	entryModule       = "__hearth_entry.js"
-	controlEntrypoint = "__hearth"
-	shimEntrypoint    = "__hearth_shim"
+	internalModule     = "hearth-internal:runtime"
+	hyperdriveModule   = "hearth-internal:hyperdrive"
+	workflowsModule    = "hearth-internal:workflows"
+	runtimeModule      = "hearth:runtime"
+	entryModule        = "__hearth_entry.js"
+	controlEntrypoint  = "__hearth"
+	shimEntrypoint     = "__hearth_shim"
+	visitorsEntrypoint = "__hearth_visitors"
 )
 
-// runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
-type runtimeCode struct{ modules, storage string }
+// extensionSources are the internal modules that Hearth adds to workerd, each with its file in js.
+// workerd compiles one only when it is imported.
+var extensionSources = map[string]string{
+	internalModule:              "modules.ts",
+	hyperdriveModule:            "hyperdrive.ts",
+	workflowsModule:             "workflows.ts",
+	"cloudflare-internal:email": "email.ts",
+}
 
-func compileRuntime() (runtimeCode, error) {
-	modules, err := esbundle.Embedded(js.Source, "modules.ts")
-	if err != nil {
-		return runtimeCode{}, err
+// runtimeExports is the module that the entry module imports first.
+const runtimeExports = `import { hideOwnBinding } from "` + internalModule + `";
+export { classic, control, shim, visitors } from "` + internalModule + `";
+hideOwnBinding();`
+
+// runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
+type runtimeCode struct {
+	modules []func(schema.Extension_Module) error
+	storage string
+}
+
+func compileRuntime() (code runtimeCode, err error) {
+	code.modules = append(code.modules, extensionModule(runtimeModule, runtimeExports, false))
+	for name, file := range extensionSources {
+		compiled, err := esbundle.Embedded(js.Source, file)
+		if err != nil {
+			return runtimeCode{}, err
+		}
+		code.modules = append(code.modules, extensionModule(name, string(compiled), true))
 	}
 	storage, err := esbundle.Embedded(js.Source, "storage.ts")
-	return runtimeCode{modules: string(modules), storage: string(storage)}, err
+	code.storage = string(storage)
+	return code, err
 }
 
-func (c runtimeCode) extension(out schema.Extension) error {
-	internal := func(m schema.Extension_Module) error {
-		m.SetInternal(true)
-		return errors.Join(m.SetName(internalModule), m.SetEsModule(c.modules))
+func extensionModule(name, code string, internal bool) func(schema.Extension_Module) error {
+	return func(m schema.Extension_Module) error {
+		m.SetInternal(internal)
+		return errors.Join(m.SetName(name), m.SetEsModule(code))
 	}
-	public := func(m schema.Extension_Module) error {
-		code := `export { classic, control, shim } from "` + internalModule + `";`
-		return errors.Join(m.SetName(runtimeModule), m.SetEsModule(code))
-	}
-	return setList(out.NewModules, []func(schema.Extension_Module) error{internal, public})
 }
+
+func (c runtimeCode) extension(out schema.Extension) error { return setList(out.NewModules, c.modules) }
 
 // entryCode is the main module that workerd sees: the Worker's own exports, and Hearth's entrypoints.
 func entryCode(m *catalog.Manifest, main string) string {
@@ -55,7 +77,7 @@ func entryCode(m *catalog.Manifest, main string) string {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, shim } from %q;`, runtimeModule)
+	code := fmt.Appendf(nil, `import { classic, control, shim, visitors } from %q;`, runtimeModule)
 	if m.ServiceWorker {
 		code = fmt.Appendf(code, `import script from %s; const wasm = {};`, jsonText("./"+main))
 		for i, b := range m.Bindings {
@@ -69,7 +91,12 @@ func entryCode(m *catalog.Manifest, main string) string {
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}
 	code = fmt.Appendf(code, `export default main.default ?? {};`)
-	code = fmt.Appendf(code, `export const %s = control(main, %s);`, controlEntrypoint, jsonText(classes))
+	onStart := "undefined"
+	if m.Worker.IsStorage() {
+		onStart = "main.default.onStart"
+	}
+	code = fmt.Appendf(code, `export const %s = control(main, %s, %s);`, controlEntrypoint, jsonText(classes), onStart)
+	code = fmt.Appendf(code, `export const %s = visitors(main);`, visitorsEntrypoint)
 	code = fmt.Appendf(code, `export const %s = shim(main);`, shimEntrypoint)
 	return string(code)
 }

@@ -91,6 +91,11 @@ func ClassFolder(uniqueKey string) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:16])
 }
 
+// ObjectPrefix is the store's folder for the objects of a class or a Workflow. Each has a folder, named by its ID.
+func ObjectPrefix(account, uniqueKey string) string {
+	return Root + account + "/objects/" + ClassFolder(uniqueKey) + "/"
+}
+
 // GroupFolder is the name of a Worker's group.
 func GroupFolder(worker catalog.WorkerKey) string { return catalog.StableID(string(worker)) }
 

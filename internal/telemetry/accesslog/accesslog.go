@@ -19,6 +19,7 @@ type Entry struct {
 	Time   time.Time `json:"time"`
 	// Node is the entry node.
 	Node     string  `json:"node"`
+	Ray      string  `json:"ray,omitempty"`
 	Visitor  string  `json:"visitor,omitempty"`
 	Method   string  `json:"method,omitempty"`
 	Host     string  `json:"host,omitempty"`

@@ -74,6 +74,10 @@ func (e *exporter) ExportSpans(ctx context.Context, batch []sdk.ReadOnlySpan) er
 		"resource":   object{"attributes": encode(batch[0].Resource().Attributes())},
 		"scopeSpans": []object{{"scope": object{"name": "hearth"}, "spans": spans}},
 	}}})
+	return e.post(ctx, body)
+}
+
+func (e *exporter) post(ctx context.Context, body []byte) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 )
 
 // Header is the one of the standard.
@@ -20,6 +21,9 @@ const Header = "Traceparent"
 type Tracer struct {
 	provider *sdk.TracerProvider
 	tracer   trace.Tracer
+	exporter *exporter
+	// passing has a slot for each batch of a Worker's spans that is on its way.
+	passing *semaphore.Weighted
 }
 
 // New returns a Tracer that posts a share of all traces to an OTLP/HTTP endpoint, or nil without one.
@@ -28,10 +32,11 @@ func New(endpoint string, share float64, attributes ...string) *Tracer {
 	if endpoint == "" {
 		return nil
 	}
+	exporter := newExporter(endpoint)
 	provider := sdk.NewTracerProvider(
-		sdk.WithBatcher(newExporter(endpoint)), sdk.WithSampler(sdk.TraceIDRatioBased(share)),
+		sdk.WithBatcher(exporter), sdk.WithSampler(sdk.TraceIDRatioBased(share)),
 		sdk.WithResource(resource.NewSchemaless(pairs(attributes)...)))
-	return &Tracer{provider, provider.Tracer("hearth")}
+	return &Tracer{provider, provider.Tracer("hearth"), exporter, semaphore.NewWeighted(maxPassing)}
 }
 
 func pairs(texts []string) (all []attribute.KeyValue) {
@@ -45,6 +50,7 @@ func pairs(texts []string) (all []attribute.KeyValue) {
 func (t *Tracer) Close(ctx context.Context) {
 	if t != nil {
 		_ = t.provider.Shutdown(ctx)
+		_ = t.passing.Acquire(ctx, maxPassing)
 	}
 }
 

@@ -1,9 +1,10 @@
 // Bindings to other Workers. Each call goes to the node with a destination, which names its
 // binding. The node checks that against the version's own list.
 
+import entrypoints from "cloudflare-internal:workers";
 import { carry } from "./carry";
 import { current } from "./invocation";
-import { type Members, type Method, toHeader } from "./natives";
+import { interceptMembers, type Members, type Method, toHeader } from "./natives";
 import { send } from "./outgoing";
 
 /** What hearthBinding in bindings.go gives each of these: a way to the node, and its own name. */
@@ -29,25 +30,36 @@ function member(node: Fetcher, to: string, path: string[]): unknown {
   });
 }
 
-/** A stub for what the destination's fields name, with further members of its own. */
-export function stub(node: Fetcher, destination: object, own?: object): Fetcher {
+/** Makes a stub's calls go to what the destination's fields name. */
+export function reroute<T extends object>(stub: T, node: Fetcher, destination: object): T {
   const to = toHeader(destination);
   const fetch = (input: RequestInfo | URL, init?: RequestInit) => send(node, to, input, init);
-  return new Proxy({ fetch, ...own } as Members, {
-    get(target, name) {
-      if (name in target || typeof name === "symbol" || name === "then") return target[name];
-      // Before the flag "rpc", a stub has no methods but its own.
-      return node["method" as never] ? member(node, to, [name]) : undefined;
-    },
-  }) as unknown as Fetcher;
+  return interceptMembers(stub, (prototype, name) => {
+    if (name === "fetch") return fetch;
+    if (name === "then") return undefined;
+    if (typeof name === "symbol" || name in prototype) return prototype[name];
+    // Before the flag "rpc", a stub has no methods but its own.
+    return node["method" as never] ? member(node, to, [name]) : undefined;
+  });
 }
 
-export function service({ node, name }: Inner): Fetcher {
-  return stub(node, { binding: name });
+/**
+ * direct leads to the same Worker, but without the invocation's handle. It is what counts when
+ * workerd itself uses the stub, as it does when a loaded Worker is given one.
+ */
+export function service({ node, name, direct }: Inner & { direct: Fetcher }): Fetcher {
+  return reroute(direct, node, { binding: name });
+}
+
+/** Makes an object of a class that has one of workerd's names. Libraries tell bindings apart by those. */
+function instanceOf<T extends object>(className: string, methods: T): T {
+  const { prototype } = { [className]: class {} }[className];
+  Object.defineProperty(Object.assign(prototype, methods), Symbol.toStringTag, { value: className });
+  return Object.create(prototype);
 }
 
 export function dispatch_namespace({ node, name }: Inner): DispatchNamespace {
-  return {
+  return instanceOf<DispatchNamespace>("DispatchNamespace", {
     get(script, args, options) {
       if (typeof script !== "string") throw new TypeError("get() takes the name of a Worker in the namespace.");
       for (const [limit, value] of Object.entries(options?.limits ?? {})) {
@@ -56,21 +68,31 @@ export function dispatch_namespace({ node, name }: Inner): DispatchNamespace {
         }
       }
       const { limits, outbound } = options ?? {};
-      return stub(node, { binding: name, script, props: args?.props, limits, outbound });
+      const stub: Fetcher = Object.create(Object.getPrototypeOf(node));
+      return reroute(stub, node, { binding: name, script, props: args?.props, limits, outbound });
     },
-  };
+  });
 }
 
 export function ratelimit({ node, name }: Inner): RateLimit {
   const to = toHeader({ binding: name });
-  return {
+  return instanceOf<RateLimit>("Ratelimit", {
     limit: async (options) =>
       (await send(node, to, "http://limit/", { method: "POST", body: JSON.stringify([options]) })).json(),
-  };
+  });
 }
 
 export function secrets_store_secret({ node, name }: Inner): SecretsStoreSecret {
-  return { get: async () => (await send(node, toHeader({ binding: name }), "http://secret/")).text() };
+  const to = toHeader({ binding: name });
+  return instanceOf("SecretsStoreSecret", { get: async () => (await send(node, to, "http://secret/")).text() });
+}
+
+/** Nobody awaits a data point, so it counts as background work, which an instance must finish. */
+export function analytics_engine({ node, name }: Inner): AnalyticsEngineDataset {
+  const write = member(node, toHeader({ binding: name }), ["writeDataPoint"]) as Method;
+  return instanceOf<AnalyticsEngineDataset>("AnalyticsEngineDataset", {
+    writeDataPoint: (point = {}) => entrypoints.waitUntil(write(point) as Promise<unknown>),
+  });
 }
 
 /** Runs the handler that a storage Worker's binding stands for. The detail is for the trace. */

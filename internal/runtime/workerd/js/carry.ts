@@ -3,7 +3,7 @@
 
 import entrypoints from "cloudflare-internal:workers";
 import { current, type Invocation, within } from "./invocation";
-import { type Members, type Method, NativePromise } from "./natives";
+import { type Members, type Method, NativePromise, wrapMethod } from "./natives";
 
 const { RpcTarget, RpcStub, RpcPromise, RpcProperty } = entrypoints;
 const maxDepth = 3;
@@ -55,18 +55,21 @@ export function carry(invocation: Invocation, value: unknown, depth = 0): unknow
 }
 
 export function carryIntoWebSockets(): void {
-  const prototype = WebSocket.prototype as unknown as Record<string, Method>;
-  const { addEventListener, removeEventListener } = prototype;
   const wrappers = new WeakMap<object, WeakMap<object, Method>>();
-  prototype.addEventListener = function (this: object, type, listener, options) {
+  const NativeWebSocket = WebSocket;
+  wrapMethod(WebSocket.prototype, "addEventListener", (native, target, args) => {
+    const listener = args[1];
     const invocation = current();
-    if (!invocation || typeof listener !== "function") return addEventListener.call(this, type, listener, options);
-    const own = wrappers.get(this) ?? new WeakMap();
-    const wrapper = own.get(listener) ?? ((event: unknown) => within(invocation, () => listener.call(this, event)));
-    wrappers.set(this, own.set(listener, wrapper));
-    return addEventListener.call(this, type, wrapper, options);
-  };
-  prototype.removeEventListener = function (this: object, type, listener, options) {
-    return removeEventListener.call(this, type, wrappers.get(this)?.get(listener as object) ?? listener, options);
-  };
+    if (invocation && target instanceof NativeWebSocket && typeof listener === "function") {
+      const own = wrappers.get(target) ?? new WeakMap();
+      args[1] = own.get(listener) ?? ((event: unknown) => within(invocation, () => listener.call(target, event)));
+      wrappers.set(target, own.set(listener, args[1] as Method));
+    }
+    return Reflect.apply(native, target, args);
+  });
+  wrapMethod(WebSocket.prototype, "removeEventListener", (native, target, args) => {
+    const wrapper = wrappers.get(target as object)?.get(args[1] as object);
+    if (wrapper) args[1] = wrapper;
+    return Reflect.apply(native, target, args);
+  });
 }

@@ -2,13 +2,13 @@
 
 declare module "cloudflare-internal:workers" {
   const entrypoints: Pick<typeof import("cloudflare:workers"), "WorkerEntrypoint" | "waitUntil"> &
-    Record<"DurableObject" | "RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty", new () => object>;
+    Record<"DurableObject" | "RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty" | "ServiceStub", new () => object>;
   export default entrypoints;
 }
 
 declare module "cloudflare-internal:env" {
   const environment: {
-    getCurrentEnv(): Record<string, unknown>;
+    getCurrentEnv(): Record<string | symbol, unknown> | undefined;
     withEnv<T>(env: object, run: () => T): T;
   };
   export default environment;

@@ -2,7 +2,7 @@
 // output as control lines, which are not lost when the process is killed.
 
 import hooks from "node-internal:async_hooks";
-import { type Method, NativePromise, print, stringify } from "./natives";
+import { NativePromise, print, stringify, wrapMethod } from "./natives";
 
 export interface Invocation {
   /** Names the invocation to the node, which holds its context. */
@@ -23,32 +23,49 @@ export const within = <T>(invocation: Invocation, run: () => T): T => storage.ru
 
 const maxText = 8192;
 
-function tellNode(invocation: Invocation, fields: object): void {
-  print(`hearth-control ${stringify({ handle: invocation.handle, ...fields })}`);
+function tellNode(handle: string, fields: object): void {
+  print(`hearth-control ${stringify({ handle, ...fields })}`);
 }
 
 export function announceBackground(invocation: Invocation): void {
   if (invocation.background) return;
   invocation.background = true;
-  tellNode(invocation, { background: true });
+  tellNode(invocation.handle, { background: true });
 }
 
 export function settle(invocation: Invocation): void {
   if (--invocation.pending > 0 || !invocation.background) return;
   invocation.background = false;
-  tellNode(invocation, { background: false });
+  tellNode(invocation.handle, { background: false });
 }
 
+/** Anything can be thrown, also what cannot be made into text. */
 export function describe(error: unknown): { name: string; message: string; stack?: string } {
-  if (!(error instanceof Error)) return { name: "Error", message: String(error).slice(0, maxText) };
-  const frames = String(error.stack)
-    .split("\n")
-    .filter((line) => /^\s+at /.test(line) && !line.includes("hearth-internal:"));
-  return { name: error.name, message: error.message.slice(0, maxText), stack: frames.join("\n").slice(0, maxText) };
+  try {
+    if (!(error instanceof Error)) return { name: "Error", message: String(error).slice(0, maxText) };
+    const frames = String(error.stack)
+      .split("\n")
+      .filter((line) => /^\s+at /.test(line) && !line.includes("hearth-internal:"));
+    return {
+      name: String(error.name).slice(0, maxText),
+      message: String(error.message).slice(0, maxText),
+      stack: frames.join("\n").slice(0, maxText),
+    };
+  } catch {
+    return { name: "Error", message: "What was thrown cannot be shown as text." };
+  }
 }
 
 export function reportException(invocation: Invocation, error: unknown): void {
-  if (invocation.traced) tellNode(invocation, { exception: { ...describe(error), timestamp: Date.now() } });
+  if (invocation.traced) tellNode(invocation.handle, { exception: { ...describe(error), timestamp: Date.now() } });
+}
+
+/** Gives the node's log an exception that nothing will catch. workerd's own line has no stack and no request. */
+export function logUncaught(error: unknown, handler: string, request?: Request): void {
+  // The query often holds a secret.
+  const url = request?.url.split("?", 1)[0].slice(0, maxText);
+  const ray = request?.headers.get("Cf-Ray")?.slice(0, 100);
+  tellNode("-", { uncaught: { ...describe(error), handler, method: request?.method, url, ray } });
 }
 
 function loggable(value: unknown): unknown {
@@ -63,44 +80,44 @@ function loggable(value: unknown): unknown {
 }
 
 export function traceConsole(): void {
-  for (const level of ["debug", "info", "log", "warn", "error"] as const) {
-    const native = console[level].bind(console);
-    console[level] = (...args: unknown[]): void => {
+  for (const level of ["debug", "info", "log", "warn", "error"]) {
+    wrapMethod(console, level, (native, self, args) => {
       const invocation = current();
-      if (invocation?.traced)
-        tellNode(invocation, { log: { level, message: args.map(loggable), timestamp: Date.now() } });
-      native(...args);
-    };
+      if (invocation?.traced) {
+        tellNode(invocation.handle, { log: { level, message: args.map(loggable), timestamp: Date.now() } });
+      }
+      return Reflect.apply(native, self, args);
+    });
   }
 }
 
 // workerd does not wait for waitUntil when it stops, so the node asks before it
 // ends an instance. A tail Worker could tell it too, but halves the throughput.
 let pendingPromises = 0;
-const counted = new WeakSet<object>();
 
 export const backgroundWork = (): number => pendingPromises;
 
-/** Makes waitUntil count, on every object that has this prototype. */
-export function countWaitUntil(prototype: { waitUntil: Method }): void {
-  if (counted.has(prototype)) return;
-  counted.add(prototype);
-  const native = prototype.waitUntil;
-  prototype.waitUntil = function waitUntil(work: unknown): void {
+/** Makes waitUntil count, on every object that shares the method with this one. */
+export function countWaitUntil(object: object): void {
+  wrapMethod(object, "waitUntil", (native, self, args) => {
+    if (args.length === 0) return native.call(self);
     const invocation = current();
+    // A thenable must be asked only once.
+    const promise = NativePromise.resolve(args[0]);
+    // This comes first, as it throws when there is no request.
+    native.call(self, promise);
     pendingPromises++;
     if (invocation && invocation.pending++ === 0) announceBackground(invocation);
-    // A thenable must be asked only once.
-    const watched = NativePromise.resolve(work)
+    invocation?.work?.push(promise);
+    const watched = promise
       .catch((error) => {
         if (invocation) reportException(invocation, error);
-        throw error;
+        logUncaught(error, "waitUntil");
       })
       .finally(() => {
         pendingPromises--;
         if (invocation) settle(invocation);
       });
-    invocation?.work?.push(watched);
-    native.call(this, watched);
-  };
+    native.call(self, watched);
+  });
 }

@@ -12,3 +12,28 @@ export const fromHeader = <T>(text: string): T => parse(decodeURIComponent(text)
 
 export type Method = (...args: unknown[]) => unknown;
 export type Members = Record<string | symbol, unknown>;
+
+/**
+ * Puts code around one of workerd's own methods. The result is a Proxy in the method's own place,
+ * so that its name, its length and its descriptor stay, and it still prints as native code.
+ */
+export function wrapMethod(
+  object: object,
+  name: string,
+  apply: (native: Method, self: unknown, args: unknown[]) => unknown,
+): void {
+  let holder = object as Record<string, Method>;
+  while (!Object.hasOwn(holder, name)) holder = Object.getPrototypeOf(holder);
+  Object.defineProperty(holder, name, { value: new Proxy(holder[name], { apply }) });
+}
+
+/**
+ * Decides what reading a stub's members gives. Only the stub's prototype is replaced, so that
+ * workerd still takes it as a stub, and it is still an instance of its class.
+ */
+export function interceptMembers<T extends object>(
+  stub: T,
+  get: (prototype: Members, name: string | symbol) => unknown,
+): T {
+  return Object.setPrototypeOf(stub, new Proxy(Object.create(Object.getPrototypeOf(stub)), { get }));
+}

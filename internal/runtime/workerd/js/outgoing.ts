@@ -2,7 +2,7 @@
 // node could not do into an exception.
 
 import { current } from "./invocation";
-import { fromHeader, NativeRequest } from "./natives";
+import { fromHeader, NativeRequest, wrapMethod } from "./natives";
 
 const errors: Record<string, ErrorConstructor> = { TypeError, RangeError, SyntaxError, ReferenceError };
 
@@ -24,10 +24,9 @@ export async function send(
 }
 
 export function tagFetches(): void {
-  const native = { fetch: fetch.bind(globalThis) };
-  const own = {
-    fetch: (input: RequestInfo | URL, init?: RequestInit) =>
-      current() ? send(native, "", input, init) : native.fetch(input, init),
-  };
-  Object.defineProperty(globalThis, "fetch", { value: own.fetch, writable: true, configurable: true });
+  wrapMethod(globalThis, "fetch", (native, self, args) => {
+    if (!current() || args.length === 0) return Reflect.apply(native, self, args);
+    const fetcher = { fetch: native.bind(self) as Fetcher["fetch"] };
+    return send(fetcher, "", args[0] as RequestInfo, args[1] as RequestInit);
+  });
 }

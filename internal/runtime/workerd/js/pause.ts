@@ -7,11 +7,12 @@
 // until it arrives. Probes are also on while an instance is lost (see internal/state/lease).
 // At all other times, stubs are workerd's own, untouched.
 
-import { type Members, type Method, NativePromise } from "./natives";
+import { interceptMembers, type Members, type Method, NativePromise } from "./natives";
 
 /** How long stubs go on probing after a pause. It is longer than a stopped instance stays. */
 const probeFor = 10_000;
-const probeMethod = "hearthProbe";
+/** workerd refuses this method where the object runs, before it looks at the object. So no code sees a probe. */
+const probeMethod = "webSocketError";
 const maxProbes = 12;
 
 let pausedUntil = 0;
@@ -27,10 +28,6 @@ export function pauseCalls(milliseconds: number): void {
   if (milliseconds > 0) pauseCount++;
 }
 
-export function answerProbes(objectClass: { prototype: object }): void {
-  Object.defineProperty(objectClass.prototype, probeMethod, { value() {}, configurable: true });
-}
-
 /**
  * Waits for the end of any pause, and returns a stub that has just reached its object. A stub
  * whose call first went to the old place is broken afterwards, even if that call arrived. So it
@@ -44,12 +41,12 @@ async function reachObject(newStub: () => Members): Promise<Members> {
     const stub = newStub();
     try {
       await (stub[probeMethod] as Method)();
-      arrivedInARow++;
     } catch (error) {
+      const isLost = (error as Members).retryable;
       // The object's own failure, such as a constructor that throws, is for the real call to meet.
-      if (!(error as Members).retryable) return newStub();
-      arrivedInARow = 0;
-      await scheduler.wait(probes * 10);
+      if (!isLost && !(error instanceof TypeError)) return newStub();
+      arrivedInARow = isLost ? 0 : arrivedInARow + 1;
+      if (isLost) await scheduler.wait(probes * 10);
     }
     if (isPaused()) arrivedInARow = 0;
     if (arrivedInARow === 2 || probes === maxProbes) return stub;
@@ -132,27 +129,13 @@ class Prober {
   }
 }
 
-/** Makes a stub probe before it calls. Only its prototype is replaced, so that workerd still takes it as a stub. */
-function withProbing(stub: object, newStub: () => Members): object {
+/** Returns a new stub, which probes before it calls if objects may be on the move. */
+export function pausable(newStub: () => Members): Members {
+  if (!isProbing()) return newStub();
   const prober = new Prober(newStub);
-  const members = new Proxy(Object.create(Object.getPrototypeOf(stub)), {
-    get(prototype, name) {
-      if (name === "fetch") return (...args: unknown[]) => prober.fetch(args);
-      if (typeof name === "symbol" || name === "then" || name in prototype) return prober.local(name);
-      return prober.hasRemote(name) ? prober.remote(name) : undefined;
-    },
+  return interceptMembers(newStub(), (prototype, name) => {
+    if (name === "fetch") return (...args: unknown[]) => prober.fetch(args);
+    if (typeof name === "symbol" || name === "then" || name in prototype) return prober.local(name);
+    return prober.hasRemote(name) ? prober.remote(name) : undefined;
   });
-  return Object.setPrototypeOf(stub, members);
-}
-
-/** All namespaces share a prototype, so any one of them will do. */
-export function makeStubsPausable(namespace: object): void {
-  const prototype = Object.getPrototypeOf(namespace) as Record<string, Method>;
-  for (const name of ["get", "getByName"]) {
-    const native = prototype[name];
-    prototype[name] = function (this: object, ...args: unknown[]) {
-      const newStub = () => native.apply(this, args) as Members;
-      return isProbing() ? withProbing(newStub(), newStub) : newStub();
-    };
-  }
 }

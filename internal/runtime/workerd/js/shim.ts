@@ -6,8 +6,16 @@ import environment from "cloudflare-internal:env";
 import entrypoints from "cloudflare-internal:workers";
 import { carry } from "./carry";
 import { type Batch, queue, type Settlement, scheduled, tail } from "./events";
-import { announceBackground, describe, type Invocation, reportException, settle, within } from "./invocation";
-import { fromHeader, type Members, NativeRequest, NativeResponse, parse, print, toHeader } from "./natives";
+import {
+  announceBackground,
+  describe,
+  type Invocation,
+  logUncaught,
+  reportException,
+  settle,
+  within,
+} from "./invocation";
+import { fromHeader, type Members, NativeRequest, NativeResponse, parse, toHeader } from "./natives";
 import { exposed } from "./objects";
 import { follow, Receiver } from "./receiver";
 
@@ -64,6 +72,7 @@ export function shim(main: Members): unknown {
         response = await this.#run(description, invocation, (receiver) => answer(receiver, description, request));
       } catch (error) {
         if (!description.called) {
+          logUncaught(error, description.event ?? "fetch", request);
           end(invocation);
           throw error;
         }
@@ -87,7 +96,7 @@ export function shim(main: Members): unknown {
             // The exception is the Worker's own affair, and is in its trace.
             await this.#run(description, invocation, (receiver) =>
               trigger(receiver(), description, invocation, args?.[0], settled),
-            ).catch((error) => print(`Uncaught in ${description.event}():`, error));
+            ).catch((error) => logUncaught(error, String(description.event)));
             return settled;
           }
           const path = description.path ?? [];

@@ -3,6 +3,7 @@
 
 import sockets from "cloudflare-internal:sockets";
 import { current } from "./invocation";
+import { wrapMethod } from "./natives";
 
 type Mode = "off" | "on" | "starttls" | "upgrade";
 
@@ -33,13 +34,14 @@ export function tagSockets(): void {
     });
   }
 
-  Object.getPrototypeOf(sockets).connect = (address: string | SocketAddress, options?: SocketOptions): Socket => {
+  wrapMethod(sockets, "connect", (_native, _self, args) => {
+    const [address, options] = args as [string | SocketAddress, SocketOptions?];
     const mode = options?.secureTransport ?? "off";
-    const parts = /^(.+):(\d+)$/.exec(typeof address === "string" ? address : `${address.hostname}:${address.port}`);
+    const parts = /^(.+):(\d+)$/.exec(typeof address === "string" ? address : `${address?.hostname}:${address?.port}`);
     // workerd has the words for what is malformed.
     if (!parts || (mode !== "on" && mode !== "starttls" && (mode !== "off" || !current()))) {
       return native(address, options);
     }
     return open(mode, ++serial, { hostname: parts[1], port: Number(parts[2]) }, options?.allowHalfOpen ?? false);
-  };
+  });
 }

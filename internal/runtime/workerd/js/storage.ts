@@ -102,7 +102,7 @@ async function arm(env: Env): Promise<void> {
 
 export default {
   // An object may still be with an instance of the version before, which knows other consumers and schedules.
-  async hearthStarted(env: Env): Promise<void> {
+  async onStart(env: Env): Promise<void> {
     for (let wait = 250; env.LIVE && wait < 10_000; wait *= 3) {
       await arm(env).catch((error) => wait > 5000 && console.error("arming queues and cron triggers:", error));
       await scheduler.wait(wait);

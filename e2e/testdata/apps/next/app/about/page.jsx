@@ -1,0 +1,3 @@
+export default function About() {
+  return <p>made at build time</p>;
+}

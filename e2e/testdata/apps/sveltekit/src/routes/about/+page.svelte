@@ -1,0 +1,1 @@
+<p>made at build time</p>

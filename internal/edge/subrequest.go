@@ -1,0 +1,138 @@
+package edge
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+)
+
+// workerAddress is the visitor of a fetch() from another zone. Apps know it from Cloudflare.
+const workerAddress = "2a06:98c0:3600::103"
+
+// RouteFetch takes a Worker's fetch(). If a Worker of the cluster or another account's origin has
+// the URL, it answers, and reports true. Otherwise it only gives the request its headers.
+//
+// The rules are Cloudflare's. Within a Worker's own zone routes do not apply, so that it can reach
+// what lies behind its route: a custom domain's Worker, or else the origin. Any other zone is entered
+// as a visitor would.
+func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, from invocation.Fetcher) bool {
+	snapshot := e.Catalog.Snapshot()
+	v := &visit{w: w, r: r, req: relay.From(r), scheme: r.URL.Scheme, parent: from.Parent}
+	v.host, v.req.Host = route.SplitHost(r.Host)
+	v.depth = max(from.Depth, depthOf(r.Header))
+	v.acceptEncoding = r.Header.Get("Accept-Encoding")
+	v.entry.Ray = cmp.Or(r.Header.Get(rayHeader), e.newRay())
+	setDepth(r.Header, v.depth)
+	sender := []string{e.zoneNameOf(snapshot, from)}
+
+	zone := snapshot.ZoneOf(v.host)
+	ownAccount := zone != nil && zone.Account == from.Worker.Account() && !from.Untrusted
+	ownZone := ownAccount && isOwnZone(snapshot, from, zone)
+	v.skipRoutes = ownZone && !from.StrictlyPublic
+	var target target
+	var toWorker, toOrigin bool
+	if route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone) {
+		target, toWorker = e.resolve(v, snapshot)
+		// The account's own origins take the options of fetch(), so those are left to the caller.
+		toOrigin = !toWorker && !ownAccount && e.originZone(snapshot, v.host) != nil
+	}
+	if !toWorker && !toOrigin {
+		describeOutgoing(v, ownAccount && zone.Origin != "")
+		r.Header["Cf-Worker"] = sender
+		return false
+	}
+
+	v.ip = workerAddress
+	if ownZone {
+		v.ip = cmp.Or(r.Header.Get("X-Real-Ip"), workerAddress)
+	} else {
+		// The Worker could write anything there.
+		delete(r.Header, "X-Forwarded-For")
+	}
+	v.place = e.Places.Find(v.ip)
+	describeVisitor(v)
+	r.Header["Cf-Worker"] = sender
+	err := checkRequest(v.req)
+	switch {
+	case err != nil:
+	case !v.skipRoutes && !e.passRoom(v, snapshot):
+	case toWorker:
+		err = e.serveWorker(v, snapshot, target)
+	default:
+		err = e.serveOrigin(v, snapshot)
+	}
+	if err != nil {
+		fault.Write(v.w, err)
+	}
+	return true
+}
+
+// isForVisitors reports whether a URL's port is one at which a visitor would find the cluster.
+func (e *Edge) isForVisitors(port string) bool {
+	listensAt := func(address string) bool { return strings.HasSuffix(address, ":"+port) }
+	return port == "" || port == "80" || port == "443" || slices.ContainsFunc(e.Listen, listensAt)
+}
+
+// isVouchedFor reports whether a zone may be served without asking DNS. A zone goes to the first
+// account that asks, with no proof. So a tenant who claimed api.example.com must not get what other
+// tenants send there. The operator vouches for the first account's zones, and for those with an origin.
+func isVouchedFor(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
+	return zone != nil &&
+		(zone.Account == from.Worker.Account() || zone.Account == snapshot.FirstAccount() || zone.Origin != "")
+}
+
+// isOwnZone reports whether the flow came in by the zone, or the Worker is deployed in it.
+func isOwnZone(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
+	inZone := func(host string) bool { return route.Within(host, zone.Name) && snapshot.ZoneOf(host) == zone }
+	if inZone(from.Host) {
+		return true
+	}
+	w := snapshot.Workers.Get(string(from.Worker))
+	return w != nil && (slices.ContainsFunc(w.Domains, inZone) ||
+		slices.ContainsFunc(w.Routes, func(p route.Pattern) bool { return inZone(catalog.PatternHost(p)) }))
+}
+
+// zoneNameOf is CF-Worker. For a Worker that is in no zone, it is its account's name below the cluster's domain.
+func (e *Edge) zoneNameOf(snapshot *catalog.Snapshot, from invocation.Fetcher) string {
+	account := from.Worker.Account()
+	hosts := []string{from.Host}
+	if w := snapshot.Workers.Get(string(from.Worker)); w != nil && len(w.Routes) > 0 {
+		hosts = append(hosts, catalog.PatternHost(w.Routes[0]))
+	} else if w != nil && len(w.Domains) > 0 {
+		hosts = append(hosts, w.Domains[0])
+	}
+	for _, host := range hosts {
+		if zone := snapshot.ZoneOf(host); zone != nil && zone.Account == account {
+			return zone.Name
+		}
+	}
+	if owner := snapshot.Accounts.Get(account); owner != nil {
+		return strings.ToLower(owner.Name) + "." + e.Domain
+	}
+	return e.Domain
+}
+
+// describeOutgoing sets the headers of a fetch() that goes to a server outside.
+func describeOutgoing(v *visit, toOwnOrigin bool) {
+	h := v.req.Header
+	if toOwnOrigin && h["X-Real-Ip"] != nil {
+		h["Cf-Connecting-Ip"] = h["X-Real-Ip"]
+	}
+	if !toOwnOrigin {
+		delete(h, "X-Real-Ip")
+		delete(h, "Cf-Ipcountry")
+	}
+	beginForwardedFor(h)
+	h[rayHeader] = []string{v.entry.Ray}
+	if h["X-Forwarded-Proto"] == nil {
+		h["X-Forwarded-Proto"] = []string{v.scheme}
+	}
+	h["Cf-Visitor"] = []string{visitorHeader(h.Get("X-Forwarded-Proto"))}
+}

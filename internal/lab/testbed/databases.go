@@ -1,0 +1,105 @@
+package testbed
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// DatabasePassword is that of the user "app", who owns the database "shop".
+const DatabasePassword = "never-in-the-store"
+
+// notAsRoot is a command that believes it is an ordinary user, as PostgreSQL insists on.
+func notAsRoot(args ...string) *exec.Cmd {
+	if os.Geteuid() == 0 {
+		args = append([]string{"unshare", "--user", "--map-user=65534", "--map-group=65534"}, args...)
+	}
+	return exec.Command(args[0], args[1:]...)
+}
+
+func run(t T, cmd *exec.Cmd, install string) {
+	t.Helper()
+	if said, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v (Debian: apt install %s)\n%s", cmd.Args, err, install, said)
+	}
+}
+
+// writeCertificate puts cert.pem and key.pem in a folder. Nothing trusts them.
+func writeCertificate(t T, dir string) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	pair := server.TLS.Certificates[0]
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	Must(t, err)
+	for name, block := range map[string]*pem.Block{
+		"cert.pem": {Type: "CERTIFICATE", Bytes: pair.Certificate[0]},
+		"key.pem":  {Type: "PRIVATE KEY", Bytes: key},
+	} {
+		Must(t, os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(block), 0o600))
+	}
+}
+
+func startDatabase(t T, cmd *exec.Cmd, whenReady string) {
+	t.Helper()
+	p := Start(t, cmd)
+	Eventually(t, "the database is ready", func() bool { return p.Ended() || strings.Contains(p.Output(), whenReady) })
+	if p.Ended() {
+		t.Fatalf("the database did not start")
+	}
+}
+
+// StartPostgres returns the connection string of a new server, which has its default settings.
+// With secure it takes only TLS, and otherwise has none.
+func StartPostgres(t T, secure bool) string {
+	t.Helper()
+	dir := WriteFiles(t, t.TempDir(), "password", DatabasePassword)
+	data := filepath.Join(dir, "data")
+	run(t, notAsRoot("initdb", "--no-sync", "--username=app", "--pwfile", filepath.Join(dir, "password"),
+		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", data), "postgresql")
+	create := notAsRoot("postgres", "--single", "-F", "-D", data, "postgres")
+	create.Stdin = strings.NewReader("CREATE DATABASE shop\n")
+	run(t, create, "postgresql")
+
+	address := Address()
+	host, port, _ := net.SplitHostPort(address)
+	args := []string{"postgres", "-D", data, "-h", host, "-p", port, "-k", ""}
+	if secure {
+		writeCertificate(t, data)
+		WriteFiles(t, data, "pg_hba.conf", "hostssl all all all scram-sha-256\n")
+		args = append(args, "--ssl=on", "--ssl_cert_file=cert.pem", "--ssl_key_file=key.pem")
+	}
+	startDatabase(t, notAsRoot(args...), "ready to accept connections")
+	return "postgres://app:" + DatabasePassword + "@" + address + "/shop"
+}
+
+// StartMariaDB is StartPostgres for MariaDB.
+func StartMariaDB(t T, secure bool) string {
+	t.Helper()
+	dir := WriteFiles(t, t.TempDir(), "init.sql",
+		"CREATE DATABASE shop CHARACTER SET utf8mb4;\nGRANT ALL ON shop.* TO app@'%' IDENTIFIED BY '"+DatabasePassword+"';\n")
+	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--innodb-log-file-size=4M"}
+	run(t, notAsRoot(slices.Concat([]string{"mariadb-install-db"}, common, []string{"--skip-test-db"})...),
+		"mariadb-server-core mariadb-client-core")
+
+	address := Address()
+	host, port, _ := net.SplitHostPort(address)
+	args := slices.Concat([]string{"mariadbd"}, common, []string{
+		"--bind-address=" + host, "--port=" + port, "--socket=mariadb.sock", "--skip-name-resolve",
+		"--init-file=" + filepath.Join(dir, "init.sql"),
+	})
+	if secure {
+		writeCertificate(t, dir)
+		args = append(args, "--require-secure-transport",
+			"--ssl-cert="+filepath.Join(dir, "cert.pem"), "--ssl-key="+filepath.Join(dir, "key.pem"))
+	} else {
+		args = append(args, "--skip-ssl")
+	}
+	startDatabase(t, notAsRoot(args...), "ready for connections")
+	return "mysql://app:" + DatabasePassword + "@" + address + "/shop"
+}

@@ -1,0 +1,64 @@
+// The entrypoint that answers the node's questions. The node calls it before any request.
+import environment from "cloudflare-internal:env";
+import { backgroundWork, countWaitUntil } from "./invocation";
+import { type Members, type Method, NativePromise, NativeResponse, stringify } from "./natives";
+import { pauseCalls } from "./pause";
+
+/** Hearth's own binding and entrypoints have names that begin with this. */
+const ownPrefix = "__hearth";
+
+const events = ["fetch", "scheduled", "queue", "email", "tail"];
+
+function handlersOf(main: Members): string[] {
+  const entry = typeof main.default === "function" ? main.default.prototype : main.default;
+  return events.filter((event) => typeof entry === "object" && entry !== null && event in entry);
+}
+
+function checkExports(main: Members, classes: string[]): void {
+  if (Object.keys(main).length === 0) {
+    throw new Error("The main module exports nothing. Add: export default { fetch(request) { … } }");
+  }
+  for (const name of classes) {
+    if (typeof main[name] !== "function") {
+      throw new Error(
+        `The main module does not export the class "${name}", which Durable Objects or a Workflow need. Export it, or add a migration that deletes or renames it.`,
+      );
+    }
+  }
+}
+
+/** Takes Hearth's binding out of env, which top-level code can import unless a flag forbids that. */
+export function hideOwnBinding(env = environment.getCurrentEnv()): void {
+  if (env) Reflect.deleteProperty(env, ownPrefix);
+}
+
+/** Takes what the entry module adds out of ctx.exports. */
+function hideOwnExports(exports: object, main: Members): void {
+  for (const name of Object.keys(exports)) {
+    if (!Object.hasOwn(main, name)) Reflect.deleteProperty(exports, name);
+  }
+}
+
+/** onStart is for the storage Worker. It is not counted as work that an instance must finish. */
+export function control(main: Members, classes: string[], onStart?: Method): ExportedHandler<Members> {
+  checkExports(main, classes);
+  const handlers = stringify(handlersOf(main));
+  let first = true;
+  return {
+    fetch(request, env, ctx) {
+      if (request.method === "PUT") {
+        pauseCalls(Number(request.url.slice(request.url.lastIndexOf("/") + 1)));
+        return new NativeResponse(null, { status: 204 });
+      }
+      if (first) {
+        first = false;
+        hideOwnBinding(env);
+        hideOwnExports(ctx.exports ?? {}, main);
+        if (onStart) ctx.waitUntil(NativePromise.resolve(onStart(env)));
+        // The class of ctx is no global, so this is the first chance to reach it.
+        countWaitUntil(ctx);
+      }
+      return new NativeResponse(`{"pending":${backgroundWork()},"handlers":${handlers}}`);
+    },
+  };
+}
