@@ -21,6 +21,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"throughput", throughput},
+	{"tls", secureThroughput},
 	{"gzip", compression},
 	{"cold", coldStart},
 	{"sandbox", sandboxed},
@@ -47,7 +48,7 @@ var benchmarks = []benchmark{
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
-var slowToBegin = []string{"release", "s3", "objects", "worlds", "steps", "stream"}
+var slowToBegin = []string{"tls", "release", "s3", "objects", "worlds", "steps", "stream"}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")

@@ -4,50 +4,10 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/edge/encoding"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
-
-// throughput has one warm process behind each front, on a Unix socket.
-func throughput(r *run) { againstNginx(r, hono(r), "") }
-
-// productPage is a Worker whose page is 30 kB of HTML. It has no ETag, so it is compressed each time.
-const productPage = `let page = "<table>";
-for (let id = 1; page.length < 30000; id++) {
-	const sku = (id * 2654435761 % 4294967296).toString(36);
-	page += '<tr class="product"><td><a href="/products/' + sku + '">Product ' + id + "</a></td><td>" + (id * 37 % 1000) + ".99</td></tr>\n";
-}
-export default { fetch: () => new Response(page, { headers: { "Content-Type": "text/html" } }) }`
-
-func compression(r *run) {
-	gzip := fmt.Sprintf("gzip on; gzip_vary on; gzip_comp_level %d;", encoding.GzipLevel)
-	againstNginx(r, productPage, gzip, "Accept-Encoding", "gzip")
-}
-
-// againstNginx puts nginx, with more settings, and a node each in front of one workerd. Requests have the pairs of headers.
-func againstNginx(r *run, code, settings string, headers ...string) {
-	socket := filepath.Join(r.TempDir(), "workerd")
-	plainWorkerd(r, plainConfig(r, code, "", "", ""), "unix", socket)
-	nginx := testbed.StartNginx(r, settings+
-		`upstream workerd { server unix:`+socket+`; keepalive 64; keepalive_requests 100000000; }
-		server { listen LISTEN; location / { proxy_pass http://workerd; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host; } }`)
-	n := newCluster(r, "--cores", "1").Grow(1).Nodes[0]
-	deploy(r, n, "app", code)
-	var options []string
-	for pair := range slices.Chunk(headers, 2) {
-		options = append(options, "-H", pair[0]+": "+pair[1])
-	}
-	rates := raceAfter(r, 32, func() []string { return options },
-		target{"nginx", "http://" + nginx, "app.localhost"}, target{"Hearth", "http://" + n.Listen, "app.localhost"})
-	size := func(front *testbed.Node) int { return len(front.Get("app", headers...).Body) }
-	heading("in front of workerd", "bytes of a body", "requests/s", "against nginx")
-	row("nginx", size(&testbed.Node{Listen: nginx}), int(rates[0]), "")
-	row("Hearth", size(n), int(rates[1]), ratio(rates[1], rates[0]))
-}
 
 // coldStart has a request for a Worker that has never run, and a fresh workerd, take turns.
 func coldStart(r *run) {
@@ -111,7 +71,8 @@ func sandboxed(r *run) {
 }
 
 func hop(r *run) {
-	c := newCluster(r).Grow(2)
+	// Under adaptive, the other node would soon keep a copy of its own.
+	c := newCluster(r, "--policy", "home").Grow(2)
 	deploy(r, c.Nodes[0], "hono", hono(r))
 	at := home(c, "hono")
 	direct := connect(r, at.Listen)

@@ -96,7 +96,7 @@ func (n *Node) serve(context.Context) (err error) {
 	}
 	var secure net.Listener
 	if n.secure != nil {
-		secure = tls.NewListener(forVisitors(n.secure), config)
+		secure = h1.NewTLSListener(forVisitors(n.secure), config)
 	}
 	n.onClose(n.edge.Serve(forVisitors(n.visitors), secure))
 

@@ -97,7 +97,7 @@ func advertised(bound netip.AddrPort, given string) (netip.AddrPort, error) {
 func (p *port) acceptStreams() {
 	for p.life.Err() == nil {
 		if conn, err := p.tcp.Accept(); err == nil {
-			p.tasks.Go(func() { p.route(tls.Server(conn, p.serverTLS)) })
+			p.tasks.Go(func() { p.route(tls.Server(h1.ForTLS(conn), p.serverTLS)) })
 		} else if p.life.Err() == nil {
 			time.Sleep(50 * time.Millisecond) // Out of descriptors.
 		}
@@ -140,11 +140,21 @@ func (p *port) readPackets() {
 }
 
 func dial(ctx context.Context, address string, config *tls.Config, timeout time.Duration) (net.Conn, error) {
-	dialer := tls.Dialer{Config: config, NetDialer: &net.Dialer{
-		Timeout:         timeout,
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	dialer := net.Dialer{
 		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 5},
-	}}
-	return dialer.DialContext(ctx, "tcp", address)
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	secure := tls.Client(h1.ForTLS(conn), config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secure, nil
 }
 
 func (p *port) FinalAdvertiseAddr(string, int) (net.IP, int, error) {

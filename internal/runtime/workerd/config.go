@@ -190,6 +190,7 @@ func sockets(m *catalog.Manifest) (all []func(schema.Socket) error) {
 // v8Flags makes V8 collect garbage before the memory limit is reached, not after.
 // A finished request keeps native memory that V8 does not count, until the young
 // generation is full. At its default size, that alone comes to 270 MB under load.
+// One so small is collected faster without the help of other threads.
 func v8Flags(limits Limits) []string {
 	if limits.Memory == 0 {
 		return nil
@@ -198,6 +199,7 @@ func v8Flags(limits Limits) []string {
 	return []string{
 		fmt.Sprint("--max-old-space-size=", max(megabytes*3/4, 16)),
 		fmt.Sprint("--max-semi-space-size=", min(max(megabytes/128, 1), 2)),
+		"--no-parallel-scavenge",
 	}
 }
 

@@ -4,18 +4,21 @@ import { type Members, NativePromise } from "./natives";
 import { Receiver } from "./receiver";
 
 export function visitors(main: Members): ExportedHandler<object> {
+  // Reading a module's exports is slow, and workerd too reads this one only once.
+  const exported = { default: main.default };
   return {
     fetch(request, env, ctx) {
-      const fail = (error: unknown): never => {
-        logUncaught(error, "fetch", request);
-        throw error;
-      };
       try {
-        const response = new Receiver(main, "default", env, ctx).handle("fetch", request) as Response;
-        return response instanceof NativePromise ? response.catch(fail) : response;
+        const response = new Receiver(exported, "default", env, ctx).handle("fetch", request) as Response;
+        return response instanceof NativePromise ? response.catch((error) => fail(error, request)) : response;
       } catch (error) {
-        return fail(error);
+        return fail(error, request);
       }
     },
   };
+}
+
+function fail(error: unknown, request: Request): never {
+  logUncaught(error, "fetch", request);
+  throw error;
 }
