@@ -23,8 +23,11 @@ func inOwnNetwork(t *testing.T, names ...string) bool {
 		testbed.Hearth(t)
 		again := exec.Command("unshare", "--map-root-user", "--net", "--mount", os.Args[0], "-test.v", "-test.timeout=0", "-test.run=^"+t.Name()+"$")
 		again.Env = append(os.Environ(), marker+"=1")
-		said, _ := again.CombinedOutput()
-		contains(t, string(said), "--- PASS: "+t.Name())
+		said, err := again.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v:\n%s", err, said)
+		}
+		contains(t, string(said), "--- PASS: "+t.Name()+" (")
 		return false
 	}
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
