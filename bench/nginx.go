@@ -3,8 +3,6 @@ package main
 // This file compares a node with nginx. Each has one warm workerd behind it, on a Unix socket.
 
 import (
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -89,8 +87,8 @@ func compression(r *run) {
 // secureThroughput has 32 requests in flight, over connections that stay open.
 func secureThroughput(r *run) {
 	code := hono(r)
-	pemFile := writeCertificate(r, "app.localhost")
-	settings := fmt.Sprintf("ssl_certificate %s; ssl_certificate_key %[1]s; ssl_protocols TLSv1.3;", pemFile)
+	dir := writeCertificate(r, "app.localhost")
+	settings := fmt.Sprintf("ssl_certificate %s/cert.pem; ssl_certificate_key %[1]s/key.pem; ssl_protocols TLSv1.3;", dir)
 	fronts := []string{
 		nginxBefore(r, code, "ssl http2", settings),
 		nginxBefore(r, code, "ssl http2", settings+edgeHeaders),
@@ -117,19 +115,15 @@ func secureThroughput(r *run) {
 	}
 }
 
-// writeCertificate returns a file that has a certificate and its key.
+// writeCertificate returns a folder with cert.pem and key.pem, of the kind that a node issues.
 func writeCertificate(r *run, host string) string {
 	authority, err := certs.NewAuthority(catalogtest.Key())
 	testbed.Must(r, err)
 	certificate, err := authority.Issue(host)
 	testbed.Must(r, err)
-	key, err := x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
-	testbed.Must(r, err)
-	text := slices.Concat(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
-	)
-	return filepath.Join(testbed.WriteFiles(r, r.TempDir(), "app.pem", string(text)), "app.pem")
+	dir := r.TempDir()
+	testbed.WriteKeyPair(r, dir, certificate)
+	return dir
 }
 
 var h2loadRate = regexp.MustCompile(`(?s)finished in \S+ ([0-9.]+) req/s.* 0 failed, 0 errored.* 0 4xx, 0 5xx`)

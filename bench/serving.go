@@ -71,7 +71,7 @@ func sandboxed(r *run) {
 }
 
 func hop(r *run) {
-	// Under adaptive, the other node would soon keep a copy of its own.
+	// Under this policy, every request to the other node makes the hop unless the home refuses it.
 	c := newCluster(r, "--policy", "home").Grow(2)
 	deploy(r, c.Nodes[0], "hono", hono(r))
 	at := home(c, "hono")

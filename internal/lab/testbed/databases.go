@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"net"
@@ -34,7 +35,11 @@ func run(t T, cmd *exec.Cmd, install string) {
 func writeCertificate(t T, dir string) {
 	server := httptest.NewTLSServer(nil)
 	defer server.Close()
-	pair := server.TLS.Certificates[0]
+	WriteKeyPair(t, dir, &server.TLS.Certificates[0])
+}
+
+// WriteKeyPair puts a certificate and its key in a folder, as cert.pem and key.pem.
+func WriteKeyPair(t T, dir string, pair *tls.Certificate) {
 	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
 	Must(t, err)
 	for name, block := range map[string]*pem.Block{
