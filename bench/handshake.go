@@ -76,21 +76,27 @@ func handshake(r *run) {
 				r.Fatalf("%s has %d instances", worker, c.Instances(worker))
 			}
 			time.Sleep(100 * time.Millisecond)
-			began := time.Now()
-			conn, err := tls.Dial("tcp", address, entry.Trust(worker+".localhost"))
-			testbed.Must(r, err)
-			fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s.localhost\r\n\r\n", worker)
-			resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
-			if err != nil || resp.StatusCode != http.StatusOK {
-				r.Fatalf("%s: %v %v", worker, resp, err)
-			}
-			took = append(took, time.Since(began))
-			if resp.Header.Get("Hearth-Start-Wait") != "" {
+			first, hadToWait := firstOverTLS(r, address, entry, worker)
+			took = append(took, first)
+			if hadToWait {
 				waited++
 			}
-			_ = resp.Body.Close()
-			_ = conn.Close()
 		}
 		row(label, len(took), waited, median(took))
 	}
+}
+
+// firstOverTLS times a new connection's first request, and reports whether that waited for a start or a thaw.
+func firstOverTLS(r *run, address string, entry *testbed.Node, worker string) (took time.Duration, waited bool) {
+	began := time.Now()
+	conn, err := tls.Dial("tcp", address, entry.Trust(worker+".localhost"))
+	testbed.Must(r, err)
+	defer conn.Close()
+	fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s.localhost\r\n\r\n", worker)
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		r.Fatalf("%s: %v %v", worker, resp, err)
+	}
+	defer resp.Body.Close()
+	return time.Since(began), resp.Header.Get("Hearth-Start-Wait") != ""
 }

@@ -24,6 +24,8 @@ var benchmarks = []benchmark{
 	{"tls", secureThroughput},
 	{"gzip", compression},
 	{"cold", coldStart},
+	{"thaw", thaw},
+	{"frozen", manyFrozen},
 	{"sandbox", sandboxed},
 	{"hop", hop},
 	{"release", againstRelease},
@@ -48,7 +50,7 @@ var benchmarks = []benchmark{
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
-var slowToBegin = []string{"tls", "release", "s3", "objects", "worlds", "steps", "stream"}
+var slowToBegin = []string{"tls", "thaw", "release", "s3", "objects", "worlds", "steps", "stream"}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")

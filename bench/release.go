@@ -68,7 +68,7 @@ func coldStarts(r *run, programs [2]string, code string) (took [2][]time.Duratio
 	count := pick(r, 30, 2)
 	var clusters [2]*testbed.Cluster
 	for side, program := range programs {
-		clusters[side] = clusterOf(r, program, 1)
+		clusters[side] = clusterOf(r, program, 1, "--policy", "home")
 		for i := range count {
 			deploy(r, clusters[side].Nodes[0], fmt.Sprint("hono", i), code)
 		}

@@ -14,7 +14,8 @@ func coldStart(r *run) {
 	code := hono(r)
 	count := pick(r, 41, 3)
 	config := plainConfig(r, code, "", "", "")
-	c := newCluster(r).Grow(1)
+	// Under adaptive, a deploy would start it.
+	c := newCluster(r, "--policy", "home").Grow(1)
 	for i := range count {
 		deploy(r, c.Nodes[0], fmt.Sprint("hono", i), code)
 	}

@@ -29,21 +29,6 @@ import (
 // The apps in testdata/apps are built from their frameworks' packages. They have no setting that is for Hearth.
 // Each test has a network of its own, so that no tool can reach its maker.
 
-// runInApp runs a program that the apps' packages installed, in one app's folder.
-func runInApp(t *testing.T, n *testbed.Node, app, program string, args ...string) string {
-	t.Helper()
-	apps := testbed.Root("e2e", "testdata", "apps")
-	cmd := exec.Command("npx", append([]string{"--no-install", program}, args...)...)
-	cmd.Dir = filepath.Join(apps, app)
-	cmd.Env = append(testbed.Wrangler(t, n.API, "").Env, "NEXT_TELEMETRY_DISABLED=1", "ASTRO_TELEMETRY_DISABLED=1",
-		"DO_NOT_TRACK=1", "npm_config_update_notifier=false", "NODE_EXTRA_CA_CERTS="+filepath.Join(n.Data, "ca.pem"))
-	said, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s %v: %v\n%s", program, args, err, said)
-	}
-	return string(said)
-}
-
 func TestRealAppsFromFrameworks(t *testing.T) {
 	// OpenNext fills its cache through a remote session.
 	if !inOwnNetwork(t, "open-next-cache-populate.localhost") {
@@ -58,8 +43,7 @@ func TestRealAppsFromFrameworks(t *testing.T) {
 		t.Run(app, func(t *testing.T) {
 			c := homeAndForwardAt443(t)
 			for _, command := range commands {
-				words := strings.Fields(command)
-				runInApp(t, c.Nodes[1], app, words[0], words[1:]...)
+				testbed.InApp(t, c.Nodes[1], app).Run(strings.Fields(command)...)
 			}
 			tab := browser(t)
 			shows := func(text string) {
@@ -110,7 +94,7 @@ func TestRealAppAgentWithAnMCPServer(t *testing.T) {
 		return
 	}
 	c := homeAndForward(t)
-	runInApp(t, c.Nodes[0], "agent", "wrangler", "deploy")
+	testbed.InApp(t, c.Nodes[0], "agent").Run("wrangler", "deploy")
 	for i, n := range c.Nodes {
 		said, err := exec.Command("node", testbed.Root("e2e", "testdata", "apps", "agent", "client.js"), asHost(t, n, "agent")+"/mcp").CombinedOutput()
 		equal(t, "the tool's answer", fmt.Sprint(string(said), err), fmt.Sprintf("now %d\n<nil>", 2*(i+1)))
@@ -144,7 +128,7 @@ func TestRealAppWrappedBySentry(t *testing.T) {
 	}))
 	defer sentry.Close()
 	c := homeAndForward(t, "--allow-outbound", "127.0.0.1/32")
-	runInApp(t, c.Nodes[0], "sentry", "wrangler", "deploy", "--var", "DSN:http://key@"+sentry.Listener.Addr().String()+"/1")
+	testbed.InApp(t, c.Nodes[0], "sentry").Run("wrangler", "deploy", "--var", "DSN:http://key@"+sentry.Listener.Addr().String()+"/1")
 	for i, n := range c.Nodes {
 		n.Expect("sentry", fmt.Sprint(i+1))
 		for _, path := range []string{"worker", "object"} {

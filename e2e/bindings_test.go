@@ -104,7 +104,7 @@ func TestACalleeIsDeployedUnderItsCaller(t *testing.T) {
 		from, to := pair(c)
 		n := c.Nodes[0]
 		n.Expect(from+"/version", "1")
-		equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 1)
+		equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 0)
 		before := c.PIDs(from)[n.Name][0]
 		traffic := startTraffic(t, 4, func(turn int) testbed.Reply {
 			path := "/callback"

@@ -82,7 +82,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	if added >= urls/100 {
 		t.Error("that is 1% or more")
 	}
-	equal(t, "cold starts", c.Sum("starts_total.request"), workers)
+	equal(t, "cold starts", c.Sum("starts_total.request"), 0)
 	equal(t, "both rings were counted", c.Sum("ring_requests_total.cache.1") > float64(urls) && c.Sum("ring_requests_total.workers.2") > 0, true)
 	contains(t, cli.Run("ring", "status"), "workers", "earlier owner")
 }

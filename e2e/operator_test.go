@@ -24,7 +24,7 @@ func TestTheOperatorsCommands(t *testing.T) {
 	t.Parallel()
 	c, cli := startShop(t, 3)
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "5", "--description", "\x1b[2J<b>loud</b>")
-	contains(t, cli.Run("why", "shop.localhost/sale"), "sale", "its name below localhost", "no: it has had no request")
+	contains(t, cli.Run("why", "shop.localhost/sale"), "sale", "its name below localhost", "yes: its home has an instance")
 	home := homeOf(c, "shop")
 	contains(t, cli.Run("why", "https://SHOP.localhost:8443/"), home.Name+", first in the ring's ranking", "yes: its home has an instance")
 	contains(t, cli.Fail("why", "nowhere.test"), "no Worker and no origin")

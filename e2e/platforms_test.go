@@ -134,9 +134,13 @@ func TestAFlowThroughFourWorkers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPlatform(t, c(t))
-			n := p.Nodes[0]
+			// Asking often through another node would give that one its own copy, with other globals.
+			withTail := p.Nodes[0]
+			if name == "four nodes" {
+				withTail = p.Nodes[3]
+			}
 			equal(t, "the response", p.get("/flow?id=a", "Authorization", "secret"), "undefined 200 <a> 200 <a> Too many subrequests.")
-			flow := p.flows(n, 1)[0]
+			flow := p.flows(withTail, 1)[0]
 			equal(t, "the flow", summary(flow), wholeFlow("a"))
 			user := flow[1]
 			equal(t, "the user's trace", fmt.Sprint(user.DispatchNamespace, user.ScriptTags, user.Event.Response, user.Event.Request.Headers["authorization"], " ", user.Raw), "customers[paid] {200}REDACTED secret")
@@ -149,11 +153,11 @@ func TestAFlowThroughFourWorkers(t *testing.T) {
 			}
 
 			equal(t, "an exception", p.get("/throw"), "TypeError: user threw")
-			contains(t, summary(p.flows(n, 2)[1]), "user exception [] [{TypeError user threw}] false")
+			contains(t, summary(p.flows(withTail, 2)[1]), "user exception [] [{TypeError user threw}] false")
 			contains(t, p.get("/spin?cpu=20"), "CPU time limit")
-			contains(t, summary(p.flows(n, 3)[2]), "dispatcher ok", "user exceededCpu [] [] false")
+			contains(t, summary(p.flows(withTail, 3)[2]), "dispatcher ok", "user exceededCpu [] [] false")
 			contains(t, p.get("/flow?user=absent"), "Error: Worker not found")
-			equal(t, "a flow with no user", summary(p.flows(n, 4)[3]), "dispatcher ok [{log [dispatcher ]}] [] false")
+			equal(t, "a flow with no user", summary(p.flows(withTail, 4)[3]), "dispatcher ok [{log [dispatcher ]}] [] false")
 		})
 	}
 }

@@ -26,7 +26,8 @@ func handshake(t *testing.T, n *testbed.Node, worker string) *tls.Conn {
 }
 
 func TestAHandshakeStartsTheWorkerOnItsHome(t *testing.T) {
-	c := testbed.NewCluster(t).Grow(1, "--weight", "0").Grow(1)
+	// Under this policy a deploy starts nothing.
+	c := testbed.NewCluster(t, "--policy", "home").Grow(1, "--weight", "0").Grow(1)
 	for _, entry := range c.Nodes {
 		worker := "via-" + entry.Name
 		c.Deploy(worker, says("hi"))

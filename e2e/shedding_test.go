@@ -74,7 +74,7 @@ func TestAHotWorkerSpreadsAndShrinks(t *testing.T) {
 		return len(pids) > 1
 	})
 	load.expectNoFailure(t)
-	equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 1)
+	equal(t, "starts that a request waited for", c.Sum("starts_total.request"), 0)
 
 	turn := 0
 	for _, most := range pick([]int{c.Instances("probe") - 1}, []int{3, 1}) {

@@ -14,7 +14,7 @@ import (
 
 func TestBenchThenReplayItsLog(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "access.log")
-	c := testbed.NewCluster(t, "--access-log", log).Grow(2)
+	c := testbed.NewCluster(t, "--access-log", log, "--policy", "home").Grow(2)
 	cli := testbed.CLI(t, c.Nodes[0].API)
 	got := decode[struct{ Measured, Simulated traffic.Figures }](t,
 		cli.Run("bench", "--workers", "12", "--rate", "30", "--zipf", "0.5", "--warmup", "0s", "--duration", "2s", "--json"))
@@ -30,13 +30,13 @@ func TestBenchThenReplayItsLog(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "report.html")
 	results := decode[struct{ Results []sim.Result }](t, cli.Run("simulate", "--replay", log, "--json", "--html", page)).Results
 	local := results[0]
-	adaptive := results[2]
-	if adaptive.Requests != got.Measured.Requests || adaptive.ColdStarts != got.Measured.ColdStarts || local.ColdStarts <= adaptive.ColdStarts {
-		t.Fatalf("replayed %+v, measured %+v", adaptive.Figures, got.Measured)
+	home := results[1]
+	if home.Requests != got.Measured.Requests || home.ColdStarts != got.Measured.ColdStarts || local.ColdStarts <= home.ColdStarts {
+		t.Fatalf("replayed %+v, measured %+v", home.Figures, got.Measured)
 	}
 	html, err := os.ReadFile(page)
 	must(t, err)
-	equal(t, "plots", strings.Count(string(html), `role="img"`), 4)
+	equal(t, "plots", strings.Count(string(html), `role="img"`), 5)
 	contains(t, cli.Run("simulate", "--replay", log, "--nodes", "1", "--memory", "16MiB", "--policy", "local"), "1 nodes", "evictions")
 }
 

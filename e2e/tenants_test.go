@@ -71,8 +71,9 @@ func TestQuotas(t *testing.T) {
 	}
 	contains(t, deploy(3), "quota")
 	must(t, deploy(0))
-	eventually(t, "the account keeps to its share", func() bool { return c.Instances("w0")+c.Instances("w1")+c.Instances("w2") <= 1 })
-	equal(t, "its neighbour's instances", c.Instances("neighbour"), 1)
+	running := func(worker string) int { return c.Instances(worker) - c.Frozen(worker) }
+	eventually(t, "the account keeps to its share", func() bool { return running("w0")+running("w1")+running("w2") <= 1 })
+	equal(t, "its neighbour's running instances", running("neighbour"), 1)
 
 	deployStored(c)
 	put := func(name string) int {

@@ -24,6 +24,13 @@ groups:
         labels: { severity: warning }
         annotations:
           { summary: "Over 1% of requests wait for a start, and instances are evicted. Raise --memory or add nodes." }
+      - alert: HearthCannotFreeze
+        expr: increase(hearth_freezer_failures_total[15m]) > 3
+        labels: { severity: warning }
+        annotations:
+          {
+            summary: "{{ $labels.instance }} fails to {{ $labels.step }} instances, so they start cold. Check its disk.",
+          }
       - alert: HearthWorkersCrash
         expr: sum by (reason) (increase(hearth_crashes_total[10m])) > 10
         labels: { severity: warning }

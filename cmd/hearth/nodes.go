@@ -11,7 +11,7 @@ import (
 )
 
 type nodeCommand struct {
-	List   nodeList   `cmd:"" help:"List the live nodes, and with --json what each has warm."`
+	List   nodeList   `cmd:"" help:"List the live nodes, and with --json what each has warm or frozen."`
 	Weight nodeWeight `cmd:"" help:"Change a node's share of homes until it restarts. Workers are warmed where they go first."`
 }
 
@@ -19,10 +19,11 @@ type nodeList struct{ listing }
 
 func (c *nodeList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, "/hearth/v1/nodes", c.listing,
-		"NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\t", func(n apitypes.Node) []any {
+		"NAME\tDATACENTER\tWEIGHT\tVISITORS\tWARM\tMEMORY\tBUDGET\tFROZEN\t", func(n apitypes.Node) []any {
+			frozen := int(n.Counters["instances_frozen"])
 			return []any{
-				n.Name, n.Datacenter, n.Weight, n.Visitors, len(n.Workers),
-				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Error,
+				n.Name, n.Datacenter, n.Weight, n.Visitors, max(len(n.Workers)-frozen, 0),
+				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), frozen, n.Error,
 			}
 		})
 }

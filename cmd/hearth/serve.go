@@ -65,7 +65,7 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	scheme, _, _ := strings.Cut(n.Access.BaseURL, ":")
 	fmt.Fprintf(out, "  API       %s://%s  (and the dashboard)\n  peers     %s\n  store     %s\n", scheme, n.APIListen,
 		n.PeerListen, n.Store)
-	fmt.Fprintf(out, "  sandbox   %s\n  cgroups   %s\n", n.SandboxGot, n.CgroupsGot)
+	fmt.Fprintf(out, "  sandbox   %s\n  cgroups   %s\n  freezing  %s\n", n.SandboxGot, n.CgroupsGot, n.FreezingGot)
 	if n.KeyFile != "" {
 		fmt.Fprintf(out,
 			"\nA new cluster key is in %s.\nKeep a copy: the store opens only with it. Other nodes take it as HEARTH_CLUSTER_KEY.\n",

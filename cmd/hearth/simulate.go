@@ -15,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/lab/sim"
 	"github.com/hearth-workers/hearth/internal/lab/traffic"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 type simulateCommand struct {
@@ -29,11 +30,14 @@ type simulateWorkers struct {
 	Scenario []sim.Scenario `default:"steady" enum:"steady,deploys,restart,failures,spikes" help:"What happens, one or several of: ${enum}."`
 	Replay   []string       `placeholder:"FILE" help:"Take Workers, requests and deploys from access logs, not from the model."`
 
-	Nodes      int           `placeholder:"N" help:"Nodes (300, or those in the logs)."`
-	Memory     bytesize.Size `env:"-" default:"768MiB" help:"Each node's budget."`
-	Cores      int           `env:"-" default:"8" help:"Each node's cores."`
-	RequestCPU time.Duration `env:"-" default:"1ms" help:"CPU that a request takes."`
-	Busy       float64       `placeholder:"SHARE" help:"Share of the time in which a node is saturated by other work."`
+	Nodes       int           `placeholder:"N" help:"Nodes (300, or those in the logs)."`
+	Memory      bytesize.Size `env:"-" default:"768MiB" help:"Each node's budget."`
+	Cores       int           `env:"-" default:"8" help:"Each node's cores."`
+	RequestCPU  time.Duration `env:"-" default:"1ms" help:"CPU that a request takes."`
+	Hop         time.Duration `env:"-" default:"300us" help:"Time that a hop to another node adds."`
+	FreezeAfter time.Duration `env:"-" default:"10m" help:"As for serve."`
+	FreezeDisk  bytesize.Size `env:"-" default:"8GiB" help:"As for serve."`
+	Busy        float64       `placeholder:"SHARE" help:"Share of the time in which a node is saturated by other work."`
 
 	Workers    int     `default:"100000" help:"Workers."`
 	Rate       float64 `default:"500000" help:"Requests a second, to all nodes."`
@@ -69,6 +73,8 @@ func (c *simulateWorkers) Validate() error {
 		return fmt.Errorf("--memory is %s, and the smallest Worker needs more. Give a unit, as in 3GiB", c.Memory)
 	case c.Cores < 1 || c.Seeds < 1 || c.Seeds > 1000 || len(c.Policy) == 0:
 		return errors.New("give at least one core and one policy, and 1 to 1000 seeds")
+	case c.Hop < 0 || c.FreezeAfter <= 0:
+		return errors.New("--freeze-after must be above zero, and --hop not below it")
 	case !(c.Busy >= 0 && c.Busy <= 1):
 		return errors.New("--busy is a share, from 0 to 1")
 	case c.Duration < time.Second || c.RequestCPU <= 0 || c.Warmup != nil && *c.Warmup < 0:
@@ -79,11 +85,16 @@ func (c *simulateWorkers) Validate() error {
 
 // setup returns a maker of each seed's setup.
 func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
-	base := sim.Setup{RequestCPU: c.RequestCPU, Busy: c.Busy, Duration: c.Duration}
+	base := sim.Setup{RequestCPU: c.RequestCPU, Hop: c.Hop, Busy: c.Busy, Duration: c.Duration}
+	node := sim.Node{
+		Memory:  int64(c.Memory),
+		Cores:   c.Cores,
+		Freezer: core.FreezerConfig{After: c.FreezeAfter, Disk: int64(c.FreezeDisk)},
+	}
 	what := fmt.Sprintf("%d Workers (Zipf %g; %d heavy ones have %g%%), %g requests a second", c.Workers, c.Zipf, c.Heavy,
 		100*c.HeavyShare*float64(min(c.Heavy, 1)), c.Rate)
 	if len(c.Replay) == 0 {
-		base.Nodes = sim.Equal(cmp.Or(c.Nodes, 300), int64(c.Memory), c.Cores)
+		base.Nodes = sim.Equal(cmp.Or(c.Nodes, 300), node)
 		base.Warmup = *cmp.Or(c.Warmup, new(30*time.Minute))
 	} else {
 		base.Warmup = *cmp.Or(c.Warmup, new(time.Duration))
@@ -93,7 +104,7 @@ func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
 				return nil, "", err
 			}
 		}
-		if err := replay.Use(&base, c.Nodes, int64(c.Memory), c.Cores); err != nil {
+		if err := replay.Use(&base, c.Nodes, node); err != nil {
 			return nil, "", err
 		}
 		what = fmt.Sprintf("%d Workers from the logs", len(base.Workers))

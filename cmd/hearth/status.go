@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node"
@@ -38,10 +39,14 @@ func percent(part, whole int64) string {
 	return fmt.Sprintf("%.1f%%", 100*float64(part)/float64(whole))
 }
 
-func describeInstances(byNode map[string]int) string {
+func describeInstances(byNode, frozen map[string]int) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(byNode)) {
-		parts = append(parts, fmt.Sprintf("%d on %s", byNode[name], name))
+		part := fmt.Sprintf("%d on %s", byNode[name], name)
+		if frozen[name] > 0 {
+			part += fmt.Sprintf(" (%d frozen)", frozen[name])
+		}
+		parts = append(parts, part)
 	}
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
@@ -55,11 +60,12 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	if c.JSON {
 		return printJSON(o)
 	}
-	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\t",
+	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\tFROZEN\t",
 		func(n apitypes.Node) []any {
 			return []any{
 				n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
-				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version, n.Error,
+				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version,
+				n.Counters["instances_frozen"], n.Error,
 			}
 		})
 	shown := o.Workers[:min(len(o.Workers), statusWorkers)]
@@ -68,7 +74,7 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 		printList(c.listing, shown,
 			"WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w apitypes.WorkerState) []any {
 				return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home,
-					describeInstances(w.Instances),
+					describeInstances(w.Instances, w.Frozen),
 					w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
 			}))
 	if len(o.Rooms) > 0 {
@@ -110,7 +116,9 @@ func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
 		}
 	}
 	if why.Worker != "" {
-		rows = append(rows, []string{"instances", describeInstances(why.Instances)}, []string{"warm", why.Reason})
+		rows = append(rows,
+			[]string{"instances", describeInstances(why.Instances, why.Frozen)},
+			[]string{"warm", why.Reason})
 	}
 	return printTable(rows)
 }
@@ -122,6 +130,9 @@ type doctorCommand struct {
 	Store   string       `placeholder:"URL" help:"As for serve."`
 	Workerd string       `placeholder:"PATH" help:"As for serve."`
 	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"As for serve."`
+
+	Policy     policy.Name   `default:"adaptive" enum:"local,home,adaptive" help:"As for serve."`
+	FreezeDisk bytesize.Size `default:"8GiB" help:"As for serve."`
 }
 
 func (c *doctorCommand) Run(ctx context.Context) error {
@@ -129,10 +140,12 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 	if remote, err := connect(); err != nil || c.Local {
 		byNode = map[string][]apitypes.Finding{
 			"this machine": node.Examine(ctx, node.Config{
-				Data:    c.Data,
-				Store:   c.Store,
-				Workerd: c.Workerd,
-				Sandbox: c.Sandbox,
+				Data:       c.Data,
+				Store:      c.Store,
+				Workerd:    c.Workerd,
+				Sandbox:    c.Sandbox,
+				Policy:     c.Policy,
+				FreezeDisk: c.FreezeDisk,
 			}, os.Stderr),
 		}
 	} else if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/doctor", nil, &byNode); err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 const sweepEvery = 250 * time.Millisecond
@@ -41,6 +42,11 @@ type Config struct {
 	Tracer  *spans.Tracer
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
+	// Memory and Cores are what the node has for instances.
+	Memory int64
+	Cores  int
+	// RecentUse reads what Workers have used lately, in the whole cluster.
+	RecentUse func(context.Context) (usage.Counts, error)
 	// RefuseAll makes the node refuse every request that a peer sends, to test shedding.
 	RefuseAll bool
 }
@@ -52,7 +58,9 @@ type Dispatcher struct {
 	metrics  metrics
 	stopping atomic.Bool
 	// spreads maps a catalog.WorkerKey to its placement.Spread, for Workers that need several nodes.
-	spreads sync.Map
+	spreads     sync.Map
+	ownCopiesMu sync.Mutex
+	ownCopies   *placement.OwnCopies[catalog.WorkerKey]
 	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
 	hintSlots chan struct{}
 	hinting   sync.WaitGroup
@@ -66,6 +74,7 @@ func New(config Config) *Dispatcher {
 		config:    config,
 		epoch:     time.Now(),
 		metrics:   newMetrics(config.Metrics),
+		ownCopies: placement.NewOwnCopies[catalog.WorkerKey](config.Memory),
 		hintSlots: make(chan struct{}, maxHints),
 	}
 	config.Cluster.HandleRelayed(kindWorker, d.receive)
@@ -116,6 +125,8 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
 	}
+	mayCopy := d.mayCopy(call, request)
+	request.OwnCopy = mayCopy && d.keepsCopy(call.Worker)
 	plan := placement.Begin(request)
 	defer func() { d.noteCopiesNeeded(call.Worker, plan.Needed()) }()
 	for {
@@ -123,7 +134,7 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 		var err error
 		if plan.Node.Self {
 			result, err = d.runHere(ctx, call, plan.Offer, nil)
-			if plan.Offer != admission.Insist && len(request.Ranked) > 1 {
+			if plan.Offer != admission.Insist && (len(request.Ranked) > 1 || request.OwnCopy) {
 				err = refuseIfNoCode(call, err)
 			}
 		} else {
@@ -131,6 +142,9 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 		}
 		refusal, refused := errors.AsType[pool.Refusal](err)
 		if !refused {
+			if mayCopy && err == nil {
+				d.countForCopy(call.Worker, result.Memory)
+			}
 			return result, err
 		}
 		if !plan.Refused(admission.Verdict(refusal)) || !call.Request.Rewind() {
@@ -222,6 +236,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 		}
 		rings := d.config.Homes.Now()
 		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key)).Self })
+		d.sweepCopies()
 		for key := range d.spreads.Range {
 			if d.copies(key.(catalog.WorkerKey)) == 1 {
 				d.spreads.Delete(key)

@@ -35,11 +35,13 @@ func (d *Dispatcher) send(ctx context.Context, call *Call, to *peer.Peer, offer 
 	if call.Parent != "" {
 		extra = append(extra, relay.Field{Name: parentHeader, Value: call.Parent})
 	}
+	sent := time.Now()
 	resp, err := to.Client.Do(ctx, call.Request, extra...)
 	if err != nil {
 		return Result{}, d.sendFailed(ctx, call, to, err)
 	}
 	if verdict := resp.Header[refusedHeader]; verdict != nil {
+		d.metrics.hopTime.Add(time.Since(sent).Seconds())
 		resp.Close()
 		return Result{}, pool.Refusal(parseVerdict(verdict[0]))
 	}
@@ -54,6 +56,9 @@ func (d *Dispatcher) send(ctx context.Context, call *Call, to *peer.Peer, offer 
 	result := Result{Node: to.Name}
 	// The node's own error page for a visitor has no such header, and is passed on like any response.
 	result.Start, _ = parseStart(resp.Header.Get(startHeader))
+	if result.Took > 0 {
+		d.metrics.hopTime.Add(max(time.Since(sent)-result.Took, 0).Seconds())
+	}
 	if call.isRPC() {
 		result.Frames = frames{resp}
 	} else {
@@ -79,6 +84,7 @@ func (d *Dispatcher) sendFailed(ctx context.Context, call *Call, to *peer.Peer, 
 
 // receive answers a call that a peer sent.
 func (d *Dispatcher) receive(w http.ResponseWriter, r *http.Request) {
+	received := time.Now()
 	call, offer, err := parseCall(r)
 	if err != nil {
 		// It is from a later release, and may ask for a restriction that this node would miss.
@@ -102,6 +108,7 @@ func (d *Dispatcher) receive(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	start := result.Start
+	start.Took = time.Since(received)
 	w.Header()[startHeader] = []string{start.encode()}
 	w.Header()["Date"] = nil // The entry node adds it.
 	if result.Pass(w) != nil {

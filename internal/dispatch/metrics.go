@@ -9,9 +9,9 @@ import (
 )
 
 type metrics struct {
-	forwards, sendFailures, shed prometheus.Counter
-	refusals                     *prometheus.CounterVec
-	refusedBytes                 prometheus.Histogram
+	forwards, sendFailures, shed, hopTime prometheus.Counter
+	refusals                              *prometheus.CounterVec
+	refusedBytes                          prometheus.Histogram
 }
 
 func newMetrics(registry prometheus.Registerer) metrics {
@@ -21,6 +21,7 @@ func newMetrics(registry prometheus.Registerer) metrics {
 	}
 	m := metrics{
 		forwards:     counter("hearth_forwards_total", "Requests that entered here and ran on another node."),
+		hopTime:      counter("hearth_hop_seconds_total", "Time that requests which entered here spent between nodes."),
 		sendFailures: counter("hearth_send_failures_total", "Sends to a node that did not answer."),
 		shed:         counter("hearth_shed_total", "Requests that entered here and got 503 because no node had room."),
 		refusals: factory.NewCounterVec(prometheus.CounterOpts{

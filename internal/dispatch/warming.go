@@ -53,7 +53,9 @@ func (d *Dispatcher) handleWarming() {
 // Prewarm starts a version on the node that a request for it would go to. It does not wait.
 func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 	home := d.config.Homes.Now().Workers.Home(string(ref.Worker))
-	if home.Self || d.config.Policy == policy.Local || d.config.Policy == policy.Home && d.config.Pool.Has(ref) {
+	runsHere := home.Self || d.config.Policy == policy.Local || d.keepsCopy(ref.Worker) ||
+		d.config.Policy == policy.Home && d.config.Pool.Has(ref)
+	if runsHere {
 		d.config.Pool.Prewarm(ref)
 		return
 	}
@@ -69,7 +71,7 @@ func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 	}
 }
 
-// Prestart starts the versions on every node that has their Worker warm. A stateful
+// Prestart starts the versions at their Worker's homes, and on every node that has it. A stateful
 // version does not start before it is live, so for that it does nothing.
 func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
 	if !d.config.Policy.WarmsAhead() {
@@ -93,8 +95,10 @@ func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffi
 }
 
 func (d *Dispatcher) prestartHere(ctx context.Context, refs []catalog.Ref) {
+	rings := d.config.Homes.Now()
 	for _, ref := range refs {
-		d.config.Pool.Prestart(ctx, ref)
+		atHome := rings.Self.Weight > 0 && rings.Workers.Home(string(ref.Worker)).Self
+		d.config.Pool.Prestart(ctx, ref, atHome)
 	}
 }
 
@@ -136,7 +140,8 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 	moves := map[*peer.Peer][]core.Resident{}
 	for _, r := range d.config.Pool.Residents() {
 		home := next.Home(string(r.Worker))
-		if snapshot.Serves(r.Ref) && !home.Self && home.Name != now.Home(string(r.Worker)).Name {
+		moving := !home.Self && home.Name != now.Home(string(r.Worker)).Name
+		if moving && snapshot.Serves(r.Ref) && r.WorthHandingOff() {
 			moves[home] = append(moves[home], r)
 		}
 	}

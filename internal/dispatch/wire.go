@@ -73,18 +73,22 @@ func parseOffer(header string) (offerLine, error) {
 // Start says what a request found of its instance's start.
 type Start struct {
 	Warmth core.Warmth
-	// Wait is how long the request waited for a start.
+	// Wait is how long the request waited for a start or a thaw.
 	Wait time.Duration
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
+	// Took is the time that a node spent on a forwarded request before its response began. A node
+	// of an earlier release does not say.
+	Took time.Duration
 }
 
 func (s Start) encode() string {
 	return string(s.Warmth) +
 		" " + strconv.FormatInt(int64(s.Wait), 10) +
 		" " + strconv.FormatInt(int64(s.StartCost), 10) +
-		" " + strconv.FormatInt(s.Memory, 10)
+		" " + strconv.FormatInt(s.Memory, 10) +
+		" " + strconv.FormatInt(int64(s.Took), 10)
 }
 
 func parseStart(header string) (Start, error) {
@@ -98,7 +102,12 @@ func parseStart(header string) (Start, error) {
 	if err := errors.Join(badWait, badCost, badMemory); err != nil {
 		return Start{}, err
 	}
+	var took int64
+	if len(fields) > 4 {
+		took, _ = strconv.ParseInt(fields[4], 10, 64)
+	}
 	return Start{
+		Took:      time.Duration(took),
 		Warmth:    core.Warmth(fields[0]),
 		Wait:      time.Duration(wait),
 		StartCost: time.Duration(cost),

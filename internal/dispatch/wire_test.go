@@ -8,14 +8,18 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
-// Nodes of two releases share a cluster during an upgrade, so these texts must not change.
+// Nodes of two releases share a cluster during an upgrade, so these texts may only gain fields at the end.
 func TestTheHeadersAreThoseOfReleasedNodes(t *testing.T) {
 	offer := offerLine{ref: catalog.Ref{Worker: "acct/app", Manifest: "abc"}, catalog: 7, offer: admission.Insist}
 	if offer.encode() != "acct/app abc 7 2 false" {
 		t.Errorf("the offer is %q", offer.encode())
 	}
 	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3}
-	if start.encode() != "cold 1 2 3" {
+	if released, err := parseStart("cold 1 2 3"); err != nil || released != start {
+		t.Errorf("a released node's start was read as %+v (%v)", released, err)
+	}
+	start.Took = 4
+	if start.encode() != "cold 1 2 3 4" {
 		t.Errorf("the start is %q", start.encode())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
@@ -30,6 +31,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // build makes the parts that run Workers, each after those that it uses. They are closed in the
@@ -49,6 +51,11 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 	n.onClose(func(context.Context) { _ = engine.Close() })
 
+	n.freezing = tryFreezing(ctx, n.Config, engine, n.data.path("run"))
+	n.FreezingGot = n.freezing.got
+	if n.freezing.unavailable {
+		n.log.Warn("idle instances are evicted, and start cold", "freezing", n.FreezingGot)
+	}
 	if err := n.openPeerPort(); err != nil {
 		return err
 	}
@@ -74,6 +81,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 	n.launcher = launcher.New(launcher.Config{
 		Engine:     engine,
+		Freezer:    n.freezing.freezer,
 		Catalog:    n.catalog,
 		Assets:     folders,
 		Calls:      n.calls,
@@ -161,12 +169,14 @@ func (n *Node) openCache(origins *origin.Origins) (err error) {
 // buildDispatch makes the pool, what places requests on it, and what records them.
 func (n *Node) buildDispatch() {
 	n.pool = pool.New(pool.Config{
-		Catalog: n.catalog,
-		Policy:  n.Policy,
-		Memory:  int64(n.Memory),
-		Cores:   n.Cores,
-		Log:     n.log,
-		Metrics: n.metrics,
+		Catalog:      n.catalog,
+		Policy:       n.Policy,
+		Memory:       int64(n.Memory),
+		Cores:        n.Cores,
+		MaxInstances: n.freezing.maxInstances,
+		Freezer:      n.freezing.config,
+		Log:          n.log,
+		Metrics:      n.metrics,
 	})
 	n.usage.Store = n.store
 	n.usage.Take = n.pool.TakeUsage
@@ -194,6 +204,9 @@ func (n *Node) buildDispatch() {
 		Log:       n.log,
 		Metrics:   n.metrics,
 		RefuseAll: n.DebugRefuse,
+		Memory:    int64(n.Memory),
+		Cores:     n.Cores,
+		RecentUse: func(ctx context.Context) (usage.Counts, error) { return usage.Recent(ctx, n.store, time.Now()) },
 	})
 }
 

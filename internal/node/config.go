@@ -55,6 +55,9 @@ type Config struct {
 	Spares     int           `default:"4" help:"Processes kept waiting for a cold start."`
 	Workerd    string        `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
 
+	FreezeAfter time.Duration `default:"10m" help:"How long a stateless instance runs with no request before it is frozen, although there is room."`
+	FreezeDisk  bytesize.Size `default:"8GiB" help:"Disk for the images of frozen instances. With 0 they are evicted instead."`
+
 	CacheSize     bytesize.Size  `default:"1GiB" help:"Disk for the HTTP cache, and so this node's share of its URLs. With 0 it owns none."`
 	Features      []string       `placeholder:"NAME" help:"What this node has. A zone that asks for features is cached only on nodes with them all."`
 	AllowOutbound []netip.Prefix `placeholder:"CIDR" help:"Private ranges that Workers may reach."`
@@ -93,6 +96,10 @@ func (c *Config) check() (err error) {
 		return fmt.Errorf("--spares %d: use 0 to 1000", c.Spares)
 	case c.SleepAfter < time.Second:
 		return fmt.Errorf("--sleep-after %v: use 1s or more", c.SleepAfter)
+	case c.FreezeDisk != 0 && c.FreezeDisk < 16<<20:
+		return fmt.Errorf("--freeze-disk is %s; use 0, or at least 16MiB", c.FreezeDisk)
+	case c.FreezeDisk != 0 && c.FreezeAfter <= 0:
+		return fmt.Errorf("--freeze-after %v: use a time above zero, as in 10m. To freeze nothing, set --freeze-disk 0", c.FreezeAfter)
 	case c.Cores < 0:
 		return fmt.Errorf("--cores %d: use 1 or more", c.Cores)
 	case c.Memory != 0 && c.Memory < 16<<20:

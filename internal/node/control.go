@@ -66,7 +66,7 @@ func (n *Node) answerPeers() {
 func (n *Node) describe() apitypes.Node {
 	d := apitypes.Node{
 		Info: n.cluster.View().Self.Info, Policy: n.Policy, Catalog: n.catalog.Snapshot().Number,
-		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores,
+		Visitors: n.Listen, API: n.APIListen, Memory: int64(n.Memory), Cores: n.Cores, Freezer: n.freezing.config,
 		Workers: n.pool.Residents(), Counters: map[string]float64{}, Version: version.Hearth(), State: "out of service",
 	}
 	if n.healthy.Load() {

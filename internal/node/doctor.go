@@ -61,7 +61,8 @@ func Examine(ctx context.Context, c Config, progress io.Writer) []apitypes.Findi
 	workerd, err := workerd.Locate(ctx, c.Workerd, progress)
 	findings := []apitypes.Finding{finding("workerd", workerd, err)}
 	if err == nil {
-		findings = append(findings, sandboxFinding(sandbox.Open(c.Sandbox, workerd, "--version")))
+		box, got, err := sandbox.Open(c.Sandbox, workerd, "--version")
+		findings = append(findings, sandboxFinding(box, got, err), examineFreezing(ctx, c, workerd, box))
 	}
 	url := cmp.Or(c.Store, dataDir(c.Data).path("store"))
 	s, err := OpenStore(ctx, url)
@@ -77,6 +78,7 @@ func (n *Node) examine(ctx context.Context) []apitypes.Finding {
 	findings := []apitypes.Finding{
 		finding("workerd", n.Workerd+", "+workerd.Version, workerd.CheckVersion(ctx, n.Workerd)),
 		sandboxFinding(n.confinement.Sandbox, n.SandboxGot+"; cgroups: "+n.CgroupsGot, nil),
+		n.freezing.finding(),
 	}
 	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
 }

@@ -49,6 +49,8 @@ type Node struct {
 	KeyFile, CAFile string
 	// SandboxGot and CgroupsGot say how instances are confined.
 	SandboxGot, CgroupsGot string
+	// FreezingGot says whether idle instances are frozen.
+	FreezingGot string
 
 	log         *slog.Logger
 	metrics     *prometheus.Registry
@@ -61,6 +63,7 @@ type Node struct {
 	cluster     *peer.Cluster
 	homes       *homes.Homes
 	confinement workerd.Confinement
+	freezing    freezing
 	launcher    *launcher.Launcher
 	pool        *pool.Pool
 	dispatcher  *dispatch.Dispatcher
@@ -102,6 +105,9 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 		}
 	}
 	n.dispatcher.SetWeight(ctx, n.Weight)
+	if n.freezing.config.On() {
+		n.background(n.dispatcher.KeepHomesFilled)
+	}
 	n.background(n.alarms.Run)
 	n.background(n.groups.Run)
 	myTurn := func() bool { return doesUpkeep(n.homes) }

@@ -12,8 +12,8 @@ const (
 	// Home sends a request to the Worker's home. An entry node that is refused
 	// starts its own instance, and uses it until it is evicted.
 	Home Name = "home"
-	// Adaptive spills down the ring's ranking as load needs, starts instances
-	// before traffic moves to them, and evicts what is cheapest to lose.
+	// Adaptive spills down the ring's ranking as load needs, runs a busy Worker where its
+	// visitors enter, starts instances before traffic moves to them, and freezes those that are idle.
 	Adaptive Name = "adaptive"
 )
 
@@ -23,3 +23,6 @@ var All = []Name{Local, Home, Adaptive}
 // WarmsAhead reports whether Workers are started where they will be needed
 // before a deploy or a change of the ring takes effect.
 func (n Name) WarmsAhead() bool { return n == Adaptive }
+
+// Freezes reports whether an idle instance is frozen where it would be evicted.
+func (n Name) Freezes() bool { return n == Adaptive }

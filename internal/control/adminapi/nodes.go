@@ -75,16 +75,23 @@ func (a *api) why(c *rest.Call) (any, error) {
 	}
 	state := instancesOf(a.Cluster.Nodes(c.Ctx))[way.Worker]
 	home := a.Placement.Home(way.Worker)
-	why := apitypes.Why{Why: way, Instances: state.Instances, Warm: state.Instances[home] > 0}
+	why := apitypes.Why{
+		Why:       way,
+		Instances: state.Instances,
+		Frozen:    state.Frozen,
+		Warm:      state.Instances[home] > state.Frozen[home],
+	}
 	switch w := c.Snapshot.Workers.Get(string(way.Worker)); {
 	case why.Warm:
 		why.Reason = "yes: its home has an instance"
+	case state.Frozen[home] > 0:
+		why.Reason = "no: it is frozen at its home, and a request thaws it"
 	case len(state.Instances) > 0:
 		why.Reason = "not at its home: its instances are where an earlier ring, load or the policy put them"
 	case w != nil && len(w.Classes) > 0:
 		why.Reason = "no: it has state, and sleeps until a request or an alarm"
 	default:
-		why.Reason = "no: it has had no request since its home started or it was deployed, or it was evicted for memory"
+		why.Reason = "no: its home has not started it yet, or it was evicted to make room"
 	}
 	return why, nil
 }

@@ -64,11 +64,15 @@ func instancesOf(nodes []apitypes.Node) map[catalog.WorkerKey]apitypes.WorkerSta
 			w := states[r.Worker]
 			if w.Instances == nil {
 				w.Instances = map[string]int{}
+				w.Frozen = map[string]int{}
 			}
 			if w.Instances[n.Name] == 0 { // Its versions share one count.
 				w.Count = w.Plus(r.Total, 1)
 			}
 			w.Instances[n.Name] += r.Instances
+			if r.Frozen > 0 {
+				w.Frozen[n.Name] += r.Frozen
+			}
 			w.Memory = w.Memory + r.Memory
 			w.StartCost = max(w.StartCost, r.StartCost)
 			states[r.Worker] = w

@@ -40,6 +40,8 @@ type Node struct {
 	NodeMemory int64           `json:"node_memory_bytes"`
 	Cores      int             `json:"cores"`
 	Workers    []core.Resident `json:"workers"`
+	// Freezer is zero if the node does not freeze instances.
+	Freezer core.FreezerConfig `json:"freezer"`
 	// Counters are the node's own metrics, by name and labels.
 	Counters map[string]float64 `json:"counters,omitempty"`
 	// Error is set if the node did not answer.
@@ -64,8 +66,10 @@ const (
 type Why struct {
 	homes.Why
 	Instances map[string]int `json:"instances,omitempty"`
-	Warm      bool           `json:"warm"`
-	Reason    string         `json:"reason,omitempty"`
+	// Frozen says how many of each node's instances are.
+	Frozen map[string]int `json:"frozen,omitempty"`
+	Warm   bool           `json:"warm"`
+	Reason string         `json:"reason,omitempty"`
 }
 
 // Overview is the cluster at a glance, for `hearth status` and the dashboard.
@@ -90,6 +94,8 @@ type WorkerState struct {
 	// Home is the one in the data center of the node that answers.
 	Home      string         `json:"home"`
 	Instances map[string]int `json:"instances"`
+	// Frozen says how many of each node's instances are.
+	Frozen    map[string]int `json:"frozen,omitempty"`
 	Memory    int64          `json:"memory_bytes"`
 	StartCost time.Duration  `json:"start_ns"`
 	// Count is from the nodes that have an instance now.

@@ -5,7 +5,7 @@
 //
 //	plan    build its manifest from the request and the Worker's latest version
 //	check   hold it to the limits, and run its top-level code once
-//	stage   store its blobs, and start it where the Worker is warm
+//	stage   store its blobs, and start it at its home and wherever else the Worker is
 //	commit  add it to the catalog in one change
 //
 // Until the commit, a failure leaves the live version as it was.
@@ -161,9 +161,22 @@ func (s *Service) publish(ctx context.Context, r request) (Published, error) {
 		if err := s.stage(ctx, d); err != nil {
 			return Published{}, err
 		}
-		if err := s.commit(ctx, d); !errors.Is(err, errOvertaken) {
-			return Published{Version: d.version, Manifest: d.manifest, Notices: d.notices}, err
+		err = s.commit(ctx, d)
+		if errors.Is(err, errOvertaken) {
+			continue
 		}
+		if err == nil {
+			s.startIfNew(ctx, d)
+		}
+		return Published{Version: d.version, Manifest: d.manifest, Notices: d.notices}, err
+	}
+}
+
+// startIfNew starts a Worker's first version. That cannot come before the commit, as nodes end
+// the instances of a Worker that the catalog does not have.
+func (s *Service) startIfNew(ctx context.Context, d *draft) {
+	if d.goLive && d.basis.worker == nil && !d.manifest.Stateful() {
+		s.config.Prestart(ctx, d.worker, d.traffic())
 	}
 }
 

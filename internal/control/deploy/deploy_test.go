@@ -63,7 +63,7 @@ var withClass = Upload{Classes: []DeclaredClass{{Name: "Room", State: "created"}
 
 func TestOnlyAStatelessVersionStartsBeforeItsCommit(t *testing.T) {
 	f := newFixture(t)
-	f.expect(t, "plain", Upload{}, "check", "announce")
+	f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
 	f.expect(t, "plain", Upload{}, "check", "prestart", "announce")
 	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
 	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
@@ -71,7 +71,7 @@ func TestOnlyAStatelessVersionStartsBeforeItsCommit(t *testing.T) {
 
 func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
 	f := newFixture(t)
-	live := f.expect(t, "plain", Upload{}, "check", "announce")
+	live := f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
 	f.onCheck = func() error { return &workerd.StartError{Message: "Uncaught Error"} }
 	_, err := f.deploy("plain", Upload{})
 	ref := catalog.Ref{Worker: live.Manifest.Worker, Manifest: live.Version.Manifest}
@@ -82,7 +82,7 @@ func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
 
 func TestADeployThatIsOvertakenStartsOver(t *testing.T) {
 	f := newFixture(t)
-	f.expect(t, "plain", Upload{}, "check", "announce")
+	f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
 	overtake := sync.OnceFunc(func() { f.catalog.Deploy("plain") })
 	f.onCheck = func() error {
 		overtake()

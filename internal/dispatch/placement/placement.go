@@ -2,7 +2,8 @@
 // in what order. It uses only what the entry node knows: the ring's ranking,
 // what it has warm, and the refusals that it has had.
 //
-// Under the policy "adaptive", the first offer is an Ask to the home. If the Worker has several
+// Under the policy "adaptive", an entry node that keeps its own copy of the Worker offers that a
+// Spill. Otherwise, or if it is refused, the first offer is an Ask to the home. If the Worker has several
 // copies, it goes to one of them at random, and is a Spill unless that is the home. A refusal
 // then leads on:
 //
@@ -31,6 +32,8 @@ type Request[N comparable] struct {
 	Self   N
 	// WarmHere is set if the entry node has an instance, ready or starting.
 	WarmHere bool
+	// OwnCopy is set if the entry node keeps its own copy. See OwnCopies.
+	OwnCopy bool
 	// Copies is from the Worker's Spread.
 	Copies int
 	// Ranked is the first Copies+Reach live nodes in the Worker's ranking.
@@ -67,6 +70,9 @@ func Begin[N comparable](req Request[N]) Plan[N] {
 	copies := min(req.Copies, len(req.Ranked))
 	p := Plan[N]{req: req, second: -1, busy: -1, frontier: 1}
 	switch {
+	case req.OwnCopy:
+		p.Node = req.Self
+		p.Offer = admission.Spill
 	case !req.AsksRanking() || copies == 0:
 		p.insist(req.Self)
 	case req.Policy == policy.Home || copies == 1:
@@ -105,6 +111,11 @@ func (p *Plan[N]) insist(node N) {
 // Refused moves to the next offer. It reports false if there is none, and the
 // visitor must be told to come back later.
 func (p *Plan[N]) Refused(verdict admission.Verdict) bool {
+	if p.req.OwnCopy {
+		p.req.OwnCopy = false
+		*p = Begin(p.req)
+		return true
+	}
 	if p.Offer == admission.Insist {
 		again := verdict != admission.Busy && p.Node != p.req.Self
 		p.insist(p.req.Self)

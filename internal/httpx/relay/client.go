@@ -157,6 +157,17 @@ func (c *Client) Close() {
 	c.sweepIdle()
 }
 
+// CloseIdle closes the connections that are not in use. The client can still make new ones.
+func (c *Client) CloseIdle() {
+	c.mu.Lock()
+	idle := c.idle
+	c.idle = nil
+	c.mu.Unlock()
+	for _, cn := range idle {
+		c.discard(cn)
+	}
+}
+
 // Abort fails the requests that still wait for a response, as when the server
 // is known to be dead. Responses that have begun go on.
 func (c *Client) Abort() {

@@ -134,9 +134,11 @@ func (b Bench) counters(ctx context.Context, datacenter string) (f traffic.Figur
 			return total
 		}
 		f = f.Plus(1, traffic.Figures{
-			Waited: sum("start_wait_seconds_count"), Wait: sum("start_wait_seconds_sum"),
+			Waited:     sum("start_wait_seconds_count") + sum("thaw_wait_seconds_count"),
+			Wait:       sum("start_wait_seconds_sum") + sum("thaw_wait_seconds_sum"),
 			ColdStarts: sum("starts_total.request"), EarlyStarts: sum("starts_total.") - sum("starts_total.request"),
 			Evictions: sum("evictions_total"), Forwards: sum("forwards_total"), Refusals: sum("refusals_total."),
+			Thaws: sum("thaws_total"), HopWait: sum("hop_seconds_total"),
 		})
 	}
 	return f, err
@@ -224,9 +226,11 @@ func get(ctx context.Context, transport *http.Transport, address, host string) b
 
 // Predict simulates the same requests on nodes of the same names and sizes, starting empty.
 func (b Bench) Predict(ctx context.Context, nodes []apitypes.Node) (traffic.Figures, error) {
-	setup := sim.Setup{RequestCPU: 100 * time.Microsecond, Warmup: b.Warmup, Duration: b.Duration}
+	setup := sim.Setup{RequestCPU: 100 * time.Microsecond, Hop: sim.DefaultHop, Warmup: b.Warmup, Duration: b.Duration}
 	for _, n := range nodes {
-		setup.Nodes = append(setup.Nodes, sim.Node{Name: n.Name, Weight: n.Weight, Memory: n.Memory, Cores: n.Cores})
+		setup.Nodes = append(setup.Nodes, sim.Node{
+			Name: n.Name, Weight: n.Weight, Memory: n.Memory, Cores: n.Cores, Freezer: n.Freezer,
+		})
 	}
 	setup.UseModel(b.Model)
 	for i := range setup.Workers {

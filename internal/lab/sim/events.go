@@ -51,15 +51,16 @@ func (s *simulation) happen(e Event) {
 	}
 }
 
-// deploy gives a Worker a new version. Where the policy warms ahead, the nodes that have the
-// Worker start that version first, as in Dispatcher.Prestart.
+// deploy gives a Worker a new version. Where the policy warms ahead, the Worker's home and
+// the nodes that have it start that version first, as in Dispatcher.Prestart.
 func (s *simulation) deploy(worker int32) {
 	s.deploys++
 	next := catalog.Ref{Worker: s.refs[worker].Worker, Manifest: blob.ID(strconv.Itoa(s.deploys))}
 	starting := false
 	if s.policy.WarmsAhead() {
 		for _, n := range s.entries {
-			starting = len(n.core.Prestart(s.now, next)) > 0 || starting
+			atHome := s.homes.home(worker, nil) == n
+			starting = len(n.core.Prestart(s.now, next, atHome)) > 0 || starting
 			n.perform()
 		}
 	}
@@ -115,7 +116,7 @@ func (s *simulation) handOff(changed *node, weight int) (takes time.Duration) {
 	if !s.policy.WarmsAhead() {
 		return 0
 	}
-	next, _ := s.homes.build(changed, weight)
+	next := s.homes.with(changed, weight)
 	var moves []move
 	for _, from := range s.entries {
 		// A node that leaves sends its own Workers. One that joins gets them from all the others.
@@ -145,6 +146,9 @@ func (s *simulation) handOff(changed *node, weight int) (takes time.Duration) {
 func (s *simulation) movesFrom(from, changed *node, next *ring.Ring) (moves []move) {
 	targets := map[catalog.WorkerKey]*node{}
 	residents := slices.DeleteFunc(from.core.Residents(s.now, nil), func(r core.Resident) bool {
+		if !r.WorthHandingOff() {
+			return true
+		}
 		name, _ := next.Pick(s.workerOf(r.Worker).Key)
 		to := s.homes.byName[name]
 		involvesChanged := to == changed || from == changed

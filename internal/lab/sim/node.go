@@ -46,7 +46,10 @@ type node struct {
 
 	core    *core.Core
 	spreads map[int32]placement.Spread
-	demand  demand
+	// ownCopies is nil unless the policy keeps any.
+	ownCopies *placement.OwnCopies[int32]
+	fill      fill
+	demand    demand
 	// demandBy has each Worker's part of demand, while that is large enough to matter.
 	demandBy map[int32]demand
 
@@ -73,7 +76,12 @@ func (n *node) reset() {
 		Memory:        n.Memory,
 		Cores:         n.Cores,
 		MemoryPercent: func(string) int { return 0 },
+		Freezer:       n.Freezer,
 	})
+	if n.sim.policy == policy.Adaptive {
+		n.ownCopies = placement.NewOwnCopies[int32](n.Memory)
+	}
+	n.fill = fill{}
 	n.spreads = map[int32]placement.Spread{}
 	n.demand = demand{}
 	n.demandBy = map[int32]demand{}
@@ -127,8 +135,10 @@ func (n *node) admit(v *visit) admission.Verdict {
 		n.run(v)
 	} else if decision.Accepted() {
 		in := v.request.Instance()
-		// One request causes a start. Those that join it are sampled like any others.
-		v.causedStart = in.Cause() == core.ForRequest && in.Admitted() == 1
+		// One request causes a start or a thaw. Those that join it are sampled like any others.
+		causedStart := in.Cause() == core.ForRequest && in.Admitted() == 1
+		causedThaw := v.request.Warmth() == core.Thawed && !in.HasRequestUpTo(in.Admitted()-1)
+		v.causedWait = causedStart || causedThaw
 	}
 	n.perform()
 	return decision.Verdict
@@ -143,6 +153,9 @@ func (n *node) run(v *visit) {
 	own.add(s.now, cpu)
 	n.demandBy[v.worker] = own
 	n.core.AddCPU(v.request.Instance(), cpu)
+	if v.mayCopy {
+		v.entry.ownCopies.Served(s.now, v.worker, v.count, v.request.Instance().Memory())
+	}
 	n.core.Release(s.now, &v.request, core.Tally{})
 	s.served(v, n)
 }
@@ -169,6 +182,11 @@ func (n *node) perform() {
 			n.ended(in)
 		case core.Resume:
 			n.resume(action.Request.Driver.(*visit))
+		case core.Freeze:
+			n.freeze(in)
+		case core.CancelFreeze:
+		case core.Thaw:
+			n.thaw(in)
 		case core.HandOver:
 			panic("the simulator has no stateful Workers")
 		}
@@ -183,11 +201,15 @@ func (n *node) launch(in *core.Instance) {
 		s.figures.EarlyStarts++
 	}
 	w := s.workerOf(in.Ref().Worker)
-	launchedOn := n.core
-	s.at(s.now+w.StartCost, func() {
-		// The node may have stopped meanwhile.
-		if n.core == launchedOn {
-			n.core.Started(s.now, in, core.Startup{Cost: w.StartCost, Memory: w.Memory})
+	n.after(w.StartCost, func() { n.core.Started(s.now, in, core.Startup{Cost: w.StartCost, Memory: w.Memory}) })
+}
+
+// after reports an event to the core later, unless the node has stopped meanwhile.
+func (n *node) after(delay time.Duration, event func()) {
+	current := n.core
+	n.sim.at(n.sim.now+delay, func() {
+		if n.core == current {
+			event()
 			n.perform()
 		}
 	})
@@ -208,7 +230,7 @@ func (n *node) resume(v *visit) {
 	s := n.sim
 	if wait := v.request.StartWait(); wait > 0 {
 		count := v.count
-		if v.causedStart {
+		if v.causedWait {
 			count = 1
 		}
 		s.figures.Waited += count
@@ -231,6 +253,9 @@ func (n *node) resume(v *visit) {
 func (n *node) sweep() {
 	n.core.Sweep(n.sim.now, n)
 	n.perform()
+	if n.ownCopies != nil {
+		n.ownCopies.Sweep(n.sim.now)
+	}
 	for worker, d := range n.demandBy {
 		if n.sim.now-d.at > 10*loadWindow {
 			delete(n.demandBy, worker)

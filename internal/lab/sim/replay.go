@@ -108,7 +108,7 @@ func (r *Replay) add(entry accesslog.Entry) error {
 
 // Use gives a setup the logs' Workers, requests and deploys, and their nodes
 // too unless it is given a count. Figures are taken after the setup's Warmup.
-func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
+func (r *Replay) Use(s *Setup, count int, model Node) error {
 	if len(r.requests) == 0 {
 		return errors.New("the logs have no request for a Worker")
 	}
@@ -120,7 +120,7 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 		return fmt.Errorf("the logs span %v, and --warmup is %v. Give a shorter one", (end - begin).Round(time.Millisecond),
 			s.Warmup)
 	}
-	s.Nodes = Equal(cmp.Or(count, len(r.nodes)), memory, cores)
+	s.Nodes = Equal(cmp.Or(count, len(r.nodes)), model)
 	if count == 0 {
 		for name, i := range r.nodes {
 			s.Nodes[i].Name = name
@@ -143,11 +143,19 @@ func (r *Replay) Use(s *Setup, count int, memory int64, cores int) error {
 		s.Workers[i].StartCost = cmp.Or(w.StartCost, traffic.BaseStart)
 		s.Workers[i].Memory = cmp.Or(w.Memory, traffic.BaseMemory)
 	}
-	// A version's first request stands for its deploy. For a Worker's first version that changes nothing.
-	for _, v := range slices.SortedFunc(maps.Keys(r.versions), func(a, b version) int {
-		return int(a.worker - b.worker)
-	}) {
-		s.Events = append(s.Events, Event{r.versions[v] - begin, Deploy, int(v.worker)})
-	}
+	s.Events = append(s.Events, r.deploys(begin)...)
 	return nil
+}
+
+// deploys lets a version's first request stand for its deploy. A Worker's first version was there before the logs began.
+func (r *Replay) deploys(begin time.Duration) (events []Event) {
+	versions := slices.SortedFunc(maps.Keys(r.versions), func(a, b version) int {
+		return cmp.Or(cmp.Compare(a.worker, b.worker), cmp.Compare(r.versions[a], r.versions[b]))
+	})
+	for i, v := range versions {
+		if i > 0 && versions[i-1].worker == v.worker {
+			events = append(events, Event{r.versions[v] - begin, Deploy, int(v.worker)})
+		}
+	}
+	return events
 }

@@ -39,8 +39,11 @@ func Page(results []Result, duration time.Duration, description string) plot.Pag
 		log   bool
 		value func(traffic.Figures) float64
 	}{
-		{"Requests that waited for a start (%)", true, func(f traffic.Figures) float64 { return 100 * (1 - f.WarmRate()) }},
-		{"Wait on starts (seconds each second)", true, func(f traffic.Figures) float64 { return f.Wait / seconds }},
+		{"Requests that waited for a start or a thaw (%)", true, func(f traffic.Figures) float64 {
+			return 100 * (1 - f.WarmRate())
+		}},
+		{"Wait on starts and thaws (seconds each second)", true, func(f traffic.Figures) float64 { return f.Wait / seconds }},
+		{"Latency added in all (seconds each second)", true, func(f traffic.Figures) float64 { return f.Added() / seconds }},
 		{"Evictions each second", true, func(f traffic.Figures) float64 { return f.Evictions / seconds }},
 		{"Requests forwarded (%)", false, func(f traffic.Figures) float64 { return 100 * f.Forwards / max(f.Requests, 1) }},
 	} {

@@ -28,11 +28,13 @@ const (
 // samplesPerPair is how many requests a second are simulated for each heavy Worker on each node.
 const samplesPerPair = 3
 
-// Equal returns so many nodes of one size.
-func Equal(count int, memory int64, cores int) []Node {
+// Equal returns so many nodes like the model, each with a name and a weight of 1.
+func Equal(count int, model Node) []Node {
 	nodes := make([]Node, count)
 	for i := range nodes {
-		nodes[i] = Node{Name: fmt.Sprint("node-", i), Weight: 1, Memory: memory, Cores: cores}
+		nodes[i] = model
+		nodes[i].Name = fmt.Sprint("node-", i)
+		nodes[i].Weight = 1
 	}
 	return nodes
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/lab/traffic"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 // Setup is a cluster and what happens to it.
@@ -20,6 +22,8 @@ type Setup struct {
 	Nodes []Node
 	// RequestCPU is what every request costs.
 	RequestCPU time.Duration
+	// Hop is what an offer to another node adds to a request.
+	Hop time.Duration
 	// Busy is the share of the time in which a node is saturated by work that the model leaves out.
 	Busy float64
 	Seed uint64
@@ -37,7 +41,12 @@ type Node struct {
 	Weight int
 	Memory int64
 	Cores  int
+	// Freezer is used only by a policy that freezes.
+	Freezer core.FreezerConfig
 }
+
+// DefaultHop is about what `scripts/bench hop` measures.
+const DefaultHop = 300 * time.Microsecond
 
 // Result is one policy's run.
 type Result struct {
@@ -63,7 +72,9 @@ type simulation struct {
 	agenda  agenda
 	figures *traffic.Figures // of the current stretch
 	// refs has each Worker's live version.
-	refs       []catalog.Ref
+	refs []catalog.Ref
+	// requestsBy stands for the usage that the cluster has recorded for each Worker.
+	requestsBy []float64
 	deploys    int
 	spareVisit *visit
 }
@@ -74,6 +85,7 @@ func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float
 	for i := range setup.Workers {
 		s.refs = append(s.refs, catalog.Ref{Worker: keyOf(i)})
 	}
+	s.requestsBy = make([]float64, len(setup.Workers))
 	for i, config := range setup.Nodes {
 		s.nodes = append(s.nodes, newNode(s, i, config))
 	}
@@ -87,6 +99,9 @@ func Run(ctx context.Context, name policy.Name, setup Setup, progress func(float
 		s.at(event.At, func() { s.happen(event) })
 	}
 	s.at(sweepEvery, s.sweep)
+	if name.Freezes() {
+		s.at(admission.FillEvery, s.keepHomesFilled)
+	}
 
 	handled := 0
 	for request := range setup.Requests {

@@ -8,10 +8,15 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/lab/traffic"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
+func sized(memory int64, cores int) Node {
+	return Node{Memory: memory, Cores: cores, Freezer: core.FreezerConfig{After: 10 * time.Minute, Disk: 8 << 30}}
+}
+
 func run(t *testing.T, name policy.Name, memory int64, scenarios ...Scenario) Result {
-	setup := Setup{Nodes: Equal(20, memory, 4), RequestCPU: time.Millisecond, Warmup: 10 * time.Minute, Duration: 5 * time.Minute}
+	setup := Setup{Nodes: Equal(20, sized(memory, 4)), Hop: DefaultHop, RequestCPU: time.Millisecond, Warmup: 10 * time.Minute, Duration: 5 * time.Minute}
 	setup.UseModel(traffic.Model{Workers: 2000, Rate: 300, Zipf: 1.1, Seed: 7})
 	for _, scenario := range scenarios {
 		setup.Add(scenario)
@@ -69,7 +74,7 @@ func FuzzReplay(f *testing.F) {
 	f.Fuzz(func(t *testing.T, log string) {
 		var replay Replay
 		setup := Setup{RequestCPU: time.Millisecond}
-		if replay.Read(strings.NewReader(log)) != nil || replay.Use(&setup, 0, 1<<26, 1) != nil || setup.Duration > time.Hour {
+		if replay.Read(strings.NewReader(log)) != nil || replay.Use(&setup, 0, sized(1<<26, 1)) != nil || setup.Duration > time.Hour {
 			return
 		}
 		if result, err := Run(t.Context(), policy.Adaptive, setup, func(float64) {}); err != nil || int(result.Requests) != len(replay.requests) {

@@ -23,18 +23,22 @@ func (s *simulation) workerOf(key catalog.WorkerKey) *traffic.Worker { return &s
 
 // visit is a request on its way from node to node. It stands for count requests.
 type visit struct {
-	worker      int32
-	count       float64
-	entry       *node
-	plan        placement.Plan[*node]
-	request     core.Request
-	causedStart bool
+	worker  int32
+	count   float64
+	entry   *node
+	plan    placement.Plan[*node]
+	request core.Request
+	// mayCopy is set if it counts toward a copy at its entry node.
+	mayCopy bool
+	// causedWait is set if the start or the thaw that it waits for was made for it.
+	causedWait bool
 }
 
 // arrive places a request as Dispatcher.Do does.
 func (s *simulation) arrive(r traffic.Request) {
 	count := float64(r.Count)
 	s.figures.Requests += count
+	s.requestsBy[r.Worker] += count
 	if len(s.entries) == 0 {
 		s.figures.Failed += count
 		return
@@ -46,6 +50,9 @@ func (s *simulation) arrive(r traffic.Request) {
 		request.Ranked = s.homes.ranked(r.Worker, request.Copies+placement.Reach)
 		request.Draw = s.rng.Float64()
 	}
+	awayFromHome := len(request.Ranked) > 0 && request.Ranked[0] != entry
+	mayCopy := entry.ownCopies != nil && awayFromHome && entry.weight > 0
+	request.OwnCopy = mayCopy && entry.ownCopies.Keeps(r.Worker)
 
 	// Nearly every visit is over before the next arrives, so the last one that was served is used again.
 	v := s.spareVisit
@@ -53,7 +60,7 @@ func (s *simulation) arrive(r traffic.Request) {
 	if v == nil {
 		v = new(visit)
 	}
-	*v = visit{worker: r.Worker, count: count, entry: entry, plan: placement.Begin(request)}
+	*v = visit{worker: r.Worker, count: count, entry: entry, plan: placement.Begin(request), mayCopy: mayCopy}
 	v.request.Driver = v
 	s.offer(v)
 }
@@ -61,6 +68,9 @@ func (s *simulation) arrive(r traffic.Request) {
 // offer puts a visit to the node that its plan names now.
 func (s *simulation) offer(v *visit) {
 	verdict := admission.Gone
+	if v.plan.Node != v.entry {
+		s.figures.HopWait += v.count * s.Hop.Seconds()
+	}
 	if v.plan.Node.up {
 		verdict = v.plan.Node.admit(v)
 	}

@@ -311,3 +311,33 @@ func (n *Node) Expect(url, body string, headers ...string) Reply {
 	}
 	return reply
 }
+
+// Frozen counts a Worker's processes that are frozen.
+func (c *Cluster) Frozen(worker string) (count int) {
+	c.T.Helper()
+	for _, n := range c.Describe() {
+		for _, r := range n.Workers {
+			if r.Worker.Name() == worker {
+				count += r.Frozen
+			}
+		}
+	}
+	return count
+}
+
+// AwaitFrozen waits until a Worker has a frozen process.
+func (c *Cluster) AwaitFrozen(worker string) {
+	c.T.Helper()
+	Eventually(c.T, worker+" is frozen", func() bool { return c.Frozen(worker) > 0 })
+}
+
+// Images returns paths by which the images of the node's frozen instances can be opened. They have no names of their own.
+func (n *Node) Images() (paths []string) {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", n.PID()))
+	for _, path := range descriptors {
+		if file, _ := os.Readlink(path); strings.HasPrefix(filepath.Base(file), "image") {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}

@@ -176,3 +176,13 @@ func Contains(t T, text any, parts ...string) {
 		}
 	}
 }
+
+// InApp runs a program that the packages of e2e/testdata/apps installed, in one app's folder.
+func InApp(t T, n *Node, app string) Command {
+	t.Helper()
+	c := Wrangler(t, n.API, Root("e2e", "testdata", "apps", app))
+	c.start = []string{"npx", "--no-install"}
+	c.Env = append(c.Env, "NEXT_TELEMETRY_DISABLED=1", "ASTRO_TELEMETRY_DISABLED=1", "DO_NOT_TRACK=1",
+		"npm_config_update_notifier=false", "NODE_EXTRA_CA_CERTS="+filepath.Join(n.Data, "ca.pem"))
+	return c
+}

@@ -170,6 +170,9 @@ func (p *Process) Output() string {
 	return p.output.String()
 }
 
+// PID is the program's process ID.
+func (p *Process) PID() int { return p.Cmd.Process.Pid }
+
 // Ended reports whether the program has.
 func (p *Process) Ended() bool {
 	select {

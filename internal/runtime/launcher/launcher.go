@@ -17,6 +17,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/assets"
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
@@ -39,6 +40,7 @@ const (
 // Config is what a Launcher is made from.
 type Config struct {
 	Engine  *workerd.Engine
+	Freezer *freezer.Freezer
 	Catalog *catalog.Catalog
 	Assets  *assets.Folders
 	Calls   Calls

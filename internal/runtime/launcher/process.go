@@ -14,6 +14,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/assets"
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/rpc"
@@ -86,6 +87,11 @@ func (p *Process) OpenSession(
 func (p *Process) Ping(ctx context.Context) (pending int, err error) {
 	status, err := p.Status(ctx)
 	return status.Pending, err
+}
+
+// Freeze implements pool.Process.
+func (p *Process) Freeze(ctx context.Context, plan freezer.Plan) (freezer.Cost, error) {
+	return p.Process.Freeze(ctx, p.launcher.config.Freezer, plan)
 }
 
 // Serve implements pool.Process.

@@ -10,7 +10,7 @@ import (
 
 // This file starts instances ahead of their requests. The methods of the same names in package core have the rules.
 
-// Prewarm starts a version because a request for it is likely. It does not wait.
+// Prewarm starts or thaws a version because a request for it is likely. It does not wait.
 func (p *Pool) Prewarm(ref catalog.Ref) {
 	p.begin(func(now time.Duration) []*core.Instance {
 		p.core.Prewarm(now, ref)
@@ -25,9 +25,10 @@ func (p *Pool) Wake(ctx context.Context, ref catalog.Ref, keepFor time.Duration)
 	}))
 }
 
-// Prestart starts as many instances of a version as the node has of the Worker's other versions, and waits for them.
-func (p *Pool) Prestart(ctx context.Context, ref catalog.Ref) {
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref) }))
+// Prestart starts as many instances of a version as the node has of the Worker's other versions, or at
+// its home at least one, and waits for them.
+func (p *Pool) Prestart(ctx context.Context, ref catalog.Ref, atHome bool) {
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref, atHome) }))
 }
 
 // StartSuccessor starts one instance of a version that has just been deployed. It does not wait.

@@ -29,6 +29,10 @@ type Instance struct {
 	process  Process
 	handOver func(context.Context)
 
+	// cancelFreeze is that of its last freeze. freezeOver, if it is set, is closed when that ends.
+	// The pool's lock guards both.
+	cancelFreeze context.CancelFunc
+	freezeOver   chan struct{}
 	// drains are the calls of AwaitRequests that wait. The pool's lock guards them.
 	drains []drain
 }

@@ -29,7 +29,7 @@ func (r Refusal) Error() string { return "refused: " + admission.Verdict(r).Stri
 // Loan is one request's use of an instance, which is not evicted meanwhile.
 type Loan struct {
 	Warmth core.Warmth
-	// Wait is how long the request waited for a start.
+	// Wait is how long the request waited for a start or a thaw.
 	Wait time.Duration
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
@@ -75,7 +75,7 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 		waited += loan.Wait
 		if err == nil {
 			loan.Wait = waited
-			loan.tally = core.Tally{Served: true, Waited: waited > 0}
+			loan.tally = core.Tally{Served: true, Waited: waited > 0 || loan.Warmth == core.Thawed}
 			p.countRequest(loan)
 			return loan, nil
 		}
@@ -144,7 +144,7 @@ func (l *Loan) describeLocked() {
 	l.Memory = in.Memory()
 }
 
-// awaitTurn waits until the instance has started and has room for the request.
+// awaitTurn waits until the instance runs and has room for the request.
 func (l *Loan) awaitTurn(ctx context.Context) error {
 	if l.resumed == nil {
 		return nil

@@ -23,10 +23,13 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Policy  policy.Name
 	// Memory is the budget for all instances, in bytes.
-	Memory  int64
-	Cores   int
-	Log     *slog.Logger
-	Metrics prometheus.Registerer
+	Memory int64
+	Cores  int
+	// MaxInstances and Freezer are as in core.Config.
+	MaxInstances int
+	Freezer      core.FreezerConfig
+	Log          *slog.Logger
+	Metrics      prometheus.Registerer
 }
 
 // Pool is a node's instances.
@@ -42,6 +45,8 @@ type Pool struct {
 	life  context.Context
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
+	// freezeSlots has a slot for each freeze that is under way. More than one for each core would only slow all.
+	freezeSlots chan struct{}
 
 	served, waited atomic.Uint64 // requests
 
@@ -55,21 +60,24 @@ type Pool struct {
 // New returns a pool that can start nothing until Start is called.
 func New(config Config) *Pool {
 	p := &Pool{catalog: config.Catalog, log: config.Log, epoch: time.Now()}
+	p.freezeSlots = make(chan struct{}, max(config.Cores, 1))
 	p.core = core.New(core.Config{
 		Policy:        config.Policy,
 		Memory:        config.Memory,
 		Cores:         config.Cores,
 		MemoryPercent: p.memoryPercent,
+		MaxInstances:  config.MaxInstances,
+		Freezer:       config.Freezer,
 	})
 	p.life, p.stop = context.WithCancel(context.Background())
-	p.metrics = newMetrics(p, config.Metrics, config.Memory)
+	p.metrics = newMetrics(p, config)
 	return p
 }
 
 // Start gives the pool its way to make processes. Call it once, before the first request.
 //
 // It is apart from New because instances call other Workers, so what launches them is itself
-// built on the pool. prewarmCallees is told when a Worker begins to start for a visitor.
+// built on the pool. prewarmCallees is told when a Worker begins to start for a visitor, or has thawed.
 func (p *Pool) Start(launcher Launcher, prewarmCallees func(catalog.WorkerKey)) {
 	p.launcher = launcher
 	p.prewarmCallees = prewarmCallees
@@ -122,6 +130,12 @@ func (p *Pool) performLocked(action core.Action) {
 	case core.Kill:
 		p.metrics.countEnd(in.core.Reason())
 		in.killLocked()
+	case core.Freeze:
+		in.beginFreezeLocked()
+	case core.CancelFreeze:
+		in.cancelFreeze()
+	case core.Thaw:
+		p.tasks.Go(in.thaw)
 	case core.Resume:
 		close(action.Request.Driver.(*Loan).resumed)
 	}
@@ -194,7 +208,7 @@ func (p *Pool) Has(ref catalog.Ref) bool {
 	return p.core.Has(ref)
 }
 
-// Residents lists what the node has warm, busiest first.
+// Residents lists what the node has running or frozen, busiest first.
 func (p *Pool) Residents() []core.Resident {
 	p.mu.Lock()
 	residents := p.core.Residents(p.now(), func(in *core.Instance) int { return instanceOf(in).process.PID() })

@@ -35,6 +35,16 @@ func withPool(t *testing.T, test func(*testing.T, fixture)) {
 	})
 }
 
+// withFreezingPool has room for many instances, and freezes those that are idle for a second.
+func withFreezingPool(t *testing.T, test func(*testing.T, fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := fixture{t: t, catalog: catalogtest.New(t), launcher: new(pooltest.Launcher)}
+		f.Pool = pooltest.NewFreezing(t, f.catalog.Catalog, 10, core.FreezerConfig{After: time.Second, Disk: 1 << 30})
+		f.Start(f.launcher, func(catalog.WorkerKey) {})
+		test(t, f)
+	})
+}
+
 func (f fixture) borrow(ref catalog.Ref) *pool.Loan {
 	f.t.Helper()
 	loan, err := f.Acquire(f.t.Context(), ref, admission.Insist, pool.Unpinned)
@@ -130,6 +140,39 @@ func TestDrainWaitsForRequestsAndThenForBackgroundWork(t *testing.T) {
 		took := time.Since(began)
 		if took < 3*time.Second || took > 4*time.Second || !process.Ended() {
 			t.Errorf("took %v, and the process has ended: %t", took, process.Ended())
+		}
+	})
+}
+
+func TestAFilledWorkerIsThawedOrElseStartsAnew(t *testing.T) {
+	for damaged, want := range map[bool]core.Warmth{false: core.Thawed, true: core.Cold} {
+		withFreezingPool(t, func(t *testing.T, f fixture) {
+			ref := f.catalog.Deploy("a")
+			took, failed := f.Fill(t.Context(), core.FromDailyUse(ref, 1))
+			if took != pooltest.StartTime+pooltest.FreezeTime || failed {
+				t.Fatalf("the fill took %v, and failed: %t", took, failed)
+			}
+			first := f.launcher.Processes()[0]
+			first.Damaged.Store(damaged)
+			loan := f.borrow(ref)
+			defer loan.Release()
+			synctest.Wait()
+			if loan.Warmth != want || first.Ended() != damaged {
+				t.Errorf("got %s, and the first process has ended: %t", loan.Warmth, first.Ended())
+			}
+		})
+	}
+}
+
+func TestARequestDoesNotWaitForAFreezeToFinish(t *testing.T) {
+	withFreezingPool(t, func(t *testing.T, f fixture) {
+		ref := f.catalog.Deploy("a")
+		go f.Fill(t.Context(), core.FromDailyUse(ref, 1))
+		time.Sleep(pooltest.StartTime + pooltest.FreezeTime/2)
+		loan := f.borrow(ref)
+		defer loan.Release()
+		if loan.Wait != 0 {
+			t.Errorf("it waited %v", loan.Wait)
 		}
 	})
 }

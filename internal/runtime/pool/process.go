@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
@@ -52,6 +53,11 @@ type Process interface {
 	OpenSession(in *invocation.Invocation, frames io.Reader, explain func() string) (io.ReadCloser, error)
 	// Ping waits in the event loop as a request does. It returns how many promises given to waitUntil are pending.
 	Ping(ctx context.Context) (pending int, err error)
+
+	// Freeze takes its memory, into an image, and Thaw gives that back.
+	// After an error of either it is killed, unless ctx had ended and the error is freezer.ErrIntact.
+	Freeze(ctx context.Context, plan freezer.Plan) (freezer.Cost, error)
+	Thaw() error
 
 	// Serve answers the calls that the process makes, until it has ended.
 	Serve()

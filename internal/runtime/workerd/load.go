@@ -116,6 +116,7 @@ func (p *Process) Load(
 				"Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Worker.Name(),
 				limits.Memory>>20)}
 		case ready:
+			p.withoutGarbage = startup.Memory
 			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
 			return startup, nil
 		}
@@ -130,21 +131,8 @@ func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Lim
 	}) {
 		return nil
 	}
-	p, err := e.spawn(false)
+	p, err := e.startEmptyWorker(ctx, m.CompatibilityDate, m.CompatibilityFlags, limits)
 	if err != nil {
-		return err
-	}
-	empty := catalog.Module{
-		Name:    "index.js",
-		Type:    "application/javascript+module",
-		Content: catalog.Content{Data: []byte("export default {}")},
-	}
-	bare := &catalog.Manifest{
-		Modules:            []catalog.Module{empty},
-		CompatibilityDate:  m.CompatibilityDate,
-		CompatibilityFlags: m.CompatibilityFlags,
-	}
-	if _, err := p.Load(ctx, bare, limits, Attachments{}, nil); err != nil {
 		return err
 	}
 	p.Kill()
@@ -153,6 +141,22 @@ func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Lim
 		e.allowed.Store(flag, true)
 	}
 	return nil
+}
+
+// startEmptyWorker loads a Worker that does nothing into a process without experimental features.
+func (e *Engine) startEmptyWorker(ctx context.Context, date string, flags []string, limits Limits) (*Process, error) {
+	p, err := e.spawn(false)
+	if err != nil {
+		return nil, err
+	}
+	empty := catalog.Module{
+		Name:    "index.js",
+		Type:    "application/javascript+module",
+		Content: catalog.Content{Data: []byte("export default {}")},
+	}
+	bare := &catalog.Manifest{Modules: []catalog.Module{empty}, CompatibilityDate: date, CompatibilityFlags: flags}
+	_, err = p.Load(ctx, bare, limits, Attachments{}, nil)
+	return p, err
 }
 
 // explain turns a failed load into what workerd said about it.

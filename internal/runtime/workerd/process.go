@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/rpc"
 )
@@ -41,6 +42,13 @@ type Process struct {
 	direct  []string // names of bindings
 	disk    string
 	done    chan struct{}
+
+	// withoutGarbage is its memory as it had loaded, or after its garbage was last collected for a freeze.
+	withoutGarbage int64
+	// freezing is held for the whole of a freeze or a thaw, and guards the two below.
+	freezing sync.Mutex
+	frozen   *freezer.Frozen
+	reaped   bool
 
 	mu        sync.Mutex
 	onLog     func(Log)
@@ -126,7 +134,7 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		// Waiting only once the output ends spares a blocked thread for each process.
 		p.readLogs(output)
 		p.Kill()
-		_ = cmd.Wait()
+		p.reap()
 		p.closeIdle()
 		if e.Cgroups.Remove(p.PID()) {
 			p.log(Log{Level: "error", Message: "the kernel ended the process, which was " + outOfMemory})

@@ -88,7 +88,7 @@ func TestAVersionThatIsNotLiveNeverJoinsItsGroup(t *testing.T) {
 	withGroup(t, func(t *testing.T, f *fixture) {
 		f.borrow(f.a).Release()
 		next := f.catalog.Upload("app", "Counter")
-		f.a.config.Pool.Prestart(t.Context(), next)
+		f.a.config.Pool.Prestart(t.Context(), next, false)
 		f.b.config.Pool.Wake(t.Context(), next, time.Second)
 		for _, p := range f.all() {
 			if p.Ref == next {

@@ -23,7 +23,7 @@ const (
 // Count is a Worker's use over some time.
 type Count struct {
 	Requests int64 `json:"requests"`
-	// Waited for a start. Errors are answers of 500 and above, and requests that got none.
+	// Waited for a start, or needed a thaw. Errors are answers of 500 and above, and requests that got none.
 	Waited int64         `json:"waited"`
 	Errors int64         `json:"errors"`
 	CPU    time.Duration `json:"cpu_ns"`
@@ -85,6 +85,15 @@ func (l *Log) Flush(ctx context.Context, now time.Time) error {
 
 // Read adds up an account's use on so many days, the last of which is now's.
 func Read(ctx context.Context, s store.Store, account string, now time.Time, days int) (Counts, error) {
+	return sum(ctx, s, now, days, func(key catalog.WorkerKey) bool { return key.Account() == account })
+}
+
+// Recent adds up every Worker's use today and yesterday.
+func Recent(ctx context.Context, s store.Store, now time.Time) (Counts, error) {
+	return sum(ctx, s, now, 2, func(catalog.WorkerKey) bool { return true })
+}
+
+func sum(ctx context.Context, s store.Store, now time.Time, days int, wanted func(catalog.WorkerKey) bool) (Counts, error) {
 	total := Counts{}
 	for back := range days {
 		for entry, err := range store.All(ctx, s, dayFolder(now.AddDate(0, 0, -back))) {
@@ -100,7 +109,7 @@ func Read(ctx context.Context, s store.Store, account string, now time.Time, day
 				return nil, fmt.Errorf("the store's %s is damaged, or from a later release", entry.Key)
 			}
 			for key, count := range f.Workers {
-				if key.Account() == account {
+				if wanted(key) {
 					total[key] = total[key].Plus(count, 1)
 				}
 			}

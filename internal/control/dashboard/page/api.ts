@@ -20,6 +20,7 @@ export interface Worker {
   storage?: boolean;
   home: string;
   instances: Record<string, number> | null;
+  frozen?: Record<string, number>;
   memory_bytes: number;
   start_ns: number;
   requests: number;

@@ -28,7 +28,7 @@ function showPlots(nodes: Node[]): void {
     plot(
       "warm",
       "Warm rate",
-      { "waited for no start": Math.max(0, 1 - rate(/^start_wait_seconds_count/) / requests) },
+      { "waited for no start or thaw": Math.max(0, 1 - rate(/^(start|thaw)_wait_seconds_count/) / requests) },
       percent,
     ),
     plot("memory", "Memory", { "in all instances": now(/^instance_memory_bytes/) }, bytes),
@@ -49,7 +49,7 @@ function show({ nodes, workers, worker_count, rooms, rings }: Overview): void {
   showPlots(nodes);
   fill(
     "nodes",
-    ["Node", "Data center", "State", "Share of the ring", "Instances", "Memory", "Version"],
+    ["Node", "Data center", "State", "Share of the ring", "Instances", "Frozen", "Memory", "Version"],
     nodes.map((n) => [
       ...[
         n.name,
@@ -57,6 +57,7 @@ function show({ nodes, workers, worker_count, rooms, rings }: Overview): void {
         marked(n.state, n.state !== "serving"),
         bar(n.share, percent(n.share)),
         count(sum(n, /^instances$/)),
+        count(sum(n, /^instances_frozen$/)),
       ],
       ...[`${bytes(sum(n, /^instance_memory_bytes/))} of ${bytes(n.memory_budget_bytes)}`, n.version ?? ""],
     ]),
@@ -86,7 +87,7 @@ function show({ nodes, workers, worker_count, rooms, rings }: Overview): void {
       w.account_name,
       w.home,
       Object.entries(w.instances ?? {})
-        .map(([node, n]) => `${n} on ${node}`)
+        .map(([node, n]) => `${n} on ${node}${w.frozen?.[node] ? ` (${w.frozen[node]} frozen)` : ""}`)
         .join(", ") || "none",
       ...(w.instances
         ? [

@@ -42,3 +42,15 @@ const (
 	MaxUnclaimed = 16
 	ClaimWithin  = 2 * time.Second
 )
+
+// FillEvery is how often a node looks for changes of the ring, after which it fills its homes.
+const FillEvery = 2 * time.Second
+
+// FillLanes is how many Workers a node starts and freezes at once, to fill its homes.
+// With FillPause that takes a quarter of its cores.
+func FillLanes(cores int) int { return max(cores/4, 1) }
+
+// FillPause is how long a lane rests after a Worker that took so long.
+func FillPause(took time.Duration, cores int) time.Duration {
+	return took * time.Duration(max(4-cores, 0)) / time.Duration(cores)
+}

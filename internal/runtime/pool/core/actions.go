@@ -25,10 +25,19 @@ const (
 	Kill
 	// Resume says that a request's wait is over, with its Outcome.
 	Resume
+	// Freeze asks for the process's memory to go to an image of at most Instance.Disk, Compressed or not.
+	// Report Frozen or FreezeFailed.
+	Freeze
+	// CancelFreeze asks for that to be given up, if it is not too late. Then report FreezeCanceled in place of Frozen.
+	CancelFreeze
+	// Thaw asks for a frozen process to go on, now that its memory is reserved. Report Thawed or ThawFailed.
+	Thaw
 )
 
 func (k ActionKind) String() string {
-	return [...]string{"prepare", "launch", "ping", "ask-if-done", "hand-over", "kill", "resume"}[k]
+	return [...]string{
+		"prepare", "launch", "ping", "ask-if-done", "hand-over", "kill", "resume", "freeze", "cancel-freeze", "thaw",
+	}[k]
 }
 
 // NextAction takes the oldest action that has not been carried out. The driver may report

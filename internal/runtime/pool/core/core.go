@@ -8,6 +8,7 @@
 package core
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -26,6 +27,9 @@ type Config struct {
 	Cores  int
 	// MemoryPercent returns an account's quota as a share of Memory, or 0 if it has none.
 	MemoryPercent func(account string) int
+	// MaxInstances is how many the machine's limits on processes and descriptors allow. 0 means that they are not known.
+	MaxInstances int
+	Freezer      FreezerConfig
 }
 
 // Core is the state of one node's pool. It is not safe for concurrent use.
@@ -43,11 +47,26 @@ type Core struct {
 	instances []*Instance
 	ranks     []float64
 
-	used         int64 // bytes, by all instances
-	usedBy       map[string]int64
+	used   int64 // bytes, by all instances
+	usedBy map[string]int64
+	// awaitingRoom has the instances that wait for memory, to start or to thaw.
 	awaitingRoom []*Instance
 	// trimVictim is the instance that was last chosen to bring the node back within its budget.
 	trimVictim *Instance
+	// lastWithinLimits is the last tick at which neither the node nor an account had too much memory.
+	lastWithinLimits time.Duration
+
+	frozen frozenTotals
+	// freezing counts the instances in that state.
+	freezing int
+	// aheadVictim was last chosen to be frozen before its memory was needed. moreIdle is set if that
+	// was for being idle, as then there may be more.
+	aheadVictim *Instance
+	moreIdle    bool
+	// crowdedUntil is crowdedFor after a request last had to wait for memory.
+	crowdedUntil time.Duration
+	// sweeps counts the calls of Sweep.
+	sweeps int
 
 	saturated       int // instances, at the last tick
 	closing         bool
@@ -89,7 +108,12 @@ type version struct {
 
 // New returns a core with no instances.
 func New(config Config) *Core {
+	config.MaxInstances = min(cmp.Or(config.MaxInstances, MaxInstances), MaxInstances)
+	if !config.Policy.Freezes() {
+		config.Freezer = FreezerConfig{}
+	}
 	return &Core{
+		frozen:          frozenTotals{memoryBy: map[string]int64{}},
 		config:          config,
 		workers:         map[catalog.WorkerKey]*worker{},
 		usedBy:          map[string]int64{},

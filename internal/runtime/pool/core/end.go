@@ -15,9 +15,11 @@ const (
 )
 
 // Retire takes a running instance out of service. It ends once its work is done.
-// An instance that is still starting is left alone.
+// An instance that is still starting is left alone, and so is one that requests wait to have thawed.
 func (c *Core) Retire(now time.Duration, in *Instance) {
 	switch {
+	case in.state.suspended() && in.inFlight == 0:
+		c.end(now, in, Retired)
 	case in.state == Evicting:
 		c.setState(in, Finishing)
 	case in.state == Serving && in.stateful:
@@ -30,7 +32,7 @@ func (c *Core) Retire(now time.Duration, in *Instance) {
 
 // evictable reports whether the instance can be asked to end now.
 func (in *Instance) evictable(now time.Duration) bool {
-	return (in.state == Serving || in.state == Draining) && in.inFlight == 0 && now >= in.keepUntil
+	return (in.state == Serving || in.state == Draining || in.state == Frozen) && in.inFlight == 0 && now >= in.keepUntil
 }
 
 func (c *Core) finishIfDrained(now time.Duration, in *Instance) {
@@ -39,8 +41,8 @@ func (c *Core) finishIfDrained(now time.Duration, in *Instance) {
 	}
 }
 
-// evict ends an evictable instance, or begins to. workerd does not wait for waitUntil work when
-// it stops, so an instance that may have some is asked first.
+// evict frees an evictable instance's memory, or begins to: it freezes the instance if it can, and
+// else ends it. workerd does not wait for waitUntil work when it stops, so an instance that may have some is asked first.
 func (c *Core) evict(now time.Duration, in *Instance) {
 	reason := Evicted
 	asking := Evicting
@@ -48,7 +50,8 @@ func (c *Core) evict(now time.Duration, in *Instance) {
 		reason = Retired
 		asking = Finishing
 	}
-	mayHaveWork := in.admitted > 0 && now-in.lastUsed <= waitUntilLimit
+	// Work that is past its limit may be ended. But it must not be frozen, and go on hours later.
+	mayHaveWork := in.state != Frozen && in.admitted > 0 && (now-in.lastUsed <= waitUntilLimit || c.freezable(in))
 	switch {
 	case in.stateful:
 		c.handOver(in, reason)
@@ -57,6 +60,12 @@ func (c *Core) evict(now time.Duration, in *Instance) {
 		c.setState(in, asking)
 		c.emit(AskIfDone, in)
 	default:
+		c.freezeOrEnd(now, in, reason)
+	}
+}
+
+func (c *Core) freezeOrEnd(now time.Duration, in *Instance, reason Reason) {
+	if !c.freeze(now, in) {
 		c.end(now, in, reason)
 	}
 }
@@ -74,9 +83,13 @@ func (c *Core) AnsweredIfDone(now time.Duration, in *Instance, done bool) {
 		spared = Draining
 	}
 	// A request that came after the question may have left work that the answer does not count.
-	if done && in.admitted == in.admittedWhenAsked {
+	noRequestSince := in.admitted == in.admittedWhenAsked
+	switch {
+	case noRequestSince && done:
+		c.freezeOrEnd(now, in, reason)
+	case noRequestSince && now-in.lastUsed > waitUntilLimit:
 		c.end(now, in, reason)
-	} else {
+	default:
 		in.keepUntil = now + askAgainAfter
 		c.setState(in, spared)
 	}
@@ -96,6 +109,8 @@ func (c *Core) handOver(in *Instance, reason Reason) {
 // Exited is the event that an instance's process is gone.
 func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
 	switch {
+	case in.state.suspended():
+		c.end(now, in, LostFrozen)
 	case outOfMemory:
 		c.end(now, in, OverMemory)
 	case in.state == HandingOver:
@@ -127,15 +142,20 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	if reason.IsCrash() && !lostLease {
 		in.version.noteCrash(now)
 	}
-	if in.state == AwaitingRoom {
+	if in.state == AwaitingRoom || in.state == AwaitingThaw {
 		c.awaitingRoom = slices.DeleteFunc(c.awaitingRoom, func(other *Instance) bool { return other == in })
-	} else {
-		c.book(in, -in.memory)
 	}
-	if in.state.starting() {
+	c.book(in, -in.booked())
+	c.setDisk(in, 0)
+	if !in.state.running() {
+		// A start may succeed where a thaw has failed, unless that was for lack of memory.
+		outcome := NoInstance
+		if in.state.suspended() && reason != NoRoom {
+			outcome = Retry
+		}
 		for r := in.oldest; r != nil; r = r.newer {
 			r.state = rejected
-			c.resume(r, NoInstance)
+			c.resume(r, outcome)
 		}
 	}
 	c.rejectQueued(in, Retry)

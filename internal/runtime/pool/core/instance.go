@@ -21,9 +21,17 @@ const (
 	Loading
 	// Serving means that it takes requests.
 	Serving
-	// Evicting means that it is idle, and is being asked whether it has waitUntil work. It still
-	// takes requests, and one that comes before the answer saves it.
+	// Evicting means that it is idle, and is being asked whether it has waitUntil work, before it is
+	// frozen or ended. It still takes requests, and one that comes before the answer saves it.
 	Evicting
+	// Freezing means that its memory is being saved. In this state and the next three, its requests wait.
+	Freezing
+	// Frozen means that its process is stopped, and its memory is in an image.
+	Frozen
+	// AwaitingThaw means that it is frozen, and waits for memory.
+	AwaitingThaw
+	// Thawing means that its memory is being written back.
+	Thawing
 	// Draining means that it takes no new requests, and finishes those that it has.
 	Draining
 	// Finishing means that it has drained, and is being asked whether it has waitUntil work.
@@ -38,8 +46,12 @@ var transitions = [...][]State{
 	Preparing:    {AwaitingRoom, Ended},
 	AwaitingRoom: {Loading, Ended},
 	Loading:      {Serving, Ended},
-	Serving:      {Evicting, Draining, HandingOver, Ended},
-	Evicting:     {Serving, Finishing, Ended},
+	Serving:      {Evicting, Freezing, Draining, HandingOver, Ended},
+	Evicting:     {Serving, Freezing, Finishing, Ended},
+	Freezing:     {Frozen, Serving, Ended},
+	Frozen:       {AwaitingThaw, Ended},
+	AwaitingThaw: {Thawing, Frozen, Ended},
+	Thawing:      {Serving, Ended},
 	Draining:     {Finishing, Ended},
 	Finishing:    {Draining, Ended},
 	HandingOver:  {Ended},
@@ -48,17 +60,21 @@ var transitions = [...][]State{
 
 func (s State) String() string {
 	return [...]string{
-		"preparing", "awaiting-room", "loading", "serving", "evicting", "draining", "finishing", "handing-over", "ended",
+		"preparing", "awaiting-room", "loading", "serving", "evicting", "freezing", "frozen", "awaiting-thaw",
+		"thawing", "draining", "finishing", "handing-over", "ended",
 	}[s]
 }
 
 func (s State) starting() bool { return s <= Loading }
 
-// running reports whether the instance has a process that has finished loading.
-func (s State) running() bool { return s >= Serving && s < Ended }
+// suspended reports whether the instance is frozen, or on its way into that or out of it.
+func (s State) suspended() bool { return s >= Freezing && s <= Thawing }
+
+// running reports whether the instance has a process that has finished loading, and is not suspended.
+func (s State) running() bool { return s >= Serving && s < Ended && !s.suspended() }
 
 // takesRequests reports whether the instance is one of its version's, which new requests choose among.
-func (s State) takesRequests() bool { return s <= Evicting }
+func (s State) takesRequests() bool { return s <= Thawing }
 
 // Cause is why an instance was started. The values are labels of hearth_starts_total.
 type Cause string
@@ -71,6 +87,7 @@ const (
 	ForDeploy    Cause = "deploy"
 	ForHandOff   Cause = "handoff"
 	ForAlarm     Cause = "alarm"
+	ForFill      Cause = "fill"
 )
 
 // Reason is why an instance ends.
@@ -85,6 +102,8 @@ const (
 	NoRoom Reason = "no-room"
 	// NodeFault means that it never started, as its code could not be read or its process made.
 	NodeFault Reason = "node-fault"
+	// LostFrozen means that its process or its image was lost while it was frozen.
+	LostFrozen Reason = "lost-frozen"
 	// NodeStopped means that the node ran out of time to let it finish.
 	NodeStopped Reason = "node-stopped"
 )
@@ -122,9 +141,18 @@ type Instance struct {
 	// keepUntil is a time before which it is not evicted.
 	keepUntil time.Duration
 
-	// While it awaits room, giveUpAt is when it stops waiting, and victim was last evicted for it.
-	giveUpAt time.Duration
-	victim   *Instance
+	// While it awaits room, waitingSince is when that began, and victim was last evicted for it.
+	waitingSince time.Duration
+	victim       *Instance
+
+	// disk is the size of its image, or while it freezes the most that this may be.
+	disk       int64
+	compressed bool
+	// thawedMemory is what it will need to run again, while it is frozen.
+	thawedMemory int64
+	// freezeAtOnce is set if it starts only to be frozen. thawWanted is set if a request was
+	// expected while it froze, and justThawed until the first one comes after a thaw.
+	freezeAtOnce, thawWanted, justThawed bool
 
 	// admitted counts all the requests that it has had. admittedWhenAsked is the count at the last AskIfDone.
 	admitted, admittedWhenAsked uint64
@@ -154,6 +182,12 @@ func (in *Instance) Stateful() bool { return in.stateful }
 
 // Memory is what it counts for in the budget, in bytes. Until it is Loading, that is only what it will ask for.
 func (in *Instance) Memory() int64 { return in.memory }
+
+// Disk is what its image counts for in the disk budget, in bytes.
+func (in *Instance) Disk() int64 { return in.disk }
+
+// Compressed reports whether its image is, or is to be, compressed.
+func (in *Instance) Compressed() bool { return in.compressed }
 
 // StartCost is the time that its start took.
 func (in *Instance) StartCost() time.Duration { return in.startCost }
@@ -187,7 +221,9 @@ func (c *Core) setState(in *Instance, next State) {
 	if in.state.takesRequests() && !next.takesRequests() {
 		in.version.remove(in)
 	}
+	c.countState(in, -1)
 	in.state = next
+	c.countState(in, +1)
 	c.ranks[in.index] = math.NaN()
 }
 

@@ -1,24 +1,39 @@
 package core
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
 	"time"
-
-	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
 )
 
 // book adds to the memory that an instance's account and the node use.
 func (c *Core) book(in *Instance, bytes int64) {
-	account := in.account()
 	c.used += bytes
-	c.usedBy[account] += bytes
-	if c.usedBy[account] == 0 {
-		delete(c.usedBy, account)
+	addTo(c.usedBy, in.account(), bytes)
+}
+
+func addTo(sums map[string]int64, account string, bytes int64) {
+	sums[account] += bytes
+	if sums[account] == 0 {
+		delete(sums, account)
 	}
+}
+
+// booked is what the instance counts for in the budget now.
+func (in *Instance) booked() int64 {
+	if in.state == AwaitingRoom {
+		return 0
+	}
+	return in.memory
+}
+
+// wanted is what an instance that awaits room will count for once it has that.
+func (in *Instance) wanted() int64 {
+	if in.state == AwaitingThaw {
+		return in.thawedMemory
+	}
+	return in.memory
 }
 
 // resize changes the memory of an instance that is counted in the budget.
@@ -30,17 +45,22 @@ func (c *Core) resize(in *Instance, memory int64) {
 	}
 }
 
-// overBudget reports whether more memory would not fit. A Worker that is larger than the whole budget may run alone.
-func (c *Core) overBudget(more int64) bool { return c.used > 0 && c.used+more > c.config.Memory }
-
-// overQuota is overBudget for an account's share of the node.
-func (c *Core) overQuota(account string, more int64) bool {
+// quota is an account's share of the budget, in bytes. For one that has none it is without limit.
+func (c *Core) quota(account string) int64 {
 	percent := c.config.MemoryPercent(account)
 	if percent == 0 {
-		return false
+		return math.MaxInt64
 	}
-	used := c.usedBy[account]
-	return used > 0 && used+more > c.config.Memory*int64(percent)/100
+	return c.config.Memory * int64(percent) / 100
+}
+
+func (c *Core) overQuota(account string) bool { return c.usedBy[account] > c.quota(account) }
+
+// passes reports whether an instance that awaits room would take what is used past a limit.
+// A Worker that is larger than the whole limit may run alone.
+func (in *Instance) passes(limit, used int64) bool {
+	others := used - in.booked()
+	return others > 0 && others+in.wanted() > limit
 }
 
 // couldFit reports whether evicting every idle instance would make room.
@@ -50,7 +70,7 @@ func (c *Core) couldFit(memory int64) bool {
 		if remaining+memory <= c.config.Memory {
 			return true
 		}
-		if in.state.running() && in.inFlight == 0 {
+		if !in.state.starting() && in.inFlight == 0 {
 			remaining -= in.memory
 		}
 	}
@@ -67,21 +87,37 @@ func (c *Core) findRoom(now time.Duration) {
 		switch c.evictFor(now, in, &nothingToEvict) {
 		case fits:
 			c.awaitingRoom = slices.Delete(c.awaitingRoom, i, i+1)
-			in.victim = nil
-			c.book(in, in.memory)
-			c.setState(in, Loading)
-			c.emit(Launch, in)
-		case victimAsked:
+			c.giveRoom(in)
+		case victimBeingFreed:
 			i++
 		case noVictim:
-			// Only a start that a request waits for is worth waiting with.
-			if in.inFlight == 0 || now > in.giveUpAt {
+			// Only a start or a thaw that a request waits for is worth waiting with.
+			switch {
+			case in.inFlight == 0 && in.state == AwaitingThaw:
+				c.awaitingRoom = slices.Delete(c.awaitingRoom, i, i+1)
+				in.victim = nil
+				c.setState(in, Frozen)
+			case in.inFlight == 0 || now > in.waitingSince+roomTimeout:
 				c.end(now, in, NoRoom) // This takes it off the list, so i is at the next one.
-			} else {
+			default:
 				i++
 			}
 		}
 	}
+}
+
+// giveRoom reserves the memory that an instance has waited for.
+func (c *Core) giveRoom(in *Instance) {
+	in.victim = nil
+	if in.state == AwaitingThaw {
+		c.resize(in, in.thawedMemory)
+		c.setState(in, Thawing)
+		c.emit(Thaw, in)
+		return
+	}
+	c.book(in, in.memory)
+	c.setState(in, Loading)
+	c.emit(Launch, in)
 }
 
 // roomSearch is how a search for memory ended.
@@ -89,47 +125,55 @@ type roomSearch uint8
 
 const (
 	fits roomSearch = iota
-	victimAsked
+	victimBeingFreed
 	noVictim
 )
 
 // evictFor evicts instances, one at a time, until the newcomer fits.
 func (c *Core) evictFor(now time.Duration, newcomer *Instance, nothingToEvict *bool) roomSearch {
 	for {
-		choice := victimChoice{sparingBusy: newcomer.unclaimed(ForHandshake)}
-		if c.overQuota(newcomer.account(), newcomer.memory) {
-			choice.account = newcomer.account()
-		} else if !c.overBudget(newcomer.memory) {
+		choice := newcomer.mayDisplace()
+		fitsWithoutFrozen := !newcomer.passes(c.config.Memory, c.used-c.frozen.memory)
+		if account := newcomer.account(); newcomer.passes(c.quota(account), c.usedBy[account]) {
+			choice.account = account
+			fitsWithoutFrozen = !newcomer.passes(c.quota(account), c.usedBy[account]-c.frozen.memoryBy[account])
+		} else if !newcomer.passes(c.config.Memory, c.used) {
 			return fits
 		}
-		if beingAsked(newcomer.victim) {
-			return victimAsked
+		if beingFreed(newcomer.victim) {
+			return victimBeingFreed
 		}
 		if *nothingToEvict {
 			return noVictim
 		}
-		victim := c.chooseVictim(now, choice)
+		lastResort := fitsWithoutFrozen && now-newcomer.waitingSince >= lastResortAfter
+		victim := c.chooseEitherKind(now, choice, lastResort)
 		if victim == nil {
-			mayEvictAny := choice.account == "" && !choice.sparingBusy
+			mayEvictAny := choice == victimChoice{}
 			*nothingToEvict = mayEvictAny
 			return noVictim
 		}
 		if newcomer.unclaimed(ForHandOff) && c.rank(victim) > c.rank(newcomer) {
 			return noVictim
 		}
+		if newcomer.inFlight > 0 {
+			c.crowdedUntil = now + crowdedFor
+		}
 		newcomer.victim = victim
 		c.evict(now, victim)
 	}
 }
 
-func beingAsked(in *Instance) bool {
-	return in != nil && (in.state == Evicting || in.state == Finishing)
+// beingFreed reports whether an instance's memory will be free shortly, unless a request saves it. in may be nil.
+func beingFreed(in *Instance) bool {
+	return in != nil && (in.state == Evicting || in.state == Finishing || in.state == Freezing)
 }
 
 // trim evicts instances while those that have grown pass the budget, or an account's quota.
 func (c *Core) trim(now time.Duration) {
-	for c.used > c.config.Memory && len(c.instances) > 1 && !beingAsked(c.trimVictim) {
-		c.trimVictim = c.chooseVictim(now, victimChoice{})
+	lastResort := now-c.lastWithinLimits >= lastResortAfter
+	for c.used > c.config.Memory && len(c.instances) > 1 && !beingFreed(c.trimVictim) {
+		c.trimVictim = c.chooseEitherKind(now, victimChoice{}, lastResort)
 		if c.trimVictim == nil {
 			break
 		}
@@ -137,72 +181,20 @@ func (c *Core) trim(now time.Duration) {
 	}
 	var over []string
 	for account := range maps.Keys(c.usedBy) {
-		if c.overQuota(account, 0) {
+		if c.overQuota(account) {
 			over = append(over, account)
 		}
 	}
 	slices.Sort(over)
 	for _, account := range over {
-		for c.overQuota(account, 0) && !beingAsked(c.trimVictim) {
-			victim := c.chooseVictim(now, victimChoice{account: account})
+		for c.overQuota(account) && !beingFreed(c.trimVictim) {
+			victim := c.chooseEitherKind(now, victimChoice{account: account}, lastResort)
 			// An account's only instance may be larger than its quota.
 			if victim == nil || victim.memory == c.usedBy[account] {
 				break
 			}
 			c.trimVictim = victim
 			c.evict(now, victim)
-		}
-	}
-}
-
-// victimChoice narrows which instances may be evicted.
-type victimChoice struct {
-	// account, if it is set, allows only that account's.
-	account string
-	// sparingBusy leaves out those that are in regular use, or were just started for a request to come.
-	sparingBusy bool
-}
-
-func (choice victimChoice) allows(now time.Duration, in *Instance) bool {
-	if !in.evictable(now) || choice.account != "" && in.account() != choice.account {
-		return false
-	}
-	if !choice.sparingBusy {
-		return true
-	}
-	awaitsFirstRequest := in.admitted == 0 && now-in.lastUsed < admission.ClaimWithin
-	return !awaitsFirstRequest && !in.version.worker.popularity.Busy(now)
-}
-
-// chooseVictim returns the allowed instance of the lowest rank, or nil.
-func (c *Core) chooseVictim(now time.Duration, choice victimChoice) *Instance {
-	var victim *Instance
-	lowest := math.Inf(1)
-	for i, rank := range c.ranks {
-		if math.IsNaN(rank) {
-			rank = c.rank(c.instances[i])
-			c.ranks[i] = rank
-		}
-		if rank < lowest && choice.allows(now, c.instances[i]) {
-			victim = c.instances[i]
-			lowest = rank
-		}
-	}
-	return victim
-}
-
-func (c *Core) rank(in *Instance) float64 {
-	if in.state == Draining {
-		return math.Inf(-1) // It is leaving anyway.
-	}
-	w := in.version.worker
-	return eviction.Rank(c.config.Policy, w.popularity, in.startCost, cmp.Or(in.memory, w.memory))
-}
-
-func (c *Core) popularityChanged(w *worker) {
-	for _, v := range w.versions {
-		for _, in := range v.instances {
-			c.ranks[in.index] = math.NaN()
 		}
 	}
 }

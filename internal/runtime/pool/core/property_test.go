@@ -65,6 +65,14 @@ func (c *chaos) perform(action Action) {
 		c.later(func() { c.AnsweredIfDone(c.now, in, !c.oneIn(3)) })
 	case HandOver:
 		c.later(func() { c.Exited(c.now, in, false) })
+	case Freeze:
+		c.later(c.anyEndOfFreeze(in))
+	case Thaw:
+		if c.oneIn(10) {
+			c.later(func() { c.ThawFailed(c.now, in) })
+		} else {
+			c.later(func() { c.Thawed(c.now, in, 0) })
+		}
 	case Kill:
 		c.checkKill(in)
 	case Resume:
@@ -76,12 +84,29 @@ func (c *chaos) perform(action Action) {
 	}
 }
 
+func (c *chaos) anyEndOfFreeze(in *Instance) func() {
+	if in.stateful {
+		c.t.Fatal("a stateful instance is being frozen")
+	}
+	return func() {
+		switch {
+		case in.thawWanted && c.oneIn(2):
+			c.FreezeCanceled(c.now, in, 0)
+		case c.oneIn(10):
+			c.FreezeFailed(c.now, in)
+		default:
+			c.Frozen(c.now, in, frozenMemory, min(imageSize, in.Disk()))
+		}
+	}
+}
+
 func (c *chaos) checkKill(in *Instance) {
 	if c.killed[in] {
 		c.t.Fatal("an instance was killed twice")
 	}
 	c.killed[in] = true
-	if !in.stateful && in.inFlight > 0 && (in.Reason() == Evicted || in.Reason() == Retired) {
+	wasSent := in.oldest != nil && in.oldest.state != rejected
+	if !in.stateful && wasSent && (in.Reason() == Evicted || in.Reason() == Retired) {
 		c.t.Fatalf("an instance was %s under a request", in.Reason())
 	}
 }
@@ -93,13 +118,15 @@ func (c *chaos) disturb() {
 	case 1:
 		c.Sweep(c.now, standing{Standing(c.random.IntN(3)), c.oneIn(2)})
 	case 2:
-		if len(c.instances) > 0 && c.instances[0].state.running() && c.oneIn(5) {
+		if len(c.instances) > 0 && !c.instances[0].state.starting() && c.oneIn(5) {
 			c.Exited(c.now, c.instances[0], false)
 		}
 	case 3:
 		for range 30 {
 			c.arrive()
 		}
+	case 4:
+		c.Fill(c.now, FromDailyUse(refOf(fmt.Sprint(2+c.random.IntN(4))), 1))
 	default:
 		c.arrive()
 	}
@@ -124,8 +151,12 @@ func (c *chaos) settle() {
 	for _, action := range c.takeActions() {
 		c.perform(action)
 	}
-	var booked int64
+	var booked, disk int64
 	for _, in := range c.instances {
+		disk += in.disk
+		if in.state.suspended() && in.oldest != nil && !in.oldest.Waiting() {
+			c.t.Fatalf("an instance is %s under a request", in.state)
+		}
 		if in.state >= Loading {
 			booked += in.memory
 		}
@@ -133,20 +164,25 @@ func (c *chaos) settle() {
 			c.t.Fatalf("a count is negative: %+v", in.window)
 		}
 	}
+	if disk != c.frozen.disk || disk > c.config.Freezer.Disk {
+		c.t.Fatalf("images have %d bytes, and the books say %d", disk, c.frozen.disk)
+	}
 	if booked != c.used || c.used > c.config.Memory {
 		c.t.Fatalf("instances have %d bytes, the books say %d, and the budget is %d", booked, c.used, c.config.Memory)
 	}
 }
 
 func TestAnyOrderOfEventsKeepsTheBooksAndEndsEveryWait(t *testing.T) {
-	for seed := range uint64(200) {
+	for seed := range uint64(400) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			images := int64(seed % 2 * 4) // Every other pool freezes.
 			c := &chaos{
-				driver:  newDriver(t, 3),
+				driver:  newFreezingDriver(t, 3, images),
 				random:  rand.New(rand.NewPCG(seed, 0)),
 				waiting: map[*Request]bool{},
 				killed:  map[*Instance]bool{},
 			}
+			c.config.Freezer.After = 100 * time.Millisecond
 			for range 300 {
 				c.disturb()
 				c.step()

@@ -18,6 +18,8 @@ const (
 	Prewarmed Warmth = "prewarmed"
 	// Cold means that the request waited for a start that a request caused.
 	Cold Warmth = "cold"
+	// Thawed means an instance that was frozen until this request came, or until just before.
+	Thawed Warmth = "thawed"
 )
 
 // Outcome is how a request's wait ended. After any but Proceed, the driver releases the request.
@@ -82,7 +84,7 @@ func (r *Request) Outcome() Outcome { return r.outcome }
 // Warmth is what it found.
 func (r *Request) Warmth() Warmth { return r.warmth }
 
-// StartWait is how long it waited for its instance to start.
+// StartWait is how long it waited for its instance to start or thaw.
 func (r *Request) StartWait() time.Duration { return r.startWait }
 
 // Arrival describes a request that is offered to the node.
@@ -115,6 +117,10 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	v := w.find(arrival.Ref.Manifest)
 	backoff := w.backoffLeft(now, arrival.Ref.Manifest)
 	if v == nil && backoff > 0 {
+		// It may crash only here, and the node that spilled has another to ask.
+		if arrival.Offer == admission.Spill {
+			return Decision{Verdict: admission.Starting}
+		}
 		return Decision{Backoff: backoff}
 	}
 
@@ -123,7 +129,8 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 		w.popularity.Add(now, arrival.Count)
 		c.popularityChanged(w)
 	}
-	mayStart := backoff == 0 && len(c.instances) < maxInstances
+	mayStart := wantsStart && backoff == 0 && c.findProcess(now)
+	v = w.find(arrival.Ref.Manifest) // The process that was given up may have been its own.
 	if v == nil && wantsStart && !mayStart {
 		return Decision{Verdict: admission.Full}
 	}
@@ -132,7 +139,7 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	switch {
 	case in == nil && verdict == admission.Accept:
 		in = c.begin(now, w, arrival.Ref.Manifest, ForRequest)
-	case wantsStart && mayStart:
+	case mayStart:
 		c.begin(now, w, arrival.Ref.Manifest, ForLoad)
 	}
 	if verdict == admission.Accept {
@@ -199,8 +206,8 @@ func (v *version) bestInstance() *Instance {
 
 func (in *Instance) betterThan(other *Instance) bool {
 	switch {
-	case in.state.starting() != other.state.starting():
-		return other.state.starting()
+	case in.state.running() != other.state.running():
+		return in.state.running()
 	case in.window.delay.Saturated() != other.window.delay.Saturated():
 		return other.window.delay.Saturated()
 	}
@@ -210,6 +217,8 @@ func (in *Instance) betterThan(other *Instance) bool {
 // warmth is what the instance's next request finds.
 func (in *Instance) warmth() Warmth {
 	switch {
+	case in.state.suspended() || in.justThawed:
+		return Thawed
 	case in.cause == ForRequest && in.state.starting():
 		return Cold
 	case in.cause != ForRequest && (in.state.starting() || in.admitted == 0):
@@ -239,8 +248,21 @@ func (c *Core) attach(now time.Duration, in *Instance, r *Request) {
 	in.unanswered++
 	in.lastUsed = now
 	in.meter.backgroundCPU = 0
-	if !in.state.starting() {
+	in.justThawed = false
+	if in.state.running() {
 		c.enter(now, r)
+	} else if in.state.suspended() {
+		c.thaw(now, in)
+	}
+}
+
+// admitWaiting lets in the requests that have waited for an instance to start or thaw.
+func (c *Core) admitWaiting(now time.Duration, in *Instance) {
+	for r := in.oldest; r != nil; r = r.newer {
+		r.startWait = now - r.since
+		if c.enter(now, r) {
+			c.resume(r, Proceed)
+		}
 	}
 }
 

@@ -13,11 +13,18 @@ import (
 const (
 	// SmallestInstance is about the private memory of a Worker that does nothing.
 	SmallestInstance = 9 << 20
-	// maxInstances bounds processes and waiting starts, whatever the budget.
-	maxInstances = 20_000
+	// FrozenInstance is about what one takes while it is frozen, nearly all of it in the kernel.
+	FrozenInstance = 850 << 10
+	// MaxInstances bounds processes and waiting starts, whatever the budget.
+	MaxInstances = 20_000
 	// roomTimeout is how long a start waits for some instance to become idle.
 	roomTimeout = 5 * time.Second
 )
+
+// findProcess reports whether the node may have one more instance. It ends a frozen one for that if need be.
+func (c *Core) findProcess(now time.Duration) bool {
+	return len(c.instances) < c.config.MaxInstances || c.evictFrozen(now)
+}
 
 // begin adds an instance, and asks for it to be prepared.
 func (c *Core) begin(now time.Duration, w *worker, manifest blob.ID, cause Cause) *Instance {
@@ -47,7 +54,7 @@ func (c *Core) Prepared(now time.Duration, in *Instance, estimate int64, statefu
 	}
 	in.memory = estimate
 	in.stateful = stateful
-	in.giveUpAt = now + roomTimeout
+	in.waitingSince = now
 	c.setState(in, AwaitingRoom)
 	c.awaitingRoom = append(c.awaitingRoom, in)
 	c.findRoom(now)
@@ -77,13 +84,12 @@ func (c *Core) Started(now time.Duration, in *Instance, startup Startup) bool {
 	in.meter = newMeter(startup)
 	in.version.worker.memory = startup.Memory
 	c.resize(in, startup.Memory)
-	for r := in.oldest; r != nil; r = r.newer {
-		r.startWait = now - r.since
-		if c.enter(now, r) {
-			c.resume(r, Proceed)
-		}
+	c.admitWaiting(now, in)
+	if in.freezeAtOnce && in.admitted == 0 {
+		c.freeze(now, in)
 	}
 	c.findRoom(now)
+	c.freezeAhead(now, false)
 	return true
 }
 
@@ -102,7 +108,7 @@ func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance
 		v.instances[0].lastUsed = now
 		return v.instances[0]
 	}
-	if len(c.instances) >= maxInstances || w.backoffLeft(now, ref.Manifest) > 0 {
+	if w.backoffLeft(now, ref.Manifest) > 0 || !c.findProcess(now) {
 		return nil
 	}
 	return c.begin(now, w, ref.Manifest, cause)
@@ -119,12 +125,12 @@ func (c *Core) Wake(now time.Duration, ref catalog.Ref, keepFor time.Duration) *
 }
 
 // Prestart starts as many instances of a version as the node has of another version of the
-// same Worker, and returns them. It starts none on a node that does not run the Worker.
-func (c *Core) Prestart(now time.Duration, ref catalog.Ref) []*Instance {
-	w := c.workers[ref.Worker]
-	if w == nil || len(w.versions) == 0 {
+// same Worker, and returns them. A node that does not run the Worker starts one only if it is the home.
+func (c *Core) Prestart(now time.Duration, ref catalog.Ref, atHome bool) []*Instance {
+	if known := c.workers[ref.Worker]; !atHome && (known == nil || len(known.versions) == 0) {
 		return nil
 	}
+	w := c.workerFor(ref.Worker)
 	wanted := 0
 	for _, v := range w.versions {
 		wanted = max(wanted, len(v.instances))
@@ -148,7 +154,7 @@ func (c *Core) PlanAdoption(now time.Duration, r Resident) time.Duration {
 	w := c.workerFor(r.Worker)
 	w.popularity.Adopt(r.popularity(now))
 	c.popularityChanged(w)
-	if w.memory == 0 {
+	if w.memory == 0 && r.Frozen == 0 {
 		w.memory = r.Memory / int64(max(r.Instances, 1))
 	}
 	if w.find(r.Manifest) != nil {
@@ -158,20 +164,38 @@ func (c *Core) PlanAdoption(now time.Duration, r Resident) time.Duration {
 }
 
 // Adopt starts a version that is about to move here. It may displace only instances that are
-// worth less. It returns the instance, or nil if none may start.
+// worth less, and is frozen here if it was there. It returns the instance, or nil if none may start.
 func (c *Core) Adopt(now time.Duration, r Resident) *Instance {
 	in := c.ensure(now, r.Ref, ForHandOff)
-	if in != nil && in.startCost == 0 {
+	if in == nil {
+		return nil
+	}
+	if in.startCost == 0 {
 		in.startCost = r.StartCost
+	}
+	if r.Frozen == 0 {
+		c.thaw(now, in)
+	} else if in.unclaimed(ForHandOff) {
+		in.freezeAtOnce = true
 	}
 	return in
 }
 
-// Prewarm starts a version because a request for it is likely: a TLS handshake named it, or a
+// Prewarm starts or thaws a version because a request for it is likely: a TLS handshake named it, or a
 // Worker that has a binding to it is starting. A handshake costs its sender little, so such
 // starts are bounded in rate and in number, and cannot displace an instance that is in use.
 func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
-	if c.Has(ref) || c.nodeSaturated() || !c.handshakeStarts.Take(now) {
+	existing := c.workers[ref.Worker].find(ref.Manifest).bestInstance()
+	onItsWay := existing != nil && existing.state != Frozen && existing.state != Freezing
+	if onItsWay {
+		existing.freezeAtOnce = false
+		return
+	}
+	if c.nodeSaturated() || !c.handshakeStarts.Take(now) {
+		return
+	}
+	if existing != nil {
+		c.thaw(now, existing)
 		return
 	}
 	count, oldest := c.unclaimedPrewarms()
@@ -188,7 +212,7 @@ func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
 // left out: it runs alarms and other instances' calls, which the pool does not see.
 func (c *Core) unclaimedPrewarms() (count int, oldest *Instance) {
 	for _, in := range c.instances {
-		if !in.unclaimed(ForHandshake) || in.stateful {
+		if !in.unclaimed(ForHandshake) || in.stateful || in.state.suspended() {
 			continue
 		}
 		count++

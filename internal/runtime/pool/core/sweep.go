@@ -16,6 +16,8 @@ const (
 	keepNotLive = 30 * time.Second
 	// forgetPerSweep bounds the Workers that one sweep considers forgetting.
 	forgetPerSweep = 100
+	// frozenPerSweep is about the most frozen instances that one sweep considers.
+	frozenPerSweep = 64
 )
 
 // Standing is a version's place in the catalog.
@@ -37,12 +39,15 @@ type Cluster interface {
 
 // Sweep retires the instances that traffic has left: those of versions that are not live, those
 // that are idle away from their home, and those of a Worker that has more than it needs.
+// It also freezes those that have been idle for long.
 func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	var unneeded []*Instance
-	for _, in := range c.instances {
+	c.sweeps++
+	turns := 1 + c.frozen.count/frozenPerSweep
+	for i, in := range c.instances {
+		due := in.state == Serving || in.state == Frozen && i%turns == c.sweeps%turns
 		// Each version is considered once, at its newest instance.
-		v := in.version
-		if in.state == Serving && in == v.instances[len(v.instances)-1] {
+		if v := in.version; due && in == v.instances[len(v.instances)-1] {
 			unneeded = append(unneeded, c.unneeded(now, v, cluster)...)
 		}
 	}
@@ -51,6 +56,7 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	}
 	c.forgetSome(now)
 	c.findRoom(now)
+	c.freezeAhead(now, true)
 }
 
 // unneeded returns the instances that a version can do without.

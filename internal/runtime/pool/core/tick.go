@@ -46,6 +46,9 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 	grown := false
 	for _, reading := range readings {
 		in := reading.Instance
+		if in.state.suspended() {
+			continue // It began to freeze while it was being measured.
+		}
 		used := reading.CPU - in.meter.cpu
 		in.meter.cpu = reading.CPU
 		c.AddCPU(in, used)
@@ -55,12 +58,14 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 		// A process that has just died reads as having no memory.
 		if reading.Memory > 0 {
 			c.resize(in, reading.Memory)
-			grown = grown || c.overQuota(in.account(), 0)
+			grown = grown || c.overQuota(in.account())
 		}
 		c.supervise(now, in, used)
 	}
 	if grown || c.used > c.config.Memory {
 		c.trim(now)
+	} else {
+		c.lastWithinLimits = now
 	}
 	if c.closing {
 		for _, in := range slices.Clone(c.instances) {

@@ -21,14 +21,23 @@ func (c *Core) Instances() iter.Seq[*Instance] { return slices.Values(c.instance
 type Totals struct {
 	Instances, Saturated int
 	Memory               int64
+	// Frozen is how many of the instances are, and Disk what their images take.
+	Frozen int
+	Disk   int64
 }
 
 // Totals returns the node's sums.
 func (c *Core) Totals() Totals {
-	return Totals{Instances: len(c.instances), Saturated: c.saturated, Memory: c.used}
+	return Totals{
+		Instances: len(c.instances),
+		Saturated: c.saturated,
+		Memory:    c.used,
+		Frozen:    c.frozen.count,
+		Disk:      c.frozen.disk,
+	}
 }
 
-// Resident describes a version that is warm on a node. Nodes send it to each other, and the API shows it.
+// Resident describes a version that is running or frozen on a node. Nodes send it to each other, and the API shows it.
 type Resident struct {
 	catalog.Ref
 	Instances int           `json:"instances"`
@@ -36,6 +45,8 @@ type Resident struct {
 	InFlight  int           `json:"in_flight"`
 	Memory    int64         `json:"memory_bytes"`
 	StartCost time.Duration `json:"start_ns"`
+	// Frozen is how many of the instances are.
+	Frozen int `json:"frozen,omitempty"`
 	// Total is the use of all the Worker's versions, for as long as the node has remembered it.
 	Total usage.Count `json:"total"`
 	// Requests is the Worker's decayed count as of its last request, which was Idle ago.
@@ -43,11 +54,17 @@ type Resident struct {
 	Idle     time.Duration `json:"idle_ns"`
 }
 
+// FromDailyUse describes a version that is not on the node, and has had so many requests in about a day.
+func FromDailyUse(ref catalog.Ref, requests float64) Resident {
+	const day = 24 * time.Hour
+	return Resident{Ref: ref, Requests: requests * float64(eviction.HalfLife) / float64(day), Idle: eviction.HalfLife}
+}
+
 func (r Resident) popularity(now time.Duration) eviction.Usage {
 	return eviction.Usage{Count: r.Requests, Last: now - r.Idle}
 }
 
-// Residents lists the versions that are warm, in no useful order. pid may be nil.
+// Residents lists the versions that are running or frozen, in no useful order. pid may be nil.
 func (c *Core) Residents(now time.Duration, pid func(*Instance) int) []Resident {
 	all := make([]Resident, 0, len(c.instances))
 	for _, in := range c.instances {
@@ -69,6 +86,9 @@ func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident 
 			continue
 		}
 		r.Instances++
+		if in.state == Frozen {
+			r.Frozen++
+		}
 		r.InFlight += in.inFlight
 		r.Memory += in.memory
 		r.StartCost = in.startCost
@@ -78,6 +98,10 @@ func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident 
 	}
 	return r
 }
+
+// WorthHandingOff reports whether the version should start on its next home before a change of
+// the ring. One that is frozen and seldom asked for does not hold that up, and is filled in later.
+func (r Resident) WorthHandingOff() bool { return r.Frozen == 0 || r.popularity(0).CountAt(0) >= 1 }
 
 // SortBusiestFirst orders residents by their decayed counts of requests.
 func SortBusiestFirst(residents []Resident) {

@@ -171,7 +171,7 @@ func (c *Core) shedQueue(now time.Duration, in *Instance) {
 	if w.longestWait(now) <= admission.Interval {
 		return
 	}
-	isFree := func(other *Instance) bool { return !other.state.starting() && other.unanswered == 0 }
+	isFree := func(other *Instance) bool { return other.state.running() && other.unanswered == 0 }
 	if slices.ContainsFunc(in.version.instances, isFree) {
 		c.rejectQueued(in, Retry)
 		return

@@ -70,3 +70,13 @@ const StrayFor = 30 * time.Second
 func Stray(p policy.Name, idle time.Duration, atHome func() bool) bool {
 	return p == policy.Adaptive && idle >= StrayFor && !atHome()
 }
+
+// ThawCost is about the wait that a thaw adds for an instance of so much memory, as `scripts/bench thaw` measures it.
+func ThawCost(memory int64, compressed bool) time.Duration {
+	const fixed = 2 * time.Millisecond
+	perMegabyte := 800 * time.Microsecond
+	if compressed {
+		perMegabyte = 1300 * time.Microsecond
+	}
+	return fixed + perMegabyte*time.Duration(memory>>10)>>10
+}

@@ -22,6 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
@@ -32,6 +33,9 @@ const (
 	StartTime = 20 * time.Millisecond
 	Memory    = 10 << 20
 	CPULimit  = 100 * time.Millisecond
+
+	FreezeTime = 30 * time.Millisecond
+	ThawTime   = 5 * time.Millisecond
 )
 
 // Launcher implements pool.Launcher.
@@ -89,6 +93,8 @@ type Process struct {
 	Ref catalog.Ref
 	// Used is its CPU in nanoseconds, Resident its memory, and Pending its promises given to waitUntil.
 	Used, Resident, Pending atomic.Int64
+	// Damaged makes a thaw fail.
+	Damaged atomic.Bool
 
 	caller *invocation.Caller
 	server *h1.Server
@@ -126,6 +132,23 @@ func (p *Process) Done() <-chan struct{}      { return p.done }
 func (p *Process) RanOutOfMemory() bool       { return false }
 func (p *Process) Close(context.Context)      {}
 
+func (p *Process) Freeze(ctx context.Context, _ freezer.Plan) (freezer.Cost, error) {
+	select {
+	case <-time.After(FreezeTime):
+		return freezer.Cost{Memory: Memory / 20, Disk: Memory / 4}, nil
+	case <-ctx.Done():
+		return freezer.Cost{}, freezer.ErrIntact
+	}
+}
+
+func (p *Process) Thaw() error {
+	time.Sleep(ThawTime)
+	if p.Damaged.Load() {
+		return errors.New("the image is damaged")
+	}
+	return nil
+}
+
 func (p *Process) Serve() {
 	<-p.done
 	p.client.Close()
@@ -151,11 +174,17 @@ func (p *Process) Ping(context.Context) (pending int, _ error) {
 
 // New returns a pool with room for so many processes, which closes with the test. Call its Start.
 func New(t *testing.T, c *catalog.Catalog, room int64) *pool.Pool {
+	return NewFreezing(t, c, room, core.FreezerConfig{})
+}
+
+// NewFreezing is New for a pool that freezes.
+func NewFreezing(t *testing.T, c *catalog.Catalog, room int64, freezing core.FreezerConfig) *pool.Pool {
 	p := pool.New(pool.Config{
 		Catalog: c,
 		Policy:  policy.Adaptive,
 		Memory:  room * Memory,
 		Cores:   2,
+		Freezer: freezing,
 		Log:     slog.New(slog.DiscardHandler),
 		Metrics: prometheus.NewRegistry(),
 	})

@@ -39,6 +39,20 @@ function hideOwnExports(exports: object, main: Members): void {
   }
 }
 
+const NativeArrayBuffer = ArrayBuffer;
+
+/**
+ * Makes V8 collect all that it can, as it does before it gives up on an allocation.
+ * Its own gc() would be a global that Worker code could see.
+ */
+function collectGarbage(): void {
+  try {
+    new NativeArrayBuffer(2 ** 52);
+  } catch {
+    // No machine has that much.
+  }
+}
+
 /** onStart is for the storage Worker. It is not counted as work that an instance must finish. */
 export function control(main: Members, classes: string[], onStart?: Method): ExportedHandler<Members> {
   checkExports(main, classes);
@@ -48,6 +62,10 @@ export function control(main: Members, classes: string[], onStart?: Method): Exp
     fetch(request, env, ctx) {
       if (request.method === "PUT") {
         pauseCalls(Number(request.url.slice(request.url.lastIndexOf("/") + 1)));
+        return new NativeResponse(null, { status: 204 });
+      }
+      if (request.method === "DELETE") {
+        collectGarbage();
         return new NativeResponse(null, { status: 204 });
       }
       if (first) {

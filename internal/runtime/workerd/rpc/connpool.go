@@ -84,12 +84,19 @@ func (p *ConnPool) keep(kept *pooledConn) bool {
 // Close closes idle connections, and the others as their sessions end.
 func (p *ConnPool) Close() {
 	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.CloseIdle()
+}
+
+// CloseIdle closes the connections that carry no session.
+func (p *ConnPool) CloseIdle() {
+	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, kept := range p.idle {
 		_ = kept.Close()
 	}
 	p.idle = nil
-	p.closed = true
 }
 
 // ErrNotSent marks a failure from before the callee had the call.

@@ -1,0 +1,145 @@
+package dispatch
+
+// This file starts and freezes the Workers whose home this node has become, before their visitors come.
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/homes"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+)
+
+const (
+	// recentUseLasts is how long what was read of Workers' use is good for.
+	recentUseLasts   = 10 * time.Minute
+	recentUseTimeout = 10 * time.Second
+	// maxFillFailures in a row show that the trouble is the node's, such as a full disk.
+	maxFillFailures = 16
+	// A fill in which some failed is tried again after firstFillRetry, and then after twice as long each time.
+	firstFillRetry = 30 * time.Second
+	lastFillRetry  = time.Hour
+)
+
+// KeepHomesFilled fills this node's homes after its start, and after each change of the ring, until ctx ends.
+func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
+	tick := time.NewTicker(admission.FillEvery)
+	defer tick.Stop()
+	var filled *homes.Rings
+	var recent usage.Counts
+	var readAt time.Time
+	var retry <-chan time.Time
+	retryAfter := firstFillRetry
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-retry:
+			filled = nil
+		}
+		rings := d.config.Homes.Now()
+		if rings == filled || rings.Self.Weight == 0 {
+			continue
+		}
+		filled = rings
+		missing := d.missingAtHome(rings)
+		if len(missing) > 1 && time.Since(readAt) > recentUseLasts {
+			recent = d.readRecentUse(ctx)
+			readAt = time.Now()
+		}
+		if failures := d.fill(ctx, rings, busiestFirst(missing, recent)); failures > 0 {
+			d.config.Log.Warn("some Workers could not be started and frozen ahead of their visitors",
+				"workers", failures, "retry", retryAfter)
+			retry = time.After(retryAfter)
+			retryAfter = min(2*retryAfter, lastFillRetry)
+		} else {
+			retryAfter = firstFillRetry
+		}
+	}
+}
+
+// missingAtHome lists the live, stateless versions whose home is this node, and which it does not have.
+func (d *Dispatcher) missingAtHome(rings *homes.Rings) (missing []catalog.Ref) {
+	for _, w := range d.config.Catalog.Snapshot().Workers.Prefix("") {
+		if !isStateless(w) || !rings.Workers.Home(string(w.Key)).Self {
+			continue
+		}
+		for _, t := range w.Live {
+			if ref := (catalog.Ref{Worker: w.Key, Manifest: t.Manifest}); t.Percent > 0 && !d.config.Pool.Has(ref) {
+				missing = append(missing, ref)
+			}
+		}
+	}
+	return missing
+}
+
+func (d *Dispatcher) readRecentUse(ctx context.Context) usage.Counts {
+	limited, cancel := context.WithTimeout(ctx, recentUseTimeout)
+	defer cancel()
+	recent, err := d.config.RecentUse(limited)
+	if err != nil && ctx.Err() == nil {
+		d.config.Log.Warn("cannot read Workers' recent use, so they are started in the order of their names", "error", err)
+	}
+	return recent
+}
+
+func busiestFirst(refs []catalog.Ref, recent usage.Counts) []core.Resident {
+	residents := make([]core.Resident, len(refs))
+	for i, ref := range refs {
+		residents[i] = core.FromDailyUse(ref, float64(recent[ref.Worker].Requests))
+	}
+	slices.SortStableFunc(residents, func(a, b core.Resident) int { return cmp.Compare(b.Requests, a.Requests) })
+	return residents
+}
+
+// fill ends early if the ring changes, the node has no more room, or too many fail. It returns how many did.
+func (d *Dispatcher) fill(ctx context.Context, rings *homes.Rings, residents []core.Resident) (failures int64) {
+	queue := make(chan core.Resident, len(residents))
+	for _, r := range residents {
+		queue <- r
+	}
+	close(queue)
+	var failed, failedInARow atomic.Int64
+	goesOn := func() bool {
+		stillDue := ctx.Err() == nil && d.config.Homes.Now() == rings
+		return stillDue && d.config.Pool.RoomToFill() && failedInARow.Load() < maxFillFailures
+	}
+	var lanes sync.WaitGroup
+	for range admission.FillLanes(d.config.Cores) {
+		lanes.Go(func() {
+			for r := range queue {
+				if !goesOn() {
+					return
+				}
+				if d.fillOne(ctx, r) {
+					failed.Add(1)
+					failedInARow.Add(1)
+				} else {
+					failedInARow.Store(0)
+				}
+			}
+		})
+	}
+	lanes.Wait()
+	return failed.Load()
+}
+
+func (d *Dispatcher) fillOne(ctx context.Context, r core.Resident) (failed bool) {
+	if !d.config.Catalog.Snapshot().Serves(r.Ref) {
+		return false
+	}
+	took, failed := d.config.Pool.Fill(ctx, r)
+	select {
+	case <-time.After(admission.FillPause(took, d.config.Cores)):
+	case <-ctx.Done():
+	}
+	return failed
+}

@@ -1,0 +1,42 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/dispatch/placement"
+	"github.com/hearth-workers/hearth/internal/runtime/pool"
+)
+
+// mayCopy reports whether this node could run a call on a copy of its own, to spare the hop.
+// A stateful Worker would only make the hop to its objects instead, and a node of weight 0 runs nothing.
+func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) bool {
+	awayFromHome := len(request.Ranked) > 0 && !request.Ranked[0].Self
+	if request.Policy != policy.Adaptive || !awayFromHome || request.Self.Weight == 0 || call.Pin != pool.Unpinned {
+		return false
+	}
+	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
+	return w != nil && isStateless(w)
+}
+
+func isStateless(w *catalog.Worker) bool { return !w.Stateful() && !w.Key.IsStorage() }
+
+func (d *Dispatcher) keepsCopy(key catalog.WorkerKey) bool {
+	d.ownCopiesMu.Lock()
+	defer d.ownCopiesMu.Unlock()
+	return d.ownCopies.Keeps(key)
+}
+
+func (d *Dispatcher) countForCopy(key catalog.WorkerKey, memory int64) {
+	d.ownCopiesMu.Lock()
+	defer d.ownCopiesMu.Unlock()
+	d.ownCopies.Served(time.Since(d.epoch), key, 1, memory)
+}
+
+func (d *Dispatcher) sweepCopies() {
+	d.ownCopiesMu.Lock()
+	defer d.ownCopiesMu.Unlock()
+	d.ownCopies.Sweep(time.Since(d.epoch))
+}

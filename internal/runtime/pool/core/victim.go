@@ -1,0 +1,115 @@
+package core
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
+)
+
+// victimChoice narrows which instances may lose their memory.
+type victimChoice struct {
+	// account, if it is set, allows only that account's.
+	account string
+	// sparingBusy leaves out those that are in regular use, or were just started or thawed for a request to come.
+	sparingBusy bool
+	// evenIfPopular takes back the first half of that.
+	evenIfPopular bool
+	// onlyFreezable leaves out those that would end.
+	onlyFreezable bool
+	// frozen chooses among the frozen ones, in place of those that run.
+	frozen bool
+}
+
+// mayDisplace says whose memory an instance that awaits room may take. That is less while its request is only a guess.
+func (in *Instance) mayDisplace() victimChoice {
+	neverVisited := in.unclaimed(ForDeploy) && in.version.worker.popularity.Count == 0 && !in.stateful
+	switch {
+	case in.inFlight > 0:
+		return victimChoice{}
+	case in.state == AwaitingThaw || in.freezeAtOnce || neverVisited:
+		return victimChoice{sparingBusy: true, onlyFreezable: true}
+	}
+	return victimChoice{sparingBusy: in.unclaimed(ForHandshake)}
+}
+
+func (c *Core) allows(now time.Duration, choice victimChoice, in *Instance) bool {
+	switch {
+	case choice.frozen != (in.state == Frozen), !in.evictable(now):
+		return false
+	case choice.account != "" && in.account() != choice.account:
+		return false
+	case choice.onlyFreezable && !c.freezable(in):
+		return false
+	case !choice.sparingBusy:
+		return true
+	}
+	awaitsRequest := (in.admitted == 0 || in.justThawed) && now-in.lastUsed < admission.ClaimWithin
+	// A deploy's instance is not in wait for any one visitor, and loses little by being frozen.
+	if in.cause == ForDeploy && !in.justThawed && c.freezable(in) {
+		awaitsRequest = false
+	}
+	return !awaitsRequest && (choice.evenIfPopular || !in.version.worker.popularity.Busy(now))
+}
+
+// lastResortAfter is how long memory must have been short before frozen instances are ended for it.
+// Each frees little, and some running instance is nearly always idle within that time.
+const lastResortAfter = time.Second
+
+// chooseEitherKind prefers an instance that runs, as freezing loses less than ending. It takes a
+// frozen one if there are too many, or if lastResort is set and no other will do.
+func (c *Core) chooseEitherKind(now time.Duration, choice victimChoice, lastResort bool) *Instance {
+	amongFrozen := victimChoice{account: choice.account, frozen: true}
+	if c.tooManyFrozen(choice.account, 0) {
+		return c.chooseVictim(now, amongFrozen)
+	}
+	victim := c.chooseVictim(now, choice)
+	if victim == nil && !choice.sparingBusy && lastResort && !c.memoryIsComing() {
+		return c.chooseVictim(now, amongFrozen)
+	}
+	return victim
+}
+
+// memoryIsComing reports whether some instance is about to give up its memory.
+func (c *Core) memoryIsComing() bool { return slices.ContainsFunc(c.instances, beingFreed) }
+
+// chooseVictim returns the allowed instance of the lowest rank, or nil.
+func (c *Core) chooseVictim(now time.Duration, choice victimChoice) *Instance {
+	var victim *Instance
+	lowest := math.Inf(1)
+	for i, rank := range c.ranks {
+		if math.IsNaN(rank) {
+			rank = c.rank(c.instances[i])
+			c.ranks[i] = rank
+		}
+		if rank < lowest && c.allows(now, choice, c.instances[i]) {
+			victim = c.instances[i]
+			lowest = rank
+		}
+	}
+	return victim
+}
+
+func (c *Core) rank(in *Instance) float64 {
+	if in.state == Draining {
+		return math.Inf(-1) // It is leaving anyway.
+	}
+	w := in.version.worker
+	memory := cmp.Or(in.memory, w.memory)
+	costOfReturn := in.startCost
+	if c.freezable(in) {
+		costOfReturn = eviction.ThawCost(memory, false)
+	}
+	return eviction.Rank(c.config.Policy, w.popularity, costOfReturn, memory)
+}
+
+func (c *Core) popularityChanged(w *worker) {
+	for _, v := range w.versions {
+		for _, in := range v.instances {
+			c.ranks[in.index] = math.NaN()
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/runtime/freezer"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+)
+
+func (in *Instance) beginFreezeLocked() {
+	ctx, cancel := context.WithCancel(in.pool.life)
+	in.cancelFreeze = cancel
+	plan := freezer.Plan{MaxDisk: in.core.Disk(), Compress: in.core.Compressed()}
+	in.pool.tasks.Go(func() {
+		defer cancel()
+		in.freeze(ctx, plan)
+	})
+}
+
+func (in *Instance) freeze(ctx context.Context, plan freezer.Plan) {
+	p := in.pool
+	cost, err := in.freezeInTurn(ctx, plan)
+	canceled := errors.Is(err, freezer.ErrIntact) && ctx.Err() != nil
+	if err != nil && !canceled {
+		in.noteFailure("freeze", "cannot freeze an instance, so it is evicted", err)
+	}
+	cpu := in.process.CPU()
+
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	switch {
+	case canceled:
+		p.core.FreezeCanceled(p.now(), in.core, cpu)
+	case err != nil:
+		p.core.FreezeFailed(p.now(), in.core)
+	default:
+		p.metrics.freezes.Inc()
+		p.core.Frozen(p.now(), in.core, cost.Memory, cost.Disk)
+	}
+	if in.freezeOver != nil {
+		close(in.freezeOver)
+		in.freezeOver = nil
+	}
+}
+
+func (in *Instance) freezeInTurn(ctx context.Context, plan freezer.Plan) (freezer.Cost, error) {
+	select {
+	case in.pool.freezeSlots <- struct{}{}:
+		defer func() { <-in.pool.freezeSlots }()
+		return in.process.Freeze(ctx, plan)
+	case <-ctx.Done():
+		return freezer.Cost{}, freezer.ErrIntact
+	}
+}
+
+func (in *Instance) thaw() {
+	p := in.pool
+	err := in.process.Thaw()
+	if err != nil {
+		in.noteFailure("thaw", "cannot thaw an instance, so it starts anew", err)
+	}
+	cpu := in.process.CPU()
+
+	p.mu.Lock()
+	if err != nil {
+		p.core.ThawFailed(p.now(), in.core)
+	} else {
+		p.metrics.thaws.Inc()
+		p.core.Thawed(p.now(), in.core, cpu)
+	}
+	p.actAndUnlock()
+	p.prewarmCallees(in.ref.Worker)
+}
+
+// noteFailure reports a failed freeze or thaw, unless the pool itself ended the instance under it.
+func (in *Instance) noteFailure(step, message string, err error) {
+	select {
+	case <-in.ended:
+	default:
+		in.pool.metrics.freezerFailures.WithLabelValues(step).Inc()
+		in.pool.log.Warn(message, "worker", in.ref.Worker, "error", err)
+	}
+}
+
+// RoomToFill reports whether one more frozen instance would displace no other.
+func (p *Pool) RoomToFill() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.RoomToFill()
+}
+
+// Fill starts a version and freezes it, unless the node has it or has no room. It returns how long
+// that took, and whether it failed in a way that is not the Worker's fault, and may pass.
+func (p *Pool) Fill(ctx context.Context, r core.Resident) (took time.Duration, failed bool) {
+	began := p.now()
+	started := p.begin(func(now time.Duration) []*core.Instance { return []*core.Instance{p.core.Fill(now, r)} })
+	if len(started) == 0 || started[0] == nil {
+		return 0, false
+	}
+	in := instanceOf(started[0])
+	in.AwaitStart(ctx)
+	in.awaitFreeze(ctx)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	reason := in.core.Reason()
+	return p.now() - began, reason == core.Evicted || reason == core.NoRoom || reason == core.NodeFault
+}
+
+// awaitFreeze waits for the end of the freeze that is under way, if one is.
+func (in *Instance) awaitFreeze(ctx context.Context) {
+	in.pool.mu.Lock()
+	if in.core.State() != core.Freezing {
+		in.pool.mu.Unlock()
+		return
+	}
+	done := make(chan struct{})
+	in.freezeOver = done
+	in.pool.mu.Unlock()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
