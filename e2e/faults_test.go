@@ -18,12 +18,16 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 7, "how many faults TestFaults makes; the first seven are one of each kind")
+	faultCount = flag.Int("faults", 0, "how many faults TestFaults makes at random, after one of each kind")
 	faultSeed  = flag.Uint64("seed", 1, "the seed of TestFaults")
 )
 
-// pastLease is longer than workerd's lease of 20 s.
-const pastLease = 22 * time.Second
+const (
+	// pastLease is long enough for a node's lease to be revoked, and its objects to run elsewhere.
+	pastLease = 5 * time.Second
+	// pastPatience is longer than a node tries to renew its lease, and than workerd's own lease lasts.
+	pastPatience = 22 * time.Second
+)
 
 // statefulPIDs returns the processes that may have registers, on one node or with nil on all.
 func statefulPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
@@ -38,66 +42,95 @@ func statefulPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
 	return pids
 }
 
-func TestFaults(t *testing.T) {
-	t.Parallel()
-	s3 := testbed.StartS3(t)
-	// The third node keeps what enters it, so that a group has instances on several.
-	c := testbed.NewCluster(t, "--drain-delay", "0s").On(s3)
-	wires := map[*testbed.Node]*testbed.Wire{}
-	for _, policy := range []string{"adaptive", "adaptive", "local"} {
-		n := c.Add("--policy", policy)
-		wires[n] = n.Through(s3)
-		n.Start()
+type faultKind struct {
+	name   string
+	weight int
+	make   func(*testbed.Machine)
+}
+
+func faultsFor(t *testing.T, c *testbed.Cluster, machines []*testbed.Machine, random *rand.Rand) []faultKind {
+	upTo := func(limit time.Duration) time.Duration { return time.Duration(random.Int64N(int64(limit))) }
+	others := func(m *testbed.Machine) []*testbed.Machine {
+		return slices.DeleteFunc(slices.Clone(machines), func(other *testbed.Machine) bool { return other == m })
 	}
-	h := newHistory(t, c)
-	random := rand.New(rand.NewPCG(*faultSeed, 0))
-	cut := func(n *testbed.Node, lasting time.Duration) {
-		for other, wire := range wires {
-			wire.Cut(n == nil || n == other)
+	// atStore troubles one machine's way to the store, or as often everyone's.
+	atStore := func(m *testbed.Machine, trouble testbed.Trouble, lasting time.Duration) {
+		troubled := [][]*testbed.Machine{{m}, machines}[random.IntN(2)]
+		for _, m := range troubled {
+			m.Store.Set(trouble)
+			defer m.Store.Set(testbed.NoTrouble)
 		}
 		time.Sleep(lasting)
-		for _, wire := range wires {
-			wire.Cut(false)
-		}
 	}
-	faults := []struct {
-		name   string
-		weight int
-		make   func(*testbed.Node)
-	}{
-		{"an instance is killed", 44, func(*testbed.Node) {
-			pids := statefulPIDs(c, nil)
-			_ = syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL)
+	pause := func(m *testbed.Machine, lasting time.Duration) {
+		// Half of the time its instances run on, with no way out.
+		defer m.Pause(random.IntN(2) == 0)()
+		time.Sleep(lasting)
+	}
+	// One clock at a time stays wrong, through the faults that follow. workerd's handshake allows 30 s between two.
+	mendClock := func() {}
+	return []faultKind{
+		{"a clock is set wrong", 7, func(m *testbed.Machine) {
+			mendClock()
+			mendClock = m.SkewClock([]int32{-25, 25, -3, 3}[random.IntN(4)])
 		}},
-		{"a deploy", 28, func(*testbed.Node) { must(t, deployRegisters(c)) }},
-		{"the store is cut off for a moment", 12, func(n *testbed.Node) {
-			cut([]*testbed.Node{n, nil}[random.IntN(2)], time.Duration(random.IntN(2000))*time.Millisecond)
-		}},
-		{"a node restarts", 5, func(n *testbed.Node) {
-			n.Stop()
-			n.Start()
-		}},
-		{"a node is killed", 5, func(n *testbed.Node) {
-			n.Kill()
-			n.Start()
-		}},
-		{"a node is paused past its lease", 4, func(n *testbed.Node) {
-			// Half of the time its instances run on, with no way to the store.
-			pids := []int{n.Cmd.Process.Pid}
-			if random.IntN(2) == 0 {
-				pids = append(pids, statefulPIDs(c, n)...)
-			}
-			for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
-				for _, pid := range pids {
-					_ = syscall.Kill(pid, signal)
-				}
-				if signal == syscall.SIGSTOP {
-					time.Sleep(pastLease)
-				}
+		{"an instance is killed", 22, func(m *testbed.Machine) {
+			if pids := statefulPIDs(c, m.Node); len(pids) > 0 {
+				_ = syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL)
 			}
 		}},
-		{"the store is cut off past the lease", 2, func(n *testbed.Node) { cut([]*testbed.Node{n, nil}[random.IntN(2)], pastLease) }},
+		{"a deploy", 12, func(*testbed.Machine) { must(t, deployRegisters(c)) }},
+		{"a node restarts", 4, func(m *testbed.Machine) {
+			m.Stop()
+			m.Start()
+		}},
+		{"a node is killed", 5, func(m *testbed.Machine) {
+			m.Kill()
+			m.Start()
+		}},
+		{"a machine dies silently", 5, func(m *testbed.Machine) {
+			m.DieSilently()
+			time.Sleep(upTo(pastLease))
+			m.Mend()
+			m.Start()
+		}},
+		{"a node is paused", 6, func(m *testbed.Machine) { pause(m, time.Second+upTo(pastLease)) }},
+		{"a node is paused for long", 1, func(m *testbed.Machine) { pause(m, pastPatience) }},
+		{"packets are lost", 6, func(m *testbed.Machine) {
+			m.Lose(5 + random.IntN(25))
+			defer m.Mend()
+			time.Sleep(time.Second + upTo(2*time.Second))
+		}},
+		{"a one-way partition", 6, func(m *testbed.Machine) {
+			m.DropFrom(others(m)[random.IntN(2)])
+			defer m.Mend()
+			time.Sleep(time.Second + upTo(3*time.Second))
+		}},
+		{"only visitors reach a node", 6, func(m *testbed.Machine) {
+			m.DropFrom(others(m)...)
+			defer m.Mend()
+			m.Store.Set(testbed.Stall)
+			defer m.Store.Set(testbed.NoTrouble)
+			time.Sleep(pastLease)
+		}},
+		{"the store is down for a moment", 5, func(m *testbed.Machine) { atStore(m, testbed.Down, upTo(3*time.Second)) }},
+		{"the store is down for long", 1, func(m *testbed.Machine) { atStore(m, testbed.Down, pastPatience) }},
+		{"the store stalls", 5, func(m *testbed.Machine) { atStore(m, testbed.Stall, upTo(6*time.Second)) }},
+		{"the store throttles", 4, func(m *testbed.Machine) { atStore(m, testbed.Throttle, 2*time.Second) }},
+		{"the store's replies are lost", 5, func(m *testbed.Machine) { atStore(m, testbed.LoseReplies, 2*time.Second) }},
 	}
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	if !inOwnNetwork(t) {
+		return
+	}
+	// The third node keeps what enters it, so that a group has instances on several.
+	_, c, machines := threeMachines(t, "adaptive", "adaptive", "local")
+	h := newHistory(t, c)
+	random := rand.New(rand.NewPCG(*faultSeed, 0))
+	faults := faultsFor(t, c, machines, random)
 
 	var stopped atomic.Bool
 	var clients sync.WaitGroup
@@ -114,7 +147,7 @@ func TestFaults(t *testing.T) {
 		})
 	}
 	made := map[string]int{}
-	for i := range *faultCount {
+	for i := range len(faults) + *faultCount {
 		h.recover()
 		kind := i
 		if i >= len(faults) {
@@ -125,9 +158,9 @@ func TestFaults(t *testing.T) {
 		}
 		time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
 		// A node with no stateful instance would make a fault that tests nothing.
-		n := c.Nodes[random.IntN(3)]
-		for len(statefulPIDs(c, n)) == 0 {
-			n = c.Nodes[random.IntN(3)]
+		n := machines[random.IntN(3)]
+		for len(statefulPIDs(c, n.Node)) == 0 {
+			n = machines[random.IntN(3)]
 		}
 		t.Logf("%.0f s: fault %d, %s (%s)", time.Since(h.began).Seconds(), i+1, faults[kind].name, n.Name)
 		faults[kind].make(n)

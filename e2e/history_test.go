@@ -149,10 +149,25 @@ func (h *history) expectWhole() {
 
 // recover waits until every register takes a write through every node.
 func (h *history) recover() {
+	h.t.Helper()
+	deadline := time.Now().Add(time.Minute)
+	var calls sync.WaitGroup
 	for _, n := range h.c.Nodes {
 		for _, register := range registers {
-			eventually(h.t, register+" takes a write through "+n.Name, func() bool { return h.call(n, register, "write") })
+			calls.Go(func() {
+				for reply, ok := h.record(impatient, n, register, "write"); !ok; reply, ok = h.record(impatient, n, register, "write") {
+					if time.Now().After(deadline) {
+						h.t.Errorf("%s takes no write through %s: %v", register, n.Name, reply)
+						return
+					}
+					time.Sleep(100 * time.Millisecond)
+				}
+			})
 		}
+	}
+	calls.Wait()
+	if h.t.Failed() {
+		h.t.FailNow()
 	}
 }
 

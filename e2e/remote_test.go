@@ -1,11 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,16 +18,20 @@ import (
 // inOwnNetwork runs the test again, with a loopback of its own, where it may listen on any port, and to which
 // the names lead. It reports true in that run.
 func inOwnNetwork(t *testing.T, names ...string) bool {
-	const marker = "HEARTH_TEST_OWN_NETWORK"
-	if os.Getenv(marker) == "" {
+	if !testbed.HasOwnNetwork() {
 		testbed.Hearth(t)
-		again := exec.Command("unshare", "--map-root-user", "--net", "--mount", os.Args[0], "-test.v", "-test.timeout=0", "-test.run=^"+t.Name()+"$")
-		again.Env = append(os.Environ(), marker+"=1")
-		said, err := again.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%v:\n%s", err, said)
+		again := testbed.InOwnNetwork("-test.v", "-test.timeout=0", "-test.run=^"+t.Name()+"$",
+			fmt.Sprint("-faults=", *faultCount), fmt.Sprint("-seed=", *faultSeed))
+		var said bytes.Buffer
+		again.Stdout = &said
+		if testing.Verbose() {
+			again.Stdout = io.MultiWriter(&said, t.Output())
 		}
-		contains(t, string(said), "--- PASS: "+t.Name()+" (")
+		again.Stderr = again.Stdout
+		if err := again.Run(); err != nil {
+			t.Fatalf("%v:\n%s", err, &said)
+		}
+		contains(t, &said, "--- PASS: "+t.Name()+" (")
 		return false
 	}
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)

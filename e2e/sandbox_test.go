@@ -111,7 +111,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			c.Deploy("stateful", code, "migrations", object{"new_tag": "v1", "new_sqlite_classes": []string{"Thing"}})
 			n.Get("stateful")
 			eventually(t, "the node has logged the intruder's report", func() bool { return strings.Contains(n.Output(), "tried ") })
-			contains(t, n.Output(), "tried 10, reached <"+map[string]string{"off": all + ">", "required": "a listener>, root false"}[mode])
+			contains(t, n.Output(), "tried 10, reached <"+map[string]string{"off": all + ">", "required": ">, root false"}[mode])
 
 			// The spare that has a disk is a neighbour of a stateless process.
 			var spares []string

@@ -104,12 +104,12 @@ func TestALaterStoreIsRefusedUntouched(t *testing.T) {
 		path := paths[len(paths)-1]
 		text, err := os.ReadFile(path)
 		must(t, err)
-		must(t, os.WriteFile(path, []byte(strings.Replace(string(text), `"format":1`, `"format":2`, 1)), 0o600))
+		must(t, os.WriteFile(path, []byte(strings.Replace(string(text), `"format":2`, `"format":3`, 1)), 0o600))
 		before := digestOf(t, c.Store)
 		n.Launch()
 		eventually(t, "the node ends", n.Ended)
-		contains(t, n.Output(), part, "has format 2", "Upgrade this node")
-		contains(t, testbed.CLI(t, n.API).Fail("store", "collect", c.Store), "has format 2")
+		contains(t, n.Output(), part, "has format 3", "Upgrade this node")
+		contains(t, testbed.CLI(t, n.API).Fail("store", "collect", c.Store), "has format 3")
 		equal(t, "the store", digestOf(t, c.Store), before)
 	}
 }

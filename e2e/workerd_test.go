@@ -5,11 +5,13 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
@@ -63,20 +65,19 @@ func TestWorkerdLaysOutItsBucketAsAssumed(t *testing.T) {
 		Address string
 		Expires int64 `json:"expires_ms"`
 	}
-	leaseKey := find("lease", layout.IsLease)
+	leaseKey := find("record", func(key string) bool { return strings.HasPrefix(key, layout.MemberFolder) })
 	must(t, json.Unmarshal(read(leaseKey), &lease))
-	left := time.Until(time.UnixMilli(lease.Expires))
-	equal(t, "the lease has an address", strings.HasPrefix(lease.Address, "127.0.0.1:"), true)
-	equal(t, "the lease has at most 20 s left, and has "+left.String(), left > 0 && left <= 20*time.Second, true)
+	equal(t, "the record has the address that it was given", strings.HasSuffix(lease.Address, fmt.Sprint(":", workerd.MembersPort)), true)
+	equal(t, "the record has not run out", lease.Expires > time.Now().UnixMilli(), true)
 
 	alarmKey := find("alarm", func(key string) bool { return strings.HasPrefix(key, layout.AlarmFolder) })
 	alarm, ok := layout.ParseAlarm(strings.TrimPrefix(alarmKey, layout.BucketRoot))
 	equal(t, alarmKey+" can be read", ok, true)
-	equal(t, "the alarm's instance", layout.LeaseOf(alarm.Instance), leaseKey)
+	equal(t, "the alarm's instance", layout.MemberFolder+alarm.Instance+".json", leaseKey)
 	armed := alarm.Due.Add(-time.Hour)
 	equal(t, "the alarm's time", armed.After(armedAfter.Add(-time.Second)) && !armed.After(armedBefore), true)
 
-	leaderKey := find("leader", layout.IsLeader)
+	leaderKey := find("leader", func(key string) bool { return strings.HasSuffix(key, "/"+layout.LeaderFile) })
 	contains(t, leaderKey, layout.ObjectFolder+alarm.Class+"/")
 	contains(t, string(read(leaderKey)), alarm.Instance)
 	find("log", layout.IsObjectLog)

@@ -39,6 +39,7 @@ var pure = []string{
 	"runtime/pool/admission",
 	"runtime/pool/core",
 	"runtime/pool/eviction",
+	"state/lease/protocol",
 }
 
 // forTestsOnly lists the packages that the hearth command must not be built from.

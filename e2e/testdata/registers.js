@@ -23,6 +23,7 @@ export class Register extends DurableObject {
 export default {
   async fetch(request, env) {
     const [, register, operation, text] = new URL(request.url).pathname.split("/");
+    if (register === "plain") return new Response("plain");
     const value = Number(text);
     if (register.startsWith("D")) {
       const db = env[register];

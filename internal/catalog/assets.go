@@ -40,7 +40,7 @@ func (c *Catalog) AssetIndex(ctx context.Context, id blob.ID) (*AssetIndex, erro
 
 // SaveAssetIndex stores an index.
 func (c *Catalog) SaveAssetIndex(ctx context.Context, files map[string]Asset) (blob.ID, error) {
-	return c.writeDocument(ctx, AssetIndex{format, files})
+	return c.writeDocument(ctx, AssetIndex{documentFormat, files})
 }
 
 // SaveBlob stores content that a document will name.

@@ -1,18 +1,24 @@
 // Package catalog holds what a cluster knows: accounts, Workers, versions and
 // routes. It is a log of numbered changes in the store, each written only if its
 // number is free, and a node serves from an immutable snapshot of it. It knows
-// nothing of HTTP, peers or workerd.
+// nothing of HTTP or workerd, and needs its peers only to be quick.
+//
+//	catalog.go     opening it, and keeping up with the log
+//	update.go      making an edit, and finding out what became of it
+//	commit.go      writing many edits as one change
+//	checkpoint.go  snapshots in the store, which shorten a start
+//	archive.go     trimming the log
 package catalog
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -22,6 +28,10 @@ import (
 const (
 	pollInterval = 5 * time.Second
 	storeTimeout = 10 * time.Second
+	// readAtOnce bounds the changes that are read together.
+	readAtOnce = 64
+	// recentChanges is how many a node keeps, to check edits against.
+	recentChanges = 256
 )
 
 // Catalog is one node's copy of the catalog.
@@ -32,12 +42,47 @@ type Catalog struct {
 	log   *slog.Logger
 
 	current atomic.Pointer[Snapshot]
-	// turn is held to read or write the log's end. It is a channel so that
-	// waiting for it can be given up.
-	turn    chan struct{}
-	writing sync.Mutex // keeps this node's writers from racing for one number
-	nudge   chan struct{}
-	due     atomic.Pointer[Snapshot] // to be written as a checkpoint
+	peers   atomic.Pointer[Peers]
+	failing atomic.Bool
+	// nudge wakes the loop that reads the log, and overdue the one that writes checkpoints.
+	nudge, overdue chan struct{}
+	// checkpointed is the number of the last checkpoint that this node knows of.
+	checkpointed atomic.Uint64
+	// ignoreCheckpoints is for a check of the whole history.
+	ignoreCheckpoints bool
+
+	// reading is held to read the log's end. It is a channel so that waiting for it can be given up.
+	reading chan struct{}
+	// looks counts the reads of the log's end that have begun. endSeenBy, which reading guards, is the last that found it.
+	looks     atomic.Uint64
+	endSeenBy uint64
+	// retrying is held by an edit that has lost to another, so that this node's do not go on racing.
+	retrying sync.Mutex
+
+	// mu is held to change current, and to clone it, which writes to its trees. It guards the rest.
+	mu sync.Mutex
+	// recent has the last changes that were applied, in order. The last is that of current.
+	recent []*change
+	// advanced is closed at the next change.
+	advanced chan struct{}
+	// queue has the edits that wait to be committed, and committing is set while a goroutine works on those.
+	queue      []*queued
+	committing bool
+}
+
+func newCatalog(s store.Store, log *slog.Logger, storeFormat int) *Catalog {
+	c := &Catalog{
+		store:    s,
+		log:      log,
+		nudge:    make(chan struct{}, 1),
+		overdue:  make(chan struct{}, 1),
+		reading:  make(chan struct{}, 1),
+		advanced: make(chan struct{}),
+	}
+	first := newSnapshot()
+	first.Format = storeFormat
+	c.current.Store(first)
+	return c
 }
 
 // Open loads the catalog. It fails if the store belongs to another cluster key
@@ -45,16 +90,21 @@ type Catalog struct {
 func Open(
 	ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey.Key, log *slog.Logger,
 ) (*Catalog, error) {
-	if err := claim(ctx, s, key); err != nil {
-		return nil, err
-	}
-	c := &Catalog{store: s, blobs: blobs, key: key, log: log, turn: make(chan struct{}, 1), nudge: make(chan struct{}, 1)}
-	first, err := c.readCheckpoint(ctx)
+	record, err := claim(ctx, s, key)
 	if err != nil {
 		return nil, err
 	}
-	c.current.Store(first)
-	_, err = c.Sync(ctx)
+	c := newCatalog(s, log, record.Format)
+	c.blobs = blobs
+	c.key = key
+	if err := c.skipTo(ctx, 0); err != nil {
+		return nil, err
+	}
+	last, err := c.Sync(ctx)
+	if err == nil && last.Format > record.Format {
+		// The node that upgraded the store ended half-way.
+		err = c.writeClusterRecord(ctx)
+	}
 	return c, err
 }
 
@@ -70,25 +120,91 @@ func (c *Catalog) Reach(ctx context.Context, number uint64) (*Snapshot, error) {
 	if s := c.Snapshot(); s.Number >= number {
 		return s, nil
 	}
+	looksBefore := c.looks.Load()
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.reading <- struct{}{}:
+		defer func() { <-c.reading }()
 	case <-ctx.Done():
 		return c.Snapshot(), ctx.Err()
 	}
-	for c.Snapshot().Number < number {
-		next, err := c.readChange(ctx, c.Snapshot().Number+1)
-		if errors.Is(err, store.ErrNotFound) {
+	// A look that began after this call did serves it too, so many callers share a few reads.
+	for count := uint64(1); c.endSeenBy <= looksBefore; count = min(4*count, readAtOnce) {
+		have := c.Snapshot().Number
+		if have >= number {
 			break
 		}
-		if err == nil {
-			err = c.advance(next)
-		}
+		look := c.looks.Add(1)
+		atEnd, err := c.readOn(ctx, have+1, min(count, number-have))
 		if err != nil {
 			return c.Snapshot(), err
 		}
+		if atEnd {
+			c.endSeenBy = look
+		}
 	}
 	return c.Snapshot(), nil
+}
+
+// readOn applies up to count changes from the log, and reports whether it has no more.
+func (c *Catalog) readOn(ctx context.Context, first, count uint64) (atEnd bool, _ error) {
+	// A change that is absent may have been trimmed. Most looks find nothing, and so that they
+	// take one round trip, the floor is read beside the change. It is far ahead of what is deleted.
+	var floor uint64
+	var beside errgroup.Group
+	if c.Snapshot().Format >= formatOfTrimming {
+		beside.Go(func() (err error) {
+			floor, _, err = c.readFloor(ctx)
+			return err
+		})
+	}
+	changes, readErr := c.readLog(ctx, first, count)
+	floorErr := beside.Wait()
+	if len(changes) > 0 {
+		// One that is present may be what a node wrote into the gap, which only a later read of the floor rules out.
+		floor, _, floorErr = c.readFloor(ctx)
+	}
+	if floorErr != nil {
+		return false, floorErr
+	}
+	if floor >= first {
+		return false, c.skipTo(ctx, floor)
+	}
+	for i, next := range changes {
+		if err := c.advance(first+uint64(i), next); err != nil {
+			return false, err
+		}
+	}
+	return uint64(len(changes)) < count, readErr
+}
+
+// skipTo takes the newest checkpoint, if the node is behind that, and then the archive up to the floor.
+func (c *Catalog) skipTo(ctx context.Context, floor uint64) error {
+	if !c.ignoreCheckpoints {
+		s, err := c.readCheckpoint(ctx)
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		if old := c.Snapshot(); s.Number > old.Number {
+			s.Format = max(s.Format, old.Format)
+			c.recent = nil
+			c.publishLocked(s)
+		}
+		c.mu.Unlock()
+	}
+	for c.Snapshot().Number < floor {
+		first := c.Snapshot().Number + 1
+		changes, err := c.readArchive(ctx, first)
+		if err != nil {
+			return err
+		}
+		for i, next := range changes {
+			if err := c.advance(first+uint64(i), next); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // CatchUp is Reach for a request: it waits no longer than patience, and costs
@@ -103,111 +219,59 @@ func (c *Catalog) CatchUp(ctx context.Context, number uint64, patience time.Dura
 	return s
 }
 
-// advance applies the next change. The caller holds the turn.
-func (c *Catalog) advance(next *change) error {
+// advance applies a change, if it is the next.
+func (c *Catalog) advance(number uint64, next *change) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if number != c.Snapshot().Number+1 {
+		return nil
+	}
 	s := c.Snapshot().clone()
-	s.Number++
-	for _, o := range next.Ops {
-		if err := s.apply(o); err != nil {
-			return fmt.Errorf("catalog change %d: %w", s.Number, err)
+	s.Number = number
+	s.Format = max(s.Format, next.Format)
+	for _, e := range next.edits() {
+		for _, o := range e.Ops {
+			if err := s.apply(o); err != nil {
+				return fmt.Errorf("catalog change %d: %w", number, err)
+			}
 		}
 	}
-	c.current.Store(s)
+	c.recent = append(c.recent, next.summary())
+	c.recent = c.recent[max(len(c.recent)-recentChanges, 0):]
+	c.publishLocked(s)
 	return nil
 }
 
-// Update commits what edit does to a Tx, all or nothing. If another node
-// commits first, edit runs again on the newer state.
-func (c *Catalog) Update(ctx context.Context, edit func(*Tx) error) error {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	for {
-		done, err := c.tryUpdate(ctx, edit)
-		if done || err != nil {
-			return err
-		}
+func (c *Catalog) publishLocked(s *Snapshot) {
+	c.current.Store(s)
+	close(c.advanced)
+	c.advanced = make(chan struct{})
+	if s.Number >= c.checkpointed.Load()+minCheckpointEvery {
+		signal(c.overdue)
 	}
 }
 
-func (c *Catalog) tryUpdate(ctx context.Context, edit func(*Tx) error) (done bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	if _, err := c.Sync(ctx); err != nil {
-		return false, unavailable(err)
-	}
-	c.turn <- struct{}{} // Cloning a tree writes to it.
-	tx := &Tx{Snapshot: c.Snapshot().clone(), ctx: ctx, catalog: c, now: time.Now().UTC()}
-	<-c.turn
-	if err := edit(tx); err != nil || len(tx.ops) == 0 {
-		return true, err
-	}
-	number := tx.Number + 1
-	next := &change{Format: format, ID: NewID(), Time: tx.now, By: actorOf(ctx), Ops: tx.ops}
-	encoded, err := json.Marshal(next)
-	if err != nil {
-		return false, err
-	}
-	won, err := c.writeChange(ctx, number, next.ID, encoded)
-	if err != nil {
-		return false, unavailable(err)
-	}
-	if !won {
-		return false, nil
-	}
-	c.turn <- struct{}{}
-	defer func() { <-c.turn }()
-	if c.Snapshot().Number < number {
-		err = c.advance(next)
-	}
-	if checkpointDue(number, tx.size()) {
-		c.due.Store(c.Snapshot())
-		c.Nudge()
-	}
-	return true, err
-}
-
-// readBackTimeout bounds the read that finds out what became of a write.
-const readBackTimeout = 2 * time.Second
-
-// writeChange reports whether a change has got its number, or another node's has.
-func (c *Catalog) writeChange(ctx context.Context, number uint64, id string, encoded []byte) (won bool, _ error) {
-	writeErr := store.Create(ctx, c.store, changeKey(number), encoded)
-	if writeErr == nil {
-		return true, nil
-	}
-	// The write may have landed all the same: a client that retries can collide with its own first
-	// attempt, and an answer can be lost. Every node would then apply the change, so the caller must
-	// finish what follows from it, even if its own client has hung up.
-	conflict := errors.Is(writeErr, store.ErrConflict)
-	if !conflict {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), readBackTimeout)
-		defer cancel()
-	}
-	winner, err := c.readChange(ctx, number)
-	switch {
-	case err == nil:
-		return winner.ID == id, nil
-	case conflict:
-		return false, err
+func signal(to chan<- struct{}) {
+	select {
+	case to <- struct{}{}:
 	default:
-		return false, writeErr
 	}
 }
 
 // Nudge makes Run look for changes now.
-func (c *Catalog) Nudge() {
-	select {
-	case c.nudge <- struct{}{}:
-	default:
-	}
-}
+func (c *Catalog) Nudge() { signal(c.nudge) }
 
-// Run keeps the snapshot fresh and writes checkpoints, until ctx ends.
+// Failing reports whether Run's last look at the store failed.
+func (c *Catalog) Failing() bool { return c.failing.Load() }
+
+// Run keeps the snapshot fresh, writes checkpoints and trims the log, until ctx ends.
 func (c *Catalog) Run(ctx context.Context) {
+	var compacting sync.WaitGroup
+	defer compacting.Wait()
+	compacting.Go(func() { c.keepCompact(ctx) })
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
-	for failing := false; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -217,18 +281,13 @@ func (c *Catalog) Run(ctx context.Context) {
 		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
 		_, err := c.Sync(attempt)
 		cancel()
+		failed := c.failing.Swap(err != nil)
 		switch {
 		case ctx.Err() != nil:
-		case err != nil && !failing:
+		case err != nil && !failed:
 			c.log.Error("cannot read the catalog; serving what this node has", "error", err)
-		case err == nil && failing:
+		case err == nil && failed:
 			c.log.Info("the catalog can be read again")
-		}
-		failing = err != nil
-		if s := c.due.Swap(nil); s != nil {
-			if err := c.writeCheckpoint(ctx, s); err != nil && ctx.Err() == nil {
-				c.log.Warn("cannot write a checkpoint; nodes will start more slowly", "error", err)
-			}
 		}
 	}
 }

@@ -133,7 +133,7 @@ func TestCheckpointsSaveReadsAndAreNotNeeded(t *testing.T) {
 	for i := range 260 {
 		must(t, addAccount(c, fmt.Sprint("a", i)))
 	}
-	must(t, c.writeCheckpoint(t.Context(), c.due.Load()))
+	must(t, c.compact(t.Context()))
 	if again, s := open(t, root); again.Snapshot().Accounts.Len() != 260 || s.reads.Load() > 10 {
 		t.Fatalf("%d accounts after %d reads", again.Snapshot().Accounts.Len(), s.reads.Load())
 	}
@@ -150,8 +150,8 @@ func TestForeignStoresAreRefused(t *testing.T) {
 	if _, _, err := tryOpen(t, root, "some-other-cluster-key"); !errors.Is(err, ErrWrongKey) {
 		t.Errorf("another key: %v", err)
 	}
-	must(t, store.Create(t.Context(), s, changeKey(1), []byte(`{"format": 2, "ops": "of another shape"}`)))
-	if _, _, err := tryOpen(t, root, "a-key-for-tests-only"); err == nil || !strings.Contains(err.Error(), "format 2") {
+	must(t, store.Create(t.Context(), s, changeKey(1), []byte(`{"format": 3, "ops": "of another shape"}`)))
+	if _, _, err := tryOpen(t, root, "a-key-for-tests-only"); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("a newer format: %v", err)
 	}
 }

@@ -2,10 +2,11 @@ package catalog
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
-// Actor is who made a change, and by which call. It is stored in the change, so the log is the audit log.
+// Actor is who made a change, and by which call. It is stored in the change, so the log and its archive are the audit log.
 type Actor struct {
 	Token     string `json:"token_id"`
 	TokenName string `json:"token_name"`
@@ -42,8 +43,8 @@ type Action struct {
 // actionsRead bounds the changes that one call reads.
 const actionsRead = 5000
 
-// Actions lists up to limit of an account's actions, or of all with "", back from before a change.
-// next is the number to go on from, or 0 at the log's start.
+// Actions lists about limit of an account's actions, or of all with "", back from before a change. Those
+// of one change are never parted. next is the number to go on from, or 0 at the log's start.
 func (c *Catalog) Actions(
 	ctx context.Context, account string, before uint64, limit int,
 ) (actions []Action, next uint64, err error) {
@@ -51,18 +52,41 @@ func (c *Catalog) Actions(
 	if before > 0 {
 		next = min(next, before)
 	}
-	for read := 0; next > 1 && len(actions) < limit && read < actionsRead; read++ {
-		next--
-		made, err := c.readChange(ctx, next)
+	floor, _, err := c.readFloor(ctx)
+	if err != nil {
+		return nil, 0, unavailable(err)
+	}
+	for start := next; next > 1 && len(actions) < limit && start-next < actionsRead; {
+		changes, err := c.readBefore(ctx, next, floor)
 		if err != nil {
 			return nil, 0, unavailable(err)
 		}
-		if made.By != nil && (account == "" || made.By.Account == account) {
-			actions = append(actions, Action{next, made.Time, *made.By})
+		for _, made := range slices.Backward(changes) {
+			if len(actions) >= limit {
+				break
+			}
+			next--
+			for _, e := range slices.Backward(made.edits()) {
+				if e.By != nil && (account == "" || e.By.Account == account) {
+					actions = append(actions, Action{next, e.Time, *e.By})
+				}
+			}
 		}
 	}
 	if next == 1 {
 		next = 0
 	}
 	return actions, next, nil
+}
+
+// readBefore returns some of the changes that come just before one.
+func (c *Catalog) readBefore(ctx context.Context, number, floor uint64) ([]*change, error) {
+	last := number - 1
+	inSegment := (last-1)%segmentLength + 1
+	if last <= floor {
+		changes, err := c.readArchive(ctx, number-inSegment)
+		return changes[:min(uint64(len(changes)), inSegment)], err
+	}
+	count := min(inSegment, readAtOnce)
+	return c.readPast(ctx, number-count, count)
 }

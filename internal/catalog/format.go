@@ -1,44 +1,84 @@
 package catalog
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"math/bits"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// format is the version of everything that this package stores.
-const format = 1
+// The formats of the store. A new one is switched on by Upgrade, when every node reads it.
+const (
+	// Format is the newest that this release reads.
+	Format = 2
+	// FormatOfNodeLeases is the first in which stateful instances live by their nodes' leases.
+	FormatOfNodeLeases = 2
+	// formatOfBatches is the first in which a change has several edits, and formatOfTrimming the first in which changes are deleted.
+	formatOfBatches  = 2
+	formatOfTrimming = 2
 
-// Format is the newest that this release reads.
-const Format = format
+	// documentFormat is that of manifests and histories.
+	documentFormat = 1
+)
 
 const (
 	clusterRecordKey = "cluster.json"
+	logFolder        = "catalog/log/"
 	checkpointFolder = "catalog/checkpoints/"
 )
 
-// Changes are never deleted: a node that is far behind would take the freed
-// number for the end of the log, and write there.
 func changeKey(number uint64) string {
-	return fmt.Sprintf("catalog/log/%012d/%04d.json", number/10_000, number%10_000)
+	return fmt.Sprintf("%s%012d/%04d.json", logFolder, number/10_000, number%10_000)
 }
 
+// numberOfChange undoes changeKey. It returns 0 for any other key.
+func numberOfChange(key string) uint64 {
+	number, _ := strconv.ParseUint(strings.NewReplacer(logFolder, "", "/", "", ".json", "").Replace(key), 10, 64)
+	return number
+}
+
+// change is an entry of the log. In format 1 it is itself one edit. From format 2 on it has an ID, and Edits.
 type change struct {
-	Format int       `json:"format"`
-	ID     string    `json:"id"`
-	Time   time.Time `json:"time"`
-	By     *Actor    `json:"by,omitempty"`
-	Ops    []op      `json:"ops"`
+	Format int `json:"format"`
+	edit
+	Edits []edit `json:"edits,omitempty"`
+}
+
+// edit is what one Update did.
+type edit struct {
+	ID   string    `json:"id"`
+	Time time.Time `json:"time,omitzero"`
+	By   *Actor    `json:"by,omitempty"`
+	Ops  []op      `json:"ops,omitempty"`
+}
+
+func (c *change) edits() []edit {
+	if c.Format < formatOfBatches {
+		return []edit{c.edit}
+	}
+	return c.Edits
+}
+
+// summary is the change with only its edits' IDs, and the keys that they wrote.
+func (c *change) summary() *change {
+	short := &change{Format: formatOfBatches}
+	for _, e := range c.edits() {
+		ops := slices.Clone(e.Ops)
+		for i := range ops {
+			ops[i].Value = nil
+		}
+		short.Edits = append(short.Edits, edit{ID: e.ID, Ops: ops})
+	}
+	return short
 }
 
 // op sets a row of a table, or deletes it if there is no value.
@@ -56,8 +96,8 @@ func decode(what string, data []byte, into any) error {
 		Format int `json:"format"`
 	}
 	err := json.Unmarshal(data, &head)
-	if err == nil && head.Format > format {
-		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, format,
+	if err == nil && head.Format > Format {
+		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, Format,
 			errLater)
 	}
 	if err == nil {
@@ -76,6 +116,30 @@ func (c *Catalog) readChange(ctx context.Context, number uint64) (*change, error
 	}
 	next := new(change)
 	return next, decode("the store's "+changeKey(number), data, next)
+}
+
+// readLog returns the changes from first on, up to count of them, until one is absent or cannot be read.
+func (c *Catalog) readLog(ctx context.Context, first, count uint64) ([]*change, error) {
+	changes := make([]*change, count)
+	failures := make([]error, count)
+	var reads errgroup.Group
+	reads.SetLimit(readAtOnce)
+	for i := range count {
+		reads.Go(func() error {
+			changes[i], failures[i] = c.readChange(ctx, first+i)
+			return nil
+		})
+	}
+	_ = reads.Wait()
+	for i, err := range failures {
+		if errors.Is(err, store.ErrNotFound) {
+			return changes[:i], nil
+		}
+		if err != nil {
+			return changes[:i], err
+		}
+	}
+	return changes, nil
 }
 
 type clusterRecord struct {
@@ -102,112 +166,56 @@ func CheckFormat(ctx context.Context, s store.Store) error {
 }
 
 // claim marks a new store as this cluster's, or checks that an old one is.
-func claim(ctx context.Context, s store.Store, key clusterkey.Key) error {
+func claim(ctx context.Context, s store.Store, key clusterkey.Key) (record clusterRecord, _ error) {
 	if err := checkWhole(ctx, s); err != nil {
-		return fmt.Errorf("opening the store: %w", err)
+		return record, fmt.Errorf("opening the store: %w", err)
 	}
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
-		data, _ = json.Marshal(clusterRecord{Format: format, Key: key.Fingerprint()})
+		data, _ = json.Marshal(clusterRecord{Format: Format, Key: key.Fingerprint()})
 		if err = store.Create(ctx, s, clusterRecordKey, data); errors.Is(err, store.ErrConflict) {
 			return claim(ctx, s, key)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("opening the store: %w", err)
+		return record, fmt.Errorf("opening the store: %w", err)
 	}
-	var record clusterRecord
 	if err := decode("the store's "+clusterRecordKey, data, &record); err != nil {
-		return err
+		return record, err
 	}
 	if record.Key != key.Fingerprint() {
-		return fmt.Errorf("%w: the store belongs to a cluster whose key has the fingerprint %s, and this node's has %s",
+		return record, fmt.Errorf(
+			"%w: the store belongs to a cluster whose key has the fingerprint %s, and this node's has %s",
 			ErrWrongKey, record.Key, key.Fingerprint())
 	}
-	return nil
+	return record, nil
 }
 
-// checkpointDue spaces checkpoints by the catalog's size, so that their cost
-// for each change stays level.
-func checkpointDue(number uint64, rows int) bool {
-	return number%(1<<max(8, bits.Len(uint(rows/64)))) == 0
-}
-
-// A checkpoint is gzipped JSON lines: this head, then an op for each row.
-type checkpointHead struct {
-	Format int    `json:"format"`
-	Number uint64 `json:"number"`
-}
-
-func (c *Catalog) writeCheckpoint(ctx context.Context, s *Snapshot) error {
-	var packed bytes.Buffer
-	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	lines := json.NewEncoder(zip)
-	err := lines.Encode(checkpointHead{Format: format, Number: s.Number})
-	for _, t := range s.tables() {
-		for o := range t.dump() {
-			err = errors.Join(err, lines.Encode(o))
-		}
-	}
-	if err = errors.Join(err, zip.Close()); err != nil {
-		return err
-	}
-	err = store.Create(ctx, c.store, fmt.Sprintf("%s%016d.jsonl.gz", checkpointFolder, s.Number), packed.Bytes())
-	if err != nil && !errors.Is(err, store.ErrConflict) {
-		return err
-	}
-	keys, err := store.List(ctx, c.store, checkpointFolder)
-	for _, old := range keys[:max(len(keys)-2, 0)] {
-		err = errors.Join(err, c.store.Delete(ctx, old))
-	}
-	return err
-}
-
-// readCheckpoint returns the newest checkpoint that is whole. The log has
-// everything, so a damaged one only costs time.
-func (c *Catalog) readCheckpoint(ctx context.Context) (*Snapshot, error) {
-	keys, err := store.List(ctx, c.store, checkpointFolder)
-	if err != nil {
-		return nil, fmt.Errorf("listing checkpoints: %w", err)
-	}
-	for _, key := range slices.Backward(keys) {
-		packed, _, err := c.store.Get(ctx, key)
-		if err == nil {
-			var s *Snapshot
-			if s, err = parseCheckpoint(packed); err == nil {
-				return s, nil
-			}
-		}
-		c.log.Warn("skipping a checkpoint", "key", key, "error", err)
-	}
-	return newSnapshot(), nil
-}
-
-func parseCheckpoint(packed []byte) (*Snapshot, error) {
-	zip, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
-	}
-	lines := json.NewDecoder(zip)
-	var first json.RawMessage
-	var head checkpointHead
-	if err := lines.Decode(&first); err != nil {
-		return nil, err
-	}
-	if err := decode("the checkpoint", first, &head); err != nil {
-		return nil, err
-	}
-	s := newSnapshot()
-	s.Number = head.Number
+// Upgrade switches the store to this release's format. Call it only when every node reads that.
+// A node of an earlier release can then neither start, nor read or write past this change.
+func (c *Catalog) Upgrade(ctx context.Context) error {
 	for {
-		var o op
-		if err := lines.Decode(&o); errors.Is(err, io.EOF) {
-			return s, nil
-		} else if err != nil {
-			return nil, err
+		s, err := c.Sync(ctx)
+		if err != nil {
+			return err
 		}
-		if err := s.apply(o); err != nil {
-			return nil, err
+		if s.Format == Format {
+			return c.writeClusterRecord(ctx)
+		}
+		number := s.Number + 1
+		first := edit{ID: NewID(), Time: time.Now().UTC()}
+		first.Ops = []op{s.Settings.op(keptSetting, new(strconv.FormatUint(number, 10)))}
+		won, err := c.write(ctx, number, &change{Format: Format, edit: edit{ID: NewID()}, Edits: []edit{first}})
+		if err != nil {
+			return err
+		}
+		if won {
+			c.log.Info("every node has been upgraded, so the store has a new format", "format", Format)
 		}
 	}
+}
+
+func (c *Catalog) writeClusterRecord(ctx context.Context) error {
+	data, _ := json.Marshal(clusterRecord{Format: c.Snapshot().Format, Key: c.key.Fingerprint()})
+	return store.Put(ctx, c.store, clusterRecordKey, data)
 }

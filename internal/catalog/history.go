@@ -57,7 +57,7 @@ func (h *History) Find(id string) (Version, error) {
 
 // History reads a Worker's history.
 func (c *Catalog) History(ctx context.Context, w *Worker) (*History, error) {
-	h := &History{Format: format}
+	h := &History{Format: documentFormat}
 	if w.History == "" {
 		return h, nil
 	}
@@ -101,9 +101,27 @@ func (tx *Tx) editHistory(key WorkerKey, edit func(*Worker, *History) error) err
 			return v.Number <= oldest && !w.Serves(v.Manifest)
 		})
 		h.Deployments = h.Deployments[:min(len(h.Deployments), historyLength)]
-		w.History, err = tx.catalog.writeDocument(tx.ctx, h)
+		w.History, err = tx.catalog.replaceHistory(tx.ctx, w.History, h)
 		return err
 	})
+}
+
+// replaceHistory stores a history, with the fields of the old one that this release does not know.
+func (c *Catalog) replaceHistory(ctx context.Context, old blob.ID, next *History) (blob.ID, error) {
+	if old == "" {
+		return c.writeDocument(ctx, next)
+	}
+	data, err := c.blobs.Get(ctx, old)
+	if err != nil {
+		return "", unavailable(err)
+	}
+	var before History
+	if stored, _ := decodeKnown(data, &before); stored == nil {
+		return c.writeDocument(ctx, next)
+	}
+	known, _ := json.Marshal(before)
+	changed, _ := json.Marshal(next)
+	return c.writeDocument(ctx, keepUnknown(data, known, changed))
 }
 
 // LatestManifest reads the manifest of the version that was uploaded last, whether or not that is live.

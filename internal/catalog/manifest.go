@@ -219,7 +219,7 @@ func (m *Manifest) Size() (total int) {
 
 // SaveManifest stores a manifest and its content, with the secrets sealed.
 func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err error) {
-	m.Format = format
+	m.Format = documentFormat
 	m.Modules = slices.Clone(m.Modules)
 	m.Bindings = slices.Clone(m.Bindings)
 	m.SourceMaps = slices.Clone(m.SourceMaps)

@@ -42,23 +42,24 @@ func checkWhole(ctx context.Context, s store.Store) error {
 	return err
 }
 
-// Load reads the catalog. With everything it replays the whole log, and not from a checkpoint.
+// Load reads the catalog. With everything it replays the archive and the whole log, and not from a checkpoint.
 func Load(ctx context.Context, s store.Store, everything bool) (*Snapshot, error) {
-	c := &Catalog{store: s, log: slog.New(slog.DiscardHandler), turn: make(chan struct{}, 1)}
-	first := newSnapshot()
-	changes := []string(nil)
-	err := CheckStore(ctx, s)
+	if err := CheckStore(ctx, s); err != nil {
+		return nil, err
+	}
+	// Looking for a floor does no harm in a store of any format.
+	c := newCatalog(s, slog.New(slog.DiscardHandler), formatOfTrimming)
+	c.ignoreCheckpoints = everything
+	var keys []string
+	err := c.skipTo(ctx, 0)
 	if err == nil && everything {
-		changes, err = store.List(ctx, s, "catalog/log/")
-	} else if err == nil {
-		first, err = c.readCheckpoint(ctx)
+		keys, err = store.List(ctx, s, logFolder)
 	}
 	if err != nil {
 		return nil, err
 	}
-	c.current.Store(first)
 	last, err := c.Sync(ctx)
-	if err == nil && uint64(len(changes)) > last.Number {
+	if err == nil && len(keys) > 0 && numberOfChange(keys[len(keys)-1]) > last.Number {
 		err = fmt.Errorf("%s is missing, and later changes are there", changeKey(last.Number+1))
 	}
 	return last, err

@@ -34,11 +34,13 @@ func purgeKey(account, kind, value string) string { return account + "/" + kind 
 
 // Purge records purges of one kind.
 func (tx *Tx) Purge(account, kind string, values ...string) {
+	// The edit may get a later number. A response that was asked for in between is newer than the call to purge.
 	purge := Purge{Number: tx.Number + 1, Time: tx.now}
 	for _, value := range values {
 		put(tx, &tx.Purges, purgeKey(account, kind, value), purge)
 	}
-	if purge.Number%64 != 0 && tx.Purges.Len() < maxPurges {
+	// Asking the table for its length would make every two purges conflict.
+	if purge.Number%64 != 0 && tx.Purges.rows.Len() < maxPurges {
 		return
 	}
 	var all, old []string

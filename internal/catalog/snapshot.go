@@ -15,6 +15,8 @@ import (
 type Snapshot struct {
 	// Number is that of the last change applied.
 	Number uint64
+	// Format is the store's, which says what a node may write.
+	Format int
 
 	Accounts      Table[Account]   // by ID
 	Subdomains    Table[string]    // account IDs, by subdomain
@@ -30,11 +32,15 @@ type Snapshot struct {
 	Rooms         Table[Room]      // by zone ID, "/" and ID
 	RingStates    Table[Rings]     // one row
 	Settings      Table[string]    // the cluster's own
+
+	// unknown has the rows of tables that only a later release knows, by the table's name, a space and the key.
+	unknown Table[json.RawMessage]
 }
 
 // table is a Table of any type.
 type table interface {
 	open(name string)
+	noteReadsIn(readSet)
 	apply(op) error
 	dump() iter.Seq[op]
 	Len() int
@@ -58,6 +64,7 @@ func (s *Snapshot) clone() *Snapshot {
 	for name, t := range next.tables() {
 		t.open(name)
 	}
+	next.unknown.open("")
 	return &next
 }
 
@@ -71,20 +78,43 @@ func (s *Snapshot) size() (rows int) {
 func (s *Snapshot) apply(o op) error {
 	t, ok := s.tables()[o.Table]
 	if !ok {
-		return fmt.Errorf("this release of Hearth does not know the table %q. Upgrade this node", o.Table)
+		return s.unknown.apply(op{Key: o.Table + " " + o.Key, Value: o.Value})
 	}
 	return t.apply(o)
+}
+
+// dump yields an op for each row.
+func (s *Snapshot) dump() iter.Seq[op] {
+	return func(yield func(op) bool) {
+		for _, t := range s.tables() {
+			for o := range t.dump() {
+				if !yield(o) {
+					return
+				}
+			}
+		}
+		for o := range s.unknown.dump() {
+			o.Table, o.Key, _ = strings.Cut(o.Key, " ")
+			if !yield(o) {
+				return
+			}
+		}
+	}
 }
 
 // Table is a sorted map of rows.
 type Table[T any] struct {
 	name string
 	rows *btree.BTreeG[row[T]]
+	// reads is set in a Tx.
+	reads readSet
 }
 
 type row[T any] struct {
 	key   string
 	value *T
+	// stored is the row as it was read, if that has fields that T lacks.
+	stored json.RawMessage
 }
 
 func (t *Table[T]) open(name string) {
@@ -96,17 +126,24 @@ func (t *Table[T]) open(name string) {
 	}
 }
 
+func (t *Table[T]) noteReadsIn(reads readSet) { t.reads = reads }
+
 // Get returns the row, or nil.
 func (t *Table[T]) Get(key string) *T {
+	t.reads.add(read{Table: t.name, Key: key})
 	found, _ := t.rows.Get(row[T]{key: key})
 	return found.value
 }
 
 // Len is the number of rows.
-func (t *Table[T]) Len() int { return t.rows.Len() }
+func (t *Table[T]) Len() int {
+	t.reads.add(read{Table: t.name, Prefix: true})
+	return t.rows.Len()
+}
 
 // Prefix yields the rows whose keys begin with prefix, in order.
 func (t *Table[T]) Prefix(prefix string) iter.Seq2[string, *T] {
+	t.reads.add(read{Table: t.name, Key: prefix, Prefix: true})
 	return func(yield func(string, *T) bool) {
 		t.rows.AscendGreaterOrEqual(row[T]{key: prefix}, func(r row[T]) bool {
 			return strings.HasPrefix(r.key, prefix) && yield(r.key, r.value)
@@ -120,10 +157,11 @@ func (t *Table[T]) apply(o op) error {
 		return nil
 	}
 	value := new(T)
-	if err := json.Unmarshal(o.Value, value); err != nil {
+	stored, err := decodeKnown(o.Value, value)
+	if err != nil {
 		return fmt.Errorf("%s %q: %w", t.name, o.Key, err)
 	}
-	t.rows.ReplaceOrInsert(row[T]{o.Key, value})
+	t.rows.ReplaceOrInsert(row[T]{o.Key, value, stored})
 	return nil
 }
 
@@ -137,11 +175,12 @@ func (t *Table[T]) op(key string, value *T) op {
 
 func (t *Table[T]) dump() iter.Seq[op] {
 	return func(yield func(op) bool) {
-		for key, value := range t.Prefix("") {
-			if !yield(t.op(key, value)) {
-				return
+		t.rows.Ascend(func(r row[T]) bool {
+			if r.stored != nil {
+				return yield(op{Table: t.name, Key: r.key, Value: r.stored})
 			}
-		}
+			return yield(t.op(r.key, r.value))
+		})
 	}
 }
 
@@ -152,6 +191,7 @@ type Tx struct {
 	catalog *Catalog
 	now     time.Time
 	ops     []op
+	reads   readSet
 }
 
 // record keeps only the last of several writes in a row to one key.
@@ -163,11 +203,19 @@ func (tx *Tx) record(o op) {
 }
 
 func put[T any](tx *Tx, t *Table[T], key string, value T) {
-	t.rows.ReplaceOrInsert(row[T]{key, &value})
-	tx.record(t.op(key, &value))
+	t.reads.add(read{Table: t.name, Key: key})
+	next := row[T]{key: key, value: &value}
+	o := t.op(key, &value)
+	if old, _ := t.rows.Get(next); old.stored != nil {
+		o.Value = keepUnknown(old.stored, t.op(key, old.value).Value, o.Value)
+		next.stored = o.Value
+	}
+	t.rows.ReplaceOrInsert(next)
+	tx.record(o)
 }
 
 func remove[T any](tx *Tx, t *Table[T], key string) {
+	t.reads.add(read{Table: t.name, Key: key})
 	if _, ok := t.rows.Delete(row[T]{key: key}); ok {
 		tx.record(op{Table: t.name, Key: key})
 	}

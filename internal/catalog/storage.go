@@ -38,7 +38,7 @@ type Delivery struct {
 
 // StorageManifest is a storage Worker's version.
 func StorageManifest(account string, bindings ...Binding) Manifest {
-	return Manifest{Format: format, Worker: StorageOf(account), Classes: StorageClasses, Bindings: bindings}
+	return Manifest{Format: documentFormat, Worker: StorageOf(account), Classes: StorageClasses, Bindings: bindings}
 }
 
 // Schedule is the storage Worker's binding for a Worker's cron triggers.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -124,6 +125,7 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref)
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
+		d.putCutOffLast(call.Worker, request.Ranked)
 	}
 	mayCopy := d.mayCopy(call, request)
 	request.OwnCopy = mayCopy && d.keepsCopy(call.Worker)
@@ -152,6 +154,24 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 			return Result{}, fault.Overloaded
 		}
 	}
+}
+
+// putCutOffLast keeps a stateful Worker away from nodes that cannot use the store, where it has no
+// objects. If no node can, the order stays as it is.
+func (d *Dispatcher) putCutOffLast(worker catalog.WorkerKey, ranked []*peer.Peer) {
+	isCutOff := func(p *peer.Peer) bool { return p.LastHealth().CutOff }
+	if !slices.ContainsFunc(ranked, isCutOff) || !d.config.Catalog.Snapshot().Workers.Get(string(worker)).Stateful() {
+		return
+	}
+	var usable, cutOff []*peer.Peer
+	for _, p := range ranked {
+		if isCutOff(p) {
+			cutOff = append(cutOff, p)
+		} else {
+			usable = append(usable, p)
+		}
+	}
+	copy(ranked, append(usable, cutOff...))
 }
 
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if

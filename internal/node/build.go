@@ -21,14 +21,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/alarms"
-	"github.com/hearth-workers/hearth/internal/state/group"
-	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/lease"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
@@ -129,16 +123,17 @@ func (n *Node) openEngine(ctx context.Context, progress io.Writer, assetRoot str
 
 func (n *Node) openPeerPort() (err error) {
 	n.gossip, err = peer.Listen(peer.Config{
-		Name:       n.Name,
-		Datacenter: n.Datacenter,
-		Listen:     n.PeerListen,
-		Advertise:  n.PeerAdvertise,
-		CacheMiB:   int(n.CacheSize >> 20),
-		Features:   n.Features,
-		Regions:    n.Region,
-		Key:        n.key,
-		Store:      n.store,
-		Log:        n.log,
+		Name:        n.Name,
+		Datacenter:  n.Datacenter,
+		Listen:      n.PeerListen,
+		Advertise:   n.PeerAdvertise,
+		CacheMiB:    int(n.CacheSize >> 20),
+		Features:    n.Features,
+		Regions:     n.Region,
+		StoreFormat: catalog.Format,
+		Key:         n.key,
+		Store:       n.store,
+		Log:         n.log,
 	})
 	if err != nil {
 		return err
@@ -210,40 +205,6 @@ func (n *Node) buildDispatch() {
 	})
 }
 
-// buildState makes what stateful Workers need.
-func (n *Node) buildState() {
-	leases := &lease.Leases{Store: n.store, Membership: n.cluster, Dir: n.data.path("leases")}
-	leases.ExpireLeftovers()
-	gateway := s3gateway.New(s3gateway.Config{Store: n.store, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
-	n.alarms = alarms.New(alarms.Config{
-		Catalog:      n.catalog,
-		Cluster:      n.cluster,
-		Homes:        n.homes,
-		Store:        n.store,
-		CountRequest: gateway.CountRequest,
-		Wake:         n.pool.Wake,
-	})
-	n.groups = group.New(group.Config{
-		Catalog:    n.catalog,
-		Cluster:    n.cluster,
-		Pool:       n.pool,
-		Leases:     leases,
-		Alarms:     n.alarms,
-		Key:        n.key,
-		Policy:     n.Policy,
-		SleepAfter: n.SleepAfter,
-		Log:        n.log,
-		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
-			return n.launcher.Load(ctx, ref, m, c)
-		},
-		OpenBucket: func(g layout.Group, monitor *lease.Monitor) (group.Bucket, error) { return gateway.Open(g, monitor) },
-	})
-}
-
-func (n *Node) fullness(account string) catalog.Fullness {
-	return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
-}
-
 // join makes the node answer its peers, and meets them.
 func (n *Node) join(ctx context.Context) error {
 	n.background(n.dispatcher.Run)
@@ -265,6 +226,9 @@ func (n *Node) join(ctx context.Context) error {
 		return err
 	}
 	// A change that was announced before the others knew this node is not missed.
-	_, err := n.catalog.Sync(ctx)
-	return err
+	if _, err := n.catalog.Sync(ctx); err != nil {
+		return err
+	}
+	n.connectCatalog(ctx)
+	return nil
 }

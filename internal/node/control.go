@@ -33,6 +33,7 @@ var (
 )
 
 func (n *Node) answerPeers() {
+	n.answerCatalog()
 	announceMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
 		_, err := n.catalog.Reach(ctx, number)
 		if err != nil {

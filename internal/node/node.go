@@ -32,6 +32,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
 	"github.com/hearth-workers/hearth/internal/state/group"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/upkeep"
@@ -68,6 +70,8 @@ type Node struct {
 	pool        *pool.Pool
 	dispatcher  *dispatch.Dispatcher
 	groups      *group.Groups
+	leases      *lease.Leases
+	gateway     *s3gateway.Gateway
 	alarms      *alarms.Scheduler
 	tails       *tails.Tails
 	rooms       *room.Rooms
@@ -112,9 +116,10 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(n.groups.Run)
 	myTurn := func() bool { return doesUpkeep(n.homes) }
 	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, myTurn, n.log) })
-	n.every(time.Minute, func(ctx context.Context) {
+	quotas := &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.askWritten}
+	n.every(upkeep.QuotasEvery, func(ctx context.Context) {
 		if myTurn() {
-			n.logFailure("measuring storage", upkeep.UpdateQuotaState(ctx, n.store, n.catalog))
+			n.logFailure("measuring storage", quotas.Update(ctx))
 		}
 	})
 	n.every(usage.FlushEvery, n.flushUsage)

@@ -15,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/store/metered"
 	"github.com/hearth-workers/hearth/internal/store/s3"
 )
 
@@ -24,11 +25,11 @@ func OpenStore(ctx context.Context, url string) (store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, remote := s.(*s3.Store)
+	bucket, remote := s.(*s3.Store)
 	if err = catalog.CheckFormat(ctx, s); errors.Is(err, catalog.ErrUnavailable) && remote {
 		err = fmt.Errorf("%w. Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials", err)
 	} else if err == nil && remote {
-		err = store.CheckConditions(ctx, s)
+		err = bucket.Check(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", url, err)
@@ -54,6 +55,7 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	if n.store, err = OpenStore(ctx, n.Store); err != nil {
 		return err
 	}
+	n.store = metered.New(n.store, n.metrics)
 	if err := n.loadKey(); err != nil {
 		return err
 	}

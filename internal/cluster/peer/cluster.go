@@ -16,7 +16,12 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
-const idleConnection = time.Minute
+const (
+	idleConnection = time.Minute
+	// A connection takes two round trips, which across the world are over half a second before any packet is lost.
+	dialTimeout    = time.Second
+	farDialTimeout = 3 * time.Second
+)
 
 // Cluster is one node's view of the others. It is the one place that says who is alive.
 type Cluster struct {
@@ -32,30 +37,27 @@ type Cluster struct {
 	mu    sync.Mutex
 	self  Info
 	alive map[string]*Peer // by the ID of their run
-	// deadHosts has the machines that have lost a node. It is never larger than the number of addresses ever used.
-	deadHosts map[string]bool
 }
 
 // network is how a node reaches the others: by sockets and gossip, or in memory for a test.
 type network interface {
-	// dialPeer connects to a node's peer port, and dialProcess to any other port of its machine.
-	dialPeer(ctx context.Context, address string) (net.Conn, error)
-	dialProcess(ctx context.Context, address string) (net.Conn, error)
+	// dialPeer connects to a node's peer port.
+	dialPeer(ctx context.Context, address string, timeout time.Duration) (net.Conn, error)
 	// announce tells the others that this node's Info has changed.
 	announce()
 }
 
 func newCluster(id string, self Info, log *slog.Logger) *Cluster {
 	c := &Cluster{
-		id:        id,
-		log:       log,
-		methods:   http.NewServeMux(),
-		relayed:   map[string]http.HandlerFunc{},
-		self:      self,
-		alive:     map[string]*Peer{},
-		deadHosts: map[string]bool{},
+		id:      id,
+		log:     log,
+		methods: http.NewServeMux(),
+		relayed: map[string]http.HandlerFunc{},
+		self:    self,
+		alive:   map[string]*Peer{},
 	}
 	c.server = &h1.Server{Handler: http.HandlerFunc(c.serve), Log: log, MaxHead: 256 << 10, IdleFor: 2 * idleConnection}
+	heartbeatMethod.Handle(c, c.answerHeartbeat)
 	return c
 }
 
@@ -108,9 +110,29 @@ func Each(peers []*Peer, do func(*Peer)) {
 	calls.Wait()
 }
 
-func (c *Cluster) newLink(address string) *link {
-	dial := func(ctx context.Context) (net.Conn, error) { return c.network.dialPeer(ctx, address) }
-	return &link{Client: &relay.Client{IdleFor: idleConnection, AwaitsContinue: true, Dial: dial}}
+func (c *Cluster) newLink(address string, timeout time.Duration) *link {
+	dial := func(ctx context.Context) (net.Conn, error) { return c.network.dialPeer(ctx, address, timeout) }
+	l := &link{Client: &relay.Client{IdleFor: idleConnection, AwaitsContinue: true, Dial: dial}, stopBeating: func() {}}
+	l.init()
+	return l
+}
+
+// connectLocked gives a node that has just joined its link, and begins the heartbeats to it.
+func (c *Cluster) connectLocked(p *Peer) {
+	timeout := dialTimeout
+	period := beatEvery
+	if p.Datacenter != c.self.Datacenter {
+		timeout = farDialTimeout
+		period *= 2
+	}
+	p.link = c.newLink(p.Address, timeout)
+	if p.Self {
+		return
+	}
+	c.log.Info("a node joined", "node", p.Name, "datacenter", p.Datacenter, "address", p.Address)
+	life, stop := context.WithCancel(context.Background())
+	p.stopBeating = stop
+	go keepBeating(life, p, period)
 }
 
 // nodeAlive records a node that has joined, or whose Info has changed.
@@ -121,10 +143,7 @@ func (c *Cluster) nodeAlive(id string, info Info) {
 	if old := c.alive[id]; old != nil {
 		p.link = old.link
 	} else {
-		p.link = c.newLink(p.Address)
-		if !p.Self {
-			c.log.Info("a node joined", "node", p.Name, "datacenter", p.Datacenter, "address", p.Address)
-		}
+		c.connectLocked(p)
 	}
 	c.alive[id] = p
 	c.publishLocked()
@@ -139,10 +158,9 @@ func (c *Cluster) nodeGone(id string) {
 		return
 	}
 	c.log.Info("a node is gone", "node", p.Name)
-	p.Client.Close()
+	p.close()
 	p.Client.Abort()
 	delete(c.alive, id)
-	c.deadHosts[hostOf(p.Address)] = true
 	c.publishLocked()
 }
 
@@ -166,7 +184,9 @@ func (c *Cluster) publishLocked() {
 }
 
 func (c *Cluster) closeLinks() {
-	for _, p := range c.View().Peers {
-		p.Client.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.alive {
+		p.close()
 	}
 }

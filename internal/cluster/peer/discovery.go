@@ -30,6 +30,8 @@ type addressRecord struct {
 	Format  int       `json:"format"`
 	Address string    `json:"address"`
 	Written time.Time `json:"written"`
+	// StoreFormat is the newest that the node reads. Nodes that read only format 1 leave it out.
+	StoreFormat int `json:"store_format,omitempty"`
 }
 
 var identify = Method[struct{}, Info]("identify")
@@ -42,7 +44,12 @@ func (g *Gossip) readRecord(ctx context.Context, key string) (r addressRecord, o
 }
 
 func (g *Gossip) writeRecord(ctx context.Context) error {
-	data, _ := json.Marshal(addressRecord{Format: recordFormat, Address: g.address, Written: time.Now().UTC()})
+	data, _ := json.Marshal(addressRecord{
+		Format:      recordFormat,
+		Address:     g.address,
+		Written:     time.Now().UTC(),
+		StoreFormat: g.config.StoreFormat,
+	})
 	return store.Put(ctx, g.config.Store, g.recordKey(), data)
 }
 
@@ -50,7 +57,7 @@ func (g *Gossip) writeRecord(ctx context.Context) error {
 // fails if a live node already has this one's name.
 func (g *Gossip) Join(ctx context.Context) error {
 	if old, ok := g.readRecord(ctx, g.recordKey()); ok && old.Address != g.address {
-		other := &Peer{link: g.cluster.newLink(old.Address)}
+		other := &Peer{link: g.cluster.newLink(old.Address, farDialTimeout)}
 		defer other.Client.Close()
 		if info, err := identify.Call(ctx, other, struct{}{}); err == nil && info.Name == g.config.Name {
 			return fmt.Errorf("a node named %q is running at %s. Give this one another --name", info.Name, old.Address)
@@ -67,6 +74,23 @@ func (g *Gossip) Join(ctx context.Context) error {
 	g.tasks.Go(func() { g.keepDiscovering(life) })
 	return nil
 }
+
+// Behind returns a node that does not read a format of the store, or "" if they all do. It asks the
+// store and not gossip, so that a node which is out of reach counts too, until its record is stale.
+func (g *Gossip) Behind(ctx context.Context, format int) (name string, _ error) {
+	keys, err := store.List(ctx, g.config.Store, recordFolder)
+	if err != nil {
+		return "", err
+	}
+	for _, key := range keys {
+		if r, ok := g.readRecord(ctx, key); !ok || r.StoreFormat < format {
+			return nameIn(key), nil
+		}
+	}
+	return "", nil
+}
+
+func nameIn(key string) string { return strings.TrimSuffix(key[len(recordFolder):], ".json") }
 
 func (g *Gossip) keepDiscovering(life context.Context) {
 	for renewed := time.Now(); life.Err() == nil; {
@@ -92,7 +116,7 @@ func (g *Gossip) discover(ctx context.Context) {
 	for len(keys) > 0 && ctx.Err() == nil {
 		var addresses []string
 		for ; len(keys) > 0 && len(addresses) < meetAtOnce; keys = keys[1:] {
-			if g.cluster.View().Find(strings.TrimSuffix(keys[0][len(recordFolder):], ".json")) != nil {
+			if g.cluster.View().Find(nameIn(keys[0])) != nil {
 				continue
 			}
 			if r, ok := g.readRecord(ctx, keys[0]); ok && time.Since(r.Written) > staleAfter {

@@ -21,9 +21,11 @@ type Config struct {
 	Listen, Advertise string
 	CacheMiB          int
 	Features, Regions []string
-	Key               clusterkey.Key
-	Store             store.Store
-	Log               *slog.Logger
+	// StoreFormat is the newest that this node reads.
+	StoreFormat int
+	Key         clusterkey.Key
+	Store       store.Store
+	Log         *slog.Logger
 }
 
 // Gossip keeps a Cluster up to date over a real network: it owns the peer port, finds other
@@ -65,7 +67,12 @@ func Listen(config Config) (*Gossip, error) {
 	settings.SecretKey = config.Key.Derive("gossip")
 	settings.Delegate = delegate{c}
 	settings.Events = delegate{c}
-	settings.TCPTimeout = 2 * time.Second
+	// Nodes may be 300 ms apart. A probe then needs time for a second try through another node, or
+	// over TCP. Being slow to declare a death costs little, as heartbeats notice it first.
+	settings.ProbeTimeout = 600 * time.Millisecond
+	settings.ProbeInterval = 1500 * time.Millisecond
+	settings.SuspicionMult = 3
+	settings.TCPTimeout = farDialTimeout
 	if g.list, err = memberlist.Create(settings); err != nil {
 		_ = port.Shutdown()
 		return nil, err
@@ -87,18 +94,8 @@ func (g *Gossip) Leave(ctx context.Context) {
 	g.cluster.closeLinks()
 }
 
-func (g *Gossip) dialPeer(ctx context.Context, address string) (net.Conn, error) {
-	return dial(ctx, address, g.port.httpTLS, dialTimeout)
-}
-
-// processDialer's keep-alives end a connection within 4 s of its other machine going silent.
-var processDialer = net.Dialer{
-	Timeout:         dialTimeout,
-	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3},
-}
-
-func (g *Gossip) dialProcess(ctx context.Context, address string) (net.Conn, error) {
-	return processDialer.DialContext(ctx, "tcp", address)
+func (g *Gossip) dialPeer(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
+	return dial(ctx, address, g.port.httpTLS, timeout)
 }
 
 func (g *Gossip) announce() {

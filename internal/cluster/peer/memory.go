@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // MemoryNetwork joins nodes within one process, for tests. It has no sockets and no gossip, so
@@ -22,7 +23,7 @@ func (n *MemoryNetwork) Add(info Info) *Cluster {
 	info.Address = net.JoinHostPort(info.Name, "1")
 	c := newCluster(info.Name, info, slog.New(slog.DiscardHandler))
 	c.network = memoryLink{n, c}
-	n.Listen(info.Address, c.server.ServeConn)
+	n.listen(info.Address, c.server.ServeConn)
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -34,8 +35,8 @@ func (n *MemoryNetwork) Add(info Info) *Cluster {
 	return c
 }
 
-// Listen gives the connections to an address to accept. With nil they are refused.
-func (n *MemoryNetwork) Listen(address string, accept func(net.Conn)) {
+// listen gives the connections to an address to accept. With nil they are refused.
+func (n *MemoryNetwork) listen(address string, accept func(net.Conn)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.listeners == nil {
@@ -46,7 +47,7 @@ func (n *MemoryNetwork) Listen(address string, accept func(net.Conn)) {
 
 // Kill closes a node's peer port and its connections. The others still list it.
 func (n *MemoryNetwork) Kill(c *Cluster) {
-	n.Listen(c.ownInfo().Address, nil)
+	n.listen(c.ownInfo().Address, nil)
 	c.server.Close()
 }
 
@@ -73,11 +74,7 @@ type memoryLink struct {
 	node    *Cluster
 }
 
-func (l memoryLink) dialPeer(ctx context.Context, address string) (net.Conn, error) {
-	return l.dialProcess(ctx, address)
-}
-
-func (l memoryLink) dialProcess(_ context.Context, address string) (net.Conn, error) {
+func (l memoryLink) dialPeer(_ context.Context, address string, _ time.Duration) (net.Conn, error) {
 	l.network.mu.Lock()
 	accept := l.network.listeners[address]
 	l.network.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -68,6 +69,13 @@ type link struct {
 	// Client carries requests to the node.
 	Client   *relay.Client
 	failedAt atomic.Pointer[time.Time]
+	heartbeats
+	stopBeating context.CancelFunc
+}
+
+func (l *link) close() {
+	l.stopBeating()
+	l.Client.Close()
 }
 
 // ReportFailure says that the node itself did not answer. Gossip takes seconds to notice a death,
@@ -75,14 +83,23 @@ type link struct {
 // that a tenant or an origin can cause.
 func (l *link) ReportFailure() { l.failedAt.Store(new(time.Now())) }
 
-// Suspect reports whether a send failed a moment ago.
+// Suspect reports whether a send failed a moment ago, or the node has stopped answering heartbeats.
 func (l *link) Suspect() bool {
 	at := l.failedAt.Load()
-	return at != nil && time.Since(*at) < suspectFor
+	return l.Health().Silent || at != nil && time.Since(*at) < suspectFor
 }
 
 // maxMessage bounds a call's argument and its result.
 const maxMessage = 32 << 20
+
+// ErrRefused is in the error of a call that reached its node, and was answered with an error.
+var ErrRefused = errors.New("the node refused")
+
+// refusal is such an error, in the node's words.
+type refusal string
+
+func (r refusal) Error() string        { return string(r) }
+func (r refusal) Is(target error) bool { return target == ErrRefused }
 
 // Method is a call that nodes make to each other, with JSON both ways.
 type Method[In, Out any] string
@@ -103,7 +120,7 @@ func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, err
 	defer resp.Close()
 	answer, err := io.ReadAll(io.LimitReader(resp, maxMessage))
 	if err == nil && resp.Status != http.StatusOK {
-		err = fmt.Errorf("node %s: %s", p.Name, bytes.TrimSpace(answer))
+		err = fmt.Errorf("node %s: %w", p.Name, refusal(bytes.TrimSpace(answer)))
 	}
 	if err == nil {
 		err = json.Unmarshal(answer, &out)

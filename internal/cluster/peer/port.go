@@ -18,10 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 )
 
-const (
-	dialTimeout      = time.Second
-	handshakeTimeout = 5 * time.Second
-)
+const handshakeTimeout = 5 * time.Second
 
 // port is the one address that peers use. Over TCP it splits TLS connections
 // between HTTP and gossip; over UDP it carries gossip's packets, which

@@ -149,7 +149,8 @@ func TestUnknownTokensSeldomReadTheStore(t *testing.T) {
 		for range 100 {
 			send(server, accounts, "Bearer wrong")
 		}
-		if reads := s.reads.Load(); reads > 1 {
+		// One look at the log reads its next change and its floor.
+		if reads := s.reads.Load(); reads > 2 {
 			t.Fatalf("100 requests from a stranger read the store %d times", reads)
 		}
 

@@ -86,11 +86,16 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 		return nil, err
 	}
 	socket := nc
-	if secure, ok := nc.(*tls.Conn); ok {
-		socket = secure.NetConn()
+	if wrapped, ok := nc.(interface{ NetConn() net.Conn }); ok {
+		socket = wrapped.NetConn()
+	}
+	// Closing TLS writes to the other end, which may not be reading.
+	closer := nc
+	if _, secure := nc.(*tls.Conn); secure {
+		closer = socket
 	}
 	direct := h1.Direct(nc)
-	cn := &conn{Conn: nc, in: bufio.NewReader(direct), out: bufio.NewWriter(direct), abort: func() { _ = socket.Close() }}
+	cn := &conn{Conn: nc, in: bufio.NewReader(direct), out: bufio.NewWriter(direct), abort: func() { _ = closer.Close() }}
 	if withDescriptor, ok := socket.(syscall.Conn); ok {
 		if cn.raw, err = withDescriptor.SyscallConn(); err != nil {
 			cn.abort()

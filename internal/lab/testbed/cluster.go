@@ -68,6 +68,8 @@ type Node struct {
 	Flags, Env                   []string
 	// Wrap is a command that ends by running its arguments, the node's own.
 	Wrap []string
+	// ListenEverywhere is for a node that may lack the host of its addresses.
+	ListenEverywhere bool
 	// Program is a hearth to run in place of the fresh build.
 	Program string
 	cluster *Cluster
@@ -93,9 +95,13 @@ func (c *Cluster) Add(flags ...string) *Node {
 func (n *Node) Launch() {
 	c := n.cluster
 	c.T.Helper()
+	bound := func(address string) string { return address }
+	if n.ListenEverywhere {
+		bound = everywhere
+	}
 	args := slices.Concat(n.Wrap, []string{
 		cmp.Or(n.Program, Hearth(c.T)), "serve", "--name", n.Name, "--data", n.Data, "--store", c.Store,
-		"--listen", n.Listen, "--tls-listen", n.TLSListen, "--api-listen", n.APIListen,
+		"--listen", bound(n.Listen), "--tls-listen", bound(n.TLSListen), "--api-listen", bound(n.APIListen),
 	}, c.Flags, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = slices.Concat(os.Environ(), []string{"HEARTH_DEBUG_HEADERS=true", "HEARTH_SPARES=1"}, c.Env, n.Env)
@@ -114,6 +120,9 @@ func (n *Node) Start() *Node {
 	access, err := node.ReadAccess(n.Data)
 	Must(t, err)
 	n.API = client.Client{BaseURL: access.BaseURL, Token: access.Token, Account: access.Account}
+	if n.ListenEverywhere {
+		n.API.BaseURL = "http://" + n.APIListen + apitypes.Prefix
+	}
 	return n
 }
 

@@ -1,5 +1,5 @@
-// Package testbed starts real nodes and the real programs around them, on
-// loopback, for the end-to-end tests and the benchmarks.
+// Package testbed starts real nodes and the real programs around them, on loopback or
+// on a Network of their own, for the end-to-end tests and the benchmarks.
 package testbed
 
 import (
@@ -51,6 +51,9 @@ var buildHearth = sync.OnceValues(func() (string, error) {
 	path := Root(".tools", "hearth")
 	if RaceDetector {
 		path = Root(".tools", "race", "hearth")
+	}
+	if HasOwnNetwork() {
+		return path, nil // The process that started this one has built it.
 	}
 	build := exec.Command("go", "build", "-race="+strconv.FormatBool(RaceDetector), "-o", path, "./cmd/hearth")
 	build.Dir = Root()

@@ -66,8 +66,8 @@ type Calls interface {
 
 // Launcher makes a node's processes.
 type Launcher struct {
-	config                 Config
-	spares, statefulSpares *spares
+	config Config
+	spares map[workerd.Kind]*spares
 	// loadSlots has a slot for each load of an instance that is under way, and checkSlots for each check of a deploy.
 	loadSlots, checkSlots chan struct{}
 
@@ -79,15 +79,19 @@ type Launcher struct {
 // New returns a Launcher that has begun to fill its spares.
 func New(config Config) *Launcher {
 	l := &Launcher{
-		config:         config,
-		spares:         newSpares(config.Engine, config.Spares, false),
-		statefulSpares: newSpares(config.Engine, min(config.Spares, 1), true),
-		loadSlots:      make(chan struct{}, loadsPerCore*config.Cores),
-		checkSlots:     make(chan struct{}, config.Cores),
+		config: config,
+		spares: map[workerd.Kind]*spares{
+			workerd.Stateless: newSpares(config.Engine, config.Spares, workerd.Stateless),
+			workerd.Stateful:  newSpares(config.Engine, min(config.Spares, 1), workerd.Stateful),
+			workerd.Direct:    newSpares(config.Engine, 0, workerd.Direct),
+		},
+		loadSlots:  make(chan struct{}, loadsPerCore*config.Cores),
+		checkSlots: make(chan struct{}, config.Cores),
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
-	l.tasks.Go(func() { l.spares.keepFull(l.life, config.Log) })
-	l.tasks.Go(func() { l.statefulSpares.keepFull(l.life, config.Log) })
+	for _, spares := range l.spares {
+		l.tasks.Go(func() { spares.keepFull(l.life, config.Log) })
+	}
 	return l
 }
 
@@ -182,9 +186,9 @@ func (l *Launcher) load(
 	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
 		return nil, workerd.Startup{}, err
 	}
-	spares := l.spares
+	spares := l.spares[workerd.Stateless]
 	if attachments.Cluster != nil {
-		spares = l.statefulSpares
+		spares = l.spares[attachments.Cluster.Kind]
 	}
 	process, err := spares.take()
 	if err != nil {

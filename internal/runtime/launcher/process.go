@@ -37,6 +37,9 @@ func (p *Process) Caller() *invocation.Caller { return p.caller }
 func (p *Process) Fetch(
 	ctx context.Context, in *invocation.Invocation, req *relay.Request, extra ...relay.Field,
 ) (*relay.Response, error) {
+	if err := p.AwaitGate(ctx); err != nil {
+		return nil, err
+	}
 	socket := socketFor(in)
 	// Files come to the node's disk when they are first asked for.
 	if socket != workerd.ShimSocket && p.assets != nil {
@@ -69,8 +72,11 @@ func socketFor(in *invocation.Invocation) workerd.Socket {
 
 // OpenSession implements pool.Process.
 func (p *Process) OpenSession(
-	in *invocation.Invocation, frames io.Reader, explain func() string,
+	ctx context.Context, in *invocation.Invocation, frames io.Reader, explain func() string,
 ) (io.ReadCloser, error) {
+	if err := p.AwaitGate(ctx); err != nil {
+		return nil, err
+	}
 	description, _ := json.Marshal(in.Description())
 	exchange, err := p.RPC.Begin(frames, "open", string(description))
 	if errors.Is(err, rpc.ErrNotSent) {

@@ -14,18 +14,18 @@ const refillAfter = 5 * time.Millisecond
 // spares are processes that wait for a config, so that a cold start is only the Worker's own load.
 type spares struct {
 	engine *workerd.Engine
-	// stateful ones have a network, and are kept only once one has been needed.
-	stateful bool
-	waiting  chan *workerd.Process
-	taken    chan struct{}
+	// Stateful ones are kept only once one has been needed.
+	kind    workerd.Kind
+	waiting chan *workerd.Process
+	taken   chan struct{}
 }
 
-func newSpares(e *workerd.Engine, count int, stateful bool) *spares {
+func newSpares(e *workerd.Engine, count int, kind workerd.Kind) *spares {
 	return &spares{
-		engine:   e,
-		stateful: stateful,
-		waiting:  make(chan *workerd.Process, count),
-		taken:    make(chan struct{}, 1),
+		engine:  e,
+		kind:    kind,
+		waiting: make(chan *workerd.Process, count),
+		taken:   make(chan struct{}, 1),
 	}
 }
 
@@ -40,7 +40,7 @@ func (s *spares) take() (*workerd.Process, error) {
 				return process, nil
 			}
 		default:
-			return s.engine.Spawn(s.stateful)
+			return s.engine.Spawn(s.kind)
 		}
 	}
 }
@@ -53,9 +53,9 @@ func (s *spares) refill() {
 }
 
 func (s *spares) keepFull(ctx context.Context, log *slog.Logger) {
-	for wanted := !s.stateful; ctx.Err() == nil; wanted = true {
+	for wanted := s.kind == workerd.Stateless; ctx.Err() == nil; wanted = true {
 		for wanted && len(s.waiting) < cap(s.waiting) {
-			process, err := s.engine.Spawn(s.stateful)
+			process, err := s.engine.Spawn(s.kind)
 			if err != nil {
 				log.Error("cannot start a spare process", "error", err)
 				break

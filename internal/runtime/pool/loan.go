@@ -212,7 +212,7 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 // Session begins an RPC session, and returns what the instance sends. Closing that releases the loan.
 func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, error) {
 	explain := func() string { return fault.Of(l.fail(ctx, io.ErrUnexpectedEOF)).Message }
-	answers, err := l.instance.process.OpenSession(l.invocation, frames, explain)
+	answers, err := l.instance.process.OpenSession(ctx, l.invocation, frames, explain)
 	if err != nil {
 		return nil, l.fail(ctx, err)
 	}

@@ -54,7 +54,7 @@ func (s *Sandbox) Confine(cmd *exec.Cmd, spec Spec) error {
 	} else {
 		a.UidMappings = []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Geteuid(), Size: 1}}
 		a.GidMappings = []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getegid(), Size: 1}}
-		a.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE}
+		a.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_NET_ADMIN}
 	}
 	program, err := filepath.Abs(cmd.Path)
 	plan, _ := json.Marshal(spec)
@@ -88,6 +88,11 @@ func init() {
 
 // enter leaves the helper with no more than the program may have.
 func enter(spec Spec, program string) error {
+	if spec.Own != nil {
+		if err := spec.Own.build(); err != nil {
+			return fmt.Errorf("making a network: %w", err)
+		}
+	}
 	// What is given may be below the new root's place, so the old root is reached from inside.
 	const place, old = "/dev", "/.old"
 	var mounts [][2]string

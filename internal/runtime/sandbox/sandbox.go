@@ -23,8 +23,16 @@ const (
 type Spec struct {
 	// Readable and Writable are files and folders, which keep their paths. A writable one becomes the program's own.
 	Readable, Writable []string
-	// Network gives it the machine's. Without, it has none.
+	// Network gives it the machine's. Without, it has none, unless it is confined by ConfineWithNetwork.
 	Network bool
+	// Own is set by that.
+	Own *ownNetwork
+}
+
+// ownNetwork tells the helper which ports to listen on, and by which descriptor to send the sockets.
+type ownNetwork struct {
+	Descriptor int
+	Ports      []uint16
 }
 
 // Sandbox confines commands. The nil Sandbox does not.

@@ -103,7 +103,7 @@ func (p *Process) ServeCalls(
 	}
 	// The idle limit is above workerd's own, so that workerd is the one to close.
 	server := &h1.Server{Handler: http.HandlerFunc(route), Log: log, MaxHead: 256 << 10, IdleFor: time.Minute}
-	server.Serve(p.calls)
+	server.Serve(p.gate.Load().Listener(p.calls))
 	server.Close()
 	<-p.done
 }
@@ -118,11 +118,12 @@ func (p *Process) bindingAt(port string) string {
 }
 
 // dialRPC begins Cap'n Proto on a connection to the shim.
-func dialRPC(path string) (net.Conn, *bufio.Reader, error) {
+func (p *Process) dialRPC(path string) (net.Conn, *bufio.Reader, error) {
 	conn, err := net.Dial("unix", path)
 	if err != nil {
 		return nil, nil, err
 	}
+	conn = p.gate.Load().Conn(conn)
 	in := bufio.NewReader(h1.Direct(conn))
 	_, _ = conn.Write([]byte("CONNECT " + shimRPCHost + " HTTP/1.1\r\nHost: " + shimRPCHost + "\r\n\r\n"))
 	if resp, err := h1.ReadResponse(in, http.MethodHead); err != nil || resp.Status != http.StatusOK {

@@ -1,23 +1,44 @@
 package workerd
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
 // Cluster is how a stateful instance joins its group, which workerd calls a cluster.
 type Cluster struct {
-	// Endpoint, Bucket and AccessKey reach the S3 gateway.
-	Endpoint, Bucket, AccessKey string
-	// Host is the address at which the group's other instances reach this one, and Secret what they share.
-	Host, Secret string
+	// Kind is Stateful or Direct.
+	Kind Kind
+	// Connect is called once there is a process, before it has its config. The network is nil if it shares the machine's.
+	Connect func(*sandbox.Network) (Connections, error)
+	// Gate holds back all that the process says to the node, but for its logs and its answers to pings.
+	Gate *gate.Gate
+	// Secret is what the group's instances share.
+	Secret string
 	// LocationHints is set if a location hint could lead to another data center.
 	LocationHints bool
 }
+
+// Connections is where a stateful process finds its bucket, and is found by the others of its group.
+type Connections struct {
+	// Endpoint, Bucket and AccessKey reach the S3 gateway.
+	Endpoint, Bucket, AccessKey string
+	// Bind is where it listens. Advertise, if it is set, is what the others dial in its place.
+	Bind, Advertise string
+}
+
+// The ports on which the node listens in a stateful process's own network.
+const (
+	GatewayPort = 7300
+	MembersPort = 7301
+)
 
 const (
 	diskService     = "disk"
@@ -27,7 +48,24 @@ const (
 	bundledDate = "2026-01-01"
 )
 
-func (c *Cluster) fill(out schema.ClusterConfig) error {
+// connect tells the process's owner of its network, and returns the process's settings for the group.
+func (p *Process) connect(ctx context.Context, cluster *Cluster) (func(schema.ClusterConfig) error, error) {
+	if p.network != nil {
+		if err := p.network.Open(ctx); err != nil {
+			return nil, err
+		}
+	}
+	p.gate.Store(cluster.Gate)
+	connections, err := cluster.Connect(p.network)
+	return func(out schema.ClusterConfig) error { return connections.fill(out, cluster.Secret) }, err
+}
+
+func (c Connections) fill(out schema.ClusterConfig, secret string) error {
+	if c.Advertise != "" {
+		if err := out.SetAdvertise(c.Advertise); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
 		out.SetBucket("s3://"+c.Bucket),
 		setTexts(out.NewBucketOptions,
@@ -36,8 +74,8 @@ func (c *Cluster) fill(out schema.ClusterConfig) error {
 			"aws_access_key_id="+c.AccessKey,
 			"aws_secret_access_key=unused",
 		),
-		out.SetAddress(c.Host+":0"),
-		out.SetKey(c.Secret),
+		out.SetAddress(c.Bind),
+		out.SetKey(secret),
 	)
 }
 

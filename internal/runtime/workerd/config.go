@@ -51,6 +51,8 @@ func (s Socket) name() string { return "s" + strconv.Itoa(int(s)) }
 type Attachments struct {
 	// Cluster is set for a stateful Worker.
 	Cluster *Cluster
+	// joinGroup is made from that, by Load.
+	joinGroup func(schema.ClusterConfig) error
 	// Assets is the folder of its static files.
 	Assets string
 	// TraceRate is the share of requests for which it sends spans to the node.
@@ -79,7 +81,7 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachment
 		setList(root.NewExtensions, []func(schema.Extension) error{p.engine.runtime.extension}),
 	)
 	if attached.Cluster != nil {
-		err = errors.Join(err, setStruct(root.NewCluster, attached.Cluster.fill))
+		err = errors.Join(err, setStruct(root.NewCluster, attached.joinGroup))
 	}
 	if attached.TraceRate > 0 {
 		err = errors.Join(err, setStruct(root.NewTracing, tracing(attached.TraceRate)))

@@ -25,7 +25,13 @@ type Limits struct {
 // that brought it, and the copies that workerd and V8 make.
 func (l Limits) MemoryLimit(m *catalog.Manifest) int64 { return l.Memory + 3*int64(m.Size()) }
 
+// cpuLimit likewise adds the time to make those copies, which is long where memory is slow to come by.
+func (l Limits) cpuLimit(m *catalog.Manifest) time.Duration {
+	return l.CPU + time.Duration(m.Size()>>20)*cpuPerMiB
+}
+
 const (
+	cpuPerMiB   = 30 * time.Millisecond
 	loadTimeout = 30 * time.Second
 	loadWatch   = 20 * time.Millisecond
 )
@@ -64,6 +70,11 @@ func (p *Process) Load(
 			<-p.done
 		}
 	}()
+	if attached.Cluster != nil {
+		if attached.joinGroup, err = p.connect(ctx, attached.Cluster); err != nil {
+			return Startup{}, err
+		}
+	}
 	config, err := p.config(m, limits, attached)
 	if err == nil {
 		// The node's own watch comes first, and says why.
@@ -106,7 +117,7 @@ func (p *Process) Load(
 		}
 		startup := Startup{CPU: p.CPU() - before, Memory: p.Memory()}
 		switch {
-		case startup.CPU > limits.CPU:
+		case startup.CPU > limits.cpuLimit(m):
 			// Wrangler profiles the Worker when it sees the word "startup".
 			return Startup{}, &StartError{fmt.Sprintf(
 				"Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.",
@@ -145,7 +156,7 @@ func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Lim
 
 // startEmptyWorker loads a Worker that does nothing into a process without experimental features.
 func (e *Engine) startEmptyWorker(ctx context.Context, date string, flags []string, limits Limits) (*Process, error) {
-	p, err := e.spawn(false)
+	p, err := e.spawn(Stateless)
 	if err != nil {
 		return nil, err
 	}

@@ -15,9 +15,11 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
@@ -37,6 +39,9 @@ type Process struct {
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
 	calls   net.Listener
+	// network and gate are set for a stateful process, as far as it has them.
+	network *sandbox.Network
+	gate    atomic.Pointer[gate.Gate]
 	// rpcHost is a secret, so that Worker code cannot write Cap'n Proto of its own with connect().
 	rpcHost string
 	direct  []string // names of bindings
@@ -56,12 +61,23 @@ type Process struct {
 	errors    []string // workerd's last complaints
 }
 
+// Kind is what a process is made for. That must be known before its Worker is.
+type Kind uint8
+
+const (
+	// Stateless has no disk and no network.
+	Stateless Kind = iota
+	// Stateful has a disk, and in the sandbox a network of its own, where the node listens for it.
+	Stateful
+	// Direct is Stateful on the machine's network, for a group that has members on nodes of the first release.
+	Direct
+)
+
 // Spawn starts a spare process. It allows experimental features, which state and
 // assets need, so a Worker's own flags must have passed CheckFlags.
-// Only a stateful one gets a network, for the gateway and the others of its group.
-func (e *Engine) Spawn(stateful bool) (*Process, error) { return e.spawn(stateful, "--experimental") }
+func (e *Engine) Spawn(kind Kind) (*Process, error) { return e.spawn(kind, "--experimental") }
 
-func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error) {
+func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 	prefix := e.nextPrefix()
 	args := append([]string{"serve", "--binary", "-"}, options...)
 	paths := make([]string, socketCount)
@@ -72,8 +88,8 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 	// These two are all that the process can write to.
 	own := prefix + ".own"
 	disk := filepath.Join(e.disks, filepath.Base(prefix)+".disk")
-	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: stateful}
-	if stateful {
+	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: kind == Direct}
+	if kind != Stateless {
 		spec.Writable = append(spec.Writable, disk)
 	}
 	for _, dir := range spec.Writable {
@@ -85,8 +101,10 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 	if err != nil {
 		return nil, fmt.Errorf("starting workerd: %w", err)
 	}
+	p := &Process{engine: e, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
 	removeFiles := func() {
 		_ = calls.Close()
+		p.network.Close()
 		for _, path := range slices.Concat(paths, spec.Writable) {
 			_ = os.RemoveAll(path)
 		}
@@ -101,9 +119,12 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 	cmd.Env = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}
 	cmd.Dir = e.dir
 	cmd.SysProcAttr = processAttributes()
-	if err := e.Sandbox.Confine(cmd, spec); err != nil {
-		return nil, err
-	}
+	p.cmd = cmd
+	defer func() {
+		for _, file := range cmd.ExtraFiles {
+			_ = file.Close()
+		}
+	}()
 	// The node listens on the process's behalf, so it can connect before the
 	// process is ready, and gets a reset if the process ends instead.
 	for _, path := range paths {
@@ -111,13 +132,19 @@ func (e *Engine) spawn(stateful bool, options ...string) (_ *Process, err error)
 		if err != nil {
 			return nil, err
 		}
-		defer socket.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, socket)
 	}
-	p := &Process{engine: e, cmd: cmd, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
-	p.RPC = &rpc.ConnPool{Dial: func() (net.Conn, *bufio.Reader, error) { return dialRPC(paths[ShimSocket]) }}
+	if kind == Stateful {
+		p.network, err = e.Sandbox.ConfineWithNetwork(cmd, spec, GatewayPort, MembersPort)
+	} else {
+		err = e.Sandbox.Confine(cmd, spec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.RPC = &rpc.ConnPool{Dial: func() (net.Conn, *bufio.Reader, error) { return p.dialRPC(paths[ShimSocket]) }}
 	for socket, path := range paths {
-		p.clients[socket] = socketClient(path)
+		p.clients[socket] = p.socketClient(Socket(socket), path)
 	}
 	if p.stdin, err = cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -159,11 +186,32 @@ func listenFile(path string) (*os.File, error) {
 	return listener.File()
 }
 
-func socketClient(path string) *relay.Client {
+func (p *Process) socketClient(socket Socket, path string) *relay.Client {
 	address := &net.UnixAddr{Name: path}
 	return &relay.Client{IdleFor: idleConnection, Dial: func(context.Context) (net.Conn, error) {
-		return net.DialUnix("unix", nil, address)
+		conn, err := net.DialUnix("unix", nil, address)
+		if err != nil {
+			return nil, err
+		}
+		if socket == controlSocket {
+			return conn, nil
+		}
+		return p.gate.Load().Conn(conn), nil
 	}}
+}
+
+// AwaitGate waits while the process's answers would be held back. A request that has waited here
+// can still go to another instance if the gate is shut, and the process has then ended.
+func (p *Process) AwaitGate(ctx context.Context) error {
+	err := p.gate.Load().Wait(ctx)
+	if errors.Is(err, gate.ErrShut) {
+		p.Kill()
+		<-p.done
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", relay.ErrNotSent, err)
+	}
+	return nil
 }
 
 // Client sends requests to one of the process's sockets.

@@ -24,6 +24,8 @@ const (
 	recheckAfter = 4 * time.Second
 	// keepAwake is how long a Worker that was started for an alarm is spared. It outlasts the next check.
 	keepAwake = 2 * recheckAfter
+	// overdueAfter is longer than an alarm that has run stays in the index.
+	overdueAfter = 5 * time.Second
 
 	tickEvery    = 250 * time.Millisecond
 	checksAtOnce = 16
@@ -40,6 +42,8 @@ type Config struct {
 	CountRequest func()
 	// Wake starts a version on this node, keeps it from being evicted for a while, and waits for the start.
 	Wake func(ctx context.Context, ref catalog.Ref, keepFor time.Duration)
+	// Overdue is told of a Worker whose first alarm should have run by now.
+	Overdue func(context.Context, catalog.WorkerKey)
 }
 
 // Scheduler is a node's part.
@@ -187,6 +191,9 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool
 	case start || !due.IsZero() && time.Until(due) <= startAhead:
 		ref, _ := snapshot.LiveRef(catalog.Ref{Worker: key}, 0)
 		s.config.Wake(ctx, ref, keepAwake)
+		if !due.IsZero() && time.Since(due) > overdueAfter {
+			s.config.Overdue(ctx, key)
+		}
 		s.schedule(key, check{at: soon})
 	case !due.IsZero():
 		s.schedule(key, check{at: due.Add(-startAhead)})

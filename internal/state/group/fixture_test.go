@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -20,9 +21,12 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
+	"github.com/hearth-workers/hearth/internal/state/tunnel"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -66,30 +70,40 @@ func (f *fixture) DueSoon(context.Context, catalog.WorkerKey) (bool, error) {
 
 func (f *fixture) addNode(name string) *Groups {
 	cluster := f.network.Add(peer.Info{Name: name, Weight: 1})
-	f.network.Listen(name+":7000", func(net.Conn) {})
+	log := slog.New(slog.DiscardHandler)
+	leases := lease.New(lease.Config{Store: f.catalog.Store, Cluster: cluster, Log: log, OnCutOff: func(bool) {}})
+	f.t.Cleanup(leases.Close)
+	tunnels := tunnel.New(cluster, leases, log)
+	tunnels.Listen = func(string) (net.Listener, error) { return nil, errors.ErrUnsupported }
 	// No test starts two instances on a node at once.
 	var opened atomic.Pointer[bucket]
 	g := New(Config{
 		Catalog:    f.catalog.Catalog,
 		Cluster:    cluster,
 		Pool:       pooltest.New(f.t, f.catalog.Catalog, 4),
-		Leases:     &lease.Leases{Store: f.catalog.Store, Membership: cluster, Dir: f.t.TempDir()},
+		Leases:     leases,
+		Rosters:    roster.New(roster.Config{Store: f.catalog.Store, Cluster: cluster, Leases: leases}),
+		Tunnels:    tunnels,
 		Alarms:     f,
 		Key:        catalogtest.Key(),
 		Policy:     policy.Adaptive,
 		SleepAfter: sleepAfter,
-		Log:        slog.New(slog.DiscardHandler),
-		OpenBucket: func(folders layout.Group, monitor *lease.Monitor) (Bucket, error) {
-			opened.Store(&bucket{folders, monitor})
+		Log:        log,
+		OpenBucket: func(folders layout.Group, view store.Store, _ *sandbox.Network) (Bucket, error) {
+			opened.Store(&bucket{folders, view})
 			return opened.Load(), nil
 		},
-		Load: func(_ context.Context, ref catalog.Ref, m *catalog.Manifest, _ *workerd.Cluster) (Process, core.Startup, error) {
+		Load: func(_ context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (Process, core.Startup, error) {
+			connections, err := c.Connect(nil)
+			if err != nil {
+				return nil, core.Startup{}, err
+			}
 			inner, startup, err := f.launcher.Load(ref, m)
-			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), lease: layout.LeaseOf(catalog.NewID())}
+			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), id: catalog.NewID(), address: connections.Advertise}
 			f.mu.Lock()
 			f.processes = append(f.processes, p)
 			f.mu.Unlock()
-			p.writeLease(time.Now().Add(time.Hour).UnixMilli())
+			p.writeRecord(time.Now().Add(time.Hour).UnixMilli())
 			return p, startup, err
 		},
 	})
@@ -121,19 +135,19 @@ func (f *fixture) startBoth() (onA, onB *process) {
 
 type bucket struct {
 	folders layout.Group
-	monitor *lease.Monitor
+	view    store.Store
 }
 
 func (*bucket) Access() (endpoint, name, accessKey string) { return "", "", "" }
 func (*bucket) Close()                                     {}
 
-// process stands in for a stateful workerd: it keeps a lease, and obeys pauses.
+// process stands in for a stateful workerd: it keeps a record, and obeys pauses.
 type process struct {
 	*pooltest.Process
-	fixture *fixture
-	bucket  *bucket
-	node    string
-	lease   string
+	fixture     *fixture
+	bucket      *bucket
+	node        string
+	id, address string
 	// deaf makes it confirm no pause.
 	deaf atomic.Bool
 
@@ -143,15 +157,11 @@ type process struct {
 	unpausedAtStop []string
 }
 
-// writeLease also shows the lease to the other members, as their reading it would.
-func (p *process) writeLease(expiry int64) {
-	value := fmt.Appendf(nil, `{"address":"%s:7000","expires_ms":%d}`, p.node, expiry)
-	p.bucket.monitor.BeforeWrite(p.lease, value)
-	_ = store.Put(context.Background(), p.fixture.catalog.Store, p.bucket.folders.StoreKey(p.lease), value)
-	for _, other := range p.fixture.all() {
-		other.bucket.monitor.AfterRead(p.lease, value)
+func (p *process) writeRecord(expiry int64) {
+	value := fmt.Appendf(nil, `{"address":%q,"expires_ms":%d}`, p.address, expiry)
+	if err := store.Put(context.Background(), p.bucket.view, p.bucket.folders.MemberKey(p.id), value); err != nil {
+		p.fixture.t.Error(err)
 	}
-	p.bucket.monitor.AfterWrite(p.lease, value)
 }
 
 func (p *process) PauseCalls(ctx context.Context, lasting time.Duration) error {
@@ -174,7 +184,7 @@ func (p *process) Stop() {
 			p.unpausedAtStop = append(p.unpausedAtStop, other.node)
 		}
 	}
-	time.AfterFunc(releaseTime, func() { p.writeLease(0) })
+	time.AfterFunc(releaseTime, func() { p.writeRecord(0) })
 }
 
 func (p *process) paused() bool {

@@ -5,7 +5,7 @@
 // serves the other members and runs alarms, none of which the pool sees. So the pool only says
 // when an instance should start or end, and this package does it, in phases:
 //
-//	start.go     check that the version is live, open the bucket, load, check members, apply pauses
+//	start.go     check that the version is live, get the lease, connect and load, check members, apply pauses
 //	handover.go  drain, pause, settle, stop, resume, exit
 //	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
 //	sleep.go     hand over when the whole group is idle and no alarm is near
@@ -25,9 +25,13 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
+	"github.com/hearth-workers/hearth/internal/state/tunnel"
+	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // Config is what Groups is made from.
@@ -36,6 +40,8 @@ type Config struct {
 	Cluster *peer.Cluster
 	Pool    *pool.Pool
 	Leases  *lease.Leases
+	Rosters *roster.Rosters
+	Tunnels *tunnel.Tunnels
 	Alarms  Alarms
 	Key     clusterkey.Key
 	Policy  policy.Name
@@ -45,8 +51,8 @@ type Config struct {
 
 	// Load makes a process. cluster is nil for a stateless one.
 	Load func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster) (Process, core.Startup, error)
-	// OpenBucket gives an instance its way to the store.
-	OpenBucket func(layout.Group, *lease.Monitor) (Bucket, error)
+	// OpenBucket serves an instance its view of the store, on its own network if it has one.
+	OpenBucket func(layout.Group, store.Store, *sandbox.Network) (Bucket, error)
 }
 
 // Process is what a member needs of its workerd.
@@ -55,7 +61,7 @@ type Process interface {
 	// PauseCalls pauses its calls to objects for so long from now, and returns once it has confirmed that.
 	// For a while after any PauseCalls, even of no length, each call first probes for its object.
 	PauseCalls(ctx context.Context, lasting time.Duration) error
-	// Stop asks it to give up its objects and its lease, and then to exit.
+	// Stop asks it to give up its objects and leave its group, and then to exit.
 	Stop()
 }
 

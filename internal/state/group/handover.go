@@ -16,7 +16,7 @@ import (
 //	        From now on a call is sent only just after its object has answered a probe.
 //	pause   Every member confirms that it sends no more calls.
 //	settle  The leaving member answers a ping, so it has read the calls that were sent before.
-//	stop    It gives up its objects. Giving up its lease is the acknowledgement.
+//	stop    It gives up its objects. Leaving the group is the acknowledgement.
 //	resume  The pause ends. Each call's probes find its object's new place.
 //	exit    Its process ends.
 const (
@@ -27,7 +27,7 @@ const (
 	settleLimit = 300 * time.Millisecond
 	// ownPauseLimit is for the leaving member, whose objects may need to call each other to finish.
 	ownPauseLimit = 700 * time.Millisecond
-	// releaseLimit bounds the wait for the lease to be given up. The pause has run out by then.
+	// releaseLimit bounds the wait for it to leave the group. The pause has run out by then.
 	releaseLimit = pauseLimit
 	// exitLimit is beyond the 8 s that workerd takes at most to stop.
 	exitLimit = 10 * time.Second

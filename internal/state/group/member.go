@@ -9,6 +9,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
+	"github.com/hearth-workers/hearth/internal/state/tunnel"
 )
 
 // phase is where a member is in its life. It only moves forward.
@@ -22,6 +24,30 @@ const (
 	leaving
 )
 
+// mode is how a member belongs to its group.
+type mode uint8
+
+const (
+	// leased is the usual way: by its node's lease, and through tunnels.
+	leased mode = iota
+	// objectless is for a node that is cut off from the store. The member joins nobody, and its
+	// calls to objects fail, but the Worker's other routes answer.
+	objectless
+	// direct is workerd's own way, which members on nodes of the first release know alone.
+	direct
+)
+
+// currentMode is that of a member that would start now.
+func (g *Groups) currentMode() mode {
+	switch {
+	case g.config.Catalog.Snapshot().Format < catalog.FormatOfNodeLeases:
+		return direct
+	case g.config.Leases.CutOff():
+		return objectless
+	}
+	return leased
+}
+
 // member is a stateful instance on this node.
 type member struct {
 	groups   *Groups
@@ -31,9 +57,15 @@ type member struct {
 	id string
 
 	// These are set during the start, before the phase becomes serving.
-	monitor *lease.Monitor
+	// lease is nil unless it is leased, and end if it is direct.
+	lease   *lease.Lease
+	end     *tunnel.End
+	monitor *roster.Monitor
 	bucket  Bucket
 	process Process
+	mode    mode
+	// unwatch undoes the watch on its lease.
+	unwatch func() bool
 
 	// objectsGone is closed once it runs no objects: it has handed them over, or it has ended.
 	objectsGone     chan struct{}
@@ -110,12 +142,21 @@ func (m *member) isLive() bool { return m.groups.config.Catalog.Snapshot().Serve
 func (m *member) close(ctx context.Context) {
 	m.groups.removeMember(m)
 	if m.bucket != nil {
-		// The bucket closes first, so that no late renewal can follow the expiry of the lease.
+		// The bucket closes first, so that no late write of its record can follow its leaving.
 		m.bucket.Close()
+	}
+	if m.end != nil {
+		m.end.Close()
 	}
 	if m.monitor != nil {
 		m.monitor.Close(ctx)
 		m.groups.config.Alarms.Recheck(m.ref.Worker)
+	}
+	if m.unwatch != nil {
+		m.unwatch()
+	}
+	if m.lease != nil {
+		m.lease.Release()
 	}
 	m.markObjectsGone()
 }

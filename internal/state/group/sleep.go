@@ -23,8 +23,8 @@ const (
 // busyMethod asks whether a node has a member of the Worker's group that is not idle.
 var busyMethod = peer.Method[catalog.WorkerKey, bool]("busy")
 
-// Run puts idle groups to sleep, until ctx ends. A member that is awake renews its
-// lease, which costs requests to the store.
+// Run puts idle groups to sleep, until ctx ends. A member that is awake takes memory, and
+// keeps its node renewing a lease.
 func (g *Groups) Run(ctx context.Context) {
 	var tries errgroup.Group
 	tries.SetLimit(sleepTriesAtOnce)
@@ -42,6 +42,7 @@ func (g *Groups) Run(ctx context.Context) {
 		}
 		maps.DeleteFunc(lastTried, func(_ catalog.WorkerKey, at time.Time) bool { return time.Since(at) > retryAfter })
 		for _, worker := range g.workers() {
+			g.retireOutdated(worker)
 			_, triedLately := lastTried[worker]
 			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
 				continue

@@ -3,15 +3,20 @@ package group
 import (
 	"context"
 	"encoding/hex"
+	"errors"
+	"net"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
 )
 
 // Launch implements pool.Launcher. A stateless instance has no group, and is only loaded.
@@ -24,7 +29,7 @@ func (g *Groups) Launch(ctx context.Context, in *pool.Instance, manifest *catalo
 	startup, err := m.start(ctx, manifest)
 	if err != nil {
 		// The requests that wait for this start must not wait for a failing store as well,
-		// so the member's lease gets one try at being expired.
+		// so the member's leaving gets one try at being recorded.
 		once, cancel := context.WithCancel(ctx)
 		cancel()
 		m.close(once)
@@ -43,39 +48,99 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 		return startup, pool.ErrReplaced
 	}
 
-	// Open the bucket.
-	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
-	m.monitor = g.config.Leases.Monitor(folders, func() {
-		_, _ = g.turnOnProbes(context.Background(), m.ref.Worker)
-	})
-	bucket, err := g.config.OpenBucket(folders, m.monitor)
+	// Get the node's lease.
+	m.mode = g.currentMode()
+	if m.mode == leased {
+		m.lease, err = g.config.Leases.Acquire(ctx)
+		if errors.Is(err, lease.ErrCutOff) {
+			m.mode = objectless
+		} else if err != nil {
+			return startup, err
+		}
+	}
+
+	// Connect and load. The process writes its record, and so joins the group.
+	m.process, startup, err = g.config.Load(ctx, m.ref, manifest, m.clusterSettings(manifest))
 	if err != nil {
 		return startup, err
 	}
-	m.bucket = bucket
-
-	// Load. The process writes its lease, and so joins the group.
-	m.process, startup, err = g.config.Load(ctx, m.ref, manifest, m.clusterSettings())
-	if err != nil {
-		return startup, err
+	if m.lease != nil {
+		m.unwatch = context.AfterFunc(m.lease.Life(), m.process.Kill)
 	}
 
-	// Check the other members, and apply pauses. Its first call must know of dead instances, and of hand-overs under way.
-	<-m.monitor.MembersChecked()
+	// Check the other members, and apply pauses. Its first call must know of dead instances, and of
+	// hand-overs under way. Should the store fail, members are found when workerd next asks for them.
+	checking, cancel := context.WithTimeout(ctx, checkMembersLimit)
+	defer cancel()
+	_ = m.monitor.CheckMembers(checking)
 	m.setPhase(serving)
 	_ = m.tellPauses(ctx) // If it does not answer, the pool finds it dead or over its limits.
 	return startup, nil
 }
 
+const checkMembersLimit = 2 * time.Second
+
 // clusterSettings says how the member reaches its bucket and the others of its group.
-func (m *member) clusterSettings() *workerd.Cluster {
-	view := m.groups.config.Cluster.View()
+func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
+	config := m.groups.config
+	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
 	settings := &workerd.Cluster{
-		// An IPv6 address keeps its brackets.
-		Host:          view.Self.Address[:strings.LastIndexByte(view.Self.Address, ':')],
-		Secret:        hex.EncodeToString(m.groups.config.Key.Derive("group/" + string(m.ref.Worker))),
-		LocationHints: slices.ContainsFunc(view.Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 }),
+		Kind:          workerd.Stateful,
+		Connect:       func(network *sandbox.Network) (workerd.Connections, error) { return m.connect(folders, network) },
+		Secret:        hex.EncodeToString(config.Key.Derive("group/" + string(m.ref.Worker))),
+		LocationHints: slices.ContainsFunc(config.Cluster.View().Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 }),
 	}
-	settings.Endpoint, settings.Bucket, settings.AccessKey = m.bucket.Access()
+	if m.mode == direct {
+		settings.Kind = workerd.Direct
+	}
+	if m.lease != nil {
+		settings.Gate = m.lease.Gate
+	}
 	return settings
+}
+
+// connect gives the member its monitor, its end of the tunnels and its bucket.
+func (m *member) connect(folders layout.Group, network *sandbox.Network) (c workerd.Connections, _ error) {
+	g := m.groups
+	if m.mode == direct {
+		m.monitor = g.config.Rosters.OpenDirect(folders)
+		host, _, _ := net.SplitHostPort(g.config.Cluster.View().Self.Address)
+		c.Bind = net.JoinHostPort(host, "0")
+	} else {
+		m.end = g.config.Tunnels.NewEnd(m.ref.Worker, m.lease, network)
+		c.Bind = m.end.Bind.String()
+		c.Advertise = m.end.Advertise.String()
+		m.monitor = g.config.Rosters.Open(roster.Membership{
+			Group:    folders,
+			Lease:    m.lease,
+			Address:  c.Advertise,
+			OnMember: m.end.Expose,
+			OnLoss:   func() { _, _ = g.turnOnProbes(context.Background(), m.ref.Worker) },
+		})
+		m.end.Start(m.monitor.Find)
+	}
+	bucket, err := g.config.OpenBucket(folders, m.monitor, network)
+	if err != nil {
+		return c, err
+	}
+	m.bucket = bucket
+	c.Endpoint, c.Bucket, c.AccessKey = bucket.Access()
+	return c, nil
+}
+
+// retireOutdated hands over the members whose mode is no longer called for: the cluster's upgrade
+// has ended, or the store is back. The next request starts another.
+func (g *Groups) retireOutdated(worker catalog.WorkerKey) {
+	current := g.currentMode()
+	for _, m := range g.servingMembers(worker) {
+		if m.mode != leased && m.mode != current {
+			m.instance.Retire()
+		}
+	}
+}
+
+// Refresh has this node's members of a Worker read from the store who the others are. One that
+// died unnoticed may have left alarms, which workerd adopts only from members that it knows.
+func (g *Groups) Refresh(ctx context.Context, worker catalog.WorkerKey) {
+	each(g.servingMembers(worker), func(m *member) { _ = m.monitor.Refresh(ctx) })
 }

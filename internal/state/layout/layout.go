@@ -8,6 +8,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"path"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -17,18 +19,26 @@ import (
 
 // Root is the store's folder for state, with the version of this layout. Below it, by account:
 //
-//	groups/<group>/   workerd's leases and its index of alarms
+//	groups/<group>/   the records of its members, and workerd's index of alarms
 //	objects/<class>/  Durable Objects; apart from groups, so that a class can change Workers
 //	files/            records of R2 objects and large KV values, by encoded name
 //	chunks/, uploads/ their bytes, and multipart uploads that are under way
 const Root = "state/1/"
 
+// NodeLeases is the store's folder for the leases of nodes.
+const NodeLeases = "leases/"
+
+// NodeLease is the store's key for one.
+func NodeLease(id string) string { return NodeLeases + id + ".json" }
+
 // Folders of the bucket, as workerd names them.
 const (
 	// BucketRoot has all the others.
 	BucketRoot = "v1/"
-	// LeaseFolder has <instance>.json for each instance of the group.
-	LeaseFolder = BucketRoot + "nodes/"
+	// MemberFolder has a record, <instance>.json, for each instance of the group. workerd calls those leases.
+	MemberFolder = BucketRoot + "nodes/"
+	// DeployFolder is for workerd's own way to deploy, which Hearth does not use.
+	DeployFolder = BucketRoot + "deploy/"
 	// AlarmFolder has <instance>/k<due time in hex ms>/<class>/<object>/<serial> for each pending alarm.
 	AlarmFolder = BucketRoot + "alarms/"
 	// ObjectFolder has <class>/<object>/ for each Durable Object.
@@ -37,21 +47,13 @@ const (
 	FileFolder = BucketRoot + "services/"
 )
 
-// IsLease reports whether a key of the bucket is an instance's lease.
-func IsLease(key string) bool {
-	return strings.HasPrefix(key, LeaseFolder) && strings.HasSuffix(key, ".json")
-}
+var instanceID = regexp.MustCompile(`^[0-9a-z]{1,64}$`)
 
-// LeaseOf is the key of an instance's lease.
-func LeaseOf(instance string) string { return LeaseFolder + instance + ".json" }
+// IsInstanceID reports whether text could be the name that workerd gives an instance.
+func IsInstanceID(text string) bool { return instanceID.MatchString(text) }
 
 // LeaderFile is in each object's folder, and names the instance that runs the object.
 const LeaderFile = "leader.json"
-
-// IsLeader reports whether a key of the bucket is an object's LeaderFile.
-func IsLeader(key string) bool {
-	return strings.HasPrefix(key, ObjectFolder) && strings.HasSuffix(key, "/"+LeaderFile)
-}
 
 // IsObjectLog reports whether a key of the bucket holds writes to an object.
 func IsObjectLog(key string) bool {
@@ -118,8 +120,29 @@ func GroupOf(worker catalog.WorkerKey, uniqueKeys []string) Group {
 	return g
 }
 
-// StoreKey is the store's key for a lease or an alarm of the bucket, or for a folder of them.
+// StoreKey is the store's key for a member's record or an alarm of the bucket, or for a folder of them.
 func (g Group) StoreKey(key string) string { return g.Prefix + strings.TrimPrefix(key, BucketRoot) }
+
+// MemberKey is the store's key for an instance's record.
+func (g Group) MemberKey(instance string) string {
+	return g.StoreKey(MemberFolder) + instance + ".json"
+}
+
+// InMemberFolder reports whether a key of the store, or a prefix, is in the folder of the group's records.
+func (g Group) InMemberFolder(key string) bool {
+	return strings.HasPrefix(key, g.StoreKey(MemberFolder))
+}
+
+// InstanceOf undoes MemberKey. It reports false for any other key.
+func (g Group) InstanceOf(key string) (instance string, ok bool) {
+	instance = strings.TrimSuffix(path.Base(key), ".json")
+	return instance, IsInstanceID(instance) && key == g.MemberKey(instance)
+}
+
+// IsLeader reports whether a key of the store is the LeaderFile of one of the account's objects.
+func (g Group) IsLeader(key string) bool {
+	return strings.HasSuffix(key, "/"+LeaderFile) && strings.HasPrefix(key, g.AccountPrefix+"objects/")
+}
 
 // PastAll, put after a prefix, sorts after every key of the store that has the prefix.
 const PastAll = "~~"

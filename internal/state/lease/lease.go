@@ -1,158 +1,123 @@
-// Package lease follows the leases by which stateful instances are members of their groups.
+// Package lease is a node's right to run stateful instances. A node that has any holds one lease
+// for them all. While that is not valid the node is fenced: its gate lets nothing out of them.
+// When a node falls silent, the others revoke its lease, and its objects start elsewhere.
 //
-// workerd writes and renews its own lease, through the S3 gateway. An instance's objects can be
-// taken over only once its lease has run out, 20 s after the last renewal. This package watches
-// that traffic to do two things that workerd cannot. It cuts short the lease of a process that is
-// known to be dead. And it makes calls wait for a dead instance's objects, instead of failing.
+// Package protocol makes the decisions. This one gives it the clock, the store and the membership.
 package lease
 
 import (
 	"context"
 	"encoding/json"
-	"iter"
+	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease/protocol"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// duration is how long workerd makes a lease last.
-const duration = 20 * time.Second
+const (
+	recordFormat = 1
+	// requestTimeout is short, as a new request is the quickest way out of a stall.
+	requestTimeout = time.Second
+)
 
-// lease is the part of workerd's record that Hearth reads.
-type lease struct {
-	// Address is where the group's other instances reach this one.
-	Address string `json:"address"`
-	// Expires is in Unix milliseconds. It is 0 once the lease is given up.
-	Expires int64 `json:"expires_ms"`
+// Holder names a lease, and the node that holds it.
+type Holder struct {
+	Lease string `json:"lease"`
+	Node  string `json:"node"`
 }
 
-func (l lease) expiry() time.Time { return time.UnixMilli(l.Expires) }
-
-// parseLease reports false for a key or a value that is no lease.
-func parseLease(key string, value []byte) (l lease, ok bool) {
-	ok = layout.IsLease(key) && json.Unmarshal(value, &l) == nil
-	return l, ok
+// Config is what Leases is made from.
+type Config struct {
+	Store   store.Store
+	Cluster *peer.Cluster
+	Log     *slog.Logger
+	// OnCutOff is told when the node has failed for long to get or keep a lease, and with false when it has one again.
+	OnCutOff func(cutOff bool)
 }
 
-// Membership says whether another node's process is alive. *peer.Cluster implements it.
-type Membership interface {
-	WatchProcess(ctx context.Context, address string) iter.Seq[bool]
-}
-
-// Leases is a node's part.
+// Leases is a node's part: its own lease, and what it knows of the others'.
 type Leases struct {
-	Store      store.Store
-	Membership Membership
-	// Dir is a folder of the node's that outlasts it, for a list of the leases that its instances hold.
-	Dir string
-}
-
-// Monitor follows one instance's lease, and those of the others in its group.
-// The S3 gateway shows it the instance's traffic. Keys are those of the instance's bucket.
-type Monitor struct {
-	leases *Leases
-	group  layout.Group
-	onLoss func()
-
-	life  context.Context
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
-	// expiries lets all the lookups that wait for one lease share its polling.
-	expiries singleflight.Group
-
-	// membersChecked and released are closed by checkMembers and AfterWrite.
-	membersChecked, released chan struct{}
-	markReleased             func()
+	config Config
+	life   context.Context
+	stop   context.CancelFunc
+	tasks  sync.WaitGroup
 
 	mu sync.Mutex
-	// own is the key of the instance's own lease, once it has tried to write one.
-	own       string
-	members   map[string]*member // by the keys of their leases
-	lastWrite time.Time
-	// lookups has a channel for each read of an object's leader that is under way, closed at its end.
-	lookups map[chan struct{}]struct{}
+	// own is nil while the node needs no lease.
+	own     *Lease
+	cutOff  bool
+	watches map[Holder]*watch
 }
 
-// Monitor begins to follow an instance that is about to start. onLoss is called about once a
-// second while another instance of the group is dead, but still has a lease.
-func (l *Leases) Monitor(group layout.Group, onLoss func()) *Monitor {
-	m := &Monitor{
-		leases:         l,
-		group:          group,
-		onLoss:         onLoss,
-		membersChecked: make(chan struct{}),
-		released:       make(chan struct{}),
-		members:        map[string]*member{},
-		lookups:        map[chan struct{}]struct{}{},
+// New returns Leases, which holds none yet.
+func New(config Config) *Leases {
+	l := &Leases{config: config, watches: map[Holder]*watch{}}
+	l.life, l.stop = context.WithCancel(context.Background())
+	l.tasks.Go(l.watchLateNodes)
+	return l
+}
+
+// Close gives up the node's lease. Its instances must have ended.
+func (l *Leases) Close() {
+	l.mu.Lock()
+	l.stop()
+	l.mu.Unlock()
+	l.tasks.Wait()
+}
+
+// storedRecord is a lease in the store.
+type storedRecord struct {
+	Format int `json:"format"`
+	// Node is for whoever reads the store.
+	Node string `json:"node"`
+	protocol.Record
+}
+
+// ask carries out a request of the protocol. The error says why it failed.
+func (l *Leases) ask(ctx context.Context, holder Holder, request protocol.Request) (protocol.Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	key := layout.NodeLease(holder.Lease)
+	if request.Write == nil {
+		return l.read(ctx, key)
 	}
-	m.markReleased = sync.OnceFunc(func() { close(m.released) })
-	m.life, m.stop = context.WithCancel(context.Background())
-	m.tasks.Go(m.checkMembers)
-	return m
-}
-
-// BeforeWrite is told of a write before it is sent, as it may land even if no answer comes.
-// The value may be nil if it is large.
-func (m *Monitor) BeforeWrite(key string, value []byte) {
-	l, isLease := parseLease(key, value)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch {
-	case !layout.IsLease(key):
-		m.lastWrite = time.Now()
-	case isLease && m.own == "":
-		// The first lease that an instance writes is its own.
-		m.own = key
-		m.leases.remember(m.group.StoreKey(key), l.Address)
+	only := store.Nothing
+	if request.IfTag != "" {
+		only = store.Condition(request.IfTag)
 	}
-}
-
-// AfterWrite is told of a write that has landed.
-func (m *Monitor) AfterWrite(key string, value []byte) {
-	l, isLease := parseLease(key, value)
-	if isLease && l.Expires == 0 && key == m.ownKey() {
-		m.markReleased()
+	value, _ := json.Marshal(storedRecord{Format: recordFormat, Node: holder.Node, Record: *request.Write})
+	tag, err := l.config.Store.Write(ctx, key, value, only)
+	if err != nil {
+		return protocol.Answer{Outcome: protocol.Failed}, err
 	}
+	return protocol.Answer{Outcome: protocol.Done, Tag: tag}, nil
 }
 
-func (m *Monitor) ownKey() string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.own
-}
-
-// Released is closed once the instance has handed over its objects and given up its lease.
-func (m *Monitor) Released() <-chan struct{} { return m.released }
-
-// LastWrite is when the instance last wrote anything but a lease.
-func (m *Monitor) LastWrite() time.Time {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.lastWrite
-}
-
-// Close ends the monitor of an instance whose process has ended, and whose bucket is closed. If
-// the instance still has a lease, Close expires it, so that its objects can be taken over at
-// once. It keeps trying while ctx lasts, and the lease would.
-func (m *Monitor) Close(ctx context.Context) {
-	m.mu.Lock()
-	m.stop()
-	m.mu.Unlock()
-	m.tasks.Wait()
-
-	own := m.ownKey()
-	if own == "" {
-		return
+func (l *Leases) read(ctx context.Context, key string) (protocol.Answer, error) {
+	value, tag, err := l.config.Store.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return protocol.Answer{Outcome: protocol.Absent}, nil
 	}
-	key := m.group.StoreKey(own)
+	if err != nil {
+		return protocol.Answer{Outcome: protocol.Failed}, err
+	}
+	// A record that is damaged is not renewed either, and is revoked like any other.
+	var stored storedRecord
+	_ = json.Unmarshal(value, &stored)
+	return protocol.Answer{Outcome: protocol.Done, Record: stored.Record, Tag: tag}, nil
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, pause time.Duration) bool {
 	select {
-	case <-m.released:
-	default:
-		m.leases.expireWithRetries(ctx, key)
+	case <-time.After(pause):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
 	}
-	m.leases.forget(key)
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -42,6 +43,9 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err == nil:
 		return
 	case known:
+	case errors.Is(err, gate.ErrShut):
+		// workerd tries no more after this, so a call to an object fails at once.
+		f = &failure{Code: "AccessDenied", Message: "The node is cut off from the store.", status: http.StatusForbidden}
 	case errors.Is(err, store.ErrNotFound):
 		f = &failure{Code: "NoSuchKey", status: http.StatusNotFound}
 	case errors.Is(err, store.ErrConflict):
@@ -100,7 +104,7 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	return refuse(http.StatusNotImplemented, "NotImplemented")
 }
 
-// overQuota spares leases, and whatever else a group must write in order to be read.
+// overQuota spares members' records, and whatever else a group must write in order to be read.
 func (b *Bucket) overQuota(a area, key string) bool {
 	fullness := b.gateway.config.Fullness(b.group.Worker.Account())
 	if a.files {
@@ -145,18 +149,15 @@ func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string)
 		// Stored as it is, it would be read back as the record that it looks like.
 		return b.putRecord(w, r, bytes.NewReader(value), a, key)
 	}
-	b.monitor.BeforeWrite(key, value)
 	tag, err := b.store.Write(r.Context(), a.key(key), value, condition(r))
 	if err != nil {
 		return err
 	}
-	b.monitor.AfterWrite(key, value)
 	w.Header()["Etag"] = []string{tag}
 	return nil
 }
 
 func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reader, a area, key string) error {
-	b.monitor.BeforeWrite(key, nil)
 	record, err := b.storeChunks(r.Context(), body, r.ContentLength, true)
 	if err != nil {
 		return err
@@ -189,18 +190,13 @@ func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key 
 }
 
 func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string) error {
-	defer b.monitor.BeginRead(key)()
 	record, _, err := b.read(r.Context(), a.key(key))
-	if err == nil && b.monitor.AwaitTakeover(r.Context(), key, record.Inline) {
-		record, _, err = b.read(r.Context(), a.key(key))
-	}
 	if err != nil {
 		return err
 	}
 	if match := r.Header.Get("If-Match"); match != "" && match != record.ETag {
 		return store.ErrConflict
 	}
-	b.monitor.AfterRead(key, record.Inline)
 	from, to, partial := parseRange(r.Header.Get("Range"), record.Size)
 	if partial && from >= to {
 		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidRange")

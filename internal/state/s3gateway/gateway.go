@@ -5,7 +5,9 @@ package s3gateway
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"sync"
 	"time"
@@ -16,7 +18,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -44,25 +45,67 @@ type Config struct {
 type Gateway struct {
 	config   Config
 	requests prometheus.Counter
+
+	mu sync.Mutex
+	// written is what Written returns.
+	written map[string]int64
 }
 
 // New returns a gateway to the store.
 func New(config Config) *Gateway {
-	return &Gateway{config: config, requests: promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
+	return &Gateway{config: config, written: map[string]int64{}, requests: promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_gateway_requests_total",
-		Help: "Requests to the store for this node's stateful instances, and about their alarms.",
+		Help: "Requests that this node's stateful instances made of the store, and its own about their alarms.",
 	})}
 }
 
 // CountRequest counts a request to the store that was made for a stateful Worker, but not by its instance.
 func (g *Gateway) CountRequest() { g.requests.Inc() }
 
+// Written returns, by account, a bound on the bytes that instances have added to the store through
+// this gateway. It grows with deletes too, so that any change shows.
+func (g *Gateway) Written() map[string]int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.written)
+}
+
+func (g *Gateway) countWrite(account string, size int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.written[account] += size
+}
+
+// countedStore is an instance's view of the store, with its writes counted.
+type countedStore struct {
+	store.Store
+	gateway *Gateway
+	group   layout.Group
+}
+
+func (s countedStore) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	defer s.count(key, len(value))
+	return s.Store.Write(ctx, key, value, only)
+}
+
+func (s countedStore) Delete(ctx context.Context, key string) error {
+	defer s.count(key, 0)
+	return s.Store.Delete(ctx, key)
+}
+
+// count leaves out the renewals of an instance's record, which do not reach the store.
+func (s countedStore) count(key string, size int) {
+	if !s.group.InMemberFolder(key) {
+		s.gateway.countWrite(s.group.Worker.Account(), int64(max(size, 1)))
+	}
+}
+
 // Bucket is one instance's way to the store.
 type Bucket struct {
 	gateway *Gateway
-	store   store.Store
-	group   layout.Group
-	monitor *lease.Monitor
+	// store is the instance's own view of the gateway's.
+	store store.Store
+	group layout.Group
 
 	accessKey string
 	listener  net.Listener
@@ -73,29 +116,24 @@ type Bucket struct {
 	lastLogged time.Time
 }
 
-// Open serves a group's bucket to one instance, and shows its traffic to the instance's monitor.
-func (g *Gateway) Open(group layout.Group, monitor *lease.Monitor) (*Bucket, error) {
-	// workerd takes no other kind of socket than TCP, so the access key is what keeps others out.
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
+// Open serves a group's bucket to one instance, from that instance's view of the store. The listener
+// is on loopback. Unless that is the instance's own, the access key is what keeps others out.
+func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listener) *Bucket {
 	b := &Bucket{
 		gateway:   g,
-		store:     g.config.Store,
+		store:     countedStore{view, g, group},
 		group:     group,
-		monitor:   monitor,
 		accessKey: rand.Text(),
 		listener:  listener,
 	}
 	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(listener) })
-	return b, nil
+	return b
 }
 
 // Access is how the instance reaches the bucket.
 func (b *Bucket) Access() (endpoint, name, accessKey string) {
-	return "http://" + b.listener.Addr().String(), BucketName, b.accessKey
+	return fmt.Sprint("http://127.0.0.1:", b.listener.Addr().(*net.TCPAddr).Port), BucketName, b.accessKey
 }
 
 // Close ends the bucket of an instance whose process has ended. A write that is under way gets a moment to land.

@@ -2,6 +2,7 @@ package s3gateway
 
 import (
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
 )
@@ -29,15 +29,12 @@ func newGateway(s store.Store) *Gateway {
 
 func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes ...string) *Bucket {
 	group := layout.GroupOf(worker, classes)
-	monitor := (&lease.Leases{Store: s, Dir: t.TempDir()}).Monitor(group, func() {})
-	b, err := newGateway(s).Open(group, monitor)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		b.Close()
-		monitor.Close(t.Context())
-	})
+	b := newGateway(s).Open(group, s, listener)
+	t.Cleanup(b.Close)
 	return b
 }
 

@@ -53,7 +53,6 @@ func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, q
 	}
 	// An upload's ID is good for its own key only.
 	u := upload{Bucket: b, key: key, folder: b.group.AccountPrefix + "uploads/" + catalog.StableID(id, key) + "/"}
-	b.monitor.BeforeWrite(key, nil)
 	if query.Has("uploads") {
 		if err = store.Put(ctx, b.store, u.partKey(0), (&layout.Record{Headers: metadata(r.Header)}).Encode()); err == nil {
 			writeXML(w, http.StatusOK, struct {

@@ -109,7 +109,7 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 // Any that it or discardReplaced misses are collected later.
 func (b *Bucket) discard(chunks []layout.Chunk) {
 	if len(chunks) > 0 {
-		go deleteChunks(b.store, b.group.AccountPrefix, chunks)
+		go deleteChunks(b.gateway.config.Store, b.group.AccountPrefix, chunks)
 	}
 }
 
@@ -119,7 +119,7 @@ func (b *Bucket) discardReplaced(key string, chunks []layout.Chunk) {
 		return
 	}
 	// The timer outlives the bucket, and must not keep it in memory.
-	s := b.store
+	s := b.gateway.config.Store
 	account := b.group.AccountPrefix
 	time.AfterFunc(deleteChunksAfter, func() {
 		// A write that was sent again may have brought the value back.

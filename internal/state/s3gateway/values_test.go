@@ -10,7 +10,6 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/memory"
 )
@@ -35,11 +34,9 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 }
 
 // bucketInMemory has no listener, which would stop a fake clock.
-func bucketInMemory(t *testing.T, s store.Store) *Bucket {
+func bucketInMemory(s store.Store) *Bucket {
 	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
-	monitor := (&lease.Leases{Store: s}).Monitor(group, func() {})
-	t.Cleanup(func() { monitor.Close(t.Context()) })
-	return &Bucket{gateway: newGateway(s), store: s, group: group, monitor: monitor, accessKey: "key"}
+	return &Bucket{gateway: newGateway(s), store: s, group: group, accessKey: "key"}
 }
 
 const file = "v1/services/r2/file"
@@ -73,7 +70,7 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := &lossyStore{says: test.says}
-				b := bucketInMemory(t, s)
+				b := bucketInMemory(s)
 				s.meanwhile = func() { send(b, "key", http.MethodPut, file, large("b")) }
 				if w := send(b, "key", http.MethodPut, file, large("a"), test.headers...); w.Code != test.status {
 					t.Fatalf("got %d", w.Code)
@@ -87,7 +84,7 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(memory.Store)
-		b := bucketInMemory(t, s)
+		b := bucketInMemory(s)
 		chunks := func() int {
 			keys, _ := store.List(t.Context(), s, b.group.AccountPrefix+"chunks/")
 			return len(keys)
@@ -104,7 +101,7 @@ func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
 
 func TestAValueWhoseFirstChunkCannotBeReadGetsAnErrorAndNoHead(t *testing.T) {
 	s := new(memory.Store)
-	b := bucketInMemory(t, s)
+	b := bucketInMemory(s)
 	send(b, "key", http.MethodPut, file, large("a"))
 	chunks, _ := s.Scan(t.Context(), b.group.AccountPrefix+"chunks/", "", 1)
 	if err := s.Delete(t.Context(), chunks[0].Key); err != nil {

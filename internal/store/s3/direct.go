@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/xml"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -15,11 +18,13 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // direct sends the requests that every write of a Durable Object makes, without the
-// SDK's middleware, which takes more CPU than the request. Any answer but the
-// plain ones is left to the SDK, which asks again and knows the errors.
+// SDK's middleware, which takes more CPU than the request. Any answer that is
+// neither a plain one nor a passing failure is left to the SDK, which asks again and knows the errors.
 type direct struct {
 	options awss3.Options
 	signer  *v4.Signer
@@ -35,52 +40,95 @@ func newDirect(ctx context.Context, o awss3.Options, bucket string) (*direct, er
 	return &direct{o, v4.NewSigner(func(s *v4.SignerOptions) { s.DisableURIPathEscaping = true }), endpoint.URI}, err
 }
 
-// answer has the status 0 if none came.
-type answer struct {
-	status int
-	tag    string
-	body   []byte
+// request is one for an object.
+type request struct {
+	method, key string
+	body        []byte
+	// only is the condition of a PUT, as this server wants it, and writeID what is kept with the value if it has one.
+	only    store.Condition
+	writeID string
 }
 
-func (a answer) absent() bool {
-	return a.status == http.StatusNotFound && bytes.Contains(a.body, []byte("<Code>NoSuchKey</Code>"))
+// writeIDName is that of the metadata by which a conditional write is known again.
+const (
+	writeIDName   = "hearth-write"
+	writeIDHeader = "X-Amz-Meta-" + writeIDName
+)
+
+func (r request) header() http.Header {
+	header := http.Header{"Accept-Encoding": {"identity"}}
+	if r.method == http.MethodPut {
+		header.Set("Content-Type", "application/octet-stream")
+	}
+	if r.only == store.Nothing {
+		header.Set("If-None-Match", "*")
+	} else if r.only != store.Anything {
+		header.Set("If-Match", string(r.only))
+	}
+	if r.writeID != "" {
+		header.Set(writeIDHeader, r.writeID)
+	}
+	return header
 }
 
-// raced reports whether a write was refused because another was under way. That one may yet fail, so it is sent again.
-func (a answer) raced() bool {
-	return a.status == http.StatusConflict && bytes.Contains(a.body, []byte("<Code>ConditionalRequestConflict</Code>"))
-}
+// errUnsigned means that there are no credentials here to sign with. The SDK may have other ways.
+var errUnsigned = errors.New("the request could not be signed")
 
-func (d *direct) send(ctx context.Context, method, key string, header http.Header, body []byte) answer {
+// send calls progress whenever some of the answer has come.
+func (d *direct) send(ctx context.Context, r request, progress func()) answer {
 	if d.options.Credentials == nil {
-		return answer{}
+		return answer{err: errUnsigned}
 	}
 	credentials, err := d.options.Credentials.Retrieve(ctx)
 	if err != nil {
-		return answer{}
+		return answer{err: errUnsigned}
 	}
 	target := d.bucket
-	sum := sha256.Sum256(body)
-	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + key
+	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + r.key
 	target.RawPath = httpbinding.EscapePath(target.Path, false)
-	req := (&http.Request{Method: method, URL: &target, Header: header, ContentLength: int64(len(body))}).WithContext(ctx)
-	if len(body) > 0 {
-		req.Body = io.NopCloser(bytes.NewReader(body))
+	req := (&http.Request{Method: r.method, URL: &target, Header: r.header(), ContentLength: int64(len(r.body))}).WithContext(ctx)
+	if len(r.body) > 0 {
+		req.Body = io.NopCloser(bytes.NewReader(r.body))
 	}
+	sum := sha256.Sum256(r.body)
 	hash := hex.EncodeToString(sum[:])
-	header.Set("X-Amz-Content-Sha256", hash)
-	header.Set("Accept-Encoding", "identity")
+	req.Header.Set("X-Amz-Content-Sha256", hash)
 	if d.signer.SignHTTP(ctx, credentials, req, hash, "s3", d.options.Region, time.Now()) != nil {
-		return answer{}
+		return answer{err: errUnsigned}
 	}
 	resp, err := d.options.HTTPClient.Do(req)
 	if err != nil {
-		return answer{}
+		return answer{err: err}
 	}
 	defer resp.Body.Close()
-	value := bytes.NewBuffer(make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead))
-	if _, err = value.ReadFrom(resp.Body); err != nil {
-		return answer{}
+	body, err := readBody(resp.Body, resp.ContentLength, progress)
+	if err != nil {
+		return answer{err: err}
 	}
-	return answer{resp.StatusCode, resp.Header.Get("ETag"), value.Bytes()}
+	a := answer{status: resp.StatusCode, tag: resp.Header.Get("ETag"), writeID: resp.Header.Get(writeIDHeader), body: body}
+	if a.status >= http.StatusMultipleChoices {
+		var failure struct{ Code, Message string }
+		_ = xml.Unmarshal(body, &failure)
+		a.code = failure.Code
+		a.err = fmt.Errorf("the S3 server answered %d %.100s %.300s", a.status, failure.Code, failure.Message)
+	}
+	return a
+}
+
+func readBody(body io.Reader, size int64, progress func()) ([]byte, error) {
+	// A buffer of this size is all that a wrong length can cost.
+	const trusted = 256 << 20
+	value := bytes.NewBuffer(make([]byte, 0, min(max(size, 0), trusted)+bytes.MinRead))
+	_, err := value.ReadFrom(progressReader{body, progress})
+	return value.Bytes(), err
+}
+
+type progressReader struct {
+	io.Reader
+	progress func()
+}
+
+func (r progressReader) Read(p []byte) (int, error) {
+	r.progress()
+	return r.Reader.Read(p)
 }

@@ -2,11 +2,10 @@
 package s3
 
 import (
-	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
 
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -26,15 +24,26 @@ type Store struct {
 	direct *direct
 	bucket string
 	prefix string
+	// bareTags is set for a server that takes If-Match only without quotes.
+	bareTags bool
 }
+
+// styles are the queries that a store's URL may have. They say whether the bucket's name is in the
+// path, or is part of the host's.
+var styles = map[string]bool{"style=path": true, "style=virtual": false}
 
 // Open connects to s3://bucket/prefix, with the endpoint, region and
 // credentials that the usual AWS_… variables and files give. It sends nothing.
 func Open(ctx context.Context, address string) (*Store, error) {
 	u, err := url.Parse(address)
-	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" {
+	if err != nil || u.Host == "" || u.User != nil {
 		return nil, errors.New(
 			"the store's URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	inPath, styleGiven := styles[u.RawQuery]
+	if u.RawQuery != "" && !styleGiven {
+		return nil, errors.New("the store's URL may end only in ?style=virtual or ?style=path; " +
+			"give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithHTTPClient(
 		// With the default of 10, a busy node would keep opening connections.
@@ -48,7 +57,7 @@ func Open(ctx context.Context, address string) (*Store, error) {
 	s := &Store{bucket: u.Host, prefix: strings.TrimLeft(strings.Trim(u.Path, "/")+"/", "/")}
 	s.client = awss3.NewFromConfig(settings, func(o *awss3.Options) {
 		// Servers other than Amazon's seldom have a DNS name for each bucket, or its newer checksums.
-		o.UsePathStyle = o.BaseEndpoint != nil
+		o.UsePathStyle = inPath || !styleGiven && o.BaseEndpoint != nil
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
@@ -58,69 +67,80 @@ func Open(ctx context.Context, address string) (*Store, error) {
 	return s, nil
 }
 
-func errorCode(err error) string {
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		return api.ErrorCode()
+// Check fails unless the server honours conditional writes, and finds out how it wants them written.
+// Call it before any other use.
+func (s *Store) Check(ctx context.Context) error {
+	err := store.CheckConditions(ctx, s)
+	if !errors.Is(err, store.ErrConflict) {
+		return err
 	}
-	return ""
+	// Ceph before 19.2.7 and 20.2.1 compares the header, quotes and all, with a tag that has none. R2 insists on them.
+	s.bareTags = true
+	err = store.CheckConditions(ctx, s)
+	if errors.Is(err, store.ErrConflict) {
+		return errors.New("the server refuses a PUT whose If-Match is right, with quotes or without. Use a server with conditional writes")
+	}
+	return err
+}
+
+// send carries out a request, with as many tries as it takes. unsure is set if it may have been carried out twice.
+func (s *Store) send(ctx context.Context, r request) (_ answer, unsure bool) {
+	patience := firstPatience
+	if r.method == http.MethodDelete {
+		patience = deletePatience
+	}
+	bySDK := false
+	a, unsure := retry(ctx, patience, len(r.body), func(ctx context.Context, progress func()) answer {
+		if !bySDK {
+			a := s.direct.send(ctx, r, progress)
+			if a.err == nil || a.conflict() || a.passing() && !errors.Is(a.err, errUnsigned) {
+				return a
+			}
+			bySDK = true
+		}
+		return s.sendBySDK(ctx, r, progress)
+	})
+	// The SDK makes further tries of its own.
+	return a, unsure || bySDK
 }
 
 // Get implements store.Store.
 func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
-	a := s.direct.send(ctx, http.MethodGet, s.prefix+key, http.Header{}, nil)
-	if a.status == http.StatusOK {
-		return a.body, a.tag, nil
-	}
+	a, _ := s.send(ctx, request{method: http.MethodGet, key: s.prefix + key})
 	if a.absent() {
 		return nil, "", store.ErrNotFound
 	}
-	out, err := s.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
-	if errorCode(err) == "NoSuchKey" {
-		return nil, "", store.ErrNotFound
+	if a.err != nil {
+		return nil, "", a.err
 	}
-	if err != nil {
-		return nil, "", err
-	}
-	defer out.Body.Close()
-	value := bytes.NewBuffer(make([]byte, 0, max(aws.ToInt64(out.ContentLength), 0)+bytes.MinRead))
-	_, err = io.Copy(value, out.Body)
-	return value.Bytes(), aws.ToString(out.ETag), err
+	return a.body, a.tag, nil
 }
 
 // Write implements store.Store.
 func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
-	in := awss3.PutObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)}
-	header := http.Header{"Content-Type": {"application/octet-stream"}}
-	if only == store.Nothing {
-		in.IfNoneMatch = new("*")
-		header.Set("If-None-Match", "*")
-	} else if only != store.Anything {
-		in.IfMatch = new(string(only))
-		header.Set("If-Match", string(only))
+	r := request{method: http.MethodPut, key: s.prefix + key, body: value, only: only}
+	if only != store.Anything {
+		r.writeID = rand.Text()
 	}
-	a := s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value)
-	for a.raced() {
-		a = s.direct.send(ctx, http.MethodPut, s.prefix+key, header, value)
+	if s.bareTags {
+		r.only = store.Condition(strings.Trim(string(only), `"`))
 	}
-	if a.status == http.StatusOK {
-		return a.tag, nil
-	}
-	if a.status == http.StatusPreconditionFailed {
+	a, unsure := s.send(ctx, r)
+	switch {
+	case only == store.Anything || !a.conflict():
+		return a.tag, a.err
+	case !unsure:
 		return "", store.ErrConflict
 	}
-	for {
-		in.Body = bytes.NewReader(value)
-		out, err := s.client.PutObject(ctx, &in)
-		switch code := errorCode(err); {
-		case err == nil:
-			return aws.ToString(out.ETag), nil
-		case code == "PreconditionFailed" || code == "NoSuchKey":
-			// The direct request, or a try that the SDK made by itself, may have landed.
-			return "", store.ErrMaybeWritten
-		case code != "ConditionalRequestConflict": // Another write was under way, and it may yet fail: ask again.
-			return "", err
-		}
+	// What it met may be its own earlier try. Equal bytes would not prove that, as two writers can send the same.
+	stored, _ := s.send(ctx, request{method: http.MethodGet, key: r.key})
+	switch {
+	case stored.err != nil && !stored.absent():
+		return "", fmt.Errorf("finding out whether a write landed: %w", stored.err)
+	case stored.writeID == r.writeID:
+		return stored.tag, nil
 	}
+	return "", store.ErrMaybeWritten
 }
 
 // Scan implements store.Store.
@@ -133,10 +153,17 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 	if after != "" {
 		in.StartAfter = new(s.prefix + after)
 	}
+	oneTry := func(o *awss3.Options) { o.RetryMaxAttempts = 1 }
 	for pages := awss3.NewListObjectsV2Paginator(s.client, in); pages.HasMorePages() && len(entries) < limit; {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, err
+		var page *awss3.ListObjectsV2Output
+		a, _ := retry(ctx, listPatience, 0, func(ctx context.Context, _ func()) answer {
+			if page, err = pages.NextPage(ctx, oneTry); err != nil {
+				return failureOf(err)
+			}
+			return answer{status: http.StatusOK}
+		})
+		if a.err != nil {
+			return nil, a.err
 		}
 		for _, object := range page.Contents {
 			if key := strings.TrimPrefix(aws.ToString(object.Key), s.prefix); !strings.HasSuffix(key, "/") && key != after {
@@ -153,9 +180,8 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, key string) error {
-	if s.direct.send(ctx, http.MethodDelete, s.prefix+key, http.Header{}, nil).status == http.StatusNoContent {
-		return nil
+	if a, _ := s.send(ctx, request{method: http.MethodDelete, key: s.prefix + key}); !a.absent() {
+		return a.err
 	}
-	_, err := s.client.DeleteObject(ctx, &awss3.DeleteObjectInput{Bucket: &s.bucket, Key: new(s.prefix + key)})
-	return err
+	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,6 +22,9 @@ const (
 	Grace = 6 * time.Hour
 	// uploadLife is how long R2 keeps a multipart upload that nobody adds to.
 	uploadLife = 7 * 24 * time.Hour
+	// leaseLife is how long the record of a dead node's lease is kept. Some servers would let a
+	// holder that had been paused write it again, once it was gone.
+	leaseLife = 7 * 24 * time.Hour
 
 	collectedKey = "collected.json"
 	collectEvery = 24 * time.Hour
@@ -68,7 +70,8 @@ func Collect(ctx context.Context, s store.Store, grace time.Duration, progress P
 		return Tally{}, err
 	}
 	temporary, err := list(ctx, s, "temp/", c.isOld)
-	err = errors.Join(err, c.delete(ctx, temporary), c.collectBlobs(ctx, snapshot), c.collectState(ctx, snapshot, now))
+	leases, leasesErr := list(ctx, s, layout.NodeLeases, func(e store.Entry) bool { return now.Sub(e.Modified) > leaseLife })
+	err = errors.Join(err, leasesErr, c.delete(ctx, append(temporary, leases...)), c.collectBlobs(ctx, snapshot), c.collectState(ctx, snapshot, now))
 	return c.freed, err
 }
 
@@ -152,7 +155,7 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 	if err := c.delete(ctx, dead); err != nil {
 		return err
 	}
-	return c.collectChunks(ctx, oldChunks)
+	return c.collectChunks(ctx, oldChunks, now)
 }
 
 // folderOf returns the folder of the class, the group or the upload that an entry belongs to.
@@ -196,54 +199,6 @@ func (c *collector) isOrphanedAlarm(e store.Entry, live map[stateKey]bool) bool 
 	}
 	alarm, isAlarm := layout.ParseAlarm(strings.TrimPrefix(parseStateKey(e.Key).rest, folder.rest+"/"))
 	return isAlarm && !live[stateKey{folder.account, "objects", alarm.Class}]
-}
-
-// collectChunks deletes those of the old chunks that no record names.
-func (c *collector) collectChunks(ctx context.Context, old []store.Entry) error {
-	accounts := map[string]bool{}
-	named := map[string]bool{}
-	for _, e := range old {
-		accounts[parseStateKey(e.Key).folder()] = true
-	}
-	for account := range accounts {
-		// A completion moves chunks from an upload to a record, so uploads are read first.
-		for _, area := range []string{"uploads/", "files/", "objects/"} {
-			records, err := list(ctx, c, account+area, mayBeRecord)
-			if err == nil {
-				err = each(ctx, records, "Reading records", c.progress, func(ctx context.Context, e store.Entry) error {
-					return c.mark(ctx, e.Key, named)
-				})
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return c.delete(ctx, slices.DeleteFunc(old, func(e store.Entry) bool { return named[path.Base(e.Key)] }))
-}
-
-// mark adds the chunks of the record at key to named.
-func (c *collector) mark(ctx context.Context, key string, named map[string]bool) error {
-	value, _, err := c.Get(ctx, key)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	record, err := layout.ParseRecord(value)
-	if err != nil || record == nil && parseStateKey(key).area == "files" {
-		return fmt.Errorf("no chunk is collected while %s is damaged. Run: hearth store check", key)
-	}
-	if record == nil {
-		return nil
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, chunk := range record.Chunks {
-		named[chunk.ID] = true
-	}
-	return nil
 }
 
 // KeepCollecting collects once a day, while it is this node's turn, until ctx ends.

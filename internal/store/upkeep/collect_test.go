@@ -1,6 +1,8 @@
 package upkeep
 
 import (
+	"context"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -8,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -142,5 +145,89 @@ func TestANodeCollectsOnceADayAndOnlyInItsTurn(t *testing.T) {
 		f.expectStored(true, second)
 		time.Sleep(2 * time.Hour)
 		f.expectStored(false, second)
+	})
+}
+
+// counted counts the reads and the listings of state.
+type counted struct {
+	store.Store
+	gets, scans atomic.Int32
+}
+
+func (c *counted) Get(ctx context.Context, key string) ([]byte, string, error) {
+	if strings.HasPrefix(key, layout.Root) {
+		c.gets.Add(1)
+	}
+	return c.Store.Get(ctx, key)
+}
+
+func (c *counted) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	c.scans.Add(1)
+	return c.Store.Scan(ctx, prefix, after, limit)
+}
+
+func TestACollectionReadsOnlyTheRecordsThatHaveChanged(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		var kept []string
+		for i := range 50 {
+			kept = append(kept, f.putChunk(fmt.Sprint("old", i), fmt.Sprint("files/", i)))
+		}
+		f.collectAfter(2 * Grace)
+		// The new record has the size of the old one.
+		replaced := kept[0]
+		kept[0] = f.putChunk("new0", "files/0")
+		time.Sleep(2 * Grace)
+		s := &counted{Store: f.Store}
+		if _, err := Collect(t.Context(), s, Grace, func(string, float64) {}); err != nil || s.gets.Load() != 1 {
+			t.Errorf("it read %d records (%v)", s.gets.Load(), err)
+		}
+		f.expectStored(true, kept...)
+		f.expectStored(false, replaced)
+
+		f.put(indexKey(f.Snapshot().FirstAccount()), []byte("damaged"))
+		f.collectAfter(Grace)
+		f.expectStored(true, kept...)
+	})
+}
+
+func TestAnAccountIsMeasuredOnlyWhenItCouldHaveCrossedItsQuota(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		id := f.Snapshot().FirstAccount()
+		err := f.Update(t.Context(), func(tx *catalog.Tx) error {
+			_, err := tx.EditAccount(id, func(a *catalog.Account) { a.Quota.Storage = 1000 })
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		s := &counted{Store: f.Store}
+		written := Written{Runs: "one node", Bytes: map[string]int64{}}
+		quotas := Quotas{Store: s, Catalog: f.Catalog.Catalog, Written: func(context.Context) Written { return written }}
+		write := func(key string, size int) {
+			f.put(f.account+key, make([]byte, size))
+			written.Bytes[id] += int64(max(size, 1))
+		}
+		expect := func(when string, measured bool, fullness catalog.Fullness) {
+			t.Helper()
+			time.Sleep(QuotasEvery)
+			err := quotas.Update(t.Context())
+			got := f.Snapshot().Accounts.Get(id).Fullness
+			if scans := s.scans.Swap(0); err != nil || scans > 0 != measured || got != fullness {
+				t.Errorf("%s: %d listings, and the fullness %d (%v)", when, scans, got, err)
+			}
+		}
+		expect("at first", true, 0)
+		write("a", 600)
+		expect("well within it", false, 0)
+		write("a", 600)
+		expect("after an overwrite that could have crossed it", true, 0)
+		write("b", 600)
+		expect("after crossing it", true, catalog.Over)
+		expect("while nothing changes", false, catalog.Over)
+		write("b", 0)
+		expect("after making room", true, 0)
+		f.put(f.account+"c", make([]byte, 600))
+		written.Runs = "another node"
+		expect("after a node died with its count", true, catalog.Over)
 	})
 }

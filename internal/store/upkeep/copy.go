@@ -9,14 +9,16 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// isDurable reports whether an entry matters after every node has stopped. Leases and the list of nodes do not.
+// isDurable reports whether an entry matters after every node has stopped. Leases, members' records,
+// the list of nodes and the index of chunks do not.
 func isDurable(e store.Entry) bool {
-	top, _, _ := strings.Cut(e.Key, "/")
 	k := parseStateKey(e.Key)
-	return !slices.Contains([]string{"nodes", "probes", "temp", collectedKey, catalog.CopyMarker}, top) &&
+	passing := []string{"nodes/", "probes/", "temp/", layout.NodeLeases, indexFolder, collectedKey, catalog.CopyMarker}
+	return !slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(e.Key, prefix) }) &&
 		(k.area != "groups" || !strings.HasPrefix(k.rest, k.first()+"/nodes/"))
 }
 

@@ -1,0 +1,263 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	// maxBatchBytes bounds the values in a change, unless its one edit has more.
+	maxBatchBytes = 1 << 20
+	maxBatchEdits = 256
+	// readBackTimeout bounds the reads that find out what became of a write.
+	readBackTimeout = 3 * time.Second
+)
+
+// Proposal is an edit that was made on a snapshot. It may be committed as long as no later change
+// has written a key that it read or wrote.
+type Proposal struct {
+	Base  uint64 `json:"base"`
+	Reads []read `json:"reads"`
+	Edit  edit   `json:"edit"`
+}
+
+// Verdict is what became of a Proposal.
+type Verdict struct {
+	// Number is that of the change that has the edit. With 0 the edit must be made again, on a newer snapshot.
+	Number uint64 `json:"number"`
+	// TooOld is set if this node no longer has the changes since Base, and so does not know whether another committed it.
+	TooOld bool `json:"too_old,omitempty"`
+}
+
+// queued is a proposal that waits for its verdict.
+type queued struct {
+	Proposal
+	reads   readSet
+	verdict Verdict
+	err     error
+	decided chan struct{}
+}
+
+func (q *queued) decide(verdict Verdict, err error) {
+	q.verdict = verdict
+	q.err = err
+	close(q.decided)
+}
+
+// Commit writes an edit to the log, in one change with the others that wait. It is safe to repeat, on any node.
+func (c *Catalog) Commit(ctx context.Context, p Proposal) (Verdict, error) {
+	if _, err := c.await(ctx, p.Base); err != nil {
+		return Verdict{}, err
+	}
+	q := &queued{Proposal: p, reads: newReadSet(p.Reads), decided: make(chan struct{})}
+	c.mu.Lock()
+	c.queue = append(c.queue, q)
+	if !c.committing {
+		c.committing = true
+		go c.commitQueue()
+	}
+	c.mu.Unlock()
+	select {
+	case <-q.decided:
+		return q.verdict, q.err
+	case <-ctx.Done():
+		return Verdict{}, ctx.Err()
+	}
+}
+
+// commitQueue writes batches until none waits.
+func (c *Catalog) commitQueue() {
+	var waiting []*queued
+	for {
+		c.mu.Lock()
+		waiting = append(waiting, c.queue...)
+		c.queue = nil
+		c.committing = len(waiting) > 0
+		base := c.Snapshot()
+		recent := c.recent
+		c.mu.Unlock()
+		if len(waiting) == 0 {
+			return
+		}
+		batch, later := chooseBatch(waiting, base, recent)
+		waiting = later
+		if len(batch) == 0 {
+			continue
+		}
+		won, err := c.writeBatch(base, batch)
+		switch {
+		case err != nil:
+			// Those that waited behind a failing store do not each wait for it again.
+			for _, q := range slices.Concat(batch, later) {
+				q.decide(Verdict{}, err)
+			}
+			waiting = nil
+		case won:
+			for _, q := range batch {
+				q.decide(Verdict{Number: base.Number + 1}, nil)
+			}
+		default:
+			waiting = append(batch, later...)
+		}
+	}
+}
+
+// chooseBatch decides the proposals that the recent changes settle. Of the rest it returns those
+// that can be the next change together, and those that must wait for it.
+func chooseBatch(waiting []*queued, base *Snapshot, recent []*change) (batch, later []*queued) {
+	limit := maxBatchEdits
+	if base.Format < formatOfBatches {
+		limit = 1
+	}
+	size := 0
+	for _, q := range waiting {
+		if verdict, settled := q.judge(base.Number, recent); settled {
+			q.decide(verdict, nil)
+			continue
+		}
+		clashes := slices.ContainsFunc(batch, func(earlier *queued) bool { return q.reads.overlaps(earlier.Edit.Ops) })
+		if clashes || len(batch) == limit || size > maxBatchBytes {
+			later = append(later, q)
+			continue
+		}
+		batch = append(batch, q)
+		for _, o := range q.Edit.Ops {
+			size += len(o.Value)
+		}
+	}
+	return batch, later
+}
+
+// judge looks at the changes since the proposal's base, which end with the one numbered last. Every
+// node finds the same in them, so an edit that one has turned down cannot be committed by another.
+func (q *queued) judge(last uint64, recent []*change) (_ Verdict, settled bool) {
+	if q.Base > last || last-q.Base > uint64(len(recent)) {
+		return Verdict{TooOld: true}, true
+	}
+	for i, since := range recent[uint64(len(recent))-(last-q.Base):] {
+		for _, e := range since.edits() {
+			if e.ID == q.Edit.ID {
+				return Verdict{Number: q.Base + 1 + uint64(i)}, true
+			}
+			if q.reads.overlaps(e.Ops) {
+				return Verdict{}, true
+			}
+		}
+	}
+	return Verdict{}, false
+}
+
+// writeBatch reports false if another node has taken the next number. This one has then caught up.
+func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won bool, _ error) {
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout-readBackTimeout)
+	defer cancel()
+	next := &change{Format: base.Format, edit: batch[0].Edit}
+	if base.Format >= formatOfBatches {
+		next.edit = edit{ID: NewID()}
+		for _, q := range batch {
+			next.Edits = append(next.Edits, q.Edit)
+		}
+	}
+	won, err := c.write(ctx, base.Number+1, next)
+	if err == nil && !won {
+		_, err = c.Sync(ctx)
+	}
+	return won, err
+}
+
+// write reports whether a change has got its number, or another has. In the first case it applies and announces it.
+func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won bool, _ error) {
+	encoded, err := json.Marshal(next)
+	if err != nil {
+		return false, err
+	}
+	writeErr := store.Create(ctx, c.store, changeKey(number), encoded)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readBackTimeout)
+	defer cancel()
+	winner, err := c.findWinner(ctx, number, next, writeErr)
+	if err != nil || winner.ID != next.ID {
+		return false, err
+	}
+	if err := c.advance(number, next); err != nil {
+		return false, err
+	}
+	if peers := c.peers.Load(); peers != nil && next.Format >= formatOfBatches {
+		go (*peers).Announce(Announcement{Number: number, Change: encoded})
+	}
+	return true, nil
+}
+
+// findWinner returns the change that has a number, after a write of one to it.
+func (c *Catalog) findWinner(ctx context.Context, number uint64, written *change, writeErr error) (*change, error) {
+	winner := written
+	var readErr error
+	if writeErr != nil {
+		// It may have landed all the same: a client that retries can collide with its own first try, and an answer can be lost.
+		winner, readErr = c.readChange(ctx, number)
+	}
+	if written.Format >= formatOfTrimming {
+		floor, _, err := c.readFloor(ctx)
+		if err != nil {
+			return nil, cmp.Or(writeErr, err)
+		}
+		if floor >= number {
+			archived, err := c.readArchive(ctx, number)
+			if err != nil {
+				return nil, err
+			}
+			return archived[0], nil
+		}
+	}
+	if readErr != nil && !errors.Is(writeErr, store.ErrConflict) {
+		return nil, writeErr
+	}
+	return winner, readErr
+}
+
+// read is a key of a table, or all its keys with a prefix.
+type read struct {
+	Table  string `json:"table"`
+	Key    string `json:"key"`
+	Prefix bool   `json:"prefix,omitempty"`
+}
+
+// readSet is what an edit has read or written.
+type readSet map[read]struct{}
+
+func newReadSet(reads []read) readSet {
+	set := readSet{}
+	for _, r := range reads {
+		set.add(r)
+	}
+	return set
+}
+
+// add does nothing to the nil set, which is that of a snapshot outside an edit.
+func (set readSet) add(r read) {
+	if set != nil {
+		set[r] = struct{}{}
+	}
+}
+
+func (set readSet) list() []read { return slices.Collect(maps.Keys(set)) }
+
+func (set readSet) overlaps(ops []op) bool {
+	for _, o := range ops {
+		if _, found := set[read{Table: o.Table, Key: o.Key}]; found {
+			return true
+		}
+		for end := range len(o.Key) + 1 {
+			if _, found := set[read{Table: o.Table, Key: o.Key[:end], Prefix: true}]; found {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,106 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/alarms"
+	"github.com/hearth-workers/hearth/internal/state/group"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/tunnel"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/upkeep"
+)
+
+// buildState makes what stateful Workers need.
+func (n *Node) buildState() {
+	n.leases = lease.New(lease.Config{Store: n.store, Cluster: n.cluster, Log: n.log, OnCutOff: func(bool) { n.tellIfCutOff() }})
+	n.onClose(func(context.Context) { n.leases.Close() })
+	n.gateway = s3gateway.New(s3gateway.Config{Store: n.store, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
+	writtenMethod.Handle(n.cluster, func(context.Context, none) (map[string]int64, error) { return n.gateway.Written(), nil })
+	n.alarms = alarms.New(alarms.Config{
+		Catalog:      n.catalog,
+		Cluster:      n.cluster,
+		Homes:        n.homes,
+		Store:        n.store,
+		CountRequest: n.gateway.CountRequest,
+		Wake:         n.pool.Wake,
+		Overdue:      func(ctx context.Context, worker catalog.WorkerKey) { n.groups.Refresh(ctx, worker) },
+	})
+	n.groups = group.New(group.Config{
+		Catalog:    n.catalog,
+		Cluster:    n.cluster,
+		Pool:       n.pool,
+		Leases:     n.leases,
+		Rosters:    roster.New(roster.Config{Store: n.store, Cluster: n.cluster, Leases: n.leases}),
+		Tunnels:    tunnel.New(n.cluster, n.leases, n.log),
+		Alarms:     n.alarms,
+		Key:        n.key,
+		Policy:     n.Policy,
+		SleepAfter: n.SleepAfter,
+		Log:        n.log,
+		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
+			return n.launcher.Load(ctx, ref, m, c)
+		},
+		OpenBucket: n.openBucket,
+	})
+}
+
+func (n *Node) openBucket(folders layout.Group, view store.Store, network *sandbox.Network) (group.Bucket, error) {
+	if network != nil {
+		return n.gateway.Open(folders, view, network.Listener(workerd.GatewayPort)), nil
+	}
+	// workerd takes no other kind of socket than TCP.
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	return n.gateway.Open(folders, view, listener), nil
+}
+
+func (n *Node) fullness(account string) catalog.Fullness {
+	return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
+}
+
+// tellIfCutOff lets other nodes know whether this one can use the store. One that holds no lease knows by its catalog.
+func (n *Node) tellIfCutOff() {
+	cutOff := n.leases.CutOff() || n.catalog.Failing()
+	n.cluster.SetStatus(func(s *peer.Status) { s.CutOff = cutOff })
+}
+
+var writtenMethod = peer.Method[none, map[string]int64]("written")
+
+// askWritten adds up what the nodes' gateways have counted.
+func (n *Node) askWritten(ctx context.Context) upkeep.Written {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	peers := n.cluster.View().Peers
+	sum := upkeep.Written{Bytes: map[string]int64{}}
+	for _, p := range peers {
+		sum.Runs += fmt.Sprintln(p.Name, p.Started.UnixNano())
+	}
+	var mu sync.Mutex
+	peer.Each(peers, func(p *peer.Peer) {
+		written, err := writtenMethod.Call(ctx, p, none{})
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			sum.Runs = ""
+		}
+		for account, size := range written {
+			sum.Bytes[account] += size
+		}
+	})
+	return sum
+}

@@ -1,0 +1,71 @@
+package roster
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/lease"
+)
+
+// never is an expiry that no clock reaches, however wrong it is: the year 2200.
+const never = 7_258_118_400_000
+
+// record is a member's, as workerd writes it and the store keeps it.
+type record struct {
+	// Address is where the group's other instances dial it.
+	Address string `json:"address"`
+	// Expires is in Unix milliseconds. It is 0 once the member has left.
+	Expires int64 `json:"expires_ms"`
+	// Holder is Hearth's addition, which workerd is not shown. A member without one renews its own record.
+	Holder *lease.Holder `json:"hearth"`
+	// fields has the whole record, with what only workerd reads.
+	fields map[string]json.RawMessage
+}
+
+func parseRecord(value []byte) (r record, ok bool) {
+	ok = json.Unmarshal(value, &r) == nil && json.Unmarshal(value, &r.fields) == nil && r.fields != nil
+	return r, ok
+}
+
+// encode returns the record with its Expires and Holder as they are now.
+func (r record) encode() []byte {
+	fields := maps.Clone(r.fields)
+	fields["expires_ms"] = strconv.AppendInt(nil, r.Expires, 10)
+	delete(fields, "hearth")
+	if r.Holder != nil {
+		fields["hearth"], _ = json.Marshal(r.Holder)
+	}
+	value, _ := json.Marshal(fields)
+	return value
+}
+
+func (r record) expired() bool { return time.Now().After(time.UnixMilli(r.Expires)) }
+
+const (
+	leaveTimeout    = 2 * time.Second
+	leaveRetryAfter = 200 * time.Millisecond
+	// leaveFor bounds the tries to record that a member has left. It is as long as workerd's own lease.
+	leaveFor = 20 * time.Second
+)
+
+// keepTrying tries at least once, even if ctx has ended.
+func keepTrying(ctx context.Context, try func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(ctx, leaveFor)
+	defer cancel()
+	for {
+		once, cancelOnce := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		err := try(once)
+		cancelOnce()
+		if err == nil {
+			return
+		}
+		select {
+		case <-time.After(leaveRetryAfter):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

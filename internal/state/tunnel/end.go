@@ -1,0 +1,126 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/roster"
+)
+
+// acceptRetryAfter is for a node that is out of descriptors.
+const acceptRetryAfter = 50 * time.Millisecond
+
+// End is one instance's end of the tunnels.
+type End struct {
+	// Advertise is where the other members dial the instance, and Bind where it listens for its node.
+	Advertise, Bind netip.AddrPort
+
+	tunnels *Tunnels
+	worker  catalog.WorkerKey
+	lease   *lease.Lease
+	// network is nil for an instance that shares the machine's.
+	network *sandbox.Network
+	find    func(address string) (roster.Target, bool)
+	// started is closed once find is set.
+	started   chan struct{}
+	accepting sync.WaitGroup
+}
+
+// NewEnd picks the addresses of an instance that is about to start. own is nil if it will join no group.
+func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, network *sandbox.Network) *End {
+	e := &End{tunnels: t, worker: worker, lease: own, network: network, started: make(chan struct{})}
+	e.Advertise, e.Bind = newAddresses()
+	return e
+}
+
+func (e *End) destination() destination {
+	return destination{Worker: e.worker, Lease: e.lease.Lease, Address: e.Advertise.String()}
+}
+
+// Start begins to carry connections both ways. find says which member has an address.
+func (e *End) Start(find func(address string) (roster.Target, bool)) {
+	e.find = find
+	close(e.started)
+	if e.lease == nil {
+		return
+	}
+	e.tunnels.mu.Lock()
+	e.tunnels.ends[e.destination()] = e
+	e.tunnels.mu.Unlock()
+	if e.network != nil {
+		e.accepting.Go(func() { e.accept(e.network.Listener(workerd.MembersPort)) })
+	}
+}
+
+// Expose makes a member's address lead to this end, until ctx ends. In a network of the instance's
+// own they all do already.
+func (e *End) Expose(ctx context.Context, address string) {
+	if e.network != nil {
+		return
+	}
+	listener, err := e.tunnels.Listen(address)
+	if err != nil {
+		e.tunnels.log.Error("cannot listen for a stateful Worker's calls to another instance", "error", err)
+		return
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	go func() {
+		<-e.started
+		e.accept(listener)
+	}()
+}
+
+func (e *End) accept(listener net.Listener) {
+	listener = netutil.LimitListener(listener, maxConnections)
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(acceptRetryAfter)
+			continue
+		}
+		go func() {
+			from := e.lease.Gate.Conn(conn)
+			defer from.Close()
+			address := conn.LocalAddr().String()
+			if target, found := e.find(address); found {
+				e.tunnels.carry(from, destination{Worker: e.worker, Lease: target.Lease, Address: address}, target)
+			}
+		}()
+	}
+}
+
+// dial connects to the instance.
+func (e *End) dial(ctx context.Context) (conn net.Conn, err error) {
+	if e.network != nil {
+		conn, err = e.network.Dial(ctx, e.Bind)
+	} else {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", e.Bind.String())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return e.lease.Gate.Conn(conn), nil
+}
+
+// Close is for when the instance's process has ended, which has closed its network and its connections.
+func (e *End) Close() {
+	if e.lease != nil {
+		e.tunnels.mu.Lock()
+		delete(e.tunnels.ends, e.destination())
+		e.tunnels.mu.Unlock()
+	}
+	e.accepting.Wait()
+}

@@ -1,0 +1,58 @@
+// Package metered counts the requests to a store, by the kinds that S3 charges for.
+package metered
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// Store implements store.Store.
+type Store struct {
+	inner                      store.Store
+	gets, puts, lists, deletes prometheus.Counter
+}
+
+// New returns a store that counts what is asked of another.
+func New(inner store.Store, metrics prometheus.Registerer) *Store {
+	requests := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "hearth_store_requests_total",
+		Help: "Requests that this node made of the store, not counting further tries.",
+	}, []string{"kind"})
+	return &Store{
+		inner:   inner,
+		gets:    requests.WithLabelValues("get"),
+		puts:    requests.WithLabelValues("put"),
+		lists:   requests.WithLabelValues("list"),
+		deletes: requests.WithLabelValues("delete"),
+	}
+}
+
+// Get implements store.Store.
+func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
+	s.gets.Inc()
+	return s.inner.Get(ctx, key)
+}
+
+// Write implements store.Store.
+func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	s.puts.Inc()
+	return s.inner.Write(ctx, key, value, only)
+}
+
+// Scan implements store.Store.
+func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	const keysInAPage = 1000
+	entries, err := s.inner.Scan(ctx, prefix, after, limit)
+	s.lists.Add(float64(1 + max(len(entries)-1, 0)/keysInAPage))
+	return entries, err
+}
+
+// Delete implements store.Store.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	s.deletes.Inc()
+	return s.inner.Delete(ctx, key)
+}
