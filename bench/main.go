@@ -42,6 +42,8 @@ var benchmarks = []benchmark{
 	{"namespace", namespace},
 	{"objects", objectWrites},
 	{"takeover", takeover},
+	{"cost", storeCost},
+	{"catalog", farCatalog},
 	{"r2", largeObject},
 	{"room", waitingRoom},
 	{"worlds", worlds},
@@ -50,7 +52,7 @@ var benchmarks = []benchmark{
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
-var slowToBegin = []string{"tls", "thaw", "release", "s3", "objects", "worlds", "steps", "stream"}
+var slowToBegin = []string{"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "worlds", "steps", "stream"}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
@@ -72,8 +74,12 @@ func main() {
 	}
 	for _, b := range benchmarks {
 		if flag.NArg() == 0 && (!*short || !slices.Contains(slowToBegin, b.name)) || slices.Contains(flag.Args(), b.name) {
-			fmt.Printf("\n## %s\n\n", b.name)
 			r := &run{short: *short}
+			if b.name == "takeover" && !testbed.HasOwnNetwork() {
+				inOwnNetwork(r, fmt.Sprint("-short=", *short), fmt.Sprint("-write=", *write), b.name)
+				continue
+			}
+			fmt.Printf("\n## %s\n\n", b.name)
 			tables.Reset()
 			b.run(r)
 			if *write {
@@ -82,6 +88,15 @@ func main() {
 			r.finish()
 		}
 	}
+}
+
+// inOwnNetwork runs this program again, where it can build a testbed.Network.
+func inOwnNetwork(r *run, args ...string) {
+	testbed.Hearth(r)
+	again := testbed.InOwnNetwork(args...)
+	again.Stdout = os.Stdout
+	again.Stderr = os.Stderr
+	testbed.Must(r, again.Run())
 }
 
 // run is one benchmark's testbed.T.

@@ -3,8 +3,6 @@ package main
 import (
 	"flag"
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
@@ -20,7 +18,7 @@ const (
 
 // againstRelease has an earlier commit and this tree take turns at a warm request, a hop and a cold start.
 func againstRelease(r *run) {
-	programs := [2]string{earlier: buildCommit(r, *released), current: testbed.Hearth(r)}
+	programs := [2]string{earlier: testbed.BuildCommit(r, *released), current: testbed.Hearth(r)}
 	code := hono(r)
 	var rates [2][]float64
 	var warm, forwarded, cold [2][]time.Duration
@@ -103,22 +101,4 @@ func killAll(c *testbed.Cluster) {
 	for _, n := range c.Nodes {
 		n.Kill()
 	}
-}
-
-// buildCommit builds the hearth of a commit in this repository's history.
-func buildCommit(r *run, commit string) string {
-	dir := r.TempDir()
-	archive := filepath.Join(dir, "source.tar")
-	for _, args := range [][]string{
-		{"git", "-C", testbed.Root(), "archive", "--output", archive, commit},
-		{"tar", "-xf", archive},
-		{"go", "build", "-o", "hearth", "./cmd/hearth"},
-	} {
-		cmd := exec.Command(args[0], args[1:]...)
-		cmd.Dir = dir
-		if said, err := cmd.CombinedOutput(); err != nil {
-			r.Fatalf("building %s: %v\n%s", commit, err, said)
-		}
-	}
-	return filepath.Join(dir, "hearth")
 }

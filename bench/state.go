@@ -25,8 +25,10 @@ const counterCode = `import { DurableObject } from "cloudflare:workers";
 	let turn = 0;
 	export default { fetch: async (request, env) => new Response(await env.COUNTERS.getByName("o" + turn++ % Number(request.url.split("/").pop() || 1)).add()) }`
 
-func deployCounter(c *testbed.Cluster) {
-	c.Deploy("counter", counterCode, "migrations", map[string]any{
+func deployCounter(c *testbed.Cluster) { deployCounterAs(c, "counter") }
+
+func deployCounterAs(c *testbed.Cluster, name string) {
+	c.Deploy(name, counterCode, "migrations", map[string]any{
 		"new_tag":            "v1",
 		"new_sqlite_classes": []string{"Counter"},
 	},
@@ -68,36 +70,56 @@ func objectWrites(r *run) {
 	}
 }
 
-// takeover times how long an object is away.
+// takeover times how long an object is away, on machines of their own with a far S3 server.
 func takeover(r *run) {
-	c := newCluster(r).Grow(pick(r, 5, 2))
+	network := testbed.NewNetwork(r)
+	c := newCluster(r)
+	machines := map[*testbed.Node]*testbed.Machine{}
+	for range 3 {
+		m := network.Add(c)
+		machines[m.Start()] = m
+	}
 	deployCounter(c)
-	impatient := &http.Client{Timeout: time.Second}
-	away := func(kill func(at *testbed.Node)) time.Duration {
-		at := home(c, "counter")
-		others := slices.DeleteFunc(c.Others(at), (*testbed.Node).Ended)
-		other := others[0]
-		began := time.Now()
-		kill(at)
-		testbed.Eventually(r, "the object answers", func() bool {
-			return testbed.Send(impatient, other.Request(http.MethodPost, "counter/1", nil)).Status == http.StatusOK
-		})
-		return time.Since(began)
+	heading("from the death until a write is acknowledged", "median", "longest")
+	for _, death := range []struct {
+		of   string
+		kill func(*testbed.Machine)
+	}{
+		{"`kill -9` of the object's process", func(m *testbed.Machine) {
+			testbed.Must(r, syscall.Kill(c.PIDs("counter")[m.Name][0], syscall.SIGKILL))
+		}},
+		{"`kill -9` of its node", func(m *testbed.Machine) { m.Kill() }},
+		{"its machine falls silent", (*testbed.Machine).DieSilently},
+	} {
+		var took []time.Duration
+		for range pick(r, 9, 1) {
+			// Only the home has an instance, so that the time includes the start of another.
+			killInstances(c)
+			at := machines[home(c, "counter")]
+			entry := c.Others(at.Node)[0]
+			time.Sleep(time.Second + rand.N(time.Second))
+			began := time.Now()
+			death.kill(at)
+			// One request is sent just after the death. If it fails, so is the next.
+			testbed.Eventually(r, "the object answers", func() bool { return entry.Get("counter/1").Status == http.StatusOK })
+			took = append(took, time.Since(began))
+			if at.Ended() {
+				at.Mend()
+				at.Start()
+			}
+		}
+		row(death.of, median(took), slices.Max(took))
 	}
-	var process, node []time.Duration
-	for range pick(r, 9, 1) {
-		process = append(process, away(func(at *testbed.Node) {
-			testbed.Must(r, syscall.Kill(c.PIDs("counter")[at.Name][0], syscall.SIGKILL))
-		}))
+}
+
+// killInstances ends the counter's instances, and waits until the nodes know that.
+func killInstances(c *testbed.Cluster) {
+	for _, pids := range c.PIDs("counter") {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 	}
-	heading("from `kill -9` until a write is acknowledged", "median", "longest")
-	row("of the object's process", median(process), slices.Max(process))
-	for range pick(r, 3, 0) {
-		node = append(node, away((*testbed.Node).Kill))
-	}
-	if !r.short {
-		row("of its node", median(node), slices.Max(node))
-	}
+	testbed.Eventually(c.T, "the instances have ended", func() bool { return c.Instances("counter") == 0 })
 }
 
 // largeObject passes random bytes into R2 and out again.

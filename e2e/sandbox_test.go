@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -76,6 +77,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			mode, _, service := strings.Cut(way, ",")
 			c := testbed.NewCluster(t, "--sandbox", mode, "--policy", "local")
 			honest := c.Add()
+			second := c.Add()
 			n := c.Add("--workerd", intruder)
 			if service {
 				asServiceUser(t, c)
@@ -83,6 +85,10 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			honest.Start()
 			deployCounters(c, "counters", true)
 			honest.Expect("counters/a/add/1", "1")
+			second.Start().Expect("counters/a/add/1", "2")
+			record, err := os.ReadFile(firstFile(t, filepath.Join(c.Store, "state"), "/nodes/"))
+			must(t, err)
+			member := netip.MustParseAddrPort(decode[struct{ Address string }](t, string(record)).Address)
 			n.Start()
 			pid := fmt.Sprint(n.Cmd.Process.Pid)
 			targets := [][3]string{
@@ -96,6 +102,8 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 				{"the node, by a signal", "signal", pid},
 				{"a new process", "run", ""},
 				{"a listener", "tcp", listener.Addr().String()},
+				{"another group, where it is dialed", "member", member.String()},
+				{"another group, where it listens", "member", netip.AddrPortFrom(member.Addr(), member.Port()+1).String()},
 			}
 			source := func(targets [][3]string) (code, all string) {
 				var list []object
@@ -111,7 +119,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			c.Deploy("stateful", code, "migrations", object{"new_tag": "v1", "new_sqlite_classes": []string{"Thing"}})
 			n.Get("stateful")
 			eventually(t, "the node has logged the intruder's report", func() bool { return strings.Contains(n.Output(), "tried ") })
-			contains(t, n.Output(), "tried 10, reached <"+map[string]string{"off": all + ">", "required": ">, root false"}[mode])
+			contains(t, n.Output(), "tried 12, reached <"+map[string]string{"off": all + ">", "required": ">, root false"}[mode])
 
 			// The spare that has a disk is a neighbour of a stateless process.
 			var spares []string
@@ -121,7 +129,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			})
 			code, all = source(append(targets, [3]string{"a neighbour's folder", "list", spares[0]}))
 			contains(t, n.API.Deploy(t.Context(), "stateless", testbed.Metadata(), testbed.Module(code)),
-				"tried 11, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 2"}[mode])
+				"tried 13, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 2"}[mode])
 		})
 	}
 }

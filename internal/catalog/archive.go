@@ -64,7 +64,7 @@ func (c *Catalog) readArchive(ctx context.Context, first uint64) ([]*change, err
 	}
 	changes, err := parseSegment(packed)
 	if err != nil {
-		return nil, fmt.Errorf("the store's %s is damaged: %w", key, err)
+		return nil, fmt.Errorf("the store's %s cannot be read: %w", key, err)
 	}
 	return changes[(first-1)%segmentLength:], nil
 }
@@ -78,7 +78,10 @@ func parseSegment(packed []byte) ([]*change, error) {
 	changes := make([]*change, segmentLength)
 	for i := range changes {
 		changes[i] = new(change)
-		if err := lines.Decode(changes[i]); err != nil {
+		if err := lines.Decode(&changes[i].stored); err != nil {
+			return nil, err
+		}
+		if err := decode("a change", changes[i].stored, changes[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -104,7 +107,7 @@ func (c *Catalog) readPast(ctx context.Context, first, count uint64) ([]*change,
 	return changes, readErr
 }
 
-// trim raises the floor to about a segment below a checkpoint. Several nodes may do it at once.
+// trim raises the floor by whole segments, at most to a checkpoint. Several nodes may do it at once.
 func (c *Catalog) trim(ctx context.Context, checkpoint uint64) error {
 	for {
 		floor, unchanged, err := c.readFloor(ctx)
@@ -139,7 +142,7 @@ func (c *Catalog) archive(ctx context.Context, first uint64) error {
 	zip := gzip.NewWriter(&packed)
 	lines := json.NewEncoder(zip)
 	for _, next := range changes {
-		err = errors.Join(err, lines.Encode(next))
+		err = errors.Join(err, lines.Encode(next.stored))
 	}
 	if err = errors.Join(err, zip.Close()); err != nil {
 		return err

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 )
@@ -25,9 +26,14 @@ func WithActor(ctx context.Context, actor *Actor) context.Context {
 	return context.WithValue(ctx, actorKey{}, actor)
 }
 
-func actorOf(ctx context.Context) *Actor {
+// encodeActor returns nil if the context has none.
+func encodeActor(ctx context.Context) json.RawMessage {
 	actor, _ := ctx.Value(actorKey{}).(*Actor)
-	return actor
+	if actor == nil {
+		return nil
+	}
+	encoded, _ := json.Marshal(actor)
+	return encoded
 }
 
 // Note makes a change that only records its actor, for an action outside the catalog.
@@ -67,8 +73,9 @@ func (c *Catalog) Actions(
 			}
 			next--
 			for _, e := range slices.Backward(made.edits()) {
-				if e.By != nil && (account == "" || e.By.Account == account) {
-					actions = append(actions, Action{next, e.Time, *e.By})
+				var by Actor
+				if json.Unmarshal(e.By, &by) == nil && (account == "" || by.Account == account) {
+					actions = append(actions, Action{next, e.Time, by})
 				}
 			}
 		}

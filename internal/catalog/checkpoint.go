@@ -19,8 +19,8 @@ import (
 
 const (
 	minCheckpointEvery = 256
-	// compactRetryAfter spaces the tries of a node that has failed, or that leaves the work to the catalog's home.
-	compactRetryAfter = time.Second
+	// compactPause is the least time between two looks at whether a checkpoint is overdue. Each change calls for one.
+	compactPause = time.Second
 )
 
 // checkpointEvery spaces checkpoints by the catalog's size, so that their cost for each change stays level.
@@ -39,7 +39,7 @@ func (c *Catalog) keepCompact(ctx context.Context) {
 			c.log.Warn("cannot write a checkpoint or trim the log; nodes will start more slowly", "error", err)
 		}
 		select {
-		case <-time.After(compactRetryAfter):
+		case <-time.After(compactPause):
 		case <-ctx.Done():
 		}
 	}
@@ -70,7 +70,7 @@ func (c *Catalog) compact(ctx context.Context) error {
 	if err := c.writeCheckpoint(ctx, s); err != nil || s.Format < formatOfTrimming {
 		return err
 	}
-	// Both checkpoints that are kept stay above the floor.
+	// Both checkpoints that are kept stay at or above the floor.
 	return c.trim(ctx, last)
 }
 

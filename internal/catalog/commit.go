@@ -16,8 +16,6 @@ const (
 	// maxBatchBytes bounds the values in a change, unless its one edit has more.
 	maxBatchBytes = 1 << 20
 	maxBatchEdits = 256
-	// readBackTimeout bounds the reads that find out what became of a write.
-	readBackTimeout = 3 * time.Second
 )
 
 // Proposal is an edit that was made on a snapshot. It may be committed as long as no later change
@@ -39,10 +37,12 @@ type Verdict struct {
 // queued is a proposal that waits for its verdict.
 type queued struct {
 	Proposal
-	reads   readSet
-	verdict Verdict
-	err     error
-	decided chan struct{}
+	// deadline is when its caller gives up. It is not sent after that.
+	deadline time.Time
+	reads    readSet
+	verdict  Verdict
+	err      error
+	decided  chan struct{}
 }
 
 func (q *queued) decide(verdict Verdict, err error) {
@@ -57,6 +57,7 @@ func (c *Catalog) Commit(ctx context.Context, p Proposal) (Verdict, error) {
 		return Verdict{}, err
 	}
 	q := &queued{Proposal: p, reads: newReadSet(p.Reads), decided: make(chan struct{})}
+	q.deadline, _ = ctx.Deadline()
 	c.mu.Lock()
 	c.queue = append(c.queue, q)
 	if !c.committing {
@@ -64,12 +65,9 @@ func (c *Catalog) Commit(ctx context.Context, p Proposal) (Verdict, error) {
 		go c.commitQueue()
 	}
 	c.mu.Unlock()
-	select {
-	case <-q.decided:
-		return q.verdict, q.err
-	case <-ctx.Done():
-		return Verdict{}, ctx.Err()
-	}
+	// A write that is under way is waited for, as it may land.
+	<-q.decided
+	return q.verdict, q.err
 }
 
 // commitQueue writes batches until none waits.
@@ -122,6 +120,10 @@ func chooseBatch(waiting []*queued, base *Snapshot, recent []*change) (batch, la
 			q.decide(verdict, nil)
 			continue
 		}
+		if !q.deadline.IsZero() && time.Now().After(q.deadline) {
+			q.decide(Verdict{}, context.DeadlineExceeded)
+			continue
+		}
 		clashes := slices.ContainsFunc(batch, func(earlier *queued) bool { return q.reads.overlaps(earlier.Edit.Ops) })
 		if clashes || len(batch) == limit || size > maxBatchBytes {
 			later = append(later, q)
@@ -156,7 +158,7 @@ func (q *queued) judge(last uint64, recent []*change) (_ Verdict, settled bool) 
 
 // writeBatch reports false if another node has taken the next number. This one has then caught up.
 func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won bool, _ error) {
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout-readBackTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	next := &change{Format: base.Format, edit: batch[0].Edit}
 	if base.Format >= formatOfBatches {
@@ -179,7 +181,7 @@ func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won b
 		return false, err
 	}
 	writeErr := store.Create(ctx, c.store, changeKey(number), encoded)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readBackTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
 	winner, err := c.findWinner(ctx, number, next, writeErr)
 	if err != nil || winner.ID != next.ID {
@@ -196,29 +198,36 @@ func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won b
 
 // findWinner returns the change that has a number, after a write of one to it.
 func (c *Catalog) findWinner(ctx context.Context, number uint64, written *change, writeErr error) (*change, error) {
-	winner := written
-	var readErr error
-	if writeErr != nil {
-		// It may have landed all the same: a client that retries can collide with its own first try, and an answer can be lost.
-		winner, readErr = c.readChange(ctx, number)
+	winner, err := c.readBack(ctx, number, written, writeErr)
+	if written.Format < formatOfTrimming {
+		return winner, err
 	}
-	if written.Format >= formatOfTrimming {
-		floor, _, err := c.readFloor(ctx)
-		if err != nil {
-			return nil, cmp.Or(writeErr, err)
-		}
-		if floor >= number {
-			archived, err := c.readArchive(ctx, number)
-			if err != nil {
-				return nil, err
-			}
-			return archived[0], nil
-		}
+	floor, _, floorErr := c.readFloor(ctx)
+	if floorErr != nil {
+		return nil, cmp.Or(err, floorErr)
 	}
-	if readErr != nil && !errors.Is(writeErr, store.ErrConflict) {
+	if floor < number {
+		return winner, err
+	}
+	// The log's own entry means nothing down here.
+	archived, err := c.readArchive(ctx, number)
+	if err != nil {
+		return nil, err
+	}
+	return archived[0], nil
+}
+
+// readBack returns the change that the log has at a number. A write that failed may have landed all
+// the same: a client that retries can collide with its own first try, and an answer can be lost.
+func (c *Catalog) readBack(ctx context.Context, number uint64, written *change, writeErr error) (*change, error) {
+	if writeErr == nil {
+		return written, nil
+	}
+	found, err := c.readChange(ctx, number)
+	if err != nil && !errors.Is(writeErr, store.ErrConflict) {
 		return nil, writeErr
 	}
-	return winner, readErr
+	return found, err
 }
 
 // read is a key of a table, or all its keys with a prefix.

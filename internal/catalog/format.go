@@ -51,14 +51,17 @@ type change struct {
 	Format int `json:"format"`
 	edit
 	Edits []edit `json:"edits,omitempty"`
+	// stored is the change as it was read from the store.
+	stored json.RawMessage
 }
 
 // edit is what one Update did.
 type edit struct {
 	ID   string    `json:"id"`
 	Time time.Time `json:"time,omitzero"`
-	By   *Actor    `json:"by,omitempty"`
-	Ops  []op      `json:"ops,omitempty"`
+	// By is an Actor. It stays encoded, so that a home of an earlier release keeps all its fields.
+	By  json.RawMessage `json:"by,omitempty"`
+	Ops []op            `json:"ops,omitempty"`
 }
 
 func (c *change) edits() []edit {
@@ -114,7 +117,7 @@ func (c *Catalog) readChange(ctx context.Context, number uint64) (*change, error
 	if err != nil {
 		return nil, err
 	}
-	next := new(change)
+	next := &change{stored: data}
 	return next, decode("the store's "+changeKey(number), data, next)
 }
 

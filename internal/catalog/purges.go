@@ -34,7 +34,8 @@ func purgeKey(account, kind, value string) string { return account + "/" + kind 
 
 // Purge records purges of one kind.
 func (tx *Tx) Purge(account, kind string, values ...string) {
-	// The edit may get a later number. A response that was asked for in between is newer than the call to purge.
+	// The edit may get a later number. A response that was asked for in between is newer than
+	// the call to purge, since Update catches up with the log before it begins.
 	purge := Purge{Number: tx.Number + 1, Time: tx.now}
 	for _, value := range values {
 		put(tx, &tx.Purges, purgeKey(account, kind, value), purge)

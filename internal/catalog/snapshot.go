@@ -184,7 +184,7 @@ func (t *Table[T]) dump() iter.Seq[op] {
 	}
 }
 
-// Tx is a change being made. Its snapshot shows its own writes.
+// Tx is a change being made. Its snapshot shows its own writes. Others may be committed before it.
 type Tx struct {
 	*Snapshot
 	ctx     context.Context

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -64,7 +65,8 @@ func (c *Catalog) await(ctx context.Context, number uint64) (*Snapshot, error) {
 }
 
 // Update commits what apply does to a Tx, all or nothing. If another edit changes something that
-// it read or wrote, apply runs again on the newer state.
+// it read or wrote, apply runs again on the newer state. Edits run side by side, and only what apply
+// reads from the Tx's tables is checked. After nil, the node's snapshot has the edit.
 func (c *Catalog) Update(ctx context.Context, apply func(*Tx) error) error {
 	done, err := c.tryUpdate(ctx, apply)
 	if done || err != nil {
@@ -94,12 +96,12 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 
 	// Once the edit may land, every node would apply it. So the caller must learn of that and
 	// finish what follows from it, even if its own client has hung up.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 2*storeTimeout)
 	defer cancel()
 	verdict, err := c.propose(ctx, Proposal{
 		Base:  tx.Number,
 		Reads: tx.reads.list(),
-		Edit:  edit{ID: NewID(), Time: tx.now, By: actorOf(ctx), Ops: tx.ops},
+		Edit:  edit{ID: NewID(), Time: tx.now, By: encodeActor(ctx), Ops: tx.ops},
 	})
 	if err != nil {
 		return false, unavailable(err)
@@ -107,9 +109,13 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 	if verdict.Number == 0 {
 		return false, nil
 	}
-	// It is committed whether or not this node can read it back now.
-	_, _ = c.await(ctx, verdict.Number)
-	return true, nil
+	// Callers go on from a snapshot that has their edit.
+	for ctx.Err() == nil {
+		if _, err = c.await(ctx, verdict.Number); err == nil {
+			return true, nil
+		}
+	}
+	return true, unavailable(fmt.Errorf("the change was made, but this node cannot read it back: %w", cmp.Or(err, ctx.Err())))
 }
 
 func (c *Catalog) begin(ctx context.Context) *Tx {

@@ -122,7 +122,7 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 		Copies: d.copies(call.Worker),
 		Draw:   rand.Float64(),
 	}
-	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref)
+	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref) && !d.lacksObjects(call.Worker, rings.Self)
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
 		d.putCutOffLast(call.Worker, request.Ranked)
@@ -156,11 +156,15 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 	}
 }
 
-// putCutOffLast keeps a stateful Worker away from nodes that cannot use the store, where it has no
-// objects. If no node can, the order stays as it is.
+// lacksObjects reports whether a Worker is stateful, and a node cannot use the store.
+func (d *Dispatcher) lacksObjects(worker catalog.WorkerKey, node *peer.Peer) bool {
+	return node.LastHealth().CutOff && d.config.Catalog.Snapshot().Workers.Get(string(worker)).Stateful()
+}
+
+// putCutOffLast keeps a Worker away from such nodes. If all are, the order stays as it is.
 func (d *Dispatcher) putCutOffLast(worker catalog.WorkerKey, ranked []*peer.Peer) {
-	isCutOff := func(p *peer.Peer) bool { return p.LastHealth().CutOff }
-	if !slices.ContainsFunc(ranked, isCutOff) || !d.config.Catalog.Snapshot().Workers.Get(string(worker)).Stateful() {
+	isCutOff := func(p *peer.Peer) bool { return d.lacksObjects(worker, p) }
+	if !slices.ContainsFunc(ranked, isCutOff) {
 		return
 	}
 	var usable, cutOff []*peer.Peer

@@ -33,23 +33,44 @@ func (n *Node) answerCatalog() {
 // connectCatalog is for a node that has joined its cluster.
 func (n *Node) connectCatalog(ctx context.Context) {
 	n.catalog.Connect(catalogPeers{n})
-	n.upgradeStore(ctx)
-	n.every(upgradeEvery, n.upgradeStore)
+	if n.catalog.Snapshot().Format < catalog.Format {
+		upgrade := &storeUpgrade{Node: n}
+		upgrade.try(ctx)
+		n.every(upgradeEvery, func(ctx context.Context) {
+			if (catalogPeers{n}).IsHome() {
+				upgrade.try(ctx)
+			}
+		})
+	}
 	n.every(time.Second, func(context.Context) { n.tellIfCutOff() })
 }
 
-// upgradeStore switches on this release's format, once every node reads it.
-func (n *Node) upgradeStore(ctx context.Context) {
-	if n.catalog.Snapshot().Format == catalog.Format {
+// storeUpgrade switches on this release's format, once every node reads it. Each node tries as it
+// starts, which is enough unless the last old node has died. For that the catalog's home goes on trying.
+type storeUpgrade struct {
+	*Node
+	done bool
+	// waitingFor is the node that was last logged.
+	waitingFor string
+}
+
+func (u *storeUpgrade) try(ctx context.Context) {
+	if u.done {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*upgradeEvery)
 	defer cancel()
-	behind, err := n.gossip.Behind(ctx, catalog.Format)
-	if err == nil && behind == "" {
-		err = n.catalog.Upgrade(ctx)
+	behind, err := u.gossip.Behind(ctx, catalog.Format)
+	switch {
+	case err != nil:
+	case behind == "":
+		err = u.catalog.Upgrade(ctx)
+		u.done = err == nil
+	case behind != u.waitingFor:
+		u.waitingFor = behind
+		u.log.Warn("a node of an earlier release is listed, so stateful instances still share the machine's network", "node", behind)
 	}
-	n.logFailure("upgrading the store", err)
+	u.logFailure("upgrading the store", err)
 }
 
 // home is the one node, of all data centers, that commits everyone's changes.

@@ -40,6 +40,9 @@ type Entry struct {
 // fails with a plain ErrConflict has not happened. After any other error, ErrMaybeWritten
 // included, it may or may not have.
 //
+// A try that the S3 client gave up on can still land after a later one has succeeded. So a key whose
+// later values must stand is written with a condition.
+//
 // A key is a path with "/" between parts, none of which starts with a dot. No
 // key is also the folder of another.
 type Store interface {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -33,6 +34,12 @@ func reach(t target) (err error) {
 		}
 	case "run":
 		err = exec.Command(os.Args[0], "--version").Run()
+	case "member":
+		// Being accepted is not enough, as the node listens at every member's address. workerd answers this.
+		var resp *http.Response
+		if resp, err = (&http.Client{Timeout: 5 * time.Second}).Get("http://" + t.What + "/ready"); err == nil {
+			err = resp.Body.Close()
+		}
 	default:
 		_, err = net.DialTimeout(t.How, t.What, 5*time.Second)
 	}

@@ -3,12 +3,16 @@ package peer
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -82,10 +86,25 @@ func (g *Gossip) Behind(ctx context.Context, format int) (name string, _ error) 
 	if err != nil {
 		return "", err
 	}
-	for _, key := range keys {
-		if r, ok := g.readRecord(ctx, key); !ok || r.StoreFormat < format {
-			return nameIn(key), nil
-		}
+	behind := make([]bool, len(keys))
+	var reads errgroup.Group
+	reads.SetLimit(4 * meetAtOnce)
+	for i, key := range keys {
+		reads.Go(func() error {
+			data, _, err := g.config.Store.Get(ctx, key)
+			if errors.Is(err, store.ErrNotFound) {
+				return nil
+			}
+			var r addressRecord
+			behind[i] = json.Unmarshal(data, &r) == nil && r.StoreFormat < format
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return "", err
+	}
+	if first := slices.Index(behind, true); first >= 0 {
+		return nameIn(keys[first]), nil
 	}
 	return "", nil
 }

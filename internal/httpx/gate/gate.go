@@ -10,7 +10,7 @@ import (
 )
 
 // ErrShut is what waiting for a gate gives once it will never open again.
-var ErrShut = errors.New("the node has lost its lease")
+var ErrShut = errors.New("the gate is shut")
 
 // Gate is open until a time, then closed until that is put off, and in the end shut. The nil Gate is always open.
 type Gate struct{ state atomic.Pointer[state] }
@@ -68,7 +68,8 @@ func (g *Gate) Wait(ctx context.Context) error {
 	}
 }
 
-// Conn returns a connection whose reads wait for the gate, after the bytes have come.
+// Conn returns a connection whose reads wait for the gate, after the bytes have come. Closing it
+// ends that wait, and a read deadline does not.
 func (g *Gate) Conn(inner net.Conn) net.Conn {
 	if g == nil {
 		return inner

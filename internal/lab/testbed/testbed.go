@@ -236,3 +236,28 @@ func Children(pid int) (children []int) {
 	}
 	return children
 }
+
+// BuildCommit builds the hearth of a commit in this repository's history.
+func BuildCommit(t T, commit string) string {
+	dir := t.TempDir()
+	archive := filepath.Join(dir, "source.tar")
+	for _, args := range [][]string{
+		{"git", "-C", Root(), "archive", "--output", archive, commit},
+		{"tar", "-xf", archive},
+		{"go", "build", "-o", "hearth", "./cmd/hearth"},
+	} {
+		cmd := exec.Command(args[0], args[1:]...)
+		cmd.Dir = dir
+		if said, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("building %s: %v\n%s", commit, err, said)
+		}
+	}
+	return filepath.Join(dir, "hearth")
+}
+
+// HasOwnNamespace reports whether a process is in another namespace of a kind than this one is.
+func HasOwnNamespace(pid int, kind string) bool {
+	own, _ := os.Readlink("/proc/self/ns/" + kind)
+	other, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
+	return err == nil && other != own
+}

@@ -25,8 +25,15 @@ import (
 // connected socket be disconnected and used again. So the helper sends two more: a listener, the
 // mint, and a socket to connect to it, the seed. Each time that the node connects them, it gains a socket.
 
-// mintTimeout is for a program that keeps the mint busy, which harms only itself.
+// mintTimeout is for a program that keeps the mint busy. It then cannot be dialed.
 const mintTimeout = time.Second
+
+// The order in which the helper sends the sockets.
+const (
+	seedSocket = iota
+	mintSocket
+	firstListener
+)
 
 // Network is a program's own network, which has only loopback, as the node reaches into it.
 type Network struct {
@@ -35,7 +42,9 @@ type Network struct {
 	helper    *net.UnixConn
 	listeners []*net.TCPListener
 
-	// mu is held while the mint and the seed are in use, and guards the rest.
+	// minting is held while the mint and the seed are in use. It is a channel so that waiting for it can be given up.
+	minting chan struct{}
+	// mu keeps Close apart from Open.
 	mu     sync.Mutex
 	mint   *net.TCPListener
 	seed   *os.File
@@ -64,7 +73,7 @@ func (s *Sandbox) ConfineWithNetwork(cmd *exec.Cmd, spec Spec, ports ...uint16) 
 	if err != nil {
 		return nil, err
 	}
-	return &Network{ports: ports, helper: conn.(*net.UnixConn)}, nil
+	return &Network{ports: ports, helper: conn.(*net.UnixConn), minting: make(chan struct{}, 1)}, nil
 }
 
 // build runs in the helper.
@@ -98,7 +107,7 @@ func (o *ownNetwork) build() error {
 func (n *Network) Open(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = n.helper.Close() })()
 	defer n.helper.Close()
-	count := 2 + len(n.ports)
+	count := firstListener + len(n.ports)
 	rights := make([]byte, unix.CmsgSpace(4*count))
 	_, size, _, _, err := n.helper.ReadMsgUnix(make([]byte, 1), rights)
 	var sockets []int
@@ -118,28 +127,27 @@ func (n *Network) Open(ctx context.Context) error {
 		}
 		return errors.Join(errors.New("the sandbox made no network"), err)
 	}
-	n.seed = files[0]
-	for _, file := range files[1:] {
+	n.seed = files[seedSocket]
+	for i, file := range files[mintSocket:] {
 		listener, failure := net.FileListener(file)
 		err = errors.Join(err, failure, file.Close())
-		if failure == nil {
+		if failure == nil && i == 0 {
+			n.mint = listener.(*net.TCPListener)
+		} else if failure == nil {
 			n.listeners = append(n.listeners, listener.(*net.TCPListener))
 		}
-	}
-	if err == nil {
-		n.mint = n.listeners[0]
 	}
 	return err
 }
 
 // Listener returns the one at a port that was given to ConfineWithNetwork.
 func (n *Network) Listener(port uint16) net.Listener {
-	return n.listeners[1+slices.Index(n.ports, port)]
+	return n.listeners[slices.Index(n.ports, port)]
 }
 
 // Dial connects to an address in the network.
 func (n *Network) Dial(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-	socket, err := n.newSocket()
+	socket, err := n.newSocket(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("making a socket in an instance's network: %w", err)
 	}
@@ -151,11 +159,12 @@ func (n *Network) Dial(ctx context.Context, address netip.AddrPort) (net.Conn, e
 	return net.FileConn(socket)
 }
 
-func (n *Network) newSocket() (*os.File, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.closed {
-		return nil, net.ErrClosed
+func (n *Network) newSocket(ctx context.Context) (*os.File, error) {
+	select {
+	case n.minting <- struct{}{}:
+		defer func() { <-n.minting }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 	deadline := time.Now().Add(mintTimeout)
 	_ = n.seed.SetDeadline(deadline)
@@ -231,5 +240,8 @@ func (n *Network) Close() {
 	}
 	if n.seed != nil {
 		_ = n.seed.Close()
+	}
+	if n.mint != nil {
+		_ = n.mint.Close()
 	}
 }

@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -84,7 +86,6 @@ func (l *Leases) beginLocked() {
 	}
 	own.life, own.end = context.WithCancel(l.life)
 	l.own = own
-	l.config.Cluster.SetStatus(func(s *peer.Status) { s.Lease = own.Lease })
 	l.tasks.Go(own.hold)
 }
 
@@ -93,15 +94,20 @@ func (l *Lease) hold() {
 	leases := l.leases
 	defer l.deleteRecord()
 	holder := protocol.NewHolder(protocol.Default, time.Now())
+	// Before its record exists, an observer would take the lease for one that has ended.
+	announce := sync.OnceFunc(func() { leases.config.Cluster.SetStatus(func(s *peer.Status) { s.Lease = l.Lease }) })
+	var lastFailure error
 	for {
 		request := holder.Next(time.Now())
 		answer, err := leases.ask(l.life, l.Holder, request)
 		pause := holder.Answered(time.Now(), answer)
+		lastFailure = cmp.Or(err, lastFailure)
 		if holder.Ended() {
-			l.lose(answer.Record.Revoked || answer.Outcome == protocol.Absent, err)
+			l.lose(holder.Revoked(), lastFailure)
 			return
 		}
 		if request.Write != nil && err == nil {
+			announce()
 			leases.setCutOff(false)
 			l.Gate.OpenUntil(holder.ValidUntil())
 		}

@@ -49,7 +49,10 @@ func (l *Leases) Watch(ctx context.Context, holder Holder) iter.Seq[Standing] {
 			standing := w.standing
 			changed := w.changed
 			l.mu.Unlock()
-			if standing != unknown && !yield(standing) || standing == Ended {
+			if standing != unknown && !yield(standing) {
+				return
+			}
+			if standing == Ended {
 				return
 			}
 			select {

@@ -9,10 +9,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// direct passes workerd's records to and from the store, as nodes of the first release do. Their
+// directRecords passes workerd's records to and from the store, as nodes of the first release do. Their
 // instances could not tell that any other kind of member lives. It is used only until the last of
 // those nodes is upgraded, so it does not make calls wait for a dead member's objects.
-type direct struct {
+type directRecords struct {
 	store.Store
 	monitor *Monitor
 
@@ -25,11 +25,11 @@ type direct struct {
 // OpenDirect returns the monitor of an instance that renews its own record, and is about to start.
 func (r *Rosters) OpenDirect(group layout.Group) *Monitor {
 	m := newMonitor(group, r.config.Store, nil)
-	m.records = &direct{Store: r.config.Store, monitor: m, others: map[string]record{}}
+	m.records = &directRecords{Store: r.config.Store, monitor: m, others: map[string]record{}}
 	return m
 }
 
-func (d *direct) Get(ctx context.Context, key string) ([]byte, string, error) {
+func (d *directRecords) Get(ctx context.Context, key string) ([]byte, string, error) {
 	value, tag, err := d.Store.Get(ctx, key)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -41,7 +41,7 @@ func (d *direct) Get(ctx context.Context, key string) ([]byte, string, error) {
 	return value, tag, err
 }
 
-func (d *direct) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+func (d *directRecords) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	r, ok := parseRecord(value)
 	_, isRecord := d.monitor.group.InstanceOf(key)
 	if r.Holder != nil {
@@ -62,7 +62,7 @@ func (d *direct) Write(ctx context.Context, key string, value []byte, only store
 	return tag, err
 }
 
-func (d *direct) Alone() bool {
+func (d *directRecords) Alone() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, other := range d.others {
@@ -74,19 +74,19 @@ func (d *direct) Alone() bool {
 }
 
 // Refresh has nothing to do, as workerd reads the store itself.
-func (d *direct) Refresh(context.Context) error { return nil }
+func (d *directRecords) Refresh(context.Context) error { return nil }
 
-func (d *direct) CheckMembers(ctx context.Context) error {
+func (d *directRecords) CheckMembers(ctx context.Context) error {
 	return eachRecord(ctx, d.Store, d.monitor.group, func(ctx context.Context, instance string) error {
 		_, _, err := d.Get(ctx, d.monitor.group.MemberKey(instance))
 		return err
 	})
 }
 
-func (d *direct) awaitTakeover(context.Context, string) bool { return false }
+func (d *directRecords) awaitTakeover(context.Context, string) bool { return false }
 
 // leave cuts the instance's lease short, which only the node that saw its process end may do.
-func (d *direct) leave(ctx context.Context) {
+func (d *directRecords) leave(ctx context.Context) {
 	d.mu.Lock()
 	own := d.own
 	d.mu.Unlock()

@@ -41,8 +41,8 @@ type Membership struct {
 	OnLoss func()
 }
 
-// leased keeps the records for an instance that lives by its node's lease.
-type leased struct {
+// leasedRecords keeps the records for an instance that lives by its node's lease.
+type leasedRecords struct {
 	rosters *Rosters
 	monitor *Monitor
 	config  Membership
@@ -79,7 +79,7 @@ func (r *Rosters) Open(config Membership) *Monitor {
 		way.Shut()
 	}
 	m := newMonitor(config.Group, r.config.Store, way)
-	l := &leased{
+	l := &leasedRecords{
 		rosters: r,
 		monitor: m,
 		config:  config,
@@ -97,9 +97,16 @@ func (r *Rosters) Open(config Membership) *Monitor {
 	return m
 }
 
+// ownID is empty until the instance has tried to join.
+func (l *leasedRecords) ownID() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.instance
+}
+
 func tagOf(value []byte) string { return fmt.Sprintf(`"%x"`, xxh3.Hash(value)) }
 
-func (l *leased) Get(ctx context.Context, key string) ([]byte, string, error) {
+func (l *leasedRecords) Get(ctx context.Context, key string) ([]byte, string, error) {
 	l.mu.Lock()
 	value, isOwn := l.written[key]
 	l.mu.Unlock()
@@ -122,7 +129,7 @@ func (l *leased) Get(ctx context.Context, key string) ([]byte, string, error) {
 	return value, tagOf(value), nil
 }
 
-func (l *leased) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+func (l *leasedRecords) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
 	if err := l.meet(ctx); err != nil {
 		return nil, err
 	}
@@ -142,7 +149,7 @@ func (l *leased) Scan(ctx context.Context, prefix, after string, limit int) ([]s
 	return entries, nil
 }
 
-func (l *leased) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+func (l *leasedRecords) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
@@ -172,7 +179,7 @@ func (l *leased) Write(ctx context.Context, key string, value []byte, only store
 }
 
 // takeRecord acts on the instance's first record, and on its last. Those between are renewals.
-func (l *leased) takeRecord(ctx context.Context, instance string, value []byte, first bool) error {
+func (l *leasedRecords) takeRecord(ctx context.Context, instance string, value []byte, first bool) error {
 	r, ok := parseRecord(value)
 	l.mu.Lock()
 	isOwn := ok && r.Address == l.config.Address && (l.instance == "" || l.instance == instance)
@@ -194,14 +201,18 @@ func (l *leased) takeRecord(ctx context.Context, instance string, value []byte, 
 		l.tellOfLeaving(false)
 		_ = l.storeLeaving(ctx)
 	case first && l.config.Lease != nil:
-		// Nobody may find the instance named as a leader before they can find this.
-		return store.Put(ctx, l.monitor.store, l.group.MemberKey(instance), joined.encode())
+		// Nobody may find the instance named as a leader before they can find this. With its
+		// condition, a try that lands late cannot undo the leaving. What it meets is an earlier try.
+		err := store.Create(ctx, l.monitor.store, l.group.MemberKey(instance), joined.encode())
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
 	}
 	return nil
 }
 
 // Delete is how workerd clears away a dead member's record, once it has adopted the alarms.
-func (l *leased) Delete(ctx context.Context, key string) error {
+func (l *leasedRecords) Delete(ctx context.Context, key string) error {
 	instance, isRecord := l.group.InstanceOf(key)
 	l.mu.Lock()
 	if !isRecord {
@@ -221,7 +232,7 @@ func (l *leased) Delete(ctx context.Context, key string) error {
 }
 
 // leaving returns the instance's last record. It reports false if there is none to send or store.
-func (l *leased) leaving() (instance string, last record, owed bool) {
+func (l *leasedRecords) leaving() (instance string, last record, owed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	last = l.joined
@@ -229,13 +240,13 @@ func (l *leased) leaving() (instance string, last record, owed bool) {
 	return l.instance, last, l.instance != "" && !l.left
 }
 
-func (l *leased) tellOfLeaving(died bool) {
+func (l *leasedRecords) tellOfLeaving(died bool) {
 	if instance, last, owed := l.leaving(); owed {
 		l.rosters.tell(l.liveNodes(), news{Worker: l.group.Worker, Instance: instance, Record: last.encode(), Died: died})
 	}
 }
 
-func (l *leased) storeLeaving(ctx context.Context) error {
+func (l *leasedRecords) storeLeaving(ctx context.Context) error {
 	instance, last, owed := l.leaving()
 	if !owed {
 		return nil
@@ -247,7 +258,7 @@ func (l *leased) storeLeaving(ctx context.Context) error {
 	return err
 }
 
-func (l *leased) leave(ctx context.Context) {
+func (l *leasedRecords) leave(ctx context.Context) {
 	l.rosters.remove(l)
 	l.tellOfLeaving(true)
 	l.mu.Lock()

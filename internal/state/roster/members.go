@@ -26,13 +26,15 @@ const (
 	// revoked by then still renews its lease, and is out of reach only from here.
 	missingLimit = 10 * time.Second
 	lossEvery    = time.Second
+	// cutAfter is longer than a member that has left takes to stop.
+	cutAfter = 10 * time.Second
 	// pollDirectEvery spaces the reads of awaitDirect. The store cannot tell of a change.
 	pollDirectEvery = 100 * time.Millisecond
 	// maxGone bounds the instances that are remembered to have no record.
 	maxGone = 1000
 )
 
-// member is another instance of the group. The lock of leased guards it.
+// member is another instance of the group. The lock of leasedRecords guards it.
 type member struct {
 	record record
 	// standing is that of its lease, once checked is set.
@@ -44,8 +46,8 @@ type member struct {
 	changed chan struct{}
 
 	// known ends when it is forgotten, and reach when connections to it are to be cut.
-	known, reach context.Context
-	forget, cut  context.CancelFunc
+	known, reach  context.Context
+	endKnown, cut context.CancelFunc
 }
 
 func (m *member) changeLocked(edit func()) {
@@ -54,7 +56,7 @@ func (m *member) changeLocked(edit func()) {
 	m.changed = make(chan struct{})
 }
 
-func (l *leased) CheckMembers(ctx context.Context) error {
+func (l *leasedRecords) CheckMembers(ctx context.Context) error {
 	err := l.meet(ctx)
 	l.mu.Lock()
 	members := slices.Collect(maps.Values(l.members))
@@ -67,49 +69,69 @@ func (l *leased) CheckMembers(ctx context.Context) error {
 
 // meet reads the members and tells them of this one, once it has joined and unless that is done.
 // Since an instance is in the store before it reads, of two that join at once at least one finds the other.
-func (l *leased) meet(ctx context.Context) error {
+func (l *leasedRecords) meet(ctx context.Context) error {
 	select {
 	case l.meeting <- struct{}{}:
 		defer func() { <-l.meeting }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	l.mu.Lock()
-	own := news{Worker: l.group.Worker, Instance: l.instance}
-	joined := l.joined
-	_, isStored := l.written[l.group.MemberKey(l.instance)]
-	l.mu.Unlock()
-	if l.met || !isStored {
+	if l.met {
 		return nil
 	}
-	if err := l.Refresh(ctx); err != nil {
-		return err
-	}
-	own.Record = joined.encode()
-	l.rosters.tell(l.liveNodes(), own)
-	l.met = true
-	return nil
+	met, err := l.refresh(ctx)
+	l.met = met
+	return err
 }
 
-func (l *leased) Refresh(ctx context.Context) error {
-	if l.config.Lease == nil {
-		return nil
-	}
+func (l *leasedRecords) Refresh(ctx context.Context) error {
+	_, err := l.refresh(ctx)
+	return err
+}
+
+// refresh does nothing, and reports false, for an instance that is not in the store.
+func (l *leasedRecords) refresh(ctx context.Context) (done bool, _ error) {
 	l.mu.Lock()
 	own := l.instance
+	joined := l.joined
+	_, isStored := l.written[l.group.MemberKey(own)]
 	l.mu.Unlock()
-	return eachRecord(ctx, l.monitor.store, l.group, func(ctx context.Context, instance string) error {
+	if !isStored {
+		return false, nil
+	}
+	err := eachRecord(ctx, l.monitor.store, l.group, func(ctx context.Context, instance string) error {
 		if instance == own {
 			return nil
 		}
 		_, err := l.read(ctx, instance)
 		return err
 	})
+	if err != nil {
+		return false, err
+	}
+
+	// The store may have failed to record that a member left. Its own node knows, and had it before the store did.
+	l.mu.Lock()
+	asked := maps.Clone(l.members)
+	l.mu.Unlock()
+	answers := l.rosters.tell(l.liveNodes(), news{Worker: l.group.Worker, Instance: own, Record: joined.encode()})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for instance, other := range asked {
+		isGone := func(there present) bool {
+			holder := other.record.Holder
+			return holder != nil && holder.Lease == there.Lease && !slices.Contains(there.Instances, instance)
+		}
+		if slices.ContainsFunc(answers, isGone) {
+			other.changeLocked(func() { other.record.Expires = 0 })
+		}
+	}
+	return true, nil
 }
 
 // learn returns a member, or store.ErrNotFound. It reads the store only for one that it does not
 // know. Taking a member for alive is always safe, and one that is dead stays so.
-func (l *leased) learn(ctx context.Context, instance string) (*member, error) {
+func (l *leasedRecords) learn(ctx context.Context, instance string) (*member, error) {
 	l.mu.Lock()
 	other := l.members[instance]
 	gone := l.gone[instance]
@@ -124,7 +146,7 @@ func (l *leased) learn(ctx context.Context, instance string) (*member, error) {
 	return l.read(ctx, instance)
 }
 
-func (l *leased) read(ctx context.Context, instance string) (*member, error) {
+func (l *leasedRecords) read(ctx context.Context, instance string) (*member, error) {
 	key := l.group.MemberKey(instance)
 	value, _, err := l.monitor.store.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
@@ -135,7 +157,7 @@ func (l *leased) read(ctx context.Context, instance string) (*member, error) {
 	}
 	r, ok := parseRecord(value)
 	if !ok {
-		return nil, fmt.Errorf("%s is damaged", key)
+		return nil, fmt.Errorf("%s: %w", key, errDamaged)
 	}
 	if other := l.note(instance, r); other != nil {
 		return other, nil
@@ -144,7 +166,7 @@ func (l *leased) read(ctx context.Context, instance string) (*member, error) {
 }
 
 // note takes in a member's record. It returns nil for the instance itself, and for one that is gone.
-func (l *leased) note(instance string, r record) *member {
+func (l *leasedRecords) note(instance string, r record) *member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if instance == l.instance || l.gone[instance] {
@@ -157,7 +179,7 @@ func (l *leased) note(instance string, r record) *member {
 		return other
 	}
 	other := &member{record: r, checked: true, changed: make(chan struct{})}
-	other.known, other.forget = context.WithCancel(l.life)
+	other.known, other.endKnown = context.WithCancel(l.life)
 	other.reach, other.cut = context.WithCancel(l.life)
 	l.members[instance] = other
 	if r.Holder != nil && !r.expired() && l.life.Err() == nil {
@@ -168,12 +190,14 @@ func (l *leased) note(instance string, r record) *member {
 	return other
 }
 
-func (l *leased) forget(instance string) {
+func (l *leasedRecords) forget(instance string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if other := l.members[instance]; other != nil {
 		other.changeLocked(func() { other.record.Expires = 0 })
-		other.forget()
+		other.endKnown()
+		// Its process may still be finishing calls.
+		time.AfterFunc(cutAfter, other.cut)
 		delete(l.members, instance)
 	}
 	if len(l.gone) == maxGone {
@@ -183,7 +207,7 @@ func (l *leased) forget(instance string) {
 }
 
 // follow keeps a member's standing up to date, until it is forgotten or its lease has ended.
-func (l *leased) follow(other *member, holder lease.Holder) {
+func (l *leasedRecords) follow(other *member, holder lease.Holder) {
 	stopMourning := func() {}
 	defer func() { stopMourning() }()
 	for standing := range l.rosters.config.Leases.Watch(other.known, holder) {
@@ -211,7 +235,7 @@ func (l *leased) follow(other *member, holder lease.Holder) {
 }
 
 // whileMissing keeps probes on, and in the end fails the calls that wait for the member.
-func (l *leased) whileMissing(ctx context.Context, other *member) {
+func (l *leasedRecords) whileMissing(ctx context.Context, other *member) {
 	for waited := time.Duration(0); l.lives(other); waited += lossEvery {
 		if waited == missingLimit {
 			l.mu.Lock()
@@ -231,14 +255,14 @@ func (l *leased) whileMissing(ctx context.Context, other *member) {
 	}
 }
 
-func (l *leased) lives(other *member) bool {
+func (l *leasedRecords) lives(other *member) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return !other.record.expired()
 }
 
 // await waits until a member is dead, or until done, which runs under the lock, says so.
-func (l *leased) await(ctx context.Context, other *member, done func() bool) (waited bool) {
+func (l *leasedRecords) await(ctx context.Context, other *member, done func() bool) (waited bool) {
 	for ; ; waited = true {
 		l.mu.Lock()
 		over := other.record.expired() || done()
@@ -255,11 +279,8 @@ func (l *leased) await(ctx context.Context, other *member, done func() bool) (wa
 	}
 }
 
-func (l *leased) awaitTakeover(ctx context.Context, instance string) (waited bool) {
-	l.mu.Lock()
-	own := l.instance
-	l.mu.Unlock()
-	if instance == own || !layout.IsInstanceID(instance) {
+func (l *leasedRecords) awaitTakeover(ctx context.Context, instance string) (waited bool) {
+	if instance == l.ownID() || !layout.IsInstanceID(instance) {
 		return false
 	}
 	other, err := l.learn(ctx, instance)
@@ -277,7 +298,7 @@ func (l *leased) awaitTakeover(ctx context.Context, instance string) (waited boo
 
 // awaitDirect waits for the end of a member that renews its own record, and so cannot be reached
 // from here. It is handing over, as its cluster's upgrade has just ended, or it has died.
-func (l *leased) awaitDirect(ctx context.Context, instance string, other *member) (waited bool) {
+func (l *leasedRecords) awaitDirect(ctx context.Context, instance string, other *member) (waited bool) {
 	ctx, cancel := context.WithTimeout(ctx, leaveFor)
 	defer cancel()
 	for ; l.lives(other); waited = true {
@@ -291,7 +312,7 @@ func (l *leased) awaitDirect(ctx context.Context, instance string, other *member
 	return waited
 }
 
-func (l *leased) Alone() bool {
+func (l *leasedRecords) Alone() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, other := range l.members {
@@ -303,7 +324,7 @@ func (l *leased) Alone() bool {
 }
 
 // liveNodes names the nodes that have a live member.
-func (l *leased) liveNodes() (nodes []string) {
+func (l *leasedRecords) liveNodes() (nodes []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, other := range l.members {

@@ -36,7 +36,7 @@ type Rosters struct {
 	config Config
 
 	mu   sync.Mutex
-	open map[catalog.WorkerKey][]*leased
+	open map[catalog.WorkerKey][]*leasedRecords
 }
 
 // news is a member's record, sent as it joins and as it leaves. A node that misses it learns the
@@ -49,44 +49,49 @@ type news struct {
 	Died bool `json:"died,omitempty"`
 }
 
-var newsMethod = peer.Method[news, struct{}]("member")
+// present is a node's answer to news: the group's instances that run there, under its lease.
+type present struct {
+	Lease     string   `json:"lease"`
+	Instances []string `json:"instances"`
+}
+
+var newsMethod = peer.Method[news, present]("member")
 
 // New returns Rosters, which answers its peers once the node has joined.
 func New(config Config) *Rosters {
-	r := &Rosters{config: config, open: map[catalog.WorkerKey][]*leased{}}
-	newsMethod.Handle(config.Cluster, func(_ context.Context, n news) (struct{}, error) {
-		r.hear(n)
-		return struct{}{}, nil
-	})
+	r := &Rosters{config: config, open: map[catalog.WorkerKey][]*leasedRecords{}}
+	newsMethod.Handle(config.Cluster, func(_ context.Context, n news) (present, error) { return r.hear(n), nil })
 	return r
 }
 
-func (r *Rosters) add(l *leased) {
+func (r *Rosters) add(l *leasedRecords) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.open[l.group.Worker] = append(r.open[l.group.Worker], l)
 }
 
-func (r *Rosters) remove(l *leased) {
+func (r *Rosters) remove(l *leasedRecords) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	worker := l.group.Worker
-	r.open[worker] = slices.DeleteFunc(r.open[worker], func(other *leased) bool { return other == l })
+	r.open[worker] = slices.DeleteFunc(r.open[worker], func(other *leasedRecords) bool { return other == l })
 	if len(r.open[worker]) == 0 {
 		delete(r.open, worker)
 	}
 }
 
-func (r *Rosters) hear(n news) {
+func (r *Rosters) hear(n news) present {
 	heard, ok := parseRecord(n.Record)
 	if !ok {
-		return
+		return present{}
 	}
+	answer := present{Lease: r.config.Cluster.View().Self.LastHealth().Lease}
 	r.mu.Lock()
 	listeners := slices.Clone(r.open[n.Worker])
 	r.mu.Unlock()
 	var hearing sync.WaitGroup
 	for _, l := range listeners {
+		answer.Instances = append(answer.Instances, l.ownID())
 		hearing.Go(func() {
 			if n.Died {
 				l.config.OnLoss()
@@ -95,23 +100,42 @@ func (r *Rosters) hear(n news) {
 		})
 	}
 	hearing.Wait()
+	return answer
 }
 
-// tell gives news to this node's members, and to those of the named nodes.
-func (r *Rosters) tell(nodes []string, n news) {
+// tell gives news to this node's members, and to those of the named nodes. It returns the answers that came.
+func (r *Rosters) tell(nodes []string, n news) (answers []present) {
 	ctx, cancel := context.WithTimeout(context.Background(), tellTimeout)
 	defer cancel()
-	var telling sync.WaitGroup
-	telling.Go(func() { r.hear(n) })
+	view := r.config.Cluster.View()
+	peers := []*peer.Peer{view.Self}
 	for _, name := range nodes {
-		if node := r.config.Cluster.View().Find(name); node != nil && !node.Self && !node.LastHealth().Silent {
-			telling.Go(func() { _, _ = newsMethod.Call(ctx, node, n) })
+		if node := view.Find(name); node != nil && !node.Self && !node.LastHealth().Silent {
+			peers = append(peers, node)
 		}
 	}
-	telling.Wait()
+	var mu sync.Mutex
+	peer.Each(peers, func(node *peer.Peer) {
+		var answer present
+		var err error
+		if node.Self {
+			answer = r.hear(n)
+		} else {
+			answer, err = newsMethod.Call(ctx, node, n)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			answers = append(answers, answer)
+		}
+	})
+	return answers
 }
 
-// eachRecord calls read for each instance that has a record in the store, several at once.
+var errDamaged = errors.New("the record is damaged")
+
+// eachRecord calls read for each instance that has a record in the store, several at once. One that
+// has gone or is damaged must not keep the others from being known.
 func eachRecord(
 	ctx context.Context, s store.Store, group layout.Group, read func(ctx context.Context, instance string) error,
 ) error {
@@ -124,7 +148,7 @@ func eachRecord(
 	for _, key := range keys {
 		if instance, ok := group.InstanceOf(key); ok {
 			reads.Go(func() error {
-				if err := read(ctx, instance); !errors.Is(err, store.ErrNotFound) {
+				if err := read(ctx, instance); !errors.Is(err, store.ErrNotFound) && !errors.Is(err, errDamaged) {
 					return err
 				}
 				return nil

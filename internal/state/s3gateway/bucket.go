@@ -76,6 +76,12 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	if subtle.ConstantTimeCompare([]byte(credential), []byte(b.accessKey)) != 1 || !ours {
 		return errDenied
 	}
+	// A body is held a chunk at a time.
+	held := min(max(r.ContentLength, 0), chunkSize)
+	if err := b.buffered.Acquire(r.Context(), held); err != nil {
+		return err
+	}
+	defer b.buffered.Release(held)
 	query := r.URL.Query()
 	if key == "" && r.Method == http.MethodGet {
 		return b.list(r.Context(), w, query)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
@@ -28,6 +30,9 @@ const (
 	maxValue = 5 << 30
 	// maxMetadata is above R2's own limit, as workerd escapes it.
 	maxMetadata = 64 << 10
+	// These bound what one instance can make its node hold. Requests beyond them wait.
+	maxConnections = 2048
+	maxBuffered    = 256 << 20
 	// logErrorsEvery spaces what one bucket logs about a failing store.
 	logErrorsEvery = 10 * time.Second
 )
@@ -111,6 +116,8 @@ type Bucket struct {
 	listener  net.Listener
 	server    *h1.Server
 	serving   sync.WaitGroup
+	// buffered counts the bytes of the bodies that are being read.
+	buffered *semaphore.Weighted
 
 	mu         sync.Mutex
 	lastLogged time.Time
@@ -124,10 +131,11 @@ func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listen
 		store:     countedStore{view, g, group},
 		group:     group,
 		accessKey: rand.Text(),
-		listener:  listener,
+		listener:  netutil.LimitListener(listener, maxConnections),
+		buffered:  semaphore.NewWeighted(maxBuffered),
 	}
 	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
-	b.serving.Go(func() { b.server.Serve(listener) })
+	b.serving.Go(func() { b.server.Serve(b.listener) })
 	return b
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -36,7 +38,7 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 // bucketInMemory has no listener, which would stop a fake clock.
 func bucketInMemory(s store.Store) *Bucket {
 	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
-	return &Bucket{gateway: newGateway(s), store: s, group: group, accessKey: "key"}
+	return &Bucket{gateway: newGateway(s), store: s, group: group, accessKey: "key", buffered: semaphore.NewWeighted(maxBuffered)}
 }
 
 const file = "v1/services/r2/file"

@@ -30,7 +30,8 @@ func newAddresses() (advertise, bind netip.AddrPort) {
 }
 
 // listenShared listens on the machine's own loopback, beside the other members that run there.
-// Any of their listeners leads to the same member.
+// Any of their listeners leads to the same member. If several nodes share a machine without the
+// sandbox, that may be another node's, whose gate then stands in for the caller's.
 func listenShared(address string) (net.Listener, error) {
 	parsed, err := netip.ParseAddrPort(address)
 	if err != nil || !parsed.Addr().IsLoopback() {

@@ -40,6 +40,15 @@ type End struct {
 func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, network *sandbox.Network) *End {
 	e := &End{tunnels: t, worker: worker, lease: own, network: network, started: make(chan struct{})}
 	e.Advertise, e.Bind = newAddresses()
+	if own == nil {
+		return e
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.ends[e.destination()] != nil {
+		e.Advertise, e.Bind = newAddresses()
+	}
+	t.ends[e.destination()] = e
 	return e
 }
 
@@ -47,17 +56,11 @@ func (e *End) destination() destination {
 	return destination{Worker: e.worker, Lease: e.lease.Lease, Address: e.Advertise.String()}
 }
 
-// Start begins to carry connections both ways. find says which member has an address.
+// Start begins to carry the connections that the instance dials. find says which member has an address.
 func (e *End) Start(find func(address string) (roster.Target, bool)) {
 	e.find = find
 	close(e.started)
-	if e.lease == nil {
-		return
-	}
-	e.tunnels.mu.Lock()
-	e.tunnels.ends[e.destination()] = e
-	e.tunnels.mu.Unlock()
-	if e.network != nil {
+	if e.lease != nil && e.network != nil {
 		e.accepting.Go(func() { e.accept(e.network.Listener(workerd.MembersPort)) })
 	}
 }

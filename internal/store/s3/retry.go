@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	maxTries = 8
+	// maxFailures is few, so that a server that is down is reported within seconds. One that asks for time gets it.
+	maxFailures = 8
 	// giveUpAfter is when no further try begins.
 	giveUpAfter = 25 * time.Second
 	// The pause after a failure doubles from firstPause up to maxPause, and up to half of it is left out at random.
@@ -68,9 +69,12 @@ type try func(ctx context.Context, progress func()) answer
 func retry(ctx context.Context, patience time.Duration, bodySize int, once try) (last answer, unsure bool) {
 	began := time.Now()
 	pause := firstPause
-	for tries := 1; ; tries++ {
+	for failures := 0; ; {
 		last = tryWithin(ctx, patience+time.Duration(bodySize/slowestUpload)*time.Second, once)
-		if !last.passing() || tries == maxTries || time.Since(began) > giveUpAfter {
+		if !last.turnedAway() {
+			failures++
+		}
+		if !last.passing() || failures == maxFailures || time.Since(began) > giveUpAfter {
 			return last, unsure
 		}
 		unsure = unsure || !last.turnedAway()

@@ -11,9 +11,9 @@ type Holder struct {
 	// unsure is set after a write has failed, until a read has shown what the store holds.
 	unsure bool
 	// sent is when the request under way was sent.
-	sent       time.Time
-	validUntil time.Time
-	ended      bool
+	sent            time.Time
+	validUntil      time.Time
+	revoked, gaveUp bool
 }
 
 // NewHolder returns a holder whose lease is not valid yet.
@@ -42,16 +42,14 @@ func (h *Holder) Answered(now time.Time, answer Answer) (pause time.Duration) {
 		pause = h.timing.RenewAfter
 	case answer.Outcome == Absent:
 		h.unsure = false
-		h.ended = h.tag != ""
+		h.revoked = h.tag != ""
 	default:
 		// Any record but a revoked one is this holder's own. Reading it extends nothing, as observers see no change.
 		h.unsure = false
 		h.tag = answer.Tag
-		h.ended = answer.Record.Revoked
+		h.revoked = answer.Record.Revoked
 	}
-	if now.Sub(h.validUntil) > h.timing.GiveUpAfter {
-		h.ended = true
-	}
+	h.gaveUp = now.Sub(h.validUntil) > h.timing.GiveUpAfter
 	return pause
 }
 
@@ -59,4 +57,7 @@ func (h *Holder) Answered(now time.Time, answer Answer) (pause time.Duration) {
 func (h *Holder) ValidUntil() time.Time { return h.validUntil }
 
 // Ended reports whether the lease was revoked, or could not be renewed for too long. The holder then has no more requests.
-func (h *Holder) Ended() bool { return h.ended }
+func (h *Holder) Ended() bool { return h.revoked || h.gaveUp }
+
+// Revoked reports whether it was the first.
+func (h *Holder) Revoked() bool { return h.revoked }

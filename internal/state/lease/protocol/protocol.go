@@ -37,7 +37,8 @@ var Default = Timing{
 	GiveUpAfter: 10 * time.Second,
 }
 
-// Record is what the store holds. A lease whose record is absent has ended.
+// Record is what the store holds. A lease whose record is absent has ended, so a holder must tell
+// nobody of its lease until that has first been valid.
 type Record struct {
 	// Serial makes each write differ from all the others, so that no tag comes back.
 	Serial  uint64 `json:"serial"`

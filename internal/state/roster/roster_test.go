@@ -1,0 +1,340 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/lease/protocol"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/memory"
+)
+
+var (
+	group     = layout.GroupOf("account/app", nil)
+	leaderKey = group.AccountPrefix + "objects/class/object/" + layout.LeaderFile
+)
+
+// way is one node's way to the store.
+type way struct {
+	store.Store
+	cut, full atomic.Bool
+	// requests counts those about members.
+	requests atomic.Int32
+}
+
+func (w *way) pass(key string) error {
+	if group.InMemberFolder(key) {
+		w.requests.Add(1)
+	}
+	if w.cut.Load() {
+		return errors.New("the store is out of reach")
+	}
+	return nil
+}
+
+func (w *way) Get(ctx context.Context, key string) ([]byte, string, error) {
+	if err := w.pass(key); err != nil {
+		return nil, "", err
+	}
+	return w.Store.Get(ctx, key)
+}
+
+func (w *way) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	if err := w.pass(key); err != nil {
+		return "", err
+	}
+	if w.full.Load() {
+		return "", errors.New("the store is full")
+	}
+	return w.Store.Write(ctx, key, value, only)
+}
+
+func (w *way) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	if err := w.pass(prefix); err != nil {
+		return nil, err
+	}
+	return w.Store.Scan(ctx, prefix, after, limit)
+}
+
+func (w *way) Delete(ctx context.Context, key string) error {
+	if err := w.pass(key); err != nil {
+		return err
+	}
+	return w.Store.Delete(ctx, key)
+}
+
+// instance is a node with one member, which has the node's name.
+type instance struct {
+	*Monitor
+	t       *testing.T
+	name    string
+	cluster *peer.Cluster
+	way     *way
+	leases  *lease.Leases
+	lease   *lease.Lease
+	losses  atomic.Int32
+}
+
+type fixture struct {
+	network   peer.MemoryNetwork
+	store     memory.Store
+	near, far *instance
+}
+
+// withGroup has two members on a fake clock. The far one leads an object.
+func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := new(fixture)
+		t.Cleanup(f.network.Close)
+		f.near = f.join(t, "near")
+		f.far = f.join(t, "far")
+		must(t, store.Put(t.Context(), f.far, leaderKey, []byte(`{"node":"far"}`)))
+		time.Sleep(time.Second)
+		f.near.losses.Store(0)
+		test(t, f)
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (f *fixture) join(t *testing.T, name string) *instance {
+	in := &instance{t: t, name: name, cluster: f.network.Add(peer.Info{Name: name}), way: &way{Store: &f.store}}
+	in.leases = lease.New(lease.Config{Store: in.way, Cluster: in.cluster, Log: slog.New(slog.DiscardHandler), OnCutOff: func(bool) {}})
+	t.Cleanup(in.leases.Close)
+	var err error
+	in.lease, err = in.leases.Acquire(t.Context())
+	must(t, err)
+	in.Monitor = New(Config{Store: in.way, Cluster: in.cluster, Leases: in.leases}).Open(Membership{
+		Group:    group,
+		Lease:    in.lease,
+		Address:  name + ":1",
+		OnMember: func(context.Context, string) {},
+		OnLoss:   func() { in.losses.Add(1) },
+	})
+	t.Cleanup(func() { in.Close(t.Context()) })
+	must(t, in.writeRecord(name, time.Now().Add(20*time.Second).UnixMilli()))
+	must(t, in.CheckMembers(t.Context()))
+	return in
+}
+
+func (in *instance) writeRecord(of string, expiry int64) error {
+	value := fmt.Appendf(nil, `{"address":"%s:1","expires_ms":%d,"write":7}`, of, expiry)
+	return store.Put(in.t.Context(), in, group.MemberKey(of), value)
+}
+
+// seesAlive reads a record as workerd would.
+func (in *instance) seesAlive(other string) bool {
+	value, _, err := in.Get(in.t.Context(), group.MemberKey(other))
+	must(in.t, err)
+	r, _ := parseRecord(value)
+	if r.Holder != nil || string(r.fields["write"]) != "7" {
+		in.t.Errorf("workerd is shown %s", value)
+	}
+	return !r.expired()
+}
+
+// lookUp returns how long the instance is kept from learning who leads the object.
+func (in *instance) lookUp() time.Duration {
+	began := time.Now()
+	_, _, err := in.Get(in.t.Context(), leaderKey)
+	must(in.t, err)
+	return time.Since(began)
+}
+
+// isFenced is true unless the gate opens at once.
+func (in *instance) isFenced() bool {
+	ctx, cancel := context.WithTimeout(in.t.Context(), time.Nanosecond)
+	defer cancel()
+	return in.lease.Gate.Wait(ctx) != nil
+}
+
+func TestAnIdleGroupAsksNothingOfTheStore(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.near.way.requests.Store(0)
+		for range 20 {
+			time.Sleep(3 * time.Second)
+			must(t, f.near.writeRecord("near", time.Now().Add(20*time.Second).UnixMilli()))
+			keys, err := store.List(t.Context(), f.near, group.StoreKey(layout.MemberFolder))
+			if len(keys) != 2 || !f.near.seesAlive("far") || !f.far.seesAlive("near") || f.near.Alone() {
+				t.Fatalf("it sees %q (%v)", keys, err)
+			}
+		}
+		if requests := f.near.way.requests.Load(); requests > 0 || f.near.lookUp() > 0 || f.near.losses.Load() > 0 {
+			t.Errorf("%d requests, and %d losses", requests, f.near.losses.Load())
+		}
+	})
+}
+
+func TestCallsWaitUntilADeadNodesLeaseIsRevoked(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.network.Kill(f.far.cluster)
+		f.far.way.cut.Store(true)
+		time.Sleep(time.Second)
+		if f.near.losses.Load() == 0 || !f.near.seesAlive("far") {
+			t.Error("probes should be on, and the member still alive")
+		}
+		target, _ := f.near.Find("far:1")
+		waited := f.near.lookUp()
+		if waited < time.Second || waited > protocol.Default.Length || f.near.seesAlive("far") || !f.near.Alone() {
+			t.Errorf("waited %v", waited)
+		}
+		if !f.far.isFenced() || target.Reach.Err() == nil {
+			t.Error("the dead node is not fenced, or connections to it are not cut")
+		}
+		f.far.way.cut.Store(false)
+		time.Sleep(time.Second)
+		if f.far.lease.Life().Err() == nil {
+			t.Error("the node has not learned that its lease was revoked")
+		}
+	})
+}
+
+func TestAStallOfTheStoreFencesAndEndsNothing(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.far.way.cut.Store(true)
+		time.Sleep(8 * time.Second)
+		if !f.far.isFenced() || !f.near.seesAlive("far") {
+			t.Error("it should be fenced, and still a member")
+		}
+		f.far.way.cut.Store(false)
+		time.Sleep(time.Second)
+		if f.far.isFenced() || !f.near.seesAlive("far") {
+			t.Error("it should go on")
+		}
+	})
+}
+
+func TestANodeThatIsCutOffForLongGivesUpItsObjects(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.far.way.cut.Store(true)
+		time.Sleep(20 * time.Second)
+		_, err := f.far.leases.Acquire(t.Context())
+		if !errors.Is(err, lease.ErrCutOff) || f.near.seesAlive("far") {
+			t.Errorf("got %v", err)
+		}
+		if _, _, err := f.far.Get(t.Context(), leaderKey); !errors.Is(err, gate.ErrShut) {
+			t.Errorf("its instance still has a way to the store: %v", err)
+		}
+		f.far.way.cut.Store(false)
+		time.Sleep(time.Second)
+		next, err := f.far.leases.Acquire(t.Context())
+		if err != nil || next.Lease == f.far.lease.Lease {
+			t.Errorf("it should have a new lease: %v", err)
+		}
+	})
+}
+
+func TestAMemberThatIsOutOfReachButRenewsKeepsItsObjects(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.network.Kill(f.far.cluster)
+		f.network.DeclareDead(f.far.cluster)
+		synctest.Wait()
+		if waited := f.near.lookUp(); waited != missingLimit || !f.near.seesAlive("far") || f.far.isFenced() {
+			t.Errorf("waited %v", waited)
+		}
+	})
+}
+
+func TestAProcessThatEndsLeavesAtOnce(t *testing.T) {
+	for name, died := range map[string]bool{"it hands over": false, "it dies": true} {
+		t.Run(name, func(t *testing.T) {
+			withGroup(t, func(t *testing.T, f *fixture) {
+				if !died {
+					must(t, f.far.writeRecord("far", 0))
+					<-f.far.Released()
+				}
+				f.far.Close(t.Context())
+				if f.near.seesAlive("far") || f.near.lookUp() > 0 || (f.near.losses.Load() > 0) != died {
+					t.Errorf("the other member does not know; it has had %d losses", f.near.losses.Load())
+				}
+				if f.join(t, "late").seesAlive("far") {
+					t.Error("the store does not know")
+				}
+				must(t, f.near.Delete(t.Context(), group.MemberKey("far")))
+				if _, _, err := f.store.Get(t.Context(), group.MemberKey("far")); !errors.Is(err, store.ErrNotFound) {
+					t.Errorf("its record was not cleared away: %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestAnInstanceCanEndNoOtherMember(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		if err := f.near.writeRecord("far", 0); !errors.Is(err, errNotOwn) {
+			t.Errorf("got %v", err)
+		}
+		must(t, f.near.Delete(t.Context(), group.MemberKey("far")))
+		if !f.join(t, "late").seesAlive("far") {
+			t.Error("it has ended the other")
+		}
+		if _, found := f.near.Find("elsewhere:1"); found {
+			t.Error("it can dial an address that is no member's")
+		}
+	})
+}
+
+func TestALeaseIsGivenUpSoonAfterItsLastInstance(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.far.lease.Release()
+		time.Sleep(5 * time.Second)
+		keys, _ := store.List(t.Context(), &f.store, layout.NodeLeases)
+		if len(keys) != 1 || !strings.Contains(keys[0], f.near.lease.Lease) {
+			t.Errorf("the store has %q", keys)
+		}
+	})
+}
+
+func TestADirectMemberThatCrashedHasItsOwnLeaseCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(memory.Store)
+		rosters := &Rosters{config: Config{Store: s}}
+		old := &instance{t: t, Monitor: rosters.OpenDirect(group)}
+		crashed := &instance{t: t, Monitor: rosters.OpenDirect(group)}
+		expiry := time.Now().Add(20 * time.Second).UnixMilli()
+		must(t, errors.Join(old.writeRecord("old", expiry), crashed.writeRecord("crashed", expiry)))
+		crashed.Close(t.Context())
+		if old.seesAlive("crashed") || !crashed.seesAlive("old") {
+			t.Error("the wrong lease was cut short")
+		}
+	})
+}
+
+func TestALeaseIsNamedOnlyOnceItsRecordExists(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		// The store still answers reads, as a full one does.
+		f.far.way.full.Store(true)
+		time.Sleep(time.Minute)
+		if named := f.far.cluster.View().Self.LastHealth().Lease; named != "" || !f.far.leases.CutOff() {
+			t.Errorf("it names the lease %q, or does not know that it is cut off", named)
+		}
+	})
+}
+
+func TestAMemberWhoseLeavingWasNeverStoredIsFoundOut(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		joined, _, _ := f.store.Get(t.Context(), group.MemberKey("far"))
+		f.far.Close(t.Context())
+		must(t, store.Put(t.Context(), &f.store, group.MemberKey("far"), joined))
+		must(t, store.Put(t.Context(), &f.store, group.MemberKey("damaged"), []byte("no record")))
+		if late := f.join(t, "late"); late.seesAlive("far") || !late.seesAlive("near") {
+			t.Error("a new member has the wrong ones for alive")
+		}
+	})
+}
