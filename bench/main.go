@@ -45,6 +45,11 @@ var benchmarks = []benchmark{
 	{"cost", storeCost},
 	{"catalog", farCatalog},
 	{"r2", largeObject},
+	{"alarms", alarmHerds},
+	{"neighbours", besideAnEndlessQuery},
+	{"wake", largeDatabase},
+	{"downloads", slowDownloads},
+	{"kv", warmKVRead},
 	{"room", waitingRoom},
 	{"worlds", worlds},
 	{"steps", longRuns},
@@ -52,7 +57,9 @@ var benchmarks = []benchmark{
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
-var slowToBegin = []string{"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "worlds", "steps", "stream"}
+var slowToBegin = []string{
+	"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "stream",
+}
 
 func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")

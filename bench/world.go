@@ -158,6 +158,9 @@ func watchMemory(r *run, c *testbed.Cluster) func() string {
 				for _, w := range n.Workers {
 					for _, pid := range w.PIDs {
 						names[pid], _, _ = strings.Cut(w.Worker.Name(), "-0")
+						if w.Worker.IsStorage() {
+							names[pid] = "storage"
+						}
 					}
 				}
 			}

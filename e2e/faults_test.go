@@ -31,7 +31,7 @@ const (
 
 // statefulPIDs returns the processes that may have registers, on one node or with nil on all.
 func statefulPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
-	for _, worker := range []string{"registers", "storage"} {
+	for _, worker := range []string{"registers", testbed.Storage} {
 		all := c.PIDs(worker)
 		for _, n := range c.Nodes {
 			if on == nil || on == n {

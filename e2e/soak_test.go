@@ -51,6 +51,10 @@ type soak struct {
 	// out is the node that a load balancer would have taken out.
 	out atomic.Pointer[testbed.Node]
 
+	// filmSum is that of the object that is downloaded. querying is set during an endless query.
+	filmSum  []byte
+	querying atomic.Bool
+
 	visits   atomic.Int64
 	failedMu sync.Mutex
 	failed   []visit
@@ -69,6 +73,11 @@ func (s *soak) visit(random *rand.Rand) {
 	}
 	// Low numbers are the more popular.
 	worker := fmt.Sprint("w", random.IntN(1+random.IntN(soakWorkers)))
+	if random.IntN(10) == 0 {
+		s.visitLoads(&v, random, expect)
+		s.count(v)
+		return
+	}
 	switch random.IntN(8) {
 	case 0, 1:
 		v.workers = []string{worker}
@@ -84,11 +93,45 @@ func (s *soak) visit(random *rand.Rand) {
 		expect(v.entry.Get("shop/sale"), "<title>")
 	default:
 		register := registers[random.IntN(len(registers))]
-		v.workers = []string{"registers", "storage"}
+		v.workers = []string{"registers", testbed.Storage}
 		if reply, ok := s.record(testbed.Visitor, v.entry, register, []string{"read", "write"}[random.IntN(2)]); !ok {
 			v.problem = register + ": " + reply.String()
 		}
 	}
+	s.count(v)
+}
+
+// visitLoads is a visit that could hurt others, or that such a one could hurt.
+func (s *soak) visitLoads(v *visit, random *rand.Rand, expect func(testbed.Reply, string)) {
+	expectFailure := func(reply testbed.Reply, part string) {
+		if !strings.Contains(reply.Body, part) {
+			v.problem = reply.String()
+		}
+	}
+	v.workers = []string{"stores", testbed.Storage}
+	switch draw := random.IntN(100); {
+	case draw == 0:
+		// A second would wait for the first, and be killed with it.
+		if s.querying.CompareAndSwap(false, true) {
+			defer s.querying.Store(false)
+			expectFailure(v.entry.Get(testbed.EndlessQuery), "exceeded its CPU time limit")
+		}
+	case draw < 3:
+		v.workers = []string{"greedy"}
+		expectFailure(v.entry.Get("greedy/loop"), "1102")
+	case draw < 30:
+		v.workers = []string{"greedy"}
+		expect(v.entry.Get("greedy/hello"), "hello")
+	case draw < 45:
+		if err := v.entry.DownloadSlowly("stores/download?key=film", s.filmSum, 1, time.Second); err != nil {
+			v.problem = err.Error()
+		}
+	default:
+		expect(v.entry.Get("stores/get?key=k"), "v")
+	}
+}
+
+func (s *soak) count(v visit) {
 	s.visits.Add(1)
 	if v.problem != "" {
 		v.end = time.Now()
@@ -118,7 +161,7 @@ func (s *soak) killNode(n *testbed.Node) {
 	for _, described := range s.c.Describe() {
 		for _, resident := range described.Workers {
 			if described.Name == n.Name {
-				k.workers = append(k.workers, resident.Worker.Name())
+				k.workers = append(k.workers, testbed.NameOf(resident.Worker))
 			}
 		}
 	}
@@ -158,12 +201,25 @@ func expectLevel(t *testing.T, samples [][4]int) {
 	}
 }
 
-// TestSoak never ends the first node, so that what it leaks adds up.
+// cutStore takes the store from every node, for longer than they keep their leases.
+func (s *soak) cutStore(far *testbed.FarS3) {
+	k := killing{workers: []string{"registers", testbed.Storage}, began: time.Now()}
+	far.Set(testbed.Down)
+	time.Sleep(12 * time.Second)
+	far.Set(testbed.NoTrouble)
+	s.recover()
+	k.end = time.Now()
+	s.killings = append(s.killings, k)
+}
+
+// TestSoak ends the first node only with its last fault, so that what it leaks adds up.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	c := testbed.NewCluster(t, "--memory", "400MiB", "--cache-size", "8MiB", "--drain-delay", "1s")
+	c := testbed.NewCluster(t, "--memory", "400MiB", "--cache-size", "8MiB", "--drain-delay", "1s",
+		"--query-cpu", "1s", "--allow-outbound", "127.0.0.0/8")
+	var far *testbed.FarS3
 	if long {
-		c.On(testbed.StartS3(t))
+		far = c.OnFarS3()
 	}
 	s := &soak{history: newHistory(t, c.Grow(3))}
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
@@ -179,6 +235,14 @@ func TestSoak(t *testing.T) {
 	cli := testbed.CLI(t, c.Nodes[0].API)
 	cli.Run("zone", "add", "localhost")
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "200", "--session-duration", "1")
+	c.Deploy("greedy", testbed.LoadWorker, "limits", object{"cpu_ms": 50})
+	c.Nodes[0].Expect("greedy/hello", `"hello"`)
+	c.DeployStores()
+	s.filmSum = c.Nodes[0].Upload("film", 1e6)
+	c.Nodes[0].Expect("stores/put?key=k&value=v", "null")
+	c.DeployClocks(true)
+	herdSize := pick(20, 1000)
+	herd := c.Nodes[0].ArmHerd("", herdSize, pick(15*time.Second, 2*time.Minute))
 	s.recover()
 
 	var stopped atomic.Bool
@@ -198,7 +262,7 @@ func TestSoak(t *testing.T) {
 
 	faults := []func(*testbed.Node){
 		func(*testbed.Node) { s.killInstance("w0", random) },
-		func(*testbed.Node) { s.killInstance([]string{"registers", "storage"}[random.IntN(2)], random) },
+		func(*testbed.Node) { s.killInstance([]string{"registers", testbed.Storage}[random.IntN(2)], random) },
 		func(n *testbed.Node) {
 			s.out.Store(n)
 			n.Stop()
@@ -210,6 +274,9 @@ func TestSoak(t *testing.T) {
 			cli.Run("drain", "--undo", "n1")
 		},
 		s.killNode,
+	}
+	if long {
+		faults = append(faults, func(*testbed.Node) { s.cutStore(far) })
 	}
 	var samples [][4]int
 	began := time.Now()
@@ -224,8 +291,10 @@ func TestSoak(t *testing.T) {
 		samples = append(samples, gauges(c.Nodes[0]))
 		faults[i%len(faults)](c.Nodes[1+random.IntN(2)])
 	}
+	s.killNode(c.Nodes[0])
 	time.Sleep(every)
 	stop()
+	herd.Await(herdSize)
 
 	others := slices.DeleteFunc(slices.Clone(s.failed), func(v visit) bool {
 		return slices.ContainsFunc(s.killings, func(k killing) bool { return k.explains(v) })

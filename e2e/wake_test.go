@@ -25,7 +25,7 @@ func TestSleepingWorkersWakeOnTime(t *testing.T) {
 	n.Expect("counters/a/arm/32000", "armed")
 	n.Expect("counters/b/arm/62000", "armed")
 	n.Expect("app/delay/62", `"sent"`)
-	asleep := func() bool { return c.Instances("counters")+c.Instances("storage") == 0 }
+	asleep := func() bool { return c.Instances("counters")+c.Instances(testbed.Storage) == 0 }
 	eventually(t, "both sleep", asleep)
 	var requests float64
 	eventually(t, "they ask the store nothing for 6 s", func() bool {

@@ -31,6 +31,10 @@ groups:
           {
             summary: "{{ $labels.instance }} fails to {{ $labels.step }} instances, so they start cold. Check its disk.",
           }
+      - alert: HearthLowOnDisk
+        expr: hearth_disk_low == 1
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} is low on disk, and hands its Workers on. Free space in --data." }
       - alert: HearthWorkersCrash
         expr: sum by (reason) (increase(hearth_crashes_total[10m])) > 10
         labels: { severity: warning }

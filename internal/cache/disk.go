@@ -146,6 +146,20 @@ func (d *disk) remove(n name) {
 	d.sizes.Remove(n)
 }
 
+// Empty deletes this node's entries, to free its disk.
+func (c *Cache) Empty() {
+	// Visitors are served meanwhile.
+	for c.disk.removeOldest() {
+	}
+}
+
+func (d *disk) removeOldest() (found bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, _, found = d.sizes.RemoveOldest()
+	return found
+}
+
 func (d *disk) variantsOf(url id) []id {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -22,6 +22,10 @@ const (
 	Format = 2
 	// FormatOfNodeLeases is the first in which stateful instances live by their nodes' leases.
 	FormatOfNodeLeases = 2
+	// FormatOfStorageGroups is the first in which an account has several storage Workers.
+	FormatOfStorageGroups = 2
+	// FormatOfSharedChunks is the first in which an object's snapshots have chunks in common.
+	FormatOfSharedChunks = 2
 	// formatOfBatches is the first in which a change has several edits, and formatOfTrimming the first in which changes are deleted.
 	formatOfBatches  = 2
 	formatOfTrimming = 2

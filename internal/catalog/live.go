@@ -63,8 +63,10 @@ func (s *Snapshot) Serves(ref Ref) bool {
 	return w != nil && w.Serves(ref.Manifest)
 }
 
-// Stateful reports whether the Worker exists, and is deployed with Durable Object classes or Workflows.
-func (w *Worker) Stateful() bool { return w != nil && len(w.Classes) > 0 }
+// Stateful reports whether the Worker exists, and is a storage Worker or is deployed with Durable Object classes or Workflows.
+func (w *Worker) Stateful() bool { return w != nil && (len(w.Classes) > 0 || w.Key.IsStorage()) }
 
-// Stateful reports whether the version has Durable Object classes or Workflows.
-func (m *Manifest) Stateful() bool { return len(m.Classes) > 0 || len(m.Workflows) > 0 }
+// Stateful reports whether the version is a storage Worker's, or has Durable Object classes or Workflows.
+func (m *Manifest) Stateful() bool {
+	return len(m.Classes) > 0 || len(m.Workflows) > 0 || m.Worker.IsStorage()
+}

@@ -189,7 +189,9 @@ func (m *Manifest) Uses() (uses []Use) {
 			uses = append(uses, Use{Worker: b.Target.Service})
 		} else if b.Type == BindQueue {
 			uses = append(uses, Use{Queue: b.Target.ID})
-		} else if (b.Kind() != "" || b.Type == BindRateLimit) && !slices.Contains(uses, Use{}) {
+		} else if b.Kind() != "" {
+			uses = append(uses, Use{Kind: b.Kind(), Resource: b.Target.ID})
+		} else if b.Type == BindRateLimit && !slices.Contains(uses, Use{}) {
 			uses = append(uses, Use{})
 		}
 	}

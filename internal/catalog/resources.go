@@ -161,7 +161,7 @@ func (tx *Tx) PutResource(r *Resource) error {
 	}
 	put(tx, &tx.Resources, resourceKey(r.Account, r.Kind, r.ID), *r)
 	put(tx, &tx.ResourceNames, name, r.ID)
-	return nil
+	return tx.addGroup(r)
 }
 
 // DeleteResource removes a resource. Its data is left to be collected.

@@ -3,24 +3,69 @@ package catalog
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 )
 
-// An account's storage Worker runs its KV, D1, R2, queues and cron triggers. Its
-// code is Hearth's own, so its manifest has only the consumers and the schedules.
+// An account's storage Workers run its KV, D1, R2, queues and cron triggers. Their code is Hearth's
+// own, so a manifest has only the classes, the consumers and the schedules. Each is a group with
+// its own processes, so that work in one cannot hold up another:
+//
+//	storage          queues, cron triggers and rate limits
+//	storage-kv       all KV namespaces
+//	storage-r2       all R2 buckets
+//	storage-d1-<ID>  one D1 database
+//
+// In store format 1 the first one runs everything. split.go moves an account on from that.
 
-// StorageOf names an account's storage Worker. No Worker of the account's own can have this key.
+// StorageOf names the first of an account's storage Workers. No Worker of the account's own can have such a key.
 func StorageOf(account string) WorkerKey { return WorkerKey(account + ":/storage") }
 
-// IsStorage reports whether the key is a storage Worker's.
-func (k WorkerKey) IsStorage() bool { return k == StorageOf(k.Account()) }
+// KVStorageOf names the one for its KV namespaces.
+func KVStorageOf(account string) WorkerKey { return StorageOf(account) + "-kv" }
 
-// StorageClasses are its Durable Object classes.
-var StorageClasses = []Class{
-	{ID: "kv", Name: "KVNamespace", SQLite: true}, {ID: "d1", Name: "D1Database", SQLite: true},
-	{ID: "queues", Name: "QueueShard", SQLite: true}, {ID: "cron", Name: "Schedule", SQLite: true},
+const databaseStorage = "-d1-"
+
+// IsStorage reports whether the key is a storage Worker's.
+func (k WorkerKey) IsStorage() bool {
+	scope, name, _ := strings.Cut(string(k), "/")
+	return strings.HasSuffix(scope, ":") && strings.HasPrefix(name, "storage")
 }
 
-// The types of its bindings.
+// IsDatabase reports whether the key is that of a storage Worker which runs one D1 database.
+func (k WorkerKey) IsDatabase() bool {
+	return k.IsStorage() && strings.HasPrefix(k.Name(), "storage"+databaseStorage)
+}
+
+// The Durable Object classes of storage Workers.
+var (
+	KVClass       = Class{ID: "kv", Name: "KVNamespace", SQLite: true}
+	databaseClass = Class{ID: "d1", Name: "D1Database", SQLite: true}
+	queueClass    = Class{ID: "queues", Name: "QueueShard", SQLite: true}
+	cronClass     = Class{ID: "cron", Name: "Schedule", SQLite: true}
+)
+
+// ownGroup returns the storage Worker that a resource has apart from the first, and its classes. The key is empty if there is none.
+func (r *Resource) ownGroup() (WorkerKey, []Class) {
+	switch r.Kind {
+	case KindKV:
+		return KVStorageOf(r.Account), []Class{KVClass}
+	case KindR2:
+		return StorageOf(r.Account) + "-r2", nil
+	case KindD1:
+		return StorageOf(r.Account) + databaseStorage + WorkerKey(r.ID), []Class{databaseClass}
+	}
+	return "", nil
+}
+
+// StorageFor names the storage Worker that has a resource.
+func (s *Snapshot) StorageFor(r *Resource) WorkerKey {
+	if key, _ := r.ownGroup(); key != "" && s.StageOf(r.Account) == Split {
+		return key
+	}
+	return StorageOf(r.Account)
+}
+
+// The types of the first storage Worker's bindings.
 const (
 	// BindConsumer has a Delivery as its props.
 	BindConsumer = "consumer"
@@ -36,9 +81,9 @@ type Delivery struct {
 	Settings    ConsumerSettings `json:"settings"`
 }
 
-// StorageManifest is a storage Worker's version.
+// StorageManifest is a version of the first storage Worker.
 func StorageManifest(account string, bindings ...Binding) Manifest {
-	return Manifest{Format: documentFormat, Worker: StorageOf(account), Classes: StorageClasses, Bindings: bindings}
+	return Manifest{Format: documentFormat, Worker: StorageOf(account), Classes: []Class{queueClass, cronClass}, Bindings: bindings}
 }
 
 // Schedule is the storage Worker's binding for a Worker's cron triggers.
@@ -46,9 +91,21 @@ func Schedule(w *Worker) Binding {
 	return Binding{Name: "cron:" + w.Tag, Type: BindSchedule, Target: &Target{Service: w.Key.Name(), Params: w.Crons}}
 }
 
-// RefreshStorage makes the account's storage Worker, or a new version of it if
+// RefreshStorage makes the account's first storage Worker, or a new version of it if
 // the consumers or the cron triggers have changed.
 func (tx *Tx) RefreshStorage(account string) error {
+	m := tx.triggerManifest(account)
+	switch stage := tx.StageOf(account); {
+	case stage == Splitting:
+		return nil // FinishSplit does it.
+	case stage == Unsplit || tx.Format < FormatOfStorageGroups:
+		m.Classes = []Class{KVClass, databaseClass, queueClass, cronClass}
+	}
+	return tx.putStorage(m)
+}
+
+// triggerManifest is StorageManifest with the account's consumers and cron triggers.
+func (tx *Tx) triggerManifest(account string) Manifest {
 	m := StorageManifest(account)
 	for r := range tx.Owned(account, KindQueue, "") {
 		if c := r.Queue.Consumer; c != nil && !r.Queue.Paused {
@@ -69,6 +126,11 @@ func (tx *Tx) RefreshStorage(account string) error {
 			m.Bindings = append(m.Bindings, Schedule(w))
 		}
 	}
+	return m
+}
+
+// putStorage makes a manifest the live version of its storage Worker.
+func (tx *Tx) putStorage(m Manifest) error {
 	id, err := tx.catalog.writeDocument(tx.ctx, m)
 	if old := tx.Workers.Get(string(m.Worker)); err == nil && (old == nil || !old.Serves(id)) {
 		put(tx, &tx.Workers, string(m.Worker), Worker{
@@ -77,6 +139,27 @@ func (tx *Tx) RefreshStorage(account string) error {
 		})
 	}
 	return err
+}
+
+// lacksGroup reports whether a resource should have a storage Worker apart from the first, and has none.
+func (s *Snapshot) lacksGroup(r *Resource) bool {
+	key, _ := r.ownGroup()
+	return key != "" && s.Format >= FormatOfStorageGroups && s.Workers.Get(string(key)) == nil
+}
+
+func (tx *Tx) addGroup(r *Resource) error {
+	if !tx.lacksGroup(r) {
+		return nil
+	}
+	key, classes := r.ownGroup()
+	return tx.putStorage(Manifest{Format: documentFormat, Worker: key, Classes: classes})
+}
+
+// DropDatabaseGroup removes the storage Worker of a D1 database that has been deleted and emptied.
+func (tx *Tx) DropDatabaseGroup(r *Resource) {
+	if key, _ := r.ownGroup(); key.IsDatabase() && tx.Workers.Get(string(key)) != nil {
+		remove(tx, &tx.Workers, string(key))
+	}
 }
 
 // dropState removes what a Worker that is being deleted owns and consumes.

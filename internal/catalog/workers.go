@@ -79,12 +79,23 @@ type Worker struct {
 
 // Use is a Worker of the same account that another has a binding to.
 type Use struct {
-	// Worker is empty for the storage Worker.
+	// Worker is empty for a storage Worker.
 	Worker string `json:"worker"`
 	// Namespace is set if it is the outbound Worker for that one.
 	Namespace string `json:"namespace,omitempty"`
 	// Queue is the ID of one that is sent to.
 	Queue string `json:"queue,omitempty"`
+	// Kind and Resource name a KV namespace, a D1 database or an R2 bucket.
+	Kind     Kind   `json:"kind,omitempty"`
+	Resource string `json:"resource,omitempty"`
+}
+
+// Callee returns the Worker that a Use of an account's leads to.
+func (s *Snapshot) Callee(account string, use Use) WorkerKey {
+	if use.Worker != "" {
+		return KeyOf(account, use.Worker)
+	}
+	return s.StorageFor(&Resource{Account: account, Kind: use.Kind, ID: use.Resource})
 }
 
 var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)

@@ -65,6 +65,7 @@ type Dispatcher struct {
 	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
 	hintSlots chan struct{}
 	hinting   sync.WaitGroup
+	suspects  suspects
 	// reweighing allows one change of this node's weight at a time.
 	reweighing sync.Mutex
 }
@@ -97,6 +98,8 @@ type Call struct {
 	Context *invocation.Context
 	// Region, if a node of another data center has it, takes the call there.
 	Region string
+	// Resource, in a call to a storage Worker, says which of the account's that is.
+	Resource *catalog.Resource
 	// Parent is the traceparent of a visitor's request, if it is traced.
 	Parent string
 	// Resent is set by Do if a node that stopped answering may have run it too.
@@ -189,21 +192,9 @@ func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Of
 		onAccept()
 	}
 	result, err := d.invoke(ctx, call, loan)
-	if err == nil || !mayResend(ctx, call.Request, err) {
-		return result, explain(err)
-	}
-
-	// The instance ended under the request, which gets one more.
-	mayHaveRun := !errors.Is(err, relay.ErrNotSent)
-	loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
-	// It is too late to refuse, as the entry node may have sent more of the body than it keeps.
-	if err != nil && mayHaveRun {
-		return Result{}, fault.Lost
-	}
 	if err != nil {
-		return Result{}, fault.NoCode
+		result, err = d.resend(ctx, call, loan, err)
 	}
-	result, err = d.invoke(ctx, call, loan)
 	return result, explain(err)
 }
 

@@ -29,7 +29,13 @@ func NotFound(name string) error {
 
 // Call is Do for a Worker's live version, whichever that is now.
 func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
-	snapshot := d.config.Catalog.Snapshot()
+	if call.Worker.IsStorage() {
+		return d.callStorage(ctx, call)
+	}
+	return d.callLive(ctx, d.config.Catalog.Snapshot(), call)
+}
+
+func (d *Dispatcher) callLive(ctx context.Context, snapshot *catalog.Snapshot, call *Call) (Result, error) {
 	ref, deployed := snapshot.LiveRef(call.Ref, rand.Float64())
 	if !deployed {
 		return Result{}, NotFound(call.Worker.Name())
@@ -126,6 +132,8 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	}
 	if result.Response, err = loan.Do(ctx, call.Request, fields...); err == nil {
 		result.OnClose = loan.Release
+		// workerd drops an object's WebSockets without a word when it hands the object over.
+		result.Restartable = call.Request.Upgrade && d.config.Catalog.Snapshot().Workers.Get(string(call.Worker)).Stateful()
 	}
 	return result, err
 }

@@ -18,10 +18,8 @@ func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) 
 		return false
 	}
 	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
-	return w != nil && isStateless(w)
+	return w != nil && !w.Stateful()
 }
-
-func isStateless(w *catalog.Worker) bool { return !w.Stateful() && !w.Key.IsStorage() }
 
 func (d *Dispatcher) keepsCopy(key catalog.WorkerKey) bool {
 	d.ownCopiesMu.Lock()

@@ -57,14 +57,22 @@ func (n *Node) newAPI() http.Handler {
 }
 
 func (n *Node) callState(
-	ctx context.Context, key catalog.WorkerKey, entry invocation.Entry, req *relay.Request,
+	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request,
 ) (*relay.Response, error) {
+	key := catalog.StorageOf(r.Account)
+	if r.Kind == catalog.KindWorkflow {
+		key = catalog.WorkerKey(r.Owner)
+	}
 	result, err := n.dispatcher.Call(ctx, &dispatch.Call{
-		Ref:     catalog.Ref{Worker: key},
-		Context: new(invocation.Stored(key, entry)),
-		Request: req,
-		Scheme:  "http",
+		Ref:      catalog.Ref{Worker: key},
+		Resource: r,
+		Context:  new(invocation.Stored(key, entry)),
+		Request:  req,
+		Scheme:   "http",
 	})
+	if r.Kind == catalog.KindKV {
+		n.calls.KV.Answered(r.ID, req, result.Response)
+	}
 	return result.Response, err
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/assets"
 	"github.com/hearth-workers/hearth/internal/runtime/bindings"
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
+	"github.com/hearth-workers/hearth/internal/runtime/kvcache"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
@@ -72,6 +73,9 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Origins:    origins,
 		Dispatcher: n.dispatcher,
 		Tails:      n.tails,
+		Store:      n.store,
+		Chunks:     n.chunks,
+		KV:         kvcache.New(n.storeIsDown, n.metrics),
 	}
 	n.launcher = launcher.New(launcher.Config{
 		Engine:     engine,
@@ -84,6 +88,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Spares:     n.Spares,
 		Limits:     workerd.Limits{CPU: n.StartupCPU, Memory: int64(n.InstanceMemory)},
 		RequestCPU: n.RequestCPU,
+		QueryCPU:   n.QueryCPU,
 		Traces:     n.tracer != nil,
 	})
 	n.onClose(func(context.Context) { n.launcher.Close() })

@@ -42,7 +42,22 @@ func (n *Node) connectCatalog(ctx context.Context) {
 			}
 		})
 	}
+	n.background(n.keepSplitting)
 	n.every(time.Second, func(context.Context) { n.tellIfCutOff() })
+}
+
+// keepSplitting has the catalog's home split the storage of accounts from store format 1.
+func (n *Node) keepSplitting(ctx context.Context) {
+	for {
+		if (catalogPeers{n}).IsHome() {
+			n.logFailure("splitting storage into groups", n.groups.SplitStorage(ctx))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(upgradeEvery):
+		}
+	}
 }
 
 // storeUpgrade switches on this release's format, once every node reads it. Each node tries as it

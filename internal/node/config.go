@@ -62,9 +62,13 @@ type Config struct {
 	Features      []string       `placeholder:"NAME" help:"What this node has. A zone that asks for features is cached only on nodes with them all."`
 	AllowOutbound []netip.Prefix `placeholder:"CIDR" help:"Private ranges that Workers may reach."`
 
+	MinFreeDisk bytesize.Size `placeholder:"SIZE" help:"With less free in --data, the node empties its caches and hands its Workers on (1GiB, or a twentieth of a small disk)."`
+	AccountDisk bytesize.Size `placeholder:"SIZE" help:"Limit for the copies of one account's objects in --data (a quarter of the disk)."`
+
 	MaxBundle      bytesize.Size `default:"64MiB" help:"Limit for a bundle, uncompressed."`
 	StartupCPU     time.Duration `default:"1s" help:"Limit for top-level code."`
 	RequestCPU     time.Duration `default:"30s" help:"Limit for a request, unless its Worker sets limits.cpu_ms."`
+	QueryCPU       time.Duration `default:"30s" help:"Limit for a D1 query."`
 	InstanceMemory bytesize.Size `default:"256MiB" help:"Limit for an instance's private memory."`
 
 	DrainDelay   time.Duration `default:"2s" help:"How long a node that has peers goes on taking visitors after /healthz turns 503."`
@@ -100,6 +104,8 @@ func (c *Config) check() (err error) {
 		return fmt.Errorf("--freeze-disk is %s; use 0, or at least 16MiB", c.FreezeDisk)
 	case c.FreezeDisk != 0 && c.FreezeAfter <= 0:
 		return fmt.Errorf("--freeze-after %v: use a time above zero, as in 10m. To freeze nothing, set --freeze-disk 0", c.FreezeAfter)
+	case c.AccountDisk != 0 && c.AccountDisk < 1<<20:
+		return fmt.Errorf("--account-disk is %s; use at least 1MiB", c.AccountDisk)
 	case c.Cores < 0:
 		return fmt.Errorf("--cores %d: use 1 or more", c.Cores)
 	case c.Memory != 0 && c.Memory < 16<<20:
@@ -108,8 +114,8 @@ func (c *Config) check() (err error) {
 		return fmt.Errorf("--instance-memory is %s; use at least 32MiB", c.InstanceMemory)
 	case c.MaxBundle < 1<<10 || c.MaxBundle > 256<<20:
 		return fmt.Errorf("--max-bundle is %s; use 1KiB to 256MiB", c.MaxBundle)
-	case c.StartupCPU <= 0 || c.RequestCPU <= 0:
-		return errors.New("--startup-cpu and --request-cpu must be above zero, as in 1s")
+	case c.StartupCPU <= 0 || c.RequestCPU <= 0 || c.QueryCPU <= 0:
+		return errors.New("--startup-cpu, --request-cpu and --query-cpu must be above zero, as in 1s")
 	case c.APIToken != "" && len(c.APIToken) < 8:
 		return errors.New("HEARTH_API_TOKEN needs at least 8 characters. Make one with: openssl rand -hex 20")
 	case c.CacheSize != 0 && (c.CacheSize < 1<<20 || c.CacheSize > 1<<50):

@@ -72,6 +72,9 @@ func (n *Node) describe() apitypes.Node {
 	}
 	if n.healthy.Load() {
 		d.State = "serving"
+		if n.disk.low.Load() {
+			d.State = "low on disk"
+		}
 	}
 	families, _ := n.metrics.Gather()
 	for _, family := range families {

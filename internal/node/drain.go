@@ -17,13 +17,10 @@ var errStarting = errors.New("it is starting, drained or stopping")
 
 // drain is the first half of Stop, and can be undone.
 func (n *Node) drain(ctx context.Context, undo bool) error {
-	others := slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool {
-		return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter
-	})
 	switch {
 	case !n.healthy.Load() && !n.drained.Load():
 		return errStarting
-	case !undo && !others:
+	case !undo && !n.othersCanServe():
 		return errors.New("no other node of its data center could take its Workers")
 	}
 	n.drained.Store(!undo)
@@ -34,10 +31,21 @@ func (n *Node) drain(ctx context.Context, undo bool) error {
 		return nil
 	}
 	n.healthy.Store(false)
+	n.leaveRing(ctx)
+	return nil
+}
+
+func (n *Node) othersCanServe() bool {
+	return slices.ContainsFunc(n.cluster.View().Peers, func(p *peer.Peer) bool {
+		return !p.Self && p.Weight > 0 && p.Datacenter == n.Datacenter
+	})
+}
+
+// leaveRing gives the node's Workers and objects to the others.
+func (n *Node) leaveRing(ctx context.Context) {
 	n.dispatcher.SetWeight(ctx, 0)
 	time.Sleep(gossipTime)
 	n.groups.HandOverAll(ctx)
-	return nil
 }
 
 // Stop hands the node's Workers to their next homes, lets what is in flight

@@ -131,6 +131,10 @@ func (n *Node) apiServer() *http.Server {
 			http.Error(w, "starting, drained or stopping", http.StatusServiceUnavailable)
 			return
 		}
+		if err := n.diskProblem(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
 		fmt.Fprintln(w, "ok")
 	})
 	return &http.Server{

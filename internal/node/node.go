@@ -31,6 +31,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
+	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/state/group"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
@@ -54,36 +55,39 @@ type Node struct {
 	// FreezingGot says whether idle instances are frozen.
 	FreezingGot string
 
-	log         *slog.Logger
-	metrics     *prometheus.Registry
-	data        dataDir
-	key         clusterkey.Key
-	store       store.Store
-	blobs       *blob.Store
-	catalog     *catalog.Catalog
-	gossip      *peer.Gossip
-	cluster     *peer.Cluster
-	homes       *homes.Homes
-	confinement workerd.Confinement
-	freezing    freezing
-	launcher    *launcher.Launcher
-	pool        *pool.Pool
-	dispatcher  *dispatch.Dispatcher
-	groups      *group.Groups
-	leases      *lease.Leases
-	gateway     *s3gateway.Gateway
-	alarms      *alarms.Scheduler
-	tails       *tails.Tails
-	rooms       *room.Rooms
-	edge        *edge.Edge
-	calls       *bindings.Calls
-	databases   *hyperdrive.Databases
-	cache       *cache.Cache
-	usage       usage.Log
-	tracer      *spans.Tracer
+	log           *slog.Logger
+	metrics       *prometheus.Registry
+	data          dataDir
+	key           clusterkey.Key
+	store         store.Store
+	storeIsRemote bool
+	blobs         *blob.Store
+	chunks        *chunks.Cache
+	catalog       *catalog.Catalog
+	gossip        *peer.Gossip
+	cluster       *peer.Cluster
+	homes         *homes.Homes
+	confinement   workerd.Confinement
+	freezing      freezing
+	launcher      *launcher.Launcher
+	pool          *pool.Pool
+	dispatcher    *dispatch.Dispatcher
+	groups        *group.Groups
+	leases        *lease.Leases
+	gateway       *s3gateway.Gateway
+	alarms        *alarms.Scheduler
+	tails         *tails.Tails
+	rooms         *room.Rooms
+	edge          *edge.Edge
+	calls         *bindings.Calls
+	databases     *hyperdrive.Databases
+	cache         *cache.Cache
+	usage         usage.Log
+	tracer        *spans.Tracer
 
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
+	disk                  diskWatch
 	// undo takes the parts down, last first.
 	undo []func(context.Context)
 }
@@ -114,6 +118,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	}
 	n.background(n.alarms.Run)
 	n.background(n.groups.Run)
+	n.background(n.groups.BoundDisks)
 	myTurn := func() bool { return doesUpkeep(n.homes) }
 	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, myTurn, n.log) })
 	quotas := &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.askWritten}
@@ -124,6 +129,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	})
 	n.every(usage.FlushEvery, n.flushUsage)
 	n.healthy.Store(true)
+	n.watchDisk()
 	return n, nil
 }
 

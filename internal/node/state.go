@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"sync"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
@@ -27,7 +29,15 @@ import (
 func (n *Node) buildState() {
 	n.leases = lease.New(lease.Config{Store: n.store, Cluster: n.cluster, Log: n.log, OnCutOff: func(bool) { n.tellIfCutOff() }})
 	n.onClose(func(context.Context) { n.leases.Close() })
-	n.gateway = s3gateway.New(s3gateway.Config{Store: n.store, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
+	n.gateway = s3gateway.New(s3gateway.Config{
+		Store:          n.store,
+		Chunks:         n.chunks,
+		Summaries:      n.storeIsRemote,
+		MayShareChunks: func() bool { return n.catalog.Snapshot().Format >= catalog.FormatOfSharedChunks },
+		Fullness:       n.fullness,
+		Log:            n.log,
+		Metrics:        n.metrics,
+	})
 	writtenMethod.Handle(n.cluster, func(context.Context, none) (map[string]int64, error) { return n.gateway.Written(), nil })
 	n.alarms = alarms.New(alarms.Config{
 		Catalog:      n.catalog,
@@ -39,17 +49,19 @@ func (n *Node) buildState() {
 		Overdue:      func(ctx context.Context, worker catalog.WorkerKey) { n.groups.Refresh(ctx, worker) },
 	})
 	n.groups = group.New(group.Config{
-		Catalog:    n.catalog,
-		Cluster:    n.cluster,
-		Pool:       n.pool,
-		Leases:     n.leases,
-		Rosters:    roster.New(roster.Config{Store: n.store, Cluster: n.cluster, Leases: n.leases}),
-		Tunnels:    tunnel.New(n.cluster, n.leases, n.log),
-		Alarms:     n.alarms,
-		Key:        n.key,
-		Policy:     n.Policy,
-		SleepAfter: n.SleepAfter,
-		Log:        n.log,
+		Catalog:        n.catalog,
+		Cluster:        n.cluster,
+		Pool:           n.pool,
+		Leases:         n.leases,
+		Rosters:        roster.New(roster.Config{Store: n.store, Cluster: n.cluster, Leases: n.leases}),
+		Tunnels:        tunnel.New(n.cluster, n.leases, n.log),
+		Alarms:         n.alarms,
+		Key:            n.key,
+		Policy:         n.Policy,
+		SleepAfter:     n.SleepAfter,
+		InstanceMemory: int64(n.InstanceMemory) * launcher.StatefulMemoryFactor,
+		AccountDisk:    cmp.Or(int64(n.AccountDisk), n.data.space().size/4, math.MaxInt64),
+		Log:            n.log,
 		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
 			return n.launcher.Load(ctx, ref, m, c)
 		},
@@ -73,9 +85,12 @@ func (n *Node) fullness(account string) catalog.Fullness {
 	return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
 }
 
-// tellIfCutOff lets other nodes know whether this one can use the store. One that holds no lease knows by its catalog.
+// storeIsDown reports whether this node cannot use the store. One that holds no lease knows by its catalog.
+func (n *Node) storeIsDown() bool { return n.leases.CutOff() || n.catalog.Failing() }
+
+// tellIfCutOff lets other nodes know of that.
 func (n *Node) tellIfCutOff() {
-	cutOff := n.leases.CutOff() || n.catalog.Failing()
+	cutOff := n.storeIsDown()
 	n.cluster.SetStatus(func(s *peer.Status) { s.CutOff = cutOff })
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
@@ -55,11 +56,15 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	if n.store, err = OpenStore(ctx, n.Store); err != nil {
 		return err
 	}
+	_, n.storeIsRemote = n.store.(*s3.Store)
 	n.store = metered.New(n.store, n.metrics)
 	if err := n.loadKey(); err != nil {
 		return err
 	}
 	if n.blobs, err = blob.Open(n.store, n.data.path("blobs")); err != nil {
+		return err
+	}
+	if n.chunks, err = chunks.Open(n.store, n.data.path("chunks")); err != nil {
 		return err
 	}
 	if n.catalog, err = catalog.Open(ctx, n.store, n.blobs, n.key, n.log); errors.Is(err, catalog.ErrWrongKey) {

@@ -34,6 +34,8 @@ type Entry struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+	// Tag is the value's, without quotes. It is empty if the store lists none.
+	Tag string
 }
 
 // Store is strongly consistent, and a write is durable when it returns. A write that

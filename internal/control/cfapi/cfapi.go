@@ -54,8 +54,8 @@ type Config struct {
 
 	// Check runs a Worker's top-level code.
 	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
-	// CallState sends a request to a Worker that keeps state: an account's storage Worker, or one with a Workflow.
-	CallState func(context.Context, catalog.WorkerKey, invocation.Entry, *relay.Request) (*relay.Response, error)
+	// CallState sends a request to the Worker that has a resource: a storage Worker, or one with a Workflow.
+	CallState func(context.Context, *catalog.Resource, invocation.Entry, *relay.Request) (*relay.Response, error)
 	// CheckDatabase logs in to a database, and out again.
 	CheckDatabase func(ctx context.Context, database catalog.Database, password string) error
 	// ArmTriggers has a storage Worker started, so that it takes up new consumers and cron triggers. It does not wait.

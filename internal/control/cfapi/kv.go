@@ -122,7 +122,7 @@ func (a *api) readKey(c *call, r *catalog.Resource) (*relay.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.ask(c.Ctx, catalog.StorageOf(r.Account), invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
+	return a.ask(c.Ctx, r, invocation.StorageEntry(r), storageRequest(http.MethodGet, target, nil))
 }
 
 func (a *api) getValue(c *call, r *catalog.Resource) (any, error) {

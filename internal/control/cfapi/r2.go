@@ -158,7 +158,7 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 		return a.listObjects(c, r)
 	}
 	req := r2Read(operationOn(c, "get"))
-	resp, err := a.ask(c.Ctx, catalog.StorageOf(r.Account), invocation.StorageEntry(r), req)
+	resp, err := a.ask(c.Ctx, r, invocation.StorageEntry(r), req)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// The API reads and writes KV, D1 and R2 as a binding does, through the storage Worker.
+// The API reads and writes KV, D1 and R2 as a binding does, through a storage Worker.
 
 func storageRequest(method, target string, body []byte) *relay.Request {
 	req := &relay.Request{Method: method, Target: target, Host: "storage", Header: http.Header{"Content-Length": {"0"}}}
@@ -30,9 +30,9 @@ func storageRequest(method, target string, body []byte) *relay.Request {
 
 // ask returns a response with a status below 300. Any other is the error.
 func (a *api) ask(
-	ctx context.Context, worker catalog.WorkerKey, entry invocation.Entry, req *relay.Request,
+	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request,
 ) (*relay.Response, error) {
-	resp, err := a.CallState(ctx, worker, entry, req)
+	resp, err := a.CallState(ctx, r, entry, req)
 	if err != nil {
 		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
 			"the account's storage did not answer: %s", fault.Of(err).Message)
@@ -53,7 +53,7 @@ func (a *api) ask(
 
 // askJSON reads the answer into out, unless that is nil.
 func (a *api) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Request, out any) error {
-	resp, err := a.ask(ctx, catalog.StorageOf(r.Account), invocation.StorageEntry(r), req)
+	resp, err := a.ask(ctx, r, invocation.StorageEntry(r), req)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
 	ctx := context.WithoutCancel(c.Ctx)
 	entry := invocation.StorageEntry(r)
 	entry.Entrypoint = "Destroy"
-	resp, err := a.ask(ctx, catalog.StorageOf(r.Account), entry, storageRequest(http.MethodDelete, "/", nil))
+	resp, err := a.ask(ctx, r, entry, storageRequest(http.MethodDelete, "/", nil))
 	if err == nil {
 		defer resp.Close()
 		var object []byte
@@ -88,5 +88,8 @@ func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		a.Log.Warn("a deleted resource's data stays in the store", "kind", r.Kind, "id", r.ID, "error", err)
 	}
-	return nil, nil
+	return nil, a.Catalog.Update(ctx, func(tx *catalog.Tx) error {
+		tx.DropDatabaseGroup(r)
+		return nil
+	})
 }

@@ -48,7 +48,7 @@ func (a *api) manage(ctx context.Context, r *catalog.Resource, out any, method s
 	}
 	body, _ := json.Marshal(args)
 	entry := invocation.Entry{Event: invocation.EventExposed, Entrypoint: workerd.WorkflowManager + r.Name}
-	resp, err := a.ask(ctx, catalog.WorkerKey(r.Owner), entry, storageRequest(http.MethodPost, "/"+method, body))
+	resp, err := a.ask(ctx, r, entry, storageRequest(http.MethodPost, "/"+method, body))
 	if err != nil {
 		failure := apierror.Of(err)
 		switch {

@@ -33,6 +33,10 @@ var (
 		Code:    1102,
 		Message: "Worker exceeded resource limits: it reached its CPU time limit.",
 	}
+	OverQueryTime = &Fault{
+		Status:  http.StatusServiceUnavailable,
+		Message: "D1 DB exceeded its CPU time limit and was reset. Make the query cheaper, or do its work in parts.",
+	}
 	OverMemory = &Fault{
 		Status:  http.StatusServiceUnavailable,
 		Code:    1102,

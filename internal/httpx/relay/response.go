@@ -16,6 +16,8 @@ type Response struct {
 	h1.Response
 	// OnClose, if set, is called once by Close.
 	OnClose func()
+	// Restartable is set if the server's end of a WebSocket may go because it restarts. The client is then told so.
+	Restartable bool
 
 	client   *Client
 	conn     *conn
@@ -121,7 +123,11 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	if err := buffered.Flush(); err != nil {
 		return err
 	}
-	Join(visitor, buffered.Reader, r.conn.Conn, r.conn.in, closeGrace)
+	var fromServer io.Reader = r.conn.in
+	if r.Restartable {
+		fromServer = &frameReader{source: r.conn.in}
+	}
+	Join(visitor, buffered.Reader, r.conn.Conn, fromServer, closeGrace)
 	return nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/node"
@@ -222,13 +223,24 @@ func (c *Cluster) Sum(counter string) (sum float64) {
 	return sum
 }
 
+// Storage stands for all storage Workers, where a Worker's name is asked for.
+const Storage = "storage*"
+
+// NameOf is a Worker's name, with one for all storage Workers.
+func NameOf(worker catalog.WorkerKey) string {
+	if worker.IsStorage() {
+		return Storage
+	}
+	return worker.Name()
+}
+
 // PIDs returns a Worker's processes, by node.
 func (c *Cluster) PIDs(worker string) map[string][]int {
 	c.T.Helper()
 	pids := map[string][]int{}
 	for _, n := range c.Describe() {
 		for _, r := range n.Workers {
-			if r.Worker.Name() == worker {
+			if r.Worker.Name() == worker || NameOf(r.Worker) == worker {
 				pids[n.Name] = append(pids[n.Name], r.PIDs...)
 			}
 		}

@@ -80,6 +80,15 @@ func (s *S3) Far(t T, host string) *FarS3 {
 	return f
 }
 
+// OnFarS3 makes the cluster use an S3 server of its own, by one far way. Call it before any node starts.
+func (c *Cluster) OnFarS3() *FarS3 {
+	s := StartS3(c.T)
+	far := s.Far(c.T, "127.0.0.1")
+	c.Store = s.URL
+	c.Env = append(c.Env, far.Env...)
+	return far
+}
+
 func selfSigned(t T, address net.IP) *tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), cryptorand.Reader)
 	Must(t, err)

@@ -107,6 +107,9 @@ type Command struct {
 	start []string
 }
 
+// briefNode runs a program that ends within seconds. Optimizing its code and collecting its garbage would take a third of its CPU.
+var briefNode = []string{"node", "--no-warnings", "--no-opt", "--no-maglev", "--min-semi-space-size=64", "--initial-old-space-size=512"}
+
 // Wrangler is stock wrangler in a project's folder. Besides those variables
 // it gets only what keeps it off the network and out of the user's home.
 func Wrangler(t T, c client.Client, project string) Command {
@@ -115,7 +118,7 @@ func Wrangler(t T, c client.Client, project string) Command {
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("wrangler is not installed. scripts/test installs what the tests need")
 	}
-	return Command{T: t, Dir: project, start: []string{"node", "--no-warnings", path}, Env: append(Variables(c),
+	return Command{T: t, Dir: project, start: slices.Concat(briefNode, []string{path}), Env: append(Variables(c),
 		"PATH="+os.Getenv("PATH"), "HOME="+t.TempDir(), "CI=true", "NO_COLOR=1",
 		"NODE_COMPILE_CACHE="+Root(".tools", "node-cache"),
 		"WRANGLER_SEND_METRICS=false", "WRANGLER_SEND_ERROR_REPORTS=false", "WRANGLER_HIDE_BANNER=true",

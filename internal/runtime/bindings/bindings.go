@@ -20,7 +20,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/kvcache"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/chunks"
+	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
@@ -41,6 +44,10 @@ type Calls struct {
 	Databases  *hyperdrive.Databases
 	Tracer     *spans.Tracer
 	Edge       Edge
+	KV         *kvcache.Cache
+	// Store and Chunks are for the bodies of R2 objects.
+	Store  store.Store
+	Chunks *chunks.Cache
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
@@ -53,10 +60,7 @@ func (c *Calls) PrewarmCallees(key catalog.WorkerKey) {
 		return
 	}
 	for _, use := range w.Uses {
-		callee := catalog.KeyOf(key.Account(), use.Worker)
-		if use.Worker == "" {
-			callee = catalog.StorageOf(key.Account())
-		}
+		callee := snapshot.Callee(key.Account(), use)
 		if ref, deployed := snapshot.LiveRef(catalog.Ref{Worker: callee}, 0); deployed {
 			c.Dispatcher.Prewarm(ref)
 		}

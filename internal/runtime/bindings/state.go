@@ -53,6 +53,7 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d de
 		if r == nil {
 			return to, gone(b, b.Kind())
 		}
+		to.resource = r
 		*entry = invocation.StorageEntry(r)
 		if r.Queue != nil {
 			to.delay = r.Queue.Delay

@@ -46,6 +46,8 @@ type callee struct {
 	worker  catalog.WorkerKey
 	context invocation.Context
 	binding *catalog.Binding
+	// resource is set for a call to KV, D1, R2 or a queue. The dispatcher finds its storage Worker.
+	resource *catalog.Resource
 	// version is set if the call is for the caller's own.
 	version blob.ID
 	region  string
@@ -124,6 +126,7 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 	call.Worker = to.worker
 	call.Context = &to.context
 	call.Region = to.region
+	call.Resource = to.resource
 	run := c.Dispatcher.Call
 	if to.version != "" {
 		call.Manifest = to.version
@@ -155,6 +158,9 @@ func (c *Calls) fetchBinding(
 	if to.worker == "" {
 		return c.secret(caller.Worker.Account(), to.binding, w)
 	}
+	if to.resource != nil && to.resource.Kind == catalog.KindKV {
+		return c.kv(to, w, r)
+	}
 	delayByDefault(r.Header, to.delay)
 	return c.relay(to, w, r)
 }
@@ -165,6 +171,11 @@ func (c *Calls) relay(to callee, w http.ResponseWriter, r *http.Request) error {
 	call := dispatch.Call{Request: relay.From(r), Scheme: r.URL.Scheme, CF: r.Header.Get(workerd.CFHeader)}
 	err := c.call(r.Context(), to, call, func(result dispatch.Result) error {
 		begun = true
+		if to.resource != nil && to.resource.Kind == catalog.KindR2 {
+			if size, isLong := hasLongObject(result.Response); isLong {
+				return c.sendObject(r.Context(), w, to.resource, result.Response, size)
+			}
+		}
 		return result.Pass(w)
 	})
 	if err != nil && begun {

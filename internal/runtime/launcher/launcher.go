@@ -28,9 +28,9 @@ const (
 	// startSlack multiplies the CPU that top-level code may use, as this node may be slower than
 	// the one that checked the deploy.
 	startSlack = 3
-	// statefulMemoryFactor multiplies a stateful instance's memory limit. All of a Worker's objects share
-	// an instance, at about a megabyte each, and the storage Worker holds KV values and R2 parts.
-	statefulMemoryFactor = 4
+	// StatefulMemoryFactor multiplies a stateful instance's memory limit. All of a Worker's objects share
+	// an instance, and storage Workers hold KV values and R2 parts.
+	StatefulMemoryFactor = 4
 	// loadsPerCore bounds the loads that are under way at once.
 	loadsPerCore = 4
 	// startOverhead is about what a start takes besides the process's CPU.
@@ -52,6 +52,8 @@ type Config struct {
 	Limits workerd.Limits
 	// RequestCPU is the limit for a Worker that does not set its own.
 	RequestCPU time.Duration
+	// QueryCPU is the limit for a D1 query.
+	QueryCPU time.Duration
 	// Traces is set if the node has somewhere to send Workers' spans.
 	Traces bool
 }
@@ -128,7 +130,7 @@ func (l *Launcher) Load(
 	limits := l.config.Limits
 	limits.CPU *= startSlack
 	if m.Stateful() {
-		limits.Memory *= statefulMemoryFactor
+		limits.Memory *= StatefulMemoryFactor
 	}
 	var loaded workerd.Startup
 	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.newOutput(p.caller).take)
@@ -150,6 +152,9 @@ func (l *Launcher) Load(
 	}
 	if m.CPUMillis > 0 {
 		startup.CPULimit = time.Duration(m.CPUMillis) * time.Millisecond
+	}
+	if m.Worker.IsDatabase() {
+		startup.CPULimit = l.config.QueryCPU
 	}
 	return p, startup, nil
 }

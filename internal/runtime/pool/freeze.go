@@ -124,3 +124,10 @@ func (in *Instance) awaitFreeze(ctx context.Context) {
 	case <-ctx.Done():
 	}
 }
+
+// EvictFrozen ends every frozen instance, to free the disk of their images.
+func (p *Pool) EvictFrozen() {
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	p.core.EvictFrozen(p.now())
+}

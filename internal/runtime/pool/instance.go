@@ -199,6 +199,20 @@ func (in *Instance) IdleFor() time.Duration {
 	return in.core.IdleFor(in.pool.now())
 }
 
+// Memory is what it used when it was last measured.
+func (in *Instance) Memory() int64 {
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	return in.core.Memory()
+}
+
+// SetWakeCost says how long its successor would take to open its objects, which makes it later to be evicted.
+func (in *Instance) SetWakeCost(cost time.Duration) {
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	in.pool.core.SetWakeCost(in.core, cost)
+}
+
 // Retire takes a running instance out of service. A stateful one is then asked to hand over.
 func (in *Instance) Retire() { in.RetireIfIdle(0) }
 

@@ -34,6 +34,8 @@ type Loan struct {
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
+	// Blame is set when Do fails because the instance passed a limit.
+	Blame core.Blame
 
 	instance *Instance
 	request  core.Request
@@ -258,10 +260,15 @@ func (l *Loan) fail(ctx context.Context, err error) error {
 		return err
 	}
 	l.outcome = outcomeOf(in.core.Reason())
-	switch in.core.Reason() {
-	case core.OverCPU:
+	l.Blame = l.request.Blame()
+	switch reason := in.core.Reason(); {
+	case errors.Is(err, relay.ErrNotSent):
+		return err
+	case reason == core.OverCPU && in.ref.Worker.IsDatabase():
+		return fault.OverQueryTime
+	case reason == core.OverCPU:
 		return fault.OverCPU
-	case core.OverMemory:
+	case reason == core.OverMemory:
 		return fault.OverMemory
 	}
 	return err

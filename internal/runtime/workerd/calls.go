@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
@@ -88,9 +89,12 @@ func (p *Process) nodeService(name string, rpcPort int, headers ...func(schema.H
 func (p *Process) ServeCalls(
 	onRequest http.HandlerFunc, onRPC func(binding string, conn net.Conn, in *bufio.Reader), log *slog.Logger,
 ) {
+	calls := &feeder{Listener: p.calls}
 	route := func(w http.ResponseWriter, r *http.Request) {
 		port, isRPC := strings.CutPrefix(r.RequestURI, p.rpcHost)
 		if r.Method != http.MethodConnect || !isRPC {
+			calls.open.Add(1)
+			defer calls.open.Add(-1)
 			onRequest(w, r)
 			return
 		}
@@ -103,9 +107,31 @@ func (p *Process) ServeCalls(
 	}
 	// The idle limit is above workerd's own, so that workerd is the one to close.
 	server := &h1.Server{Handler: http.HandlerFunc(route), Log: log, MaxHead: 256 << 10, IdleFor: time.Minute}
-	server.Serve(p.gate.Load().Listener(p.calls))
+	server.Serve(p.gate.Load().Listener(calls))
 	server.Close()
 	<-p.done
+}
+
+const (
+	// manyCalls is how many may be open before further ones are fed by the spoon.
+	manyCalls = 128
+	spoon     = 4 << 10
+)
+
+// feeder takes a process's calls. workerd buffers some twenty reads of each body that it passes on
+// to a slow reader, and each read takes all that the socket holds. So once many calls are open,
+// new connections hold little. That is slower, and takes a quarter of the memory.
+type feeder struct {
+	net.Listener
+	open atomic.Int64
+}
+
+func (f *feeder) Accept() (net.Conn, error) {
+	conn, err := f.Listener.Accept()
+	if socket, ok := conn.(*net.UnixConn); ok && f.open.Load() > manyCalls {
+		_ = socket.SetWriteBuffer(spoon)
+	}
+	return conn, err
 }
 
 // bindingAt returns the binding that an RPC port stands for, or "" for the shared port.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -154,4 +156,27 @@ func workflowEngine(m *catalog.Manifest) service {
 	}
 	w.bindings = append(w.bindings, jsonBinding("WORKFLOWS", jsonText(settings)))
 	return w.service(workflowService)
+}
+
+// DiskUse is what a stateful process has on its disk, in bytes.
+type DiskUse struct {
+	Total int64
+	// Largest is the size of its largest file, which is about that of its largest object.
+	Largest int64
+}
+
+// DiskUse reads the size of every file, so it takes time.
+func (p *Process) DiskUse() (use DiskUse) {
+	// Files come and go meanwhile, so errors are passed over.
+	_ = filepath.WalkDir(p.disk, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil //nolint:nilerr // See above.
+		}
+		if info, err := entry.Info(); err == nil {
+			use.Total += info.Size()
+			use.Largest = max(use.Largest, info.Size())
+		}
+		return nil
+	})
+	return use
 }

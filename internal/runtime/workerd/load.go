@@ -11,6 +11,7 @@ import (
 	"capnproto.org/go/capnp/v3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 // Limits bound a process while it loads a Worker.
@@ -78,7 +79,7 @@ func (p *Process) Load(
 	config, err := p.config(m, limits, attached)
 	if err == nil {
 		// The node's own watch comes first, and says why.
-		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m))
+		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m)+core.MaxBuffers)
 	}
 	if err != nil {
 		return Startup{}, err

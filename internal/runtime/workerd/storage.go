@@ -9,6 +9,9 @@ import (
 
 const storageModule = "storage.js"
 
+// engineBindings has the name under which each class's engine looks for it.
+var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATABASE", "QueueShard": "SHARD", "Schedule": "SCHEDULE"}
+
 // storageWorker is js/storage.ts around the engines that ship in workerd. The comment at the
 // top of each engine's source says which bindings it takes. clustered is false in a deploy's check.
 func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, services []service) {
@@ -21,13 +24,12 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, 
 		w.modules = append(w.modules, bundledModule(name))
 	}
 	w.bindings = []binding{
-		classBinding("KV", "KVNamespace", mainService),
-		classBinding("DATABASE", "D1Database", mainService),
-		classBinding("SHARD", "QueueShard", mainService),
-		classBinding("SCHEDULE", "Schedule", mainService),
 		hearthBinding("CALL", "caller"),
-		hearthBinding(OwnBinding, "expose", classBinding("class:", "D1Database", mainService)),
+		exposedState(m),
 		jsonBinding("LIVE", jsonText(clustered)),
+	}
+	for _, class := range m.Classes {
+		w.bindings = append(w.bindings, classBinding(engineBindings[class.Name], class.Name, mainService))
 	}
 	if clustered {
 		services = []service{bucketFolder("kv"), bucketFolder("r2")}

@@ -93,11 +93,16 @@ func (s *Scheduler) Arm(worker catalog.WorkerKey) { s.schedule(worker, check{sta
 // DueSoon reports whether a Worker that went to sleep now would have to start again almost at once.
 func (s *Scheduler) DueSoon(ctx context.Context, key catalog.WorkerKey) (bool, error) {
 	worker := s.config.Catalog.Snapshot().Workers.Get(string(key))
-	if worker == nil {
+	if !mayHaveAlarms(worker) {
 		return false, nil
 	}
 	due, err := s.next(ctx, worker)
 	return !due.IsZero() && time.Until(due) < startAhead+keepAwake, err
+}
+
+// mayHaveAlarms takes nil, for a Worker that has been deleted.
+func mayHaveAlarms(w *catalog.Worker) bool {
+	return w != nil && len(w.Live) > 0 && len(w.Classes) > 0 && !w.Key.IsDatabase()
 }
 
 // schedule merges a check with the one that the Worker may have already. The earlier time wins.
@@ -145,7 +150,7 @@ func (s *Scheduler) Run(ctx context.Context) {
 // instances whose end nobody will report.
 func (s *Scheduler) checkAllAtHome(rings *homes.Rings) {
 	for _, worker := range s.config.Catalog.Snapshot().Workers.Prefix("") {
-		if worker.Stateful() && rings.Workers.Home(string(worker.Key)).Self {
+		if mayHaveAlarms(worker) && rings.Workers.Home(string(worker.Key)).Self {
 			s.schedule(worker.Key, check{start: worker.Delivers})
 		}
 	}
@@ -172,7 +177,7 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool
 	defer cancel()
 	snapshot := s.config.Catalog.Snapshot()
 	worker := snapshot.Workers.Get(string(key))
-	if !worker.Stateful() {
+	if !mayHaveAlarms(worker) {
 		return
 	}
 	soon := time.Now().Add(recheckAfter)

@@ -39,14 +39,19 @@ func (g *Groups) CutOver(next catalog.Ref, commit func() error) error {
 	if err := commit(); err != nil {
 		return err
 	}
-	request := supersedeRequest{Worker: next.Worker, Catalog: g.config.Catalog.Snapshot().Number}
+	g.supersede(next.Worker)
+	g.config.Alarms.Recheck(next.Worker)
+	return nil
+}
+
+// supersede has every node hand over a Worker's members whose versions are no longer live.
+func (g *Groups) supersede(worker catalog.WorkerKey) {
+	request := supersedeRequest{Worker: worker, Catalog: g.config.Catalog.Snapshot().Number}
 	_, complete := broadcast(g, supersedeLimit, supersedeMethod, g.answerSupersede, request)
 	if !complete {
 		g.config.Log.Warn("a node has not confirmed a deploy; the old version's objects may run there for a little longer",
-			"worker", next.Worker)
+			"worker", worker)
 	}
-	g.config.Alarms.Recheck(next.Worker)
-	return nil
 }
 
 // keepPaused begins a pause, and renews it until the result is called. A commit to a slow store

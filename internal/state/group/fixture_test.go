@@ -31,7 +31,8 @@ import (
 )
 
 const (
-	sleepAfter = 30 * time.Second
+	sleepAfter  = 30 * time.Second
+	accountDisk = 1 << 30
 	// releaseTime is how long a process takes to give up its objects.
 	releaseTime = 40 * time.Millisecond
 )
@@ -64,6 +65,12 @@ func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
 
 func (f *fixture) Recheck(catalog.WorkerKey) {}
 
+func (f *fixture) Arm(catalog.WorkerKey) {}
+
+func (f *fixture) Move(context.Context, catalog.WorkerKey, catalog.WorkerKey, string) error {
+	return nil
+}
+
 func (f *fixture) DueSoon(context.Context, catalog.WorkerKey) (bool, error) {
 	return f.alarmIsNear.Load(), nil
 }
@@ -78,17 +85,19 @@ func (f *fixture) addNode(name string) *Groups {
 	// No test starts two instances on a node at once.
 	var opened atomic.Pointer[bucket]
 	g := New(Config{
-		Catalog:    f.catalog.Catalog,
-		Cluster:    cluster,
-		Pool:       pooltest.New(f.t, f.catalog.Catalog, 4),
-		Leases:     leases,
-		Rosters:    roster.New(roster.Config{Store: f.catalog.Store, Cluster: cluster, Leases: leases}),
-		Tunnels:    tunnels,
-		Alarms:     f,
-		Key:        catalogtest.Key(),
-		Policy:     policy.Adaptive,
-		SleepAfter: sleepAfter,
-		Log:        log,
+		Catalog:        f.catalog.Catalog,
+		Cluster:        cluster,
+		Pool:           pooltest.New(f.t, f.catalog.Catalog, 4),
+		Leases:         leases,
+		Rosters:        roster.New(roster.Config{Store: f.catalog.Store, Cluster: cluster, Leases: leases}),
+		Tunnels:        tunnels,
+		Alarms:         f,
+		Key:            catalogtest.Key(),
+		Policy:         policy.Adaptive,
+		SleepAfter:     sleepAfter,
+		InstanceMemory: 1 << 30,
+		AccountDisk:    accountDisk,
+		Log:            log,
 		OpenBucket: func(folders layout.Group, view store.Store, _ *sandbox.Network) (Bucket, error) {
 			opened.Store(&bucket{folders, view})
 			return opened.Load(), nil
@@ -150,6 +159,8 @@ type process struct {
 	id, address string
 	// deaf makes it confirm no pause.
 	deaf atomic.Bool
+	// disk is the size of its one object.
+	disk atomic.Int64
 
 	// The fixture's lock guards these.
 	pausedUntil, stoppedAt time.Time
@@ -185,6 +196,10 @@ func (p *process) Stop() {
 		}
 	}
 	time.AfterFunc(releaseTime, func() { p.writeRecord(0) })
+}
+
+func (p *process) DiskUse() workerd.DiskUse {
+	return workerd.DiskUse{Total: p.disk.Load(), Largest: p.disk.Load()}
 }
 
 func (p *process) paused() bool {

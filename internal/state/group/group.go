@@ -9,6 +9,8 @@
 //	handover.go  drain, pause, settle, stop, resume, exit
 //	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
 //	sleep.go     hand over when the whole group is idle and no alarm is near
+//	relief.go    hand over before a herd of alarms, or when an account has too much on the node's disk
+//	split.go     divide an account's storage from store format 1 into groups
 //
 // A phase ends when it is acknowledged. Its time limit is for when no acknowledgement comes.
 package group
@@ -48,6 +50,8 @@ type Config struct {
 	Log     *slog.Logger
 	// SleepAfter is how long a group must have been idle before it sleeps.
 	SleepAfter time.Duration
+	// InstanceMemory is a member's limit. AccountDisk bounds the copies of objects that an account's members have here.
+	InstanceMemory, AccountDisk int64
 
 	// Load makes a process. cluster is nil for a stateless one.
 	Load func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster) (Process, core.Startup, error)
@@ -63,6 +67,8 @@ type Process interface {
 	PauseCalls(ctx context.Context, lasting time.Duration) error
 	// Stop asks it to give up its objects and leave its group, and then to exit.
 	Stop()
+	// DiskUse measures its copies of objects.
+	DiskUse() workerd.DiskUse
 }
 
 // Bucket is one instance's S3 gateway.
@@ -75,7 +81,11 @@ type Bucket interface {
 type Alarms interface {
 	// Recheck says that a Worker may now have alarms and no instance. It must not block.
 	Recheck(catalog.WorkerKey)
+	// Arm starts a Worker, so that it sets its first alarms. It must not block.
+	Arm(catalog.WorkerKey)
 	DueSoon(context.Context, catalog.WorkerKey) (bool, error)
+	// Move copies the alarms of a class to the Worker that takes the class over.
+	Move(ctx context.Context, from, to catalog.WorkerKey, uniqueKey string) error
 }
 
 // Groups is a node's part in every group. It implements pool.Launcher.

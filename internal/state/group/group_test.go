@@ -211,3 +211,37 @@ func TestLateMessagesNeitherEndNorReviveAPause(t *testing.T) {
 		}
 	})
 }
+
+func TestALargeObjectSleepsLater(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		go f.a.Run(t.Context())
+		f.borrow(f.a).Release()
+		p := f.all()[0]
+		p.disk.Store(10 * cheapToWake)
+		time.Sleep(9 * sleepAfter)
+		early := p.Ended()
+		time.Sleep(2 * sleepAfter)
+		if early || !p.Ended() {
+			t.Fatalf("asleep early: %t; in the end: %t", early, p.Ended())
+		}
+	})
+}
+
+func TestAnAccountOverItsDiskLosesItsLargestInstance(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		go f.a.BoundDisks(t.Context())
+		f.borrow(f.a).Release()
+		f.ref = f.catalog.Deploy("other", "Counter")
+		f.borrow(f.a).Release()
+		small := f.all()[0]
+		large := f.all()[1]
+		large.disk.Store(accountDisk - 10)
+		time.Sleep(3 * measureEvery)
+		early := large.Ended()
+		small.disk.Store(20)
+		time.Sleep(3 * measureEvery)
+		if early || !large.Ended() || small.Ended() {
+			t.Fatalf("ended within the limit: %t; the large one: %t; the small one: %t", early, large.Ended(), small.Ended())
+		}
+	})
+}

@@ -43,6 +43,7 @@ var drainMethod = peer.Method[pause, bool]("drain-calls")
 // handOver is called by the pool, once it gives the member no more requests.
 func (m *member) handOver(ctx context.Context) {
 	m.setPhase(leaving)
+	m.pacer.Lift()
 	live := m.isLive()
 	if !live {
 		m.groups.startSuccessor(m.ref.Worker)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/backlog"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
@@ -61,6 +63,7 @@ type member struct {
 	lease   *lease.Lease
 	end     *tunnel.End
 	monitor *roster.Monitor
+	pacer   *backlog.Pacer
 	bucket  Bucket
 	process Process
 	mode    mode
@@ -79,6 +82,8 @@ type member struct {
 	pausedUntil time.Time
 	// ownPauseEnds cuts short, for this member alone, the pause of its own hand-over.
 	ownPauseEnds time.Time
+	// disk is as it was last measured.
+	disk workerd.DiskUse
 }
 
 func (g *Groups) addMember(in *pool.Instance) *member {

@@ -18,6 +18,9 @@ const (
 	minSleepRetry    = 4 * time.Second
 	sleepTriesAtOnce = 16
 	sleepAnswerLimit = 5 * time.Second
+	// A member stays awake for Config.SleepAfter for each cheapToWake of its largest object, but not beyond maxAwake.
+	cheapToWake = 8 << 20
+	maxAwake    = 24 * time.Hour
 )
 
 // busyMethod asks whether a node has a member of the Worker's group that is not idle.
@@ -43,6 +46,7 @@ func (g *Groups) Run(ctx context.Context) {
 		maps.DeleteFunc(lastTried, func(_ catalog.WorkerKey, at time.Time) bool { return time.Since(at) > retryAfter })
 		for _, worker := range g.workers() {
 			g.retireOutdated(worker)
+			g.retireBeforeHerd(worker)
 			_, triedLately := lastTried[worker]
 			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
 				continue
@@ -67,8 +71,15 @@ func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
 		return true
 	}
 	return slices.ContainsFunc(g.servingMembers(worker), func(m *member) bool {
-		return min(m.instance.IdleFor(), time.Since(m.monitor.LastWrite())) < g.config.SleepAfter
+		return min(m.instance.IdleFor(), time.Since(m.monitor.LastWrite())) < m.sleepAfter()
 	})
+}
+
+// sleepAfter is longer for a member that would be slow to wake, as its next instance must read each object whole.
+func (m *member) sleepAfter() time.Duration {
+	usual := m.groups.config.SleepAfter
+	scaled := float64(usual) * float64(m.diskUse().Largest) / cheapToWake
+	return max(usual, time.Duration(min(scaled, float64(maxAwake))))
 }
 
 func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, error) {
@@ -91,6 +102,8 @@ func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
 		}
 	}
 	for _, m := range members {
-		m.instance.RetireIfIdle(g.config.SleepAfter)
+		// It may have opened a large object since it was last measured.
+		m.measureDisk()
+		m.instance.RetireIfIdle(m.sleepAfter())
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/backlog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
@@ -78,7 +79,11 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	return startup, nil
 }
 
-const checkMembersLimit = 2 * time.Second
+const (
+	checkMembersLimit = 2 * time.Second
+	// nearLimitPercent is the share of its memory from which a member opens objects slowly.
+	nearLimitPercent = 80
+)
 
 // clusterSettings says how the member reaches its bucket and the others of its group.
 func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
@@ -99,7 +104,7 @@ func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
 	return settings
 }
 
-// connect gives the member its monitor, its end of the tunnels and its bucket.
+// connect gives the member its monitor, its end of the tunnels, its pacer and its bucket.
 func (m *member) connect(folders layout.Group, network *sandbox.Network) (c workerd.Connections, _ error) {
 	g := m.groups
 	if m.mode == direct {
@@ -119,7 +124,14 @@ func (m *member) connect(folders layout.Group, network *sandbox.Network) (c work
 		})
 		m.end.Start(m.monitor.Find)
 	}
-	bucket, err := g.config.OpenBucket(folders, m.monitor, network)
+	m.pacer = backlog.New(backlog.Config{
+		Store:         m.monitor,
+		Group:         folders,
+		Memory:        g.config.InstanceMemory,
+		NearLimit:     func() bool { return m.instance.Memory() > g.config.InstanceMemory*nearLimitPercent/100 },
+		RunsElsewhere: m.monitor.RunsElsewhere,
+	})
+	bucket, err := g.config.OpenBucket(folders, m.pacer, network)
 	if err != nil {
 		return c, err
 	}

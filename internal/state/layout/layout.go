@@ -23,6 +23,8 @@ import (
 //	objects/<class>/  Durable Objects; apart from groups, so that a class can change Workers
 //	files/            records of R2 objects and large KV values, by encoded name
 //	chunks/, uploads/ their bytes, and multipart uploads that are under way
+//	summaries/        what a listing needs to know of each R2 object
+//	retired/          records of snapshots that have been deleted, for a few hours
 const Root = "state/1/"
 
 // NodeLeases is the store's folder for the leases of nodes.
@@ -60,8 +62,22 @@ func IsObjectLog(key string) bool {
 	return strings.HasPrefix(key, ObjectFolder) && strings.Contains(key, "/log/")
 }
 
-// IsObjectSnapshot reports whether a key of the bucket holds a whole copy of an object, which may be large.
-func IsObjectSnapshot(key string) bool { return strings.Contains(key, "/snapshot/") }
+// SnapshotFolder returns the store's folder for the snapshots of an object, given the key of one.
+// They are listed newest first. It reports false for any other key.
+func (g Group) SnapshotFolder(key string) (folder string, ok bool) {
+	object, ok := g.ObjectOf(key)
+	folder = g.AccountPrefix + "objects/" + object + "/snapshot/"
+	return folder, ok && strings.HasPrefix(key, folder)
+}
+
+// ObjectOf returns <class>/<object> for a key of the store that is in the folder of one of the account's objects.
+func (g Group) ObjectOf(key string) (object string, ok bool) {
+	rest, inAccount := strings.CutPrefix(key, g.AccountPrefix)
+	rest, isObject := strings.CutPrefix(rest, "objects/")
+	class, rest, _ := strings.Cut(rest, "/")
+	id, _, inFolder := strings.Cut(rest, "/")
+	return class + "/" + id, inAccount && isObject && inFolder
+}
 
 // Alarm is a key of the index of alarms.
 type Alarm struct {
@@ -70,7 +86,12 @@ type Alarm struct {
 	Due      time.Time
 	// Class is the name of the class's folder.
 	Class string
+	// Object is <class>/<object>.
+	Object string
 }
+
+// AlarmsFrom is where, in an instance's folder of alarms, those that are due from a time on begin.
+func AlarmsFrom(due time.Time) string { return "k" + strconv.FormatInt(due.UnixMilli(), 16) }
 
 // ParseAlarm reads a key below a group's folder, or below BucketRoot.
 func ParseAlarm(key string) (_ Alarm, ok bool) {
@@ -79,7 +100,7 @@ func ParseAlarm(key string) (_ Alarm, ok bool) {
 		return Alarm{}, false
 	}
 	millis, err := strconv.ParseInt(strings.TrimPrefix(parts[2], "k"), 16, 64)
-	return Alarm{Instance: parts[1], Due: time.UnixMilli(millis), Class: parts[3]}, err == nil
+	return Alarm{Instance: parts[1], Due: time.UnixMilli(millis), Class: parts[3], Object: parts[3] + "/" + parts[4]}, err == nil
 }
 
 // ClassFolder is workerd's name for a class in its bucket.
@@ -98,6 +119,9 @@ func ObjectPrefix(account, uniqueKey string) string {
 	return Root + account + "/objects/" + ClassFolder(uniqueKey) + "/"
 }
 
+// AccountPrefix is the store's folder for an account's state.
+func AccountPrefix(account string) string { return Root + account + "/" }
+
 // GroupFolder is the name of a Worker's group.
 func GroupFolder(worker catalog.WorkerKey) string { return catalog.StableID(string(worker)) }
 
@@ -112,7 +136,7 @@ type Group struct {
 
 // GroupOf returns the group of a Worker whose classes have these unique keys.
 func GroupOf(worker catalog.WorkerKey, uniqueKeys []string) Group {
-	g := Group{Worker: worker, AccountPrefix: Root + worker.Account() + "/"}
+	g := Group{Worker: worker, AccountPrefix: AccountPrefix(worker.Account())}
 	g.Prefix = g.AccountPrefix + "groups/" + GroupFolder(worker) + "/"
 	for _, key := range uniqueKeys {
 		g.Classes = append(g.Classes, ClassFolder(key))

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"strings"
 	"testing"
+	"time"
 )
 
 func FuzzNames(f *testing.F) {
@@ -20,5 +21,18 @@ func FuzzNames(f *testing.F) {
 			t.Fatalf("%q and %q became %q and %q", a, b, x, y)
 		}
 		DecodeName(a)
+	})
+}
+
+func FuzzSummaries(f *testing.F) {
+	f.Add("a.b/c!", int64(7))
+	f.Fuzz(func(t *testing.T, name string, size int64) {
+		file := FilePrefix("account", name) + NameEnd
+		r := &Record{Size: size, ETag: `"ab-2"`, Modified: time.UnixMilli(5).UTC()}
+		id, summary, ok := ParseSummary(SummaryKey(file, `"tag"`, r))
+		if !ok || id != SummaryID(file, "tag") || summary != (Summary{r.Size, r.ETag, r.Modified}) {
+			t.Fatalf("the summary of %q is %q, %v", name, id, summary)
+		}
+		ParseSummary(name)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/md5"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -33,6 +34,9 @@ type Chunk struct {
 	ID   string `json:"id"`
 	Size int64  `json:"size"`
 	Sum  uint64 `json:"xxh3"`
+	// Plain is set in a snapshot: it is a hash of what the chunk inflates to. Such a chunk may
+	// be in several snapshots of its object.
+	Plain string `json:"plain,omitempty"`
 }
 
 // NewChunk describes the bytes as a chunk.
@@ -44,7 +48,9 @@ func NewChunk(id string, data []byte) Chunk {
 func (c Chunk) Key() string { return "chunks/" + c.ID[:min(2, len(c.ID))] + "/" + c.ID }
 
 // Matches reports whether the bytes are the chunk's.
-func (c Chunk) Matches(data []byte) bool { return c == NewChunk(c.ID, data) }
+func (c Chunk) Matches(data []byte) bool {
+	return int64(len(data)) == c.Size && xxh3.Hash(data) == c.Sum
+}
 
 // IsRecord reports whether a stored value would be read as a record.
 func IsRecord(value []byte) bool { return bytes.HasPrefix(value, []byte(recordMagic)) }
@@ -71,6 +77,11 @@ func (r *Record) Valid() bool {
 		size += c.Size
 	}
 	return size == r.Size && (r.Inline == nil || r.ETag == fmt.Sprintf(`"%x"`, md5.Sum(r.Inline)))
+}
+
+// SharesChunks reports whether other records may name some of its chunks.
+func (r *Record) SharesChunks() bool {
+	return slices.ContainsFunc(r.Chunks, func(c Chunk) bool { return c.Plain != "" })
 }
 
 // ChunksNotIn returns the record's chunks that another does not share.

@@ -83,6 +83,13 @@ func (d *directRecords) CheckMembers(ctx context.Context) error {
 	})
 }
 
+func (d *directRecords) isLiveMember(instance string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	other, found := d.others[d.monitor.group.MemberKey(instance)]
+	return found && !other.expired()
+}
+
 func (d *directRecords) awaitTakeover(context.Context, string) bool { return false }
 
 // leave cuts the instance's lease short, which only the node that saw its process end may do.

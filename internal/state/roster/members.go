@@ -312,6 +312,13 @@ func (l *leasedRecords) awaitDirect(ctx context.Context, instance string, other 
 	return waited
 }
 
+func (l *leasedRecords) isLiveMember(instance string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	other := l.members[instance]
+	return other != nil && !other.record.expired()
+}
+
 func (l *leasedRecords) Alone() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -38,6 +38,8 @@ type records interface {
 	CheckMembers(context.Context) error
 	// Refresh reads from the store again who the members are.
 	Refresh(context.Context) error
+	// isLiveMember reports whether an instance is another that is known to live.
+	isLiveMember(instance string) bool
 	// awaitTakeover waits while the instance is taken for dead, but its objects cannot be taken over yet.
 	awaitTakeover(ctx context.Context, instance string) (waited bool)
 	// leave records that the instance's process has ended. It keeps trying while ctx lasts.
@@ -89,12 +91,21 @@ func (m *Monitor) Get(ctx context.Context, key string) ([]byte, string, error) {
 		return nil, "", err
 	}
 	value, tag, err := s.Get(ctx, key)
-	var leader struct{ Node string }
-	if err == nil && isLookup && json.Unmarshal(value, &leader) == nil && m.awaitTakeover(ctx, leader.Node) {
+	if err == nil && isLookup && m.awaitTakeover(ctx, leaderIn(value)) {
 		return s.Get(ctx, key)
 	}
 	return value, tag, err
 }
+
+// leaderIn returns the instance that a layout.LeaderFile names, if any.
+func leaderIn(file []byte) string {
+	var leader struct{ Node string }
+	_ = json.Unmarshal(file, &leader)
+	return leader.Node
+}
+
+// RunsElsewhere reports whether an object's layout.LeaderFile names another member that lives.
+func (m *Monitor) RunsElsewhere(file []byte) bool { return m.isLiveMember(leaderIn(file)) }
 
 // Write implements store.Store.
 func (m *Monitor) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
+	"github.com/hearth-workers/hearth/internal/state/backlog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -46,6 +47,8 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case errors.Is(err, gate.ErrShut):
 		// workerd tries no more after this, so a call to an object fails at once.
 		f = &failure{Code: "AccessDenied", Message: "The node is cut off from the store.", status: http.StatusForbidden}
+	case errors.Is(err, backlog.ErrFull):
+		f = &failure{Code: "AccessDenied", Message: "The instance is opening too many objects.", status: http.StatusForbidden}
 	case errors.Is(err, store.ErrNotFound):
 		f = &failure{Code: "NoSuchKey", status: http.StatusNotFound}
 	case errors.Is(err, store.ErrConflict):
@@ -144,6 +147,10 @@ func metadata(header http.Header) map[string]string {
 
 // put stores a small value of workerd's own as it is, and any other as a record.
 func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string) error {
+	folder, isSnapshot := b.group.SnapshotFolder(a.key(key))
+	if isSnapshot && r.ContentLength > minShared && b.gateway.config.MayShareChunks() {
+		return b.putSnapshot(w, r, a.key(key), folder)
+	}
 	if a.files || r.ContentLength > chunkSize {
 		return b.putRecord(w, r, r.Body, a, key)
 	}
@@ -181,16 +188,28 @@ func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reade
 
 func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key string) error {
 	// Only a value that may be large is worth reading, to learn whether it has chunks.
-	var old *layout.Record
-	if a.files || layout.IsObjectSnapshot(key) {
-		old, _, _ = b.read(ctx, a.key(key))
+	stored := a.key(key)
+	old := new(layout.Record)
+	tag := ""
+	if _, isSnapshot := b.group.SnapshotFolder(stored); a.files || isSnapshot {
+		value, readTag, err := b.store.Get(ctx, stored)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		// One that is damaged can be deleted too.
+		if record, damaged := layout.ParseRecord(value); record != nil && damaged == nil {
+			old = record
+			tag = readTag
+		}
 	}
-	if err := b.store.Delete(ctx, a.key(key)); err != nil {
+	if err := b.retire(ctx, old); err != nil {
 		return err
 	}
-	if old != nil {
-		b.discardReplaced(a.key(key), old.Chunks)
+	if err := b.store.Delete(ctx, stored); err != nil {
+		return err
 	}
+	b.discardReplaced(stored, old.Chunks)
+	b.dropSummary(stored, tag, old)
 	w.WriteHeader(http.StatusNoContent)
 	return nil
 }

@@ -15,10 +15,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -31,7 +33,7 @@ const (
 	// maxMetadata is above R2's own limit, as workerd escapes it.
 	maxMetadata = 64 << 10
 	// These bound what one instance can make its node hold. Requests beyond them wait.
-	maxConnections = 2048
+	maxConnections = 8192
 	maxBuffered    = 256 << 20
 	// logErrorsEvery spaces what one bucket logs about a failing store.
 	logErrorsEvery = 10 * time.Second
@@ -39,7 +41,12 @@ const (
 
 // Config is what a Gateway is made from.
 type Config struct {
-	Store store.Store
+	Store  store.Store
+	Chunks *chunks.Cache
+	// Summaries is set if reading a record costs so much that R2 objects should have summaries. The store must list tags.
+	Summaries bool
+	// MayShareChunks reports whether every node knows that snapshots can have chunks in common.
+	MayShareChunks func() bool
 	// Fullness says how an account stands against its storage quota.
 	Fullness func(account string) catalog.Fullness
 	Log      *slog.Logger
@@ -50,6 +57,8 @@ type Config struct {
 type Gateway struct {
 	config   Config
 	requests prometheus.Counter
+	// summaries runs the changes to those.
+	summaries errgroup.Group
 
 	mu sync.Mutex
 	// written is what Written returns.
@@ -58,10 +67,13 @@ type Gateway struct {
 
 // New returns a gateway to the store.
 func New(config Config) *Gateway {
-	return &Gateway{config: config, written: map[string]int64{}, requests: promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
+	g := &Gateway{config: config, written: map[string]int64{}}
+	g.summaries.SetLimit(summariesAtOnce)
+	g.requests = promauto.With(config.Metrics).NewCounter(prometheus.CounterOpts{
 		Name: "hearth_gateway_requests_total",
 		Help: "Requests that this node's stateful instances made of the store, and its own about their alarms.",
-	})}
+	})
+	return g
 }
 
 // CountRequest counts a request to the store that was made for a stateful Worker, but not by its instance.

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
@@ -18,12 +19,20 @@ import (
 
 const accountB = "b"
 
-func newGateway(s store.Store) *Gateway {
+func newGateway(t *testing.T, s store.Store) *Gateway {
+	// With no copies on the disk, a test sees the chunks that the store has.
+	copies, err := chunks.Open(s, t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	copies.SetLimit(0)
 	return New(Config{
-		Store:    s,
-		Fullness: func(string) catalog.Fullness { return 0 },
-		Log:      slog.New(slog.DiscardHandler),
-		Metrics:  prometheus.NewRegistry(),
+		Store:          s,
+		Chunks:         copies,
+		MayShareChunks: func() bool { return true },
+		Fullness:       func(string) catalog.Fullness { return 0 },
+		Log:            slog.New(slog.DiscardHandler),
+		Metrics:        prometheus.NewRegistry(),
 	})
 }
 
@@ -33,7 +42,7 @@ func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes .
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := newGateway(s).Open(group, s, listener)
+	b := newGateway(t, s).Open(group, s, listener)
 	t.Cleanup(b.Close)
 	return b
 }

@@ -1,29 +1,20 @@
 package s3gateway
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/xml"
-	"errors"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-const (
-	maxKeys = 1000
-	// readAtOnce bounds the records that one listing reads together.
-	readAtOnce = 16
-)
+const maxKeys = 1000
 
 type listing struct {
 	XMLName               xml.Name `xml:"ListBucketResult"`
@@ -39,6 +30,7 @@ type listed struct {
 	Size         int64
 	ETag         string
 	LastModified time.Time
+	stored       store.Entry
 }
 
 type commonPrefix struct{ Prefix string }
@@ -88,13 +80,15 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 				out.CommonPrefixes = append(out.CommonPrefixes, commonPrefix{common})
 				after = a.prefix(common) + layout.PastAll
 			} else {
-				out.Contents = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC()})
+				out.Contents = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC(), entry})
 				after = entry.Key
 			}
 		}
 	}
-	if err := b.describe(ctx, a, &out); err != nil {
-		return err
+	if a.files {
+		if out.Contents, err = b.describe(ctx, out.Contents); err != nil {
+			return err
+		}
 	}
 	out.EncodingType = query.Get("encoding-type")
 	if out.EncodingType == "url" {
@@ -102,32 +96,6 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 	}
 	writeXML(w, http.StatusOK, out)
 	return nil
-}
-
-// describe takes sizes and ETags from records. One that has just been deleted is left out.
-func (b *Bucket) describe(ctx context.Context, a area, out *listing) error {
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(readAtOnce)
-	for i := range out.Contents {
-		item := &out.Contents[i]
-		if a.files {
-			reads.Go(func() error {
-				r, _, err := b.read(ctx, a.key(item.Key))
-				if errors.Is(err, store.ErrNotFound) {
-					item.Key = ""
-					err = nil
-				} else if err == nil {
-					item.Size = r.Size
-					item.ETag = r.ETag
-					item.LastModified = cmp.Or(r.Modified, item.LastModified)
-				}
-				return err
-			})
-		}
-	}
-	err := reads.Wait()
-	out.Contents = slices.DeleteFunc(out.Contents, func(item listed) bool { return item.Key == "" })
-	return err
 }
 
 func (l *listing) escape() {

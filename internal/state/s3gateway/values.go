@@ -1,14 +1,15 @@
 package s3gateway
 
 import (
-	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
@@ -19,9 +20,8 @@ const (
 	chunkSize = 4 << 20
 	// maxInline is the largest value that a record holds itself.
 	maxInline = 16 << 10
-	// deleteChunksAfter lets a read that began before an overwrite finish.
-	deleteChunksAfter = 10 * time.Minute
-	deleteTimeout     = time.Minute
+	// writesAtOnce bounds the chunks of one value that are being stored.
+	writesAtOnce = 8
 )
 
 // read returns what a key holds, as a record, and the store's tag.
@@ -41,24 +41,67 @@ func (b *Bucket) read(ctx context.Context, key string) (*layout.Record, string, 
 func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, inline bool) (*layout.Record, error) {
 	r := &layout.Record{Size: size, Modified: time.Now().UTC()}
 	sum := md5.New()
-	buffer := make([]byte, min(size, chunkSize))
-	for left := size; left > 0; left -= chunkSize {
-		data := buffer[:min(left, chunkSize)]
+	writes := b.beginWrites(ctx)
+	for left := size; left > 0 && writes.ctx.Err() == nil; left -= chunkSize {
+		data := make([]byte, min(left, chunkSize))
 		_, err := io.ReadFull(io.TeeReader(body, sum), data)
-		if err == nil && inline && size <= maxInline {
+		switch {
+		case err != nil:
+			writes.fail(err)
+		case inline && size <= maxInline:
 			r.Inline = data
-		} else if err == nil {
+		default:
 			chunk := layout.NewChunk(catalog.NewID(), data)
 			r.Chunks = append(r.Chunks, chunk)
-			err = store.Put(ctx, b.store, b.group.AccountPrefix+chunk.Key(), data)
+			writes.do(func() error { return store.Put(writes.ctx, b.store, b.group.AccountPrefix+chunk.Key(), data) })
 		}
-		if err != nil {
-			b.discard(r.Chunks)
-			return nil, err
-		}
+	}
+	if err := writes.wait(); err != nil {
+		b.discard(r.Chunks)
+		return nil, err
 	}
 	r.ETag = `"` + hex.EncodeToString(sum.Sum(nil)) + `"`
 	return r, nil
+}
+
+// chunkWrites stores the chunks of one value, several at once while the instance has memory to spare for that.
+type chunkWrites struct {
+	// ctx ends at the first failure.
+	ctx      context.Context
+	fail     context.CancelCauseFunc
+	running  errgroup.Group
+	buffered *semaphore.Weighted
+}
+
+func (b *Bucket) beginWrites(ctx context.Context) *chunkWrites {
+	w := &chunkWrites{buffered: b.buffered}
+	w.ctx, w.fail = context.WithCancelCause(ctx)
+	w.running.SetLimit(writesAtOnce)
+	return w
+}
+
+func (w *chunkWrites) do(write func() error) {
+	try := func() {
+		if err := write(); err != nil {
+			w.fail(err)
+		}
+	}
+	// The request has room for one chunk already. Waiting for more could wait for ever on others that do the same.
+	if !w.buffered.TryAcquire(chunkSize) {
+		try()
+		return
+	}
+	w.running.Go(func() error {
+		defer w.buffered.Release(chunkSize)
+		try()
+		return nil
+	})
+}
+
+func (w *chunkWrites) wait() error {
+	defer w.fail(nil)
+	_ = w.running.Wait()
+	return context.Cause(w.ctx)
 }
 
 // errOutcomeUnknown is for a write that may have landed, and been overwritten since.
@@ -94,8 +137,13 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 			return store.ErrConflict
 		}
 
-		_, err = b.store.Write(ctx, key, r.Encode(), unchanged)
+		if err := b.retire(ctx, old); err != nil {
+			return err
+		}
+		newTag, err := b.store.Write(ctx, key, r.Encode(), unchanged)
 		if err == nil {
+			b.summarize(key, newTag, r)
+			b.dropSummary(key, tag, old)
 			b.discardReplaced(key, old.ChunksNotIn(r))
 		}
 		if !errors.Is(err, store.ErrConflict) {
@@ -105,65 +153,11 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 	}
 }
 
-// discard deletes, in the background, chunks that no record has ever named.
-// Any that it or discardReplaced misses are collected later.
-func (b *Bucket) discard(chunks []layout.Chunk) {
-	if len(chunks) > 0 {
-		go deleteChunks(b.gateway.config.Store, b.group.AccountPrefix, chunks)
-	}
-}
-
-// discardReplaced deletes, after a while, the chunks of a value that a key no longer holds.
-func (b *Bucket) discardReplaced(key string, chunks []layout.Chunk) {
-	if len(chunks) == 0 {
-		return
-	}
-	// The timer outlives the bucket, and must not keep it in memory.
-	s := b.gateway.config.Store
-	account := b.group.AccountPrefix
-	time.AfterFunc(deleteChunksAfter, func() {
-		// A write that was sent again may have brought the value back.
-		ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
-		defer cancel()
-		value, _, err := s.Get(ctx, key)
-		current, damaged := layout.ParseRecord(value)
-		if damaged != nil || err != nil && !errors.Is(err, store.ErrNotFound) {
-			return
-		}
-		replaced := layout.Record{Chunks: chunks}
-		deleteChunks(s, account, replaced.ChunksNotIn(cmp.Or(current, new(layout.Record))))
-	})
-}
-
-func deleteChunks(s store.Store, accountPrefix string, chunks []layout.Chunk) {
-	ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
-	defer cancel()
-	for _, c := range chunks {
-		_ = s.Delete(ctx, accountPrefix+c.Key())
-	}
-}
-
 // send writes the bytes of a record from one offset up to another.
 func (b *Bucket) send(ctx context.Context, w io.Writer, r *layout.Record, from, to int64) error {
-	if r.Chunks == nil {
-		_, err := w.Write(r.Inline[min(from, int64(len(r.Inline))):min(to, int64(len(r.Inline)))])
-		return err
+	if r.Chunks != nil {
+		return b.gateway.config.Chunks.Copy(ctx, w, b.group.AccountPrefix, r.Chunks, from, to)
 	}
-	for _, c := range r.Chunks {
-		if from < c.Size && to > 0 {
-			data, _, err := b.store.Get(ctx, b.group.AccountPrefix+c.Key())
-			if err == nil && !c.Matches(data) {
-				err = fmt.Errorf("%s is damaged", b.group.AccountPrefix+c.Key())
-			}
-			if err == nil {
-				_, err = w.Write(data[max(from, 0):min(to, c.Size)])
-			}
-			if err != nil {
-				return err
-			}
-		}
-		from = from - c.Size
-		to = to - c.Size
-	}
-	return nil
+	_, err := w.Write(r.Inline[min(from, int64(len(r.Inline))):min(to, int64(len(r.Inline)))])
+	return err
 }

@@ -36,9 +36,9 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 }
 
 // bucketInMemory has no listener, which would stop a fake clock.
-func bucketInMemory(s store.Store) *Bucket {
+func bucketInMemory(t *testing.T, s store.Store) *Bucket {
 	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
-	return &Bucket{gateway: newGateway(s), store: s, group: group, accessKey: "key", buffered: semaphore.NewWeighted(maxBuffered)}
+	return &Bucket{gateway: newGateway(t, s), store: s, group: group, accessKey: "key", buffered: semaphore.NewWeighted(maxBuffered)}
 }
 
 const file = "v1/services/r2/file"
@@ -72,7 +72,7 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := &lossyStore{says: test.says}
-				b := bucketInMemory(s)
+				b := bucketInMemory(t, s)
 				s.meanwhile = func() { send(b, "key", http.MethodPut, file, large("b")) }
 				if w := send(b, "key", http.MethodPut, file, large("a"), test.headers...); w.Code != test.status {
 					t.Fatalf("got %d", w.Code)
@@ -86,7 +86,7 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(memory.Store)
-		b := bucketInMemory(s)
+		b := bucketInMemory(t, s)
 		chunks := func() int {
 			keys, _ := store.List(t.Context(), s, b.group.AccountPrefix+"chunks/")
 			return len(keys)
@@ -103,7 +103,7 @@ func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
 
 func TestAValueWhoseFirstChunkCannotBeReadGetsAnErrorAndNoHead(t *testing.T) {
 	s := new(memory.Store)
-	b := bucketInMemory(s)
+	b := bucketInMemory(t, s)
 	send(b, "key", http.MethodPut, file, large("a"))
 	chunks, _ := s.Scan(t.Context(), b.group.AccountPrefix+"chunks/", "", 1)
 	if err := s.Delete(t.Context(), chunks[0].Key); err != nil {

@@ -69,7 +69,7 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 	defer s.mu.Unlock()
 	for key, v := range s.values {
 		if strings.HasPrefix(key, prefix) && key > after {
-			entries = append(entries, store.Entry{Key: key, Size: int64(len(v.data)), Modified: v.modified})
+			entries = append(entries, store.Entry{Key: key, Size: int64(len(v.data)), Modified: v.modified, Tag: strings.Trim(v.tag, `"`)})
 		}
 	}
 	slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) })

@@ -14,6 +14,7 @@ import (
 type Store struct {
 	inner                      store.Store
 	gets, puts, lists, deletes prometheus.Counter
+	written                    prometheus.Counter
 }
 
 // New returns a store that counts what is asked of another.
@@ -28,6 +29,10 @@ func New(inner store.Store, metrics prometheus.Registerer) *Store {
 		puts:    requests.WithLabelValues("put"),
 		lists:   requests.WithLabelValues("list"),
 		deletes: requests.WithLabelValues("delete"),
+		written: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+			Name: "hearth_store_written_bytes_total",
+			Help: "Bytes that this node sent to the store.",
+		}),
 	}
 }
 
@@ -40,6 +45,7 @@ func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
 // Write implements store.Store.
 func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	s.puts.Inc()
+	s.written.Add(float64(len(value)))
 	return s.inner.Write(ctx, key, value, only)
 }
 

@@ -171,6 +171,7 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 					Key:      key,
 					Size:     aws.ToInt64(object.Size),
 					Modified: aws.ToTime(object.LastModified),
+					Tag:      strings.Trim(aws.ToString(object.ETag), `"`),
 				})
 			}
 		}

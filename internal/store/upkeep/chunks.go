@@ -103,8 +103,9 @@ func (c *collector) markAccount(ctx context.Context, account string, named map[s
 		}
 		return nil
 	}
-	// A completion moves chunks from an upload to a record, so uploads are read first.
-	for _, area := range []string{"uploads/", "files/", "objects/"} {
+	// A completion moves chunks from an upload to a record, so uploads are read first. An object's
+	// snapshot takes chunks over from one that is then retired, so those are read last.
+	for _, area := range []string{"uploads/", "files/", "objects/", "retired/"} {
 		records, err := list(ctx, c, stateKey{account: account}.folder()+area, mayBeRecord)
 		if err == nil {
 			err = each(ctx, records, "Reading records", c.progress, mark)

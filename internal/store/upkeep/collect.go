@@ -129,7 +129,7 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 }
 
 // collectState deletes the objects and groups of what has been deleted, uploads
-// that were given up, and chunks that no record names.
+// that were given up, summaries that are out of date, and chunks that no record names.
 func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
 	entries, err := list(ctx, c, layout.Root, nil)
 	if err != nil {
@@ -137,9 +137,13 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 	}
 	// A folder is deleted whole or not at all, so one entry that must stay keeps all of it.
 	live := foldersInUse(snapshot)
+	summarized := map[string]bool{}
 	for _, e := range entries {
 		if c.keepsFolder(e, now) {
 			live[folderOf(e)] = true
+		}
+		if folderOf(e).area == "files" {
+			summarized[layout.SummaryID(e.Key, e.Tag)] = true
 		}
 	}
 	var dead, oldChunks []store.Entry
@@ -150,6 +154,10 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 			dead = append(dead, e)
 		case folder.area == "chunks" && c.isOld(e):
 			oldChunks = append(oldChunks, e)
+		case folder.area == "summaries" && c.isOld(e):
+			if id, _, _ := layout.ParseSummary(e.Key); !summarized[id] {
+				dead = append(dead, e)
+			}
 		}
 	}
 	if err := c.delete(ctx, dead); err != nil {
@@ -182,7 +190,7 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 // keepsFolder reports whether an entry keeps its folder, even if the catalog does not name that.
 func (c *collector) keepsFolder(e store.Entry, now time.Time) bool {
 	switch folderOf(e).area {
-	case "objects", "groups":
+	case "objects", "groups", "retired":
 		return !c.isOld(e)
 	case "uploads":
 		return !c.isOld(e) || now.Sub(e.Modified) < uploadLife

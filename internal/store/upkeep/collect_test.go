@@ -231,3 +231,28 @@ func TestAnAccountIsMeasuredOnlyWhenItCouldHaveCrossedItsQuota(t *testing.T) {
 		expect("after a node died with its count", true, catalog.Over)
 	})
 }
+
+func TestARetiredSnapshotKeepsItsChunksForAGrace(t *testing.T) {
+	withStore(t, func(_ *testing.T, f fixture) {
+		f.putChunk("shared", "")
+		time.Sleep(2 * Grace)
+		chunk := layout.NewChunk("shared", []byte("shared"))
+		retired := f.put(f.account+"retired/one", (&layout.Record{Chunks: []layout.Chunk{chunk}}).Encode())
+		f.collectAfter(Grace - time.Minute)
+		f.expectStored(true, f.account+chunk.Key())
+		f.collectAfter(2 * time.Minute)
+		f.expectStored(false, f.account+chunk.Key(), retired)
+	})
+}
+
+func TestOnlySummariesThatAreOutOfDateAreCollected(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		file := f.put(f.account+"files/name!", new(layout.Record).Encode())
+		_, tag, _ := f.Store.Get(t.Context(), file)
+		current := f.put(layout.SummaryKey(file, tag, new(layout.Record)), nil)
+		outdated := f.put(layout.SummaryKey(file, "earlier", new(layout.Record)), nil)
+		f.collectAfter(2 * Grace)
+		f.expectStored(true, current)
+		f.expectStored(false, outdated)
+	})
+}

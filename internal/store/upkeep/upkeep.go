@@ -91,5 +91,5 @@ func (k stateKey) first() string {
 // mayBeRecord reports whether an entry could name chunks.
 func mayBeRecord(e store.Entry) bool {
 	area := parseStateKey(e.Key).area
-	return area == "files" || area == "uploads" || area == "objects" && e.Size <= layout.MaxRecord
+	return area == "files" || area == "uploads" || area == "retired" || area == "objects" && e.Size <= layout.MaxRecord
 }

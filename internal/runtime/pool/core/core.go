@@ -93,6 +93,8 @@ type worker struct {
 	// backoff spaces the starts of crashedVersion.
 	backoff        admission.Backoff
 	crashedVersion blob.ID
+	// servedVersion is the last that has answered a request well.
+	servedVersion blob.ID
 }
 
 // version is the instances of one version of a Worker that take new requests, or will once they have started.

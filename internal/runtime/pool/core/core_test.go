@@ -177,11 +177,53 @@ func TestARetiredInstanceFinishesItsRequests(t *testing.T) {
 	d.expect("prepare a", "ask-if-done a")
 }
 
+// crashUnder starts a request's instance, and has it exit before it answers.
+func (d *driver) crashUnder(r *Request) {
+	d.Prepared(d.now, r.Instance(), SmallestInstance, false)
+	d.started(r.Instance())
+	d.Exited(d.now, r.Instance(), false)
+	d.Release(d.now, r, Tally{Served: true, Failed: true})
+	d.takeActions()
+}
+
+func TestAVersionThatHasServedNeverWaits(t *testing.T) {
+	d := newDriver(t, 1)
+	d.Exited(d.now, d.warm("a", false), false)
+	for range 10 {
+		d.crashUnder(d.admit("a"))
+	}
+}
+
+func TestBlameIsForRequestsThatTheInstanceHadTakenUp(t *testing.T) {
+	for _, before := range []int{1, 2} {
+		d := newDriver(t, 1)
+		in := d.warm("a", false)
+		var requests []*Request
+		for range before {
+			requests = append(requests, d.admit("a"))
+		}
+		d.tick(in, TickEvery)
+		want := Guilty
+		if before > 1 {
+			want = Suspect
+			late := d.admit("a")
+			defer func() {
+				if late.Blame() != Cleared {
+					t.Error("a request that came after the stall is blamed")
+				}
+			}()
+		}
+		d.tick(in, time.Hour)
+		if got := requests[0].Blame(); in.Reason() != OverCPU || got != want {
+			t.Errorf("with %d before the stall: ended for %q, with the blame %d", before, in.Reason(), got)
+		}
+	}
+}
+
 func TestAVersionThatKeepsCrashingWaits(t *testing.T) {
 	d := newDriver(t, 1)
 	for range 3 {
-		d.Exited(d.now, d.warm("a", false), false)
-		d.expect("kill a")
+		d.crashUnder(d.admit("a"))
 	}
 	decision := d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist}, new(Request))
 	if decision.Backoff == 0 {

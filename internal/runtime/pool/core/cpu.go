@@ -108,3 +108,32 @@ func (in *Instance) chargeNewest(used time.Duration) (overLimit bool) {
 	r.cpu += used / time.Duration(sharers)
 	return r.cpu > in.cpuLimitOf(r)+cpuGrace
 }
+
+// Blame is how likely it is that a request made its instance pass a limit.
+type Blame uint8
+
+const (
+	// Cleared means that the instance had not taken it up, or has passed no limit.
+	Cleared Blame = iota
+	// Suspect means that it is one of several that may have.
+	Suspect
+	// Guilty means that the instance had no other request.
+	Guilty
+)
+
+// Blame is known once the request's instance has ended.
+func (r *Request) Blame() Blame { return r.blame }
+
+func (in *Instance) layBlame() {
+	stalled := in.window.pinging && in.stalledTooLong()
+	for r := in.oldest; r != nil; r = r.newer {
+		switch {
+		case r.Waiting() || stalled && r.sentAfterPing == in.window.pings:
+			r.blame = Cleared
+		case in.inFlight == 1:
+			r.blame = Guilty
+		default:
+			r.blame = Suspect
+		}
+	}
+}

@@ -139,8 +139,13 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	}
 	// workerd ends a stateful process when it loses its lease, which is not the Worker's fault.
 	lostLease := reason == Exit && in.stateful
-	if reason.IsCrash() && !lostLease {
+	// A version that has served is able to, and one bad request must not close it to all others.
+	ableToServe := reason != BrokenStart && in.version.worker.servedVersion == in.version.manifest
+	if reason.IsCrash() && !lostLease && !ableToServe {
 		in.version.noteCrash(now)
+	}
+	if reason == OverCPU || reason == OverMemory {
+		in.layBlame()
 	}
 	if in.state == AwaitingRoom || in.state == AwaitingThaw {
 		c.awaitingRoom = slices.DeleteFunc(c.awaitingRoom, func(other *Instance) bool { return other == in })

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
@@ -102,6 +103,15 @@ func (c *Core) evictFrozen(now time.Duration) bool {
 		c.end(now, victim, Evicted)
 	}
 	return victim != nil
+}
+
+// EvictFrozen ends every frozen instance, to free the disk of their images.
+func (c *Core) EvictFrozen(now time.Duration) {
+	for _, in := range slices.Clone(c.instances) {
+		if in.state == Frozen && in.inFlight == 0 {
+			c.end(now, in, Evicted)
+		}
+	}
 }
 
 // Frozen is the event that an instance has been frozen, and now takes so much memory and disk.

@@ -137,7 +137,9 @@ type Instance struct {
 	// memory is what it counts for in the budget. While it awaits room, it is what it asks for.
 	memory    int64
 	startCost time.Duration
-	lastUsed  time.Duration
+	// wakeCost is what its successor would spend on opening its objects.
+	wakeCost time.Duration
+	lastUsed time.Duration
 	// keepUntil is a time before which it is not evicted.
 	keepUntil time.Duration
 

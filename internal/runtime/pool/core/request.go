@@ -64,6 +64,7 @@ type Request struct {
 	state        requestState
 	outcome      Outcome
 	warmth       Warmth
+	blame        Blame
 
 	since     time.Duration // when its current wait began
 	startWait time.Duration
@@ -122,6 +123,10 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 			return Decision{Verdict: admission.Starting}
 		}
 		return Decision{Backoff: backoff}
+	}
+
+	if best := v.bestInstance(); best != nil && best.fullOfBuffers() {
+		return Decision{Verdict: admission.Full}
 	}
 
 	verdict, wantsStart := admission.Decide(arrival.Offer, c.load(now, w, v, arrival.Queues))
@@ -295,6 +300,9 @@ func (c *Core) Release(now time.Duration, r *Request, tally Tally) {
 	in.lastUsed = now
 	in.meter.lastRequestLimit = in.cpuLimitOf(r)
 	in.version.worker.count(tally)
+	if tally.Served && !tally.Failed && in.state != Ended {
+		in.version.worker.servedVersion = in.version.manifest
+	}
 	if in.inFlight == 0 {
 		c.finishIfDrained(now, in)
 		c.findRoom(now)

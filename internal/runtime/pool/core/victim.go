@@ -99,11 +99,19 @@ func (c *Core) rank(in *Instance) float64 {
 	}
 	w := in.version.worker
 	memory := cmp.Or(in.memory, w.memory)
-	costOfReturn := in.startCost
+	costOfReturn := in.startCost + in.wakeCost
 	if c.freezable(in) {
 		costOfReturn = eviction.ThawCost(memory, false)
 	}
 	return eviction.Rank(c.config.Policy, w.popularity, costOfReturn, memory)
+}
+
+// SetWakeCost is the event that a stateful instance's objects have been measured.
+func (c *Core) SetWakeCost(in *Instance, cost time.Duration) {
+	if in.state != Ended {
+		in.wakeCost = cost
+		c.ranks[in.index] = math.NaN()
+	}
 }
 
 func (c *Core) popularityChanged(w *worker) {

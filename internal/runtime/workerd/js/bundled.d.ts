@@ -2,7 +2,10 @@
 
 declare module "kv.js" {
   import { DurableObject } from "cloudflare:workers";
-  export class KVNamespace extends DurableObject {}
+  export class KVNamespace extends DurableObject {
+    read(keys: string[]): { rows: ({ expiration: number | null } | null)[] };
+    list(...page: unknown[]): object[];
+  }
   const engine: { fetch(request: Request, env: object, ctx: object): Promise<Response> };
   export default engine;
 }

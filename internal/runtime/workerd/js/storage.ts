@@ -1,4 +1,4 @@
-// An account's storage Worker: an entrypoint for each engine that ships in workerd,
+// A storage Worker: an entrypoint for each engine that ships in workerd,
 // and the way from its queues and schedules to the Workers that they trigger.
 
 import { WorkerEntrypoint } from "cloudflare:workers";
@@ -18,6 +18,8 @@ export { QueueShard } from "queues.js";
 interface Env {
   KV: DurableObjectNamespace<KVNamespace>;
   DATABASE: DurableObjectNamespace<D1Database>;
+  /** Like the two above, only the storage Worker that has the class has its binding. */
+  SCHEDULE?: DurableObjectNamespace;
   BLOBS: Fetcher;
   R2: Fetcher;
   CONSUMERS: Record<string, unknown>;
@@ -39,8 +41,30 @@ export class D1Database extends Database {
   }
 }
 
+// The engine is not told of the cluster, and so has no cache: callers' nodes do. They must know when a
+// key expires, which the engine does not say. So that is taken from the rows that it reads.
 export const KV: ExportedHandler<Env> = {
-  fetch: (request, env, ctx) => kv.fetch(request, { SHARD: env.KV, BLOBS: env.BLOBS, CLUSTERED: true }, ctx),
+  async fetch(request, env, ctx) {
+    if (request.method !== "GET") return kv.fetch(request, { SHARD: env.KV, BLOBS: env.BLOBS }, ctx);
+    let expiration = 0;
+    const watched = {
+      idFromName: (name: string) => env.KV.idFromName(name),
+      get(id: DurableObjectId) {
+        const namespace = env.KV.get(id);
+        return {
+          list: (...page: unknown[]) => namespace.list(...page),
+          async read(keys: string[]) {
+            const found = await namespace.read(keys);
+            expiration = found.rows[0]?.expiration ?? 0;
+            return found;
+          },
+        };
+      },
+    };
+    const response = await kv.fetch(request, { SHARD: watched, BLOBS: env.BLOBS }, ctx);
+    response.headers.set("Cf-Kv-Expiration", String(expiration));
+    return response;
+  },
 };
 
 export const R2: ExportedHandler<Env> = { fetch: (request, env, ctx) => r2.fetch(request, { BLOBS: env.R2 }, ctx) };
@@ -103,7 +127,7 @@ async function arm(env: Env): Promise<void> {
 export default {
   // An object may still be with an instance of the version before, which knows other consumers and schedules.
   async onStart(env: Env): Promise<void> {
-    for (let wait = 250; env.LIVE && wait < 10_000; wait *= 3) {
+    for (let wait = 250; env.LIVE && env.SCHEDULE && wait < 10_000; wait *= 3) {
       await arm(env).catch((error) => wait > 5000 && console.error("arming queues and cron triggers:", error));
       await scheduler.wait(wait);
     }

@@ -1,0 +1,248 @@
+package e2e
+
+// These tests give nodes more work than they can do at once. Under scripts/long they have their
+// full sizes, and run both on a directory and on a far S3 server.
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
+)
+
+// underLoad runs a test on clusters that have no node yet. far is nil for the one on a directory.
+func underLoad(t *testing.T, test func(t *testing.T, c *testbed.Cluster, far *testbed.FarS3)) {
+	t.Parallel()
+	t.Run("directory", func(t *testing.T) {
+		t.Parallel()
+		test(t, testbed.NewCluster(t), nil)
+	})
+	if long {
+		t.Run("far S3", func(t *testing.T) {
+			t.Parallel()
+			c := testbed.NewCluster(t)
+			test(t, c, c.OnFarS3())
+		})
+	}
+}
+
+// paced is startTraffic for one visitor, who asks for the URLs in turn and pauses after each.
+func paced(t *testing.T, n *testbed.Node, pause time.Duration, urls ...string) *load {
+	return startTraffic(t, 1, func(turn int) testbed.Reply {
+		defer time.Sleep(pause)
+		return n.Get(urls[turn%len(urls)])
+	})
+}
+
+func expectNoCrash(t *testing.T, c *testbed.Cluster) {
+	t.Helper()
+	equal(t, "instances that were killed", c.Sum("crashes_total."), 0)
+}
+
+func TestAHerdOfAlarmsRuns(t *testing.T) {
+	underLoad(t, func(t *testing.T, c *testbed.Cluster, far *testbed.FarS3) {
+		// A small instance holds few objects, so that a small herd is too much for it.
+		c.Grow(2, "--allow-outbound", "127.0.0.0/8", "--instance-memory", pick("32MiB", "256MiB"))
+		c.DeployClocks(true)
+		home := homeOf(c, "clocks/hello")
+		entry := c.Others(home)[0]
+		size := pick(480, 6000)
+		if far != nil {
+			size = 4000
+		}
+		herd := entry.ArmHerd("", size, pick[time.Duration](45, 130)*time.Second)
+		calls := paced(t, entry, 100*time.Millisecond, "clocks/count?name=other")
+		herd.Await(size / 2)
+		calls.expectNoFailure(t)
+		expectNoCrash(t, c)
+		home.Kill()
+		t.Logf("with its node killed half-way, the last alarm ran after %v", herd.Await(size))
+		expectNoCrash(t, c)
+	})
+}
+
+func TestAnEndlessQueryStopsOnlyItsDatabase(t *testing.T) {
+	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
+		n := c.Grow(1, "--query-cpu", pick("2s", "30s")).Nodes[0]
+		c.DeployStores()
+		n.Upload("small", 100)
+		n.Expect(testbed.Query("SLOW", "CREATE TABLE kept AS SELECT 7"), "[]")
+		others := []string{"stores/put?key=k&value=v", "stores/download?key=small", "stores/send", testbed.Query("DB", "SELECT 1")}
+		neighbours := paced(t, n, 20*time.Millisecond, others...)
+		neighbours.flow(t, 8)
+		before := neighbours.sent.Load()
+		contains(t, n.Get(testbed.EndlessQuery), "500", "exceeded its CPU time limit")
+		equal(t, "the others were answered meanwhile", neighbours.sent.Load() > before+8, true)
+		neighbours.expectNoFailure(t)
+		equal(t, "instances that were killed", c.Sum("crashes_total."), 1)
+		n.Expect(testbed.Query("SLOW", "SELECT * FROM kept"), "[7]")
+	})
+}
+
+func TestReadingADatabaseDoesNotStoreItAgain(t *testing.T) {
+	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
+		n := c.Grow(1).Nodes[0]
+		c.DeployStores()
+		megabytes := pick(20, 500)
+		n.GrowDatabase(megabytes)
+		reopen := func() (stored float64) {
+			for _, pid := range c.PIDs(testbed.Storage)[n.Name] {
+				must(t, syscall.Kill(pid, syscall.SIGKILL))
+				eventually(t, "the instance has ended", func() bool { return !running(pid) })
+			}
+			before := c.Sum("store_written_bytes_total")
+			n.Expect(testbed.OneRow, "[100000]")
+			return c.Sum("store_written_bytes_total") - before
+		}
+		// The first time, what was only in the log goes into the snapshot.
+		reopen()
+		if stored := reopen(); stored > float64(megabytes)*1e6/100 {
+			t.Fatalf("reading a row of %d MB stored %.0f bytes", megabytes, stored)
+		}
+		reopen()
+		n.Expect(testbed.Query("DB", "SELECT count(DISTINCT substr(data, -16)), sum(length(data)) FROM bulk"),
+			fmt.Sprintf("[%d,%d]", megabytes*10, megabytes*1_000_000))
+	})
+}
+
+func TestSlowDownloadsAllFinish(t *testing.T) {
+	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
+		n := c.Grow(1).Nodes[0]
+		c.DeployStores()
+		sum := n.Upload("film", pick[int64](6e6, 60e6))
+		must(t, n.DownloadSlowly("stores/download?key=film", sum, 250, pick[time.Duration](2, 30)*time.Second))
+		expectNoCrash(t, c)
+	})
+}
+
+func TestALoopingRequestHurtsOnlyItself(t *testing.T) {
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	c.Deploy("app", testbed.LoadWorker, "limits", object{"cpu_ms": 50})
+	n.Expect("app/hello", `"hello"`)
+	var requests sync.WaitGroup
+	var failed atomic.Int64
+	count := pick(300, 900)
+	for i := range count {
+		if i%pick(75, 150) == 30 {
+			requests.Go(func() {
+				if reply := n.Get("app/loop"); !strings.Contains(reply.Body, "1102") {
+					t.Errorf("the loop got %v", reply)
+				}
+			})
+		}
+		requests.Go(func() {
+			if reply := n.Get("app/hello"); reply.Status != http.StatusOK {
+				t.Logf("%v", reply)
+				failed.Add(1)
+			}
+		})
+		time.Sleep(pick[time.Duration](20, 33) * time.Millisecond)
+	}
+	requests.Wait()
+	if failed.Load() >= int64(count/100) {
+		t.Fatalf("%d of %d other requests failed", failed.Load(), count)
+	}
+}
+
+func TestKVIsReadFromTheCallersNode(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--policy", "local").Grow(2)
+	here := c.Nodes[0]
+	there := c.Nodes[1]
+	c.DeployStores()
+	const key = "key=a%2F%C3%A9+%25%3F"
+	here.Expect("stores/get?"+key, "null")
+	for _, value := range []string{"1", "2"} {
+		here.Expect("stores/put?"+key+"&value="+value, "null")
+		here.Expect("stores/get?"+key, `"`+value+`"`)
+		there.Expect("stores/get?"+key, `"1"`)
+	}
+	here.Expect("stores/put?key=b&value=[3]", "null")
+	here.Expect("stores/bulk?keys=b,absent&type=json", `[["b",{"value":[3],"metadata":{"value":"[3]"}}],["absent",null]]`)
+	here.Expect("stores/bulk?keys=b&type=text", `[["b",{"value":"[3]","metadata":{"value":"[3]"}}]]`)
+	here.Expect("stores/put?key=b&value=words", "null")
+	contains(t, here.Get("stores/bulk?keys=b&type=json"), "non-json value")
+	contains(t, here.Get("stores/get?key=b&ttl=1"), "Cache TTL must be at least 30")
+	here.Expect("stores/delete?key=b", "null")
+	here.Expect("stores/get?key=b", "null")
+	equal(t, "reads that the node answered", c.Sum("kv_reads_total.hit"), 2)
+}
+
+func TestWorkersGoOnWithoutTheStore(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t)
+	far := c.OnFarS3()
+	n := c.Grow(pick(1, 3)).Nodes[0]
+	c.DeployStores()
+	c.DeployClocks(true)
+	const warmKey = "stores/get?key=k&ttl=30"
+	n.Expect("stores/put?key=k&value=v", "null")
+	n.Expect(warmKey, `"v"`)
+	n.Expect("clocks/count?name=a", "1")
+
+	going := paced(t, n, 100*time.Millisecond, warmKey, "clocks/hello")
+	far.Set(testbed.Down)
+	restored := time.After(pick[time.Duration](0, 60) * time.Second)
+	eventually(t, "a key is read that is past its cacheTtl", func() bool { return c.Sum("kv_reads_total.stale") > 0 })
+	for _, url := range []string{"stores/put?key=k&value=lost", "stores/get?key=cold", "clocks/count?name=a"} {
+		equal(t, url, testbed.Send(impatient, n.Request(http.MethodGet, url, nil)).Status, http.StatusInternalServerError)
+	}
+	n.Expect(warmKey, `"v"`)
+	<-restored
+	far.Set(testbed.NoTrouble)
+	eventually(t, "the object is back", func() bool { return n.Get("clocks/count?name=a").Body == "2" })
+	going.expectNoFailure(t)
+}
+
+func TestListingABucketDoesNotReadEachObject(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t)
+	c.OnFarS3()
+	n := c.Grow(1).Nodes[0]
+	c.DeployStores()
+	const atOnce = 200
+	count := pick(400, 20_000)
+	for from := 0; from < count; from += atOnce {
+		n.Expect(fmt.Sprintf("stores/fill?from=%d&count=%d", from, atOnce), "null")
+	}
+	n.Upload("listed/7", 12)
+	requests := func() float64 { return c.Sum("store_requests_total.get") + c.Sum("store_requests_total.list") }
+	before := requests()
+	found := decode[struct{ Objects, Bytes, Pages int }](t, n.Get("stores/list").Body)
+	made := requests() - before
+	t.Logf("%.0f requests for %d pages", made, found.Pages)
+	equal(t, "objects", found.Objects, count)
+	equal(t, "bytes", found.Bytes, 5*count+7)
+	// The node makes some of its own meanwhile.
+	equal(t, "there are a few requests for each page", made < float64(10*found.Pages+20), true)
+}
+
+func TestADeployClosesAnObjectsSocketsWith1012(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	c.DeployClocks(true)
+	var sockets []*websocket.Conn
+	for _, n := range c.Nodes {
+		socket := openSocket(t, n, "clocks", "/socket?name=room")
+		echo, err := exchange(socket, strings.Repeat("long ", 5000))
+		must(t, err)
+		equal(t, "the echo", len(echo), 25_000)
+		sockets = append(sockets, socket)
+	}
+	c.DeployClocks(false)
+	for _, socket := range sockets {
+		_, _, err := socket.Read(t.Context())
+		closed, _ := errors.AsType[websocket.CloseError](err)
+		equal(t, fmt.Sprint("the code of ", err), closed.Code, websocket.StatusServiceRestart)
+	}
+}

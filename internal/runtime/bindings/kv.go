@@ -1,0 +1,37 @@
+package bindings
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+)
+
+// kv answers a call to a KV namespace, from this node's cache if it can. An error means that nothing was written.
+func (c *Calls) kv(to callee, w http.ResponseWriter, r *http.Request) error {
+	fetch := func(ctx context.Context, req *relay.Request) (*relay.Response, error) {
+		result, err := c.Dispatcher.Call(ctx, &dispatch.Call{
+			Ref:      catalog.Ref{Worker: to.worker},
+			Resource: to.resource,
+			Context:  new(to.context),
+			Request:  req,
+			Scheme:   "http",
+		})
+		return result.Response, err
+	}
+	req := relay.From(r)
+	if served, err := c.KV.Serve(r.Context(), w, to.resource.ID, req, fetch); served || err != nil {
+		return err
+	}
+	resp, err := fetch(r.Context(), req)
+	c.KV.Answered(to.resource.ID, req, resp)
+	if err != nil {
+		return err
+	}
+	if (dispatch.Result{Response: resp}).Pass(w) != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}

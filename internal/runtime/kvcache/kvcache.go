@@ -1,0 +1,212 @@
+// Package kvcache answers KV reads on the caller's node, within their cacheTtl. It speaks the
+// protocol of workerd's KV binding, and knows nothing of where namespaces are.
+package kvcache
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+)
+
+const (
+	maxBytes = 64 << 20
+	// maxValue is the largest that is kept.
+	maxValue = 1 << 20
+	// entryOverhead is about what an entry takes besides its texts.
+	entryOverhead = 256
+
+	// Cloudflare's values for cacheTtl.
+	defaultTTL = time.Minute
+	minTTL     = 30 * time.Second
+
+	// fetchLimit is longer than a large namespace takes to wake.
+	fetchLimit = 2 * time.Minute
+
+	metadataHeader = "Cf-Kv-Metadata"
+	// expirationHeader has Unix milliseconds, or 0. A node of the first release does not send it.
+	expirationHeader = "Cf-Kv-Expiration"
+)
+
+// Fetch sends a request to a namespace's storage Worker.
+type Fetch func(context.Context, *relay.Request) (*relay.Response, error)
+
+type name struct{ namespace, key string }
+
+// entry is what a read found. It never changes.
+type entry struct {
+	// usable is not set for an answer that cannot be kept, such as a large value. Reads of its key go to the storage Worker.
+	usable   bool
+	exists   bool
+	value    []byte
+	metadata string
+	// read is when the read began. It is the zero time if a write may have followed.
+	read time.Time
+	// expires is the zero time for a key that does not.
+	expires time.Time
+}
+
+func (e *entry) size(n name) int {
+	return len(n.namespace) + len(n.key) + len(e.value) + len(e.metadata) + entryOverhead
+}
+
+func (e *entry) hasExpired() bool { return !e.expires.IsZero() && time.Now().After(e.expires) }
+
+// flight is a read that is under way, which later readers of its key share.
+type flight struct {
+	done chan struct{}
+	// One of these is set before done is closed.
+	found *entry
+	err   error
+}
+
+// Cache is a node's. The keys that were read longest ago go first.
+type Cache struct {
+	storeIsDown         func() bool
+	hits, misses, stale prometheus.Counter
+
+	mu      sync.Mutex
+	entries *simplelru.LRU[name, *entry]
+	used    int
+	flights map[name]*flight
+}
+
+// New returns an empty cache. While storeIsDown says so, it answers with what it has and does not wait for better.
+func New(storeIsDown func() bool, metrics prometheus.Registerer) *Cache {
+	reads := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "hearth_kv_reads_total",
+		Help: "KV reads by this node's Workers, by whether the node had the key: hit, miss or stale.",
+	}, []string{"result"})
+	c := &Cache{
+		storeIsDown: storeIsDown,
+		hits:        reads.WithLabelValues("hit"),
+		misses:      reads.WithLabelValues("miss"),
+		stale:       reads.WithLabelValues("stale"),
+		flights:     map[name]*flight{},
+	}
+	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(n name, e *entry) { c.used -= e.size(n) })
+	return c
+}
+
+// get returns a key's entry, and whether the node had it. The entry may not be usable.
+func (c *Cache) get(ctx context.Context, n name, ttl time.Duration, fetch Fetch) (_ *entry, hit bool, _ error) {
+	c.mu.Lock()
+	kept, _ := c.entries.Get(n)
+	if kept != nil && time.Since(kept.read) < ttl && !kept.hasExpired() {
+		c.mu.Unlock()
+		c.hits.Inc()
+		return kept, true, nil
+	}
+	f := c.flights[n]
+	if f == nil {
+		f = &flight{done: make(chan struct{})}
+		c.flights[n] = f
+		go c.fly(n, f, fetch)
+	}
+	c.mu.Unlock()
+
+	hasStale := kept != nil && kept.usable
+	if !hasStale || !c.storeIsDown() {
+		select {
+		case <-f.done:
+		case <-ctx.Done():
+			return nil, false, ctx.Err()
+		}
+		if f.err == nil || !hasStale {
+			c.misses.Inc()
+			return f.found, false, f.err
+		}
+	}
+	c.stale.Inc()
+	if kept.hasExpired() {
+		return &entry{usable: true}, true, nil
+	}
+	return kept, true, nil
+}
+
+func (c *Cache) fly(n name, f *flight, fetch Fetch) {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchLimit)
+	defer cancel()
+	defer close(f.done)
+	f.found, f.err = read(ctx, n.key, fetch)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.flights[n] != f {
+		return // A write has ended meanwhile, and this may be the value before it.
+	}
+	delete(c.flights, n)
+	if f.err == nil {
+		c.keepLocked(n, f.found)
+	}
+}
+
+func (c *Cache) keepLocked(n name, e *entry) {
+	c.entries.Remove(n)
+	c.entries.Add(n, e)
+	for c.used += e.size(n); c.used > maxBytes; {
+		c.entries.RemoveOldest()
+	}
+}
+
+func read(ctx context.Context, key string, fetch Fetch) (*entry, error) {
+	e := &entry{read: time.Now()}
+	resp, err := fetch(ctx, &relay.Request{Method: http.MethodGet, Target: "/" + url.PathEscape(key), Host: "kv"})
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Close()
+	if resp.Status >= http.StatusInternalServerError {
+		return nil, &fault.Fault{Status: resp.Status, Message: resp.Reason}
+	}
+	millis, err := strconv.ParseInt(resp.Header.Get(expirationHeader), 10, 64)
+	if err != nil || resp.Status != http.StatusOK && resp.Status != http.StatusNotFound {
+		return e, nil
+	}
+	value, err := io.ReadAll(io.LimitReader(resp, maxValue+1))
+	if err != nil || len(value) > maxValue {
+		return e, err
+	}
+	e.usable = true
+	e.exists = resp.Status == http.StatusOK
+	e.value = bytes.Clone(value) // ReadAll leaves room to spare.
+	e.metadata = strings.Clone(resp.Header.Get(metadataHeader))
+	if millis > 0 {
+		e.expires = time.UnixMilli(millis)
+	}
+	return e, nil
+}
+
+// Answered is told of a request to a namespace before its caller is. resp is nil if it failed.
+// If it was a write, reads that begin from now on see it.
+func (c *Cache) Answered(namespace string, req *relay.Request, resp *relay.Response) {
+	key, _, ok := parseTarget(req.Target)
+	if !ok || req.Method != http.MethodPut && req.Method != http.MethodDelete {
+		return
+	}
+	n := name{namespace, key}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.flights, n)
+	if resp != nil && resp.Status == http.StatusOK {
+		c.entries.Remove(n)
+	} else if kept, ok := c.entries.Peek(n); ok {
+		// It may have happened or not. The old value is still better than a failed read.
+		doubtful := *kept
+		doubtful.read = time.Time{}
+		c.keepLocked(n, &doubtful)
+	}
+}

@@ -1,0 +1,208 @@
+package backlog
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// An instance schedules an alarm if it has set it, or has adopted it from a dead member's folder.
+// It lists those folders every 5 s, and adopts all that it is shown. So adoption can be paced.
+// The alarms that it has set itself cannot, and too many at once would open a connection each.
+// An instance that has such a herd coming is therefore handed over, and the next one adopts them.
+
+const (
+	// maxShown is the most alarms in one listing, which is then one page.
+	maxShown = 1000
+	// maxPages bounds the requests to the store for one listing.
+	maxPages = 4
+	// relistAfter bounds how long a folder is taken to have nothing more. A class's transfer adds to folders.
+	relistAfter = time.Minute
+
+	// A herd is looked for from herdAhead on, for openFor. Objects whose alarms are set with less notice are still open.
+	herdAhead = 10 * time.Second
+)
+
+// schedule is the alarms that an instance will run.
+type schedule struct {
+	// due has each one's Unix second, by a hash of its object.
+	due map[uint64]int64
+	// inSecond counts them.
+	inSecond map[int64]int
+}
+
+func newSchedule() schedule { return schedule{due: map[uint64]int64{}, inSecond: map[int64]int{}} }
+
+func (s *schedule) set(a layout.Alarm) {
+	object := xxh3.HashString(a.Object)
+	s.drop(object)
+	s.due[object] = a.Due.Unix()
+	s.inSecond[a.Due.Unix()]++
+}
+
+// clear leaves an alarm that has been set for another time since.
+func (s *schedule) clear(a layout.Alarm) {
+	if object := xxh3.HashString(a.Object); s.due[object] == a.Due.Unix() {
+		s.drop(object)
+	}
+}
+
+func (s *schedule) drop(object uint64) {
+	second, found := s.due[object]
+	if !found {
+		return
+	}
+	delete(s.due, object)
+	s.inSecond[second]--
+	if s.inSecond[second] == 0 {
+		delete(s.inSecond, second)
+	}
+}
+
+func (s *schedule) isDue(object string, now time.Time) bool {
+	second, found := s.due[xxh3.HashString(object)]
+	return found && second <= now.Unix()
+}
+
+// folder is what the last listing of a dead member's alarms found.
+type folder struct {
+	// hasHidden is set if it may have more than was shown. Until quietUntil, there is then nothing to show.
+	hasHidden  bool
+	quietUntil time.Time
+}
+
+func (p *Pacer) parseAlarm(key string) (_ layout.Alarm, ok bool) {
+	rest, inGroup := strings.CutPrefix(key, p.config.Group.Prefix)
+	alarm, ok := layout.ParseAlarm(rest)
+	return alarm, ok && inGroup
+}
+
+// noteAlarm applies a write or a delete to the schedule, if it is of one of the instance's own alarms.
+func (p *Pacer) noteAlarm(key string, apply func(*schedule, layout.Alarm)) {
+	alarm, ok := p.parseAlarm(key)
+	if !ok {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, isAdopted := p.dead[alarm.Instance]; !isAdopted {
+		apply(&p.alarms, alarm)
+	}
+}
+
+// Delete implements store.Store.
+func (p *Pacer) Delete(ctx context.Context, key string) error {
+	// A dead member's record is how its alarms are found, and workerd deletes it once it is shown none.
+	if instance, isRecord := p.config.Group.InstanceOf(key); isRecord && p.folderOf(instance).hasHidden {
+		return nil
+	}
+	err := p.config.Store.Delete(ctx, key)
+	if err == nil {
+		p.noteAlarm(key, (*schedule).clear)
+	}
+	return err
+}
+
+func (p *Pacer) folderOf(instance string) folder {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.dead[instance]
+}
+
+// Scan implements store.Store.
+func (p *Pacer) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	rest, inAlarms := strings.CutPrefix(prefix, p.config.Group.StoreKey(layout.AlarmFolder))
+	instance, isFolder := strings.CutSuffix(rest, "/")
+	if !inAlarms || !isFolder || !layout.IsInstanceID(instance) {
+		return p.config.Store.Scan(ctx, prefix, after, limit)
+	}
+	if time.Now().Before(p.folderOf(instance).quietUntil) {
+		return nil, nil
+	}
+	shown, found, err := p.choose(ctx, prefix, after, min(limit, maxShown))
+	if err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.dead[instance] = found
+	}
+	return shown, err
+}
+
+// choose returns the alarms in a dead member's folder that the instance can take on now. Of those that
+// are due, that is as many as it has room for. Of the others, it is a share of that for each second.
+func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (shown []store.Entry, _ folder, _ error) {
+	now := time.Now()
+	room := p.roomForDueAlarms()
+	added := map[int64]int{}
+	var firstHidden time.Time
+	for range maxPages {
+		page, err := p.config.Store.Scan(ctx, prefix, after, maxShown)
+		if err != nil {
+			return nil, folder{}, err
+		}
+		for _, entry := range page {
+			alarm, ok := p.parseAlarm(entry.Key)
+			after = max(after, entry.Key)
+			if !ok || !slices.Contains(p.config.Group.Classes, alarm.Class) {
+				continue
+			}
+			isDue := !alarm.Due.After(now)
+			second := alarm.Due.Unix()
+			switch {
+			case len(shown) == limit || isDue && len(shown) == room:
+				return shown, folder{hasHidden: true}, nil
+			case isDue || p.inSecond(second)+added[second] < p.capacity/8:
+				shown = append(shown, entry)
+				added[second]++
+			default:
+				after = max(after, prefix+layout.AlarmsFrom(time.Unix(second+1, 0)))
+				if firstHidden.IsZero() {
+					firstHidden = alarm.Due
+				}
+			}
+		}
+		if len(page) < maxShown {
+			return shown, restOfFolder(now, len(shown), firstHidden, !firstHidden.IsZero()), nil
+		}
+	}
+	return shown, restOfFolder(now, len(shown), firstHidden, true), nil
+}
+
+func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden bool) folder {
+	f := folder{hasHidden: hasHidden}
+	if shown == 0 && !firstHidden.IsZero() {
+		f.quietUntil = now.Add(min(firstHidden.Sub(now), relistAfter))
+	}
+	return f
+}
+
+// roomForDueAlarms is never 0, so that calls cannot keep alarms waiting for ever.
+func (p *Pacer) roomForDueAlarms() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	free := p.capacity*3/4 - len(p.open) - p.waiting
+	return min(max(free, p.capacity/32), p.capacity/2)
+}
+
+func (p *Pacer) inSecond(second int64) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.alarms.inSecond[second]
+}
+
+// HerdIsNear reports whether the instance will soon run more alarms at once than can wait for room.
+// Adoption alone never brings that about.
+func (p *Pacer) HerdIsNear() bool {
+	from := time.Now().Add(herdAhead).Unix()
+	count := 0
+	for second := range int64(openFor / time.Second) {
+		count += p.inSecond(from + second)
+	}
+	return count > p.capacity*7/4
+}

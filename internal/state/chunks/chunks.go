@@ -1,0 +1,300 @@
+// Package chunks reads the chunks of large values, by way of the node's disk. A chunk never changes,
+// so a copy is always good. A reader takes its bytes from the file as it needs them, so one that
+// is slow holds next to no memory.
+package chunks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/blob"
+)
+
+const (
+	// DiskLimit bounds the copies. Those that were used longest ago go first.
+	DiskLimit = 8 << 30
+	// fetchesAtOnce bounds the chunks that are on their way to the disk, each of which is in memory meanwhile.
+	fetchesAtOnce = 24
+	// maxAhead is the most chunks that are fetched ahead of one reader.
+	maxAhead = 16
+	// maxInMemory bounds the chunks that readers hold because the disk would not take them.
+	maxInMemory  = 128 << 20
+	fetchTimeout = 2 * time.Minute
+)
+
+// file is a copy on the disk. One that an earlier run of the node left is not checked until it is first used.
+type file struct {
+	size    int64
+	checked bool
+}
+
+// fetch is a chunk on its way to the disk.
+type fetch struct {
+	done chan struct{}
+	err  error
+}
+
+// Cache is a node's copies.
+type Cache struct {
+	store    store.Store
+	dir      string
+	slots    *semaphore.Weighted
+	inMemory *semaphore.Weighted
+
+	mu          sync.Mutex
+	limit, used int64
+	files       *simplelru.LRU[string, file]
+	fetches     map[string]*fetch
+}
+
+// Open uses dir for the copies.
+func Open(s store.Store, dir string) (*Cache, error) {
+	c := &Cache{
+		store:    s,
+		dir:      dir,
+		slots:    semaphore.NewWeighted(fetchesAtOnce),
+		inMemory: semaphore.NewWeighted(maxInMemory),
+		limit:    DiskLimit,
+		fetches:  map[string]*fetch{},
+	}
+	c.files, _ = simplelru.NewLRU(math.MaxInt, func(name string, f file) {
+		c.used -= f.size
+		_ = os.Remove(filepath.Join(dir, name))
+	})
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	left, err := os.ReadDir(dir)
+	for _, entry := range left {
+		if info, err := entry.Info(); err == nil {
+			c.index(entry.Name(), file{size: info.Size()})
+		}
+	}
+	return c, err
+}
+
+// SetLimit deletes copies until they take no more than this, and keeps them below it.
+func (c *Cache) SetLimit(limit int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = limit
+	c.trimLocked()
+}
+
+func (c *Cache) index(name string, f file) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old, _ := c.files.Peek(name)
+	c.used += f.size - old.size
+	c.files.Add(name, f)
+	c.trimLocked()
+}
+
+func (c *Cache) trimLocked() {
+	for c.used > c.limit {
+		c.files.RemoveOldest()
+	}
+}
+
+func (c *Cache) isOff() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.limit == 0
+}
+
+// place is a chunk, its key in the store, and the name of its copy.
+type place struct {
+	layout.Chunk
+	key, name string
+}
+
+func placeOf(accountPrefix string, chunk layout.Chunk) place {
+	key := accountPrefix + chunk.Key()
+	return place{Chunk: chunk, key: key, name: string(blob.Sum([]byte(key)))}
+}
+
+// Keep copies a chunk that has just been stored, and is likely to be read.
+func (c *Cache) Keep(accountPrefix string, chunk layout.Chunk, data []byte) {
+	if !c.isOff() {
+		c.keep(placeOf(accountPrefix, chunk), data)
+	}
+}
+
+// keep need not succeed, or sync: a file is used only once it is in the index, or has been checked.
+func (c *Cache) keep(p place, data []byte) {
+	path := filepath.Join(c.dir, p.name)
+	if os.WriteFile(path, data, 0o600) == nil {
+		c.index(p.name, file{size: p.Size, checked: true})
+	} else {
+		_ = os.Remove(path)
+	}
+}
+
+// Copy writes the bytes of a value from one offset up to another.
+func (c *Cache) Copy(ctx context.Context, w io.Writer, accountPrefix string, chunks []layout.Chunk, from, to int64) error {
+	for len(chunks) > 0 && from >= chunks[0].Size {
+		from -= chunks[0].Size
+		to -= chunks[0].Size
+		chunks = chunks[1:]
+	}
+	count := 0
+	for covered := int64(0); count < len(chunks) && covered < to; count++ {
+		covered += chunks[count].Size
+	}
+	chunks = chunks[:count]
+
+	// Each wait for a chunk doubles the fetches ahead, so a slow reader never causes many.
+	ahead := 0
+	for i, chunk := range chunks {
+		p := placeOf(accountPrefix, chunk)
+		arrival, err := c.begin(ctx, p)
+		if err != nil {
+			return err
+		}
+		if arrival != nil {
+			ahead = min(max(2*ahead, 2), maxAhead)
+		}
+		for _, next := range chunks[i+1 : min(i+1+ahead, len(chunks))] {
+			c.beginIfFree(placeOf(accountPrefix, next))
+		}
+		if err := arrival.wait(ctx); err != nil {
+			return err
+		}
+		if err := c.copyPart(ctx, w, p, max(from, 0), min(to, chunk.Size)); err != nil {
+			return err
+		}
+		from -= chunk.Size
+		to -= chunk.Size
+	}
+	return nil
+}
+
+// findLocked returns a chunk's fetch if it has one, and reports whether it needs none to be begun.
+func (c *Cache) findLocked(p place) (_ *fetch, found bool) {
+	if kept, _ := c.files.Get(p.name); kept.checked || c.limit == 0 {
+		return nil, true
+	}
+	f := c.fetches[p.name]
+	return f, f != nil
+}
+
+func (c *Cache) find(p place) (_ *fetch, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.findLocked(p)
+}
+
+// begin sets a chunk on its way to the disk, once there is a slot. The result is nil if there is nothing to wait for.
+func (c *Cache) begin(ctx context.Context, p place) (*fetch, error) {
+	if f, found := c.find(p); found {
+		return f, nil
+	}
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	return c.beginInSlot(p), nil
+}
+
+func (c *Cache) beginIfFree(p place) {
+	if _, found := c.find(p); !found && c.slots.TryAcquire(1) {
+		c.beginInSlot(p)
+	}
+}
+
+func (c *Cache) beginInSlot(p place) *fetch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f, found := c.findLocked(p); found {
+		c.slots.Release(1)
+		return f
+	}
+	f := &fetch{done: make(chan struct{})}
+	c.fetches[p.name] = f
+	go func() {
+		defer c.slots.Release(1)
+		defer close(f.done)
+		f.err = c.bringToDisk(p)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.fetches, p.name)
+	}()
+	return f
+}
+
+func (f *fetch) wait(ctx context.Context) error {
+	if f == nil {
+		return nil
+	}
+	select {
+	case <-f.done:
+		return f.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Cache) bringToDisk(p place) error {
+	path := filepath.Join(c.dir, p.name)
+	if left, err := os.ReadFile(path); err == nil && p.Matches(left) {
+		c.index(p.name, file{size: p.Size, checked: true})
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	data, err := c.read(ctx, p)
+	if err == nil {
+		c.keep(p, data)
+	}
+	return err
+}
+
+func (c *Cache) read(ctx context.Context, p place) ([]byte, error) {
+	data, _, err := c.store.Get(ctx, p.key)
+	if err == nil && !p.Matches(data) {
+		err = fmt.Errorf("%s is damaged", p.key)
+	}
+	return data, err
+}
+
+// open returns nil if there is no copy that has been checked.
+func (c *Cache) open(p place) *os.File {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if kept, _ := c.files.Peek(p.name); !kept.checked {
+		return nil
+	}
+	f, err := os.Open(filepath.Join(c.dir, p.name))
+	if errors.Is(err, os.ErrNotExist) {
+		c.files.Remove(p.name)
+	}
+	return f
+}
+
+func (c *Cache) copyPart(ctx context.Context, w io.Writer, p place, from, to int64) error {
+	if f := c.open(p); f != nil {
+		defer f.Close()
+		_, err := io.CopyN(w, io.NewSectionReader(f, from, to-from), to-from)
+		return err
+	}
+	if err := c.inMemory.Acquire(ctx, p.Size); err != nil {
+		return err
+	}
+	defer c.inMemory.Release(p.Size)
+	data, err := c.read(ctx, p)
+	if err == nil {
+		_, err = w.Write(data[from:to])
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+)
+
+// Some of what an instance piles up goes only with its process: the alarms that it has scheduled,
+// and its copies of every object that it has opened. A hand-over is the relief for both.
+
+const (
+	// measureEvery is the least time between two measurements of the members' disks. With many
+	// files they are spaced further, so that they take no more than one part in measureShare of a core.
+	measureEvery = 5 * time.Second
+	measureShare = 50
+	// relieveEvery spaces an account's hand-overs for its disk. One object may be over the limit by itself.
+	relieveEvery = time.Minute
+	// wakeSpeed is about how many bytes of an object a new instance opens in a second.
+	wakeSpeed = 50 << 20
+)
+
+func (g *Groups) retireBeforeHerd(worker catalog.WorkerKey) {
+	for _, m := range g.servingMembers(worker) {
+		if m.pacer.HerdIsNear() {
+			g.config.Log.Info("an instance is handed over, so that its many alarms can be run at a pace", "worker", worker)
+			m.instance.Retire()
+		}
+	}
+}
+
+func (m *member) measureDisk() {
+	use := m.process.DiskUse()
+	m.instance.SetWakeCost(time.Duration(float64(use.Largest) / wakeSpeed * float64(time.Second)))
+	m.groups.mu.Lock()
+	defer m.groups.mu.Unlock()
+	m.disk = use
+}
+
+func (m *member) diskUse() workerd.DiskUse {
+	m.groups.mu.Lock()
+	defer m.groups.mu.Unlock()
+	return m.disk
+}
+
+// BoundDisks keeps each account's copies of objects within Config.AccountDisk, until ctx ends.
+func (g *Groups) BoundDisks(ctx context.Context) {
+	relieved := map[string]time.Time{}
+	for wait := measureEvery; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		began := time.Now()
+		for account, members := range g.measureDisks() {
+			if time.Since(relieved[account]) >= relieveEvery && g.relieveDisk(members) {
+				relieved[account] = time.Now()
+			}
+		}
+		wait = max(measureEvery, measureShare*time.Since(began))
+	}
+}
+
+// measureDisks returns the members, by account.
+func (g *Groups) measureDisks() map[string][]*member {
+	accounts := map[string][]*member{}
+	for _, worker := range g.workers() {
+		for _, m := range g.servingMembers(worker) {
+			m.measureDisk()
+			accounts[worker.Account()] = append(accounts[worker.Account()], m)
+		}
+	}
+	return accounts
+}
+
+// relieveDisk retires the largest of an account's members until the others fit. It reports whether there were any.
+func (g *Groups) relieveDisk(members []*member) (retired bool) {
+	slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.diskUse().Total, b.diskUse().Total) })
+	var total int64
+	for _, m := range members {
+		total += m.diskUse().Total
+		if total > g.config.AccountDisk {
+			g.config.Log.Warn("an instance is handed over, as its account's objects take more than --account-disk",
+				"worker", m.ref.Worker, "bytes", m.diskUse().Total)
+			m.instance.Retire()
+			retired = true
+		}
+	}
+	return retired
+}
