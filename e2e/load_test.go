@@ -60,7 +60,11 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 			size = 4000
 		}
 		herd := entry.ArmHerd("", size, pick[time.Duration](45, 130)*time.Second)
-		calls := paced(t, entry, 100*time.Millisecond, "clocks/count?name=other")
+		// Each call opens an object, and so competes with the alarms for room.
+		calls := startTraffic(t, 1, func(turn int) testbed.Reply {
+			defer time.Sleep(pick[time.Duration](1000, 100) * time.Millisecond)
+			return entry.Get(fmt.Sprint("clocks/count?name=other", turn))
+		})
 		herd.Await(size / 2)
 		calls.expectNoFailure(t)
 		expectNoCrash(t, c)
@@ -120,6 +124,10 @@ func TestSlowDownloadsAllFinish(t *testing.T) {
 		c.DeployStores()
 		sum := n.Upload("film", pick[int64](6e6, 60e6))
 		must(t, n.DownloadSlowly("stores/download?key=film", sum, 250, pick[time.Duration](2, 30)*time.Second))
+		if long {
+			n.Expect("stores/cache?key=film", "null")
+			must(t, n.DownloadSlowly("stores/cached?key=film", sum, 250, 30*time.Second))
+		}
 		expectNoCrash(t, c)
 	})
 }
@@ -200,7 +208,8 @@ func TestWorkersGoOnWithoutTheStore(t *testing.T) {
 	n.Expect(warmKey, `"v"`)
 	<-restored
 	far.Set(testbed.NoTrouble)
-	eventually(t, "the object is back", func() bool { return n.Get("clocks/count?name=a").Body == "2" })
+	eventually(t, "objects are back", func() bool { return n.Get("clocks/count?name=b").Status == http.StatusOK })
+	equal(t, "the count is kept", decode[int](t, n.Get("clocks/count?name=a").Body) >= 2, true)
 	going.expectNoFailure(t)
 }
 

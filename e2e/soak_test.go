@@ -25,14 +25,17 @@ const soakWorkers = 40
 
 // visit is one request of the soak. It may have run in any of the Workers.
 type visit struct {
-	entry      *testbed.Node
-	workers    []string
-	began, end time.Time
-	problem    string
+	needsNoStore bool
+	entry        *testbed.Node
+	workers      []string
+	began, end   time.Time
+	problem      string
 }
 
 // killing is a kill -9 of a node, or of an instance of a Worker.
 type killing struct {
+	// ofStore is set if it was the store that was taken away.
+	ofStore    bool
 	node       *testbed.Node
 	workers    []string
 	began, end time.Time
@@ -40,6 +43,9 @@ type killing struct {
 
 // explains reports whether the request may have been in flight on what was killed.
 func (k killing) explains(v visit) bool {
+	if k.ofStore && v.needsNoStore {
+		return false
+	}
 	// A Worker that the node had only begun to start is not among its Workers.
 	wasThere := v.entry == k.node || k.node != nil && strings.Contains(v.problem, fault.Lost.Message)
 	return v.began.Before(k.end) && v.end.After(k.began) &&
@@ -127,6 +133,7 @@ func (s *soak) visitLoads(v *visit, random *rand.Rand, expect func(testbed.Reply
 			v.problem = err.Error()
 		}
 	default:
+		v.needsNoStore = true
 		expect(v.entry.Get("stores/get?key=k"), "v")
 	}
 }
@@ -203,7 +210,10 @@ func expectLevel(t *testing.T, samples [][4]int) {
 
 // cutStore takes the store from every node, for longer than they keep their leases.
 func (s *soak) cutStore(far *testbed.FarS3) {
-	k := killing{workers: []string{"registers", testbed.Storage}, began: time.Now()}
+	for _, n := range s.c.Nodes {
+		n.Expect("stores/get?key=k", `"v"`)
+	}
+	k := killing{workers: []string{"registers", testbed.Storage}, ofStore: true, began: time.Now()}
 	far.Set(testbed.Down)
 	time.Sleep(12 * time.Second)
 	far.Set(testbed.NoTrouble)
@@ -241,8 +251,8 @@ func TestSoak(t *testing.T) {
 	s.filmSum = c.Nodes[0].Upload("film", 1e6)
 	c.Nodes[0].Expect("stores/put?key=k&value=v", "null")
 	c.DeployClocks(true)
-	herdSize := pick(20, 1000)
-	herd := c.Nodes[0].ArmHerd("", herdSize, pick(15*time.Second, 2*time.Minute))
+	herdSize := pick(20, 4000)
+	herd := c.Nodes[0].ArmHerd("", herdSize, pick(15*time.Second, 3*time.Minute))
 	s.recover()
 
 	var stopped atomic.Bool

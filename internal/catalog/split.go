@@ -15,9 +15,11 @@ type Stage uint8
 
 // The stages.
 const (
-	// Split is also that of every account that is newer than store format 1.
+	// Split has several storage Workers. An account that is newer than store format 1 begins so.
 	Split Stage = iota
+	// Unsplit has one storage Worker, which runs everything.
 	Unsplit
+	// Splitting has none in service, until the members of that one have ended.
 	Splitting
 )
 

@@ -44,8 +44,9 @@ var (
 	cronClass     = Class{ID: "cron", Name: "Schedule", SQLite: true}
 )
 
-// ownGroup returns the storage Worker that a resource has apart from the first, and its classes. The key is empty if there is none.
-func (r *Resource) ownGroup() (WorkerKey, []Class) {
+// separateWorker returns the storage Worker that has a resource once its account is Split, and its classes.
+// The key is empty if that is the first one.
+func (r *Resource) separateWorker() (WorkerKey, []Class) {
 	switch r.Kind {
 	case KindKV:
 		return KVStorageOf(r.Account), []Class{KVClass}
@@ -59,7 +60,7 @@ func (r *Resource) ownGroup() (WorkerKey, []Class) {
 
 // StorageFor names the storage Worker that has a resource.
 func (s *Snapshot) StorageFor(r *Resource) WorkerKey {
-	if key, _ := r.ownGroup(); key != "" && s.StageOf(r.Account) == Split {
+	if key, _ := r.separateWorker(); key != "" && s.StageOf(r.Account) == Split {
 		return key
 	}
 	return StorageOf(r.Account)
@@ -143,7 +144,7 @@ func (tx *Tx) putStorage(m Manifest) error {
 
 // lacksGroup reports whether a resource should have a storage Worker apart from the first, and has none.
 func (s *Snapshot) lacksGroup(r *Resource) bool {
-	key, _ := r.ownGroup()
+	key, _ := r.separateWorker()
 	return key != "" && s.Format >= FormatOfStorageGroups && s.Workers.Get(string(key)) == nil
 }
 
@@ -151,13 +152,13 @@ func (tx *Tx) addGroup(r *Resource) error {
 	if !tx.lacksGroup(r) {
 		return nil
 	}
-	key, classes := r.ownGroup()
+	key, classes := r.separateWorker()
 	return tx.putStorage(Manifest{Format: documentFormat, Worker: key, Classes: classes})
 }
 
-// DropDatabaseGroup removes the storage Worker of a D1 database that has been deleted and emptied.
+// DropDatabaseGroup removes the storage Worker of a D1 database that has been deleted.
 func (tx *Tx) DropDatabaseGroup(r *Resource) {
-	if key, _ := r.ownGroup(); key.IsDatabase() && tx.Workers.Get(string(key)) != nil {
+	if key, _ := r.separateWorker(); key.IsDatabase() && tx.Workers.Get(string(key)) != nil {
 		remove(tx, &tx.Workers, string(key))
 	}
 }

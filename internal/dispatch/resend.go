@@ -15,8 +15,8 @@ import (
 )
 
 // When an instance ends, so does every request in it. Those that can safely run twice are sent to
-// the next one. If it was killed for a limit, one of them may kill that too. So a request that may
-// have been the cause gets one more try, and such requests take turns, lest they meet again.
+// the next one. One of them may end that too. So a request that may have been the cause gets only one
+// more try. After a kill for a limit, such requests also take turns, lest they meet again.
 
 const (
 	// maxResends bounds a request's further tries, however often it is cleared.

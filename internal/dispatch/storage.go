@@ -49,3 +49,13 @@ func (d *Dispatcher) callStorage(ctx context.Context, call *Call) (Result, error
 	call.Manifest = ""
 	return d.callStorage(ctx, call)
 }
+
+// missedSplit reports whether a call is for a resource that its storage Worker has given up. The
+// caller's catalog was behind, and callStorage will send it again.
+func (d *Dispatcher) missedSplit(call *Call) bool {
+	if call.Context == nil || !call.Worker.IsStorage() || !call.Context.Entry.IsKVOrD1() {
+		return false
+	}
+	account := call.Worker.Account()
+	return call.Worker == catalog.StorageOf(account) && d.config.Catalog.Snapshot().StageOf(account) == catalog.Split
+}

@@ -12,7 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
-	"github.com/hearth-workers/hearth/internal/state/chunks"
 )
 
 // A stateful instance fails its writes when the disk is full. So well before that, the node gives up
@@ -86,8 +85,9 @@ func (n *Node) checkDisk(ctx context.Context) {
 		s = n.data.space()
 	}
 	hasPlenty := s.free >= 2*n.minFree(s)
-	if hasPlenty {
-		n.chunks.SetLimit(chunks.DiskLimit)
+	if s.size > 0 && !w.low.Load() {
+		// Copies of chunks take only what keeps the disk well clear of its limit.
+		n.chunks.MayGrowBy(s.free - n.minFree(s)*3/2)
 	}
 	switch isLow := w.low.Load(); {
 	case !isLow && s.size > 0 && s.free < n.minFree(s):

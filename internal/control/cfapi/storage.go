@@ -88,8 +88,13 @@ func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		a.Log.Warn("a deleted resource's data stays in the store", "kind", r.Kind, "id", r.ID, "error", err)
 	}
-	return nil, a.Catalog.Update(ctx, func(tx *catalog.Tx) error {
+	err = a.Catalog.Update(ctx, func(tx *catalog.Tx) error {
 		tx.DropDatabaseGroup(r)
 		return nil
 	})
+	if err != nil {
+		// The resource is gone, so the caller could not try again. Nothing starts this Worker any more.
+		a.Log.Warn("a deleted database's storage Worker stays in the catalog", "id", r.ID, "error", err)
+	}
+	return nil, nil
 }

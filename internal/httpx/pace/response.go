@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -55,3 +56,28 @@ func (r *response) FlushError() error {
 }
 
 func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+// Conn is Response for a connection that has been hijacked. It is closed once a write has waited for StallLimit.
+func Conn(c net.Conn) net.Conn {
+	timer := time.AfterFunc(StallLimit, func() { _ = c.Close() })
+	timer.Stop()
+	return conn{c, timer}
+}
+
+type conn struct {
+	net.Conn
+	timer *time.Timer
+}
+
+func (c conn) Write(p []byte) (int, error) {
+	c.timer.Reset(StallLimit)
+	defer c.timer.Stop()
+	return c.Conn.Write(p)
+}
+
+func (c conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/pace"
 )
 
 // Response is a response that has begun. Read gives its body.
@@ -127,7 +128,7 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	if r.Restartable {
 		fromServer = &frameReader{source: r.conn.in}
 	}
-	Join(visitor, buffered.Reader, r.conn.Conn, fromServer, closeGrace)
+	Join(pace.Conn(visitor), buffered.Reader, r.conn.Conn, fromServer, closeGrace)
 	return nil
 }
 

@@ -42,6 +42,11 @@ const storage = {
   send: ({ QUEUE }) => QUEUE.send("message").then(() => null),
   upload: async ({ R2 }, { key }, request) => (await R2.put(key, request.body)).size,
   download: async ({ R2 }, { key }) => new Response((await R2.get(key)).body),
+  async cache({ R2 }, { key }) {
+    const response = new Response((await R2.get(key)).body, { headers: { "Cache-Control": "max-age=3600" } });
+    await caches.default.put(`http://stores.localhost/${key}`, response);
+  },
+  cached: (_, { key }) => caches.default.match(`http://stores.localhost/${key}`),
   async fill({ R2 }, { from, count }) {
     await Promise.all(Array.from({ length: count }, (_, i) => R2.put(`listed/${Number(from) + i}`, "12345")));
   },

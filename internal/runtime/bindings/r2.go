@@ -55,11 +55,13 @@ func (c *Calls) sendObject(ctx context.Context, w http.ResponseWriter, bucket *c
 	var d description
 	_ = json.Unmarshal(text, &d)
 	record := c.findRecord(ctx, bucket, d)
-	if record == nil {
+	// With no copies on disk, each slow body would hold a chunk in memory. The storage Worker's bucket bounds that.
+	if record == nil || c.Chunks.IsOff() {
 		return relay.Stream(w, resp)
 	}
 	resp.Close()
-	return c.Chunks.Copy(ctx, w, layout.AccountPrefix(bucket.Account), record.Chunks, d.Range.Offset, d.Range.Offset+d.Range.Length)
+	account := layout.AccountPrefix(bucket.Account)
+	return c.Chunks.NewReader().Copy(ctx, w, account, record.Chunks, d.Range.Offset, d.Range.Offset+d.Range.Length)
 }
 
 // findRecord returns nil unless the store still has the object that is described.

@@ -33,6 +33,11 @@ const (
 	defaultTTL = time.Minute
 	minTTL     = 30 * time.Second
 
+	// staleFor is how long past its cacheTtl a value may stand in for a failed read, while the store is up.
+	staleFor = time.Minute
+	// patience is how long a read may take while the store is down, before a stale value stands in for it.
+	patience = 500 * time.Millisecond
+
 	// fetchLimit is longer than a large namespace takes to wake.
 	fetchLimit = 2 * time.Minute
 
@@ -53,8 +58,10 @@ type entry struct {
 	exists   bool
 	value    []byte
 	metadata string
-	// read is when the read began. It is the zero time if a write may have followed.
+	// read is when the read began.
 	read time.Time
+	// doubtful is set if a write may have followed.
+	doubtful bool
 	// expires is the zero time for a key that does not.
 	expires time.Time
 }
@@ -67,7 +74,8 @@ func (e *entry) hasExpired() bool { return !e.expires.IsZero() && time.Now().Aft
 
 // flight is a read that is under way, which later readers of its key share.
 type flight struct {
-	done chan struct{}
+	began time.Time
+	done  chan struct{}
 	// One of these is set before done is closed.
 	found *entry
 	err   error
@@ -84,7 +92,7 @@ type Cache struct {
 	flights map[name]*flight
 }
 
-// New returns an empty cache. While storeIsDown says so, it answers with what it has and does not wait for better.
+// New returns an empty cache. While storeIsDown says so, it answers with what it has rather than fail or wait long.
 func New(storeIsDown func() bool, metrics prometheus.Registerer) *Cache {
 	reads := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_kv_reads_total",
@@ -105,30 +113,34 @@ func New(storeIsDown func() bool, metrics prometheus.Registerer) *Cache {
 func (c *Cache) get(ctx context.Context, n name, ttl time.Duration, fetch Fetch) (_ *entry, hit bool, _ error) {
 	c.mu.Lock()
 	kept, _ := c.entries.Get(n)
-	if kept != nil && time.Since(kept.read) < ttl && !kept.hasExpired() {
+	if kept != nil && !kept.doubtful && time.Since(kept.read) < ttl && !kept.hasExpired() {
 		c.mu.Unlock()
 		c.hits.Inc()
 		return kept, true, nil
 	}
 	f := c.flights[n]
 	if f == nil {
-		f = &flight{done: make(chan struct{})}
+		f = &flight{began: time.Now(), done: make(chan struct{})}
 		c.flights[n] = f
 		go c.fly(n, f, fetch)
 	}
 	c.mu.Unlock()
 
 	hasStale := kept != nil && kept.usable
-	if !hasStale || !c.storeIsDown() {
-		select {
-		case <-f.done:
-		case <-ctx.Done():
-			return nil, false, ctx.Err()
-		}
-		if f.err == nil || !hasStale {
+	var impatient <-chan time.Time
+	if hasStale && c.storeIsDown() {
+		impatient = time.After(time.Until(f.began.Add(patience)))
+	}
+	select {
+	case <-f.done:
+		staleWillDo := hasStale && (time.Since(kept.read) < ttl+staleFor || c.storeIsDown())
+		if f.err == nil || !staleWillDo {
 			c.misses.Inc()
 			return f.found, false, f.err
 		}
+	case <-impatient:
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
 	}
 	c.stale.Inc()
 	if kept.hasExpired() {
@@ -205,8 +217,8 @@ func (c *Cache) Answered(namespace string, req *relay.Request, resp *relay.Respo
 		c.entries.Remove(n)
 	} else if kept, ok := c.entries.Peek(n); ok {
 		// It may have happened or not. The old value is still better than a failed read.
-		doubtful := *kept
-		doubtful.read = time.Time{}
-		c.keepLocked(n, &doubtful)
+		marked := *kept
+		marked.doubtful = true
+		c.keepLocked(n, &marked)
 	}
 }

@@ -126,9 +126,11 @@ func TestAValueIsStaleRatherThanFailedButNeverPastItsExpiration(t *testing.T) {
 		f.failing.Store(true)
 		f.write("lost", http.StatusInternalServerError)
 		f.expect("/k", "one", 2)
+		time.Sleep(defaultTTL + staleFor)
+		f.expect("/k", "failed", 3)
 		f.isDown.Store(true)
 		began := time.Now()
-		if got := f.read("/k"); got != "one" || time.Since(began) > 0 {
+		if got := f.read("/k"); got != "one" || time.Since(began) > patience {
 			f.t.Fatalf("got %q after %v", got, time.Since(began))
 		}
 		time.Sleep(time.Hour)

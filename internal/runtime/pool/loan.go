@@ -255,6 +255,7 @@ func (l *Loan) fail(ctx context.Context, err error) error {
 
 	in.pool.mu.Lock()
 	defer in.pool.mu.Unlock()
+	l.tally.Canceled = ctx.Err() != nil
 	l.outcome = invocation.Canceled
 	if in.core.State() != core.Ended {
 		return err

@@ -122,16 +122,24 @@ func (p *Pacer) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 	if !inAlarms || !isFolder || !layout.IsInstanceID(instance) {
 		return p.config.Store.Scan(ctx, prefix, after, limit)
 	}
+	if p.pacing.Err() != nil {
+		p.noteFolder(instance, folder{hasHidden: true})
+		return nil, nil
+	}
 	if time.Now().Before(p.folderOf(instance).quietUntil) {
 		return nil, nil
 	}
 	shown, found, err := p.choose(ctx, prefix, after, min(limit, maxShown))
 	if err == nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.dead[instance] = found
+		p.noteFolder(instance, found)
 	}
 	return shown, err
+}
+
+func (p *Pacer) noteFolder(instance string, found folder) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dead[instance] = found
 }
 
 // choose returns the alarms in a dead member's folder that the instance can take on now. Of those that
@@ -141,17 +149,19 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 	room := p.roomForDueAlarms()
 	added := map[int64]int{}
 	var firstHidden time.Time
-	for range maxPages {
+	for pages := 0; pages < maxPages; {
 		page, err := p.config.Store.Scan(ctx, prefix, after, maxShown)
 		if err != nil {
 			return nil, folder{}, err
 		}
+		hasOwnClass := false
 		for _, entry := range page {
 			alarm, ok := p.parseAlarm(entry.Key)
 			after = max(after, entry.Key)
 			if !ok || !slices.Contains(p.config.Group.Classes, alarm.Class) {
 				continue
 			}
+			hasOwnClass = true
 			isDue := !alarm.Due.After(now)
 			second := alarm.Due.Unix()
 			switch {
@@ -170,6 +180,10 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 		if len(page) < maxShown {
 			return shown, restOfFolder(now, len(shown), firstHidden, !firstHidden.IsZero()), nil
 		}
+		// The alarms of a deleted class stay until they are collected, and must not hide those after them.
+		if hasOwnClass {
+			pages++
+		}
 	}
 	return shown, restOfFolder(now, len(shown), firstHidden, true), nil
 }
@@ -186,7 +200,7 @@ func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden boo
 func (p *Pacer) roomForDueAlarms() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	free := p.capacity*3/4 - len(p.open) - p.waiting
+	free := p.capacity*3/4 - p.opened - p.waiting
 	return min(max(free, p.capacity/32), p.capacity/2)
 }
 

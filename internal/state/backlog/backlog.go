@@ -49,10 +49,11 @@ type Config struct {
 // Pacer is the store as one instance's S3 gateway sees it. It implements store.Store.
 type Pacer struct {
 	config Config
-	// capacity is how many objects the instance may have open.
+	// capacity is how many objects the instance may open within openFor.
 	capacity int
-	// Each open object has a place in all. One that an alarm opened also has one in forAlarms,
-	// and one that was opened near the memory limit has one in nearLimit.
+	// An object has a place in all for openFor after it is opened, and in forAlarms too if an alarm opened
+	// it. Whether those that stay open for longer still fit is seen from the instance's memory: one
+	// that is opened near the limit has a place in nearLimit until it closes.
 	all, forAlarms, nearLimit *semaphore.Weighted
 
 	// pacing ends with Lift.
@@ -60,17 +61,13 @@ type Pacer struct {
 	lift   context.CancelFunc
 
 	mu sync.Mutex
-	// open has the objects that have been looked up or written within openFor.
-	open    map[string]*openObject
-	waiting int
-	alarms  schedule
+	// open has the objects that have been looked up or written within openFor, each with the timer that closes it.
+	open map[string]*time.Timer
+	// opened counts those that were opened within openFor, and waiting the lookups that wait for room.
+	opened, waiting int
+	alarms          schedule
 	// dead has the folders of alarms that the instance has listed, by the member whose they were.
 	dead map[string]folder
-}
-
-type openObject struct {
-	closing *time.Timer
-	places  []*semaphore.Weighted
 }
 
 // New returns a Pacer for an instance that is about to start.
@@ -82,7 +79,7 @@ func New(config Config) *Pacer {
 		all:       semaphore.NewWeighted(capacity),
 		forAlarms: semaphore.NewWeighted(capacity * 3 / 4),
 		nearLimit: semaphore.NewWeighted(capacity / 4),
-		open:      map[string]*openObject{},
+		open:      map[string]*time.Timer{},
 		alarms:    newSchedule(),
 		dead:      map[string]folder{},
 	}
@@ -90,7 +87,8 @@ func New(config Config) *Pacer {
 	return p
 }
 
-// Lift lets every lookup through from now on. It is for an instance that is handing over, and so opens nothing.
+// Lift is for an instance that is handing over. Calls must finish before it can, so from now on they
+// wait for no room. Alarms that find none, and those of dead members, are left to its successor.
 func (p *Pacer) Lift() { p.lift() }
 
 // Get implements store.Store.
@@ -135,30 +133,49 @@ func (p *Pacer) Write(ctx context.Context, key string, value []byte, only store.
 func (p *Pacer) keepOpen(object string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	o := p.open[object]
-	if o == nil || !o.closing.Stop() {
+	return p.keepOpenLocked(object)
+}
+
+func (p *Pacer) keepOpenLocked(object string) bool {
+	closing := p.open[object]
+	if closing == nil || !closing.Stop() {
 		return false
 	}
-	o.closing.Reset(openFor)
+	closing.Reset(openFor)
 	return true
 }
 
 func (p *Pacer) markOpen(object string, places []*semaphore.Weighted) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	o := &openObject{places: places}
-	o.closing = time.AfterFunc(openFor, func() {
-		release(o.places)
+	if p.keepOpenLocked(object) {
+		release(places) // Another lookup has opened it meanwhile.
+		return
+	}
+	var lasting []*semaphore.Weighted
+	if len(places) > 0 && places[0] == p.nearLimit {
+		lasting = places[:1]
+	}
+	p.opened++
+	time.AfterFunc(openFor, func() {
+		release(places[len(lasting):])
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.open[object] == o {
+		p.opened--
+	})
+	var closing *time.Timer
+	closing = time.AfterFunc(openFor, func() {
+		release(lasting)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.open[object] == closing {
 			delete(p.open, object)
 		}
 	})
-	p.open[object] = o
+	p.open[object] = closing
 }
 
-// awaitRoom returns the places that an object needs in order to be opened.
+// awaitRoom returns the places that an object needs in order to be opened. One in nearLimit comes first.
 func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weighted, error) {
 	var needed []*semaphore.Weighted
 	if p.config.NearLimit() {
@@ -166,7 +183,8 @@ func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weig
 	}
 	maxWaiting := 2 * p.capacity
 	p.mu.Lock()
-	if p.alarms.isDue(object, time.Now()) {
+	isAlarm := p.alarms.isDue(object, time.Now())
+	if isAlarm {
 		// workerd tries a refused alarm again later, so the rest of the queue is kept for calls.
 		needed = append(needed, p.forAlarms)
 		maxWaiting = p.capacity
@@ -189,7 +207,7 @@ func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weig
 			continue
 		}
 		release(needed[:i])
-		if p.pacing.Err() != nil {
+		if p.pacing.Err() != nil && !isAlarm {
 			return nil, nil
 		}
 		return nil, ErrFull

@@ -192,3 +192,39 @@ func TestAnInstancesOwnHerdIsSeenComing(t *testing.T) {
 		}
 	})
 }
+
+func TestObjectsThatStayBusyKeepNoOtherOut(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.lookUp("a", capacity)
+		time.Sleep(openFor - time.Second)
+		f.lookUp("a", capacity)
+		f.lookUp("b", capacity)
+		time.Sleep(2 * time.Second)
+		f.expect(3*capacity, 0)
+	})
+}
+
+func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.setAlarms(f, "own", "a", capacity, time.Now())
+		f.setAlarms(f.store, "dead", "b", 1, time.Now())
+		f.lookUp("a", capacity)
+		f.Lift()
+		f.expect(capacity*3/4, capacity/4)
+		if shown := f.adopt(); shown > 0 {
+			f.t.Fatalf("it was shown %d alarms", shown)
+		}
+	})
+}
+
+func TestADeletedClassHidesNoAlarm(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		for i := range maxPages * maxShown {
+			f.put(f.store, fmt.Sprintf("%salarms/dead/%s/gone/%d/a1", f.group.Prefix, layout.AlarmsFrom(time.Now().Add(-time.Hour)), i), "")
+		}
+		f.setAlarms(f.store, "dead", "a", 1, time.Now())
+		if shown := f.adopt(); shown != 1 {
+			f.t.Fatalf("it was shown %d alarms", shown)
+		}
+	})
+}

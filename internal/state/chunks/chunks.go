@@ -29,8 +29,8 @@ const (
 	fetchesAtOnce = 24
 	// maxAhead is the most chunks that are fetched ahead of one reader.
 	maxAhead = 16
-	// maxInMemory bounds the chunks that readers hold because the disk would not take them.
-	maxInMemory  = 128 << 20
+	// maxInMemory bounds the chunks that one Reader holds because the disk would not take them.
+	maxInMemory  = 32 << 20
 	fetchTimeout = 2 * time.Minute
 )
 
@@ -48,10 +48,9 @@ type fetch struct {
 
 // Cache is a node's copies.
 type Cache struct {
-	store    store.Store
-	dir      string
-	slots    *semaphore.Weighted
-	inMemory *semaphore.Weighted
+	store store.Store
+	dir   string
+	slots *semaphore.Weighted
 
 	mu          sync.Mutex
 	limit, used int64
@@ -62,12 +61,11 @@ type Cache struct {
 // Open uses dir for the copies.
 func Open(s store.Store, dir string) (*Cache, error) {
 	c := &Cache{
-		store:    s,
-		dir:      dir,
-		slots:    semaphore.NewWeighted(fetchesAtOnce),
-		inMemory: semaphore.NewWeighted(maxInMemory),
-		limit:    DiskLimit,
-		fetches:  map[string]*fetch{},
+		store:   s,
+		dir:     dir,
+		slots:   semaphore.NewWeighted(fetchesAtOnce),
+		limit:   DiskLimit,
+		fetches: map[string]*fetch{},
 	}
 	c.files, _ = simplelru.NewLRU(math.MaxInt, func(name string, f file) {
 		c.used -= f.size
@@ -93,6 +91,14 @@ func (c *Cache) SetLimit(limit int64) {
 	c.trimLocked()
 }
 
+// MayGrowBy is SetLimit for so many bytes more than the copies take now, or fewer, up to DiskLimit.
+func (c *Cache) MayGrowBy(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = min(max(c.used+bytes, 0), DiskLimit)
+	c.trimLocked()
+}
+
 func (c *Cache) index(name string, f file) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,7 +114,8 @@ func (c *Cache) trimLocked() {
 	}
 }
 
-func (c *Cache) isOff() bool {
+// IsOff reports whether it keeps no copies.
+func (c *Cache) IsOff() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.limit == 0
@@ -127,7 +134,7 @@ func placeOf(accountPrefix string, chunk layout.Chunk) place {
 
 // Keep copies a chunk that has just been stored, and is likely to be read.
 func (c *Cache) Keep(accountPrefix string, chunk layout.Chunk, data []byte) {
-	if !c.isOff() {
+	if !c.IsOff() {
 		c.keep(placeOf(accountPrefix, chunk), data)
 	}
 }
@@ -142,8 +149,19 @@ func (c *Cache) keep(p place, data []byte) {
 	}
 }
 
+// Reader reads through a Cache. Each has its own bound on memory, so that slow reads with one do not hold up another.
+type Reader struct {
+	cache    *Cache
+	inMemory *semaphore.Weighted
+}
+
+// NewReader returns a Reader, which several goroutines may use at once.
+func (c *Cache) NewReader() *Reader {
+	return &Reader{cache: c, inMemory: semaphore.NewWeighted(maxInMemory)}
+}
+
 // Copy writes the bytes of a value from one offset up to another.
-func (c *Cache) Copy(ctx context.Context, w io.Writer, accountPrefix string, chunks []layout.Chunk, from, to int64) error {
+func (r *Reader) Copy(ctx context.Context, w io.Writer, accountPrefix string, chunks []layout.Chunk, from, to int64) error {
 	for len(chunks) > 0 && from >= chunks[0].Size {
 		from -= chunks[0].Size
 		to -= chunks[0].Size
@@ -159,7 +177,7 @@ func (c *Cache) Copy(ctx context.Context, w io.Writer, accountPrefix string, chu
 	ahead := 0
 	for i, chunk := range chunks {
 		p := placeOf(accountPrefix, chunk)
-		arrival, err := c.begin(ctx, p)
+		arrival, err := r.cache.begin(ctx, p)
 		if err != nil {
 			return err
 		}
@@ -167,12 +185,12 @@ func (c *Cache) Copy(ctx context.Context, w io.Writer, accountPrefix string, chu
 			ahead = min(max(2*ahead, 2), maxAhead)
 		}
 		for _, next := range chunks[i+1 : min(i+1+ahead, len(chunks))] {
-			c.beginIfFree(placeOf(accountPrefix, next))
+			r.cache.beginIfFree(placeOf(accountPrefix, next))
 		}
 		if err := arrival.wait(ctx); err != nil {
 			return err
 		}
-		if err := c.copyPart(ctx, w, p, max(from, 0), min(to, chunk.Size)); err != nil {
+		if err := r.copyPart(ctx, w, p, max(from, 0), min(to, chunk.Size)); err != nil {
 			return err
 		}
 		from -= chunk.Size
@@ -282,17 +300,17 @@ func (c *Cache) open(p place) *os.File {
 	return f
 }
 
-func (c *Cache) copyPart(ctx context.Context, w io.Writer, p place, from, to int64) error {
-	if f := c.open(p); f != nil {
+func (r *Reader) copyPart(ctx context.Context, w io.Writer, p place, from, to int64) error {
+	if f := r.cache.open(p); f != nil {
 		defer f.Close()
 		_, err := io.CopyN(w, io.NewSectionReader(f, from, to-from), to-from)
 		return err
 	}
-	if err := c.inMemory.Acquire(ctx, p.Size); err != nil {
+	if err := r.inMemory.Acquire(ctx, p.Size); err != nil {
 		return err
 	}
-	defer c.inMemory.Release(p.Size)
-	data, err := c.read(ctx, p)
+	defer r.inMemory.Release(p.Size)
+	data, err := r.cache.read(ctx, p)
 	if err == nil {
 		_, err = w.Write(data[from:to])
 	}

@@ -2,7 +2,6 @@ package chunks
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,7 +51,7 @@ func (f *fixture) open() *Cache {
 func (f *fixture) expect(c *Cache, from, to, reads int64) {
 	f.t.Helper()
 	var got strings.Builder
-	err := c.Copy(f.t.Context(), &got, "", f.chunks, from, to)
+	err := c.NewReader().Copy(f.t.Context(), &got, "", f.chunks, from, to)
 	if made := f.reads.Swap(0); err != nil || got.String() != value[from:to] || made != reads {
 		f.t.Fatalf("%d to %d: got %q and %v, with %d reads of the store", from, to, &got, err, made)
 	}
@@ -93,7 +92,10 @@ func TestValuesAreReadWithNoDisk(t *testing.T) {
 func TestADamagedChunkIsNeverPassedOn(t *testing.T) {
 	f := newFixture(t)
 	var got strings.Builder
-	err := errors.Join(store.Put(t.Context(), f, f.chunks[0].Key(), []byte("oops")), f.open().Copy(t.Context(), &got, "", f.chunks, 0, 4))
+	if err := store.Put(t.Context(), f, f.chunks[0].Key(), []byte("oops")); err != nil {
+		t.Fatal(err)
+	}
+	err := f.open().NewReader().Copy(t.Context(), &got, "", f.chunks, 0, 4)
 	if err == nil || got.Len() > 0 {
 		t.Fatalf("got %q and %v", &got, err)
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/memory"
 )
 
 const (
@@ -53,8 +54,12 @@ type fixture struct {
 }
 
 func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
+	withGroupOn(t, new(memory.Store), test)
+}
+
+func withGroupOn(t *testing.T, s store.Store, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{t: t, catalog: catalogtest.New(t)}
+		f := &fixture{t: t, catalog: catalogtest.On(t, s)}
 		t.Cleanup(f.network.Close)
 		f.ref = f.catalog.Deploy("app", "Counter")
 		f.a = f.addNode("a")

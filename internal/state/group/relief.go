@@ -18,8 +18,10 @@ const (
 	// files they are spaced further, so that they take no more than one part in measureShare of a core.
 	measureEvery = 5 * time.Second
 	measureShare = 50
-	// relieveEvery spaces an account's hand-overs for its disk. One object may be over the limit by itself.
-	relieveEvery = time.Minute
+	// relieveEvery spaces an account's hand-overs for its disk. The objects that are in use may be over
+	// the limit by themselves, so it doubles while they do not help.
+	relieveEvery    = time.Minute
+	maxRelieveEvery = time.Hour
 	// wakeSpeed is about how many bytes of an object a new instance opens in a second.
 	wakeSpeed = 50 << 20
 )
@@ -49,7 +51,11 @@ func (m *member) diskUse() workerd.DiskUse {
 
 // BoundDisks keeps each account's copies of objects within Config.AccountDisk, until ctx ends.
 func (g *Groups) BoundDisks(ctx context.Context) {
-	relieved := map[string]time.Time{}
+	type relief struct {
+		at    time.Time
+		pause time.Duration
+	}
+	relieved := map[string]relief{}
 	for wait := measureEvery; ; {
 		select {
 		case <-ctx.Done():
@@ -58,8 +64,14 @@ func (g *Groups) BoundDisks(ctx context.Context) {
 		}
 		began := time.Now()
 		for account, members := range g.measureDisks() {
-			if time.Since(relieved[account]) >= relieveEvery && g.relieveDisk(members) {
-				relieved[account] = time.Now()
+			last := relieved[account]
+			if time.Since(last.at) < last.pause {
+				continue
+			}
+			if g.relieveDisk(members) {
+				relieved[account] = relief{at: time.Now(), pause: min(max(2*last.pause, relieveEvery), maxRelieveEvery)}
+			} else {
+				delete(relieved, account)
 			}
 		}
 		wait = max(measureEvery, measureShare*time.Since(began))

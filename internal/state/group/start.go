@@ -65,6 +65,12 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	if err != nil {
 		return startup, err
 	}
+	if err := m.checkNoSplitBegan(ctx, manifest); err != nil {
+		m.process.Kill()
+		<-m.process.Done()
+		m.process.Close(ctx)
+		return startup, err
+	}
 	if m.lease != nil {
 		m.unwatch = context.AfterFunc(m.lease.Life(), m.process.Kill)
 	}

@@ -24,7 +24,7 @@ import (
 //	files/            records of R2 objects and large KV values, by encoded name
 //	chunks/, uploads/ their bytes, and multipart uploads that are under way
 //	summaries/        what a listing needs to know of each R2 object
-//	retired/          records of snapshots that have been deleted, for a few hours
+//	retired/          records of snapshots that have been deleted, for a day
 const Root = "state/1/"
 
 // NodeLeases is the store's folder for the leases of nodes.
@@ -68,6 +68,11 @@ func (g Group) SnapshotFolder(key string) (folder string, ok bool) {
 	object, ok := g.ObjectOf(key)
 	folder = g.AccountPrefix + "objects/" + object + "/snapshot/"
 	return folder, ok && strings.HasPrefix(key, folder)
+}
+
+// RetiredPrefix returns how the keys begin of the retired records of an object, given the folder for its snapshots.
+func (g Group) RetiredPrefix(snapshotFolder string) string {
+	return g.AccountPrefix + "retired/" + catalog.StableID(snapshotFolder) + "-"
 }
 
 // ObjectOf returns <class>/<object> for a key of the store that is in the folder of one of the account's objects.

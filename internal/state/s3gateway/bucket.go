@@ -202,13 +202,14 @@ func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key 
 			tag = readTag
 		}
 	}
-	if err := b.retire(ctx, old); err != nil {
+	retired, err := b.keepRetired(ctx, stored, old)
+	if err != nil {
 		return err
 	}
 	if err := b.store.Delete(ctx, stored); err != nil {
 		return err
 	}
-	b.discardReplaced(stored, old.Chunks)
+	b.discardReplaced(stored, retired, old.Chunks)
 	b.dropSummary(stored, tag, old)
 	w.WriteHeader(http.StatusNoContent)
 	return nil

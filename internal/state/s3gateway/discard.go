@@ -16,6 +16,8 @@ import (
 const (
 	// deleteChunksAfter lets a read that began before an overwrite finish, and a snapshot that shares the chunks land.
 	deleteChunksAfter = 10 * time.Minute
+	// commitSharedLimit is how long such a snapshot may take to land. It is far below deleteChunksAfter.
+	commitSharedLimit = time.Minute
 	deleteTimeout     = time.Minute
 )
 
@@ -26,17 +28,20 @@ func (b *Bucket) discard(chunks []layout.Chunk) {
 	}
 }
 
-// retire must come before a record is replaced or deleted. It keeps a copy of one that shares
-// chunks. A collection could otherwise miss both this record and the one that takes them over.
-func (b *Bucket) retire(ctx context.Context, r *layout.Record) error {
-	if !r.SharesChunks() {
-		return nil
+// keepRetired must come before the record at a key is replaced or deleted. It keeps a copy of one that
+// shares chunks, and returns the copy's key. Whoever looks for the records that name a chunk could
+// otherwise miss both this one and the one that takes the chunk over.
+func (b *Bucket) keepRetired(ctx context.Context, key string, r *layout.Record) (retired string, _ error) {
+	folder, isSnapshot := b.group.SnapshotFolder(key)
+	if !isSnapshot || !r.SharesChunks() {
+		return "", nil
 	}
-	return store.Put(ctx, b.store, b.group.AccountPrefix+"retired/"+catalog.NewID(), r.Encode())
+	retired = b.group.RetiredPrefix(folder) + catalog.NewID()
+	return retired, store.Put(ctx, b.store, retired, r.Encode())
 }
 
-// discardReplaced deletes, after a while, the chunks of a value that a key no longer holds.
-func (b *Bucket) discardReplaced(key string, chunks []layout.Chunk) {
+// discardReplaced deletes, after a while, the chunks of a value that a key no longer holds. retired is from keepRetired.
+func (b *Bucket) discardReplaced(key, retired string, chunks []layout.Chunk) {
 	if len(chunks) == 0 {
 		return
 	}
@@ -46,18 +51,67 @@ func (b *Bucket) discardReplaced(key string, chunks []layout.Chunk) {
 	time.AfterFunc(deleteChunksAfter, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), deleteTimeout)
 		defer cancel()
-		var current *layout.Record
-		var err error
-		if folder, isSnapshot := group.SnapshotFolder(key); isSnapshot {
-			current, err = chunksInFolder(ctx, s, folder)
-		} else if current, err = chunksAt(ctx, s, key); errors.Is(err, store.ErrNotFound) {
-			// It is read at all because a write that was sent again may have brought the value back.
-			err = nil
-		}
-		if err == nil {
-			deleteChunks(s, group.AccountPrefix, (&layout.Record{Chunks: chunks}).ChunksNotIn(current))
+		if needed, err := chunksNeeded(ctx, s, group, key, retired); err == nil {
+			deleteChunks(s, group.AccountPrefix, (&layout.Record{Chunks: chunks}).ChunksNotIn(needed))
 		}
 	})
+}
+
+// chunksNeeded returns a record with the chunks of all that may have taken over from a key's earlier value.
+func chunksNeeded(ctx context.Context, s store.Store, group layout.Group, key, retired string) (*layout.Record, error) {
+	if retired == "" {
+		// It is read at all because a write that was sent again may have brought the value back.
+		current, err := chunksAt(ctx, s, key)
+		if errors.Is(err, store.ErrNotFound) {
+			err = nil
+		}
+		return current, err
+	}
+	folder, _ := group.SnapshotFolder(key)
+	needed, err := chunksInFolder(ctx, s, folder)
+	if err != nil {
+		return nil, err
+	}
+	// A snapshot that has only just been deleted may be the base of one that is about to land.
+	later, err := retiredSince(ctx, s, group.RetiredPrefix(folder), retired)
+	if err != nil {
+		return nil, err
+	}
+	return needed, addChunks(ctx, s, needed, later)
+}
+
+// retiredSince returns the keys of an object's other retired records that are no older than one of them.
+func retiredSince(ctx context.Context, s store.Store, prefix, retired string) (keys []string, _ error) {
+	var others []store.Entry
+	var since time.Time
+	for e, err := range store.All(ctx, s, prefix) {
+		switch {
+		case err != nil:
+			return nil, err
+		case e.Key == retired:
+			since = e.Modified
+		default:
+			others = append(others, e)
+		}
+	}
+	for _, e := range others {
+		if !e.Modified.Before(since) {
+			keys = append(keys, e.Key)
+		}
+	}
+	return keys, nil
+}
+
+// addChunks adds to a record the chunks that the keys name.
+func addChunks(ctx context.Context, s store.Store, to *layout.Record, keys []string) error {
+	for _, key := range keys {
+		r, err := chunksAt(ctx, s, key)
+		if err != nil {
+			return err
+		}
+		to.Chunks = append(to.Chunks, r.Chunks...)
+	}
+	return nil
 }
 
 // chunksAt returns a record with the chunks, if any, that a key names.
@@ -78,12 +132,8 @@ func chunksInFolder(ctx context.Context, s store.Store, folder string) (*layout.
 		return nil, err
 	}
 	all := new(layout.Record)
-	for _, key := range before {
-		r, err := chunksAt(ctx, s, key)
-		if err != nil {
-			return nil, err
-		}
-		all.Chunks = append(all.Chunks, r.Chunks...)
+	if err := addChunks(ctx, s, all, before); err != nil {
+		return nil, err
 	}
 	after, err := store.List(ctx, s, folder)
 	if err == nil && !slices.Equal(before, after) {

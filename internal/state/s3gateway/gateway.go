@@ -121,8 +121,9 @@ func (s countedStore) count(key string, size int) {
 type Bucket struct {
 	gateway *Gateway
 	// store is the instance's own view of the gateway's.
-	store store.Store
-	group layout.Group
+	store  store.Store
+	group  layout.Group
+	chunks *chunks.Reader
 
 	accessKey string
 	listener  net.Listener
@@ -142,6 +143,7 @@ func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listen
 		gateway:   g,
 		store:     countedStore{view, g, group},
 		group:     group,
+		chunks:    g.config.Chunks.NewReader(),
 		accessKey: rand.Text(),
 		listener:  netutil.LimitListener(listener, maxConnections),
 		buffered:  semaphore.NewWeighted(maxBuffered),

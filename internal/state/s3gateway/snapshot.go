@@ -81,7 +81,7 @@ func (b *Bucket) putSnapshot(w http.ResponseWriter, r *http.Request, key, folder
 		b.discard(fresh)
 		return err
 	}
-	committing, cancel := context.WithTimeout(ctx, deleteChunksAfter/10)
+	committing, cancel := context.WithTimeout(ctx, commitSharedLimit)
 	defer cancel()
 	if err := b.commit(committing, key, record, condition(r)); err != nil {
 		return err

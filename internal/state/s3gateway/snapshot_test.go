@@ -124,3 +124,19 @@ func TestASnapshotSharesNothingWithOneThatIsDeletedMeanwhile(t *testing.T) {
 		s.expectWhole("zd", 5)
 	})
 }
+
+func TestChunksOutlastEverySnapshotThatNamedThem(t *testing.T) {
+	withSnapshots(t, func(s *snapshots) {
+		s.expect(http.StatusOK, http.MethodPut, "ze", s.zipped())
+		s.expect(http.StatusOK, http.MethodPut, "zd", s.zipped())
+		s.expect(http.StatusNoContent, http.MethodDelete, "ze", "")
+		time.Sleep(deleteChunksAfter - time.Second)
+		s.expect(http.StatusNoContent, http.MethodDelete, "zd", "")
+		for _, want := range []int{5, 0} {
+			time.Sleep(deleteChunksAfter - time.Second)
+			if keys, _ := store.List(t.Context(), s.s, s.group.AccountPrefix+"chunks/"); len(keys) != want {
+				s.t.Fatalf("the store has %d chunks, want %d", len(keys), want)
+			}
+		}
+	})
+}

@@ -112,6 +112,7 @@ func (b *Bucket) findSummaries(ctx context.Context, files []listed) (map[string]
 		if err != nil || len(page) < limit {
 			return found, err
 		}
+		// The first is passed over in any case, so that a file with many old summaries cannot hold this up.
 		files = files[1:]
 		for len(files) > 0 && layout.SummaryPrefix(files[0].stored.Key) <= page[limit-1].Key {
 			files = files[1:]

@@ -137,14 +137,15 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 			return store.ErrConflict
 		}
 
-		if err := b.retire(ctx, old); err != nil {
+		retired, err := b.keepRetired(ctx, key, old)
+		if err != nil {
 			return err
 		}
 		newTag, err := b.store.Write(ctx, key, r.Encode(), unchanged)
 		if err == nil {
 			b.summarize(key, newTag, r)
 			b.dropSummary(key, tag, old)
-			b.discardReplaced(key, old.ChunksNotIn(r))
+			b.discardReplaced(key, retired, old.ChunksNotIn(r))
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return err
@@ -156,7 +157,7 @@ func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only 
 // send writes the bytes of a record from one offset up to another.
 func (b *Bucket) send(ctx context.Context, w io.Writer, r *layout.Record, from, to int64) error {
 	if r.Chunks != nil {
-		return b.gateway.config.Chunks.Copy(ctx, w, b.group.AccountPrefix, r.Chunks, from, to)
+		return b.chunks.Copy(ctx, w, b.group.AccountPrefix, r.Chunks, from, to)
 	}
 	_, err := w.Write(r.Inline[min(from, int64(len(r.Inline))):min(to, int64(len(r.Inline)))])
 	return err

@@ -38,7 +38,11 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 // bucketInMemory has no listener, which would stop a fake clock.
 func bucketInMemory(t *testing.T, s store.Store) *Bucket {
 	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
-	return &Bucket{gateway: newGateway(t, s), store: s, group: group, accessKey: "key", buffered: semaphore.NewWeighted(maxBuffered)}
+	g := newGateway(t, s)
+	return &Bucket{
+		gateway: g, store: s, group: group, accessKey: "key",
+		chunks: g.config.Chunks.NewReader(), buffered: semaphore.NewWeighted(maxBuffered),
+	}
 }
 
 const file = "v1/services/r2/file"

@@ -83,6 +83,9 @@ func (c *collector) collectChunks(ctx context.Context, old []store.Entry, now ti
 
 // markAccount adds to named the chunks of all of an account's records.
 func (c *collector) markAccount(ctx context.Context, account string, named map[string]bool, now time.Time) error {
+	// Any longer, and a retired record that it needs could be gone before it is read.
+	ctx, cancel := context.WithTimeout(ctx, retiredLife/2)
+	defer cancel()
 	known := c.readIndex(ctx, account)
 	next := chunkIndex{Format: indexFormat, Records: map[string][]string{}}
 	mark := func(ctx context.Context, e store.Entry) (err error) {

@@ -25,6 +25,9 @@ const (
 	// leaseLife is how long the record of a dead node's lease is kept. Some servers would let a
 	// holder that had been paused write it again, once it was gone.
 	leaseLife = 7 * 24 * time.Hour
+	// retiredLife is how long the record of a deleted snapshot is kept, however short the grace. Another
+	// collection may be reading the account's records, and relies on it.
+	retiredLife = 24 * time.Hour
 
 	collectedKey = "collected.json"
 	collectEvery = 24 * time.Hour
@@ -190,8 +193,10 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 // keepsFolder reports whether an entry keeps its folder, even if the catalog does not name that.
 func (c *collector) keepsFolder(e store.Entry, now time.Time) bool {
 	switch folderOf(e).area {
-	case "objects", "groups", "retired":
+	case "objects", "groups":
 		return !c.isOld(e)
+	case "retired":
+		return !c.isOld(e) || now.Sub(e.Modified) < retiredLife
 	case "uploads":
 		return !c.isOld(e) || now.Sub(e.Modified) < uploadLife
 	default:

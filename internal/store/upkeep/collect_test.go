@@ -232,13 +232,13 @@ func TestAnAccountIsMeasuredOnlyWhenItCouldHaveCrossedItsQuota(t *testing.T) {
 	})
 }
 
-func TestARetiredSnapshotKeepsItsChunksForAGrace(t *testing.T) {
+func TestARetiredSnapshotKeepsItsChunksForADay(t *testing.T) {
 	withStore(t, func(_ *testing.T, f fixture) {
 		f.putChunk("shared", "")
 		time.Sleep(2 * Grace)
 		chunk := layout.NewChunk("shared", []byte("shared"))
 		retired := f.put(f.account+"retired/one", (&layout.Record{Chunks: []layout.Chunk{chunk}}).Encode())
-		f.collectAfter(Grace - time.Minute)
+		f.collectAfter(retiredLife - time.Minute)
 		f.expectStored(true, f.account+chunk.Key())
 		f.collectAfter(2 * time.Minute)
 		f.expectStored(false, f.account+chunk.Key(), retired)

@@ -93,8 +93,8 @@ type worker struct {
 	// backoff spaces the starts of crashedVersion.
 	backoff        admission.Backoff
 	crashedVersion blob.ID
-	// servedVersion is the last that has answered a request well.
-	servedVersion blob.ID
+	// servedVersions are the last two that have answered a request well, as a gradual deployment has two.
+	servedVersions [2]blob.ID
 }
 
 // version is the instances of one version of a Worker that take new requests, or will once they have started.

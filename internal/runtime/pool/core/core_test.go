@@ -178,19 +178,40 @@ func TestARetiredInstanceFinishesItsRequests(t *testing.T) {
 }
 
 // crashUnder starts a request's instance, and has it exit before it answers.
-func (d *driver) crashUnder(r *Request) {
+func (d *driver) crashUnder(r *Request, outOfMemory bool) {
 	d.Prepared(d.now, r.Instance(), SmallestInstance, false)
 	d.started(r.Instance())
-	d.Exited(d.now, r.Instance(), false)
+	d.Exited(d.now, r.Instance(), outOfMemory)
 	d.Release(d.now, r, Tally{Served: true, Failed: true})
 	d.takeActions()
 }
 
-func TestAVersionThatHasServedNeverWaits(t *testing.T) {
+func TestAVersionThatHasServedNeverWaitsForPassingALimit(t *testing.T) {
 	d := newDriver(t, 1)
 	d.Exited(d.now, d.warm("a", false), false)
 	for range 10 {
-		d.crashUnder(d.admit("a"))
+		d.crashUnder(d.admit("a"), true)
+	}
+}
+
+func TestAnInstanceThatKeepsItsBuffersIsReplacedAndNotKilled(t *testing.T) {
+	d := newDriver(t, 1)
+	in := d.warm("a", false)
+	download := d.admit("a")
+	d.Responded(d.now, download)
+	measure := func(after time.Duration) {
+		d.now += after
+		d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu, Memory: in.meter.memoryLimit + bufferEach}})
+	}
+	measure(TickEvery)
+	d.release(download)
+	measure(giveBackWithin)
+	if in.State() != Serving {
+		t.Fatalf("it is %v, for %q", in.State(), in.Reason())
+	}
+	measure(TickEvery)
+	if in.State() == Serving || in.Reason() == OverMemory {
+		t.Fatalf("it is %v, for %q", in.State(), in.Reason())
 	}
 }
 
@@ -206,14 +227,12 @@ func TestBlameIsForRequestsThatTheInstanceHadTakenUp(t *testing.T) {
 		want := Guilty
 		if before > 1 {
 			want = Suspect
-			late := d.admit("a")
-			defer func() {
-				if late.Blame() != Cleared {
-					t.Error("a request that came after the stall is blamed")
-				}
-			}()
 		}
+		late := d.admit("a")
 		d.tick(in, time.Hour)
+		if late.Blame() != Cleared {
+			t.Error("a request that came after the stall is blamed")
+		}
 		if got := requests[0].Blame(); in.Reason() != OverCPU || got != want {
 			t.Errorf("with %d before the stall: ended for %q, with the blame %d", before, in.Reason(), got)
 		}
@@ -223,7 +242,7 @@ func TestBlameIsForRequestsThatTheInstanceHadTakenUp(t *testing.T) {
 func TestAVersionThatKeepsCrashingWaits(t *testing.T) {
 	d := newDriver(t, 1)
 	for range 3 {
-		d.crashUnder(d.admit("a"))
+		d.crashUnder(d.admit("a"), false)
 	}
 	decision := d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist}, new(Request))
 	if decision.Backoff == 0 {

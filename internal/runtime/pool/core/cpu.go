@@ -23,6 +23,9 @@ const (
 type meter struct {
 	cpuLimit    time.Duration // the Worker's, for each request
 	memoryLimit int64
+	// allowance is added to that limit, for buffers. allowanceSet is when it last matched the need.
+	allowance    int64
+	allowanceSet time.Duration
 	// lastRequestLimit is that of the request that ended last. It bounds that one's waitUntil work.
 	lastRequestLimit time.Duration
 
@@ -113,11 +116,13 @@ func (in *Instance) chargeNewest(used time.Duration) (overLimit bool) {
 type Blame uint8
 
 const (
-	// Cleared means that the instance had not taken it up, or has passed no limit.
-	Cleared Blame = iota
+	// Unjudged means that the instance has passed no limit.
+	Unjudged Blame = iota
+	// Cleared means that the instance had not taken it up.
+	Cleared
 	// Suspect means that it is one of several that may have.
 	Suspect
-	// Guilty means that the instance had no other request.
+	// Guilty means that the instance had taken up no other request.
 	Guilty
 )
 
@@ -126,14 +131,16 @@ func (r *Request) Blame() Blame { return r.blame }
 
 func (in *Instance) layBlame() {
 	stalled := in.window.pinging && in.stalledTooLong()
+	var suspects []*Request
 	for r := in.oldest; r != nil; r = r.newer {
-		switch {
-		case r.Waiting() || stalled && r.sentAfterPing == in.window.pings:
+		if r.Waiting() || stalled && r.sentAfterPing == in.window.pings {
 			r.blame = Cleared
-		case in.inFlight == 1:
-			r.blame = Guilty
-		default:
+		} else {
 			r.blame = Suspect
+			suspects = append(suspects, r)
 		}
+	}
+	if len(suspects) == 1 {
+		suspects[0].blame = Guilty
 	}
 }

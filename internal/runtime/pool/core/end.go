@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/store/blob"
+
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
 
@@ -139,9 +141,7 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	}
 	// workerd ends a stateful process when it loses its lease, which is not the Worker's fault.
 	lostLease := reason == Exit && in.stateful
-	// A version that has served is able to, and one bad request must not close it to all others.
-	ableToServe := reason != BrokenStart && in.version.worker.servedVersion == in.version.manifest
-	if reason.IsCrash() && !lostLease && !ableToServe {
+	if reason.IsCrash() && !lostLease && !in.ableToServe(reason) {
 		in.version.noteCrash(now)
 	}
 	if reason == OverCPU || reason == OverMemory {
@@ -168,6 +168,22 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	c.setState(in, Ended)
 	c.unlist(in)
 	c.emit(Kill, in)
+}
+
+func (in *Instance) noteServed() {
+	in.hasServed = true
+	if served := &in.version.worker.servedVersions; !slices.Contains(served[:], in.version.manifest) {
+		*served = [2]blob.ID{in.version.manifest, served[0]}
+	}
+}
+
+// ableToServe reports whether an instance's version has shown that it is, in spite of how the instance ends.
+// One bad request can pass a limit in each new instance, and must not close the Worker to all others.
+func (in *Instance) ableToServe(reason Reason) bool {
+	if reason == OverCPU || reason == OverMemory {
+		return slices.Contains(in.version.worker.servedVersions[:], in.version.manifest)
+	}
+	return in.hasServed
 }
 
 func (v *version) noteCrash(now time.Duration) {

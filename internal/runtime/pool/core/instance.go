@@ -140,6 +140,8 @@ type Instance struct {
 	// wakeCost is what its successor would spend on opening its objects.
 	wakeCost time.Duration
 	lastUsed time.Duration
+	// hasServed is set once it has answered a request well.
+	hasServed bool
 	// keepUntil is a time before which it is not evicted.
 	keepUntil time.Duration
 

@@ -289,7 +289,8 @@ func (c *Core) Responded(now time.Duration, r *Request) {
 }
 
 // Tally is what a finished request adds to its Worker's usage.
-type Tally struct{ Served, Waited, Failed bool }
+// Canceled is set if its caller left before the response began.
+type Tally struct{ Served, Waited, Failed, Canceled bool }
 
 // Release is the event that a request is over, in whatever state it was.
 func (c *Core) Release(now time.Duration, r *Request, tally Tally) {
@@ -300,8 +301,8 @@ func (c *Core) Release(now time.Duration, r *Request, tally Tally) {
 	in.lastUsed = now
 	in.meter.lastRequestLimit = in.cpuLimitOf(r)
 	in.version.worker.count(tally)
-	if tally.Served && !tally.Failed && in.state != Ended {
-		in.version.worker.servedVersion = in.version.manifest
+	if tally.Served && !tally.Failed && !tally.Canceled && in.state != Ended {
+		in.noteServed()
 	}
 	if in.inFlight == 0 {
 		c.finishIfDrained(now, in)

@@ -13,10 +13,6 @@ const (
 	RestTicks = 20
 	// workingCPU is the CPU in one tick above which an instance may have a queue.
 	workingCPU = 2 * time.Millisecond
-
-	// bufferEach is what an instance may use beyond its limit for each response that is under way, up to MaxBuffers.
-	bufferEach = 512 << 10
-	MaxBuffers = 1 << 30
 )
 
 // Reading is a measurement of an instance's process.
@@ -86,20 +82,10 @@ func (c *Core) AddCPU(in *Instance, used time.Duration) {
 	in.version.worker.total.CPU += used
 }
 
-// bufferAllowance is added to an instance's memory limit. workerd buffers each response for a
-// visitor who is slow, which is none of the Worker's doing.
-func (in *Instance) bufferAllowance() int64 {
-	return min(int64(in.inFlight-in.unanswered)*bufferEach, MaxBuffers)
-}
-
-// fullOfBuffers reports whether further responses could soon get the instance killed.
-func (in *Instance) fullOfBuffers() bool {
-	return in.bufferAllowance() == MaxBuffers && in.memory > in.meter.memoryLimit+MaxBuffers*3/4
-}
-
 // supervise checks one instance at a tick.
 func (c *Core) supervise(now time.Duration, in *Instance, used time.Duration) {
-	if in.memory > in.meter.memoryLimit+in.bufferAllowance() {
+	keepsTooMuch := in.allowForBuffers(now)
+	if in.memory > in.meter.memoryLimit+in.meter.allowance {
 		c.end(now, in, OverMemory)
 		return
 	}
@@ -124,4 +110,7 @@ func (c *Core) supervise(now time.Duration, in *Instance, used time.Duration) {
 		in.version.restartCalm(now)
 	}
 	c.finishIfDrained(now, in)
+	if keepsTooMuch {
+		c.Retire(now, in)
+	}
 }
