@@ -31,7 +31,7 @@ func follow(t *testing.T, dir, script string, env ...string) string {
 	script = regexp.MustCompile(`\b87\d\d\b`).ReplaceAllStringFunc(`
 		set -euo pipefail
 		export HEARTH_LISTEN=127.0.0.1:8787 HEARTH_API_LISTEN=127.0.0.1:8788 HEARTH_ACME_DIRECTORY=https://127.0.0.1:8799/
-		npx() { test "$1" = wrangler; node --no-warnings "$WRANGLER" "${@:2}"; }
+		npx() { test "$1" = wrangler; $WRANGLER "${@:2}"; }
 		trap 'kill -9 $(jobs -p) 2>/dev/null || true' EXIT
 	`+script, func(port string) string {
 		if ports[port] == "" {
@@ -44,7 +44,7 @@ func follow(t *testing.T, dir, script string, env ...string) string {
 	bash.Dir = dir
 	bash.Env = slices.Concat(
 		slices.DeleteFunc(wrangler.Env, func(variable string) bool { return strings.HasSuffix(variable, "=") }),
-		[]string{"WRANGLER=" + wrangler.Cmd().Args[2]}, env)
+		[]string{"WRANGLER=" + strings.Join(wrangler.Cmd().Args, " ")}, env)
 	shell := testbed.Start(t, bash)
 	equal(t, "exit code", shell.Wait(), 0)
 	return shell.Output()

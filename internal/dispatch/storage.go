@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -10,8 +11,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
-// splitLimit bounds a call's wait for its account's storage to be split into groups.
-const splitLimit = 30 * time.Second
+const (
+	// splitLimit bounds a call's wait for its account's storage to be split into groups.
+	splitLimit = 30 * time.Second
+	// busyLimit bounds its wait for a storage Worker that has too many. It asks again after pauses that double up to maxBusyPause.
+	busyLimit      = 20 * time.Second
+	firstBusyPause = 100 * time.Millisecond
+	maxBusyPause   = 2 * time.Second
+)
 
 var errSplitting = &fault.Fault{
 	Status:     http.StatusServiceUnavailable,
@@ -35,7 +42,7 @@ func (d *Dispatcher) callStorage(ctx context.Context, call *Call) (Result, error
 	if call.Resource != nil {
 		call.Worker = snapshot.StorageFor(call.Resource)
 	}
-	result, err := d.callLive(ctx, snapshot, call)
+	result, err := d.callPatiently(ctx, snapshot, call)
 
 	// The split may have begun while the call was on its way.
 	neverRan := errors.Is(err, fault.NoCode) || errors.Is(err, fault.Overloaded)
@@ -48,6 +55,26 @@ func (d *Dispatcher) callStorage(ctx context.Context, call *Call) (Result, error
 	}
 	call.Manifest = ""
 	return d.callStorage(ctx, call)
+}
+
+// callPatiently is callLive for a call that waits while it is refused. A Worker may make hundreds of
+// calls to its storage at once, and expects to be slowed down by that and not to fail.
+func (d *Dispatcher) callPatiently(ctx context.Context, snapshot *catalog.Snapshot, call *Call) (Result, error) {
+	began := time.Now()
+	for pause := firstBusyPause; ; pause = min(2*pause, maxBusyPause) {
+		result, err := d.callLive(ctx, snapshot, call)
+		if !errors.Is(err, fault.Overloaded) || time.Since(began) > busyLimit || !call.Request.Rewind() {
+			return result, err
+		}
+		if account := call.Worker.Account(); d.config.Catalog.Snapshot().StageOf(account) != snapshot.StageOf(account) {
+			return result, err
+		}
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-ctx.Done():
+			return result, err
+		}
+	}
 }
 
 // missedSplit reports whether a call is for a resource that its storage Worker has given up. The
