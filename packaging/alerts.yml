@@ -34,7 +34,7 @@ groups:
       - alert: HearthLowOnDisk
         expr: hearth_disk_low == 1
         labels: { severity: critical }
-        annotations: { summary: "{{ $labels.instance }} is low on disk, and hands its Workers on. Free space in --data." }
+        annotations: { summary: "{{ $labels.instance }} is low on disk. Free space in its --data." }
       - alert: HearthWorkersCrash
         expr: sum by (reason) (increase(hearth_crashes_total[10m])) > 10
         labels: { severity: warning }

@@ -95,7 +95,7 @@ type op struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
-var errLater = errors.New("Upgrade this node") //nolint:staticcheck // It is a sentence of a message.
+var errLater = errors.New("Upgrade this node")
 
 // decode reads a stored document, unless a later release wrote it.
 func decode(what string, data []byte, into any) error {

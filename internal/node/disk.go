@@ -32,7 +32,7 @@ type space struct{ size, free int64 }
 func (d dataDir) space() space {
 	var stat syscall.Statfs_t
 	_ = syscall.Statfs(string(d), &stat)
-	block := uint64(stat.Bsize) //nolint:unconvert // Its type depends on the system.
+	block := uint64(stat.Bsize)
 	return space{size: int64(stat.Blocks * block), free: int64(stat.Bavail * block)}
 }
 

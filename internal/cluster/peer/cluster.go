@@ -31,7 +31,8 @@ type Cluster struct {
 	network network
 	server  *h1.Server
 	methods *http.ServeMux
-	relayed map[string]http.HandlerFunc
+	// relayed maps a kind to its http.HandlerFunc.
+	relayed sync.Map
 	view    atomic.Pointer[View]
 
 	mu    sync.Mutex
@@ -52,7 +53,6 @@ func newCluster(id string, self Info, log *slog.Logger) *Cluster {
 		id:      id,
 		log:     log,
 		methods: http.NewServeMux(),
-		relayed: map[string]http.HandlerFunc{},
 		self:    self,
 		alive:   map[string]*Peer{},
 	}

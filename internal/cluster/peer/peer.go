@@ -152,11 +152,13 @@ func (m Method[In, Out]) Handle(c *Cluster, handle func(context.Context, In) (Ou
 const KindHeader = "Hearth-Kind"
 
 // HandleRelayed gives the requests of a kind to a handler. Call it before Join.
-func (c *Cluster) HandleRelayed(kind string, handler http.HandlerFunc) { c.relayed[kind] = handler }
+func (c *Cluster) HandleRelayed(kind string, handler http.HandlerFunc) {
+	c.relayed.Store(kind, handler)
+}
 
 func (c *Cluster) serve(w http.ResponseWriter, r *http.Request) {
-	if handler := c.relayed[r.Header.Get(KindHeader)]; handler != nil {
-		handler(w, r)
+	if handler, isRelayed := c.relayed.Load(r.Header.Get(KindHeader)); isRelayed {
+		handler.(http.HandlerFunc)(w, r)
 	} else {
 		c.methods.ServeHTTP(w, r)
 	}
