@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -101,7 +102,7 @@ func TestReadingADatabaseDoesNotStoreItAgain(t *testing.T) {
 		reopen := func() (stored float64) {
 			for _, pid := range c.PIDs(testbed.Storage)[n.Name] {
 				must(t, syscall.Kill(pid, syscall.SIGKILL))
-				eventually(t, "the instance has ended", func() bool { return !running(pid) })
+				eventually(t, "the instance has ended", func() bool { return !slices.Contains(c.PIDs(testbed.Storage)[n.Name], pid) })
 			}
 			before := c.Sum("store_written_bytes_total")
 			n.Expect(testbed.OneRow, "[100000]")

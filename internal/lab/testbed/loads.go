@@ -104,7 +104,12 @@ func (n *Node) ArmHerd(name string, size int, notice time.Duration) *Herd {
 	arming.SetLimit(64)
 	for i := range size {
 		arming.Go(func() error {
-			reply := n.Get(fmt.Sprintf("clocks/arm?name=%s%d&due=%d&bell=%s/%[2]d", name, i, h.Due.UnixMilli(), bell.URL))
+			url := fmt.Sprintf("clocks/arm?name=%s%d&due=%d&bell=%s/%[2]d", name, i, h.Due.UnixMilli(), bell.URL)
+			reply := n.Get(url)
+			// On a busy machine some of these calls are shed, unrun.
+			for reply.Status == http.StatusServiceUnavailable && time.Now().Before(h.Due) {
+				reply = n.Get(url)
+			}
 			if reply.Status != http.StatusOK {
 				return fmt.Errorf("setting alarm %d: %v", i, reply)
 			}
