@@ -55,3 +55,19 @@ func screenshot(t *testing.T, tab context.Context, name string) {
 		must(t, os.WriteFile(filepath.Join(dir, name+".png"), image, 0o600))
 	}
 }
+
+func navigate(t *testing.T, tab context.Context, url string) {
+	t.Helper()
+	must(t, chromedp.Do(tab, chromedp.Navigate(url)))
+}
+
+// awaited is evaluate for a promise.
+func awaited(t *testing.T, tab context.Context, promise string) (text string) {
+	t.Helper()
+	evaluate(t, tab, `window.outcome = ""; (`+promise+`).then((value) => { window.outcome = String(value) }); ""`)
+	eventually(t, "the promise settles", func() bool {
+		text = evaluate(t, tab, "window.outcome")
+		return text != ""
+	})
+	return text
+}

@@ -83,10 +83,12 @@ func TestTheCompatibilityPageIsTrue(t *testing.T) {
 			`"workflows.schedules"`:   workflow("schedules", []object{{"cron": "* * * * *"}}),
 			`"workflows.concurrency"`: workflow("concurrency", object{"limit": 1}),
 		},
-		"Jurisdictions":                 {`"jurisdiction"`: post("/d1/database", object{"name": "eu", "jurisdiction": "eu"})},
-		"Pull consumers":                {"http_pull": post("/queues/jobs/consumers", object{"type": "http_pull"})},
-		"D1 Time Travel":                {"time_travel": get("/d1/database/shop/time_travel/bookmark")},
-		"R2's CORS and lifecycle rules": {"/cors": get("/r2/buckets/files/cors"), "/lifecycle": get("/r2/buckets/files/lifecycle")},
+		"Jurisdictions":  {`"jurisdiction"`: post("/d1/database", object{"name": "eu", "jurisdiction": "eu"})},
+		"Pull consumers": {"http_pull": post("/queues/jobs/consumers", object{"type": "http_pull"})},
+		"R2's locks, event notifications and Sippy": {
+			"/lock": get("/r2/buckets/files/lock"), "/sippy": get("/r2/buckets/files/sippy"),
+			"/event_notifications": get("/event_notifications/r2/files/configuration"),
+		},
 		"Pages, DNS, the WAF, Access": {
 			"/pages": get("/pages/projects"), "/dns_settings": get("/dns_settings"), "/rulesets": get("/rulesets"), "/access": get("/access/apps"),
 		},

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	_ "embed"
 	"fmt"
 	"net"
 	"os"
@@ -56,6 +57,13 @@ const (
 	withAWorker = withANode + "npx wrangler deploy\ncurl -f http://hello.localhost:8787/\n"
 )
 
+var (
+	//go:embed testdata/docs/with-data.sh
+	withData string
+	//go:embed testdata/docs/with-two-clusters.sh
+	withTwoClusters string
+)
+
 func TestTheDocsCommands(t *testing.T) {
 	t.Parallel()
 	// A page may count on what comes before it, and should then lead to some output.
@@ -70,6 +78,9 @@ func TestTheDocsCommands(t *testing.T) {
 		"rings.md":           {before: withANode + `hearth zone add example.com --origin http://app.internal:8080` + "\n", shows: "ketama-compact"},
 		"waiting-room.md":    {before: withANode, shows: "not_queueing"},
 		"state.md":           {before: "export HEARTH_STORE=./store\n" + withANode + "kill %1; wait\n", shows: "No damage"},
+		"backups.md":         {before: withData, after: "npx wrangler d1 execute copy --remote --command 'SELECT * FROM t'", shows: "a row"},
+		"r2.md":              {before: withANode, shows: "a file"},
+		"moving.md":          {before: withTwoClusters, after: "curl -f http://app.localhost:8797/", shows: `["a row",[0,255],{"n":1},"a file","é","sealed"]`},
 		"sizing.md":          {before: withAWorker + "sleep 1; cp ash.log birch.log\n", shows: "cold starts"},
 	}
 	cache, err := os.UserCacheDir()

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
@@ -46,22 +47,31 @@ func writeFixture(t *testing.T, path string) {
 	cli.Run("token", "create", "acme", "ci", "--scopes", "workers:read")
 	cli.Run("room", "create", "sale", "example.com/sale", "--total-active-users", "1", "--queue-all", "--status-code", "202")
 	n.Stop()
+	backups := filepath.Join(t.TempDir(), "backups")
+	cli.Run("store", "backup", c.Store, backups)
 	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, exec.Command("tar", "--owner=0", "--group=0", "-czf", path, "-C", c.Store, ".").Run())
+	for suffix, folder := range map[string]string{".tar.gz": c.Store, ".backup.tar.gz": backups} {
+		must(t, exec.Command("tar", "--owner=0", "--group=0", "-czf", path+suffix, "-C", folder, ".").Run())
+	}
 }
 
 func TestEarlierStoresOpen(t *testing.T) {
 	t.Parallel()
 	if *newFixture != "" {
-		writeFixture(t, "testdata/stores/"+*newFixture+".tar.gz")
+		writeFixture(t, "testdata/stores/"+*newFixture)
 	}
 	fixtures, _ := filepath.Glob("testdata/stores/*.tar.gz")
 	equal(t, "there are fixtures", len(fixtures) > 0, true)
 	for _, fixture := range fixtures {
 		t.Run(filepath.Base(fixture), func(t *testing.T) {
 			c := testbed.NewCluster(t, "--api-token", fixtureToken)
-			must(t, os.Mkdir(c.Store, 0o700))
-			must(t, exec.Command("tar", "-xzf", fixture, "-C", c.Store).Run())
+			unpacked := t.TempDir()
+			must(t, exec.Command("tar", "-xzf", fixture, "-C", unpacked).Run())
+			if strings.HasSuffix(fixture, ".backup.tar.gz") {
+				testbed.CLI(t, client.Client{}).Run("store", "restore", unpacked, c.Store)
+			} else {
+				c.Store = unpacked
+			}
 			n := c.Grow(1).Nodes[0]
 			cli := testbed.CLI(t, n.API)
 			contains(t, cli.Run("store", "check", c.Store), "No damage")

@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"edge", "runtime/bindings"},
 	{"dispatch", "state"},
 	{"cache", "runtime", "store/upkeep", "telemetry/tails"},
+	{"state/objectlog"},
 	{"runtime/invocation", "cluster/homes", "state/layout", "telemetry"},
 	{"catalog", "cluster/peer"},
 	{"cluster", "store", "httpx", "ring", "examples"},

@@ -28,7 +28,10 @@ type commands struct {
 	Binding       bindingCommand    `cmd:"" help:"Supply the bindings that only Cloudflare hosts, from Workers of your own."`
 	Zone          zoneCommand       `cmd:"" help:"Manage domains, and the origins behind the cache."`
 	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
-	Store         storeCommand      `cmd:"" help:"Copy, check or clean a store."`
+	Store         storeCommand      `cmd:"" help:"Back up, restore, copy, check or clean a store."`
+	Retention     retentionCommand  `cmd:"" help:"Show or set how long databases' history and deleted storage are kept."`
+	Deleted       deletedCommand    `cmd:"" help:"Bring back a deleted D1 database, KV namespace or R2 bucket."`
+	Key           keyCommand        `cmd:"" help:"Rotate the cluster key."`
 	Ring          ringCommand       `cmd:"" help:"Study a ring from a file, or migrate the cluster's."`
 	Simulate      simulateCommand   `cmd:"" help:"Run the real policies on a simulated cluster."`
 	Bench         benchCommand      `cmd:"" help:"Drive a real cluster with the simulator's traffic."`

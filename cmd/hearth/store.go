@@ -14,7 +14,10 @@ import (
 )
 
 type storeCommand struct {
-	Copy    storeCopy    `cmd:"" help:"Back up, restore or move a store."`
+	Backup  storeBackup  `cmd:"" help:"Back up a store while its cluster serves."`
+	Backups storeBackups `cmd:"" help:"List the whole backups in a place."`
+	Restore storeRestore `cmd:"" help:"Restore a cluster from a backup, or one account into a running cluster."`
+	Copy    storeCopy    `cmd:"" help:"Move a store whose nodes are stopped."`
 	Check   storeCheck   `cmd:"" help:"Read a store, and list its damage."`
 	Collect storeCollect `cmd:"" help:"Delete what nothing needs. Nodes do this once a day."`
 }
@@ -52,7 +55,8 @@ func (c storeCopy) Run(ctx context.Context) error {
 	}
 	if nodes, _ := store.List(ctx, from, "nodes/"); len(nodes) > 0 {
 		fmt.Fprintln(os.Stderr,
-			"Nodes may be running on the source. The copy is finished only if they write nothing meanwhile.")
+			"Nodes may be running on the source. The copy is finished only if they write nothing meanwhile. "+
+				"To copy a cluster that serves, use: hearth store backup")
 	}
 	var shown progress
 	copied, err := upkeep.Copy(ctx, from, to, shown.show)

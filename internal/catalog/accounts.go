@@ -92,12 +92,19 @@ func (s *Snapshot) Authenticate(secret string) *Token { return s.Tokens.Get(hash
 
 // ValidToken returns the token with this ID, or nil if that is revoked or has expired.
 func (s *Snapshot) ValidToken(id string, now time.Time) *Token {
-	for _, token := range s.Tokens.Prefix("") {
+	token, _ := s.AccessKey(id, now)
+	return token
+}
+
+// AccessKey is ValidToken, with the secret that signs for the token in R2's S3 API. As at Cloudflare,
+// that is the SHA-256 of the token's own, in hex.
+func (s *Snapshot) AccessKey(id string, now time.Time) (_ *Token, secret string) {
+	for hash, token := range s.Tokens.Prefix("") {
 		if token.ID == id && !token.Expired(now) {
-			return token
+			return token, hash
 		}
 	}
-	return nil
+	return nil, ""
 }
 
 // FindAccount returns the account with this ID or name.
@@ -140,12 +147,19 @@ func (tx *Tx) Bootstrap(secret string, replace bool) error {
 	return nil
 }
 
-// CreateAccount adds a tenant.
-func (tx *Tx) CreateAccount(name string) (Account, error) {
+func checkAccountName(name string) error {
 	if !accountName.MatchString(name) {
-		return Account{}, fail(ErrInvalid,
+		return fail(ErrInvalid,
 			"account name %.80q: it becomes part of a hostname, so use up to 63 lower-case letters, digits and inner dashes",
 			name)
+	}
+	return nil
+}
+
+// CreateAccount adds a tenant.
+func (tx *Tx) CreateAccount(name string) (Account, error) {
+	if err := checkAccountName(name); err != nil {
+		return Account{}, err
 	}
 	if _, err := tx.FindAccount(name); err == nil {
 		return Account{}, fail(ErrTaken, "there is already an account %q", name)

@@ -101,7 +101,9 @@ func Open(
 		return nil, err
 	}
 	last, err := c.Sync(ctx)
-	if err == nil && last.Format > record.Format {
+	if current := last.setting(keySetting); err == nil && current != "" {
+		err = useKey(key, current)
+	} else if err == nil && last.Format > record.Format {
 		// The node that upgraded the store ended half-way.
 		err = c.writeClusterRecord(ctx)
 	}
@@ -243,6 +245,7 @@ func (c *Catalog) advance(number uint64, next *change) error {
 }
 
 func (c *Catalog) publishLocked(s *Snapshot) {
+	c.key.Use(s.setting(keySetting))
 	c.current.Store(s)
 	close(c.advanced)
 	c.advanced = make(chan struct{})

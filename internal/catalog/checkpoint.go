@@ -80,7 +80,11 @@ type checkpointHead struct {
 	Number uint64 `json:"number"`
 }
 
-func (c *Catalog) writeCheckpoint(ctx context.Context, s *Snapshot) error {
+func checkpointKey(number uint64) string {
+	return fmt.Sprintf("%s%016d.jsonl.gz", checkpointFolder, number)
+}
+
+func (s *Snapshot) checkpoint() ([]byte, error) {
 	var packed bytes.Buffer
 	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
 	lines := json.NewEncoder(zip)
@@ -88,10 +92,15 @@ func (c *Catalog) writeCheckpoint(ctx context.Context, s *Snapshot) error {
 	for o := range s.dump() {
 		err = errors.Join(err, lines.Encode(o))
 	}
-	if err = errors.Join(err, zip.Close()); err != nil {
-		return err
+	err = errors.Join(err, zip.Close())
+	return packed.Bytes(), err
+}
+
+func (c *Catalog) writeCheckpoint(ctx context.Context, s *Snapshot) error {
+	packed, err := s.checkpoint()
+	if err == nil {
+		err = store.Create(ctx, c.store, checkpointKey(s.Number), packed)
 	}
-	err = store.Create(ctx, c.store, fmt.Sprintf("%s%016d.jsonl.gz", checkpointFolder, s.Number), packed.Bytes())
 	if err != nil && !errors.Is(err, store.ErrConflict) {
 		return err
 	}

@@ -190,12 +190,18 @@ func claim(ctx context.Context, s store.Store, key clusterkey.Key) (record clust
 	if err := decode("the store's "+clusterRecordKey, data, &record); err != nil {
 		return record, err
 	}
-	if record.Key != key.Fingerprint() {
-		return record, fmt.Errorf(
+	return record, useKey(key, record.Key)
+}
+
+// useKey makes the key with a fingerprint the current one.
+func useKey(key clusterkey.Key, fingerprint string) error {
+	if !key.Has(fingerprint) {
+		return fmt.Errorf(
 			"%w: the store belongs to a cluster whose key has the fingerprint %s, and this node's has %s",
-			ErrWrongKey, record.Key, key.Fingerprint())
+			ErrWrongKey, fingerprint, key.Fingerprint())
 	}
-	return record, nil
+	key.Use(fingerprint)
+	return nil
 }
 
 // Upgrade switches the store to this release's format. Call it only when every node reads that.
@@ -222,6 +228,7 @@ func (c *Catalog) Upgrade(ctx context.Context) error {
 	}
 }
 
+// writeClusterRecord names the current key, so it must not be called while the store still needs another.
 func (c *Catalog) writeClusterRecord(ctx context.Context) error {
 	data, _ := json.Marshal(clusterRecord{Format: c.Snapshot().Format, Key: c.key.Fingerprint()})
 	return store.Put(ctx, c.store, clusterRecordKey, data)

@@ -15,11 +15,14 @@ import (
 
 // These read a store without its cluster key, and write nothing.
 
-// CopyMarker is in a store while `hearth store copy` fills it.
+// CopyMarker is in a store while `hearth store copy` or `restore` fills it.
 const CopyMarker = "copying.json"
 
 // CheckStore fails unless the store is a whole cluster's, in a format that this release reads.
 func CheckStore(ctx context.Context, s store.Store) error {
+	if err := checkWhole(ctx, s); err != nil {
+		return err
+	}
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return errors.New("it has no " + clusterRecordKey +
@@ -28,13 +31,13 @@ func CheckStore(ctx context.Context, s store.Store) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(checkWhole(ctx, s), decode("the store's "+clusterRecordKey, data, new(clusterRecord)))
+	return decode("the store's "+clusterRecordKey, data, new(clusterRecord))
 }
 
 func checkWhole(ctx context.Context, s store.Store) error {
 	_, _, err := s.Get(ctx, CopyMarker)
 	if err == nil {
-		return errors.New("the store is a copy that was not finished. Run hearth store copy again")
+		return errors.New("the store is a copy that was not finished. Run hearth store copy or restore again")
 	}
 	if errors.Is(err, store.ErrNotFound) {
 		return nil

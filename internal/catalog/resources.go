@@ -38,6 +38,7 @@ type Resource struct {
 
 	Queue  *Queue  `json:"queue,omitempty"`
 	Secret *Secret `json:"secret,omitempty"`
+	Bucket Bucket  `json:"bucket,omitzero"`
 	// SQLite is set for a class with the SQL API.
 	SQLite bool `json:"sqlite,omitempty"`
 	// Class and Settings are a Workflow's. The latter are in the form that workerd's engine takes.

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,8 +88,9 @@ func (s *Snapshot) apply(o op) error {
 // dump yields an op for each row.
 func (s *Snapshot) dump() iter.Seq[op] {
 	return func(yield func(op) bool) {
-		for _, t := range s.tables() {
-			for o := range t.dump() {
+		tables := s.tables()
+		for _, name := range slices.Sorted(maps.Keys(tables)) {
+			for o := range tables[name].dump() {
 				if !yield(o) {
 					return
 				}

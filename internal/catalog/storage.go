@@ -39,7 +39,7 @@ func (k WorkerKey) IsDatabase() bool {
 // The Durable Object classes of storage Workers.
 var (
 	KVClass       = Class{ID: "kv", Name: "KVNamespace", SQLite: true}
-	databaseClass = Class{ID: "d1", Name: "D1Database", SQLite: true}
+	DatabaseClass = Class{ID: "d1", Name: "D1Database", SQLite: true}
 	queueClass    = Class{ID: "queues", Name: "QueueShard", SQLite: true}
 	cronClass     = Class{ID: "cron", Name: "Schedule", SQLite: true}
 )
@@ -53,7 +53,7 @@ func (r *Resource) separateWorker() (WorkerKey, []Class) {
 	case KindR2:
 		return StorageOf(r.Account) + "-r2", nil
 	case KindD1:
-		return StorageOf(r.Account) + databaseStorage + WorkerKey(r.ID), []Class{databaseClass}
+		return StorageOf(r.Account) + databaseStorage + WorkerKey(r.ID), []Class{DatabaseClass}
 	}
 	return "", nil
 }
@@ -100,7 +100,7 @@ func (tx *Tx) RefreshStorage(account string) error {
 	case stage == Splitting:
 		return nil // FinishSplit does it.
 	case stage == Unsplit || tx.Format < FormatOfStorageGroups:
-		m.Classes = []Class{KVClass, databaseClass, queueClass, cronClass}
+		m.Classes = []Class{KVClass, DatabaseClass, queueClass, cronClass}
 	}
 	return tx.putStorage(m)
 }
@@ -156,8 +156,8 @@ func (tx *Tx) addGroup(r *Resource) error {
 	return tx.putStorage(Manifest{Format: documentFormat, Worker: key, Classes: classes})
 }
 
-// DropDatabaseGroup removes the storage Worker of a D1 database that has been deleted.
-func (tx *Tx) DropDatabaseGroup(r *Resource) {
+// dropDatabaseGroup removes the storage Worker of a D1 database that has been deleted.
+func (tx *Tx) dropDatabaseGroup(r *Resource) {
 	if key, _ := r.separateWorker(); key.IsDatabase() && tx.Workers.Get(string(key)) != nil {
 		remove(tx, &tx.Workers, string(key))
 	}

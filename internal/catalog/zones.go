@@ -132,6 +132,9 @@ func (tx *Tx) DeleteZone(zone *Zone) error {
 	for _, room := range tx.Rooms.Prefix(zone.ID + "/") {
 		return fail(ErrTaken, "the waiting room %q is still in %s. Delete that first", room.Name, zone.Name)
 	}
+	if err := tx.checkNoBucketIn(zone); err != nil {
+		return err
+	}
 	remove(tx, &tx.Zones, zoneKey(zone.Name))
 	remove(tx, &tx.ZoneNames, zone.ID)
 	return nil

@@ -41,14 +41,17 @@ const (
 // Config is what an Edge is made from.
 type Config struct {
 	Name, Datacenter, Domain string
-	Catalog                  *catalog.Catalog
-	Dispatcher               *dispatch.Dispatcher
-	Cache                    *cache.Cache
-	Rooms                    *room.Rooms
-	Log                      *slog.Logger
-	Proxies                  Proxies
-	Places                   *geo.Databases
-	Metrics                  prometheus.Registerer
+	// R2Host is the hostname of the S3 API.
+	R2Host     string
+	Buckets    Buckets
+	Catalog    *catalog.Catalog
+	Dispatcher *dispatch.Dispatcher
+	Cache      *cache.Cache
+	Rooms      *room.Rooms
+	Log        *slog.Logger
+	Proxies    Proxies
+	Places     *geo.Databases
+	Metrics    prometheus.Registerer
 	// Listen has the addresses at which the node takes visitors.
 	Listen []string
 	// ACME, Tracer and AccessLog may be nil.
@@ -129,6 +132,11 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	head := &headWriter{ResponseWriter: w, ray: []string{v.entry.Ray}, status: &v.entry.Status}
 	// A WebSocket's answer is written without WriteHeader.
 	w.Header()[rayHeader] = head.ray
+	// A signature covers headers that the way to a Worker would change, and an object must come as it is stored.
+	if e.isS3(v.host) {
+		e.serveS3(head, &v)
+		return
+	}
 	body := e.compressor.Wrap(head, r, v.accepted)
 	defer body.Release()
 	v.w = &body
@@ -167,8 +175,12 @@ func (e *Edge) serve(v *visit) error {
 	return e.serveOrigin(v, snapshot)
 }
 
-// serveOrigin passes a request that no Worker takes to its zone's origin, through the cache.
+// serveOrigin passes a request that no Worker takes to a public bucket or to its zone's origin, through the cache.
 func (e *Edge) serveOrigin(v *visit, snapshot *catalog.Snapshot) error {
+	if bucket := e.publicBucket(snapshot, v.host); bucket != nil {
+		e.servePublic(v, snapshot, bucket)
+		return nil
+	}
 	zone := e.originZone(snapshot, v.host)
 	if zone == nil {
 		return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(

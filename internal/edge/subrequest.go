@@ -41,7 +41,7 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, from invocatio
 	if route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone) {
 		target, toWorker = e.resolve(v, snapshot)
 		// The account's own origins take the options of fetch(), so those are left to the caller.
-		toOrigin = !toWorker && !ownAccount && e.originZone(snapshot, v.host) != nil
+		toOrigin = !toWorker && (!ownAccount && e.originZone(snapshot, v.host) != nil || e.publicBucket(snapshot, v.host) != nil)
 	}
 	if !toWorker && !toOrigin {
 		describeOutgoing(v, ownAccount && zone.Origin != "")

@@ -34,7 +34,7 @@ func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Co
 			if host == "" {
 				host, _, _ = net.SplitHostPort(hello.Conn.LocalAddr().String())
 			} else if _, err := route.ParseHost(host); err != nil ||
-				!route.Within(host, e.Domain) && e.Catalog.Snapshot().ZoneOf(host) == nil {
+				!route.Within(host, e.Domain) && !route.Within(host, e.R2Host) && e.Catalog.Snapshot().ZoneOf(host) == nil {
 				// Whoever trusts the CA must not be handed a certificate for a stranger's name.
 				host = e.Domain
 			}
@@ -43,11 +43,14 @@ func (e *Edge) TLSConfig(files *certs.Files, authority *certs.Authority) *tls.Co
 	}
 }
 
-// Names reports whether a Worker, a route or an origin names this very host. A wildcard
+// Names reports whether a Worker, a route, a bucket or an origin names this very host. A wildcard
 // does not count, or a stranger could have a certificate ordered for each name below it.
 func (e *Edge) Names(host string) bool {
 	snapshot := e.Catalog.Snapshot()
 	if host == e.Domain || e.find(snapshot, host, func(p route.Pattern) bool { return p.Host == host }) != nil {
+		return true
+	}
+	if host == e.R2Host || e.publicBucket(snapshot, host) != nil {
 		return true
 	}
 	zone := e.originZone(snapshot, host)

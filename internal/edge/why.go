@@ -46,6 +46,14 @@ func (e *Edge) Why(rings *homes.Rings, address string) (why homes.Why, err error
 		why.Explanation = rings.Workers.Explain(string(w.Key))
 		return why, nil
 	}
+	if bucket := e.publicBucket(snapshot, host); bucket != nil {
+		if zone := snapshot.ZoneOf(host); zone != nil && zone.Account == bucket.Account {
+			why.Features = zone.Features
+		}
+		why.Route = fmt.Sprintf("no Worker has it, so the cache and the public bucket %s", bucket.Name)
+		why.Explanation = rings.Cache(why.Features).Explain(u.Scheme + "://" + host + req.Target)
+		return why, nil
+	}
 	zone := e.originZone(snapshot, host)
 	if zone == nil {
 		return why, fmt.Errorf("no Worker and no origin serves %.300s", address)

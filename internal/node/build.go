@@ -93,6 +93,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	})
 	n.onClose(func(context.Context) { n.launcher.Close() })
 	n.buildState()
+	n.buildBuckets()
 
 	// Workers call Workers, and Tail Workers are Workers, so these two close a circle.
 	n.pool.Start(n.groups, n.calls.PrewarmCallees)
@@ -156,7 +157,7 @@ func (n *Node) openCache(origins *origin.Origins) (err error) {
 		Catalog:      n.catalog,
 		Cluster:      n.cluster,
 		Homes:        n.homes,
-		Origins:      origins,
+		Origins:      cacheOrigins{n, origins},
 		Metrics:      n.metrics,
 		DebugHeaders: n.DebugHeaders,
 	})

@@ -43,7 +43,10 @@ func (n *Node) connectCatalog(ctx context.Context) {
 		})
 	}
 	n.background(n.keepSplitting)
-	n.every(time.Second, func(context.Context) { n.tellIfCutOff() })
+	n.every(time.Second, func(context.Context) {
+		n.tellIfCutOff()
+		n.gossip.UseCurrentKey()
+	})
 }
 
 // keepSplitting has the catalog's home split the storage of accounts from store format 1.

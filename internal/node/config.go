@@ -47,6 +47,7 @@ type Config struct {
 	Region     []string `enum:"wnam,enam,sam,weur,eeur,apac,apac-ne,apac-se,oc,afr,me" placeholder:"HINT" help:"Location hints that lead to this node: ${enum}."`
 	Weight     int      `default:"1" help:"This node's share of homes. With 0 it only forwards."`
 	Domain     string   `default:"localhost" help:"The first account's Workers answer at <worker>.<domain>."`
+	R2Host     string   `name:"r2-host" env:"HEARTH_R2_HOST" placeholder:"NAME" help:"The hostname of R2's S3 API, at the visitors' addresses (r2.<domain>)."`
 
 	Policy     policy.Name   `default:"adaptive" enum:"local,home,adaptive" help:"Where Workers run: ${enum}."`
 	Memory     bytesize.Size `placeholder:"SIZE" help:"Budget for instances (half of the machine's memory)."`
@@ -80,8 +81,9 @@ type Config struct {
 	DebugHeaders bool    `help:"Add Hearth-Served-By and Hearth-Start to responses."`
 	DebugRefuse  bool    `help:"Refuse every request that a peer sends, to test shedding."`
 
-	ClusterKey string `placeholder:"KEY" help:"The secret that a cluster's nodes share. Made on first start when unset."`
-	APIToken   string `placeholder:"TOKEN" help:"The operator's API token. Made on first start when unset."`
+	ClusterKey     string `placeholder:"KEY" help:"The secret that a cluster's nodes share. Made on first start when unset."`
+	NextClusterKey string `placeholder:"KEY" help:"The key that the command hearth key rotate changes to."`
+	APIToken       string `placeholder:"TOKEN" help:"The operator's API token. Made on first start when unset."`
 }
 
 var label = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
@@ -142,6 +144,11 @@ func (c *Config) check() (err error) {
 	}
 	if c.Domain, err = route.ParseHost(c.Domain); err != nil {
 		return fmt.Errorf("--domain: %w", err)
+	}
+	if c.R2Host == "" {
+		c.R2Host = "r2." + c.Domain
+	} else if c.R2Host, err = route.ParseHost(c.R2Host); err != nil {
+		return fmt.Errorf("--r2-host: %w", err)
 	}
 	return cmp.Or(checkLabel("name", cmp.Or(c.Name, "unset")), checkLabel("datacenter", c.Datacenter))
 }

@@ -34,6 +34,7 @@ var (
 
 func (n *Node) answerPeers() {
 	n.answerCatalog()
+	keyMethod.Handle(n.cluster, n.answerKey)
 	announceMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
 		_, err := n.catalog.Reach(ctx, number)
 		if err != nil {

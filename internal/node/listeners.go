@@ -63,6 +63,8 @@ func (n *Node) buildEdge() error {
 		Name:         n.Name,
 		Datacenter:   n.Datacenter,
 		Domain:       n.Domain,
+		R2Host:       n.R2Host,
+		Buckets:      n.buckets,
 		Catalog:      n.catalog,
 		Dispatcher:   n.dispatcher,
 		Cache:        n.cache,

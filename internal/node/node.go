@@ -22,6 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/control/s3api"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
@@ -75,6 +76,7 @@ type Node struct {
 	groups        *group.Groups
 	leases        *lease.Leases
 	gateway       *s3gateway.Gateway
+	buckets       *s3api.Server
 	alarms        *alarms.Scheduler
 	tails         *tails.Tails
 	rooms         *room.Rooms
@@ -120,13 +122,14 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(n.groups.Run)
 	n.background(n.groups.BoundDisks)
 	myTurn := func() bool { return doesUpkeep(n.homes) }
-	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, myTurn, n.log) })
+	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, n.catalog, myTurn, n.log) })
 	quotas := &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.askWritten}
 	n.every(upkeep.QuotasEvery, func(ctx context.Context) {
 		if myTurn() {
 			n.logFailure("measuring storage", quotas.Update(ctx))
 		}
 	})
+	n.keepExpiring()
 	n.every(usage.FlushEvery, n.flushUsage)
 	n.healthy.Store(true)
 	n.watchDisk()

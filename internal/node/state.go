@@ -56,7 +56,6 @@ func (n *Node) buildState() {
 		Rosters:        roster.New(roster.Config{Store: n.store, Cluster: n.cluster, Leases: n.leases}),
 		Tunnels:        tunnel.New(n.cluster, n.leases, n.log),
 		Alarms:         n.alarms,
-		Key:            n.key,
 		Policy:         n.Policy,
 		SleepAfter:     n.SleepAfter,
 		InstanceMemory: int64(n.InstanceMemory) * launcher.StatefulMemoryFactor,

@@ -16,13 +16,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/store/longkeys"
 	"github.com/hearth-workers/hearth/internal/store/metered"
 	"github.com/hearth-workers/hearth/internal/store/s3"
 )
 
 // OpenStore opens a directory, or s3://bucket/prefix. It writes nothing to one of a later release.
 func OpenStore(ctx context.Context, url string) (store.Store, error) {
-	s, err := connectStore(ctx, url)
+	s, err := connectStore(ctx, url, s3.Server{})
 	if err != nil {
 		return nil, err
 	}
@@ -35,10 +36,22 @@ func OpenStore(ctx context.Context, url string) (store.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", url, err)
 	}
+	if remote {
+		return longkeys.New(s, bucket.LongestKey()), nil
+	}
 	return s, nil
 }
 
-func connectStore(ctx context.Context, url string) (store.Store, error) {
+// OpenPlainStore opens one that no cluster runs on, and so need not honour conditions.
+func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.Store, error) {
+	s, err := connectStore(ctx, url, server)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s: %w", url, err)
+	}
+	return s, nil
+}
+
+func connectStore(ctx context.Context, url string, server s3.Server) (store.Store, error) {
 	scheme, rest, found := strings.Cut(url, "://")
 	switch {
 	case !found:
@@ -46,7 +59,7 @@ func connectStore(ctx context.Context, url string) (store.Store, error) {
 	case strings.EqualFold(scheme, "file"):
 		return dir.Open(rest)
 	case strings.EqualFold(scheme, "s3"):
-		return s3.Open(ctx, url)
+		return s3.OpenAt(ctx, url, server)
 	}
 	return nil, fmt.Errorf("--store has the scheme %q; give a directory or s3://bucket/prefix", scheme)
 }
@@ -56,7 +69,7 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	if n.store, err = OpenStore(ctx, n.Store); err != nil {
 		return err
 	}
-	_, n.storeIsRemote = n.store.(*s3.Store)
+	_, n.storeIsRemote = n.store.(*longkeys.Store)
 	n.store = metered.New(n.store, n.metrics)
 	if err := n.loadKey(); err != nil {
 		return err
@@ -95,14 +108,21 @@ func (n *Node) loadKey() (err error) {
 	if made {
 		n.KeyFile = n.data.path(keyFile)
 	}
-	n.key, err = clusterkey.Parse(text)
-	return err
+	if n.key, err = clusterkey.Parse(text); err != nil || n.NextClusterKey == "" {
+		return err
+	}
+	next, err := clusterkey.Parse(n.NextClusterKey)
+	if err != nil {
+		return fmt.Errorf("HEARTH_NEXT_CLUSTER_KEY: %w", err)
+	}
+	n.key = n.key.With(next)
+	return nil
 }
 
 // bootstrap makes the first account. The operator's token is derived from the
 // cluster key unless it is given, so that every node can tell it to `hearth env`.
 func (n *Node) bootstrap(ctx context.Context) error {
-	token := cmp.Or(strings.TrimSpace(n.APIToken), hex.EncodeToString(n.key.Derive("api-token")[:20]))
+	token := cmp.Or(strings.TrimSpace(n.APIToken), derivedToken(n.key))
 	if err := n.catalog.Update(ctx, func(tx *catalog.Tx) error {
 		return tx.Bootstrap(token, n.APIToken != "")
 	}); err != nil {
@@ -121,3 +141,5 @@ func (n *Node) bootstrap(ctx context.Context) error {
 	}
 	return n.data.writeAccess(n.Access)
 }
+
+func derivedToken(key clusterkey.Key) string { return hex.EncodeToString(key.Derive("api-token")[:20]) }

@@ -23,8 +23,17 @@ func (n *Node) tlsConfig() (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	// While the key is rotated, nodes that have restarted since have another CA.
+	var trusted []byte
+	for _, key := range n.key.All() {
+		each, err := certs.NewAuthority(key)
+		if err != nil {
+			return nil, err
+		}
+		trusted = append(trusted, each.PEM()...)
+	}
 	n.CAFile = n.data.path(caFile)
-	if err := fsync.WriteFile(n.CAFile, bytes.NewReader(authority.PEM())); err != nil {
+	if err := fsync.WriteFile(n.CAFile, bytes.NewReader(trusted)); err != nil {
 		return nil, err
 	}
 	last := ""

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -109,4 +110,24 @@ func List(ctx context.Context, s Store, prefix string) (keys []string, err error
 		keys = append(keys, entry.Key)
 	}
 	return keys, nil
+}
+
+// Rewrite replaces a key's value with what edit makes of it, and reports whether that differs. An absent key stays so.
+func Rewrite(ctx context.Context, s Store, key string, edit func([]byte) ([]byte, error)) (changed bool, _ error) {
+	for {
+		value, tag, err := s.Get(ctx, key)
+		if errors.Is(err, ErrNotFound) {
+			return false, nil
+		}
+		if err != nil {
+			return false, err
+		}
+		next, err := edit(value)
+		if err != nil || bytes.Equal(next, value) {
+			return false, err
+		}
+		if _, err := s.Write(ctx, key, next, Condition(tag)); !errors.Is(err, ErrConflict) {
+			return true, err
+		}
+	}
 }

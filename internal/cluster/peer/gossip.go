@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -36,8 +37,11 @@ type Gossip struct {
 	address string
 	port    *port
 	list    *memberlist.Memberlist
-	stop    context.CancelFunc
-	tasks   sync.WaitGroup
+	keys    *memberlist.Keyring
+	// switching is held to change the keyring, which does not guard that itself.
+	switching sync.Mutex
+	stop      context.CancelFunc
+	tasks     sync.WaitGroup
 }
 
 // Listen opens the peer port. The node is alone, with no weight, until Join and SetWeight.
@@ -64,7 +68,12 @@ func Listen(config Config) (*Gossip, error) {
 	settings.Name = c.id
 	settings.Transport = port
 	settings.Logger = slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug)
-	settings.SecretKey = config.Key.Derive("gossip")
+	g.keys = new(memberlist.Keyring)
+	for _, key := range config.Key.All() {
+		_ = g.keys.AddKey(key.Derive("gossip")) // It fails only for a wrong length.
+	}
+	g.UseCurrentKey()
+	settings.Keyring = g.keys
 	settings.Delegate = delegate{c}
 	settings.Events = delegate{c}
 	// Nodes may be 300 ms apart. A probe then needs time for a second try through another node, or
@@ -78,6 +87,15 @@ func Listen(config Config) (*Gossip, error) {
 		return nil, err
 	}
 	return g, nil
+}
+
+// UseCurrentKey makes gossip follow a change of the current cluster key.
+func (g *Gossip) UseCurrentKey() {
+	g.switching.Lock()
+	defer g.switching.Unlock()
+	if current := g.config.Key.Derive("gossip"); !bytes.Equal(current, g.keys.GetPrimaryKey()) {
+		_ = g.keys.UseKey(current)
+	}
 }
 
 // Cluster is the view that the gossip keeps up to date.

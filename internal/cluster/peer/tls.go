@@ -24,6 +24,32 @@ const (
 // certificate from the cluster key and trusts no other, so a handshake proves
 // that the other end has the key.
 func tlsConfig(key clusterkey.Key, protocols ...string) (*tls.Config, error) {
+	trusted := x509.NewCertPool()
+	var certificates []*tls.Certificate
+	for _, one := range key.All() {
+		certificate, err := certificateOf(one)
+		if err != nil {
+			return nil, err
+		}
+		certificates = append(certificates, certificate)
+		trusted.AddCert(certificate.Leaf)
+	}
+	return &tls.Config{
+		MinVersion:           tls.VersionTLS13,
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificates[key.Current()], nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificates[key.Current()], nil },
+		RootCAs:              trusted,
+		ClientCAs:            trusted,
+		ClientAuth:           tls.RequireAndVerifyClientCert,
+		ServerName:           serverName,
+		NextProtos:           protocols,
+		// An idle connection must have nothing to read, and a ticket would be something.
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+	}, nil
+}
+
+func certificateOf(key clusterkey.Key) (*tls.Certificate, error) {
 	private := ed25519.NewKeyFromSeed(key.Derive("peer-tls"))
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1),
@@ -38,22 +64,6 @@ func tlsConfig(key clusterkey.Key, protocols ...string) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	certificate, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, err
-	}
-	trusted := x509.NewCertPool()
-	trusted.AddCert(certificate)
-	return &tls.Config{
-		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
-		RootCAs:      trusted,
-		ClientCAs:    trusted,
-		ClientAuth:   tls.RequireAndVerifyClientCert,
-		ServerName:   serverName,
-		NextProtos:   protocols,
-		// An idle connection must have nothing to read, and a ticket would be something.
-		SessionTicketsDisabled:      true,
-		DynamicRecordSizingDisabled: true,
-	}, nil
+	leaf, err := x509.ParseCertificate(der)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private, Leaf: leaf}, err
 }

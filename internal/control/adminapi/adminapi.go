@@ -40,6 +40,8 @@ type Config struct {
 	Catalog   *catalog.Catalog
 	Cluster   Cluster
 	Placement Placement
+	// RotateKey changes to the next cluster key.
+	RotateKey func(context.Context) (apitypes.Rotation, error)
 	Store     store.Store
 	Rooms     *room.Rooms
 	Log       *slog.Logger
@@ -60,6 +62,8 @@ func Register(server *rest.Server, config Config) {
 	a.routeZones()
 	a.routeSuppliers()
 	a.routeTenants()
+	a.routeRetention()
+	server.Route("POST "+prefix+"/key/rotate", rest.Operator, func(c *rest.Call) (any, error) { return a.RotateKey(c.Ctx) })
 }
 
 // rows lists a whole table.

@@ -166,3 +166,24 @@ type RoomView struct {
 	NextPrequeue *time.Time `json:"next_event_prequeue_start_time"`
 	NextEvent    *time.Time `json:"next_event_start_time"`
 }
+
+// Retention is how long history and deleted resources are kept.
+type Retention struct {
+	Seconds int `json:"seconds"`
+}
+
+// Deleted is a database, a KV namespace or a bucket that can be brought back.
+type Deleted struct {
+	Kind    string    `json:"kind"`
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Deleted time.Time `json:"deleted,omitzero"`
+	Until   time.Time `json:"until,omitzero"`
+}
+
+// Rotation is the result of changing the cluster key.
+type Rotation struct {
+	Fingerprint string `json:"fingerprint"`
+	// NewToken is set if the operator's token was derived from the old key, and so has changed too.
+	NewToken bool `json:"new_token"`
+}

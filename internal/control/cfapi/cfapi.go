@@ -10,16 +10,14 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/control/databases"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/edge/room"
@@ -49,6 +47,8 @@ type Config struct {
 	// Domain is the cluster's, and Port the visitors' plain one.
 	Domain string
 	Port   int
+	// R2Host is the hostname that public buckets are below.
+	R2Host string
 	// MaxBundle is in bytes, uncompressed.
 	MaxBundle int64
 
@@ -66,16 +66,21 @@ type Config struct {
 
 type api struct {
 	Config
-	server *rest.Server
-	// uploads bounds the large bodies in memory. uploadsBy maps an account to its own bound.
-	uploads   *semaphore.Weighted
-	uploadsBy sync.Map
-	tails     atomic.Int32 // that are connected
+	server             *rest.Server
+	databases          *databases.Service
+	uploads, transfers *slots
+	tails              atomic.Int32 // that are connected
 }
 
 // Register adds the API's routes to a server.
 func Register(server *rest.Server, config Config) {
-	a := &api{Config: config, server: server, uploads: semaphore.NewWeighted(maxUploads)}
+	a := &api{
+		Config:    config,
+		server:    server,
+		databases: &databases.Service{Catalog: config.Catalog, Store: config.Store, Call: config.CallState},
+		uploads:   newSlots(maxUploads),
+		transfers: newSlots(maxTransfers),
+	}
 	a.routeIdentity()
 	a.routeScripts()
 	a.routeContent()
@@ -93,6 +98,7 @@ func Register(server *rest.Server, config Config) {
 	a.routeKV()
 	a.routeD1()
 	a.routeR2()
+	a.routeBucketSettings()
 	a.routeQueues()
 	a.routeSchedules()
 	a.routeWorkflows()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
-	"github.com/hearth-workers/hearth/internal/control/cfapi/sqltext"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/control/sqltext"
 )
 
 // maxSQL keeps a transaction's statements below the 32 MiB of workerd's RPC.
@@ -24,11 +24,13 @@ func (a *api) routeD1() {
 	a.route("GET "+one, rest.ReadStorage, with(a.getDatabase))
 	a.route("PUT "+one, rest.WriteStorage, with(a.editDatabase))
 	a.route("PATCH "+one, rest.WriteStorage, with(a.editDatabase))
-	a.route("DELETE "+one, rest.WriteStorage, with(a.destroy))
+	a.route("DELETE "+one, rest.WriteStorage, with(a.discard))
 	a.route("POST "+one+"/query", rest.WriteStorage, with(a.query("/query")))
 	a.route("POST "+one+"/raw", rest.WriteStorage, with(a.query("/query?resultsFormat=ROWS_AND_COLUMNS")))
 	a.route("POST "+one+"/import", rest.WriteStorage, with(a.importSQL))
 	a.route("POST "+one+"/export", rest.WriteStorage, with(a.exportSQL))
+	a.route("GET "+one+"/time_travel/bookmark", rest.ReadStorage, with(a.getBookmark))
+	a.route("POST "+one+"/time_travel/restore", rest.WriteStorage, with(a.restoreDatabase))
 	a.server.RouteWithoutToken("PUT "+sqlPath+"{grant}", a.receiveSQL)
 	a.server.RouteWithoutToken("GET "+sqlPath+"{grant}", a.sendSQL)
 }

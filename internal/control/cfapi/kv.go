@@ -39,7 +39,7 @@ func (a *api) routeKV() {
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindKV, "title", viewKV))
 	a.route("GET "+one, rest.ReadStorage, with(viewing(viewKV)))
 	a.route("PUT "+one, rest.WriteStorage, with(a.renameKV))
-	a.route("DELETE "+one, rest.WriteStorage, with(a.destroy))
+	a.route("DELETE "+one, rest.WriteStorage, with(a.discard))
 	a.route("GET "+one+"/keys", rest.ReadStorage, with(a.listKeys))
 	a.route("GET "+one+"/values/{key...}", rest.ReadStorage, with(a.getValue))
 	a.route("GET "+one+"/metadata/{key...}", rest.ReadStorage, with(a.getMetadata))

@@ -35,7 +35,6 @@ func (a *api) routeR2() {
 	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteBucket))
 	// Only the storage class can be changed, which is a matter of price.
 	a.route("PATCH "+one, rest.WriteStorage, with(viewing(viewBucket)))
-	a.route("PUT "+one+"/domains/managed", rest.WriteStorage, with(keepPrivate))
 	a.route("DELETE "+one+"/objects", rest.WriteStorage, with(a.deleteObjects))
 	a.route("GET "+one+"/objects", rest.ReadStorage, with(a.listObjects))
 	a.route("GET "+one+"/objects/{key...}", rest.ReadStorage, with(a.getObject))
@@ -86,7 +85,7 @@ func operationOn(c *call, method string) r2Operation {
 }
 
 func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	objects, err := a.Store.Scan(c.Ctx, layout.FilePrefix(r.Account, "r2/"+r.ID+"/"), "", 1)
+	objects, err := a.Store.Scan(c.Ctx, layout.BucketPrefix(r.Account, r.ID), "", 1)
 	if err != nil {
 		return nil, err
 	}
@@ -94,18 +93,7 @@ func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
 		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty,
 			"the bucket %q is not empty. Delete its objects first", r.Name)
 	}
-	return a.remove(c, r)
-}
-
-// keepPrivate takes the call that turns a bucket's public URL off, which tools make for every bucket.
-func keepPrivate(c *call, _ *catalog.Resource) (any, error) {
-	var setting struct {
-		Enabled bool `json:"enabled"`
-	}
-	if err := c.Decode(&setting); err != nil || !setting.Enabled {
-		return setting, err
-	}
-	return nil, apierror.Invalid("Hearth has no public buckets. Serve the objects from a Worker")
+	return a.discard(c, r)
 }
 
 func (a *api) deleteObjects(c *call, r *catalog.Resource) (any, error) {

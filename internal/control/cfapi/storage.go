@@ -14,8 +14,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // The API reads and writes KV, D1 and R2 as a binding does, through a storage Worker.
@@ -65,36 +63,12 @@ func (a *api) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Reque
 	return json.NewDecoder(resp).Decode(out)
 }
 
-// destroy deletes a KV namespace or a D1 database, and then its data.
-func (a *api) destroy(c *call, r *catalog.Resource) (any, error) {
-	if _, err := a.remove(c, r); err != nil {
-		return nil, err
-	}
-	ctx := context.WithoutCancel(c.Ctx)
-	entry := invocation.StorageEntry(r)
-	entry.Entrypoint = "Destroy"
-	resp, err := a.ask(ctx, r, entry, storageRequest(http.MethodDelete, "/", nil))
-	if err == nil {
-		defer resp.Close()
-		var object []byte
-		var keys []string
-		if object, err = io.ReadAll(resp); err == nil {
-			keys, err = store.List(ctx, a.Store, layout.FilePrefix(r.Account, "kv/"+string(object)+"/"))
+// discard deletes a KV namespace, a D1 database or an R2 bucket. Its data stays for the retention.
+func (a *api) discard(c *call, r *catalog.Resource) (any, error) {
+	return nil, a.updateStorage(c, func(tx *catalog.Tx) error {
+		if current := tx.Resource(r.Account, r.Kind, r.ID); current != nil {
+			tx.Discard(current)
 		}
-		for i := 0; i < len(keys) && err == nil; i++ {
-			err = a.Store.Delete(ctx, keys[i])
-		}
-	}
-	if err != nil {
-		a.Log.Warn("a deleted resource's data stays in the store", "kind", r.Kind, "id", r.ID, "error", err)
-	}
-	err = a.Catalog.Update(ctx, func(tx *catalog.Tx) error {
-		tx.DropDatabaseGroup(r)
 		return nil
 	})
-	if err != nil {
-		// The resource is gone, so the caller could not try again. Nothing starts this Worker any more.
-		a.Log.Warn("a deleted database's storage Worker stays in the catalog", "id", r.ID, "error", err)
-	}
-	return nil, nil
 }

@@ -146,3 +146,16 @@ func (s *storage) Unlock(_ context.Context, name string) error {
 	}
 	return nil
 }
+
+// Reseal seals the stored certificates and their keys with the current cluster key.
+func Reseal(ctx context.Context, s store.Store, key clusterkey.Key) error {
+	for entry, err := range store.All(ctx, s, filesFolder) {
+		if err == nil {
+			_, err = store.Rewrite(ctx, s, entry.Key, func(sealed []byte) ([]byte, error) { return key.Reseal(entry.Key, sealed), nil })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -28,7 +28,8 @@ var order = binary.BigEndian
 
 type hourKey struct {
 	hour uint32
-	cipher.AEAD
+	// sealers has one for each cluster key, of which there are two while that is rotated.
+	sealers []cipher.AEAD
 }
 
 type cookies struct {
@@ -38,16 +39,19 @@ type cookies struct {
 
 func hourOf(t time.Time) uint32 { return uint32(t.Unix() / 3600) }
 
-func (c *cookies) keyOf(hour uint32) cipher.AEAD {
+func (c *cookies) sealersOf(hour uint32) []cipher.AEAD {
 	slot := &c.keys[hour%uint32(len(c.keys))]
 	key := slot.Load()
 	if key == nil || key.hour != hour {
-		block, _ := aes.NewCipher(c.key.Derive(fmt.Sprint("room/", hour)))
 		key = &hourKey{hour: hour}
-		key.AEAD, _ = cipher.NewGCMWithRandomNonce(block)
+		for _, one := range c.key.All() {
+			block, _ := aes.NewCipher(one.Derive(fmt.Sprint("room/", hour)))
+			sealer, _ := cipher.NewGCMWithRandomNonce(block)
+			key.sealers = append(key.sealers, sealer)
+		}
 		slot.Store(key)
 	}
-	return key.AEAD
+	return key.sealers
 }
 
 func (c *cookies) seal(room string, v tickets.Visitor, now time.Time) string {
@@ -56,7 +60,7 @@ func (c *cookies) seal(room string, v tickets.Visitor, now time.Time) string {
 		plain = order.AppendUint64(plain, uint64(t))
 	}
 	head := order.AppendUint32(append(make([]byte, 0, cookieSize), cookieVersion), hourOf(now))
-	return base64.RawURLEncoding.EncodeToString(c.keyOf(hourOf(now)).Seal(head, nil, plain, []byte(room)))
+	return base64.RawURLEncoding.EncodeToString(c.sealersOf(hourOf(now))[c.key.Current()].Seal(head, nil, plain, []byte(room)))
 }
 
 // open returns a newcomer for anything that it did not seal for this room, lately.
@@ -68,7 +72,12 @@ func (c *cookies) open(room, text string, now time.Time) tickets.Visitor {
 	if err != nil || len(raw) != cookieSize || raw[0] != cookieVersion || order.Uint32(raw[1:])+1-hourOf(now) > 2 {
 		return tickets.Visitor{}
 	}
-	plain, err := c.keyOf(order.Uint32(raw[1:])).Open(raw[cookieHead:cookieHead], nil, raw[cookieHead:], []byte(room))
+	var plain []byte
+	for _, sealer := range c.sealersOf(order.Uint32(raw[1:])) {
+		if plain, err = sealer.Open(nil, nil, raw[cookieHead:], []byte(room)); err == nil {
+			break
+		}
+	}
 	if err != nil {
 		return tickets.Visitor{}
 	}

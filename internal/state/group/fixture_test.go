@@ -97,7 +97,6 @@ func (f *fixture) addNode(name string) *Groups {
 		Rosters:        roster.New(roster.Config{Store: f.catalog.Store, Cluster: cluster, Leases: leases}),
 		Tunnels:        tunnels,
 		Alarms:         f,
-		Key:            catalogtest.Key(),
 		Policy:         policy.Adaptive,
 		SleepAfter:     sleepAfter,
 		InstanceMemory: 1 << 30,

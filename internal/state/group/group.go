@@ -22,7 +22,6 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
@@ -45,7 +44,6 @@ type Config struct {
 	Rosters *roster.Rosters
 	Tunnels *tunnel.Tunnels
 	Alarms  Alarms
-	Key     clusterkey.Key
 	Policy  policy.Name
 	Log     *slog.Logger
 	// SleepAfter is how long a group must have been idle before it sleeps.

@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"net"
 	"slices"
@@ -98,7 +97,7 @@ func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
 	settings := &workerd.Cluster{
 		Kind:          workerd.Stateful,
 		Connect:       func(network *sandbox.Network) (workerd.Connections, error) { return m.connect(folders, network) },
-		Secret:        hex.EncodeToString(config.Key.Derive("group/" + string(m.ref.Worker))),
+		Secret:        config.Catalog.GroupSecret(m.ref.Worker),
 		LocationHints: slices.ContainsFunc(config.Cluster.View().Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 }),
 	}
 	if m.mode == direct {

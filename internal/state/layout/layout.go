@@ -1,7 +1,7 @@
 // Package layout says where state is kept in the store, and how workerd names it. It does no I/O.
 //
 // workerd sees one bucket for each group. How it lays that out is no public contract, so all that
-// Hearth relies on of it is in this file, and docs/workerd.md names the tests that pin it.
+// Hearth relies on of it is in this file and objects.go, and docs/workerd.md names the tests that pin it.
 package layout
 
 import (
@@ -24,7 +24,8 @@ import (
 //	files/            records of R2 objects and large KV values, by encoded name
 //	chunks/, uploads/ their bytes, and multipart uploads that are under way
 //	summaries/        what a listing needs to know of each R2 object
-//	retired/          records of snapshots that have been deleted, for a day
+//	retired/          records of snapshots and large KV values that have been deleted, for a day
+//	scratch/          a mark for each copy of a database that an import or an export works on
 const Root = "state/1/"
 
 // NodeLeases is the store's folder for the leases of nodes.
@@ -70,9 +71,10 @@ func (g Group) SnapshotFolder(key string) (folder string, ok bool) {
 	return folder, ok && strings.HasPrefix(key, folder)
 }
 
-// RetiredPrefix returns how the keys begin of the retired records of an object, given the folder for its snapshots.
-func (g Group) RetiredPrefix(snapshotFolder string) string {
-	return g.AccountPrefix + "retired/" + catalog.StableID(snapshotFolder) + "-"
+// RetiredPrefix returns how the keys begin of the retired records that came from an object's
+// SnapshotFolder, or from a LargeValuePrefix.
+func RetiredPrefix(from string) string {
+	return AccountPrefix(AccountOf(from)) + "retired/" + catalog.StableID(from) + "-"
 }
 
 // ObjectOf returns <class>/<object> for a key of the store that is in the folder of one of the account's objects.

@@ -36,3 +36,18 @@ func FuzzSummaries(f *testing.F) {
 		ParseSummary(name)
 	})
 }
+
+func FuzzLogFiles(f *testing.F) {
+	f.Add("log/ze/a3", uint32(1), uint32(15))
+	f.Fuzz(func(t *testing.T, name string, session, frame uint32) {
+		ParseLogFile(name)
+		for _, snapshot := range []bool{false, true} {
+			file := LogFile{Position{session, frame}, snapshot}
+			next := LogFile{Position{session, frame + 1}, snapshot}
+			inOrder := frame > next.Frame || file.Name() < next.Name() != snapshot
+			if got, ok := ParseLogFile(file.Name()); !ok || got != file || !inOrder {
+				t.Fatalf("%s is read as %v, and the next is %s", file.Name(), got, next.Name())
+			}
+		}
+	})
+}

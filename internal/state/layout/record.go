@@ -27,7 +27,20 @@ type Record struct {
 	Headers  map[string]string `json:"headers,omitempty"`
 	Inline   []byte            `json:"inline,omitempty"`
 	Chunks   []Chunk           `json:"chunks,omitempty"`
+	// WasAt is the key that a retired record of a large KV value had.
+	WasAt string `json:"was_at,omitempty"`
+	// Upload is set in the first record of a multipart upload, from store format 2 on.
+	Upload *Upload `json:"upload,omitempty"`
 }
+
+// Upload names a multipart upload. Key is the store's for the value that it will make.
+type Upload struct {
+	Key string `json:"key"`
+	ID  string `json:"id"`
+}
+
+// ChunkSize is about the most that a chunk has.
+const ChunkSize = 4 << 20
 
 // Chunk is a part of a value, in its account's folder "chunks/". It never changes.
 type Chunk struct {

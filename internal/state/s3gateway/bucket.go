@@ -20,48 +20,55 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// failure is an error in S3's terms.
-type failure struct {
+// Failure is an error in S3's terms.
+type Failure struct {
 	XMLName xml.Name `xml:"Error"`
 	Code    string
 	Message string
-	status  int
+	Status  int `xml:"-"`
 }
 
-func (f *failure) Error() string { return f.Code }
+func (f *Failure) Error() string { return f.Code }
 
 func refuse(status int, code string) error {
-	return &failure{Code: code, Message: code, status: status}
+	return &Failure{Code: code, Message: code, Status: status}
 }
 
-var errDenied = refuse(http.StatusForbidden, "AccessDenied")
+var (
+	errDenied    = refuse(http.StatusForbidden, "AccessDenied")
+	errOverQuota = &Failure{
+		Code:    "QuotaExceeded",
+		Message: "The account is over its storage quota. Delete data, or ask the operator for more.",
+		Status:  http.StatusForbidden,
+	}
+)
 
 func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	b.gateway.CountRequest()
 	err := b.serve(w, r)
-	f, known := errors.AsType[*failure](err)
+	f, known := errors.AsType[*Failure](err)
 	switch {
 	case err == nil:
 		return
 	case known:
 	case errors.Is(err, gate.ErrShut):
 		// workerd tries no more after this, so a call to an object fails at once.
-		f = &failure{Code: "AccessDenied", Message: "The node is cut off from the store.", status: http.StatusForbidden}
+		f = &Failure{Code: "AccessDenied", Message: "The node is cut off from the store.", Status: http.StatusForbidden}
 	case errors.Is(err, backlog.ErrFull):
-		f = &failure{Code: "AccessDenied", Message: "The instance is opening too many objects.", status: http.StatusForbidden}
+		f = &Failure{Code: "AccessDenied", Message: "The instance is opening too many objects.", Status: http.StatusForbidden}
 	case errors.Is(err, store.ErrNotFound):
-		f = &failure{Code: "NoSuchKey", status: http.StatusNotFound}
+		f = &Failure{Code: "NoSuchKey", Status: http.StatusNotFound}
 	case errors.Is(err, store.ErrConflict):
-		f = &failure{Code: "PreconditionFailed", status: http.StatusPreconditionFailed}
+		f = &Failure{Code: "PreconditionFailed", Status: http.StatusPreconditionFailed}
 	default:
 		b.logStoreError(r.Context(), err)
-		f = &failure{
+		f = &Failure{
 			Code:    "ServiceUnavailable",
 			Message: "The store failed. The node's log has the reason.",
-			status:  http.StatusServiceUnavailable,
+			Status:  http.StatusServiceUnavailable,
 		}
 	}
-	writeXML(w, f.status, f)
+	writeXML(w, f.Status, f)
 }
 
 func writeXML(w http.ResponseWriter, status int, value any) {
@@ -96,11 +103,7 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	case r.ContentLength < 0 || r.ContentLength > maxValue:
 		return refuse(http.StatusBadRequest, "EntityTooLarge")
 	case r.Method == http.MethodPut && b.overQuota(a, key):
-		return &failure{
-			Code:    "QuotaExceeded",
-			Message: "The account is over its storage quota. Delete data, or ask the operator for more.",
-			status:  http.StatusForbidden,
-		}
+		return errOverQuota
 	case query.Has("uploads") || query.Has("uploadId"):
 		return b.multipart(w, r, a.key(key), query)
 	case r.Method == http.MethodPut:
@@ -171,15 +174,7 @@ func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string)
 }
 
 func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reader, a area, key string) error {
-	record, err := b.storeChunks(r.Context(), body, r.ContentLength, true)
-	if err != nil {
-		return err
-	}
-	record.Headers = metadata(r.Header)
-	err = b.commit(r.Context(), a.key(key), record, condition(r))
-	if errors.Is(err, store.ErrConflict) {
-		b.discard(record.Chunks)
-	}
+	record, err := b.write(r.Context(), a.key(key), Value{Body: body, Size: r.ContentLength, Headers: metadata(r.Header)}, condition(r))
 	if err == nil {
 		w.Header().Set("ETag", record.ETag)
 	}
@@ -187,10 +182,20 @@ func (b *Bucket) putRecord(w http.ResponseWriter, r *http.Request, body io.Reade
 }
 
 func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key string) error {
-	// Only a value that may be large is worth reading, to learn whether it has chunks.
+	if !b.keepsHistory(a.key(key)) {
+		if err := b.delete(ctx, a, key); err != nil {
+			return err
+		}
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (b *Bucket) delete(ctx context.Context, a area, key string) error {
 	stored := a.key(key)
 	old := new(layout.Record)
 	tag := ""
+	// Only a value that may be large is worth reading, to learn whether it has chunks.
 	if _, isSnapshot := b.group.SnapshotFolder(stored); a.files || isSnapshot {
 		value, readTag, err := b.store.Get(ctx, stored)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -211,7 +216,6 @@ func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key 
 	}
 	b.discardReplaced(stored, retired, old.Chunks)
 	b.dropSummary(stored, tag, old)
-	w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
@@ -223,7 +227,7 @@ func (b *Bucket) get(w http.ResponseWriter, r *http.Request, a area, key string)
 	if match := r.Header.Get("If-Match"); match != "" && match != record.ETag {
 		return store.ErrConflict
 	}
-	from, to, partial := parseRange(r.Header.Get("Range"), record.Size)
+	from, to, partial := ParseRange(r.Header.Get("Range"), record.Size)
 	if partial && from >= to {
 		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidRange")
 	}
@@ -276,8 +280,8 @@ func (l *lateHead) Write(p []byte) (int, error) {
 	return l.w.Write(p)
 }
 
-// parseRange reads one range, and ignores any other form, as S3 does.
-func parseRange(header string, size int64) (from, to int64, partial bool) {
+// ParseRange reads one range, and ignores any other form, as S3 does.
+func ParseRange(header string, size int64) (from, to int64, partial bool) {
 	first, last, _ := strings.Cut(strings.TrimPrefix(header, "bytes="), "-")
 	a, noFirst := strconv.ParseUint(first, 10, 62)
 	z, noLast := strconv.ParseUint(last, 10, 62)

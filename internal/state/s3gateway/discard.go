@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -32,17 +33,32 @@ func (b *Bucket) discard(chunks []layout.Chunk) {
 // shares chunks, and returns the copy's key. Whoever looks for the records that name a chunk could
 // otherwise miss both this one and the one that takes the chunk over.
 func (b *Bucket) keepRetired(ctx context.Context, key string, r *layout.Record) (retired string, _ error) {
+	if values, isLargeValue := b.largeValuePrefix(key); isLargeValue && r.ETag != "" {
+		// A backup that has just copied the namespace may need it. Its chunks are its own.
+		kept := *r
+		kept.WasAt = key
+		return "", store.Put(ctx, b.store, layout.RetiredPrefix(values)+catalog.NewID(), kept.Encode())
+	}
 	folder, isSnapshot := b.group.SnapshotFolder(key)
 	if !isSnapshot || !r.SharesChunks() {
 		return "", nil
 	}
-	retired = b.group.RetiredPrefix(folder) + catalog.NewID()
+	retired = layout.RetiredPrefix(folder) + catalog.NewID()
 	return retired, store.Put(ctx, b.store, retired, r.Encode())
+}
+
+// largeValuePrefix returns the layout.LargeValuePrefix that a key has, if any.
+func (b *Bucket) largeValuePrefix(key string) (prefix string, ok bool) {
+	encoded, isFile := strings.CutPrefix(key, b.group.AccountPrefix+"files/")
+	rest, inKV := strings.CutPrefix(layout.DecodeName(encoded), "kv/")
+	object, _, _ := strings.Cut(rest, "/")
+	return layout.LargeValuePrefix(b.group.Worker.Account(), object), isFile && inKV
 }
 
 // discardReplaced deletes, after a while, the chunks of a value that a key no longer holds. retired is from keepRetired.
 func (b *Bucket) discardReplaced(key, retired string, chunks []layout.Chunk) {
-	if len(chunks) == 0 {
+	// A database's chunks may also be in its scratch copies.
+	if len(chunks) == 0 || b.keepsHistory(key) {
 		return
 	}
 	// The timer outlives the bucket, and must not keep it in memory.
@@ -73,7 +89,7 @@ func chunksNeeded(ctx context.Context, s store.Store, group layout.Group, key, r
 		return nil, err
 	}
 	// A snapshot that has only just been deleted may be the base of one that is about to land.
-	later, err := retiredSince(ctx, s, group.RetiredPrefix(folder), retired)
+	later, err := retiredSince(ctx, s, layout.RetiredPrefix(folder), retired)
 	if err != nil {
 		return nil, err
 	}

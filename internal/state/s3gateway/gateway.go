@@ -59,6 +59,8 @@ type Gateway struct {
 	requests prometheus.Counter
 	// summaries runs the changes to those.
 	summaries errgroup.Group
+	// forR2 maps an account to the *Bucket that its R2 values use.
+	forR2 sync.Map
 
 	mu sync.Mutex
 	// written is what Written returns.
@@ -139,18 +141,22 @@ type Bucket struct {
 // Open serves a group's bucket to one instance, from that instance's view of the store. The listener
 // is on loopback. Unless that is the instance's own, the access key is what keeps others out.
 func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listener) *Bucket {
-	b := &Bucket{
-		gateway:   g,
-		store:     countedStore{view, g, group},
-		group:     group,
-		chunks:    g.config.Chunks.NewReader(),
-		accessKey: rand.Text(),
-		listener:  netutil.LimitListener(listener, maxConnections),
-		buffered:  semaphore.NewWeighted(maxBuffered),
-	}
+	b := g.newBucket(group, view)
+	b.accessKey = rand.Text()
+	b.listener = netutil.LimitListener(listener, maxConnections)
 	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(b.listener) })
 	return b
+}
+
+func (g *Gateway) newBucket(group layout.Group, view store.Store) *Bucket {
+	return &Bucket{
+		gateway:  g,
+		store:    countedStore{view, g, group},
+		group:    group,
+		chunks:   g.config.Chunks.NewReader(),
+		buffered: semaphore.NewWeighted(maxBuffered),
+	}
 }
 
 // Access is how the instance reaches the bucket.

@@ -91,7 +91,7 @@ func FuzzRange(f *testing.F) {
 	f.Add("bytes=-30", 10)
 	f.Fuzz(func(t *testing.T, header string, size int) {
 		size = max(size, 0)
-		if from, to, _ := parseRange(header, int64(size)); from < 0 || to > int64(size) {
+		if from, to, _ := ParseRange(header, int64(size)); from < 0 || to > int64(size) {
 			t.Fatalf("the range %q of %d bytes is %d to %d", header, size, from, to)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"encoding/xml"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,11 +22,14 @@ type listing struct {
 	EncodingType          string   `xml:",omitempty"`
 	IsTruncated           bool
 	NextContinuationToken string `xml:",omitempty"`
-	Contents              []listed
+	Contents              []Listed
 	CommonPrefixes        []commonPrefix
+	// last is the last key or prefix.
+	last string
 }
 
-type listed struct {
+// Listed is a key in a listing.
+type Listed struct {
 	Key          string
 	Size         int64
 	ETag         string
@@ -35,33 +39,84 @@ type listed struct {
 
 type commonPrefix struct{ Prefix string }
 
-// list is ListObjectsV2. Its token is the store's key to go on after, below the area.
-func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Values) error {
-	prefix := query.Get("prefix")
-	delimiter := query.Get("delimiter")
-	a, ok := findArea(b.group, prefix)
-	if !ok {
-		return errDenied
+func (l *listing) escape() {
+	for i := range l.Contents {
+		l.Contents[i].Key = url.QueryEscape(l.Contents[i].Key)
 	}
+	for i := range l.CommonPrefixes {
+		l.CommonPrefixes[i].Prefix = url.QueryEscape(l.CommonPrefixes[i].Prefix)
+	}
+}
+
+// keyRange bounds a listing by keys of the store. Either may be empty.
+type keyRange struct{ after, last string }
+
+// list is ListObjectsV2.
+func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Values) error {
 	limit, err := strconv.Atoi(query.Get("max-keys"))
-	if err != nil || limit > maxKeys {
+	if err != nil {
 		limit = maxKeys
 	}
-	var out listing
-	after := ""
-	token, err := hex.DecodeString(query.Get("continuation-token"))
+	out, err := b.listPage(ctx, Query{
+		Prefix:     query.Get("prefix"),
+		Delimiter:  query.Get("delimiter"),
+		StartAfter: query.Get("start-after"),
+		Token:      query.Get("continuation-token"),
+		Limit:      limit,
+	})
 	if err != nil {
-		return refuse(http.StatusBadRequest, "InvalidArgument")
+		return err
 	}
-	if len(token) > 0 {
-		after = a.storePrefix + string(token)
-	} else if start := query.Get("start-after"); strings.HasPrefix(start, a.bucketPrefix) {
-		after = a.key(start)
+	out.EncodingType = query.Get("encoding-type")
+	if out.EncodingType == "url" {
+		out.escape()
 	}
+	writeXML(w, http.StatusOK, out)
+	return nil
+}
+
+// Query asks for a page of a listing. A Token is the store's key to go on after, below the area.
+type Query struct {
+	Prefix, Delimiter, StartAfter, Token string
+	Limit                                int
+}
+
+func (b *Bucket) boundsOf(ctx context.Context, a area, q Query) (bounds keyRange, err error) {
+	if b.keepsHistory(a.prefix(q.Prefix)) {
+		if bounds, err = b.hideHistory(ctx, a.prefix(q.Prefix)); err != nil {
+			return bounds, err
+		}
+	}
+	token, err := hex.DecodeString(q.Token)
+	switch {
+	case err != nil:
+		return bounds, refuse(http.StatusBadRequest, "InvalidArgument")
+	case len(token) > 0:
+		bounds.after = max(bounds.after, a.storePrefix+string(token))
+	case strings.HasPrefix(q.StartAfter, a.bucketPrefix):
+		bounds.after = max(bounds.after, a.key(q.StartAfter))
+	}
+	return bounds, nil
+}
+
+func (b *Bucket) listPage(ctx context.Context, q Query) (out listing, _ error) {
+	a, ok := findArea(b.group, q.Prefix)
+	if !ok {
+		return out, errDenied
+	}
+	bounds, err := b.boundsOf(ctx, a, q)
+	if err != nil {
+		return out, err
+	}
+	limit := min(q.Limit, maxKeys)
+	after := bounds.after
 	for more := limit > 0; more && !out.IsTruncated; {
-		entries, err := b.store.Scan(ctx, a.prefix(prefix), after, limit+1)
+		entries, err := b.store.Scan(ctx, a.prefix(q.Prefix), after, limit+1)
 		if err != nil {
-			return err
+			return out, err
+		}
+		if bounds.last != "" {
+			entries = slices.DeleteFunc(entries, func(e store.Entry) bool { return e.Key > bounds.last })
 		}
 		more = len(entries) > limit
 		for _, entry := range entries {
@@ -75,34 +130,20 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 				out.NextContinuationToken = hex.EncodeToString([]byte(after[len(a.storePrefix):]))
 				break
 			}
-			if at := strings.Index(name[len(prefix):], delimiter); delimiter != "" && at >= 0 {
-				common := name[:len(prefix)+at+len(delimiter)]
+			if at := strings.Index(name[len(q.Prefix):], q.Delimiter); q.Delimiter != "" && at >= 0 {
+				common := name[:len(q.Prefix)+at+len(q.Delimiter)]
 				out.CommonPrefixes = append(out.CommonPrefixes, commonPrefix{common})
+				out.last = common
 				after = a.prefix(common) + layout.PastAll
 			} else {
-				out.Contents = append(out.Contents, listed{name, entry.Size, `""`, entry.Modified.UTC(), entry})
+				out.Contents = append(out.Contents, Listed{name, entry.Size, `""`, entry.Modified.UTC(), entry})
+				out.last = name
 				after = entry.Key
 			}
 		}
 	}
 	if a.files {
-		if out.Contents, err = b.describe(ctx, out.Contents); err != nil {
-			return err
-		}
+		out.Contents, err = b.describe(ctx, out.Contents)
 	}
-	out.EncodingType = query.Get("encoding-type")
-	if out.EncodingType == "url" {
-		out.escape()
-	}
-	writeXML(w, http.StatusOK, out)
-	return nil
-}
-
-func (l *listing) escape() {
-	for i := range l.Contents {
-		l.Contents[i].Key = url.QueryEscape(l.Contents[i].Key)
-	}
-	for i := range l.CommonPrefixes {
-		l.CommonPrefixes[i].Prefix = url.QueryEscape(l.CommonPrefixes[i].Prefix)
-	}
+	return out, err
 }

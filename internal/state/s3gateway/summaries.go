@@ -56,7 +56,7 @@ func (b *Bucket) dropSummary(key, tag string, r *layout.Record) {
 }
 
 // describe gives listed files their sizes, ETags and times. One that has just been deleted is left out.
-func (b *Bucket) describe(ctx context.Context, files []listed) ([]listed, error) {
+func (b *Bucket) describe(ctx context.Context, files []Listed) ([]Listed, error) {
 	summaries, err := b.findSummaries(ctx, files)
 	if err != nil {
 		return nil, err
@@ -74,10 +74,10 @@ func (b *Bucket) describe(ctx context.Context, files []listed) ([]listed, error)
 		}
 	}
 	err = reads.Wait()
-	return slices.DeleteFunc(files, func(file listed) bool { return file.Key == "" }), err
+	return slices.DeleteFunc(files, func(file Listed) bool { return file.Key == "" }), err
 }
 
-func (b *Bucket) describeByRecord(ctx context.Context, file *listed) error {
+func (b *Bucket) describeByRecord(ctx context.Context, file *Listed) error {
 	r, tag, err := b.read(ctx, file.stored.Key)
 	if errors.Is(err, store.ErrNotFound) {
 		file.Key = ""
@@ -95,7 +95,7 @@ func (b *Bucket) describeByRecord(ctx context.Context, file *listed) error {
 
 // findSummaries returns, by their IDs, the summaries from the first file to the last.
 // A listing with a delimiter leaves gaps between its files, and each page goes past the gap that it ends in.
-func (b *Bucket) findSummaries(ctx context.Context, files []listed) (map[string]layout.Summary, error) {
+func (b *Bucket) findSummaries(ctx context.Context, files []Listed) (map[string]layout.Summary, error) {
 	found := map[string]layout.Summary{}
 	if len(files) == 0 || !b.hasSummary(files[0].stored.Key) {
 		return found, nil

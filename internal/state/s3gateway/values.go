@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	chunkSize = 4 << 20
+	chunkSize = layout.ChunkSize
 	// maxInline is the largest value that a record holds itself.
 	maxInline = 16 << 10
 	// writesAtOnce bounds the chunks of one value that are being stored.
@@ -35,6 +35,12 @@ func (b *Bucket) read(ctx context.Context, key string) (*layout.Record, string, 
 		r = &layout.Record{Size: int64(len(value)), ETag: tag, Inline: value}
 	}
 	return r, tag, err
+}
+
+// CheckedBody is a body that can tell, once it has been read, whether it came as it was sent.
+type CheckedBody interface {
+	io.Reader
+	Check() error
 }
 
 // storeChunks stores a body's chunks, and returns a record that nothing names yet.
@@ -56,7 +62,11 @@ func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, in
 			writes.do(func() error { return store.Put(writes.ctx, b.store, b.group.AccountPrefix+chunk.Key(), data) })
 		}
 	}
-	if err := writes.wait(); err != nil {
+	err := writes.wait()
+	if checked, ok := body.(CheckedBody); ok && err == nil {
+		err = checked.Check()
+	}
+	if err != nil {
 		b.discard(r.Chunks)
 		return nil, err
 	}
@@ -161,4 +171,25 @@ func (b *Bucket) send(ctx context.Context, w io.Writer, r *layout.Record, from, 
 	}
 	_, err := w.Write(r.Inline[min(from, int64(len(r.Inline))):min(to, int64(len(r.Inline)))])
 	return err
+}
+
+// Value is what is to be written.
+type Value struct {
+	Body    io.Reader
+	Size    int64
+	Headers map[string]string
+}
+
+// write stores a value as a record.
+func (b *Bucket) write(ctx context.Context, key string, v Value, only store.Condition) (*layout.Record, error) {
+	record, err := b.storeChunks(ctx, v.Body, v.Size, true)
+	if err != nil {
+		return nil, err
+	}
+	record.Headers = v.Headers
+	err = b.commit(ctx, key, record, only)
+	if errors.Is(err, store.ErrConflict) {
+		b.discard(record.Chunks)
+	}
+	return record, err
 }

@@ -2,6 +2,7 @@
 package s3
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/hearth-workers/hearth/internal/store"
@@ -34,7 +36,26 @@ var styles = map[string]bool{"style=path": true, "style=virtual": false}
 
 // Open connects to s3://bucket/prefix, with the endpoint, region and
 // credentials that the usual AWS_… variables and files give. It sends nothing.
-func Open(ctx context.Context, address string) (*Store, error) {
+func Open(ctx context.Context, address string) (*Store, error) { return OpenAt(ctx, address, Server{}) }
+
+// Server has what is to differ from those variables. Any of it may be empty.
+type Server struct {
+	Endpoint, Region                   string
+	AccessKey, SecretKey, SessionToken string
+}
+
+func (s Server) apply(o *awss3.Options) {
+	o.Region = cmp.Or(s.Region, o.Region)
+	if s.Endpoint != "" {
+		o.BaseEndpoint = &s.Endpoint
+	}
+	if s.AccessKey != "" {
+		o.Credentials = credentials.NewStaticCredentialsProvider(s.AccessKey, s.SecretKey, s.SessionToken)
+	}
+}
+
+// OpenAt is Open for a store that may be on another server.
+func OpenAt(ctx context.Context, address string, server Server) (*Store, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.User != nil {
 		return nil, errors.New(
@@ -56,6 +77,7 @@ func Open(ctx context.Context, address string) (*Store, error) {
 	}
 	s := &Store{bucket: u.Host, prefix: strings.TrimLeft(strings.Trim(u.Path, "/")+"/", "/")}
 	s.client = awss3.NewFromConfig(settings, func(o *awss3.Options) {
+		server.apply(o)
 		// Servers other than Amazon's seldom have a DNS name for each bucket, or its newer checksums.
 		o.UsePathStyle = inPath || !styleGiven && o.BaseEndpoint != nil
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
@@ -186,3 +208,6 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	}
 	return nil
 }
+
+// LongestKey is the most bytes that a key may have, after the store's prefix.
+func (s *Store) LongestKey() int { return 1024 - len(s.prefix) }

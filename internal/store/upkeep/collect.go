@@ -132,7 +132,7 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 }
 
 // collectState deletes the objects and groups of what has been deleted, uploads
-// that were given up, summaries that are out of date, and chunks that no record names.
+// that were given up, summaries that are out of date, old history, and chunks that no record names.
 func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
 	entries, err := list(ctx, c, layout.Root, nil)
 	if err != nil {
@@ -149,11 +149,15 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 			summarized[layout.SummaryID(e.Key, e.Tag)] = true
 		}
 	}
+	outdated, err := c.findOutdated(ctx, snapshot, entries)
+	if err != nil {
+		return err
+	}
 	var dead, oldChunks []store.Entry
 	for _, e := range entries {
 		folder := folderOf(e)
 		switch {
-		case !live[folder], c.isOrphanedAlarm(e, live):
+		case !live[folder], outdated[e.Key], c.isOrphanedAlarm(e, live):
 			dead = append(dead, e)
 		case folder.area == "chunks" && c.isOld(e):
 			oldChunks = append(oldChunks, e)
@@ -183,6 +187,10 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 		for _, class := range w.Classes {
 			folders[stateKey{w.Key.Account(), "objects", layout.ClassFolder(class)}] = true
 		}
+	}
+	// A database has no Worker while it is deleted.
+	for account := range snapshot.Accounts.Prefix("") {
+		folders[stateKey{account, "objects", layout.ClassFolder(catalog.DatabaseClass.ID)}] = true
 	}
 	for _, r := range snapshot.Resources.Prefix("") {
 		folders[stateKey{r.Account, "objects", layout.ClassFolder(r.UniqueKey())}] = true
@@ -215,7 +223,7 @@ func (c *collector) isOrphanedAlarm(e store.Entry, live map[stateKey]bool) bool 
 }
 
 // KeepCollecting collects once a day, while it is this node's turn, until ctx ends.
-func KeepCollecting(ctx context.Context, s store.Store, myTurn func() bool, log *slog.Logger) {
+func KeepCollecting(ctx context.Context, s store.Store, c *catalog.Catalog, myTurn func() bool, log *slog.Logger) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -228,7 +236,12 @@ func KeepCollecting(ctx context.Context, s store.Store, myTurn func() bool, log 
 		if last, err := lastCollected(ctx, s); err != nil || time.Since(last) < collectEvery {
 			continue
 		}
-		if freed, err := Collect(ctx, s, Grace, func(string, float64) {}); err != nil && ctx.Err() == nil {
+		began := time.Now()
+		freed, err := Collect(ctx, s, Grace, func(string, float64) {})
+		if err == nil {
+			err = forgetExpired(ctx, c, began)
+		}
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot collect what the store no longer needs", "error", err)
 		} else if freed.Keys > 0 {
 			log.Info("collected what the store no longer needs", "keys", freed.Keys, "bytes", freed.Bytes)

@@ -132,7 +132,7 @@ func TestADamagedRecordSavesEveryChunk(t *testing.T) {
 func TestANodeCollectsOnceADayAndOnlyInItsTurn(t *testing.T) {
 	withStore(t, func(t *testing.T, f fixture) {
 		var myTurn atomic.Bool
-		go KeepCollecting(t.Context(), f.Store, myTurn.Load, slog.New(slog.DiscardHandler))
+		go KeepCollecting(t.Context(), f.Store, f.Catalog.Catalog, myTurn.Load, slog.New(slog.DiscardHandler))
 		first := f.put("temp/first", nil)
 		time.Sleep(2*collectEvery + time.Minute)
 		f.expectStored(true, first)

@@ -25,7 +25,8 @@ func isDurable(e store.Entry) bool {
 
 // ErrChanged means that a copy may mix two moments.
 var ErrChanged = errors.New("the source changed while it was copied, so the copy is not consistent and no node will open it. " +
-	"Stop the source's nodes, and run the same command again: it then writes only what differs")
+	"Stop the source's nodes, and run the same command again: it then writes only what differs. " +
+	"Or leave them running, and use hearth store backup and restore")
 
 // Copy makes a store that is empty, or an unfinished copy, hold what another does.
 // It reads back all that it writes. A copy is finished only if the source did not change meanwhile.

@@ -3,6 +3,7 @@ package upkeep
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,15 +18,51 @@ func Stored(ctx context.Context, s store.Store, account string) (size int64, _ e
 	return measured.Bytes, err
 }
 
+// measure leaves out the history in databases' logs, which their owner cannot delete.
 func measure(ctx context.Context, s store.Store, account string) (t Tally, _ error) {
-	for entry, err := range store.All(ctx, s, layout.Root+account+"/") {
+	databases := layout.DatabasePrefix(account)
+	var log historyMeter
+	for entry, err := range store.All(ctx, s, layout.AccountPrefix(account)) {
 		if err != nil {
 			return Tally{}, err
 		}
 		t.Keys++
 		t.Bytes += entry.Size
+		if strings.HasPrefix(entry.Key, databases) {
+			t.Bytes -= log.add(entry)
+		}
 	}
 	return t, nil
+}
+
+// historyMeter follows a listing of databases. Each one's batches come before its snapshots, and its newest snapshot first.
+type historyMeter struct {
+	folder      string
+	batches     map[layout.Position]int64
+	hasSnapshot bool
+}
+
+// add returns the bytes that an entry shows to be history.
+func (m *historyMeter) add(e store.Entry) (history int64) {
+	folder, name, _ := layout.SplitObjectKey(e.Key)
+	if folder != m.folder {
+		*m = historyMeter{folder: folder, batches: map[layout.Position]int64{}}
+	}
+	switch file, inLog := layout.ParseLogFile(name); {
+	case !inLog:
+	case !file.Snapshot:
+		m.batches[file.Position] = e.Size
+	case m.hasSnapshot:
+		return e.Size
+	default:
+		m.hasSnapshot = true
+		for end, size := range m.batches {
+			if end.Compare(file.Position) <= 0 {
+				history += size
+			}
+		}
+	}
+	return history
 }
 
 // Measuring an account lists all its keys. So it is done only when its fullness could have changed.

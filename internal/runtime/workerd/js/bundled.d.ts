@@ -12,8 +12,11 @@ declare module "kv.js" {
 
 declare module "d1.js" {
   import { DurableObject, WorkerEntrypoint } from "cloudflare:workers";
-  export class D1Database extends DurableObject {}
-  export default class extends WorkerEntrypoint {}
+  export class D1Database extends DurableObject {
+    run(...queries: unknown[]): unknown;
+    dump(...options: unknown[]): string[];
+  }
+  export default class extends WorkerEntrypoint<object> {}
 }
 
 declare module "r2.js" {

@@ -3,8 +3,7 @@
 
 import { WorkerEntrypoint } from "cloudflare:workers";
 import cron from "cron.js";
-import { D1Database as Database } from "d1.js";
-import kv, { KVNamespace as Namespace } from "kv.js";
+import kv, { type KVNamespace } from "kv.js";
 import queues from "queues.js";
 import r2 from "r2.js";
 import { RateLimit as Limiter } from "ratelimit.js";
@@ -12,13 +11,13 @@ import type { Call } from "./bindings";
 import type { Batch, Settlement } from "./events";
 
 export { Schedule } from "cron.js";
-export { default as D1 } from "d1.js";
+export { KVNamespace } from "kv.js";
 export { QueueShard } from "queues.js";
+export { D1, D1Database, DatabaseAdmin } from "./database";
 
 interface Env {
   KV: DurableObjectNamespace<KVNamespace>;
-  DATABASE: DurableObjectNamespace<D1Database>;
-  /** Like the two above, only the storage Worker that has the class has its binding. */
+  /** Like the one above, only the storage Worker that has the class has its binding. */
   SCHEDULE?: DurableObjectNamespace;
   BLOBS: Fetcher;
   R2: Fetcher;
@@ -26,19 +25,6 @@ interface Env {
   /** False in a deploy's check. */
   LIVE: boolean;
   CALL: Call;
-}
-
-export class KVNamespace extends Namespace {
-  async destroy(): Promise<void> {
-    await this.ctx.storage.deleteAlarm();
-    await this.ctx.storage.deleteAll();
-  }
-}
-
-export class D1Database extends Database {
-  destroy(): Promise<void> {
-    return this.ctx.storage.deleteAll();
-  }
 }
 
 // The engine is not told of the cluster, and so has no cache: callers' nodes do. They must know when a
@@ -76,16 +62,6 @@ export const Queue: ExportedHandler<Env> = queues;
 export class RateLimit extends Limiter {
   override async fetch(request: Request): Promise<Response> {
     return Response.json(this.limit((await request.json<unknown[]>())[0]));
-  }
-}
-
-/** Empties a namespace or a database, and answers with its object's ID. */
-export class Destroy extends WorkerEntrypoint<Env, { namespace?: string; database: string }> {
-  override async fetch(): Promise<Response> {
-    const { namespace, database } = this.ctx.props;
-    const object = namespace ? this.env.KV.getByName(namespace) : this.env.DATABASE.getByName(database);
-    await object.destroy();
-    return new Response(object.id.toString());
   }
 }
 

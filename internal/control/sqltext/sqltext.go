@@ -1,4 +1,4 @@
-// Package sqltext finds where SQLite statements end. It understands nothing else of them.
+// Package sqltext finds where SQLite statements end, and fits those of a dump to what workerd allows.
 package sqltext
 
 import "strings"
@@ -6,37 +6,49 @@ import "strings"
 // Split returns the statements of a text, without their semicolons or the comments between them.
 func Split(text string) (statements []string) {
 	text = strings.TrimPrefix(text, "\ufeff")
-	var opening, closing []string // a statement's first and last tokens
-	start := 0
-	end := 0
-	for at := 0; at < len(text); {
-		size, blank := token(text[at:])
-		word := text[at : at+size]
-		at += size
-		switch {
-		case blank:
-		case word == ";" && (!isTrigger(opening) || closing[0] == ";" && strings.EqualFold(closing[1], "END")):
-			if opening != nil {
-				statements = append(statements, text[start:end])
-			}
-			opening = nil
-		default:
-			if opening == nil {
-				start = at - size
-				closing = []string{"", ""}
-			}
-			if len(opening) < 4 {
-				opening = append(opening, word)
-			}
-			closing[0] = closing[1]
-			closing[1] = word
-			end = at
+	for text != "" {
+		found := firstStatement(text)
+		if found.end > found.start {
+			statements = append(statements, text[found.start:found.end])
 		}
-	}
-	if opening != nil {
-		statements = append(statements, text[start:end])
+		text = text[found.next:]
 	}
 	return statements
+}
+
+// extent is where a statement is in a text. It may be empty.
+type extent struct {
+	start, end int
+	// next is where the text goes on. closed is set if that is after the statement's semicolon.
+	next   int
+	closed bool
+}
+
+func firstStatement(text string) (e extent) {
+	// These are the statement's first and last tokens.
+	opening := make([]string, 0, 4)
+	var beforeLast, last string
+	for e.next < len(text) && !e.closed {
+		size, blank := token(text[e.next:])
+		word := text[e.next : e.next+size]
+		e.next += size
+		switch {
+		case blank:
+		case word == ";" && (!isTrigger(opening) || beforeLast == ";" && strings.EqualFold(last, "END")):
+			e.closed = true
+		default:
+			if len(opening) == 0 {
+				e.start = e.next - size
+			}
+			if len(opening) < cap(opening) {
+				opening = append(opening, word)
+			}
+			beforeLast = last
+			last = word
+			e.end = e.next
+		}
+	}
+	return e
 }
 
 // isTrigger reports whether a statement has others inside it, and so ends only at "; END".
@@ -79,13 +91,4 @@ func token(text string) (size int, blank bool) {
 
 func inWord(c byte) bool {
 	return c >= 0x80 || c == '_' || c == '$' || c >= '0' && c <= '9' || c|0x20 >= 'a' && c|0x20 <= 'z'
-}
-
-// ControlsTransaction reports whether a statement is the BEGIN or the COMMIT around a dump.
-func ControlsTransaction(statement string) bool {
-	switch strings.ToUpper(strings.Join(strings.Fields(statement[:min(len(statement), 64)]), " ")) {
-	case "BEGIN", "BEGIN TRANSACTION", "COMMIT", "COMMIT TRANSACTION":
-		return true
-	}
-	return false
 }

@@ -1,0 +1,71 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+// Export is the catalog as of one change, in the form that a store has it.
+type Export struct {
+	Snapshot *Snapshot
+	// Fingerprint is that of the cluster key.
+	Fingerprint string
+	// Values has what was read or made, by key. Checkpoint is the key of the one that has the Snapshot.
+	Values     map[string][]byte
+	Checkpoint string
+	// Archive is the files of that. They are yet to be read, and nothing deletes them.
+	Archive []store.Entry
+}
+
+// ExportFrom reads the catalog of a store that may be in use.
+func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
+	c := newCatalog(s, slog.New(slog.DiscardHandler), formatOfTrimming)
+	// Both of these are read first, so that the snapshot is not older.
+	floor, _, floorErr := c.readFloor(ctx)
+	var record clusterRecord
+	text, _, _ := s.Get(ctx, clusterRecordKey)
+	snapshot, err := Load(ctx, s, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(floorErr, decode("the store's "+clusterRecordKey, text, &record)); err != nil {
+		return nil, err
+	}
+	// Load takes every store to have the newest format, unless a checkpoint says otherwise.
+	snapshot = snapshot.clone()
+	snapshot.Format = record.Format
+	e := &Export{Snapshot: snapshot, Fingerprint: record.Key, Values: map[string][]byte{clusterRecordKey: text}}
+
+	for next := floor + 1; next <= snapshot.Number; {
+		changes, err := c.readPast(ctx, next, snapshot.Number-next+1)
+		if err != nil {
+			return nil, err
+		}
+		for _, made := range changes {
+			e.Values[changeKey(next)] = made.stored
+			snapshot.Format = max(snapshot.Format, made.Format)
+			next++
+		}
+	}
+	if floor > 0 {
+		e.Values[floorKey], _ = json.Marshal(floorRecord{Format: formatOfTrimming, Number: floor})
+	}
+	for entry, err := range store.All(ctx, s, archiveFolder) {
+		if err != nil {
+			return nil, err
+		}
+		if floor > 0 && entry.Key <= segmentKey(floor) {
+			e.Archive = append(e.Archive, entry)
+		}
+	}
+	e.Checkpoint = checkpointKey(snapshot.Number)
+	e.Values[e.Checkpoint], err = snapshot.checkpoint()
+	return e, err
+}
+
+// ParseCheckpoint reads an Export's.
+func ParseCheckpoint(packed []byte) (*Snapshot, error) { return parseCheckpoint(packed) }

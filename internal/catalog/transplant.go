@@ -1,0 +1,159 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// This file brings one account from a backup's catalog into a running cluster's.
+
+func keepRows[T any](from, to *Table[T], keep func(key string, value *T) bool) {
+	from.rows.Ascend(func(r row[T]) bool {
+		if keep(r.key, r.value) {
+			to.rows.ReplaceOrInsert(r)
+		}
+		return true
+	})
+}
+
+func keepPrefix[T any](from, to *Table[T], prefix string) {
+	keepRows(from, to, func(key string, _ *T) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// Only returns a snapshot that has only an account's rows. Its purges are left out, as they go by the numbers of their own log.
+func (s *Snapshot) Only(account string) *Snapshot {
+	own := newSnapshot()
+	keepPrefix(&s.Accounts, &own.Accounts, account)
+	keepPrefix(&s.Workers, &own.Workers, account)
+	keepPrefix(&s.Namespaces, &own.Namespaces, account)
+	keepPrefix(&s.Resources, &own.Resources, account)
+	keepPrefix(&s.ResourceNames, &own.ResourceNames, account)
+	keepRows(&s.Subdomains, &own.Subdomains, func(_ string, id *string) bool { return *id == account })
+	keepRows(&s.Tokens, &own.Tokens, func(_ string, t *Token) bool { return t.Account == account && !t.Operator })
+	keepRows(&s.Zones, &own.Zones, func(_ string, z *Zone) bool { return z.Account == account })
+	keepRows(&s.ZoneNames, &own.ZoneNames, func(id string, name *string) bool { return own.Zones.Get(zoneKey(*name)) != nil })
+	keepRows(&s.Rooms, &own.Rooms, func(_ string, r *Room) bool { return r.Account == account })
+	keepRows(&s.Sites, &own.Sites, func(_ string, site *Site) bool {
+		return site.Domain.Account() == account || slices.ContainsFunc(site.Routes, func(r Route) bool { return r.Worker.Account() == account })
+	})
+	keepRows(&s.Settings, &own.Settings, func(name string, value *string) bool {
+		return strings.HasPrefix(name, deletedSetting+account) || strings.HasPrefix(name, bucketHostSetting) && strings.HasPrefix(*value, account)
+	})
+	return own
+}
+
+// CheckTransplant fails if another account has the name, or a zone, of the one whose rows are given.
+func (s *Snapshot) CheckTransplant(account *Account, rows *Snapshot) error {
+	if err := checkAccountName(account.Name); err != nil {
+		return err
+	}
+	if other := s.Subdomains.Get(account.Name); s.Accounts.Get(account.ID) == nil && other != nil {
+		return fail(ErrTaken, "the cluster has another account called %q. Give this one a new name with --as", account.Name)
+	}
+	for _, zone := range rows.Zones.Prefix("") {
+		if _, err := s.ProposeZone(account.ID, zone.Name); err != nil {
+			return err
+		}
+	}
+	if s.Format < FormatOfStorageGroups || s.StageOf(account.ID) != Split {
+		return fail(ErrInvalid, "the cluster is being upgraded. Try again when every node has the new release")
+	}
+	return nil
+}
+
+// commitOps commits any number of them, in several edits.
+func (c *Catalog) commitOps(ctx context.Context, ops []op) error {
+	const bytesInAnEdit = 256 << 10
+	for len(ops) > 0 {
+		count := 0
+		for size := 0; count < min(len(ops), rowsInAnEdit) && size < bytesInAnEdit; count++ {
+			size += len(ops[count].Value)
+		}
+		err := c.Update(ctx, func(tx *Tx) error {
+			for _, o := range ops[:count] {
+				tx.reads.add(read{Table: o.Table, Key: o.Key})
+				tx.record(o)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		ops = ops[count:]
+	}
+	return nil
+}
+
+// Suspend takes all of an account's Workers out of service. Their classes stay, so that no object of theirs is collected.
+func (c *Catalog) Suspend(ctx context.Context, account string) error {
+	s, err := c.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	var ops []op
+	for key, w := range s.Workers.Prefix(account) {
+		stopped := *w
+		stopped.Live = nil
+		ops = append(ops, s.Workers.op(key, &stopped))
+	}
+	return c.commitOps(ctx, ops)
+}
+
+// Transplant makes an account's rows those that Only gave, with their secrets sealed anew. If the cluster
+// has the account, that keeps its name, its quota and its tokens. The blobs must be in the store.
+func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapshot) error {
+	live, err := c.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	wanted, err := c.resealed(ctx, rows)
+	if err != nil {
+		return err
+	}
+	present := live.Only(account.ID)
+	wanted.Accounts = present.Accounts
+	wanted.Subdomains = present.Subdomains
+	var removals, puts, workers []op
+	if present.Accounts.Len() > 0 {
+		wanted.Tokens = present.Tokens
+	} else {
+		puts = []op{live.Accounts.op(account.ID, account), live.Subdomains.op(account.Name, &account.ID)}
+	}
+	kept := map[[2]string]bool{}
+	for o := range wanted.dump() {
+		kept[[2]string{o.Table, o.Key}] = true
+		switch {
+		case o.Table == wanted.Workers.name:
+			workers = append(workers, o)
+		case present.Accounts.Len() == 0 || !slices.Contains([]string{live.Accounts.name, live.Subdomains.name, live.Tokens.name}, o.Table):
+			puts = append(puts, o)
+		}
+	}
+	for o := range present.dump() {
+		if !kept[[2]string{o.Table, o.Key}] {
+			removals = append(removals, op{Table: o.Table, Key: o.Key})
+		}
+	}
+	// Workers come last, and the storage Workers first among them, so that each finds what it is bound to.
+	slices.Reverse(workers)
+	return c.commitOps(ctx, slices.Concat(removals, puts, workers))
+}
+
+// resealed returns a snapshot's rows with their secrets sealed by the current key.
+func (c *Catalog) resealed(ctx context.Context, rows *Snapshot) (*Snapshot, error) {
+	next := rows.clone()
+	for key, resource := range rows.Resources.Prefix("") {
+		if changed := c.resealedResource(resource); changed != nil {
+			next.Resources.rows.ReplaceOrInsert(row[Resource]{key: key, value: changed})
+		}
+	}
+	for key, w := range rows.Workers.Prefix("") {
+		changed, err := (&resealing{Catalog: c}).resealedWorker(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		next.Workers.rows.ReplaceOrInsert(row[Worker]{key: key, value: &changed})
+	}
+	return next, nil
+}

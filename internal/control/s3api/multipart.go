@@ -1,0 +1,163 @@
+package s3api
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+)
+
+func beginUpload(c *call) error {
+	metadata, err := envelopeFrom(c.Header)
+	if err != nil {
+		return err
+	}
+	id, err := c.objects.BeginUpload(c.Context(), c.key, metadata.stored())
+	if err != nil {
+		return err
+	}
+	return c.reply("InitiateMultipartUploadResult", struct {
+		Bucket, Key string
+		ID          string `xml:"UploadId"`
+	}{c.bucketName, c.key, id})
+}
+
+func (s *Server) serveUpload(c *call) error {
+	upload, err := c.objects.FindUpload(c.Context(), c.key, c.query.Get("uploadId"))
+	if err != nil {
+		return err
+	}
+	number, _ := strconv.Atoi(c.query.Get("partNumber"))
+	switch {
+	case c.Method == http.MethodPut && c.Header.Get(copySourceHeader) != "":
+		return s.copyPart(c, upload, number)
+	case c.Method == http.MethodPut:
+		return putPart(c, upload, number)
+	case c.Method == http.MethodPost:
+		return complete(c, upload)
+	case c.Method == http.MethodGet:
+		return listParts(c, upload)
+	case c.Method != http.MethodDelete:
+		return errMethod
+	}
+	if err := upload.Abort(c.Context()); err != nil {
+		return err
+	}
+	return c.noContent()
+}
+
+func putPart(c *call, upload s3gateway.Upload, number int) error {
+	body, err := c.openBody()
+	if err != nil {
+		return err
+	}
+	etag, err := c.objects.PutPart(c.Context(), upload, number, s3gateway.Value{Body: body, Size: body.size})
+	if err == nil {
+		c.w.Header().Set("ETag", etag)
+		c.w.WriteHeader(http.StatusOK)
+	}
+	return err
+}
+
+func (s *Server) copyPart(c *call, upload s3gateway.Upload, number int) error {
+	from, err := s.openSource(c)
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	etag, err := c.objects.PutPart(c.Context(), upload, number, from.Value)
+	if err != nil {
+		return err
+	}
+	return c.reply("CopyPartResult", copyResult{etag, timestamp(time.Now())})
+}
+
+func complete(c *call, upload s3gateway.Upload) error {
+	only, err := c.condition()
+	if err != nil {
+		return err
+	}
+	list, err := c.readDocument()
+	if err != nil {
+		return err
+	}
+	record, err := upload.Complete(c.Context(), bytes.NewReader(list), only)
+	if err != nil {
+		return err
+	}
+	return c.reply("CompleteMultipartUploadResult", struct{ Bucket, Key, ETag string }{c.bucketName, c.key, record.ETag})
+}
+
+func listParts(c *call, upload s3gateway.Upload) error {
+	limit, err := c.pageSize("max-parts")
+	if err != nil {
+		return err
+	}
+	parts, err := upload.Parts(c.Context())
+	if err != nil {
+		return err
+	}
+	type part struct {
+		PartNumber         int
+		ETag, LastModified string
+		Size               int64
+	}
+	var result struct {
+		Bucket, Key                                      string
+		PartNumberMarker, NextPartNumberMarker, MaxParts int
+		IsTruncated                                      bool
+		Part                                             []part
+	}
+	result.Bucket = c.bucketName
+	result.Key = c.key
+	result.MaxParts = limit
+	result.PartNumberMarker, _ = strconv.Atoi(c.query.Get("part-number-marker"))
+	parts = slices.DeleteFunc(parts, func(p s3gateway.Part) bool { return p.PartNumber <= result.PartNumberMarker })
+	result.IsTruncated = len(parts) > limit
+	for _, p := range parts[:min(len(parts), limit)] {
+		result.Part = append(result.Part, part{p.PartNumber, p.ETag, timestamp(p.LastModified), p.Size})
+		result.NextPartNumberMarker = p.PartNumber
+	}
+	return c.reply("ListPartsResult", result)
+}
+
+func listUploads(c *call) error {
+	limit, err := c.pageSize("max-uploads")
+	if err != nil {
+		return err
+	}
+	uploads, err := c.objects.Uploads(c.Context())
+	if err != nil {
+		return err
+	}
+	order := func(a, b s3gateway.OpenUpload) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) }
+	// With no ID, the marker is past all of its key's uploads.
+	marker := s3gateway.OpenUpload{Key: c.query.Get("key-marker"), ID: cmp.Or(c.query.Get("upload-id-marker"), "~")}
+	uploads = slices.DeleteFunc(uploads, func(u s3gateway.OpenUpload) bool {
+		return !strings.HasPrefix(u.Key, c.query.Get("prefix")) || order(u, marker) <= 0
+	})
+	slices.SortFunc(uploads, order)
+	type upload struct {
+		Key, Initiated string
+		ID             string `xml:"UploadId"`
+	}
+	var result struct {
+		Bucket, NextKeyMarker string
+		NextID                string `xml:"NextUploadIdMarker"`
+		IsTruncated           bool
+		Upload                []upload
+	}
+	result.Bucket = c.bucketName
+	result.IsTruncated = len(uploads) > limit
+	for _, u := range uploads[:min(len(uploads), limit)] {
+		result.Upload = append(result.Upload, upload{u.Key, timestamp(u.Initiated), u.ID})
+		result.NextKeyMarker = u.Key
+		result.NextID = u.ID
+	}
+	return c.reply("ListMultipartUploadsResult", result)
+}

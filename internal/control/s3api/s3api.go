@@ -1,0 +1,274 @@
+// Package s3api serves R2's S3 API, and the objects of public buckets. It works on the store
+// through s3gateway, so it starts no storage Worker, and sees what an R2 binding sees.
+package s3api
+
+import (
+	"cmp"
+	"context"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	namespace = "http://s3.amazonaws.com/doc/2006-03-01/"
+	maxKey    = 1024
+)
+
+// Config is what a Server is made from.
+type Config struct {
+	Catalog *catalog.Catalog
+	Gateway *s3gateway.Gateway
+	// Announce returns once the nodes that answer have the catalog's newest change.
+	Announce func(context.Context)
+	Log      *slog.Logger
+}
+
+// Server is a node's.
+type Server struct {
+	Config
+	// origin serves public objects to the cache, which reaches it by toOrigin.
+	origin   *h1.Server
+	toOrigin *relay.Client
+}
+
+// New returns a server. Close it.
+func New(config Config) *Server {
+	s := &Server{Config: config}
+	s.openOrigin()
+	return s
+}
+
+func refuse(status int, code, format string, args ...any) error {
+	return &s3gateway.Failure{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+var errNoKey = refuse(http.StatusNotFound, "NoSuchKey", "The specified key does not exist.")
+
+func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
+	switch _, known := errors.AsType[*s3gateway.Failure](err); {
+	case known:
+	case errors.Is(err, store.ErrConflict):
+		err = errPrecondition
+	default:
+		if r.Context().Err() == nil {
+			s.Log.Error("a call to a bucket failed", "method", r.Method, "error", err)
+		}
+		err = refuse(http.StatusServiceUnavailable, "ServiceUnavailable", "The store failed. The node's log has the reason.")
+	}
+	failure, _ := errors.AsType[*s3gateway.Failure](err)
+	writeXML(w, failure.Status, "Error", failure)
+}
+
+func writeXML(w http.ResponseWriter, status int, root string, value any) {
+	var text strings.Builder
+	text.WriteString(xml.Header)
+	start := xml.StartElement{Name: xml.Name{Local: root}}
+	if status == http.StatusOK {
+		start.Name.Space = namespace
+	}
+	_ = xml.NewEncoder(&text).EncodeElement(value, start)
+	w.Header().Set("Content-Type", "application/xml")
+	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
+	w.WriteHeader(status)
+	_, _ = w.Write([]byte(text.String()))
+}
+
+// timestamp is a time as S3 writes it in XML.
+func timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// call is a request.
+type call struct {
+	*http.Request
+	w        http.ResponseWriter
+	query    url.Values
+	snapshot *catalog.Snapshot
+	// account, bucketName and key are what it is for. Any of them may be empty.
+	account, bucketName, key string
+
+	// The rest is set once it has been allowed.
+	signature *signature
+	token     *catalog.Token
+	bucket    *catalog.Resource
+	objects   s3gateway.R2
+}
+
+func (c *call) reply(root string, value any) error {
+	writeXML(c.w, http.StatusOK, root, value)
+	return nil
+}
+
+func (c *call) noContent() error {
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// Serve answers a request to the cluster's host for R2, or to a name below that. subdomain is then
+// <bucket>, <account's ID> or <bucket>.<account's ID>.
+func (s *Server) Serve(w http.ResponseWriter, r *http.Request, subdomain string) {
+	c := &call{Request: r, w: w, query: r.URL.Query(), snapshot: s.Catalog.Snapshot()}
+	c.bucketName, c.account, _ = strings.Cut(subdomain, ".")
+	if c.account == "" && c.snapshot.Accounts.Get(subdomain) != nil {
+		c.account = subdomain
+		c.bucketName = ""
+	}
+	c.key = strings.TrimPrefix(r.URL.Path, "/")
+	if c.bucketName == "" {
+		c.bucketName, c.key, _ = strings.Cut(c.key, "/")
+	}
+	if err := s.serve(c); err != nil {
+		s.writeError(w, r, err)
+	}
+}
+
+func (s *Server) serve(c *call) (err error) {
+	c.signature, err = parseSignature(c.Request, c.query)
+	var secret string
+	if err == nil {
+		c.token, secret = c.snapshot.AccessKey(c.signature.accessKey, time.Now())
+	}
+	if c.token != nil {
+		c.account = cmp.Or(c.account, c.token.Account)
+	}
+	// A browser asks first with no signature, and must be able to read a refusal.
+	c.bucket = c.snapshot.Named(cmp.Or(c.account, c.snapshot.FirstAccount()), catalog.KindR2, "", c.bucketName)
+	if s.AnswerCORS(c.w, c.Request, c.bucket) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.authorize(secret); err != nil {
+		return err
+	}
+	if err := c.refuseUnsupported(); err != nil {
+		return err
+	}
+	switch {
+	case c.bucketName == "" && c.Method == http.MethodGet:
+		return listBuckets(c)
+	case c.key == "" && c.Method == http.MethodPut:
+		return s.createBucket(c)
+	case c.bucket == nil:
+		return errNoBucket
+	}
+	c.objects = s.Gateway.R2(c.bucket)
+	if c.key == "" {
+		return s.serveBucket(c)
+	}
+	return s.serveObject(c)
+}
+
+var errNoBucket = refuse(http.StatusNotFound, "NoSuchBucket", "The account has no such bucket.")
+
+func (c *call) authorize(secret string) error {
+	if c.token == nil {
+		return refuse(http.StatusForbidden, "InvalidAccessKeyId", "The access key is no API token's ID, or that token has expired.")
+	}
+	if err := c.signature.verify(c.Request, c.query, secret, time.Now()); err != nil {
+		return err
+	}
+	writes := c.Method != http.MethodGet && c.Method != http.MethodHead
+	switch {
+	case c.snapshot.Accounts.Get(c.account) == nil || c.account != c.token.Account && !c.token.Operator:
+		return refuse(http.StatusForbidden, "AccessDenied", "The access key is another account's.")
+	case !c.token.Allows("storage", writes):
+		return refuse(http.StatusForbidden, "AccessDenied", "This needs an API token with the scope storage.")
+	}
+	// A presigned URL has in its query what would be headers. SDKs put the checksum of an empty body there.
+	for name, values := range c.query {
+		if name = http.CanonicalHeaderKey(name); strings.HasPrefix(name, metaPrefix) || strings.HasPrefix(name, "X-Amz-Copy-Source") {
+			c.Header[name] = values
+		}
+	}
+	return nil
+}
+
+// unsupported are the parameters that make a request one for a part of S3 that is not served.
+var unsupported = strings.Fields(`accelerate acl analytics attributes cors encryption intelligent-tiering inventory legal-hold
+	lifecycle logging metrics notification object-lock ownershipControls policy policyStatus publicAccessBlock replication
+	requestPayment restore retention select tagging torrent versionId versioning versions website`)
+
+func (c *call) refuseUnsupported() error {
+	for name := range c.query {
+		if slices.Contains(unsupported, name) {
+			return refuse(http.StatusNotImplemented, "NotImplemented",
+				"Hearth does not support ?%s. Set CORS and expiry rules with: wrangler r2 bucket", name)
+		}
+	}
+	if c.Header.Get("X-Amz-Server-Side-Encryption-Customer-Key") != "" {
+		return refuse(http.StatusNotImplemented, "NotImplemented", "Hearth does not encrypt with a customer's key.")
+	}
+	return nil
+}
+
+var errMethod = refuse(http.StatusMethodNotAllowed, "MethodNotAllowed", "The method is not allowed here.")
+
+func (s *Server) serveBucket(c *call) error {
+	switch {
+	case c.Method == http.MethodHead:
+		c.w.WriteHeader(http.StatusOK)
+		return nil
+	case c.Method == http.MethodDelete:
+		return s.deleteBucket(c)
+	case c.Method == http.MethodPost && c.query.Has("delete"):
+		return deleteObjects(c)
+	case c.Method != http.MethodGet:
+		return errMethod
+	case c.query.Has("location"):
+		return c.reply("LocationConstraint", "auto")
+	case c.query.Has("uploads"):
+		return listUploads(c)
+	}
+	return listObjects(c)
+}
+
+func (s *Server) serveObject(c *call) error {
+	if err := checkKey(c.key); err != nil {
+		return err
+	}
+	switch {
+	case c.Method == http.MethodPost && c.query.Has("uploads"):
+		return beginUpload(c)
+	case c.query.Has("uploadId"):
+		return s.serveUpload(c)
+	case c.Method == http.MethodGet || c.Method == http.MethodHead:
+		return getObject(c)
+	case c.Method == http.MethodPut && c.Header.Get(copySourceHeader) != "":
+		return s.copyObject(c)
+	case c.Method == http.MethodPut:
+		return putObject(c)
+	case c.Method == http.MethodDelete:
+		if err := c.objects.Delete(c.Context(), c.key); err != nil {
+			return err
+		}
+		return c.noContent()
+	}
+	return errMethod
+}
+
+// checkKey refuses what the binding could not name.
+func checkKey(key string) error {
+	segments := strings.Split(key, "/")
+	switch {
+	case len(key) > maxKey:
+		return refuse(http.StatusBadRequest, "KeyTooLongError", "The key has %d bytes; the limit is %d.", len(key), maxKey)
+	case !utf8.ValidString(key) || slices.Contains(segments, ".") || slices.Contains(segments, ".."):
+		return refuse(http.StatusBadRequest, "InvalidObjectName", `A key must be UTF-8, with no "." or ".." between its slashes.`)
+	}
+	return nil
+}
