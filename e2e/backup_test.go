@@ -169,8 +169,12 @@ func TestBackupsAreIncrementalAndNeverHalfTaken(t *testing.T) {
 	all := decode[[]struct{ Name string }](t, hearth.Run("store", "backups", place, "--json"))
 	equal(t, "whole backups", len(all), 2)
 	earlier := testbed.NewCluster(t)
+	beforeRestore := time.Now().UTC().Format(time.RFC3339Nano)
 	hearth.Run("store", "restore", place, earlier.Store, "--backup", all[0].Name)
-	earlier.Grow(1).Nodes[0].Expect(testbed.Query("DB", "SELECT count(*) FROM t"), "[0]")
+	restored := earlier.Grow(1).Nodes[0]
+	path := databaseNamed(t, restored.API, "loads").path + "/time_travel/restore?timestamp=" + beforeRestore
+	contains(t, restored.API.Call(t.Context(), http.MethodPost, path, nil, nil), "does not have that moment")
+	restored.Expect(testbed.Query("DB", "SELECT count(*) FROM t"), "[0]")
 
 	must(t, exec.Command("truncate", slices.Concat([]string{"-s", "-1"}, dataFiles())...).Run())
 	half := testbed.NewCluster(t)

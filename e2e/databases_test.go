@@ -156,6 +156,10 @@ func TestDumpsGoInAndOutWhole(t *testing.T) {
 	fromCloudflare.expect("SELECT * FROM child", "[[1 a\nb]]")
 	contains(t, fromCloudflare.load(strings.NewReader("DELETE FROM child;\n\nINSERT INTO absent VALUES (1);")), "line 3", "no such table: absent")
 	fromCloudflare.expect("SELECT count(*) FROM child", "[[1]]")
+	contains(t, fromCloudflare.load(strings.NewReader("PRAGMA foreign_keys=OFF; PRAGMA foreign_keys=ON; DELETE FROM parent;")), "FOREIGN KEY")
+
+	fromExport.expect("DELETE FROM history WHERE rowid = 1", "[]")
+	contains(t, fromExport.dump(), `INSERT INTO "history" (rowid,"line") VALUES(2,`)
 }
 
 func TestALargeImportIsAllOrNothing(t *testing.T) {

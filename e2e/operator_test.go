@@ -57,7 +57,7 @@ func TestTheOperatorsCommands(t *testing.T) {
 }
 
 func TestCompletionInBash(t *testing.T) {
-	for line, want := range map[string]string{"hearth d": "demo doctor drain", "hearth token r": "revoke", "hearth serve --sandb": "--sandbox", "hearth serve --sandbox r": "required"} {
+	for line, want := range map[string]string{"hearth d": "demo doctor drain deleted", "hearth token r": "revoke", "hearth serve --sandb": "--sandbox", "hearth serve --sandbox r": "required"} {
 		bash := exec.Command("bash", "-c", `source <(hearth completion bash); COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _hearth; echo -n "${COMPREPLY[*]}"`, "bash")
 		bash.Args = append(bash.Args, strings.Fields(line)...)
 		bash.Env = []string{"PATH=" + filepath.Dir(testbed.Hearth(t))}

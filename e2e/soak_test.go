@@ -223,8 +223,8 @@ func (s *soak) cutStore(far *testbed.FarS3) {
 }
 
 // TestSoak ends the first node only with its last fault, so that what it leaks adds up.
+// It runs alone, since a hand-over has limits in seconds, which a starved machine passes.
 func TestSoak(t *testing.T) {
-	t.Parallel()
 	c := testbed.NewCluster(t, "--memory", "400MiB", "--cache-size", "8MiB", "--drain-delay", "1s",
 		"--query-cpu", "1s", "--allow-outbound", "127.0.0.0/8")
 	var far *testbed.FarS3

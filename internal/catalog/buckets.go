@@ -93,8 +93,9 @@ func (s *Snapshot) bucketNamed(name string) *Resource {
 
 // BucketAt returns the bucket that anyone can read at a hostname, or nil. r2Host is the cluster's for R2.
 func (s *Snapshot) BucketAt(host, r2Host string) *Resource {
-	if label, parent, _ := strings.Cut(host, "."); parent == r2Host {
-		if r := s.bucketNamed(label); r != nil && label == r.PublicLabel() {
+	if route.Within(host, r2Host) {
+		label, parent, _ := strings.Cut(host, ".")
+		if r := s.bucketNamed(label); r != nil && label == r.PublicLabel() && parent == r2Host {
 			return r
 		}
 		return nil

@@ -35,6 +35,9 @@ func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
 	if err := errors.Join(floorErr, decode("the store's "+clusterRecordKey, text, &record)); err != nil {
 		return nil, err
 	}
+	if current := snapshot.setting(keySetting); current != "" && current != record.Key {
+		return nil, errors.New("its key is being rotated, so a backup would need both. Wait for that, or run hearth key rotate again")
+	}
 	// Load takes every store to have the newest format, unless a checkpoint says otherwise.
 	snapshot = snapshot.clone()
 	snapshot.Format = record.Format

@@ -8,6 +8,12 @@ import (
 
 // This file brings one account from a backup's catalog into a running cluster's.
 
+// suspendedSetting, followed by an account's ID, is set while that is being replaced.
+const suspendedSetting = "suspended/"
+
+// IsSuspended reports whether an account's state is being replaced, and must be left alone.
+func (s *Snapshot) IsSuspended(account string) bool { return s.setting(suspendedSetting+account) != "" }
+
 func keepRows[T any](from, to *Table[T], keep func(key string, value *T) bool) {
 	from.rows.Ascend(func(r row[T]) bool {
 		if keep(r.key, r.value) {
@@ -91,7 +97,7 @@ func (c *Catalog) Suspend(ctx context.Context, account string) error {
 	if err != nil {
 		return err
 	}
-	var ops []op
+	ops := []op{s.Settings.op(suspendedSetting+account, new("true"))}
 	for key, w := range s.Workers.Prefix(account) {
 		stopped := *w
 		stopped.Live = nil
@@ -105,6 +111,10 @@ func (c *Catalog) Suspend(ctx context.Context, account string) error {
 func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapshot) error {
 	live, err := c.Sync(ctx)
 	if err != nil {
+		return err
+	}
+	// Much time may have passed since this was first asked.
+	if err := live.CheckTransplant(account, rows); err != nil {
 		return err
 	}
 	wanted, err := c.resealed(ctx, rows)
@@ -137,7 +147,8 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	}
 	// Workers come last, and the storage Workers first among them, so that each finds what it is bound to.
 	slices.Reverse(workers)
-	return c.commitOps(ctx, slices.Concat(removals, puts, workers))
+	resume := []op{{Table: live.Settings.name, Key: suspendedSetting + account.ID}}
+	return c.commitOps(ctx, slices.Concat(removals, puts, resume, workers))
 }
 
 // resealed returns a snapshot's rows with their secrets sealed by the current key.

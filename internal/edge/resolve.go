@@ -58,9 +58,9 @@ func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, bool) {
 	return e.findPreview(v.r.Context(), snapshot, v.host)
 }
 
-// mayOwn keeps a tenant's zone that lies above the cluster's domain from including it.
+// mayOwn keeps a tenant's zone that lies above the cluster's domain, or its host for R2, from including that.
 func (e *Edge) mayOwn(snapshot *catalog.Snapshot, account, host string) bool {
-	return !route.Within(host, e.Domain) || account == snapshot.FirstAccount()
+	return !route.Within(host, e.Domain) && !route.Within(host, e.R2Host) || account == snapshot.FirstAccount()
 }
 
 // originZone returns the host's zone if that has an origin, or nil.

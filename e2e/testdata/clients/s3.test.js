@@ -94,7 +94,9 @@ test("conditions and ranges", async () => {
 test("an upload is listed until it is aborted", async () => {
   const upload = { Bucket, Key: "given up" };
   upload.UploadId = (await s3.createMultipartUpload(upload)).UploadId;
-  await s3.uploadPart({ ...upload, PartNumber: 2, Body: "part" });
+  const { ETag } = await s3.uploadPart({ ...upload, PartNumber: 2, Body: "part" });
+  const MultipartUpload = { Parts: [{ PartNumber: 2, ETag }] };
+  await refused(s3.completeMultipartUpload({ ...upload, MultipartUpload, IfMatch: '"other"' }), 412);
   assert.equal((await s3.listParts(upload)).Parts[0].PartNumber, 2);
   assert.equal((await s3.listMultipartUploads({ Bucket })).Uploads[0].UploadId, upload.UploadId);
   await s3.abortMultipartUpload(upload);

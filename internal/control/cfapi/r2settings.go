@@ -196,6 +196,9 @@ func (a *api) addBucketDomain(c *call, r *catalog.Resource) (any, error) {
 	if err != nil || !strings.Contains(host, ".") {
 		return nil, apierror.Invalid("the domain is %.300q; give a hostname such as files.example.com", body.Domain)
 	}
+	if route.Within(host, a.R2Host) {
+		return nil, apierror.Invalid("%s belongs to the S3 API. Use another hostname, or: wrangler r2 bucket dev-url enable", host)
+	}
 	if err := c.Snapshot.CheckNotReserved(r.Account, host, a.Domain); err != nil {
 		return nil, err
 	}

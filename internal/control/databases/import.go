@@ -124,6 +124,7 @@ func (d *Database) Import(ctx context.Context, open func() io.Reader, progress f
 
 func (d *Database) importAtOnce(ctx context.Context, dump *sqltext.Dump, whole batch, total *Meta) error {
 	whole.WithoutKeys = dump.KeysOff
+	whole.CheckKeys = dump.KeysOnAgain
 	err := d.load(ctx, whole, total)
 	// Even with keys deferred, SQLite refuses a row whose parent table, or that one's unique index, is yet to come.
 	failed, isSQL := errors.AsType[*sqltext.LineError](err)
@@ -171,7 +172,7 @@ func (d *Database) importByCopy(ctx context.Context, dump *sqltext.Dump, file io
 	if err != nil {
 		return err
 	}
-	next.CheckKeys = next.WithoutKeys && !dump.KeysOff
+	next.CheckKeys = next.WithoutKeys && (!dump.KeysOff || dump.KeysOnAgain)
 	if err := scratch.load(ctx, next, &result.Meta); err != nil {
 		return err
 	}

@@ -50,10 +50,12 @@ type body struct {
 	// signed is nil unless the signature covers the body's hash, which is then wanted.
 	signed hash.Hash
 	wanted string
+
+	checkInService func() error
 }
 
 func (c *call) openBody() (*body, error) {
-	b := &body{source: c.Body, size: c.ContentLength, header: c.Header.Clone(), sums: map[string]hash.Hash{}}
+	b := &body{source: c.Body, size: c.ContentLength, header: c.Header.Clone(), sums: map[string]hash.Hash{}, checkInService: c.checkInService}
 	switch payload := c.signature.payload; {
 	case strings.HasPrefix(payload, "STREAMING-"):
 		size, err := strconv.ParseUint(c.Header.Get("X-Amz-Decoded-Content-Length"), 10, 63)
@@ -112,7 +114,7 @@ func (b *body) Check() error {
 			return refuse(http.StatusBadRequest, "BadDigest", "The body does not match its %s.", name)
 		}
 	}
-	return nil
+	return b.checkInService()
 }
 
 // readDocument returns a small body, which has been checked.

@@ -105,6 +105,8 @@ type call struct {
 	token     *catalog.Token
 	bucket    *catalog.Resource
 	objects   s3gateway.R2
+	// checkInService is asked again once a body has been read, which may have taken long.
+	checkInService func() error
 }
 
 func (c *call) reply(root string, value any) error {
@@ -155,7 +157,13 @@ func (s *Server) serve(c *call) (err error) {
 	if err := c.authorize(secret); err != nil {
 		return err
 	}
-	if err := c.refuseUnsupported(); err != nil {
+	c.checkInService = func() error {
+		if s.Catalog.Snapshot().IsSuspended(c.account) {
+			return refuse(http.StatusServiceUnavailable, "ServiceUnavailable", "The account is being restored from a backup.")
+		}
+		return nil
+	}
+	if err := cmp.Or(c.checkInService(), c.refuseUnsupported()); err != nil {
 		return err
 	}
 	switch {

@@ -15,13 +15,16 @@ import (
 type Dump struct {
 	// KeysOff is set once the file has turned foreign keys off.
 	KeysOff bool
+	// KeysOnAgain is set if it has turned them on after that.
+	KeysOnAgain bool
 	// Changes is set once it has had a statement that does more than add, and so could make a foreign key act.
 	Changes bool
 
 	// shadows has the full-text index that each shadow table belongs to, by its name in lower case.
 	shadows map[string]*textIndex
 	// atEnd has the statements that wait for all rows.
-	atEnd []Statement
+	atEnd         []Statement
+	virtualTables int
 }
 
 // textIndex is an FTS5 table.
@@ -91,7 +94,9 @@ func (d *Dump) translate(s Statement) (string, error) {
 		return "", nil
 	}
 	if value, ok := o.is("PRAGMA foreign_keys ="); ok {
-		d.KeysOff = d.KeysOff || slices.Contains([]string{"off", "0", "false", "no"}, value)
+		isOff := slices.Contains([]string{"off", "0", "false", "no"}, value)
+		d.KeysOnAgain = d.KeysOnAgain || d.KeysOff && !isOff
+		d.KeysOff = d.KeysOff || isOff
 		return "", nil
 	}
 	if _, ok := o.isAny("BEGIN", "COMMIT", "END", "PRAGMA writable_schema", "ANALYZE sqlite_schema", "ANALYZE sqlite_master"); ok {
@@ -128,7 +133,12 @@ func (d *Dump) translateInsert(s Statement, table string) (string, error) {
 
 // noteVirtualTable reads CREATE VIRTUAL TABLE name USING module(argument, …).
 func (d *Dump) noteVirtualTable(s Statement) error {
-	found, _ := words(s.SQL, -1)
+	const maxIndexes, maxWords = 1000, 2000
+	d.virtualTables++
+	if d.virtualTables > maxIndexes || len(s.SQL) > maxLength {
+		return &LineError{s.Line, fmt.Sprintf("a file may make %d virtual tables, each in %d bytes", maxIndexes, maxLength)}
+	}
+	found, _ := words(s.SQL, maxWords)
 	using := slices.IndexFunc(found, func(word string) bool { return strings.EqualFold(word, "USING") })
 	if using < 1 || using+3 >= len(found) || !strings.EqualFold(found[using+1], "fts5") {
 		return nil

@@ -24,7 +24,8 @@ type literal struct {
 }
 
 func findLiterals(statement string) (all []literal) {
-	found, ends := words(statement, -1)
+	// A statement with more is too long for workerd, however many of them become parameters.
+	found, ends := words(statement, maxLength+3*maxParams)
 	for i, word := range found {
 		if len(word) < 2 || word[0] != '\'' || word[len(word)-1] != '\'' {
 			continue

@@ -76,20 +76,32 @@ func readMore(file io.Reader, text string) (longer string, atEnd bool, _ error) 
 	return more.String(), count < readSize, err
 }
 
-// words returns up to so many of a statement's first tokens, or with -1 all, and where each of them ends.
+// eachWord yields a statement's tokens, each with where it ends.
+func eachWord(statement string) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		for at := 0; at < len(statement); {
+			size, blank := token(statement[at:])
+			// A quote inside a quoted token is written twice.
+			for quote := statement[at : at+1]; strings.Contains("'\"`", quote) && strings.HasPrefix(statement[at+size:], quote); {
+				more, _ := token(statement[at+size:])
+				size += more
+			}
+			if !blank && !yield(statement[at:at+size], at+size) {
+				return
+			}
+			at += size
+		}
+	}
+}
+
+// words returns up to so many of the first.
 func words(statement string, most int) (found []string, ends []int) {
-	for at := 0; at < len(statement) && len(found) != most; {
-		size, blank := token(statement[at:])
-		// A quote inside a quoted token is written twice.
-		for quote := statement[at : at+1]; strings.Contains("'\"`", quote) && strings.HasPrefix(statement[at+size:], quote); {
-			more, _ := token(statement[at+size:])
-			size += more
+	for word, end := range eachWord(statement) {
+		found = append(found, word)
+		ends = append(ends, end)
+		if len(found) == most {
+			break
 		}
-		if !blank {
-			found = append(found, statement[at:at+size])
-			ends = append(ends, at+size)
-		}
-		at += size
 	}
 	return found, ends
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -29,6 +30,10 @@ const (
 	openFor = 11 * time.Second
 	// waitLimit is below workerd's own, after which it would send the lookup again.
 	waitLimit = 25 * time.Second
+	// Alarms open objects at this rate at most, which takes about half of a core. All that there
+	// is room for at once would fill the event loop for seconds, and calls would wait behind them.
+	alarmsASecond = 250
+	alarmsAtOnce  = 64
 )
 
 // ErrFull means that an object must not be opened now.
@@ -55,6 +60,7 @@ type Pacer struct {
 	// it. Whether those that stay open for longer still fit is seen from the instance's memory: one
 	// that is opened near the limit has a place in nearLimit until it closes.
 	all, forAlarms, nearLimit *semaphore.Weighted
+	alarmRate                 *rate.Limiter
 
 	// pacing ends with Lift.
 	pacing context.Context
@@ -79,6 +85,7 @@ func New(config Config) *Pacer {
 		all:       semaphore.NewWeighted(capacity),
 		forAlarms: semaphore.NewWeighted(capacity * 3 / 4),
 		nearLimit: semaphore.NewWeighted(capacity / 4),
+		alarmRate: rate.NewLimiter(alarmsASecond, alarmsAtOnce),
 		open:      map[string]*time.Timer{},
 		alarms:    newSchedule(),
 		dead:      map[string]folder{},
@@ -210,6 +217,10 @@ func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weig
 		if p.pacing.Err() != nil && !isAlarm {
 			return nil, nil
 		}
+		return nil, ErrFull
+	}
+	if isAlarm && !p.alarmRate.Allow() && p.alarmRate.Wait(ctx) != nil {
+		release(needed)
 		return nil, ErrFull
 	}
 	return needed, nil

@@ -63,8 +63,9 @@ func (e *Expirer) expire(ctx context.Context, bucket *catalog.Resource) (err err
 	objects := e.Gateway.R2(bucket)
 	// A large bucket takes long, and a rule that is removed meanwhile must stop.
 	isCurrent := func() bool {
-		now := e.Catalog.Snapshot().Resource(bucket.Account, bucket.Kind, bucket.ID)
-		return now != nil && now.Modified.Equal(bucket.Modified)
+		snapshot := e.Catalog.Snapshot()
+		now := snapshot.Resource(bucket.Account, bucket.Kind, bucket.ID)
+		return now != nil && now.Modified.Equal(bucket.Modified) && !snapshot.IsSuspended(bucket.Account)
 	}
 	for _, rule := range bucket.Bucket.Lifecycle {
 		if rule.Enabled && rule.Expire != nil {

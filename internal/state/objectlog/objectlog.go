@@ -193,7 +193,7 @@ func (l Log) PositionAt(ctx context.Context, moment time.Time) (layout.Position,
 		lastSession = next.Session
 	}
 	// Sessions of an empty object have no snapshot, so there may be several in between.
-	var earliest layout.Position
+	hasBatch := false
 	for session := lastSession; session >= max(base.Session, 1); session-- {
 		from := layout.Position{Session: session}
 		if session == base.Session {
@@ -203,13 +203,10 @@ func (l Log) PositionAt(ctx context.Context, moment time.Time) (layout.Position,
 		if err != nil || reached != from {
 			return reached, err
 		}
-		if first != from {
-			earliest = first
-		}
+		hasBatch = hasBatch || first != from
 	}
-	// If the log begins with a snapshot, what led to that has been deleted.
-	beginsWithBatch := earliest.Session > 0 && earliest.Compare(next.Position) <= 0
-	if !base.Snapshot && next.Snapshot && !beginsWithBatch {
+	// All of the log is later. That does not show that the object was empty, as a copy of a store has new times.
+	if !base.Snapshot && (next.Snapshot || hasBatch) {
 		return layout.Position{}, ErrGone
 	}
 	return base.Position, nil

@@ -197,6 +197,10 @@ func (u Upload) Complete(ctx context.Context, list io.Reader, only store.Conditi
 		whole.Chunks = append(whole.Chunks, parts[at].chunks...)
 	}
 	whole.ETag = fmt.Sprintf(`"%x-%d"`, sums.Sum(nil), len(asked.Part))
+	// Once it is decided, the upload can no longer be aborted.
+	if err := u.bucket.checkCondition(ctx, u.key, only); err != nil {
+		return nil, err
+	}
 	// Only one completion or abort may have the chunks: an abort deletes them, and so does the next overwrite.
 	if err := u.decide(ctx, "complete"); err != nil {
 		return nil, err
@@ -204,7 +208,9 @@ func (u Upload) Complete(ctx context.Context, list io.Reader, only store.Conditi
 	if err := u.bucket.commit(ctx, u.key, whole, only); err != nil {
 		return nil, err
 	}
-	_ = u.end(ctx, whole)
+	tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	_ = u.end(tidying, whole)
 	return whole, nil
 }
 

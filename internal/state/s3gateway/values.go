@@ -193,3 +193,21 @@ func (b *Bucket) write(ctx context.Context, key string, v Value, only store.Cond
 	}
 	return record, err
 }
+
+// checkCondition fails if a write with it would now.
+func (b *Bucket) checkCondition(ctx context.Context, key string, only store.Condition) error {
+	if only == store.Anything {
+		return nil
+	}
+	current := store.Nothing
+	switch old, _, err := b.read(ctx, key); {
+	case err == nil:
+		current = store.Condition(old.ETag)
+	case !errors.Is(err, store.ErrNotFound):
+		return err
+	}
+	if only != current {
+		return store.ErrConflict
+	}
+	return nil
+}

@@ -49,7 +49,8 @@ func (c *collector) findOutdated(ctx context.Context, snapshot *catalog.Snapshot
 		file, inLog := layout.ParseLogFile(name)
 		switch {
 		case gone[folder], len(gone) > 0 && gone[ownerOf(e)]:
-			outdated[e.Key] = true
+			// A new key may be from a restore of its account, which the snapshot does not have yet.
+			outdated[e.Key] = c.isOld(e)
 		case inLog && strings.HasPrefix(folder, layout.DatabasePrefix(layout.AccountOf(folder))):
 			logs[folder] = append(logs[folder], objectlog.File{LogFile: file, Entry: e})
 		}

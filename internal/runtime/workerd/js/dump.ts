@@ -70,6 +70,14 @@ function* rowsOf(sql: SqlStorage, table: string, withRowid: boolean): Generator<
   }
 }
 
+/** Reports whether a table's rows have a rowid that no column shows. */
+function hasHiddenRowid(sql: SqlStorage, table: string): boolean {
+  const columns = sql.exec<{ name: string; type: string; pk: number }>(`PRAGMA table_info(${quoteName(table)})`).toArray();
+  const keys = columns.filter((column) => column.pk > 0);
+  const isShown = (keys.length === 1 && /^integer$/i.test(keys[0].type)) || columns.some(({ name }) => /^rowid$/i.test(name));
+  return !isShown && !sql.exec(`PRAGMA table_list(${quoteName(table)})`).toArray()[0].wr;
+}
+
 function* textIndexOf(sql: SqlStorage, table: Part): Generator<string> {
   const name = quoteName(table.name);
   const settings = sql.exec(`SELECT quote(k), quote(v) FROM ${quoteName(`${table.name}_config`)} WHERE k != 'version'`);
@@ -107,8 +115,11 @@ export function* dump(sql: SqlStorage, options: DumpOptions): Generator<string> 
   yield* create((part) => part.type === "table");
   yield* create((part) => isUnique(part) || part.type === "view");
   if (!options.no_data) {
+    // Apps join a full-text index to a table by its rowids.
+    const needsRowids = tables.some((table) => moduleOf(table) === "fts5");
     for (const table of tables) {
-      if (!moduleOf(table)?.startsWith("fts5")) yield* rowsOf(sql, table.name, false);
+      if (moduleOf(table)?.startsWith("fts5")) continue;
+      yield* rowsOf(sql, table.name, needsRowids && hasHiddenRowid(sql, table.name));
     }
     for (const table of tables) {
       if (moduleOf(table) === "fts5") yield* textIndexOf(sql, table);

@@ -46,6 +46,13 @@ func (b blobReader) Get(ctx context.Context, key string) ([]byte, string, error)
 	return b.Store.Get(ctx, dataKey(blob.ID(path.Base(key))))
 }
 
+// nowhere is a store that takes writes and keeps nothing.
+type nowhere struct{ store.Store }
+
+func (nowhere) Write(context.Context, string, []byte, store.Condition) (string, error) {
+	return "", nil
+}
+
 // RestoreAccount returns the account. If it fails, the account may be out of service until it is run again with Replace.
 func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.Account, error) {
 	account, rows, err := v.findAccount(ctx, r)
@@ -57,6 +64,10 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 		return nil, err
 	}
 	if r.Catalog.Snapshot().Accounts.Get(account.ID) != nil {
+		// Nothing is deleted until all that is to take its place has been read.
+		if err := v.restoreValues(ctx, "Checking the backup", values, nowhere{}, false, r.Progress); err != nil {
+			return nil, err
+		}
 		if err := r.Catalog.Suspend(ctx, account.ID); err != nil {
 			return nil, err
 		}
@@ -70,7 +81,7 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 		err = each(ctx, present, "Deleting the account's state", r.Progress, func(string) int64 { return 0 }, r.To.Delete)
 	}
 	if err == nil {
-		err = v.restoreValues(ctx, values, r.To, true, r.Progress)
+		err = v.restoreValues(ctx, "Restoring", values, r.To, true, r.Progress)
 	}
 	if err != nil {
 		return nil, err

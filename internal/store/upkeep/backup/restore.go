@@ -25,9 +25,11 @@ type restoring struct {
 	chunkSlots   *semaphore.Weighted
 }
 
-func (v *Vault) restoreValues(ctx context.Context, values []value, to store.Store, renameChunks bool, progress upkeep.Progress) error {
+func (v *Vault) restoreValues(
+	ctx context.Context, step string, values []value, to store.Store, renameChunks bool, progress upkeep.Progress,
+) error {
 	r := &restoring{Vault: v, to: to, renameChunks: renameChunks, chunkSlots: semaphore.NewWeighted(atOnce)}
-	return each(ctx, values, "Restoring", progress, func(v value) int64 { return v.Size }, r.restore)
+	return each(ctx, values, step, progress, func(v value) int64 { return v.Size }, r.restore)
 }
 
 // restore writes a record after its chunks, so a key that is there is whole.
@@ -107,7 +109,7 @@ func (v *Vault) Restore(ctx context.Context, s Summary, to store.Store, progress
 		_, isThere := slices.BinarySearch(there, v.Key)
 		return isThere
 	})
-	if err := v.restoreValues(ctx, values, to, false, progress); err != nil {
+	if err := v.restoreValues(ctx, "Restoring", values, to, false, progress); err != nil {
 		return err
 	}
 	return to.Delete(ctx, catalog.CopyMarker)

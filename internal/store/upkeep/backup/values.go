@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -104,6 +105,10 @@ func (r *run) copyEntry(ctx context.Context, e store.Entry) error {
 		}
 		if err == nil && v.Key == "" {
 			v, err = r.keepEntry(ctx, e, data)
+		}
+		// A part can be left of an upload that was completed, and whose value has gone since.
+		if errors.Is(err, errReplaced) && isState(e.Key) && strings.HasPrefix(e.Key, layout.AccountPrefix(layout.AccountOf(e.Key))+"uploads/") {
+			return nil
 		}
 		if err != nil {
 			return err
