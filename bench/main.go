@@ -50,6 +50,7 @@ var benchmarks = []benchmark{
 	{"wake", largeDatabase},
 	{"downloads", slowDownloads},
 	{"kv", warmKVRead},
+	{"logs", keptLogs},
 	{"room", waitingRoom},
 	{"worlds", worlds},
 	{"steps", longRuns},

@@ -1,85 +1,14 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
 	"os"
-	"path/filepath"
 	"regexp"
 	"syscall"
 	"time"
 
-	"github.com/google/uuid"
-
-	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/catalog/route"
-	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
-	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
-	"github.com/hearth-workers/hearth/internal/store"
-	"github.com/hearth-workers/hearth/internal/store/blob"
-	"github.com/hearth-workers/hearth/internal/store/dir"
 )
-
-// unsynced writes a directory store's files without waiting for the disk.
-type unsynced struct {
-	store.Store
-	root string
-}
-
-func (u unsynced) Write(_ context.Context, key string, value []byte, _ store.Condition) (string, error) {
-	path := filepath.Join(u.root, key)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
-	}
-	return "", os.WriteFile(path, value, 0o600)
-}
-
-// populate stores what that many deploys would, each with a version and a route
-// of its own. It skips only their start-up checks, which would take hours.
-func populate(r *run, root, code string, count int) {
-	ctx := context.Background()
-	plain, err := dir.Open(root)
-	testbed.Must(r, err)
-	s := unsynced{plain, root}
-	blobs, err := blob.Open(s, r.TempDir())
-	testbed.Must(r, err)
-	key, _ := clusterkey.Parse(testbed.Key)
-	c, err := catalog.Open(ctx, s, blobs, key, slog.Default())
-	testbed.Must(r, err)
-	bundle, err := blobs.Put(ctx, []byte(code))
-	testbed.Must(r, err)
-	add := func(tx *catalog.Tx, name string) (err error) {
-		key := catalog.KeyOf(tx.FirstAccount(), name)
-		version := catalog.Version{ID: uuid.NewString()}
-		version.Manifest, err = c.SaveManifest(ctx, catalog.Manifest{
-			Worker: key, Version: version.ID, CompatibilityDate: testbed.Date,
-			Modules: []catalog.Module{{
-				Name:    "index.js",
-				Type:    client.ESModule,
-				Content: catalog.Content{Blob: bundle, Size: len(code)},
-			}},
-		})
-		testbed.Must(r, err)
-		_, err = tx.AddVersion(key, version)
-		testbed.Must(r, err)
-		_, err = tx.Deploy(key, catalog.Deployment{Traffic: []catalog.Traffic{{Version: version.ID, Percent: 100}}})
-		testbed.Must(r, err)
-		return tx.SetRoutes(key, []catalog.Claim{{
-			Pattern: route.Pattern{Host: name + ".example.com", Path: "/", AnyPath: true},
-		}})
-	}
-	for done := 0; done < count; done += 10 {
-		testbed.Must(r, c.Update(ctx, func(tx *catalog.Tx) error {
-			err := tx.Bootstrap("a-token-for-the-benchmark", false)
-			for i := done; i < done+10 && err == nil; i++ {
-				err = add(tx, fmt.Sprint("w", i))
-			}
-			return err
-		}))
-	}
-}
 
 var peakMemory = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 
@@ -109,8 +38,8 @@ func scale(r *run) {
 	var starts []time.Duration
 	var requests []func() time.Duration
 	for _, count := range counts {
-		c := newCluster(r, "--api-token", "a-token-for-the-benchmark")
-		populate(r, c.Store, code, count)
+		c := newCluster(r)
+		c.Populate(code, count)
 		began := time.Now()
 		nodes = append(nodes, c.Grow(1).Nodes[0])
 		starts = append(starts, time.Since(began))

@@ -79,6 +79,7 @@ func TestTheDocsCommands(t *testing.T) {
 		"waiting-room.md":    {before: withANode, shows: "not_queueing"},
 		"state.md":           {before: "export HEARTH_STORE=./store\n" + withANode + "kill %1; wait\n", shows: "No damage"},
 		"backups.md":         {before: withData, after: "npx wrangler d1 execute copy --remote --command 'SELECT * FROM t'", shows: "a row"},
+		"logs.md":            {before: withAWorker, shows: "30 days of logs"},
 		"r2.md":              {before: withANode, shows: "a file"},
 		"moving.md":          {before: withTwoClusters, after: "curl -f http://app.localhost:8797/", shows: `["a row",[0,255],{"n":1},"a file","é","sealed"]`},
 		"sizing.md":          {before: withAWorker + "sleep 1; cp ash.log birch.log\n", shows: "cold starts"},

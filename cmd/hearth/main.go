@@ -26,6 +26,7 @@ type commands struct {
 	Account       accountCommand    `cmd:"" help:"Manage tenants."`
 	Token         tokenCommand      `cmd:"" help:"Manage API tokens."`
 	Binding       bindingCommand    `cmd:"" help:"Supply the bindings that only Cloudflare hosts, from Workers of your own."`
+	Logs          logsCommand       `cmd:"" help:"Search a Worker's kept logs, or follow them."`
 	Zone          zoneCommand       `cmd:"" help:"Manage domains, and the origins behind the cache."`
 	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
 	Store         storeCommand      `cmd:"" help:"Back up, restore, copy, check or clean a store."`

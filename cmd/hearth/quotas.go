@@ -30,6 +30,8 @@ func describeQuota(a catalog.Account) string {
 		{a.Quota.MemoryPercent > 0, fmt.Sprint(a.Quota.MemoryPercent, "% of memory")},
 		{a.Quota.Storage > 0, fmt.Sprint(bytesize.Size(a.Quota.Storage), " of storage")},
 		{a.Fullness > 0, "which it is over"},
+		{a.Quota.Logs > 0, fmt.Sprint(bytesize.Size(a.Quota.Logs), " of logs")},
+		{a.Quota.LogDays > 0, fmt.Sprint(a.Quota.LogDays, " days of logs")},
 	} {
 		if part.applies {
 			parts = append(parts, part.text)
@@ -43,11 +45,19 @@ type accountQuota struct {
 	Workers     *int           `placeholder:"N" help:"How many Workers it may have."`
 	MemoryShare *int           `placeholder:"PERCENT" help:"How much of each node's budget its instances may take."`
 	Storage     *bytesize.Size `placeholder:"SIZE" help:"How much state it may store."`
+	Logs        *bytesize.Size `placeholder:"SIZE" help:"How much of its logs is kept (1GiB)."`
+	LogDays     *int           `placeholder:"DAYS" help:"For how long (7)."`
 }
 
 func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 	var account catalog.Account
-	change := apitypes.QuotaChange{Workers: c.Workers, MemoryPercent: c.MemoryShare, Storage: (*int64)(c.Storage)}
+	change := apitypes.QuotaChange{
+		Workers:       c.Workers,
+		MemoryPercent: c.MemoryShare,
+		Storage:       (*int64)(c.Storage),
+		Logs:          (*int64)(c.Logs),
+		LogDays:       c.LogDays,
+	}
 	if err := remote.Call(ctx, http.MethodPatch, accountPath(c.Account)+"/quota", change, &account); err != nil {
 		return err
 	}
@@ -57,21 +67,22 @@ func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 
 type accountUsage struct {
 	listing
-	Account string `arg:"" help:"The account's name or ID."`
+	Account string `arg:"" optional:"" help:"The account's name or ID (your own)."`
 	Days    int    `default:"30" help:"How many days back, in UTC, with today."`
 }
 
 func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
 	var u apitypes.Usage
-	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(c.Account), "/usage?days=", c.Days), nil,
+	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(cmp.Or(c.Account, remote.Account)), "/usage?days=", c.Days), nil,
 		&u); err != nil {
 		return err
 	}
 	if c.JSON {
 		return printJSON(u)
 	}
-	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored),
+	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored),
 		describeQuota(u.Account))
+	fmt.Printf("Its logs take %v of %v, and are kept for %d days.\n\n", bytesize.Size(u.Logs.Bytes), bytesize.Size(u.LogRoom), u.LogDays)
 	return printList(c.listing, slices.Sorted(maps.Keys(u.Counts)), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU",
 		func(key catalog.WorkerKey) []any {
 			count := u.Counts[key]

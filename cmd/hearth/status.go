@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
@@ -60,22 +61,15 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	if c.JSON {
 		return printJSON(o)
 	}
-	err := printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\tFROZEN\t",
-		func(n apitypes.Node) []any {
-			return []any{
-				n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
-				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version,
-				n.Counters["instances_frozen"], n.Error,
-			}
-		})
+	err := c.printNodes(o)
 	shown := o.Workers[:min(len(o.Workers), statusWorkers)]
-	fmt.Printf("\nThe busiest %d of %d Workers:\n", len(shown), o.WorkerCount)
+	fmt.Printf("The busiest %d of %d Workers:\n", len(shown), o.WorkerCount)
 	err = cmp.Or(err,
 		printList(c.listing, shown,
-			"WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS", func(w apitypes.WorkerState) []any {
+			"WORKER\tACCOUNT\tHOME\tINSTANCES\tREQUESTS\tWARM\tERRORS\tERRORS IN AN HOUR", func(w apitypes.WorkerState) []any {
 				return []any{strings.TrimPrefix(w.Namespace+"/"+w.Name, "/"), w.AccountName, w.Home,
 					describeInstances(w.Instances, w.Frozen),
-					w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors}
+					w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors, w.LastHour.Errors}
 			}))
 	if len(o.Rooms) > 0 {
 		fmt.Println()
@@ -88,6 +82,25 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 		fmt.Printf("\nA ring migration is at %v%%. See: hearth ring status\n", o.Rings.Percent)
 	}
 	return err
+}
+
+// printNodes prints nothing for a tenant, who gets none.
+func (c *statusCommand) printNodes(o apitypes.Overview) error {
+	if len(o.Nodes) == 0 {
+		return nil
+	}
+	defer fmt.Println()
+	for _, name := range o.Down {
+		o.Nodes = append(o.Nodes, apitypes.Node{Info: peer.Info{Name: name}, State: "down"})
+	}
+	return printList(c.listing, o.Nodes, "NODE\tDATACENTER\tSTATE\tSHARE\tINSTANCES\tMEMORY\tBUDGET\tVERSION\tFROZEN\t",
+		func(n apitypes.Node) []any {
+			return []any{
+				n.Name, n.Datacenter, n.State, fmt.Sprintf("%.0f%%", 100*n.Share), n.Counters["instances"],
+				bytesize.Size(n.Counters["instance_memory_bytes"]), bytesize.Size(n.Memory), n.Version,
+				n.Counters["instances_frozen"], n.Error,
+			}
+		})
 }
 
 type whyCommand struct {

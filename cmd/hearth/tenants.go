@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -61,13 +60,13 @@ type tokenList struct{ listing }
 
 func (c *tokenList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, "/hearth/v1/tokens", c.listing,
-		"ID\tACCOUNT\tNAME\tOPERATOR\tCREATED\tSCOPES\tEXPIRES", func(t catalog.Token) []any {
+		"ID\tACCOUNT\tNAME\tOPERATOR\tCREATED\tSCOPES\tEXPIRES\tWORKERS", func(t catalog.Token) []any {
 			expires := "never"
 			if !t.Expires.IsZero() {
 				expires = t.Expires.Format(time.RFC3339)
 			}
 			return []any{t.ID, t.Account, t.Name, t.Operator, t.Created.Format(time.DateOnly),
-				cmp.Or(strings.Join(t.Scopes, ","), "all"), expires}
+				cmp.Or(strings.Join(t.Scopes, ","), "all"), expires, cmp.Or(strings.Join(t.Workers, ","), "all")}
 		})
 }
 
@@ -75,19 +74,15 @@ type tokenCreate struct {
 	Account string    `arg:"" json:"account" help:"The account's name or ID."`
 	Name    string    `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
 	Scopes  []string  `json:"scopes" placeholder:"SCOPE" help:"Only these: workers, storage, zones, each with or without :read."`
+	Workers []string  `env:"-" json:"workers" placeholder:"WORKER" help:"Only these Workers, each NAME or NAMESPACE/NAME."`
 	Life    string    `name:"expires" json:"-" placeholder:"TIME" help:"After how long it stops working, as in 12h or 90d."`
 	Expires time.Time `kong:"-" json:"expires,omitzero"`
 }
 
 func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
 	if c.Life != "" {
-		life, err := time.ParseDuration(c.Life)
-		if days, inDays := strconv.ParseUint(strings.TrimSuffix(c.Life, "d"), 10, 16); inDays == nil &&
-			strings.HasSuffix(c.Life, "d") {
-			life = time.Duration(days) * 24 * time.Hour
-			err = nil
-		}
-		if err != nil || life <= 0 {
+		life, err := apitypes.ParseDuration(c.Life)
+		if err != nil {
 			return fmt.Errorf("--expires %q: use a time such as 12h or 90d", c.Life)
 		}
 		c.Expires = time.Now().Add(life).UTC()

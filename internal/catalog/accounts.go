@@ -36,6 +36,37 @@ type Token struct {
 type Reach struct {
 	Scopes  []string  `json:"scopes,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
+	// Workers, unless it is empty, names the only ones that the token reaches. One in a dispatch namespace is <namespace>/<name>.
+	Workers []string `json:"workers,omitempty"`
+}
+
+const maxTokenWorkers = 100
+
+// Reaches reports whether a Worker is among the token's. namespace is a name, or empty.
+func (r Reach) Reaches(namespace, worker string) bool {
+	if namespace != "" {
+		namespace += "/"
+	}
+	return len(r.Workers) == 0 || slices.Contains(r.Workers, namespace+worker) && !strings.Contains(worker, "/")
+}
+
+// checkWorkers also gives a token that is limited to Workers no other scope, unless it asks.
+func (tx *Tx) checkWorkers(r *Reach) error {
+	if len(r.Workers) == 0 {
+		return nil
+	}
+	if tx.Format < Format {
+		return fail(ErrInvalid, "a node of the earlier release would let the token reach every Worker. Upgrade all nodes first")
+	}
+	for _, name := range r.Workers {
+		if err := CheckWorkerName(name[strings.IndexByte(name, '/')+1:]); err != nil {
+			return err
+		}
+	}
+	if len(r.Scopes) == 0 {
+		r.Scopes = []string{"workers"}
+	}
+	return Between("the number of the token's Workers", len(r.Workers), 1, maxTokenWorkers)
 }
 
 // Scopes are the parts of an account. With ":read" after it, a scope allows no change.
@@ -184,6 +215,9 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 			return Token{}, "", fail(ErrInvalid, "there is no scope %.80q. Use %s, each with or without :read", scope,
 				strings.Join(Scopes, ", "))
 		}
+	}
+	if err := tx.checkWorkers(&reach); err != nil {
+		return Token{}, "", err
 	}
 	if reach.Expired(tx.now) {
 		return Token{}, "", fail(ErrInvalid, "the token would have expired already")

@@ -26,7 +26,8 @@ type Manifest struct {
 	CPUMillis int `json:"cpu_ms,omitempty"`
 	// Subrequests is its own limit for a request; 0 means none.
 	Subrequests int `json:"subrequests,omitempty"`
-	// TraceRate is the Worker's as of the upload. An instance may start before the Worker has it.
+	// LogRate and TraceRate are the Worker's as of the upload. An instance may start before the Worker has them.
+	LogRate   float64 `json:"log_rate,omitempty"`
 	TraceRate float64 `json:"trace_rate,omitempty"`
 
 	Classes []Class `json:"classes,omitempty"`

@@ -1,6 +1,11 @@
 package catalog
 
-// Quota bounds an account. 0 is no bound.
+import (
+	"cmp"
+	"time"
+)
+
+// Quota bounds an account. 0 is no bound, or for its logs the default.
 type Quota struct {
 	// Workers counts those in dispatch namespaces too.
 	Workers int `json:"workers,omitempty"`
@@ -8,6 +13,23 @@ type Quota struct {
 	MemoryPercent int `json:"memory_percent,omitempty"`
 	// Storage is in bytes of state.
 	Storage int64 `json:"storage_bytes,omitempty"`
+	// Logs is in bytes of the store, and LogDays how long they are kept.
+	Logs    int64 `json:"log_bytes,omitempty"`
+	LogDays int   `json:"log_days,omitempty"`
+}
+
+const (
+	defaultLogs    = 1 << 30
+	defaultLogDays = 7
+	maxLogDays     = 365
+)
+
+// LogRoom is the bytes that the account's logs may take.
+func (q Quota) LogRoom() int64 { return cmp.Or(q.Logs, defaultLogs) }
+
+// LogRetention is how long they are kept.
+func (q Quota) LogRetention() time.Duration {
+	return time.Duration(cmp.Or(q.LogDays, defaultLogDays)) * 24 * time.Hour
 }
 
 // Fullness is how an account's state compared with its quota when it was last measured.
@@ -37,9 +59,12 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 	}
 	account := *old
 	edit(&account)
-	if q := account.Quota; q.Workers < 0 || q.Storage < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
+	if q := account.Quota; q.Workers < 0 || q.Storage < 0 || q.Logs < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
 		return account, fail(ErrInvalid,
 			"a quota cannot be negative, and the share of memory is 1 to 100 percent. 0 is no bound")
+	}
+	if err := Between("the days that logs are kept", account.Quota.LogDays, 0, maxLogDays); err != nil {
+		return account, err
 	}
 	if account != *old {
 		put(tx, &tx.Accounts, account.ID, account)

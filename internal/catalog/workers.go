@@ -71,7 +71,7 @@ type Worker struct {
 	Crons     []string `json:"crons,omitempty"`
 	// Delivers is set for a storage Worker that has consumers or cron triggers.
 	Delivers bool `json:"delivers,omitempty"`
-	// LogRate is the share of console output that goes to the node's log.
+	// LogRate is the share of its invocations that are kept, and of its console output that goes to the node's log.
 	LogRate float64 `json:"log_rate,omitempty"`
 	// TraceRate is the share of its requests whose spans go to the node's OTLP endpoint.
 	TraceRate float64 `json:"trace_rate,omitempty"`

@@ -25,6 +25,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
@@ -41,6 +42,7 @@ type Config struct {
 	Homes   *homes.Homes
 	Tails   *tails.Tails
 	Tracer  *spans.Tracer
+	Logs    *logs.Keeper
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// Memory and Cores are what the node has for instances.

@@ -90,7 +90,12 @@ func (r Result) Pass(w http.ResponseWriter) error {
 
 // invoke runs a call on an instance that is on loan. Closing the result releases the loan, as does an error.
 func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (result Result, err error) {
+	var in *invocation.Invocation
+	isSampled := false
 	defer func() {
+		if err != nil && !isSampled {
+			d.recordKill(call, loan, in)
+		}
 		if err != nil {
 			loan.Release()
 		}
@@ -115,7 +120,9 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 				"hearth.start_wait", loan.Wait.String())
 		}()
 	}
-	d.bind(call, loan, cf, parent)
+	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
+	in = d.bind(call, w, loan, cf, parent)
+	isSampled = d.beginRecord(call, w, loan, in)
 	result.Node = d.config.Cluster.View().Self.Name
 	result.Start = Start{Warmth: loan.Warmth, Wait: loan.Wait, StartCost: loan.StartCost, Memory: loan.Memory}
 	if call.isRPC() {
@@ -133,17 +140,16 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	if result.Response, err = loan.Do(ctx, call.Request, fields...); err == nil {
 		result.OnClose = loan.Release
 		// workerd drops an object's WebSockets without a word when it hands the object over.
-		result.Restartable = call.Request.Upgrade && d.config.Catalog.Snapshot().Workers.Get(string(call.Worker)).Stateful()
+		result.Restartable = call.Request.Upgrade && w.Stateful()
 	}
 	return result, err
 }
 
 // bind gives the loan an invocation, unless the request is a visitor's that can do without.
-func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
+func (d *Dispatcher) bind(call *Call, w *catalog.Worker, loan *pool.Loan, cf, parent string) *invocation.Invocation {
 	caller := loan.Caller()
-	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	if call.Context == nil && !caller.NeedsContext() && !d.config.Tails.Wanted(w) {
-		return
+		return nil
 	}
 	c := invocation.Root(call.Worker)
 	if call.Context != nil {
@@ -152,11 +158,14 @@ func (d *Dispatcher) bind(call *Call, loan *pool.Loan, cf, parent string) {
 	c.Parent = parent
 	if call.Context == nil || c.ByURL {
 		c.Host = call.Request.Host
+		c.Ray = rayOf(call)
 	}
 	begun := d.config.Tails.Begin(w, caller.Version, &c, call.Request, call.Scheme, cf)
-	loan.Bind(caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) {
+	in := caller.Open(c, begun, func(c *invocation.Context, ended *invocation.Trace) {
 		d.config.Tails.Report(caller.Worker, c, ended)
-	}))
+	})
+	loan.Bind(in)
+	return in
 }
 
 func (c *Call) isRPC() bool { return c.Context != nil && c.Context.Entry.IsRPC() }

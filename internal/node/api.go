@@ -50,6 +50,7 @@ func (n *Node) newAPI() http.Handler {
 		Cluster:   control{n},
 		Placement: control{n},
 		RotateKey: n.rotateKey,
+		Figures:   n.newFigureReader(),
 		Store:     n.store,
 		Rooms:     n.rooms,
 		Log:       n.log,

@@ -90,6 +90,8 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		RequestCPU: n.RequestCPU,
 		QueryCPU:   n.QueryCPU,
 		Traces:     n.tracer != nil,
+		Logs:       n.observer.logs,
+		Figures:    n.observer.Counter,
 	})
 	n.onClose(func(context.Context) { n.launcher.Close() })
 	n.buildState()
@@ -169,7 +171,12 @@ func (n *Node) openCache(origins *origin.Origins) (err error) {
 
 // buildDispatch makes the pool, what places requests on it, and what records them.
 func (n *Node) buildDispatch() {
+	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare,
+		"service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
+	n.onClose(n.tracer.Close)
+	n.buildObserver(n.tracer)
 	n.pool = pool.New(pool.Config{
+		Observer:     n.observer,
 		Catalog:      n.catalog,
 		Policy:       n.Policy,
 		Memory:       int64(n.Memory),
@@ -183,9 +190,6 @@ func (n *Node) buildDispatch() {
 	n.usage.Take = n.pool.TakeUsage
 	n.onClose(n.flushUsage)
 
-	n.tracer = spans.New(n.OTLPEndpoint, n.TraceShare,
-		"service.name", "hearth", "service.version", version.Hearth(), "service.instance.id", n.Name)
-	n.onClose(n.tracer.Close)
 	n.tails = tails.New(tails.Config{
 		Catalog: n.catalog,
 		Cluster: n.cluster,
@@ -202,6 +206,7 @@ func (n *Node) buildDispatch() {
 		Homes:     n.homes,
 		Tails:     n.tails,
 		Tracer:    n.tracer,
+		Logs:      n.observer.logs,
 		Log:       n.log,
 		Metrics:   n.metrics,
 		RefuseAll: n.DebugRefuse,

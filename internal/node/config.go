@@ -77,6 +77,7 @@ type Config struct {
 
 	AccessLog    string  `placeholder:"FILE" help:"Append a line of JSON for each request; - is standard output."`
 	OTLPEndpoint string  `name:"otlp-endpoint" placeholder:"URL" help:"Send OpenTelemetry traces to this OTLP/HTTP collector."`
+	OTLPLogs     bool    `name:"otlp-logs" help:"Send Workers' kept logs there too."`
 	TraceShare   float64 `default:"1" help:"The share of requests that are traced."`
 	DebugHeaders bool    `help:"Add Hearth-Served-By and Hearth-Start to responses."`
 	DebugRefuse  bool    `help:"Refuse every request that a peer sends, to test shedding."`
@@ -131,6 +132,8 @@ func (c *Config) check() (err error) {
 	case c.OTLPEndpoint != "" && !strings.HasPrefix(c.OTLPEndpoint, "http://") && !strings.HasPrefix(c.OTLPEndpoint,
 		"https://"):
 		return errors.New("--otlp-endpoint takes a URL, such as http://collector:4318")
+	case c.OTLPLogs && c.OTLPEndpoint == "":
+		return errors.New("--otlp-logs needs --otlp-endpoint")
 	case !(c.TraceShare >= 0 && c.TraceShare <= 1):
 		return errors.New("--trace-share is from 0 to 1")
 	}

@@ -35,6 +35,7 @@ var (
 func (n *Node) answerPeers() {
 	n.answerCatalog()
 	keyMethod.Handle(n.cluster, n.answerKey)
+	recentMethod.Handle(n.cluster, n.answerRecent)
 	announceMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
 		_, err := n.catalog.Reach(ctx, number)
 		if err != nil {
@@ -126,6 +127,8 @@ func (c control) Nodes(ctx context.Context) []apitypes.Node {
 	}
 	return nodes
 }
+
+func (c control) Down(ctx context.Context) []string { return c.gossip.Missing(ctx) }
 
 // tell calls one node, whose refusal is the caller's mistake.
 func tell[T any](ctx context.Context, c control, name string, method peer.Method[T, none], value T) error {

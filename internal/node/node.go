@@ -79,6 +79,7 @@ type Node struct {
 	buckets       *s3api.Server
 	alarms        *alarms.Scheduler
 	tails         *tails.Tails
+	observer      observer
 	rooms         *room.Rooms
 	edge          *edge.Edge
 	calls         *bindings.Calls
@@ -130,6 +131,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 		}
 	})
 	n.keepExpiring()
+	n.keepObserving()
 	n.every(usage.FlushEvery, n.flushUsage)
 	n.healthy.Store(true)
 	n.watchDisk()

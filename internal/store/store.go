@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"time"
 )
 
@@ -128,6 +129,26 @@ func Rewrite(ctx context.Context, s Store, key string, edit func([]byte) ([]byte
 		}
 		if _, err := s.Write(ctx, key, next, Condition(tag)); !errors.Is(err, ErrConflict) {
 			return true, err
+		}
+	}
+}
+
+// Folders yields the names of the folders in one, with a request for each. It ends at an error.
+func Folders(ctx context.Context, s Store, parent string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for after := ""; ; {
+			entries, err := s.Scan(ctx, parent, after, 1)
+			if err != nil {
+				yield("", err)
+			}
+			if len(entries) == 0 {
+				return
+			}
+			name, _, _ := strings.Cut(entries[0].Key[len(parent):], "/")
+			if !yield(name, nil) {
+				return
+			}
+			after = max(parent+name+"/~", entries[0].Key)
 		}
 	}
 }

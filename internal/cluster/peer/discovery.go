@@ -164,3 +164,16 @@ func (g *Gossip) meet(addresses []string) bool {
 	calls.Wait()
 	return met.Load()
 }
+
+// Missing names the nodes that have a record and are not live. One that stops removes its own.
+func (g *Gossip) Missing(ctx context.Context) (names []string) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	keys, _ := store.List(ctx, g.config.Store, recordFolder)
+	for _, key := range keys {
+		if g.cluster.View().Find(nameIn(key)) == nil {
+			names = append(names, nameIn(key))
+		}
+	}
+	return names
+}

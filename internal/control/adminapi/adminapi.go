@@ -1,4 +1,4 @@
-// Package adminapi serves Hearth's own API, which the operator's commands and the dashboard use.
+// Package adminapi serves Hearth's own API, which its commands and the dashboard use.
 package adminapi
 
 import (
@@ -11,6 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 )
 
 // Cluster is what the operator can ask of the running nodes.
@@ -18,6 +19,8 @@ type Cluster interface {
 	// Nodes describes the live nodes, and Examine has each check itself.
 	Nodes(context.Context) []apitypes.Node
 	Examine(context.Context) map[string][]apitypes.Finding
+	// Down names those that have gone without stopping.
+	Down(context.Context) []string
 	// SetWeight changes a node's share of the ring. Drain takes a node out of service, or puts it back.
 	SetWeight(ctx context.Context, node string, weight int) error
 	Drain(ctx context.Context, node string, undo bool) error
@@ -44,6 +47,7 @@ type Config struct {
 	RotateKey func(context.Context) (apitypes.Rotation, error)
 	Store     store.Store
 	Rooms     *room.Rooms
+	Figures   *figures.Reader
 	Log       *slog.Logger
 	// Domain is the cluster's.
 	Domain string
@@ -51,12 +55,22 @@ type Config struct {
 
 type api struct {
 	Config
-	server *rest.Server
+	server      *rest.Server
+	searches    *rest.Slots
+	sharedNodes *shared[[]apitypes.Node]
+	sharedUsage *shared[apitypes.Usage]
 }
 
 // Register adds the API's routes to a server.
 func Register(server *rest.Server, config Config) {
-	a := &api{Config: config, server: server}
+	a := &api{
+		Config:      config,
+		server:      server,
+		searches:    rest.NewSlots(maxSearches),
+		sharedNodes: newShared[[]apitypes.Node](nodesLife),
+		sharedUsage: newShared[apitypes.Usage](usageLife),
+	}
+	a.routeWorkers()
 	a.routeNodes()
 	a.routeRings()
 	a.routeZones()

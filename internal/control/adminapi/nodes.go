@@ -17,7 +17,7 @@ func (a *api) routeNodes() {
 	})
 	a.server.Route("PUT "+prefix+"/nodes/{node}/weight", rest.Operator, a.setWeight)
 	a.server.Route("PUT "+prefix+"/nodes/{node}/drain", rest.Operator, a.drain)
-	a.server.Route("GET "+prefix+"/overview", rest.Operator, a.overview)
+	a.server.Route("GET "+prefix+"/overview", rest.AnyToken, a.overview)
 	a.server.Route("GET "+prefix+"/why", rest.Operator, a.why)
 	a.server.Route("GET "+prefix+"/doctor", rest.Operator, func(c *rest.Call) (any, error) {
 		return a.Cluster.Examine(c.Ctx), nil

@@ -5,61 +5,143 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 )
 
-// An overview shows so many Workers and rooms. A search finds the others.
+// A page of the overview has so many Workers and rooms.
 const (
 	shownWorkers = 100
 	shownRooms   = 50
+	// nodesLife is how long tenants' calls share one answer of the nodes, which is costly to get.
+	nodesLife = time.Second
 )
 
-func (a *api) overview(c *rest.Call) (any, error) {
-	o := apitypes.Overview{
-		Nodes:   a.Cluster.Nodes(c.Ctx),
-		Rings:   *c.Snapshot.Rings(),
-		Workers: []apitypes.WorkerState{},
-		Rooms:   []apitypes.RoomState{},
+// filter is what a call asks to see.
+type filter struct {
+	*rest.Call
+	// account is an ID, or empty for all.
+	account, search string
+	page            int
+}
+
+// matches reports whether the search is in one of the texts, or in the name of their account.
+func (f filter) matches(account string, texts ...string) bool {
+	if f.account != "" && account != f.account {
+		return false
 	}
-	search := strings.ToLower(c.URL.Query().Get("search"))
-	running := instancesOf(o.Nodes)
-	for _, w := range c.Snapshot.Workers.Prefix("") {
-		if !strings.Contains(w.Key.Name(), search) {
-			continue
-		}
-		state, isRunning := running[w.Key]
-		o.WorkerCount++
-		if isRunning || len(o.Workers) < shownWorkers {
-			state.Key = w.Key
-			o.Workers = append(o.Workers, state)
-		}
+	if f.account == "" {
+		texts = append(texts, f.Snapshot.Accounts.Get(account).Name)
 	}
-	slices.SortStableFunc(o.Workers, func(x, y apitypes.WorkerState) int { return cmp.Compare(y.Requests, x.Requests) })
-	o.Workers = o.Workers[:min(len(o.Workers), shownWorkers)]
-	for i := range o.Workers {
-		w := &o.Workers[i]
-		w.Name = w.Key.Name()
-		w.Account = w.Key.Account()
-		w.Storage = w.Key.IsStorage()
-		w.Home = a.Placement.Home(w.Key)
-		w.AccountName = c.Snapshot.Accounts.Get(w.Account).Name
-		if namespace := c.Snapshot.NamespaceOf(w.Key); namespace != nil {
-			w.Namespace = namespace.Name
-		}
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), f.search) })
+}
+
+func pageOf[T any](all []T, page, size int) []T {
+	return all[min((page-1)*size, len(all)):min(page*size, len(all))]
+}
+
+// overview has all its parts, or with "only" in the query that one: nodes, workers or rooms.
+func (a *api) overview(c *rest.Call) (_ any, err error) {
+	query := c.URL.Query()
+	f := filter{Call: c, account: query.Get("account"), search: strings.ToLower(strings.TrimSpace(query.Get("search")))}
+	if f.page, err = queryNumber(c, "page", 1, 1, 1<<20); err != nil {
+		return nil, err
 	}
-	o.Rooms = a.roomStates(c.Ctx, c.Snapshot, search)
+	if !c.Token.Operator {
+		f.account = c.Token.Account
+	}
+	wants := func(part string) bool { return cmp.Or(query.Get("only"), part) == part }
+	o := apitypes.Overview{Nodes: []apitypes.Node{}, Down: []string{}, Workers: []apitypes.WorkerState{}, Rooms: []apitypes.RoomState{}}
+	var nodes []apitypes.Node
+	if wants("nodes") || wants("workers") {
+		nodes = a.nodesFor(c)
+	}
+	if wants("nodes") && c.Token.Operator {
+		for _, n := range nodes {
+			n.Workers = nil
+			o.Nodes = append(o.Nodes, n)
+		}
+		o.Down = rest.List(a.Cluster.Down(c.Ctx))
+		o.Rings = *c.Snapshot.Rings()
+	}
+	if wants("workers") {
+		o.Workers, o.WorkerCount = a.workerStates(f, instancesOf(nodes))
+		a.addLastHour(c.Ctx, o.Workers)
+	}
+	if wants("rooms") && c.Token.Allows("zones", false) {
+		o.Rooms, o.RoomCount = a.roomStates(f)
+	}
 	return o, nil
 }
 
-// instancesOf takes the Workers out of the nodes.
+func (a *api) nodesFor(c *rest.Call) []apitypes.Node {
+	if c.Token.Operator {
+		return a.Cluster.Nodes(c.Ctx)
+	}
+	nodes, _ := a.sharedNodes.get("", func() ([]apitypes.Node, error) { return a.Cluster.Nodes(context.WithoutCancel(c.Ctx)), nil })
+	return nodes
+}
+
+// workerStates returns a page of the Workers that match, busiest first, and how many do.
+func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.WorkerState) ([]apitypes.WorkerState, int) {
+	namespaceOf := func(key catalog.WorkerKey) string {
+		if namespace := f.Snapshot.NamespaceOf(key); namespace != nil {
+			return namespace.Name
+		}
+		return ""
+	}
+	var keys []catalog.WorkerKey
+	for _, w := range f.Snapshot.Workers.Prefix(f.account) {
+		if f.Reaches(w.Key) && f.matches(w.Key.Account(), w.Key.Name(), namespaceOf(w.Key)) {
+			keys = append(keys, w.Key)
+		}
+	}
+	slices.SortStableFunc(keys, func(x, y catalog.WorkerKey) int { return cmp.Compare(running[y].Requests, running[x].Requests) })
+	states := []apitypes.WorkerState{}
+	for _, key := range pageOf(keys, f.page, shownWorkers) {
+		w := running[key]
+		w.Key = key
+		w.Name = key.Name()
+		w.Account = key.Account()
+		w.Storage = key.IsStorage()
+		w.Home = a.Placement.Home(key)
+		w.AccountName = f.Snapshot.Accounts.Get(w.Account).Name
+		w.Namespace = namespaceOf(key)
+		states = append(states, w)
+	}
+	return states, len(keys)
+}
+
+// addLastHour gives up on a store that is slow or down, since the rest is then needed most.
+func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	var keys []catalog.WorkerKey
+	totals := figures.ByWorker{}
+	for _, w := range states {
+		keys = append(keys, w.Key)
+		totals[w.Key] = new(figures.Figure)
+	}
+	_ = a.Figures.Each(ctx, keys, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
+		for key, figure := range found {
+			totals[key].Add(figure)
+		}
+	})
+	for i := range states {
+		states[i].LastHour = apitypes.FigureOf(*totals[states[i].Key])
+	}
+}
+
+// instancesOf finds the Workers in the nodes.
 func instancesOf(nodes []apitypes.Node) map[catalog.WorkerKey]apitypes.WorkerState {
 	states := map[catalog.WorkerKey]apitypes.WorkerState{}
-	for i, n := range nodes {
+	for _, n := range nodes {
 		for _, r := range n.Workers {
 			w := states[r.Worker]
 			if w.Instances == nil {
@@ -73,37 +155,43 @@ func instancesOf(nodes []apitypes.Node) map[catalog.WorkerKey]apitypes.WorkerSta
 			if r.Frozen > 0 {
 				w.Frozen[n.Name] += r.Frozen
 			}
-			w.Memory = w.Memory + r.Memory
+			w.Memory += r.Memory
 			w.StartCost = max(w.StartCost, r.StartCost)
 			states[r.Worker] = w
 		}
-		nodes[i].Workers = nil
 	}
 	return states
 }
 
-func (a *api) roomStates(ctx context.Context, s *catalog.Snapshot, search string) []apitypes.RoomState {
-	states := make([]apitypes.RoomState, 0, shownRooms)
-	var asking errgroup.Group
-	for _, r := range s.Rooms.Prefix("") {
-		if len(states) == shownRooms || !strings.Contains(strings.ToLower(r.Name), search) {
-			continue
+// roomStates returns a page of the rooms that match, and how many do.
+func (a *api) roomStates(f filter) ([]apitypes.RoomState, int) {
+	var rooms []*catalog.Room
+	for _, r := range f.Snapshot.Rooms.Prefix("") {
+		if f.matches(r.Account, r.Name, r.Host+r.Path) {
+			rooms = append(rooms, r)
 		}
-		states = append(states, apitypes.RoomState{
-			ID:    r.ID,
-			Name:  r.Name,
-			About: r.Description,
-			Where: r.Host + r.Path,
-			Limit: r.TotalActiveUsers,
-		})
-		state := &states[len(states)-1]
-		asking.Go(func() (err error) {
-			if state.Status, err = a.Rooms.Status(ctx, r); err != nil {
-				state.Status.Status = "unknown"
+	}
+	slices.SortStableFunc(rooms, func(x, y *catalog.Room) int { return cmp.Compare(x.Name, y.Name) })
+	shown := pageOf(rooms, f.page, shownRooms)
+	states := make([]apitypes.RoomState, len(shown))
+	var asking errgroup.Group
+	for i, r := range shown {
+		asking.Go(func() error {
+			status, err := a.Rooms.Status(f.Ctx, r)
+			if err != nil {
+				status.Status = "unknown"
+			}
+			states[i] = apitypes.RoomState{
+				ID:     r.ID,
+				Name:   r.Name,
+				About:  r.Description,
+				Where:  r.Host + r.Path,
+				Limit:  cmp.Or(status.Limit, r.TotalActiveUsers),
+				Status: status,
 			}
 			return nil
 		})
 	}
 	_ = asking.Wait()
-	return states
+	return states, len(rooms)
 }

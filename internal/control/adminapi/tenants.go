@@ -2,6 +2,7 @@ package adminapi
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/store/upkeep"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
@@ -19,8 +21,11 @@ func (a *api) routeTenants() {
 	})
 	a.server.Route("POST "+prefix+"/accounts", rest.Operator, a.createAccount)
 	a.server.Route("PATCH "+prefix+"/accounts/{name}/quota", rest.Operator, a.setQuota)
-	a.server.Route("GET "+prefix+"/accounts/{name}/usage", rest.Operator, a.usage)
-	a.server.Route("GET "+prefix+"/audit", rest.Operator, a.audit)
+	a.server.Route("GET "+prefix+"/accounts/{name}/usage", rest.ReadWorkers, a.usage)
+	a.server.Route("GET "+prefix+"/audit", rest.ReadWorkers, a.audit)
+	a.server.Route("GET "+prefix+"/session", rest.AnyToken, func(c *rest.Call) (any, error) {
+		return apitypes.Session{Token: *c.Token, AccountName: c.Snapshot.Accounts.Get(c.Token.Account).Name}, nil
+	})
 	a.server.Route("GET "+prefix+"/tokens", rest.Operator, func(c *rest.Call) (any, error) {
 		return rows(&c.Snapshot.Tokens), nil
 	})
@@ -95,6 +100,8 @@ func (a *api) setQuota(c *rest.Call) (any, error) {
 			q.Workers = *cmp.Or(change.Workers, &q.Workers)
 			q.MemoryPercent = *cmp.Or(change.MemoryPercent, &q.MemoryPercent)
 			q.Storage = *cmp.Or(change.Storage, &q.Storage)
+			q.Logs = *cmp.Or(change.Logs, &q.Logs)
+			q.LogDays = *cmp.Or(change.LogDays, &q.LogDays)
 			to.Fullness = q.Fullness(stored)
 		})
 		return err
@@ -111,26 +118,59 @@ func queryNumber(c *rest.Call, name string, otherwise, low, high int) (int, erro
 	return value, catalog.Between(name, value, low, high)
 }
 
+// findAccount lets a tenant name only its own, and does not tell it which others there are.
+func findAccount(c *rest.Call, name string) (*catalog.Account, error) {
+	account, err := c.Snapshot.FindAccount(name)
+	if !c.Token.Operator && (err != nil || account.ID != c.Token.Account) {
+		return nil, rest.Forbidden("the API token is for the account %s", c.Snapshot.Accounts.Get(c.Token.Account).Name)
+	}
+	return account, err
+}
+
+// usageLife is how long a tenant gets the same answer. Measuring lists all that the account has.
+const usageLife = time.Minute
+
 func (a *api) usage(c *rest.Call) (any, error) {
-	account, missing := c.Snapshot.FindAccount(c.PathValue("name"))
+	account, missing := findAccount(c, c.PathValue("name"))
 	days, err := queryNumber(c, "days", 30, 1, 366)
 	if err = cmp.Or(missing, err); err != nil {
 		return nil, err
 	}
-	a.Cluster.FlushUsage(c.Ctx)
-	u := apitypes.Usage{Account: *account, Workers: c.Snapshot.CountWorkers(account.ID), Days: days}
-	if u.Counts, err = usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days); err == nil {
-		u.Stored, err = upkeep.Stored(c.Ctx, a.Store, account.ID)
+	if c.Token.Operator {
+		return a.measureUsage(c, account, days)
 	}
-	return u, err
+	return a.sharedUsage.get(fmt.Sprint(account.ID, days), func() (apitypes.Usage, error) { return a.measureUsage(c, account, days) })
+}
+
+func (a *api) measureUsage(c *rest.Call, account *catalog.Account, days int) (apitypes.Usage, error) {
+	a.Cluster.FlushUsage(c.Ctx)
+	u := apitypes.Usage{
+		Account: *account,
+		Workers: c.Snapshot.CountWorkers(account.ID),
+		Days:    days,
+		LogRoom: account.Quota.LogRoom(),
+		LogDays: int(account.Quota.LogRetention().Hours() / 24),
+	}
+	var countsErr, storedErr, logsErr error
+	u.Counts, countsErr = usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
+	u.Stored, storedErr = upkeep.Stored(c.Ctx, a.Store, account.ID)
+	u.Logs, logsErr = logs.Trim(c.Ctx, a.Store, account, time.Now())
+	return u, cmp.Or(countsErr, storedErr, logsErr)
 }
 
 func (a *api) audit(c *rest.Call) (any, error) {
 	limit, badLimit := queryNumber(c, "limit", 50, 1, 1000)
 	before, err := queryNumber(c, "before", 0, 0, 1<<62)
 	account := new(catalog.Account)
-	if name := c.URL.Query().Get("account"); name != "" && err == nil {
-		account, err = c.Snapshot.FindAccount(name)
+	name := c.URL.Query().Get("account")
+	if !c.Token.Operator {
+		name = cmp.Or(name, c.Token.Account)
+	}
+	if !c.Token.Allows("storage", false) || !c.Token.Allows("zones", false) {
+		return nil, rest.Forbidden("the audit log needs a token that may read all scopes")
+	}
+	if name != "" && err == nil {
+		account, err = findAccount(c, name)
 	}
 	if err = cmp.Or(badLimit, err); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
@@ -74,13 +75,16 @@ type Why struct {
 
 // Overview is the cluster at a glance, for `hearth status` and the dashboard.
 type Overview struct {
-	// Nodes come without their Workers.
-	Nodes []Node `json:"nodes"`
+	// Nodes come without their Workers. Down names those that went within the last hour, without stopping.
+	// Only the operator gets them, and the Rings.
+	Nodes []Node   `json:"nodes"`
+	Down  []string `json:"down"`
 	// Workers are the busiest of those that match, of which there are WorkerCount.
 	Workers     []WorkerState `json:"workers"`
 	WorkerCount int           `json:"worker_count"`
 	Rings       catalog.Rings `json:"rings"`
 	Rooms       []RoomState   `json:"rooms"`
+	RoomCount   int           `json:"room_count"`
 }
 
 // WorkerState is a Worker across the nodes.
@@ -100,6 +104,8 @@ type WorkerState struct {
 	StartCost time.Duration  `json:"start_ns"`
 	// Count is from the nodes that have an instance now.
 	usage.Count
+	// LastHour is from the kept figures.
+	LastHour Figure `json:"last_hour"`
 }
 
 // RoomState is a waiting room, and what its counter says.
@@ -123,6 +129,8 @@ type QuotaChange struct {
 	Workers       *int   `json:"workers,omitempty"`
 	MemoryPercent *int   `json:"memory_percent,omitempty"`
 	Storage       *int64 `json:"storage_bytes,omitempty"`
+	Logs          *int64 `json:"log_bytes,omitempty"`
+	LogDays       *int   `json:"log_days,omitempty"`
 }
 
 // Usage is what an account has now, and what its Workers used on the last days.
@@ -132,6 +140,10 @@ type Usage struct {
 	Stored  int64           `json:"stored_bytes"`
 	Days    int             `json:"days"`
 	Counts  usage.Counts    `json:"counts"`
+	// Logs is what is kept, of LogRoom bytes and for LogDays.
+	Logs    logs.Kept `json:"logs"`
+	LogRoom int64     `json:"log_room_bytes"`
+	LogDays int       `json:"log_days"`
 }
 
 // Audit is a page of the audit log. Next, unless it is 0, is the "before" of the page after.

@@ -163,7 +163,7 @@ func (a *api) uploadAssets(_ http.ResponseWriter, r *http.Request) (any, error) 
 	if err != nil {
 		return nil, err
 	}
-	release, err := a.uploads.take(ctx, g.Account)
+	release, err := a.uploads.Take(ctx, g.Account)
 	if err != nil {
 		return nil, err
 	}

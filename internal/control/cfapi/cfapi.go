@@ -64,11 +64,18 @@ type Config struct {
 	Watch func(context.Context, catalog.WorkerKey, []tails.Filter) <-chan []byte
 }
 
+const (
+	// maxUploads bounds the large bodies that are in memory at once.
+	maxUploads = 16
+	// maxTransfers bounds the imports, exports and restores of databases.
+	maxTransfers = 8
+)
+
 type api struct {
 	Config
 	server             *rest.Server
 	databases          *databases.Service
-	uploads, transfers *slots
+	uploads, transfers *rest.Slots
 	tails              atomic.Int32 // that are connected
 }
 
@@ -78,8 +85,8 @@ func Register(server *rest.Server, config Config) {
 		Config:    config,
 		server:    server,
 		databases: &databases.Service{Catalog: config.Catalog, Store: config.Store, Call: config.CallState},
-		uploads:   newSlots(maxUploads),
-		transfers: newSlots(maxTransfers),
+		uploads:   rest.NewSlots(maxUploads),
+		transfers: rest.NewSlots(maxTransfers),
 	}
 	a.routeIdentity()
 	a.routeScripts()

@@ -56,7 +56,7 @@ func (a *api) sendSQL(_ http.ResponseWriter, req *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	release, err := a.transfers.take(req.Context(), g.Account)
+	release, err := a.transfers.Take(req.Context(), g.Account)
 	if err != nil {
 		return nil, err
 	}

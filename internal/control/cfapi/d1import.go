@@ -122,7 +122,7 @@ func (a *api) receiveSQL(w http.ResponseWriter, r *http.Request) (any, error) {
 	if r.ContentLength > databases.MaxImport {
 		return nil, tooLarge
 	}
-	release, err := a.uploads.take(r.Context(), g.Account)
+	release, err := a.uploads.Take(r.Context(), g.Account)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +175,7 @@ func (a *api) ingest(ctx context.Context, r *catalog.Resource, database *databas
 	if err != nil || json.Unmarshal(text, &count) != nil {
 		return nil, apierror.Invalid("the file was not uploaded: %v", err)
 	}
-	release, err := a.transfers.take(ctx, r.Account)
+	release, err := a.transfers.Take(ctx, r.Account)
 	if err != nil {
 		return nil, err
 	}

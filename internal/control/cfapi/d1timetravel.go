@@ -51,7 +51,7 @@ func (a *api) restoreDatabase(c *call, r *catalog.Resource) (any, error) {
 			return nil, err
 		}
 	}
-	release, err := a.transfers.take(c.Ctx, r.Account)
+	release, err := a.transfers.Take(c.Ctx, r.Account)
 	if err != nil {
 		return nil, err
 	}

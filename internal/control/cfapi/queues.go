@@ -2,6 +2,7 @@ package cfapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -45,6 +46,11 @@ func (a *api) routeQueues() {
 	}))
 	a.route("GET "+script+"/queue-consumers", rest.ReadStorage, withWorker(listConsumersOf))
 	a.route("GET "+one+"/metrics", rest.ReadStorage, with(a.getBacklog))
+	a.route("GET "+one+"/hearth_messages", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
+		var oldest json.RawMessage
+		err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/peek", nil), &oldest)
+		return oldest, err
+	}))
 	a.route("POST "+one+"/messages", rest.WriteStorage, with(a.pushMessage))
 	a.route("POST "+one+"/messages/batch", rest.WriteStorage, with(a.pushMessages))
 	a.route("POST "+one+"/consumers", rest.WriteStorage, a.putConsumer)

@@ -11,7 +11,7 @@ import (
 )
 
 func (a *api) routeScripts() {
-	a.route("GET "+account+"/workers/scripts", rest.ReadWorkers, listScripts)
+	a.route("GET "+account+"/workers/scripts", rest.ListWorkers, listScripts)
 	a.route("GET "+account+"/workers/durable_objects/namespaces", rest.ReadWorkers, listClasses)
 	a.route("GET "+account+"/workers/scripts-search", rest.ReadWorkers, searchScripts)
 	a.route("GET "+account+"/workers/durable_objects/namespaces/{id}/objects", rest.ReadStorage,
@@ -27,7 +27,7 @@ func (a *api) routeScripts() {
 	}))
 	a.route("PATCH "+script+"/script-settings", rest.WriteWorkers, a.patchSettings)
 
-	a.route("GET "+account+"/workers/subdomain", rest.ReadWorkers, func(c *call) (any, error) {
+	a.route("GET "+account+"/workers/subdomain", rest.ListWorkers, func(c *call) (any, error) {
 		return accountSubdomainView{c.account().Name}, nil
 	})
 	a.route("GET "+script+"/subdomain", rest.ReadWorkers, withWorker(a.getSubdomain))
@@ -116,7 +116,9 @@ func searchScripts(c *call) (any, error) {
 func listScripts(c *call) (any, error) {
 	var views []scriptView
 	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
-		views = append(views, viewScript(w))
+		if c.Reaches(w.Key) {
+			views = append(views, viewScript(w))
+		}
 	}
 	return page(c, views), nil
 }

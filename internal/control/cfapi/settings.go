@@ -66,7 +66,7 @@ func takeObservability(fields fieldSet, s *deploy.Settings) error {
 	)
 	s.LogRate = logs.share()
 	s.TraceRate = traces.share()
-	// The node's log, its access log and its traces are the operator's to keep.
+	// These would only save money at Cloudflare. The account's quota bounds what is kept.
 	logFields.skip("invocation_logs", "persist")
 	traceFields.skip("persist")
 	return cmp.Or(

@@ -28,7 +28,7 @@ func (a *api) withForm(c *call, jsonField string, use func(*form) (deploy.Publis
 	if err := catalog.CheckWorkerName(c.PathValue("script")); err != nil {
 		return deploy.Published{}, err
 	}
-	release, err := a.uploads.take(c.Ctx, c.Token.Account)
+	release, err := a.uploads.Take(c.Ctx, c.Token.Account)
 	if err != nil {
 		return deploy.Published{}, err
 	}

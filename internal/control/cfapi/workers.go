@@ -217,7 +217,7 @@ func (a *api) getFlatVersion(c *call, w *catalog.Worker, history *catalog.Histor
 }
 
 func (a *api) createFlatVersion(c *call, w *catalog.Worker) (any, error) {
-	release, err := a.uploads.take(c.Ctx, c.Token.Account)
+	release, err := a.uploads.Take(c.Ctx, c.Token.Account)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 func (a *api) routeZoneRoutes() {
 	const all, one = zonePath + "/workers/routes", zonePath + "/workers/routes/{id}"
-	a.route("GET "+all, rest.ReadWorkers, func(c *call) (any, error) {
+	a.route("GET "+all, rest.ListWorkers, func(c *call) (any, error) {
 		if c.Snapshot.ZoneByID(c.PathValue("zone")) == nil {
 			return page(c, []routeView{}), nil // A zone that is yet to be claimed.
 		}
@@ -35,7 +35,7 @@ func (a *api) routeZoneRoutes() {
 func zoneRoutes(c *call, zone *catalog.Zone) (views []routeView) {
 	for _, w := range c.Snapshot.Workers.Prefix(zone.Account + "/") {
 		for _, view := range routeViews(c, w) {
-			if view.ZoneID == zone.ID {
+			if view.ZoneID == zone.ID && c.Reaches(w.Key) {
 				views = append(views, view)
 			}
 		}

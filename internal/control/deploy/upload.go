@@ -95,6 +95,9 @@ func (u *Upload) build(worker catalog.WorkerKey, base basis) (m catalog.Manifest
 	m = u.Manifest
 	m.Worker = worker
 	m.Workflows = slices.Clone(m.Workflows)
+	if u.Settings.LogRate != nil {
+		m.LogRate = *u.Settings.LogRate
+	}
 	if u.Settings.TraceRate != nil {
 		m.TraceRate = *u.Settings.TraceRate
 	}

@@ -20,11 +20,13 @@ const (
 )
 
 // Access is what a route asks of a token. A route with {account} in its path also asks that the
-// token be that account's, or the operator's.
+// token be that account's, or the operator's. One with {script} asks that it reach that Worker.
 type Access struct {
 	operator, grant bool
 	scope           string
 	write           bool
+	// filtered is set if the handler shows a token that is limited to some Workers only what is theirs.
+	filtered bool
 }
 
 // What routes ask.
@@ -39,6 +41,9 @@ var (
 	WriteStorage = Access{scope: "storage", write: true}
 	ReadZones    = Access{scope: "zones"}
 	WriteZones   = Access{scope: "zones", write: true}
+
+	// ListWorkers is ReadWorkers for a handler that asks Call.Reaches.
+	ListWorkers = Access{scope: "workers", filtered: true}
 )
 
 func (a Access) String() string {
@@ -83,6 +88,9 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope,
 			strings.Join(token.Scopes, ", "))
 	}
+	if err := checkWorker(r, token, needs); err != nil {
+		return nil, err
+	}
 	address, _, _ := net.SplitHostPort(r.RemoteAddr)
 	actor := &catalog.Actor{
 		Token:     token.ID,
@@ -94,6 +102,33 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 	}
 	ctx := catalog.WithActor(r.Context(), actor)
 	return &Call{Request: r, Ctx: ctx, Token: token, Actor: actor, Snapshot: snapshot, server: s}, nil
+}
+
+// checkWorker keeps a token that is limited to some Workers from the others, and from what is about all Workers.
+func checkWorker(r *http.Request, token *catalog.Token, needs Access) error {
+	isAboutAll := r.PathValue("script") == "" && needs.scope == "workers" && !needs.filtered
+	isAnothers := r.PathValue("script") != "" && !token.Reaches(r.PathValue("namespace"), r.PathValue("script"))
+	if len(token.Workers) > 0 && (isAboutAll || isAnothers) {
+		return Forbidden("the API token is only for the Workers %s", strings.Join(token.Workers, ", "))
+	}
+	return nil
+}
+
+// Reaches reports whether the call's token may know of a Worker.
+func (c *Call) Reaches(worker catalog.WorkerKey) bool {
+	switch {
+	case c.Token.Operator:
+		return true
+	case worker.Account() != c.Token.Account:
+		return false
+	case worker.IsStorage():
+		return c.Token.Allows("storage", false) && len(c.Token.Workers) == 0
+	}
+	namespace := ""
+	if found := c.Snapshot.NamespaceOf(worker); found != nil {
+		namespace = found.Name
+	}
+	return c.Token.Allows("workers", false) && c.Token.Reaches(namespace, worker.Name())
 }
 
 // authenticate returns the request's token, and the snapshot in which it was found.

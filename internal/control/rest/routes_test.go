@@ -16,18 +16,27 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/control/adminapi"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/cfapi"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/store/memory"
+	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 )
 
 func newServer(c *catalogtest.Catalog) *rest.Server {
 	log := slog.New(slog.DiscardHandler)
 	server := rest.New(rest.Config{Catalog: c.Catalog, Log: log})
 	cfapi.Register(server, cfapi.Config{Catalog: c.Catalog, Log: log, Key: catalogtest.Key()})
-	adminapi.Register(server, adminapi.Config{Catalog: c.Catalog, Log: log})
+	adminapi.Register(server, adminapi.Config{
+		Catalog: c.Catalog, Log: log, Cluster: noNodes{}, Store: c.Store,
+		Figures: figures.NewReader(c.Store, func(context.Context, []catalog.WorkerKey) map[string]figures.ByWorker { return nil }),
+	})
 	return server
 }
+
+type noNodes struct{ adminapi.Cluster }
+
+func (noNodes) Nodes(context.Context) []apitypes.Node { return nil }
 
 var wildcard = regexp.MustCompile(`\{[\w.]+\}`)
 
@@ -124,6 +133,25 @@ func TestEveryRouteNeedsItsScope(t *testing.T) {
 			if refused == (access.String() == "read "+scope) {
 				t.Errorf("%s needs %q, and a token with %s:read got %d %s", pattern, access, scope, w.Code, w.Body)
 			}
+		}
+	}
+}
+
+func TestATokenForOneWorkerIsRefusedAllElse(t *testing.T) {
+	c := catalogtest.New(t)
+	var token catalog.Token
+	var secret string
+	c.Edit(func(tx *catalog.Tx) (err error) {
+		token, secret, err = tx.CreateToken(tx.FirstAccount(), "", catalog.Reach{Workers: []string{"own", "users/x"}})
+		return err
+	})
+	server := newServer(c)
+	for pattern, access := range server.Routes() {
+		if access == rest.AnyToken || access == rest.ListWorkers || access.String() == "grant" {
+			continue
+		}
+		if w := send(server, pattern, "Bearer "+secret, "{account}", token.Account); w.Code != http.StatusForbidden {
+			t.Errorf("%s: %d %s", pattern, w.Code, w.Body)
 		}
 	}
 }

@@ -15,6 +15,8 @@ type Status struct {
 	Queued  int    `json:"estimated_queued_users"`
 	Active  int    `json:"estimated_total_active_users"`
 	Minutes int    `json:"max_estimated_time_minutes"`
+	// Limit is on active visitors, and is an event's while that is on.
+	Limit int `json:"hearth_limit"`
 	// Counter is the node that has the global counter.
 	Counter string `json:"hearth_counter"`
 }
@@ -35,6 +37,7 @@ func (r *Rooms) Status(ctx context.Context, room *catalog.Room) (Status, error) 
 		Queued:  state.Line.Len(),
 		Active:  state.Active,
 		Minutes: minutes(wait),
+		Limit:   m.Total,
 		Counter: r.Homes.Global(room.Key()).Name,
 	}
 	if m.event != nil {

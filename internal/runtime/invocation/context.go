@@ -41,6 +41,8 @@ type Context struct {
 	Entry Entry  `json:"entry,omitzero"`
 	// Parent is the traceparent of the OpenTelemetry span that the invocation is, or was called from.
 	Parent string `json:"parent,omitempty"`
+	// Ray is that of the request with which the flow began, if any.
+	Ray string `json:"ray,omitempty"`
 }
 
 // Limits override a Worker's own, downward. Their names are those of Cloudflare's API.
@@ -161,6 +163,7 @@ func (c *Context) Service(entry Entry) (Context, error) {
 		Tails:   slices.Clip(c.Tails),
 		Entry:   entry,
 		Parent:  c.Parent,
+		Ray:     c.Ray,
 	}, nil
 }
 

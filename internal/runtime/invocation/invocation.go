@@ -103,6 +103,7 @@ func (in *Invocation) Worker() catalog.WorkerKey { return in.caller.Worker }
 type Description struct {
 	Handle string `json:"handle"`
 	Traced bool   `json:"traced,omitempty"`
+	Record string `json:"record,omitempty"`
 	// Called is set if an exception goes back to a Worker, not to a visitor.
 	Called bool `json:"called,omitempty"`
 	Entry
@@ -110,8 +111,17 @@ type Description struct {
 
 // Description returns what the shim is told.
 func (in *Invocation) Description() Description {
-	return Description{Handle: in.Handle, Traced: in.trace != nil, Called: in.Depth > 1 && !in.ByURL, Entry: in.Entry}
+	return Description{
+		Handle: in.Handle,
+		Traced: in.trace != nil,
+		Record: in.Record(),
+		Called: in.Depth > 1 && !in.ByURL,
+		Entry:  in.Entry,
+	}
 }
+
+// Record is the invocation's ID in the kept logs. It has too little of the handle to stand for that.
+func (in *Invocation) Record() string { return in.Ray + "/" + in.Handle[:8] }
 
 // Responded records a response's head. hasWork is set if that said that waitUntil work goes on.
 func (in *Invocation) Responded(status int, hasWork bool) {

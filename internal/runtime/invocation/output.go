@@ -16,15 +16,33 @@ type control struct {
 	Background *bool
 	Log        *Log
 	Exception  *Exception
-	Uncaught   *Uncaught
+	News
 }
 
-// Uncaught is an exception that no Worker could catch. The request's fields are empty if it had none.
+// News is what a control line tells that is not for a trace. At most one part is set.
+type News struct {
+	Uncaught *Uncaught
+	Ended    *Ended
+}
+
+// Ended is an invocation of a Durable Object. Its fields are those of a record in the kept logs.
+type Ended struct {
+	ID, Event, Entrypoint, Object, Detail, Method, URL string
+	Status                                             int
+	Millis                                             float64 `json:"ms"`
+	Exception                                          *Exception
+}
+
+// Uncaught is an exception that left a handler. The request's fields are empty if it had none.
 type Uncaught struct {
 	Exception
 	// Handler is "fetch", "queue" and so on, or "waitUntil".
 	Handler          string
 	Method, URL, Ray string
+	// Record is its invocation's ID in the kept logs, and Detail as in a record there.
+	Record, Detail string
+	// Called is set if it goes back to a Worker.
+	Called bool
 }
 
 // LineKind is what a line of an instance's console output turned out to be.
@@ -39,9 +57,8 @@ const (
 	UntracedLine
 )
 
-// TakeLine takes the instance's console output, a line at a time and in order. It also returns
-// the uncaught exception that a control line told of, or nil.
-func (c *Caller) TakeLine(line string) (LineKind, *Uncaught) {
+// TakeLine takes the instance's console output, a line at a time and in order.
+func (c *Caller) TakeLine(line string) (LineKind, News) {
 	// A traced call of console.log gives a control line, and then its usual line.
 	traced := c.nextLineTraced
 	c.nextLineTraced = false
@@ -50,12 +67,12 @@ func (c *Caller) TakeLine(line string) (LineKind, *Uncaught) {
 	case isControl:
 		return ControlLine, c.takeControl(text)
 	case traced:
-		return TracedLine, nil
+		return TracedLine, News{}
 	}
-	return UntracedLine, nil
+	return UntracedLine, News{}
 }
 
-func (c *Caller) takeControl(text string) *Uncaught {
+func (c *Caller) takeControl(text string) News {
 	var message control
 	if json.Unmarshal([]byte(text), &message) != nil {
 		// The line was cut off at the limit. It begins with its handle, whose trace is then marked as truncated.
@@ -84,5 +101,5 @@ func (c *Caller) takeControl(text string) *Uncaught {
 		}
 		in.trace.add(message.Log, message.Exception, len(text))
 	}
-	return message.Uncaught
+	return message.News
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/telemetry/figures"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 )
 
 const (
@@ -39,6 +41,10 @@ const (
 
 // Config is what a Launcher is made from.
 type Config struct {
+	// Logs and Figures get what instances tell of their invocations.
+	Logs    *logs.Keeper
+	Figures *figures.Counter
+
 	Engine  *workerd.Engine
 	Freezer *freezer.Freezer
 	Catalog *catalog.Catalog
@@ -112,7 +118,9 @@ func (l *Launcher) Load(
 	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref.Manifest)}
 	p.caller.MapStack = l.sourceMapper(m.SourceMaps)
 	attachments := workerd.Attachments{Cluster: cluster}
-	if w := l.config.Catalog.Snapshot().Workers.Get(string(m.Worker)); w != nil && l.config.Traces {
+	w := l.config.Catalog.Snapshot().Workers.Get(string(m.Worker))
+	attachments.Observed = m.LogRate > 0 || w != nil && w.LogRate > 0
+	if w != nil && l.config.Traces {
 		attachments.TraceRate = cmp.Or(m.TraceRate, w.TraceRate)
 		if w.Serves(ref.Manifest) {
 			attachments.TraceRate = cmp.Or(w.TraceRate, m.TraceRate)

@@ -8,10 +8,11 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 )
 
-// output takes an instance's output. It passes each line to its trace or to those who tail the
-// Worker, and a sample of the lines to the node's log, at a bounded rate.
+// output takes an instance's output. It passes each line to its trace or to those who tail the Worker,
+// and to the kept logs. A sample of the lines goes to the node's log too, at a bounded rate.
 type output struct {
 	launcher *Launcher
 	caller   *invocation.Caller
@@ -38,30 +39,48 @@ func (o *output) take(entry workerd.Log) {
 		return
 	}
 	if !entry.Console {
-		o.log("Worker output", entry.Level, entry.Message)
+		o.log("Worker output", entry.Level, o.caller.MapStack(entry.Message))
 		return
 	}
-	kind, uncaught := o.caller.TakeLine(entry.Message)
-	if uncaught != nil {
-		if uncaught.Handler == "fetch" {
-			o.echoes++
-		}
-		text := strings.TrimSpace(uncaught.Name + ": " + uncaught.Message + "\n" + uncaught.Stack)
-		o.log("Worker threw", "error", text,
-			"handler", uncaught.Handler, "method", uncaught.Method, "url", uncaught.URL, "ray", uncaught.Ray)
-	}
-	if kind == invocation.UntracedLine {
-		o.launcher.config.Calls.Logged(o.caller, entry.Level, entry.Message)
-	}
-	if kind != invocation.ControlLine && o.isSampled() {
-		o.log("Worker output", entry.Level, entry.Message)
+	switch kind, news := o.caller.TakeLine(entry.Message); {
+	case news.Uncaught != nil:
+		o.takeException(news.Uncaught)
+	case news.Ended != nil:
+		o.keepEnded(news.Ended)
+	case kind != invocation.ControlLine:
+		o.takeConsole(entry, kind == invocation.TracedLine)
 	}
 }
 
-// isSampled decides whether a line of the Worker's own goes to the node's log.
-func (o *output) isSampled() bool {
-	w := o.launcher.config.Catalog.Snapshot().Workers.Get(string(o.caller.Worker))
-	return w != nil && rand.Float64() < w.LogRate
+func (o *output) takeException(uncaught *invocation.Uncaught) {
+	uncaught.Stack = o.caller.MapStack(uncaught.Stack)
+	o.keepException(uncaught)
+	if uncaught.Called {
+		return
+	}
+	if uncaught.Handler == "fetch" {
+		o.echoes++
+	}
+	text := strings.TrimSpace(uncaught.Name + ": " + uncaught.Message + "\n" + uncaught.Stack)
+	o.log("Worker threw", "error", text,
+		"handler", uncaught.Handler, "method", uncaught.Method, "url", uncaught.URL, "ray", uncaught.Ray)
+}
+
+func (o *output) takeConsole(entry workerd.Log, isTraced bool) {
+	config := &o.launcher.config
+	record, text := cutMark(entry.Message)
+	if !isTraced {
+		config.Calls.Logged(o.caller, entry.Level, text)
+	}
+	w := config.Catalog.Snapshot().Workers.Get(string(o.caller.Worker))
+	if w == nil || w.LogRate == 0 {
+		return
+	}
+	text = o.caller.MapStack(text)
+	config.Logs.Print(w.Key, o.caller.Version, record, logs.Line{Time: time.Now().UTC(), Level: entry.Level, Text: text})
+	if rand.Float64() < w.LogRate {
+		o.log("Worker output", entry.Level, text)
+	}
 }
 
 func (o *output) log(message, severity, text string, more ...any) {
@@ -70,7 +89,7 @@ func (o *output) log(message, severity, text string, more ...any) {
 		return
 	}
 	attributes := append([]any{
-		"worker", o.caller.Worker, "version", o.caller.Version, "severity", severity, "text", o.caller.MapStack(text),
+		"worker", o.caller.Worker, "version", o.caller.Version, "severity", severity, "text", text,
 	}, more...)
 	if o.dropped > 0 {
 		attributes = append(attributes, "dropped_before", o.dropped)

@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -28,6 +29,8 @@ type Instance struct {
 	// process and handOver are set under the pool's lock when it has started, and never change again.
 	process  Process
 	handOver func(context.Context)
+	// startError is set under the pool's lock if it could not start.
+	startError error
 
 	// cancelFreeze is that of its last freeze. freezeOver, if it is set, is closed when that ends.
 	// The pool's lock guards both.
@@ -118,12 +121,14 @@ func (in *Instance) failed(err error) {
 	}
 	p.mu.Lock()
 	defer p.actAndUnlock()
+	in.startError = err
 	p.core.StartFailed(p.now(), in.core, reason)
 }
 
 func (in *Instance) started(launched Launched) {
 	p := in.pool
 	p.metrics.starts.WithLabelValues(string(in.core.Cause())).Inc()
+	p.observer.Started(in.ref.Worker)
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	in.process = launched.Process
@@ -149,11 +154,29 @@ func (in *Instance) killLocked() {
 		in.process.Kill()
 	}
 	if reason := in.core.Reason(); reason.IsCrash() {
+		in.tellOfCrashLocked(reason)
 		// The log may block, and the lock is held.
 		in.pool.tasks.Go(func() {
 			in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason))
 		})
 	}
+}
+
+func (in *Instance) tellOfCrashLocked(reason core.Reason) {
+	why := "The instance's process ended."
+	switch reason {
+	case core.OverCPU:
+		why = "The instance was killed for passing its limit of CPU time."
+	case core.OverMemory:
+		why = "The instance was killed for passing its limit of memory."
+	case core.BrokenStart:
+		why = fmt.Sprint("The instance could not start: ", in.startError)
+	}
+	version := ""
+	if in.process != nil {
+		version = in.process.Caller().Version
+	}
+	in.pool.observer.Crashed(in.ref.Worker, version, outcomeOf(reason), why)
 }
 
 func (in *Instance) ping() {

@@ -36,6 +36,8 @@ type Loan struct {
 	Memory    int64
 	// Blame is set when Do fails because the instance passed a limit.
 	Blame core.Blame
+	// OnRelease, if it is set, gets the response's status, or 0, and an outcome if the request failed.
+	OnRelease func(status int, outcome string)
 
 	instance *Instance
 	request  core.Request
@@ -47,6 +49,9 @@ type Loan struct {
 	// The pool's lock guards these, as an RPC session may fail on another goroutine.
 	tally   core.Tally
 	outcome string // for the trace of a request that failed
+	status  int
+	// began is when the request came to the pool, and latency the time from then to its response's head.
+	began, latency time.Duration
 }
 
 var errRetry = errors.New("choose an instance again")
@@ -68,6 +73,7 @@ const (
 // fault, or that of ctx.
 func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
 	var waited time.Duration // for starts, on whichever instances
+	began := p.now()
 	for {
 		loan, err := p.admit(ref, offer, pin)
 		if err != nil {
@@ -77,6 +83,7 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 		waited += loan.Wait
 		if err == nil {
 			loan.Wait = waited
+			loan.began = began
 			loan.tally = core.Tally{Served: true, Waited: waited > 0 || loan.Warmth == core.Thawed}
 			p.countRequest(loan)
 			return loan, nil
@@ -207,6 +214,7 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 	if err != nil {
 		return nil, l.fail(ctx, err)
 	}
+	l.status = resp.Status
 	l.responded(resp.Status >= http.StatusInternalServerError)
 	return resp, nil
 }
@@ -237,7 +245,9 @@ func (l *Loan) responded(withError bool) {
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	l.tally.Failed = l.tally.Failed || withError
-	p.core.Responded(p.now(), &l.request)
+	now := p.now()
+	l.latency = now - l.began
+	p.core.Responded(now, &l.request)
 }
 
 // fail records that the request got no answer, and returns the best explanation.
@@ -290,10 +300,20 @@ func outcomeOf(reason core.Reason) string {
 func (l *Loan) Release() {
 	p := l.instance.pool
 	p.mu.Lock()
-	defer p.actAndUnlock()
 	if l.invocation != nil {
 		l.invocation.Release(l.outcome)
 	}
 	p.core.Release(p.now(), &l.request, l.tally)
 	l.instance.finishDrainsLocked()
+	tally := l.tally
+	latency := l.latency
+	outcome := l.outcome
+	p.actAndUnlock()
+
+	if tally.Served {
+		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed)
+	}
+	if l.OnRelease != nil {
+		l.OnRelease(l.status, outcome)
+	}
 }

@@ -30,14 +30,25 @@ type Config struct {
 	Freezer      core.FreezerConfig
 	Log          *slog.Logger
 	Metrics      prometheus.Registerer
+	Observer     Observer
+}
+
+// Observer is told what happens to Workers. It must not block.
+type Observer interface {
+	// Served is for each request that reached an instance.
+	Served(worker catalog.WorkerKey, latency time.Duration, failed bool)
+	Started(catalog.WorkerKey)
+	// Crashed is for an instance that failed. The outcome is as in a trace, and why is for the Worker's owner.
+	Crashed(worker catalog.WorkerKey, version, outcome, why string)
 }
 
 // Pool is a node's instances.
 type Pool struct {
-	catalog *catalog.Catalog
-	log     *slog.Logger
-	metrics metrics
-	epoch   time.Time
+	catalog  *catalog.Catalog
+	log      *slog.Logger
+	metrics  metrics
+	observer Observer
+	epoch    time.Time
 
 	launcher       Launcher
 	prewarmCallees func(catalog.WorkerKey)
@@ -59,7 +70,8 @@ type Pool struct {
 
 // New returns a pool that can start nothing until Start is called.
 func New(config Config) *Pool {
-	p := &Pool{catalog: config.Catalog, log: config.Log, epoch: time.Now()}
+	p := &Pool{
+		observer: config.Observer, catalog: config.Catalog, log: config.Log, epoch: time.Now()}
 	p.freezeSlots = make(chan struct{}, max(config.Cores, 1))
 	p.core = core.New(core.Config{
 		Policy:        config.Policy,
@@ -215,6 +227,13 @@ func (p *Pool) Residents() []core.Resident {
 	p.mu.Unlock()
 	core.SortBusiestFirst(residents)
 	return residents
+}
+
+// TakeCPU returns the CPU that Workers have used since it was last called.
+func (p *Pool) TakeCPU() map[catalog.WorkerKey]time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.TakeCPU()
 }
 
 // TakeUsage returns what Workers have used since it was last called.

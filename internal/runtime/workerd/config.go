@@ -57,6 +57,8 @@ type Attachments struct {
 	Assets string
 	// TraceRate is the share of requests for which it sends spans to the node.
 	TraceRate float64
+	// Observed makes it say which invocation each console line is from, and tell of its objects' invocations.
+	Observed bool
 }
 
 // config returns the message that tells the process what to run.
@@ -94,7 +96,7 @@ func (p *Process) services(m *catalog.Manifest, attached Attachments) (services 
 	if m.Worker.IsStorage() {
 		main, services = p.storageWorker(m, attached.Cluster != nil)
 	} else {
-		main = worker{modules: modules(m), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
+		main = worker{modules: modules(m, attached.Observed), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
 		main.bindings, services, err = p.bindings(m, attached.Cluster)
 		if err != nil {
 			return nil, err
@@ -237,8 +239,8 @@ func moduleOfType(name, mediaType string, content []byte) module {
 }
 
 // modules is the Worker's bundle, behind Hearth's entry module.
-func modules(m *catalog.Manifest) []module {
-	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name)))}
+func modules(m *catalog.Manifest, isObserved bool) []module {
+	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name), isObserved))}
 	for _, file := range m.Modules {
 		mediaType := file.Type
 		if m.ServiceWorker {

@@ -36,7 +36,7 @@ var extensionSources = map[string]string{
 
 // runtimeExports is the module that the entry module imports first.
 const runtimeExports = `import { hideOwnBinding } from "` + internalModule + `";
-export { classic, control, shim, visitors } from "` + internalModule + `";
+export { classic, control, observe, observed, shim, visitors } from "` + internalModule + `";
 hideOwnBinding();`
 
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
@@ -69,7 +69,7 @@ func extensionModule(name, code string, internal bool) func(schema.Extension_Mod
 func (c runtimeCode) extension(out schema.Extension) error { return setList(out.NewModules, c.modules) }
 
 // entryCode is the main module that workerd sees: the Worker's own exports, and Hearth's entrypoints.
-func entryCode(m *catalog.Manifest, main string) string {
+func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
 	classes := []string{}
 	for _, c := range m.Classes {
 		classes = append(classes, c.Name)
@@ -77,7 +77,10 @@ func entryCode(m *catalog.Manifest, main string) string {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, shim, visitors } from %q;`, runtimeModule)
+	code := fmt.Appendf(nil, `import { classic, control, observe, observed, shim, visitors } from %q;`, runtimeModule)
+	if isObserved {
+		code = fmt.Appendf(code, `observe();`)
+	}
 	if m.ServiceWorker {
 		code = fmt.Appendf(code, `import script from %s; const wasm = {};`, jsonText("./"+main))
 		for i, b := range m.Bindings {
@@ -91,6 +94,11 @@ func entryCode(m *catalog.Manifest, main string) string {
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}
 	code = fmt.Appendf(code, `export default main.default ?? {};`)
+	for i, class := range m.Classes {
+		if !m.Worker.IsStorage() && !m.ServiceWorker && class.Name != "default" {
+			code = fmt.Appendf(code, `const c%d = observed(main, %s); export { c%[1]d as %[2]s };`, i, jsonText(class.Name))
+		}
+	}
 	onStart := "undefined"
 	if m.Worker.IsStorage() {
 		onStart = "main.default.onStart"

@@ -17,7 +17,7 @@ var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATAB
 func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, services []service) {
 	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
 	w.modules = []module{
-		esModule(entryModule, entryCode(m, storageModule)),
+		esModule(entryModule, entryCode(m, storageModule, false)),
 		esModule(storageModule, p.engine.runtime.storage),
 	}
 	for _, name := range []string{"kv.js", "d1.js", "r2.js", "queues.js", "cron.js", "ratelimit.js"} {

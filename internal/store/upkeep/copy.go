@@ -14,10 +14,10 @@ import (
 )
 
 // isDurable reports whether an entry matters after every node has stopped. Leases, members' records,
-// the list of nodes, the index of chunks, retired records and summaries do not.
+// the list of nodes, the index of chunks, retired records and summaries do not. Nor are Workers' logs and figures worth a stop.
 func isDurable(e store.Entry) bool {
 	k := parseStateKey(e.Key)
-	passing := []string{"nodes/", "probes/", "temp/", layout.NodeLeases, indexFolder, collectedKey, catalog.CopyMarker}
+	passing := []string{"nodes/", "probes/", "temp/", "logs/", "figures/", layout.NodeLeases, indexFolder, collectedKey, catalog.CopyMarker}
 	return !slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(e.Key, prefix) }) &&
 		k.area != "retired" && k.area != "summaries" &&
 		(k.area != "groups" || !strings.HasPrefix(k.rest, k.first()+"/nodes/"))

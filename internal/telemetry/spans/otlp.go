@@ -23,7 +23,7 @@ type exporter struct {
 }
 
 func newExporter(endpoint string) *exporter {
-	e := &exporter{strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), "/v1/traces") + "/v1/traces",
+	e := &exporter{strings.TrimSuffix(strings.TrimSuffix(endpoint, "/"), "/v1/traces") + "/v1/",
 		http.Header{"Content-Type": {"application/json"}}}
 	for pair := range strings.SplitSeq(os.Getenv("OTEL_EXPORTER_OTLP_HEADERS"), ",") {
 		if name, value, ok := strings.Cut(pair, "="); ok {
@@ -74,11 +74,11 @@ func (e *exporter) ExportSpans(ctx context.Context, batch []sdk.ReadOnlySpan) er
 		"resource":   object{"attributes": encode(batch[0].Resource().Attributes())},
 		"scopeSpans": []object{{"scope": object{"name": "hearth"}, "spans": spans}},
 	}}})
-	return e.post(ctx, body)
+	return e.post(ctx, "traces", body)
 }
 
-func (e *exporter) post(ctx context.Context, body []byte) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
+func (e *exporter) post(ctx context.Context, signal string, body []byte) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url+signal, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (e *exporter) post(ctx context.Context, body []byte) error {
 	}
 	_ = resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s answered %s to traces", req.URL.Host, resp.Status)
+		return fmt.Errorf("%s answered %s to %s", req.URL.Host, resp.Status, signal)
 	}
 	return nil
 }

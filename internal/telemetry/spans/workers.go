@@ -69,7 +69,7 @@ func (t *Tracer) PassOn(encoded []byte, drop func(attribute, value string) bool,
 		ctx, cancel := context.WithTimeout(context.Background(), passTimeout)
 		defer cancel()
 		body, _ := json.Marshal(b)
-		if err := t.exporter.post(ctx, body); err != nil {
+		if err := t.exporter.post(ctx, "traces", body); err != nil {
 			otel.Handle(err)
 		}
 	}()

@@ -90,6 +90,8 @@ type worker struct {
 	memory int64
 	// total is its use on this node. reported is the part of that which TakeUsage has returned.
 	total, reported usage.Count
+	// takenCPU is the part that TakeCPU has returned.
+	takenCPU time.Duration
 	// backoff spaces the starts of crashedVersion.
 	backoff        admission.Backoff
 	crashedVersion blob.ID

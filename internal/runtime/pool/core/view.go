@@ -121,3 +121,15 @@ func (c *Core) TakeUsage() usage.Counts {
 	}
 	return counts
 }
+
+// TakeCPU returns the CPU that Workers have used since it was last called.
+func (c *Core) TakeCPU() map[catalog.WorkerKey]time.Duration {
+	used := map[catalog.WorkerKey]time.Duration{}
+	for _, w := range c.workerList {
+		if w.total.CPU != w.takenCPU {
+			used[w.key] = w.total.CPU - w.takenCPU
+			w.takenCPU = w.total.CPU
+		}
+	}
+	return used
+}

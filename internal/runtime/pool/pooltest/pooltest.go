@@ -180,14 +180,21 @@ func New(t *testing.T, c *catalog.Catalog, room int64) *pool.Pool {
 // NewFreezing is New for a pool that freezes.
 func NewFreezing(t *testing.T, c *catalog.Catalog, room int64, freezing core.FreezerConfig) *pool.Pool {
 	p := pool.New(pool.Config{
-		Catalog: c,
-		Policy:  policy.Adaptive,
-		Memory:  room * Memory,
-		Cores:   2,
-		Freezer: freezing,
-		Log:     slog.New(slog.DiscardHandler),
-		Metrics: prometheus.NewRegistry(),
+		Observer: unobserved{},
+		Catalog:  c,
+		Policy:   policy.Adaptive,
+		Memory:   room * Memory,
+		Cores:    2,
+		Freezer:  freezing,
+		Log:      slog.New(slog.DiscardHandler),
+		Metrics:  prometheus.NewRegistry(),
 	})
 	t.Cleanup(func() { p.Close(t.Context()) })
 	return p
 }
+
+type unobserved struct{}
+
+func (unobserved) Served(catalog.WorkerKey, time.Duration, bool)     {}
+func (unobserved) Started(catalog.WorkerKey)                         {}
+func (unobserved) Crashed(catalog.WorkerKey, string, string, string) {}

@@ -24,7 +24,12 @@ declare module "r2.js" {
 }
 
 declare module "queues.js" {
-  export { default, KVNamespace as QueueShard } from "kv.js";
+  import { DurableObject } from "cloudflare:workers";
+
+  export { default } from "kv.js";
+  export class QueueShard extends DurableObject {
+    call(queue: string, path: string, ...rest: unknown[]): unknown;
+  }
 }
 
 declare module "cron.js" {

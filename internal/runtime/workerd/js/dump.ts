@@ -72,9 +72,12 @@ function* rowsOf(sql: SqlStorage, table: string, withRowid: boolean): Generator<
 
 /** Reports whether a table's rows have a rowid that no column shows. */
 function hasHiddenRowid(sql: SqlStorage, table: string): boolean {
-  const columns = sql.exec<{ name: string; type: string; pk: number }>(`PRAGMA table_info(${quoteName(table)})`).toArray();
+  const columns = sql
+    .exec<{ name: string; type: string; pk: number }>(`PRAGMA table_info(${quoteName(table)})`)
+    .toArray();
   const keys = columns.filter((column) => column.pk > 0);
-  const isShown = (keys.length === 1 && /^integer$/i.test(keys[0].type)) || columns.some(({ name }) => /^rowid$/i.test(name));
+  const isShown =
+    (keys.length === 1 && /^integer$/i.test(keys[0].type)) || columns.some(({ name }) => /^rowid$/i.test(name));
   return !isShown && !sql.exec(`PRAGMA table_list(${quoteName(table)})`).toArray()[0].wr;
 }
 

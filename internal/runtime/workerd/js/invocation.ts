@@ -3,11 +3,14 @@
 
 import hooks from "node-internal:async_hooks";
 import { NativePromise, print, stringify, wrapMethod } from "./natives";
+import { currentRecord, marked, rayOf } from "./records";
 
 export interface Invocation {
   /** Names the invocation to the node, which holds its context. */
   handle: string;
   traced: boolean;
+  /** The ID of its record in the kept logs. */
+  record?: string;
   /** Promises given to waitUntil, and the handler's own. */
   pending: number;
   /** The node has been told that work goes on after the response, and waits to hear of its end. */
@@ -23,7 +26,7 @@ export const within = <T>(invocation: Invocation, run: () => T): T => storage.ru
 
 const maxText = 8192;
 
-function tellNode(handle: string, fields: object): void {
+export function tellNode(handle: string, fields: object): void {
   print(`hearth-control ${stringify({ handle, ...fields })}`);
 }
 
@@ -60,12 +63,26 @@ export function reportException(invocation: Invocation, error: unknown): void {
   if (invocation.traced) tellNode(invocation.handle, { exception: { ...describe(error), timestamp: Date.now() } });
 }
 
-/** Gives the node's log an exception that nothing will catch. workerd's own line has no stack and no request. */
-export function logUncaught(error: unknown, handler: string, request?: Request): void {
+export function requestFields(request?: Request): object {
   // The query often holds a secret.
-  const url = request?.url.split("?", 1)[0].slice(0, maxText);
-  const ray = request?.headers.get("Cf-Ray")?.slice(0, 100);
-  tellNode("-", { uncaught: { ...describe(error), handler, method: request?.method, url, ray } });
+  return request ? { method: request.method, url: request.url.split("?", 1)[0].slice(0, maxText) } : {};
+}
+
+/** What is known of where an exception left the Worker's code. */
+interface Exit {
+  /** "fetch", "queue" and so on, or "waitUntil". */
+  handler: string;
+  detail?: string;
+  request?: Request;
+  record?: string;
+  /** It goes back to a Worker, which may catch it. */
+  called?: boolean;
+}
+
+/** Tells the node of an exception. workerd's own line has no stack and no request. */
+export function logUncaught(error: unknown, { request, record, ...exit }: Exit): void {
+  const ray = request && rayOf(request);
+  tellNode("-", { uncaught: { ...describe(error), ...exit, ...requestFields(request), ray, record: record ?? ray } });
 }
 
 function loggable(value: unknown): unknown {
@@ -86,7 +103,7 @@ export function traceConsole(): void {
       if (invocation?.traced) {
         tellNode(invocation.handle, { log: { level, message: args.map(loggable), timestamp: Date.now() } });
       }
-      return Reflect.apply(native, self, args);
+      return Reflect.apply(native, self, marked(args, invocation?.record ?? currentRecord()));
     });
   }
 }
@@ -109,10 +126,11 @@ export function countWaitUntil(object: object): void {
     pendingPromises++;
     if (invocation && invocation.pending++ === 0) announceBackground(invocation);
     invocation?.work?.push(promise);
+    const record = invocation?.record ?? currentRecord();
     const watched = promise
       .catch((error) => {
         if (invocation) reportException(invocation, error);
-        logUncaught(error, "waitUntil");
+        logUncaught(error, { handler: "waitUntil", record });
       })
       .finally(() => {
         pendingPromises--;

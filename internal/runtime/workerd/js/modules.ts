@@ -6,9 +6,11 @@ import { tagFetches } from "./outgoing";
 import { tagSockets } from "./sockets";
 
 export { analytics_engine, caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
+export { observed } from "./classes";
 export { classic } from "./classic";
 export { control, hideOwnBinding } from "./control";
 export { expose, foreignObjects, ownObjects } from "./objects";
+export { observe } from "./records";
 export { shim } from "./shim";
 export { visitors } from "./visitors";
 

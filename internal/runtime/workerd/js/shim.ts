@@ -22,6 +22,7 @@ import { follow, Receiver } from "./receiver";
 interface Description {
   handle: string;
   traced?: boolean;
+  record?: string;
   /** An exception goes back to a Worker, not to a visitor. */
   called?: boolean;
   event?: string;
@@ -29,7 +30,7 @@ interface Description {
   props?: unknown;
   /** An outbound Worker's parameters. */
   env?: object;
-  detail?: { id: string; name?: string };
+  detail?: { id: string; name?: string; cron?: string; queue?: string };
   path?: string[];
   read?: boolean;
 }
@@ -71,8 +72,8 @@ export function shim(main: Members): unknown {
       try {
         response = await this.#run(description, invocation, (receiver) => answer(receiver, description, request));
       } catch (error) {
+        logThrown(error, description, request);
         if (!description.called) {
-          logUncaught(error, description.event ?? "fetch", request);
           end(invocation);
           throw error;
         }
@@ -96,7 +97,7 @@ export function shim(main: Members): unknown {
             // The exception is the Worker's own affair, and is in its trace.
             await this.#run(description, invocation, (receiver) =>
               trigger(receiver(), description, invocation, args?.[0], settled),
-            ).catch((error) => logUncaught(error, String(description.event)));
+            ).catch((error) => logThrown(error, { ...description, called: false }));
             return settled;
           }
           const path = description.path ?? [];
@@ -106,6 +107,9 @@ export function shim(main: Members): unknown {
               : receiver().call(path, args),
           );
           return carry(invocation, result);
+        } catch (error) {
+          logThrown(error, description);
+          throw error;
         } finally {
           end(invocation);
         }
@@ -124,8 +128,15 @@ export function shim(main: Members): unknown {
   };
 }
 
-function begin({ handle, traced = false }: Description): Invocation {
-  return { handle, traced, pending: 1, background: traced };
+function begin({ handle, record, traced = false }: Description): Invocation {
+  return { handle, record, traced, pending: 1, background: traced };
+}
+
+function logThrown(error: unknown, { event, path, detail, record, called }: Description, request?: Request): void {
+  // An object tells of its own.
+  if (event === "exposed") return;
+  const handler = event ?? (request ? "fetch" : "rpc");
+  logUncaught(error, { handler, detail: detail?.cron ?? detail?.queue ?? path?.join("."), request, record, called });
 }
 
 /** Reports whether the invocation outlives its handler. */

@@ -4,7 +4,7 @@
 import { WorkerEntrypoint } from "cloudflare:workers";
 import cron from "cron.js";
 import kv, { type KVNamespace } from "kv.js";
-import queues from "queues.js";
+import queues, { QueueShard as Shard } from "queues.js";
 import r2 from "r2.js";
 import { RateLimit as Limiter } from "ratelimit.js";
 import type { Call } from "./bindings";
@@ -12,7 +12,6 @@ import type { Batch, Settlement } from "./events";
 
 export { Schedule } from "cron.js";
 export { KVNamespace } from "kv.js";
-export { QueueShard } from "queues.js";
 export { D1, D1Database, DatabaseAdmin } from "./database";
 
 interface Env {
@@ -62,6 +61,25 @@ export const Queue: ExportedHandler<Env> = queues;
 export class RateLimit extends Limiter {
   override async fetch(request: Request): Promise<Response> {
     return Response.json(this.limit((await request.json<unknown[]>())[0]));
+  }
+}
+
+/** How the engine numbers a message's format. */
+const formats = ["v8", "text", "json", "bytes"];
+
+export class QueueShard extends Shard {
+  /** Adds /peek, which shows the oldest messages and leaves them as they are. */
+  override call(queue: string, path: string, ...rest: unknown[]): unknown {
+    if (path !== "/peek") return super.call(queue, path, ...rest);
+    const rows = this.ctx.storage.sql.exec<{ format: number; body: ArrayBuffer }>(
+      "SELECT id, format, substr(body, 1, 2000) AS body, size, timestamp, attempts FROM messages ORDER BY seq LIMIT 100",
+    );
+    const messages = Array.from(rows, ({ format, body, ...row }) => ({
+      ...row,
+      format: formats[format],
+      body: new TextDecoder().decode(body),
+    }));
+    return { status: 200, body: JSON.stringify(messages), instance: "local" };
   }
 }
 

@@ -1,7 +1,8 @@
-// The entrypoint for a visitor's request that needs no invocation. It only logs what the Worker throws.
+// The entrypoint for a visitor's request that needs no invocation. It only serves the Worker's logs.
 import { logUncaught } from "./invocation";
 import { type Members, NativePromise } from "./natives";
 import { Receiver } from "./receiver";
+import { isObserved, owning } from "./records";
 
 export function visitors(main: Members): ExportedHandler<object> {
   // Reading a module's exports is slow, and workerd too reads this one only once.
@@ -9,7 +10,8 @@ export function visitors(main: Members): ExportedHandler<object> {
   return {
     fetch(request, env, ctx) {
       try {
-        const response = new Receiver(exported, "default", env, ctx).handle("fetch", request) as Response;
+        const handle = () => new Receiver(exported, "default", env, ctx).handle("fetch", request) as Response;
+        const response = isObserved ? owning(request, handle) : handle();
         return response instanceof NativePromise ? response.catch((error) => fail(error, request)) : response;
       } catch (error) {
         return fail(error, request);
@@ -19,6 +21,6 @@ export function visitors(main: Members): ExportedHandler<object> {
 }
 
 function fail(error: unknown, request: Request): never {
-  logUncaught(error, "fetch", request);
+  logUncaught(error, { handler: "fetch", request });
   throw error;
 }

@@ -1,0 +1,136 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/telemetry/figures"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
+	"github.com/hearth-workers/hearth/internal/telemetry/spans"
+)
+
+// observer has the node's kept logs and figures. It implements pool.Observer.
+type observer struct {
+	*figures.Counter
+	logs *logs.Keeper
+}
+
+func (o observer) Started(worker catalog.WorkerKey) { o.Add(worker, figures.Figure{Starts: 1}) }
+
+func (o observer) Crashed(worker catalog.WorkerKey, version, outcome, why string) {
+	if worker.IsStorage() {
+		return
+	}
+	o.Add(worker, figures.Figure{Kills: 1})
+	o.logs.Tell(&logs.Record{
+		Time:       time.Now(),
+		Worker:     worker,
+		Version:    version,
+		Event:      logs.Kill,
+		Outcome:    outcome,
+		Exceptions: []logs.Exception{{Name: "Killed", Message: why}},
+	})
+}
+
+// buildObserver makes what is closed after the pool, and so gets its last records.
+func (n *Node) buildObserver(tracer *spans.Tracer) {
+	counter := figures.NewCounter(n.store)
+	dropped := promauto.With(n.metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "hearth_logs_dropped_total", Help: "Records and lines of Workers' logs that there was no room for.",
+	}, []string{"to"})
+	toStore := dropped.WithLabelValues("store")
+	toEndpoint := dropped.WithLabelValues("otlp")
+	config := logs.Config{
+		Store: n.store,
+		Node:  n.Name,
+		Log:   n.log,
+		Rate: func(worker catalog.WorkerKey) float64 {
+			if w := n.catalog.Snapshot().Workers.Get(string(worker)); w != nil {
+				return w.LogRate
+			}
+			return 0
+		},
+		Dropped: func(worker catalog.WorkerKey) {
+			toStore.Inc()
+			counter.Add(worker, figures.Figure{Dropped: 1})
+		},
+	}
+	if n.OTLPLogs {
+		config.Export = func(records []*logs.Record) {
+			if !tracer.PassLogs(records) {
+				toEndpoint.Add(float64(len(records)))
+			}
+		}
+	}
+	n.observer = observer{Counter: counter, logs: logs.New(config)}
+	n.onClose(func(ctx context.Context) { n.flushFigures(ctx, true) })
+	n.background(n.observer.logs.Run)
+}
+
+func (n *Node) countCPU() {
+	for worker, used := range n.pool.TakeCPU() {
+		n.observer.Add(worker, figures.Figure{CPU: used})
+	}
+}
+
+func (n *Node) flushFigures(ctx context.Context, all bool) {
+	ctx, cancel := context.WithTimeout(ctx, figures.FlushEvery)
+	defer cancel()
+	n.countCPU()
+	// The store's troubles are logged elsewhere, and this is tried again.
+	_ = n.observer.Flush(ctx, time.Now(), all)
+}
+
+func (n *Node) keepObserving() {
+	n.every(figures.FlushEvery, func(ctx context.Context) { n.flushFigures(ctx, false) })
+	n.every(logs.TrimEvery, func(ctx context.Context) {
+		if doesUpkeep(n.homes) {
+			n.logFailure("trimming logs", logs.TrimAll(ctx, n.store, n.catalog.Snapshot(), time.Now()))
+		}
+	})
+	n.every(figures.JoinEvery, func(ctx context.Context) {
+		if doesUpkeep(n.homes) {
+			n.logFailure("joining figures", figures.JoinHours(ctx, n.store, time.Now()))
+		}
+	})
+}
+
+// recentTimeout is short, so that a node which hangs does not make every page stale.
+const recentTimeout = time.Second
+
+var recentMethod = peer.Method[[]catalog.WorkerKey, map[string]figures.ByWorker]("recent-figures")
+
+func (n *Node) answerRecent(_ context.Context, workers []catalog.WorkerKey) (map[string]figures.ByWorker, error) {
+	return n.observer.Recent(workers), nil
+}
+
+// newFigureReader returns one that asks the nodes for what they have yet to write.
+func (n *Node) newFigureReader() (reader *figures.Reader) {
+	var lastView atomic.Pointer[peer.View]
+	reader = figures.NewReader(n.store, func(ctx context.Context, workers []catalog.WorkerKey) map[string]figures.ByWorker {
+		view := n.cluster.View()
+		if lastView.Swap(view) != view {
+			reader.Forget()
+		}
+		ctx, cancel := context.WithTimeout(ctx, recentTimeout)
+		defer cancel()
+		var mu sync.Mutex
+		all := map[string]figures.ByWorker{}
+		peer.Each(view.Peers, func(p *peer.Peer) {
+			files, _ := recentMethod.Call(ctx, p, workers)
+			mu.Lock()
+			defer mu.Unlock()
+			maps.Copy(all, files)
+		})
+		return all
+	})
+	return reader
+}

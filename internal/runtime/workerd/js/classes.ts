@@ -1,0 +1,75 @@
+// Tells the node of the invocations of Durable Objects, which do not pass through it.
+//
+// workerd gets a stand-in for each object, and the object's code never sees that. Its class and its
+// methods stay as they are, since libraries know a method by its identity.
+
+import { isStub } from "./carry";
+import { describe, requestFields, tellNode } from "./invocation";
+import { type Members, type Method, NativePromise, NativeRequest, NativeResponse } from "./natives";
+import { isObserved, owning, rayOf } from "./records";
+
+const handlers = new Set(["fetch", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"]);
+const { now } = Date;
+const { random } = Math;
+
+interface Place {
+  entrypoint: string;
+  object: string;
+}
+
+/** Runs work as an invocation of an object. */
+function invoke(place: Place, method: string, args: unknown[], work: () => unknown): unknown {
+  const began = now();
+  const request = method === "fetch" && args[0] instanceof NativeRequest ? args[0] : undefined;
+  const newID = () => `${request ? rayOf(request) : ""}/${random().toString(36).slice(2)}`;
+  const id = isObserved ? newID() : undefined;
+  const tell = (fields: object) => {
+    const what =
+      handlers.has(method) || method === "constructor" ? { event: method } : { event: "rpc", detail: method };
+    tellNode("-", {
+      ended: { id: id ?? newID(), ...place, ...what, ...requestFields(request), ms: now() - began, ...fields },
+    });
+  };
+  const succeed = (result: unknown) => {
+    if (id && method !== "constructor") tell({ status: result instanceof NativeResponse ? result.status : undefined });
+    return result;
+  };
+  const fail = (error: unknown): never => {
+    tell({ exception: describe(error) });
+    throw error;
+  };
+  let result: unknown;
+  try {
+    result = id ? owning(id, work) : work();
+  } catch (error) {
+    return fail(error);
+  }
+  return result instanceof NativePromise ? result.then(succeed, fail) : succeed(result);
+}
+
+function standIn(object: Members, place: Place): Members {
+  return new Proxy(object, {
+    get(_, name) {
+      const member = object[name];
+      const isMethod = typeof member === "function" && !isStub(member) && !(name in Object.prototype);
+      const isFixed = isMethod && Object.getOwnPropertyDescriptor(object, name)?.configurable === false;
+      if (typeof name !== "string" || !isMethod || isFixed) return member;
+      const method = (...args: unknown[]) =>
+        invoke(place, name, args, () => Reflect.apply(member as Method, object, args));
+      return Object.assign(method, member);
+    },
+  });
+}
+
+/** Returns what the entry module exports in a class's place. */
+export function observed(main: Members, entrypoint: string): unknown {
+  const own = main[entrypoint];
+  if (typeof own !== "function") return own;
+  return new Proxy(own, {
+    construct(_, args) {
+      const id = (args[0] as DurableObjectState | undefined)?.id;
+      const place = { entrypoint, object: String(id?.name ?? id).slice(0, 200) };
+      return standIn(invoke(place, "constructor", args, () => Reflect.construct(own, args)) as Members, place);
+    },
+  });
+}

@@ -1,0 +1,119 @@
+package logs
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/hearth-workers/hearth/internal/store"
+)
+
+const (
+	sweepEvery = 500 * time.Millisecond
+	// A file is made when its first record has waited for fileEvery, or its records take fileSize.
+	fileEvery = 5 * time.Second
+	fileSize  = 2 << 20
+
+	writesAtOnce = 16
+	retryAfter   = 2 * time.Second
+	// closeLimit is how long a node that stops tries to write what is left.
+	closeLimit = 3 * time.Second
+)
+
+// batch is the records for one file.
+type batch struct {
+	account, folder string
+	records         []*Record
+	size            int
+	began           time.Time
+}
+
+// writer is the state of Run.
+type writer struct {
+	*Keeper
+	// life ends when files may no longer be tried.
+	life    context.Context
+	batches map[string]*batch
+	slots   *semaphore.Weighted
+	writes  sync.WaitGroup
+}
+
+// Run writes records until ctx ends, and then those that are left.
+func (k *Keeper) Run(ctx context.Context) {
+	life, stop := context.WithCancel(context.Background())
+	defer stop()
+	w := &writer{Keeper: k, life: life, batches: map[string]*batch{}, slots: semaphore.NewWeighted(writesAtOnce)}
+	ticker := time.NewTicker(sweepEvery)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case now := <-ticker.C:
+			w.turn(now, false)
+		}
+	}
+	w.turn(time.Now(), true)
+	defer time.AfterFunc(closeLimit, stop).Stop()
+	w.writes.Wait()
+}
+
+func (w *writer) turn(now time.Time, isLast bool) {
+	for _, e := range w.sweep(now, isLast) {
+		folder := streamOf(&e.Record).folder(e.Worker.Account())
+		b := w.batches[folder]
+		if b == nil {
+			b = &batch{account: e.Worker.Account(), folder: folder, began: now}
+			w.batches[folder] = b
+		}
+		b.records = append(b.records, &e.Record)
+		b.size += e.size
+		if b.size >= fileSize {
+			w.finish(b)
+		}
+	}
+	for _, b := range w.batches {
+		if isLast || now.Sub(b.began) >= fileEvery {
+			w.finish(b)
+		}
+	}
+}
+
+// finish makes a batch's file, and begins to write it.
+func (w *writer) finish(b *batch) {
+	delete(w.batches, b.folder)
+	key, packed := NewFile(b.records, time.Now())
+	if w.config.Export != nil {
+		w.config.Export(b.records)
+	}
+	// While the store is down, only the packed bytes wait.
+	held := min(b.size, len(packed)+recordCost)
+	w.release(b.account, b.size-held)
+	account := b.account
+	w.writes.Go(func() {
+		defer w.release(account, held)
+		if err := w.put(key, packed); err != nil {
+			w.config.Log.Warn("logs were not written before the node stopped", "account", account, "error", err)
+		}
+	})
+}
+
+// put tries until the store takes the file, or the node has stopped.
+func (w *writer) put(key string, data []byte) error {
+	if err := w.slots.Acquire(w.life, 1); err != nil {
+		return err
+	}
+	defer w.slots.Release(1)
+	for {
+		err := store.Put(w.life, w.config.Store, key, data)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-w.life.Done():
+			return err
+		case <-time.After(retryAfter):
+		}
+	}
+}
