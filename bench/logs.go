@@ -54,6 +54,8 @@ func searchAmong(r *run, total, anHour int) func() time.Duration {
 	deploy(r, n, "app", "export default {}")
 	s, err := dir.Open(c.Store)
 	testbed.Must(r, err)
+	var workers []struct{ Tag string }
+	testbed.Must(r, n.API.Call(context.Background(), http.MethodGet, "/accounts/{account}/workers/scripts", nil, &workers))
 	// A node makes a file every 5 s.
 	inAFile := max(anHour/720, 1)
 	now := time.Now()
@@ -63,7 +65,7 @@ func searchAmong(r *run, total, anHour int) func() time.Duration {
 		for i := first; i < first+inAFile; i++ {
 			records = append(records, &logs.Record{
 				Time: made, Worker: catalog.KeyOf(n.API.Account, "app"), ID: fmt.Sprintf("%016x-LOC", i), Event: "fetch", Outcome: "ok",
-				Method: http.MethodGet, URL: fmt.Sprint("https://example.com/orders/", i), Status: http.StatusOK,
+				Tag: workers[0].Tag, Method: http.MethodGet, URL: fmt.Sprint("https://example.com/orders/", i), Status: http.StatusOK,
 				Lines: []logs.Line{{Time: made, Level: "log", Text: fmt.Sprintf("order %d is ready", i)}},
 			})
 		}

@@ -46,12 +46,19 @@ func (d dashboard) has(text string) bool { return strings.Contains(pageText(d.t,
 
 func (d dashboard) shows(parts ...string) {
 	d.t.Helper()
+	shown := false
+	defer func() {
+		if !shown {
+			d.t.Logf("the page has: %.3000s", pageText(d.t, d.tab))
+		}
+	}()
 	for _, part := range parts {
 		eventually(d.t, "the page shows "+part, func() bool {
 			time.Sleep(50 * time.Millisecond)
 			return d.has(part)
 		})
 	}
+	shown = true
 	equal(d.t, "markup that took effect", d.eval("document.images.length"), "0")
 }
 
@@ -129,10 +136,12 @@ func TestTheDashboardsPages(t *testing.T) {
 		"--start", time.Now().UTC().Format(time.RFC3339), "--end", time.Now().Add(time.Hour).UTC().Format(time.RFC3339))
 	cli.Run("ring", "migrate", "--scheme", "ketama-compact", "--percent", "25", "--datacenters", "all")
 	escaped := url.PathEscape(markup)
-	for _, path := range []string{"app/throw/" + escaped, "app/throw/order%201", "app/throw/order%2022", "app/send/poison", "app/hoard",
+	for _, path := range []string{"app/throw/" + escaped, "app/throw/order%201", "app/throw/order%2022", "app/send/poison",
 		"stores/put?key=greeting&value=" + url.QueryEscape(markup), testbed.Query("DB", "CREATE TABLE users AS SELECT 'ann' AS name")} {
 		n.Get(path)
 	}
+	// A GET would be sent again, and might kill a second instance.
+	post(n, "app/hoard")
 	n.Do(http.MethodPut, "stores/upload?key=photos/note.html", strings.NewReader(markup))
 	paced(t, n, 100*time.Millisecond, "app/say/hello", "other", "shop/sale", "site.test/")
 

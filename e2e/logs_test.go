@@ -205,9 +205,34 @@ func TestTenantsAndWorkersSeeOnlyTheirOwn(t *testing.T) {
 	n.Expect("acme.example/", "redeployed")
 	contains(t, testbed.CLI(t, limited).Run("status"), "1 of 1 Workers", "open")
 
+	domain := object{"origins": []object{{"hostname": "pay.acme.example"}}, "override_existing_origin": true}
+	must(t, acme.Call(t.Context(), http.MethodPut, client.ScriptPath("private")+"/domains/records", domain, nil))
+	contains(t, limited.Call(t.Context(), http.MethodPut, client.ScriptPath("open")+"/domains/records", domain, nil), "is a custom domain of")
+	withCart := testbed.Module(says("") + "\nexport class Cart {}")
+	migrating := func(step string, value any) object {
+		return testbed.Metadata("migrations", object{"new_tag": "v1", step: []any{value}})
+	}
+	must(t, acme.Deploy(t.Context(), "private", migrating("new_sqlite_classes", "Cart"), withCart))
+	transfer := migrating("transferred_classes", object{"from_script": "private", "from": "Cart", "to": "Cart"})
+	contains(t, limited.Deploy(t.Context(), "open", transfer, withCart), "changes another Worker")
+
 	tenant := testbed.CLI(t, acme)
 	contains(t, tenant.Run("status"), "private", "users/open")
 	contains(t, tenant.Run("account", "usage"), "acme has 3 Workers")
 	contains(t, tenant.Run("account", "audit"), "/workers/scripts/private")
 	equal(t, "another's audit log", strings.Contains(testbed.CLI(t, stranger).Run("account", "audit"), "private"), false)
+}
+
+func TestAWorkerHasNotTheLogsOfOneThatHadItsName(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	hearth := testbed.CLI(t, n.API)
+	for _, word := range []string{"earlier", "later"} {
+		c.Deploy("app", `export default { fetch() { throw new Error("`+word+`") } }`)
+		n.Get("app")
+		eventually(t, "the exception is kept", func() bool { return strings.Contains(hearth.Run("logs", "app"), word) })
+		equal(t, "it has the earlier one's", strings.Contains(hearth.Run("logs", "app"), "earlier"), word == "earlier")
+		must(t, n.API.Call(t.Context(), http.MethodDelete, client.ScriptPath("app"), nil, nil))
+	}
 }

@@ -42,6 +42,9 @@ type Reach struct {
 
 const maxTokenWorkers = 100
 
+// IsLimited reports whether the token is only for some Workers.
+func (r Reach) IsLimited() bool { return len(r.Workers) > 0 }
+
 // Reaches reports whether a Worker is among the token's. namespace is a name, or empty.
 func (r Reach) Reaches(namespace, worker string) bool {
 	if namespace != "" {
@@ -55,7 +58,7 @@ func (tx *Tx) checkWorkers(r *Reach) error {
 	if len(r.Workers) == 0 {
 		return nil
 	}
-	if tx.Format < Format {
+	if tx.Format < FormatOfTenants {
 		return fail(ErrInvalid, "a node of the earlier release would let the token reach every Worker. Upgrade all nodes first")
 	}
 	for _, name := range r.Workers {

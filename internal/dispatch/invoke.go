@@ -91,10 +91,10 @@ func (r Result) Pass(w http.ResponseWriter) error {
 // invoke runs a call on an instance that is on loan. Closing the result releases the loan, as does an error.
 func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (result Result, err error) {
 	var in *invocation.Invocation
-	isSampled := false
+	hasRecord := false
 	defer func() {
-		if err != nil && !isSampled {
-			d.recordKill(call, loan, in)
+		if err != nil && !hasRecord {
+			d.recordIfKilled(call, loan, in)
 		}
 		if err != nil {
 			loan.Release()
@@ -122,7 +122,7 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	}
 	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	in = d.bind(call, w, loan, cf, parent)
-	isSampled = d.beginRecord(call, w, loan, in)
+	hasRecord = d.beginRecord(call, w, loan, in)
 	result.Node = d.config.Cluster.View().Self.Name
 	result.Start = Start{Warmth: loan.Warmth, Wait: loan.Wait, StartCost: loan.StartCost, Memory: loan.Memory}
 	if call.isRPC() {

@@ -67,8 +67,8 @@ func (d *Dispatcher) beginRecord(call *Call, w *catalog.Worker, loan *pool.Loan,
 	return entry != nil
 }
 
-// recordKill keeps a call that is not in the sample, if it failed because its instance was killed.
-func (d *Dispatcher) recordKill(call *Call, loan *pool.Loan, in *invocation.Invocation) {
+// recordIfKilled keeps a call that is not in the sample, if it failed because its instance was killed.
+func (d *Dispatcher) recordIfKilled(call *Call, loan *pool.Loan, in *invocation.Invocation) {
 	loan.OnRelease = func(_ int, outcome string) {
 		if isRecorded(call) && (outcome == invocation.ExceededCPU || outcome == invocation.ExceededMemory) {
 			r := recordOf(call, loan.Caller().Version, in)

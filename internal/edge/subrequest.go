@@ -49,6 +49,10 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, from invocatio
 		return false
 	}
 
+	// A ray decides which logs are kept, and beside which others. Another account must not choose it.
+	if !toWorker || target.Worker.Account() != from.Worker.Account() || from.Untrusted {
+		v.entry.Ray = e.newRay()
+	}
 	v.ip = workerAddress
 	if ownZone {
 		v.ip = cmp.Or(r.Header.Get("X-Real-Ip"), workerAddress)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -58,16 +59,23 @@ func (n *Node) buildObserver(tracer *spans.Tracer) {
 			}
 			return 0
 		},
+		Tag: func(worker catalog.WorkerKey) string {
+			if w := n.catalog.Snapshot().Workers.Get(string(worker)); w != nil {
+				return w.Tag
+			}
+			return ""
+		},
+		Room: func(id string) int64 {
+			return cmp.Or(n.catalog.Snapshot().Accounts.Get(id), new(catalog.Account)).Quota.LogRoom()
+		},
 		Dropped: func(worker catalog.WorkerKey) {
 			toStore.Inc()
 			counter.Add(worker, figures.Figure{Dropped: 1})
 		},
 	}
 	if n.OTLPLogs {
-		config.Export = func(records []*logs.Record) {
-			if !tracer.PassLogs(records) {
-				toEndpoint.Add(float64(len(records)))
-			}
+		config.Export = func(records []*logs.Record, size int) {
+			tracer.PassLogs(records, size, func() { toEndpoint.Add(float64(len(records))) })
 		}
 	}
 	n.observer = observer{Counter: counter, logs: logs.New(config)}

@@ -57,8 +57,9 @@ type api struct {
 	Config
 	server      *rest.Server
 	searches    *rest.Slots
+	histories   *rest.Slots
 	sharedNodes *shared[[]apitypes.Node]
-	sharedUsage *shared[apitypes.Usage]
+	sharedSizes *shared[accountSizes]
 }
 
 // Register adds the API's routes to a server.
@@ -67,8 +68,9 @@ func Register(server *rest.Server, config Config) {
 		Config:      config,
 		server:      server,
 		searches:    rest.NewSlots(maxSearches),
+		histories:   rest.NewSlots(maxHistories),
 		sharedNodes: newShared[[]apitypes.Node](nodesLife),
-		sharedUsage: newShared[apitypes.Usage](usageLife),
+		sharedSizes: newShared[accountSizes](sizesLife),
 	}
 	a.routeWorkers()
 	a.routeNodes()

@@ -72,7 +72,7 @@ func (a *api) overview(c *rest.Call) (_ any, err error) {
 	}
 	if wants("workers") {
 		o.Workers, o.WorkerCount = a.workerStates(f, instancesOf(nodes))
-		a.addLastHour(c.Ctx, o.Workers)
+		o.LastHourUnknown = a.addLastHour(c.Ctx, o.Workers) != nil
 	}
 	if wants("rooms") && c.Token.Allows("zones", false) {
 		o.Rooms, o.RoomCount = a.roomStates(f)
@@ -119,7 +119,7 @@ func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.Work
 }
 
 // addLastHour gives up on a store that is slow or down, since the rest is then needed most.
-func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) {
+func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	var keys []catalog.WorkerKey
@@ -128,7 +128,7 @@ func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) {
 		keys = append(keys, w.Key)
 		totals[w.Key] = new(figures.Figure)
 	}
-	_ = a.Figures.Each(ctx, keys, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
+	err := a.Figures.Each(ctx, keys, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
 		for key, figure := range found {
 			totals[key].Add(figure)
 		}
@@ -136,6 +136,7 @@ func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) {
 	for i := range states {
 		states[i].LastHour = apitypes.FigureOf(*totals[states[i].Key])
 	}
+	return err
 }
 
 // instancesOf finds the Workers in the nodes.

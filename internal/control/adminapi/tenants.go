@@ -2,8 +2,10 @@ package adminapi
 
 import (
 	"cmp"
-	"fmt"
+	"context"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -127,8 +129,17 @@ func findAccount(c *rest.Call, name string) (*catalog.Account, error) {
 	return account, err
 }
 
-// usageLife is how long a tenant gets the same answer. Measuring lists all that the account has.
-const usageLife = time.Minute
+// accountSizes is the costly part of an account's usage. Measuring lists all that the account has.
+type accountSizes struct {
+	stored int64
+	logs   logs.Kept
+}
+
+const (
+	// sizesLife is how long a tenant gets the same sizes.
+	sizesLife      = time.Minute
+	measureTimeout = 2 * time.Minute
+)
 
 func (a *api) usage(c *rest.Call) (any, error) {
 	account, missing := findAccount(c, c.PathValue("name"))
@@ -136,26 +147,44 @@ func (a *api) usage(c *rest.Call) (any, error) {
 	if err = cmp.Or(missing, err); err != nil {
 		return nil, err
 	}
-	if c.Token.Operator {
-		return a.measureUsage(c, account, days)
+	release, err := a.histories.Take(c.Ctx, account.ID)
+	if err != nil {
+		return nil, err
 	}
-	return a.sharedUsage.get(fmt.Sprint(account.ID, days), func() (apitypes.Usage, error) { return a.measureUsage(c, account, days) })
-}
-
-func (a *api) measureUsage(c *rest.Call, account *catalog.Account, days int) (apitypes.Usage, error) {
-	a.Cluster.FlushUsage(c.Ctx)
+	defer release()
+	sizes, err := a.sizesFor(c, account)
+	if err != nil {
+		return nil, err
+	}
 	u := apitypes.Usage{
 		Account: *account,
 		Workers: c.Snapshot.CountWorkers(account.ID),
 		Days:    days,
+		Stored:  sizes.stored,
+		Logs:    sizes.logs,
 		LogRoom: account.Quota.LogRoom(),
 		LogDays: int(account.Quota.LogRetention().Hours() / 24),
 	}
-	var countsErr, storedErr, logsErr error
-	u.Counts, countsErr = usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
-	u.Stored, storedErr = upkeep.Stored(c.Ctx, a.Store, account.ID)
-	u.Logs, logsErr = logs.Trim(c.Ctx, a.Store, account, time.Now())
-	return u, cmp.Or(countsErr, storedErr, logsErr)
+	u.Counts, err = usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
+	return u, err
+}
+
+// sizesFor also has the nodes write their counts, whenever it measures.
+func (a *api) sizesFor(c *rest.Call, account *catalog.Account) (accountSizes, error) {
+	measure := func() (sizes accountSizes, _ error) {
+		// A caller who leaves must not cause the work to be done again.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Ctx), measureTimeout)
+		defer cancel()
+		a.Cluster.FlushUsage(ctx)
+		var storedErr, logsErr error
+		sizes.stored, storedErr = upkeep.Stored(ctx, a.Store, account.ID)
+		sizes.logs, _, logsErr = logs.Measure(ctx, a.Store, account, time.Now())
+		return sizes, cmp.Or(storedErr, logsErr)
+	}
+	if c.Token.Operator {
+		return measure()
+	}
+	return a.sharedSizes.get(account.ID, measure)
 }
 
 func (a *api) audit(c *rest.Call) (any, error) {
@@ -175,6 +204,34 @@ func (a *api) audit(c *rest.Call) (any, error) {
 	if err = cmp.Or(badLimit, err); err != nil {
 		return nil, err
 	}
+	release, err := a.histories.Take(c.Ctx, c.Token.Account)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	actions, next, err := a.Catalog.Actions(c.Ctx, account.ID, uint64(before), limit)
+	if !c.Token.Operator {
+		actions = forTenant(c.Snapshot, actions)
+	}
 	return apitypes.Audit{Actions: actions, Next: next}, err
+}
+
+// forTenant leaves out what the operator did to the cluster, which is filed under the first
+// account, and the address of anyone who is not known to be the tenant.
+func forTenant(snapshot *catalog.Snapshot, actions []catalog.Action) []catalog.Action {
+	isTenants := map[string]bool{}
+	for _, token := range snapshot.Tokens.Prefix("") {
+		isTenants[token.ID] = !token.Operator
+	}
+	actions = slices.DeleteFunc(actions, func(action catalog.Action) bool {
+		path, isOwnAPI := strings.CutPrefix(action.Path, prefix+"/")
+		kind, _, _ := strings.Cut(path, "/")
+		return isOwnAPI && !slices.Contains([]string{"accounts", "tokens", "zones"}, kind)
+	})
+	for i, action := range actions {
+		if !isTenants[action.Token] {
+			actions[i].Address = ""
+		}
+	}
+	return actions
 }

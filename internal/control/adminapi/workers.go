@@ -19,6 +19,8 @@ const (
 	maxSearchText = 1000
 	// maxSearches bounds the searches of logs that run on a node, each of which reads many files at once.
 	maxSearches = 4
+	// maxHistories bounds the reads of figures, usage and the audit log, which are lighter.
+	maxHistories = 8
 )
 
 func (a *api) routeWorkers() {
@@ -80,6 +82,7 @@ func (a *api) searchLogs(c *rest.Call, w *catalog.Worker) (any, error) {
 	now := time.Now()
 	q := logs.Query{
 		Worker: w.Key,
+		Tag:    w.Tag,
 		Errors: query.Get("errors") == "true",
 		ByFile: query.Get("by_file") == "true",
 		Text:   query.Get("search"),
@@ -133,8 +136,14 @@ func (a *api) series(c *rest.Call, w *catalog.Worker) (any, error) {
 	steps := make([]figures.Figure, time.Duration(hours)*time.Hour/step)
 	start := time.Now().Truncate(step).Add(-time.Duration(len(steps)-1) * step)
 	var total figures.Figure
+	release, err := a.histories.Take(c.Ctx, c.Token.Account)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	err = a.Figures.Each(c.Ctx, []catalog.WorkerKey{w.Key}, start, func(at time.Time, found figures.ByWorker) {
-		if f := found[w.Key]; f != nil {
+		// Earlier figures are those of a deleted Worker that had the name.
+		if f := found[w.Key]; f != nil && !at.Before(w.Created.Truncate(time.Hour)) {
 			steps[min(int(at.Sub(start)/step), len(steps)-1)].Add(f)
 			total.Add(f)
 		}

@@ -49,6 +49,7 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 		return nil, err
 	}
 	var zone catalog.Zone
+	c.Actor.Account = owner.ID
 	err = c.Update(func(tx *catalog.Tx) (err error) {
 		zone, err = tx.SetZone(owner.ID, name, body.Origin, body.Features)
 		return err
@@ -74,6 +75,7 @@ func deleteZone(c *rest.Call) (any, error) {
 	name, _ := route.ParseHost(c.PathValue("name"))
 	return nil, c.Update(func(tx *catalog.Tx) error {
 		if zone := tx.ZoneOf(name); zone != nil && zone.Name == name {
+			c.Actor.Account = zone.Account
 			return tx.DeleteZone(zone)
 		}
 		return apierror.NotFound("there is no zone %.253q. List them with: hearth zone list", c.PathValue("name"))

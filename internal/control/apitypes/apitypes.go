@@ -75,6 +75,9 @@ type Why struct {
 
 // Overview is the cluster at a glance, for `hearth status` and the dashboard.
 type Overview struct {
+	// LastHourUnknown is set if the store did not give all of the Workers' figures in time.
+	LastHourUnknown bool `json:"last_hour_unknown,omitempty"`
+
 	// Nodes come without their Workers. Down names those that went within the last hour, without stopping.
 	// Only the operator gets them, and the Rings.
 	Nodes []Node   `json:"nodes"`

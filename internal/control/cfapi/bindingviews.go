@@ -167,7 +167,7 @@ func references(c *call, w *catalog.Worker) (any, error) {
 	view.Services.Incoming = []serviceView{}
 	for _, other := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
 		for _, use := range other.Uses {
-			if use.Worker != w.Key.Name() || other == w {
+			if use.Worker != w.Key.Name() || other == w || !c.Reaches(other.Key) {
 				continue
 			}
 			user := serviceView{Service: other.Key.Name(), Environment: environment}

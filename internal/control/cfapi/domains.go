@@ -125,7 +125,9 @@ func (a *api) putDomains(c *call) (any, error) {
 	}
 	claims, err := a.claims(c, body.Origins, true)
 	if err == nil {
-		err = c.Update(func(tx *catalog.Tx) error { return tx.SetDomains(c.key(), claims, body.Override) })
+		// Overriding takes the domain from another Worker.
+		override := body.Override && !c.Token.IsLimited()
+		err = c.Update(func(tx *catalog.Tx) error { return tx.SetDomains(c.key(), claims, override) })
 	}
 	return rest.List(domainViews(c, c.key().Name())), err
 }

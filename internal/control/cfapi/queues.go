@@ -57,13 +57,21 @@ func (a *api) routeQueues() {
 	a.route("PUT "+one+"/consumers/{consumer}", rest.WriteStorage, a.putConsumer)
 	a.route("DELETE "+one+"/consumers/{consumer}", rest.WriteStorage, func(c *call) (any, error) {
 		return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
-			if err := needConsumer(c, r); err != nil {
+			if err := cmp.Or(needConsumer(c, r), mayChangeConsumer(c, r.Queue.Consumer)); err != nil {
 				return err
 			}
 			r.Queue.Consumer = nil
 			return nil
 		})
 	})
+}
+
+// mayChangeConsumer keeps a token that is limited to some Workers from another's. The consumer may be nil.
+func mayChangeConsumer(c *call, consumer *catalog.Consumer) error {
+	if consumer != nil && !c.Token.Reaches("", consumer.Worker) {
+		return rest.Forbidden("the API token is not for the Worker that consumes this queue")
+	}
+	return nil
 }
 
 // needConsumer fails unless the queue has the consumer in the path.
@@ -253,6 +261,9 @@ func (a *api) putConsumer(c *call) (any, error) {
 	}
 	return a.editQueue(c, func(tx *catalog.Tx, r *catalog.Resource) error {
 		consumer := &catalog.Consumer{ID: catalog.StableID(r.ID, body.Script), Worker: body.Script, Settings: s}
+		if err := cmp.Or(mayChangeConsumer(c, consumer), mayChangeConsumer(c, r.Queue.Consumer)); err != nil {
+			return err
+		}
 		if old := r.Queue.Consumer; old != nil && old.Worker != body.Script && old.ID != c.PathValue("consumer") {
 			return apierror.New(http.StatusConflict, apierror.CodeTaken,
 				"the queue %q already has a consumer, %q. Remove that first", r.Name, old.Worker)

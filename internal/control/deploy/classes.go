@@ -196,6 +196,9 @@ func (s *Service) takeClasses(ctx context.Context, planned *catalog.Snapshot, by
 		if r == nil || r.Owner == string(m.Worker) {
 			continue
 		}
+		if by.Limited {
+			return apierror.Rejected("transferring the class %q changes another Worker. Use a token that is for all Workers", class.Name)
+		}
 		owner := catalog.WorkerKey(r.Owner)
 		dropClass := func(source *catalog.Manifest) {
 			source.Classes = slices.DeleteFunc(source.Classes, func(other catalog.Class) bool { return other.ID == class.ID })

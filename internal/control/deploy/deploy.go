@@ -68,6 +68,8 @@ func New(config Config) *Service { return &Service{config: config} }
 type Author struct {
 	// Name is that of the API token, and Source is "wrangler" or "api".
 	Name, Source string
+	// Limited is set if the token is only for some Workers. It may then take nothing from another.
+	Limited bool
 }
 
 func (a Author) origin(trigger string, annotations map[string]string) (catalog.Origin, error) {

@@ -54,6 +54,8 @@ func (a Access) String() string {
 		return "grant"
 	case a.scope == "":
 		return "any token"
+	case a.filtered:
+		return "list " + a.scope
 	case a.write:
 		return "write " + a.scope
 	}
@@ -108,7 +110,7 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 func checkWorker(r *http.Request, token *catalog.Token, needs Access) error {
 	isAboutAll := r.PathValue("script") == "" && needs.scope == "workers" && !needs.filtered
 	isAnothers := r.PathValue("script") != "" && !token.Reaches(r.PathValue("namespace"), r.PathValue("script"))
-	if len(token.Workers) > 0 && (isAboutAll || isAnothers) {
+	if token.IsLimited() && (isAboutAll || isAnothers) {
 		return Forbidden("the API token is only for the Workers %s", strings.Join(token.Workers, ", "))
 	}
 	return nil
@@ -122,7 +124,7 @@ func (c *Call) Reaches(worker catalog.WorkerKey) bool {
 	case worker.Account() != c.Token.Account:
 		return false
 	case worker.IsStorage():
-		return c.Token.Allows("storage", false) && len(c.Token.Workers) == 0
+		return c.Token.Allows("storage", false) && !c.Token.IsLimited()
 	}
 	namespace := ""
 	if found := c.Snapshot.NamespaceOf(worker); found != nil {

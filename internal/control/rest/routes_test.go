@@ -125,12 +125,13 @@ func TestEveryRouteNeedsItsScope(t *testing.T) {
 			return err
 		})
 		for pattern, access := range server.Routes() {
-			if !strings.HasPrefix(access.String(), "read ") && !strings.HasPrefix(access.String(), "write ") {
+			needs := strings.Replace(access.String(), "list ", "read ", 1)
+			if !strings.HasPrefix(needs, "read ") && !strings.HasPrefix(needs, "write ") {
 				continue
 			}
 			w := send(server, pattern, "Bearer "+secret, "{account}", tenant.ID)
 			refused := w.Code == http.StatusForbidden && strings.Contains(w.Body.String(), "needs the scope")
-			if refused == (access.String() == "read "+scope) {
+			if refused == (needs == "read "+scope) {
 				t.Errorf("%s needs %q, and a token with %s:read got %d %s", pattern, access, scope, w.Code, w.Body)
 			}
 		}

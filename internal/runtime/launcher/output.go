@@ -39,7 +39,7 @@ func (o *output) take(entry workerd.Log) {
 		return
 	}
 	if !entry.Console {
-		o.log("Worker output", entry.Level, o.caller.MapStack(entry.Message))
+		o.logOutput(entry.Level, entry.Message)
 		return
 	}
 	switch kind, news := o.caller.TakeLine(entry.Message); {
@@ -62,8 +62,10 @@ func (o *output) takeException(uncaught *invocation.Uncaught) {
 		o.echoes++
 	}
 	text := strings.TrimSpace(uncaught.Name + ": " + uncaught.Message + "\n" + uncaught.Stack)
-	o.log("Worker threw", "error", text,
-		"handler", uncaught.Handler, "method", uncaught.Method, "url", uncaught.URL, "ray", uncaught.Ray)
+	if o.mayLog() {
+		o.log("Worker threw", "error", text,
+			"handler", uncaught.Handler, "method", uncaught.Method, "url", uncaught.URL, "ray", uncaught.Ray)
+	}
 }
 
 func (o *output) takeConsole(entry workerd.Log, isTraced bool) {
@@ -76,18 +78,29 @@ func (o *output) takeConsole(entry workerd.Log, isTraced bool) {
 	if w == nil || w.LogRate == 0 {
 		return
 	}
-	text = o.caller.MapStack(text)
-	config.Logs.Print(w.Key, o.caller.Version, record, logs.Line{Time: time.Now().UTC(), Level: entry.Level, Text: text})
+	line := logs.Line{Time: time.Now().UTC(), Level: entry.Level, Text: text}
+	config.Logs.Print(w.Key, o.caller.Version, record, line, o.caller.MapStack)
 	if rand.Float64() < w.LogRate {
-		o.log("Worker output", entry.Level, text)
+		o.logOutput(entry.Level, text)
+	}
+}
+
+// mayLog reports whether the rate allows another line in the node's log.
+func (o *output) mayLog() bool {
+	allowed := o.rate.Take(time.Since(o.began))
+	if !allowed {
+		o.dropped++
+	}
+	return allowed
+}
+
+func (o *output) logOutput(severity, text string) {
+	if o.mayLog() {
+		o.log("Worker output", severity, o.caller.MapStack(text))
 	}
 }
 
 func (o *output) log(message, severity, text string, more ...any) {
-	if !o.rate.Take(time.Since(o.began)) {
-		o.dropped++
-		return
-	}
 	attributes := append([]any{
 		"worker", o.caller.Worker, "version", o.caller.Version, "severity", severity, "text", text,
 	}, more...)

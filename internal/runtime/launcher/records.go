@@ -17,6 +17,7 @@ const (
 	mark = "\x1e"
 	// maxName bounds the short texts of a record.
 	maxName = 200
+	maxURL  = 16 << 10
 )
 
 func short(text string) string { return strings.Clone(text[:min(len(text), maxName)]) }
@@ -28,13 +29,15 @@ func cutMark(line string) (record, text string) {
 	if !isMarked || !isWhole {
 		return "", line
 	}
-	return short(record), strings.TrimPrefix(text, " ")
+	// A part of the line would keep all of it in memory.
+	return short(record), strings.Clone(strings.TrimPrefix(text, " "))
 }
 
 func (o *output) keep(r logs.Record, thrown *invocation.Exception) {
 	if o.caller.Worker.IsStorage() {
 		return
 	}
+	r.URL = strings.Clone(r.URL[:min(len(r.URL), maxURL)])
 	r.Worker = o.caller.Worker
 	r.Version = o.caller.Version
 	r.Outcome = invocation.OK

@@ -36,7 +36,7 @@ var extensionSources = map[string]string{
 
 // runtimeExports is the module that the entry module imports first.
 const runtimeExports = `import { hideOwnBinding } from "` + internalModule + `";
-export { classic, control, observe, observed, shim, visitors } from "` + internalModule + `";
+export { classic, control, observe, withRecords, shim, visitors } from "` + internalModule + `";
 hideOwnBinding();`
 
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
@@ -77,7 +77,7 @@ func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, observe, observed, shim, visitors } from %q;`, runtimeModule)
+	code := fmt.Appendf(nil, `import { classic, control, observe, withRecords, shim, visitors } from %q;`, runtimeModule)
 	if isObserved {
 		code = fmt.Appendf(code, `observe();`)
 	}
@@ -96,7 +96,7 @@ func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
 	code = fmt.Appendf(code, `export default main.default ?? {};`)
 	for i, class := range m.Classes {
 		if !m.Worker.IsStorage() && !m.ServiceWorker && class.Name != "default" {
-			code = fmt.Appendf(code, `const c%d = observed(main, %s); export { c%[1]d as %[2]s };`, i, jsonText(class.Name))
+			code = fmt.Appendf(code, `const c%d = withRecords(main, %s); export { c%[1]d as %[2]s };`, i, jsonText(class.Name))
 		}
 	}
 	onStart := "undefined"

@@ -129,6 +129,8 @@ func TestAlarmsLeaveRoomForCalls(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		f.setAlarms(f, "own", "a", capacity, time.Now())
 		f.lookUp("a", capacity)
+		f.expect(alarmsAtOnce, 0)
+		time.Sleep(time.Second)
 		f.expect(capacity*3/4, 0)
 		f.lookUp("b", 10)
 		f.expect(capacity*3/4+10, 0)
@@ -209,6 +211,7 @@ func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
 		f.setAlarms(f, "own", "a", capacity, time.Now())
 		f.setAlarms(f.store, "dead", "b", 1, time.Now())
 		f.lookUp("a", capacity)
+		time.Sleep(time.Second)
 		f.Lift()
 		f.expect(capacity*3/4, capacity/4)
 		if shown := f.adopt(); shown > 0 {

@@ -33,10 +33,14 @@ type Config struct {
 	Node  string
 	// Rate is the share of a Worker's invocations that are kept. Faults always are.
 	Rate func(catalog.WorkerKey) float64
+	// Tag is the Worker's now.
+	Tag func(catalog.WorkerKey) string
+	// Room is the bytes that an account's logs may take in the store.
+	Room func(account string) int64
 	// Dropped counts a Worker's record or line that there was no room for. It must not block.
 	Dropped func(catalog.WorkerKey)
-	// Export, unless it is nil, also gets the records. It must not block.
-	Export func([]*Record)
+	// Export, unless it is nil, also gets the records, and the memory that they take. It must not block.
+	Export func(records []*Record, size int)
 	Log    *slog.Logger
 }
 
@@ -48,8 +52,8 @@ type Keeper struct {
 	open map[entryKey]*Entry
 	// held counts the bytes that wait: by account, and under "" for all.
 	held map[string]int
-	// replaced has the entries that can no longer be found by an ID, and are yet to be swept.
-	replaced []*Entry
+	// detached has the entries that can no longer be found by an ID, and are yet to be swept.
+	detached []*Entry
 }
 
 type entryKey struct {
@@ -102,13 +106,14 @@ func (k *Keeper) release(account string, size int) {
 func (k *Keeper) addLocked(r *Record, isError bool) *Entry {
 	e := &Entry{Record: *r}
 	e.Node = k.config.Node
-	if !k.reserveLocked(e, recordCost+len(r.URL)+len(r.Detail)+len(r.Object), isError) {
+	e.Tag = k.config.Tag(r.Worker)
+	if !k.reserveLocked(e, r.headSize(), isError) {
 		return nil
 	}
 	key := entryKey{r.Worker, r.ID}
 	// A request that is sent again has the ID of its first try.
 	if earlier := k.open[key]; earlier != nil {
-		k.replaced = append(k.replaced, earlier)
+		k.detached = append(k.detached, earlier)
 	}
 	k.open[key] = e
 	return e
@@ -150,11 +155,13 @@ func (k *Keeper) isWanted(r *Record) bool {
 }
 
 // Print adds a line to the record with an ID, which may be empty. That need not have begun.
-func (k *Keeper) Print(worker catalog.WorkerKey, version, id string, line Line) {
+// finish gives the line its last form, and is called only if that is to be kept.
+func (k *Keeper) Print(worker catalog.WorkerKey, version, id string, line Line, finish func(string) string) {
 	r := Record{Time: line.Time, Worker: worker, Version: version, ID: id, Event: Console}
 	if !k.isWanted(&r) {
 		return
 	}
+	line.Text = finish(line.Text)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	e := k.open[entryKey{worker, id}]
@@ -198,8 +205,9 @@ func (k *Keeper) Tell(r *Record) {
 		if e = k.addLocked(r, isError); e == nil {
 			return
 		}
-	case e.Event == Console:
+	case e.Event == Console && k.reserveLocked(e, r.headSize(), isError):
 		r.Node = e.Node
+		r.Tag = e.Tag
 		r.Lines = e.Lines
 		r.Truncated = e.Truncated
 		e.Record = *r
@@ -217,7 +225,7 @@ func (k *Keeper) Tell(r *Record) {
 	if r.ID == "" {
 		// Later output is no part of it.
 		delete(k.open, entryKey{r.Worker, ""})
-		k.replaced = append(k.replaced, e)
+		k.detached = append(k.detached, e)
 	}
 }
 
@@ -226,14 +234,14 @@ func (k *Keeper) sweep(now time.Time, all bool) (taken []*Entry) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	var waiting []*Entry
-	for _, e := range k.replaced {
+	for _, e := range k.detached {
 		if e.running && !all {
 			waiting = append(waiting, e)
 		} else {
 			taken = append(taken, e.take())
 		}
 	}
-	k.replaced = waiting
+	k.detached = waiting
 	for key, e := range k.open {
 		if !all && (e.due.IsZero() || now.Before(e.due)) {
 			continue

@@ -37,6 +37,7 @@ func (f *flaky) Write(ctx context.Context, key string, value []byte, only store.
 }
 
 type fixture struct {
+	room atomic.Int64
 	*Keeper
 	t       *testing.T
 	store   flaky
@@ -46,9 +47,12 @@ type fixture struct {
 func withKeeper(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t}
+		f.room.Store(1 << 30)
 		f.Keeper = New(Config{
 			Store: &f.store, Log: slog.New(slog.DiscardHandler),
 			Rate:    func(catalog.WorkerKey) float64 { return 1 },
+			Tag:     func(catalog.WorkerKey) string { return "" },
+			Room:    func(string) int64 { return f.room.Load() },
 			Dropped: func(catalog.WorkerKey) { f.dropped.Add(1) },
 		})
 		ctx, stop := context.WithCancel(t.Context())
@@ -70,7 +74,9 @@ func (f *fixture) begin(worker catalog.WorkerKey, id string) *Entry {
 	return f.Begin(&Record{Time: time.Now(), Worker: worker, ID: id, Event: "fetch"}, 1)
 }
 
-func (f *fixture) print(id, text string) { f.Print(app, "", id, Line{Time: time.Now(), Text: text}) }
+func (f *fixture) print(id, text string) {
+	f.Print(app, "", id, Line{Time: time.Now(), Text: text}, strings.Clone)
+}
 
 // all follows the cursors to the end.
 func (f *fixture) all(q Query) (found []Found) {
@@ -147,6 +153,33 @@ func TestWhileTheStoreIsDownAFloodIsDroppedAndErrorsAreNot(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		if found := f.all(Query{Text: `a "NEEDLE`}); len(found) != 1 {
 			t.Fatalf("found %d", len(found))
+		}
+	})
+}
+
+func TestANodeWritesNoMoreThanTheQuotaBetweenTrims(t *testing.T) {
+	withKeeper(t, func(t *testing.T, f *fixture) {
+		f.room.Store(1000)
+		for range 60 {
+			f.print("", "a line")
+			time.Sleep(8 * time.Second)
+		}
+		kept, excess, _ := Measure(t.Context(), &f.store, &catalog.Account{ID: app.Account()}, time.Now())
+		if kept.Bytes == 0 || kept.Bytes > 1000 || len(excess) > 0 || f.dropped.Load() == 0 {
+			t.Fatalf("%d bytes were written, and %d records dropped", kept.Bytes, f.dropped.Load())
+		}
+	})
+}
+
+func TestEveryTextOfARecordTakesRoom(t *testing.T) {
+	withKeeper(t, func(t *testing.T, f *fixture) {
+		url := strings.Repeat("x", 16<<10)
+		for i := range 2 * maxForAccount / len(url) {
+			f.print(fmt.Sprint(i), "")
+			f.Tell(&Record{Worker: app, ID: fmt.Sprint(i), Event: "fetch", URL: url})
+		}
+		if f.dropped.Load() == 0 {
+			t.Fatal("twice the limit was held")
 		}
 	})
 }

@@ -16,10 +16,12 @@ import (
 
 // Record is an invocation, and a line of JSON in a file. One that runs for long is several, with one ID.
 type Record struct {
-	Time    time.Time         `json:"time"`
-	Worker  catalog.WorkerKey `json:"worker"`
-	Version string            `json:"version,omitempty"`
-	Node    string            `json:"node"`
+	Time   time.Time         `json:"time"`
+	Worker catalog.WorkerKey `json:"worker"`
+	// Tag tells the Worker from a deleted one that had its name, and may have been someone else's.
+	Tag     string `json:"tag,omitempty"`
+	Version string `json:"version,omitempty"`
+	Node    string `json:"node"`
 	// ID is the ray, if there is one. A call adds a slash and more to it.
 	ID string `json:"id,omitempty"`
 	// Event is a handler's name, such as "fetch", "alarm" or "rpc", or else one of the constants below.
@@ -69,6 +71,15 @@ type Exception struct {
 	Name    string `json:"name"`
 	Message string `json:"message"`
 	Stack   string `json:"stack,omitempty"`
+}
+
+// headSize is about the memory that a record takes without its lines and exceptions.
+func (r *Record) headSize() int {
+	size := recordCost
+	for _, text := range []string{r.ID, r.Event, r.Entrypoint, r.Object, r.Detail, r.Method, r.URL} {
+		size += len(text)
+	}
+	return size
 }
 
 // RayOf returns the ray in a record's ID.

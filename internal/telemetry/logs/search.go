@@ -35,6 +35,8 @@ const (
 type Query struct {
 	Worker catalog.WorkerKey
 	Since  time.Time
+	// Tag is the Worker's.
+	Tag string
 	// ByFile makes Since the time at which a file was made. It is for following, as an invocation may have begun long before.
 	ByFile bool
 	Errors bool
@@ -210,7 +212,7 @@ func (q Query) matchesIn(f file, lines [][]byte) (matches []match) {
 			(q.Ray == "" || bytes.Contains(line, rawRay)) &&
 			(text == "" || bytes.Contains(bytes.ToLower(line), rawText))
 		var r Record
-		if !mayMatch || json.Unmarshal(line, &r) != nil || r.Worker != q.Worker {
+		if !mayMatch || json.Unmarshal(line, &r) != nil || r.Worker != q.Worker || r.Tag != q.Tag {
 			continue
 		}
 		if (q.ByFile || !r.Time.Before(q.Since)) && r.has(text) {

@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -33,41 +34,57 @@ func listStream(ctx context.Context, s store.Store, account string, stream strea
 	return files, nil
 }
 
-// Trim deletes an account's files that are past its retention. Then, while it is over its quota,
-// it deletes the oldest. Errors go only once they take half of the quota.
-func Trim(ctx context.Context, s store.Store, account *catalog.Account, now time.Time) (kept Kept, _ error) {
-	var deletes errgroup.Group
-	deletes.SetLimit(writesAtOnce)
+// Measure returns what Trim would keep of an account's files, and the keys of those that it would delete.
+// Those past the retention go first. Then, while the account is over its quota, the oldest do.
+// Errors go only once they take half of the quota.
+func Measure(ctx context.Context, s store.Store, account *catalog.Account, now time.Time) (kept Kept, excess []string, _ error) {
+	errorFiles, errorsErr := listStream(ctx, s, account.ID, errorStream)
+	otherFiles, othersErr := listStream(ctx, s, account.ID, otherStream)
 	// keep returns the time of the oldest file that it has room for.
-	keep := func(stream stream, room int64) (since time.Time, _ error) {
-		files, err := listStream(ctx, s, account.ID, stream)
+	keep := func(files []file, room int64) (since time.Time) {
 		isFull := false
 		for _, f := range slices.Backward(files) {
 			isFull = isFull || kept.Bytes+f.size > room
 			if isFull || now.Sub(f.made()) > account.Quota.LogRetention() {
-				deletes.Go(func() error { return s.Delete(ctx, f.key) })
+				excess = append(excess, f.key)
 				continue
 			}
 			kept.Bytes += f.size
 			since = f.made()
 		}
-		return since, err
+		return since
 	}
-	var errorsErr, othersErr error
-	kept.ErrorsSince, errorsErr = keep(errorStream, account.Quota.LogRoom()/2)
-	kept.Since, othersErr = keep(otherStream, account.Quota.LogRoom())
-	return kept, errors.Join(errorsErr, othersErr, deletes.Wait())
+	room := account.Quota.LogRoom()
+	leftByOthers := room
+	for _, f := range otherFiles {
+		leftByOthers -= f.size
+	}
+	kept.ErrorsSince = keep(errorFiles, max(room/2, leftByOthers))
+	kept.Since = keep(otherFiles, room)
+	return kept, excess, errors.Join(errorsErr, othersErr)
 }
 
-// TrimAll trims each account that has logs.
-func TrimAll(ctx context.Context, s store.Store, snapshot *catalog.Snapshot, now time.Time) error {
+// Trim deletes what Measure finds in excess.
+func Trim(ctx context.Context, s store.Store, account *catalog.Account, now time.Time) (Kept, error) {
+	kept, excess, err := Measure(ctx, s, account, now)
+	var deletes errgroup.Group
+	deletes.SetLimit(writesAtOnce)
+	for _, key := range excess {
+		deletes.Go(func() error { return s.Delete(ctx, key) })
+	}
+	return kept, errors.Join(err, deletes.Wait())
+}
+
+// TrimAll trims each account that has logs. It goes on past one that fails, and returns the first error.
+func TrimAll(ctx context.Context, s store.Store, snapshot *catalog.Snapshot, now time.Time) (first error) {
 	for id, err := range store.Folders(ctx, s, Root) {
-		if account := snapshot.Accounts.Get(id); err == nil && account != nil {
-			_, err = Trim(ctx, s, account, now)
-		}
 		if err != nil {
 			return err
 		}
+		if account := snapshot.Accounts.Get(id); account != nil {
+			_, err = Trim(ctx, s, account, now)
+			first = cmp.Or(first, err)
+		}
 	}
-	return nil
+	return first
 }

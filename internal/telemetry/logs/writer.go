@@ -38,6 +38,9 @@ type writer struct {
 	batches map[string]*batch
 	slots   *semaphore.Weighted
 	writes  sync.WaitGroup
+	// written counts the bytes of each folder's files since periodBegan.
+	written     map[string]int64
+	periodBegan time.Time
 }
 
 // Run writes records until ctx ends, and then those that are left.
@@ -85,7 +88,14 @@ func (w *writer) finish(b *batch) {
 	delete(w.batches, b.folder)
 	key, packed := NewFile(b.records, time.Now())
 	if w.config.Export != nil {
-		w.config.Export(b.records)
+		w.config.Export(b.records, b.size)
+	}
+	if !w.fitsQuota(b, len(packed), time.Now()) {
+		w.release(b.account, b.size)
+		for _, r := range b.records {
+			w.config.Dropped(r.Worker)
+		}
+		return
 	}
 	// While the store is down, only the packed bytes wait.
 	held := min(b.size, len(packed)+recordCost)
@@ -97,6 +107,16 @@ func (w *writer) finish(b *batch) {
 			w.config.Log.Warn("logs were not written before the node stopped", "account", account, "error", err)
 		}
 	})
+}
+
+// fitsQuota keeps a node from writing more between two trims than the account may keep.
+func (w *writer) fitsQuota(b *batch, size int, now time.Time) bool {
+	if now.Sub(w.periodBegan) >= TrimEvery {
+		w.periodBegan = now
+		w.written = map[string]int64{}
+	}
+	w.written[b.folder] += int64(size)
+	return w.written[b.folder] <= w.config.Room(b.account)
 }
 
 // put tries until the store takes the file, or the node has stopped.

@@ -17,12 +17,23 @@ import (
 // severities has OpenTelemetry's number for each level of console.
 var severities = map[string]int{"debug": 5, "log": 9, "info": 9, "warn": 13, "error": 17}
 
-// PassLogs sends kept records to the endpoint, without waiting. It reports false if too many batches wait already.
-func (t *Tracer) PassLogs(records []*logs.Record) bool {
-	if !t.passing.TryAcquire(1) {
-		return false
+// maxWaitingLogs bounds the memory of the records that are on their way.
+const maxWaitingLogs = 32 << 20
+
+// PassLogs sends kept records of that size to the endpoint, without waiting. It calls lost if they do not arrive.
+func (t *Tracer) PassLogs(records []*logs.Record, size int, lost func()) {
+	if !t.waitingLogs.TryAcquire(int64(size)) {
+		lost()
+		return
 	}
 	go func() {
+		defer t.waitingLogs.Release(int64(size))
+		ctx, cancel := context.WithTimeout(context.Background(), passTimeout)
+		defer cancel()
+		if t.passing.Acquire(ctx, 1) != nil {
+			lost()
+			return
+		}
 		defer t.passing.Release(1)
 		byWorker := map[catalog.WorkerKey][]object{}
 		for _, r := range records {
@@ -36,14 +47,12 @@ func (t *Tracer) PassLogs(records []*logs.Record) bool {
 				"scopeLogs": []object{{"scope": object{"name": "hearth"}, "logRecords": all}},
 			})
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), passTimeout)
-		defer cancel()
 		body, _ := json.Marshal(object{"resourceLogs": resources})
 		if err := t.exporter.post(ctx, "logs", body); err != nil {
 			otel.Handle(err)
+			lost()
 		}
 	}()
-	return true
 }
 
 // logRecords has one for the invocation, and one for each of its lines and exceptions.

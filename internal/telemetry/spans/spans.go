@@ -24,6 +24,8 @@ type Tracer struct {
 	exporter *exporter
 	// passing has a slot for each batch of a Worker's spans that is on its way.
 	passing *semaphore.Weighted
+	// waitingLogs counts the bytes of kept logs that are on their way.
+	waitingLogs *semaphore.Weighted
 }
 
 // New returns a Tracer that posts a share of all traces to an OTLP/HTTP endpoint, or nil without one.
@@ -36,7 +38,7 @@ func New(endpoint string, share float64, attributes ...string) *Tracer {
 	provider := sdk.NewTracerProvider(
 		sdk.WithBatcher(exporter), sdk.WithSampler(sdk.TraceIDRatioBased(share)),
 		sdk.WithResource(resource.NewSchemaless(pairs(attributes)...)))
-	return &Tracer{provider, provider.Tracer("hearth"), exporter, semaphore.NewWeighted(maxPassing)}
+	return &Tracer{provider, provider.Tracer("hearth"), exporter, semaphore.NewWeighted(maxPassing), semaphore.NewWeighted(maxWaitingLogs)}
 }
 
 func pairs(texts []string) (all []attribute.KeyValue) {
@@ -50,6 +52,7 @@ func pairs(texts []string) (all []attribute.KeyValue) {
 func (t *Tracer) Close(ctx context.Context) {
 	if t != nil {
 		_ = t.provider.Shutdown(ctx)
+		_ = t.waitingLogs.Acquire(ctx, maxWaitingLogs)
 		_ = t.passing.Acquire(ctx, maxPassing)
 	}
 }

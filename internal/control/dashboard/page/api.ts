@@ -1,6 +1,6 @@
 // Calls of the API, and what tells the user when their answers are old.
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
 export class Refused extends Error {
   constructor(
@@ -62,11 +62,13 @@ const giveUpMs = 30_000;
 export function useLoad<T>(url: string | undefined, everyMs = 0): Loaded<T> {
   const [known, setKnown] = useState<Omit<Loaded<T>, "reload"> & { url?: string }>({});
   const [turn, setTurn] = useState(0);
+  // What is shown outlasts a reload, and so must the time at which it came.
+  const last = useRef({ url, came: 0 });
   useEffect(() => {
     if (!url) return;
     const left = new AbortController();
     let timer = 0;
-    let came = 0;
+    let came = last.current.url === url ? last.current.came : 0;
     const update = (more: Partial<Loaded<T>>) => {
       if (!left.signal.aborted) setKnown((old) => ({ ...(old.url === url ? old : {}), url, ...more }));
     };
@@ -76,6 +78,7 @@ export function useLoad<T>(url: string | undefined, everyMs = 0): Loaded<T> {
         const signal = AbortSignal.any([left.signal, AbortSignal.timeout(everyMs ? giveUpMs : 4 * giveUpMs)]);
         const reply: Reply<T> = await (await send(url, { signal })).json();
         came = Date.now();
+        last.current = { url, came };
         update({ data: reply.result, info: reply.result_info, error: undefined, staleSince: undefined });
       } catch (error) {
         update(
@@ -91,5 +94,5 @@ export function useLoad<T>(url: string | undefined, everyMs = 0): Loaded<T> {
       clearTimeout(timer);
     };
   }, [url, everyMs, turn]);
-  return { ...(known.url === url ? known : {}), reload: () => setTurn((last) => last + 1) };
+  return { ...(known.url === url ? known : {}), reload: () => setTurn((before) => before + 1) };
 }

@@ -117,7 +117,9 @@ export function Logs({ api }: { api: string }) {
       <Show from={page}>
         {({ records, cursor }) => (
           <>
-            {records.length === 0 && <p class="empty">Nothing was found. An invocation is here within 10 s.</p>}
+            {records.length === 0 && (
+              <p class="empty">{cursor ? unfinished : "Nothing was found. An invocation is here within 10 s."}</p>
+            )}
             <ol class="records">
               {records.map((record) => (
                 <Invocation key={record.place} record={record} />
@@ -130,6 +132,8 @@ export function Logs({ api }: { api: string }) {
     </>
   );
 }
+
+const unfinished = "Nothing was found in the newest logs. The search ran out of time before it reached the older ones.";
 
 /** Errors have one cause if they come from one place, and their messages differ only in numbers. */
 function causeOf(r: Kept): string {
@@ -154,7 +158,7 @@ export function Errors({ worker, api, since }: { worker: WorkerName; api: string
           <Table
             rows={[...Map.groupBy(records, causeOf).values()].sort((a, b) => b.length - a.length)}
             id={([r]) => causeOf(r)}
-            empty="There were none."
+            empty={cursor ? unfinished : "There were none."}
             columns={{
               Cause: cause,
               Times: (group) => count(group.length),

@@ -67,6 +67,7 @@ export interface Overview {
   down: string[];
   workers: Worker[];
   worker_count: number;
+  last_hour_unknown?: boolean;
   rooms: Room[];
   room_count: number;
   rings: { current: { scheme: string }; next?: { scheme: string }; percent?: number; datacenters?: string[] };

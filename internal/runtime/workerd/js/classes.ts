@@ -62,7 +62,7 @@ function standIn(object: Members, place: Place): Members {
 }
 
 /** Returns what the entry module exports in a class's place. */
-export function observed(main: Members, entrypoint: string): unknown {
+export function withRecords(main: Members, entrypoint: string): unknown {
   const own = main[entrypoint];
   if (typeof own !== "function") return own;
   return new Proxy(own, {

@@ -17,6 +17,8 @@ export interface Invocation {
   background: boolean;
   /** For an event whose outcome depends on them, the promises given to waitUntil. */
   work?: Promise<unknown>[];
+  /** What that work has thrown, which has been logged. */
+  logged?: unknown[];
 }
 
 const storage = new hooks.AsyncLocalStorage<Invocation>();
@@ -130,6 +132,7 @@ export function countWaitUntil(object: object): void {
     const watched = promise
       .catch((error) => {
         if (invocation) reportException(invocation, error);
+        invocation?.logged?.push(error);
         logUncaught(error, { handler: "waitUntil", record });
       })
       .finally(() => {

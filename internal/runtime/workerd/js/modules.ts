@@ -6,7 +6,7 @@ import { tagFetches } from "./outgoing";
 import { tagSockets } from "./sockets";
 
 export { analytics_engine, caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
-export { observed } from "./classes";
+export { withRecords } from "./classes";
 export { classic } from "./classic";
 export { control, hideOwnBinding } from "./control";
 export { expose, foreignObjects, ownObjects } from "./objects";

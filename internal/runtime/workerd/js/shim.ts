@@ -97,7 +97,9 @@ export function shim(main: Members): unknown {
             // The exception is the Worker's own affair, and is in its trace.
             await this.#run(description, invocation, (receiver) =>
               trigger(receiver(), description, invocation, args?.[0], settled),
-            ).catch((error) => logThrown(error, { ...description, called: false }));
+            ).catch((error) => {
+              if (!invocation.logged?.includes(error)) logThrown(error, { ...description, called: false });
+            });
             return settled;
           }
           const path = description.path ?? [];
@@ -164,6 +166,7 @@ function trigger(
 ): Promise<void> {
   const work: Promise<unknown>[] = [];
   invocation.work = work;
+  invocation.logged = [];
   const finished = async () => {
     while (work.length > 0) await work.shift();
   };
