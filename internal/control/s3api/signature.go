@@ -141,12 +141,12 @@ func (s *signature) canonicalRequest(r *http.Request, query url.Values) string {
 
 // signedValue also has the headers that a server takes out.
 func signedValue(r *http.Request, name string) string {
-	switch {
-	case name == "host":
+	switch name {
+	case "host":
 		return r.Host
-	case name == "content-length":
+	case "content-length":
 		return fmt.Sprint(r.ContentLength)
-	case name == "transfer-encoding":
+	case "transfer-encoding":
 		return "chunked"
 	}
 	var values []string
