@@ -155,7 +155,12 @@ func TestAnExceptionOutlastsItsNode(t *testing.T) {
 
 	testbed.CLI(t, other.API).Run("account", "quota", "acme", "--logs", "1")
 	contains(t, hearth.Run("account", "usage"), "Its logs take 0")
-	equal(t, "records beyond the quota", len(keptLogs(t, acme, "shop", "")), 0)
+	other.Get("shop.acme.localhost/late")
+	eventually(t, "a record beyond the quota is counted as dropped", func() bool {
+		must(t, acme.Call(t.Context(), http.MethodGet, "/hearth/v1/accounts/{account}/workers/shop/figures", nil, &series))
+		return series.Total.Dropped > 0
+	})
+	equal(t, "records beyond the quota", len(keptLogs(t, acme, "shop", "search=late")), 0)
 }
 
 func TestTenantsAndWorkersSeeOnlyTheirOwn(t *testing.T) {
