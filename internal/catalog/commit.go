@@ -53,7 +53,7 @@ func (q *queued) decide(verdict Verdict, err error) {
 
 // Commit writes an edit to the log, in one change with the others that wait. It is safe to repeat, on any node.
 func (c *Catalog) Commit(ctx context.Context, p Proposal) (Verdict, error) {
-	if _, err := c.await(ctx, p.Base); err != nil {
+	if _, err := c.Await(ctx, p.Base); err != nil {
 		return Verdict{}, err
 	}
 	q := &queued{Proposal: p, reads: newReadSet(p.Reads), decided: make(chan struct{})}

@@ -37,7 +37,7 @@ func (c *Catalog) Learn(ctx context.Context, a Announcement) error {
 	if err := decode("an announced change", a.Change, next); err != nil {
 		return err
 	}
-	if _, err := c.await(ctx, a.Number-1); err != nil {
+	if _, err := c.Await(ctx, a.Number-1); err != nil {
 		return err
 	}
 	return c.advance(a.Number, next)
@@ -46,8 +46,8 @@ func (c *Catalog) Learn(ctx context.Context, a Announcement) error {
 // announcementTime is how long a change that is known to exist is waited for, before it is read from the store.
 const announcementTime = 100 * time.Millisecond
 
-// await is Reach for a change whose announcement should be on its way.
-func (c *Catalog) await(ctx context.Context, number uint64) (*Snapshot, error) {
+// Await is Reach for a change whose announcement should be on its way.
+func (c *Catalog) Await(ctx context.Context, number uint64) (*Snapshot, error) {
 	patience := time.After(announcementTime)
 	for {
 		c.mu.Lock()
@@ -111,7 +111,7 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 	}
 	// Callers go on from a snapshot that has their edit.
 	for ctx.Err() == nil {
-		if _, err = c.await(ctx, verdict.Number); err == nil {
+		if _, err = c.Await(ctx, verdict.Number); err == nil {
 			return true, nil
 		}
 	}

@@ -256,7 +256,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 		case <-tick.C:
 		}
 		rings := d.config.Homes.Now()
-		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key)).Self })
+		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.AtHome(string(key)) })
 		d.sweepCopies()
 		for key := range d.spreads.Range {
 			if d.copies(key.(catalog.WorkerKey)) == 1 {

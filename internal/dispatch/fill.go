@@ -69,7 +69,7 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 // missingAtHome lists the live, stateless versions whose home is this node, and which it does not have.
 func (d *Dispatcher) missingAtHome(rings *homes.Rings) (missing []catalog.Ref) {
 	for _, w := range d.config.Catalog.Snapshot().Workers.Prefix("") {
-		if w.Stateful() || !rings.Workers.Home(string(w.Key)).Self {
+		if w.Stateful() || !rings.Workers.AtHome(string(w.Key)) {
 			continue
 		}
 		for _, t := range w.Live {

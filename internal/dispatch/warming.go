@@ -88,7 +88,7 @@ func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffi
 	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
 		if p.Self {
 			d.prestartHere(ctx, refs)
-		} else if !p.Suspect() {
+		} else if !p.LastSuspect() {
 			_, _ = prestartMethod.Call(ctx, p, refs)
 		}
 	})
@@ -97,7 +97,7 @@ func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffi
 func (d *Dispatcher) prestartHere(ctx context.Context, refs []catalog.Ref) {
 	rings := d.config.Homes.Now()
 	for _, ref := range refs {
-		atHome := rings.Self.Weight > 0 && rings.Workers.Home(string(ref.Worker)).Self
+		atHome := rings.Self.Weight > 0 && rings.Workers.AtHome(string(ref.Worker))
 		d.config.Pool.Prestart(ctx, ref, atHome)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/adminapi"
 	"github.com/hearth-workers/hearth/internal/control/cfapi"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
@@ -77,16 +76,4 @@ func (n *Node) callState(
 		n.calls.KV.Answered(r.ID, req, result.Response)
 	}
 	return result.Response, err
-}
-
-// announce tells every node of the newest change, and returns once those that answer have it.
-func (n *Node) announce(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
-	defer cancel()
-	number := n.catalog.Snapshot().Number
-	peer.Each(n.cluster.View().Peers, func(p *peer.Peer) {
-		if !p.Self {
-			_, _ = announceMethod.Call(ctx, p, number)
-		}
-	})
 }

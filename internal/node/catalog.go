@@ -96,9 +96,18 @@ func (p catalogPeers) home() *peer.Peer { return p.homes.Global("catalog") }
 
 func (p catalogPeers) IsHome() bool { return p.home().Self }
 
-func (p catalogPeers) Propose(ctx context.Context, proposal catalog.Proposal) (catalog.Verdict, error) {
+// otherHome is the home if that is another node and can be used, and else nil.
+func (p catalogPeers) otherHome() *peer.Peer {
 	home := p.home()
 	if home.Self || home.Suspect() || home.LastHealth().CutOff {
+		return nil
+	}
+	return home
+}
+
+func (p catalogPeers) Propose(ctx context.Context, proposal catalog.Proposal) (catalog.Verdict, error) {
+	home := p.otherHome()
+	if home == nil {
 		return catalog.Verdict{}, catalog.ErrNotProposed
 	}
 	ctx, cancel := context.WithTimeout(ctx, proposeTimeout)

@@ -16,16 +16,11 @@ import (
 	"github.com/hearth-workers/hearth/internal/node/version"
 )
 
-const (
-	// A node that misses an announcement learns of the change from a forwarded request, or by polling.
-	announceTimeout = time.Second
-	describeTimeout = 5 * time.Second
-)
+const describeTimeout = 5 * time.Second
 
 type none = struct{}
 
 var (
-	announceMethod  = peer.Method[uint64, none]("announce")
 	describeMethod  = peer.Method[none, apitypes.Node]("describe")
 	setWeightMethod = peer.Method[int, none]("set-weight")
 	drainMethod     = peer.Method[bool, none]("drain")
@@ -36,13 +31,7 @@ func (n *Node) answerPeers() {
 	n.answerCatalog()
 	keyMethod.Handle(n.cluster, n.answerKey)
 	recentMethod.Handle(n.cluster, n.answerRecent)
-	announceMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
-		_, err := n.catalog.Reach(ctx, number)
-		if err != nil {
-			n.catalog.Nudge()
-		}
-		return none{}, err
-	})
+	n.answerAnnouncements()
 	describeMethod.Handle(n.cluster, func(context.Context, none) (apitypes.Node, error) { return n.describe(), nil })
 	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]apitypes.Finding, error) {
 		return n.examine(ctx), nil

@@ -91,6 +91,7 @@ type Node struct {
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
 	disk                  diskWatch
+	announced             announced
 	// undo takes the parts down, last first.
 	undo []func(context.Context)
 }

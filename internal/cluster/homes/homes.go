@@ -205,6 +205,18 @@ func (p *Pair) Home(key string) *peer.Peer {
 	return p.view.Self
 }
 
+// AtHome reports whether this node is the key's Home, by heartbeats that may be some seconds old.
+// It is for work in the background, which goes through many keys and sends their homes nothing.
+func (p *Pair) AtHome(key string) bool {
+	chosen, _ := p.Choose(key)
+	for name := range chosen.ring.Walk(key) {
+		if node := chosen.view.Find(name); !node.LastSuspect() {
+			return node.Self
+		}
+	}
+	return true
+}
+
 // Ranked fills into, up to its capacity, with the nodes that a key prefers. It
 // passes over those to which a send just failed.
 func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {

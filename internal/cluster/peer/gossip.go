@@ -122,7 +122,7 @@ func (g *Gossip) announce() {
 	_ = g.list.UpdateNode(time.Nanosecond)
 	var addresses []string
 	for _, p := range g.cluster.View().Peers {
-		if !p.Self && !p.Suspect() {
+		if !p.Self && !p.LastSuspect() {
 			addresses = append(addresses, p.Address)
 		}
 	}

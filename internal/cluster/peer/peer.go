@@ -84,9 +84,16 @@ func (l *link) close() {
 func (l *link) ReportFailure() { l.failedAt.Store(new(time.Now())) }
 
 // Suspect reports whether a send failed a moment ago, or the node has stopped answering heartbeats.
-func (l *link) Suspect() bool {
+// Asking makes the heartbeats to it frequent for a while.
+func (l *link) Suspect() bool { return l.Health().Silent || l.failedLately() }
+
+// LastSuspect is Suspect from heartbeats that may be some seconds old. It is for a caller that goes
+// through every node, who would otherwise have each node send four heartbeats a second to all others.
+func (l *link) LastSuspect() bool { return l.LastHealth().Silent || l.failedLately() }
+
+func (l *link) failedLately() bool {
 	at := l.failedAt.Load()
-	return l.Health().Silent || at != nil && time.Since(*at) < suspectFor
+	return at != nil && time.Since(*at) < suspectFor
 }
 
 // maxMessage bounds a call's argument and its result.
