@@ -74,6 +74,23 @@ func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 // Prestart starts the versions at their Worker's homes, and on every node that has it. A stateful
 // version does not start before it is live, so for that it does nothing.
 func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
+	d.prestartOn(ctx, d.config.Cluster.View().Peers, key, traffic)
+}
+
+// PrestartNew is Prestart for a Worker that no node has yet. In this data center only its home
+// is called. The homes in others are known only there.
+func (d *Dispatcher) PrestartNew(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
+	rings := d.config.Homes.Now()
+	nodes := []*peer.Peer{rings.Workers.Home(string(key))}
+	for _, p := range rings.Peers {
+		if p.Datacenter != rings.Self.Datacenter {
+			nodes = append(nodes, p)
+		}
+	}
+	d.prestartOn(ctx, nodes, key, traffic)
+}
+
+func (d *Dispatcher) prestartOn(ctx context.Context, nodes []*peer.Peer, key catalog.WorkerKey, traffic []catalog.Traffic) {
 	if !d.config.Policy.WarmsAhead() {
 		return
 	}
@@ -85,7 +102,7 @@ func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffi
 	}
 	ctx, cancel := context.WithTimeout(ctx, prestartTimeout)
 	defer cancel()
-	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
+	peer.Each(nodes, func(p *peer.Peer) {
 		if p.Self {
 			d.prestartHere(ctx, refs)
 		} else if !p.LastSuspect() {

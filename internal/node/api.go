@@ -19,13 +19,14 @@ import (
 func (n *Node) newAPI() http.Handler {
 	server := rest.New(rest.Config{Catalog: n.catalog, Announce: n.announce, Log: n.log})
 	deploys := deploy.New(deploy.Config{
-		Catalog:    n.catalog,
-		MaxBundle:  int64(n.MaxBundle),
-		Check:      n.launcher.Check,
-		Prestart:   n.dispatcher.Prestart,
-		CutOver:    n.groups.CutOver,
-		MoveAlarms: n.alarms.Move,
-		Announce:   n.announce,
+		Catalog:     n.catalog,
+		MaxBundle:   int64(n.MaxBundle),
+		Check:       n.launcher.Check,
+		Prestart:    n.dispatcher.Prestart,
+		PrestartNew: n.dispatcher.PrestartNew,
+		CutOver:     n.groups.CutOver,
+		MoveAlarms:  n.alarms.Move,
+		Announce:    n.announce,
 	})
 	cfapi.Register(server, cfapi.Config{
 		Catalog:       n.catalog,

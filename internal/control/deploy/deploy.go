@@ -44,6 +44,8 @@ type Config struct {
 	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
 	// Prestart starts stateless versions on the nodes that are about to give them traffic.
 	Prestart func(context.Context, catalog.WorkerKey, []catalog.Traffic)
+	// PrestartNew is Prestart for a Worker's first version.
+	PrestartNew func(context.Context, catalog.WorkerKey, []catalog.Traffic)
 	// CutOver runs the commit that makes a stateful Worker's version live, and returns when
 	// its objects have left the earlier one.
 	CutOver func(next catalog.Ref, commit func() error) error
@@ -178,7 +180,7 @@ func (s *Service) publish(ctx context.Context, r request) (Published, error) {
 // the instances of a Worker that the catalog does not have.
 func (s *Service) startIfNew(ctx context.Context, d *draft) {
 	if d.goLive && d.basis.worker == nil && !d.manifest.Stateful() {
-		s.config.Prestart(ctx, d.worker, d.traffic())
+		s.config.PrestartNew(ctx, d.worker, d.traffic())
 	}
 }
 

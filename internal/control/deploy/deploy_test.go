@@ -30,7 +30,8 @@ func newFixture(t *testing.T) *fixture {
 			f.steps = append(f.steps, "check")
 			return workerd.Startup{}, f.onCheck()
 		},
-		Prestart: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
+		Prestart:    func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
+		PrestartNew: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
 		CutOver: func(next catalog.Ref, commit func() error) error {
 			f.steps = append(f.steps, "cut over "+next.Worker.Name())
 			return commit()
