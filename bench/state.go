@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"syscall"
@@ -35,9 +36,32 @@ func deployCounterAs(c *testbed.Cluster, name string) {
 		"bindings", []map[string]string{{"type": "durable_object_namespace", "name": "COUNTERS", "class_name": "Counter"}})
 }
 
+// objectLoad is a row of objectWrites.
+type objectLoad struct {
+	label            string
+	clients, objects int
+}
+
 // objectWrites has Hearth and a plain workerd in cluster mode write to one S3 server.
 func objectWrites(r *run) {
 	s3 := testbed.StartS3(r)
+	heading("writes a second", "workerd on the S3 server", "Hearth", "against workerd")
+	compareWrites(r, newCluster(r, "--cores", "1").On(s3), "http://"+s3.Endpoint(),
+		objectLoad{"one client", 1, 1}, objectLoad{"32 clients, one object", 32, 1}, objectLoad{"32 clients, 32 objects", 32, 32})
+	if r.short {
+		return
+	}
+	s3 = testbed.StartS3(r)
+	// Both go without TLS, as workerd would not trust the far way's certificate.
+	far := httptest.NewServer(s3.Far(r, "127.0.0.1"))
+	r.Cleanup(far.Close)
+	c := newCluster(r, "--cores", "1").On(s3)
+	c.Env = append(c.Env, "AWS_ENDPOINT_URL="+far.URL)
+	compareWrites(r, c, far.URL, objectLoad{"far S3: one client", 1, 1}, objectLoad{"far S3: 32 clients, 32 objects", 32, 32})
+}
+
+// compareWrites takes a cluster with no node yet, and the address of its S3 server.
+func compareWrites(r *run, c *testbed.Cluster, endpoint string, loads ...objectLoad) {
 	front := testbed.Address()
 	plainWorkerd(r, compileConfig(r, counterCode, `
 		services = [(name = "disk", disk = (path = "`+r.TempDir()+`", writable = true)), (name = "main", worker = (
@@ -45,24 +69,17 @@ func objectWrites(r *run) {
 			bindings = [(name = "COUNTERS", durableObjectNamespace = "Counter")],
 			durableObjectNamespaces = [(className = "Counter", uniqueKey = "counter", enableSql = true)], durableObjectStorage = (localDisk = "disk")))],
 		sockets = [(name = "http", http = (), service = "main")],
-		cluster = (bucket = "s3://hearth/plain", address = "127.0.0.1:0", key = "`+strings.Repeat("k", 32)+
-		`", bucketOptions = [
-			"aws_endpoint=http://`+s3.Endpoint()+
-		`", "aws_region=us-east-1", "aws_access_key_id=test", "aws_secret_access_key=test-secret"])`),
+		cluster = (bucket = "s3://hearth/plain", address = "127.0.0.1:0", key = "`+strings.Repeat("k", 32)+`", bucketOptions = [
+			"aws_endpoint=`+endpoint+`", "aws_region=us-east-1", "aws_access_key_id=test", "aws_secret_access_key=test-secret"])`),
 		"tcp", front, "--experimental")
-	c := newCluster(r, "--cores", "1").On(s3).Grow(1)
-	deployCounter(c)
+	deployCounter(c.Grow(1))
 	for _, address := range []string{front, c.Nodes[0].Listen} {
 		first := connect(r, address)
 		for range 32 {
 			first.get("counter.localhost", "/32")
 		}
 	}
-	heading("writes a second", "workerd on the S3 server", "Hearth", "against workerd")
-	for _, load := range []struct {
-		label            string
-		clients, objects int
-	}{{"one client", 1, 1}, {"32 clients, one object", 32, 1}, {"32 clients, 32 objects", 32, 32}} {
+	for _, load := range loads {
 		path := fmt.Sprint("/", load.objects)
 		rates := raceWith(r, load.clients, target{"workerd", "http://" + front + path, "counter.localhost"},
 			target{"Hearth", "http://" + c.Nodes[0].Listen + path, "counter.localhost"})

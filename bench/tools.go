@@ -129,6 +129,8 @@ func connect(r *run, address string) caller {
 }
 
 func (c caller) get(host, path string) time.Duration {
+	// A socket that the benchmark opened takes connections even when its server has died.
+	testbed.Must(c.r, c.conn.SetDeadline(time.Now().Add(time.Minute)))
 	began := time.Now()
 	fmt.Fprintf(c.conn, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", path, host)
 	resp, err := http.ReadResponse(c.in, nil)
