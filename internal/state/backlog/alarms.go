@@ -129,6 +129,7 @@ func (p *Pacer) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 	if time.Now().Before(p.folderOf(instance).quietUntil) {
 		return nil, nil
 	}
+	p.noteFolder(instance, folder{hasHidden: true})
 	shown, found, err := p.choose(ctx, prefix, after, min(limit, maxShown))
 	if err == nil {
 		p.noteFolder(instance, found)
@@ -149,8 +150,10 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 	room := p.roomForDueAlarms()
 	added := map[int64]int{}
 	var firstHidden time.Time
-	for pages := 0; pages < maxPages; {
-		page, err := p.config.Store.Scan(ctx, prefix, after, maxShown)
+	// workerd gives up on a listing after a few seconds, so alarms that are due are read no further than needed.
+	pageSize := min(room+1, maxShown)
+	for pages := 0; pages < maxPages; pageSize = maxShown {
+		page, err := p.config.Store.Scan(ctx, prefix, after, pageSize)
 		if err != nil {
 			return nil, folder{}, err
 		}
@@ -177,7 +180,7 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 				}
 			}
 		}
-		if len(page) < maxShown {
+		if len(page) < pageSize {
 			return shown, restOfFolder(now, len(shown), firstHidden, !firstHidden.IsZero()), nil
 		}
 		// The alarms of a deleted class stay until they are collected, and must not hide those after them.
@@ -196,12 +199,19 @@ func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden boo
 	return f
 }
 
-// roomForDueAlarms is never 0, so that calls cannot keep alarms waiting for ever.
+// roomForDueAlarms is one folder's share, as the instance lists them all at once.
+// It is never 0, so that calls cannot keep alarms waiting for ever.
 func (p *Pacer) roomForDueAlarms() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	free := p.capacity*3/4 - p.opened - p.waiting
-	return min(max(free, p.capacity/32), p.capacity/2)
+	sharers := 0
+	for _, f := range p.dead {
+		if f.hasHidden && !time.Now().Before(f.quietUntil) {
+			sharers++
+		}
+	}
+	return max(min(max(free, p.capacity/32), p.capacity/2)/max(sharers, 1), 1)
 }
 
 func (p *Pacer) inSecond(second int64) int {

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
 
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -30,10 +29,11 @@ const (
 	openFor = 11 * time.Second
 	// waitLimit is below workerd's own, after which it would send the lookup again.
 	waitLimit = 25 * time.Second
-	// Alarms open objects at this rate at most, which takes about half of a core. All that there
-	// is room for at once would fill the event loop for seconds, and calls would wait behind them.
-	alarmsASecond = 250
-	alarmsAtOnce  = 64
+	// Alarms open this many objects at once, so their pace follows the machine's and the store's. All
+	// that there is room for would fill the event loop for seconds, and calls would wait behind them.
+	alarmsAtOnce = 48
+	// openingLimit is how long an object counts among those, if it is not seen to be open before.
+	openingLimit = 2 * time.Second
 )
 
 // ErrFull means that an object must not be opened now.
@@ -60,7 +60,8 @@ type Pacer struct {
 	// it. Whether those that stay open for longer still fit is seen from the instance's memory: one
 	// that is opened near the limit has a place in nearLimit until it closes.
 	all, forAlarms, nearLimit *semaphore.Weighted
-	alarmRate                 *rate.Limiter
+	// opening has a place for each object that an alarm is opening.
+	opening *semaphore.Weighted
 
 	// pacing ends with Lift.
 	pacing context.Context
@@ -69,6 +70,8 @@ type Pacer struct {
 	mu sync.Mutex
 	// open has the objects that have been looked up or written within openFor, each with the timer that closes it.
 	open map[string]*time.Timer
+	// inOpening has the objects with a place in opening, each with the timer that takes it back.
+	inOpening map[string]*time.Timer
 	// opened counts those that were opened within openFor, and waiting the lookups that wait for room.
 	opened, waiting int
 	alarms          schedule
@@ -85,7 +88,8 @@ func New(config Config) *Pacer {
 		all:       semaphore.NewWeighted(capacity),
 		forAlarms: semaphore.NewWeighted(capacity * 3 / 4),
 		nearLimit: semaphore.NewWeighted(capacity / 4),
-		alarmRate: rate.NewLimiter(alarmsASecond, alarmsAtOnce),
+		opening:   semaphore.NewWeighted(alarmsAtOnce),
+		inOpening: map[string]*time.Timer{},
 		open:      map[string]*time.Timer{},
 		alarms:    newSchedule(),
 		dead:      map[string]folder{},
@@ -123,7 +127,12 @@ func (p *Pacer) Get(ctx context.Context, key string) ([]byte, string, error) {
 // Write implements store.Store.
 func (p *Pacer) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	tag, err := p.config.Store.Write(ctx, key, value, only)
-	if object, isObject := p.config.Group.ObjectOf(key); isObject && !p.keepOpen(object) {
+	object, isObject := p.config.Group.ObjectOf(key)
+	if isObject && !p.config.Group.IsLeader(key) {
+		// Opening ends with a snapshot.
+		p.endOpening(object)
+	}
+	if isObject && !p.keepOpen(object) {
 		// It has stayed open without the store. The lookup that confirms this write must not wait.
 		var places []*semaphore.Weighted
 		if p.all.TryAcquire(1) {
@@ -159,6 +168,10 @@ func (p *Pacer) markOpen(object string, places []*semaphore.Weighted) {
 		release(places) // Another lookup has opened it meanwhile.
 		return
 	}
+	if last := len(places) - 1; last >= 0 && places[last] == p.opening {
+		places = places[:last]
+		p.inOpening[object] = time.AfterFunc(openingLimit, func() { p.endOpening(object) })
+	}
 	var lasting []*semaphore.Weighted
 	if len(places) > 0 && places[0] == p.nearLimit {
 		lasting = places[:1]
@@ -182,7 +195,18 @@ func (p *Pacer) markOpen(object string, places []*semaphore.Weighted) {
 	p.open[object] = closing
 }
 
-// awaitRoom returns the places that an object needs in order to be opened. One in nearLimit comes first.
+func (p *Pacer) endOpening(object string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if timer := p.inOpening[object]; timer != nil {
+		timer.Stop()
+		delete(p.inOpening, object)
+		p.opening.Release(1)
+	}
+}
+
+// awaitRoom returns the places that an object needs in order to be opened. One in nearLimit comes
+// first, and one in opening last.
 func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weighted, error) {
 	var needed []*semaphore.Weighted
 	if p.config.NearLimit() {
@@ -209,6 +233,9 @@ func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weig
 	defer cancel()
 	defer context.AfterFunc(p.pacing, cancel)()
 	needed = append(needed, p.all)
+	if isAlarm {
+		needed = append(needed, p.opening)
+	}
 	for i, places := range needed {
 		if places.TryAcquire(1) || !isFull && places.Acquire(ctx, 1) == nil {
 			continue
@@ -217,10 +244,6 @@ func (p *Pacer) awaitRoom(ctx context.Context, object string) ([]*semaphore.Weig
 		if p.pacing.Err() != nil && !isAlarm {
 			return nil, nil
 		}
-		return nil, ErrFull
-	}
-	if isAlarm && !p.alarmRate.Allow() && p.alarmRate.Wait(ctx) != nil {
-		release(needed)
 		return nil, ErrFull
 	}
 	return needed, nil

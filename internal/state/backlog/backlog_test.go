@@ -130,10 +130,44 @@ func TestAlarmsLeaveRoomForCalls(t *testing.T) {
 		f.setAlarms(f, "own", "a", capacity, time.Now())
 		f.lookUp("a", capacity)
 		f.expect(alarmsAtOnce, 0)
-		time.Sleep(time.Second)
+		time.Sleep(openingLimit)
 		f.expect(capacity*3/4, 0)
 		f.lookUp("b", 10)
 		f.expect(capacity*3/4+10, 0)
+	})
+}
+
+func TestAnAlarmOpensItsObjectWhenAnotherIsOpen(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.setAlarms(f, "own", "a", alarmsAtOnce, time.Now())
+		f.setAlarms(f, "own", "b", 2, time.Now())
+		f.lookUp("a", alarmsAtOnce)
+		f.lookUp("b", 2)
+		f.put(f, f.leader("a0"), "here")
+		f.expect(alarmsAtOnce, 0)
+		f.put(f, strings.Replace(f.leader("a0"), layout.LeaderFile, "snapshot/1", 1), "pages")
+		f.expect(alarmsAtOnce+1, 0)
+	})
+}
+
+func TestDeadMembersFoldersShareTheRoom(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		const folders = 8
+		shown := 0
+		for round := range 2 {
+			shown = 0
+			for i := range folders {
+				name := fmt.Sprint("dead", i)
+				if round == 0 {
+					f.setAlarms(f.store, name, name+"-", capacity, time.Now())
+				}
+				entries, _ := f.Scan(t.Context(), f.group.Prefix+"alarms/"+name+"/", "", 1001)
+				shown += len(entries)
+			}
+		}
+		if shown != capacity/2 {
+			f.t.Fatalf("%d were shown in one round", shown)
+		}
 	})
 }
 
@@ -211,7 +245,8 @@ func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
 		f.setAlarms(f, "own", "a", capacity, time.Now())
 		f.setAlarms(f.store, "dead", "b", 1, time.Now())
 		f.lookUp("a", capacity)
-		time.Sleep(time.Second)
+		time.Sleep(openingLimit)
+		synctest.Wait()
 		f.Lift()
 		f.expect(capacity*3/4, capacity/4)
 		if shown := f.adopt(); shown > 0 {
