@@ -14,7 +14,8 @@ import (
 
 // An instance schedules an alarm if it has set it, or has adopted it from a dead member's folder.
 // It lists those folders every 5 s, and adopts all that it is shown. So adoption can be paced.
-// The alarms that it has set itself cannot, and too many at once would open a connection each.
+// The alarms that it has set itself cannot: too many at once would open a connection each, and an
+// object that was used in the last minute or two is woken with no lookup that could be made to wait.
 // An instance that has such a herd coming is therefore handed over, and the next one adopts them.
 
 const (
@@ -65,6 +66,11 @@ func (s *schedule) drop(object uint64) {
 	}
 }
 
+func (s *schedule) has(object string) bool {
+	_, found := s.due[xxh3.HashString(object)]
+	return found
+}
+
 func (s *schedule) isDue(object string, now time.Time) bool {
 	second, found := s.due[xxh3.HashString(object)]
 	return found && second <= now.Unix()
@@ -93,6 +99,10 @@ func (p *Pacer) noteAlarm(key string, apply func(*schedule, layout.Alarm)) {
 	defer p.mu.Unlock()
 	if _, isAdopted := p.dead[alarm.Instance]; !isAdopted {
 		apply(&p.alarms, alarm)
+		// An object that is not open has not set its alarm, which was adopted.
+		if p.open[alarm.Object] != nil || p.ownAlarms.has(alarm.Object) {
+			apply(&p.ownAlarms, alarm)
+		}
 	}
 }
 
@@ -220,13 +230,19 @@ func (p *Pacer) inSecond(second int64) int {
 	return p.alarms.inSecond[second]
 }
 
-// HerdIsNear reports whether the instance will soon run more alarms at once than can wait for room.
-// Adoption alone never brings that about.
+// HerdIsNear reports whether the instance will soon run more alarms at once than can wait for room,
+// or more of its own than it has memory for. Adoption alone never brings that about.
 func (p *Pacer) HerdIsNear() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	from := time.Now().Add(herdAhead).Unix()
 	count := 0
-	for second := range int64(openFor / time.Second) {
-		count += p.inSecond(from + second)
+	for second := from; second < from+int64(openFor/time.Second); second++ {
+		// Alarms that are meant for one instant may fall on both sides of a second's end.
+		if p.ownAlarms.inSecond[second]+p.ownAlarms.inSecond[second+1] > p.capacity/2 {
+			return true
+		}
+		count += p.alarms.inSecond[second]
 	}
 	return count > p.capacity*7/4
 }

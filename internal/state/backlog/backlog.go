@@ -74,7 +74,8 @@ type Pacer struct {
 	inOpening map[string]*time.Timer
 	// opened counts those that were opened within openFor, and waiting the lookups that wait for room.
 	opened, waiting int
-	alarms          schedule
+	// ownAlarms are those of alarms that were set here, and not adopted.
+	alarms, ownAlarms schedule
 	// dead has the folders of alarms that the instance has listed, by the member whose they were.
 	dead map[string]folder
 }
@@ -92,6 +93,7 @@ func New(config Config) *Pacer {
 		inOpening: map[string]*time.Timer{},
 		open:      map[string]*time.Timer{},
 		alarms:    newSchedule(),
+		ownAlarms: newSchedule(),
 		dead:      map[string]folder{},
 	}
 	p.pacing, p.lift = context.WithCancel(context.Background())

@@ -229,6 +229,20 @@ func TestAnInstancesOwnHerdIsSeenComing(t *testing.T) {
 	})
 }
 
+func TestASmallerHerdCountsIfItsObjectsNeedNoLookup(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		due := time.Now().Add(herdAhead + time.Second)
+		f.setAlarms(f, "own", "adopted", capacity, due)
+		adopted := f.HerdIsNear()
+		f.lookUp("a", capacity)
+		f.setAlarms(f, "own", "a", capacity, due.Add(time.Second))
+		f.setAlarms(f, "own", "adopted", capacity, due.Add(time.Hour))
+		if adopted || !f.HerdIsNear() {
+			f.t.Fatalf("with adopted alarms: %t; with its own: %t", adopted, f.HerdIsNear())
+		}
+	})
+}
+
 func TestObjectsThatStayBusyKeepNoOtherOut(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		f.lookUp("a", capacity)
