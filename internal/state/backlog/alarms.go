@@ -25,6 +25,9 @@ const (
 	maxPages = 4
 	// relistAfter bounds how long a folder is taken to have nothing more. A class's transfer adds to folders.
 	relistAfter = time.Minute
+	// backlogEvery spaces the readings of a folder that has more than was shown. workerd also lists
+	// it each time that it opens one of that member's objects.
+	backlogEvery = time.Second
 
 	// A herd is looked for from herdAhead on, for openFor. Objects whose alarms are set with less notice are still open.
 	herdAhead = 10 * time.Second
@@ -81,6 +84,7 @@ type folder struct {
 	// hasHidden is set if it may have more than was shown. Until quietUntil, there is then nothing to show.
 	hasHidden  bool
 	quietUntil time.Time
+	readAt     time.Time
 }
 
 func (p *Pacer) parseAlarm(key string) (_ layout.Alarm, ok bool) {
@@ -136,15 +140,32 @@ func (p *Pacer) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 		p.noteFolder(instance, folder{hasHidden: true})
 		return nil, nil
 	}
-	if time.Now().Before(p.folderOf(instance).quietUntil) {
+	if !p.beginReading(instance) {
 		return nil, nil
 	}
-	p.noteFolder(instance, folder{hasHidden: true})
 	shown, found, err := p.choose(ctx, prefix, after, min(limit, maxShown))
 	if err == nil {
+		found.readAt = time.Now()
 		p.noteFolder(instance, found)
 	}
 	return shown, err
+}
+
+// beginReading reports whether it is time to read a folder. Until that is done, it may have hidden alarms.
+func (p *Pacer) beginReading(instance string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := p.dead[instance]
+	now := time.Now()
+	if now.Before(last.quietUntil) || last.hasHidden && now.Sub(last.readAt) < backlogEvery {
+		return false
+	}
+	next := folder{hasHidden: true}
+	if last.hasHidden && !last.readAt.IsZero() {
+		next.readAt = now
+	}
+	p.dead[instance] = next
+	return true
 }
 
 func (p *Pacer) noteFolder(instance string, found folder) {

@@ -155,6 +155,7 @@ func TestDeadMembersFoldersShareTheRoom(t *testing.T) {
 		const folders = 8
 		shown := 0
 		for round := range 2 {
+			time.Sleep(backlogEvery)
 			shown = 0
 			for i := range folders {
 				name := fmt.Sprint("dead", i)
@@ -209,6 +210,10 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 				f.t.Fatalf("%d were shown at once", shown)
 			}
 			adopted += shown
+			if isKept() && f.adopt() > 0 {
+				f.t.Fatal("the folder was read again at once")
+			}
+			time.Sleep(backlogEvery)
 		}
 		if adopted != herd+3 || isKept() {
 			f.t.Fatalf("%d were adopted in all", adopted)
