@@ -44,7 +44,7 @@ func alarmHerds(r *run) {
 	for _, herd := range []struct {
 		size int
 		kill bool
-	}{{pick(r, 2000, 20), false}, {pick(r, 20_000, 200), false}, {pick(r, 20_000, 200), true}} {
+	}{{pick(r, 2000, 20), false}, {pick(r, 6000, 60), false}, {pick(r, 20_000, 200), false}, {pick(r, 20_000, 200), true}} {
 		c := newCluster(r, "--allow-outbound", "127.0.0.0/8").Grow(2)
 		c.DeployClocks(true)
 		timed(r, c.Nodes[0], "clocks/hello")

@@ -113,8 +113,10 @@ func (p *Pacer) noteAlarm(key string, apply func(*schedule, layout.Alarm)) {
 // Delete implements store.Store.
 func (p *Pacer) Delete(ctx context.Context, key string) error {
 	// A dead member's record is how its alarms are found, and workerd deletes it once it is shown none.
-	if instance, isRecord := p.config.Group.InstanceOf(key); isRecord && p.folderOf(instance).hasHidden {
-		return nil
+	if instance, isRecord := p.config.Group.InstanceOf(key); isRecord {
+		if remain, err := p.alarmsRemain(ctx, instance); remain || err != nil {
+			return err
+		}
 	}
 	err := p.config.Store.Delete(ctx, key)
 	if err == nil {
@@ -123,10 +125,17 @@ func (p *Pacer) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-func (p *Pacer) folderOf(instance string) folder {
+// alarmsRemain reports whether a dead member may still have alarms. The last listing cannot show
+// that it has none: workerd sends a slow one again, and may have taken another's answer.
+func (p *Pacer) alarmsRemain(ctx context.Context, instance string) (bool, error) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.dead[instance]
+	last, isDead := p.dead[instance]
+	p.mu.Unlock()
+	if !isDead || last.hasHidden {
+		return last.hasHidden, nil
+	}
+	shown, found, err := p.choose(ctx, p.config.Group.StoreKey(layout.AlarmFolder)+instance+"/", "", 1)
+	return len(shown) > 0 || found.hasHidden, err
 }
 
 // Scan implements store.Store.

@@ -221,6 +221,19 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 	})
 }
 
+func TestARecordOutlastsAListingWhoseAnswerWasDropped(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		record := f.group.MemberKey("dead")
+		f.put(f.store, record, "{}")
+		f.setAlarms(f.store, "dead", "a", 3, time.Now())
+		shown, _ := f.Scan(t.Context(), f.group.Prefix+"alarms/dead/", "", 1001)
+		_ = f.Delete(t.Context(), record)
+		if _, _, err := f.store.Get(t.Context(), record); len(shown) != 3 || err != nil {
+			f.t.Fatalf("%d were shown, and of the record: %v", len(shown), err)
+		}
+	})
+}
+
 func TestAnInstancesOwnHerdIsSeenComing(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		f.setAlarms(f, "own", "a", 2*capacity, time.Now().Add(time.Minute))
