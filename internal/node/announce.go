@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,14 +19,16 @@ const (
 var (
 	// announceMethod returns when the node has the change with that number.
 	announceMethod = peer.Method[uint64, none]("announce")
-	// relayMethod returns when the node has called announceMethod on every other.
-	relayMethod = peer.Method[uint64, none]("relay-announcement")
+	// relayMethod has the node call announceMethod on every other. It returns the names of those that have the change.
+	relayMethod = peer.Method[uint64, []string]("relay-announcement")
 )
 
 // announced is the newest change that this node has told all others of. Its lock is held for a round of calls.
 type announced struct {
 	sync.Mutex
 	number uint64
+	// reached names the nodes that are known to have it.
+	reached []string
 }
 
 func (n *Node) answerAnnouncements() {
@@ -36,12 +39,11 @@ func (n *Node) answerAnnouncements() {
 		}
 		return none{}, err
 	})
-	relayMethod.Handle(n.cluster, func(ctx context.Context, number uint64) (none, error) {
+	relayMethod.Handle(n.cluster, func(ctx context.Context, number uint64) ([]string, error) {
 		if _, err := n.catalog.Await(ctx, number); err != nil {
-			return none{}, err
+			return nil, err
 		}
-		n.announceToAll(number)
-		return none{}, nil
+		return n.announceToAll(number), nil
 	})
 }
 
@@ -49,32 +51,49 @@ func (n *Node) answerAnnouncements() {
 // It goes through the catalog's home, where the edits of all nodes share a round of calls.
 func (n *Node) announce(ctx context.Context) {
 	number := n.catalog.Snapshot().Number
+	var reached []string
 	if home := (catalogPeers{n}).otherHome(); home != nil {
 		ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 		defer cancel()
-		// A home of an earlier release has no such method.
-		if _, err := relayMethod.Call(ctx, home, number); err == nil {
-			return
-		}
+		// A home of an earlier release has no such method, and so reaches nobody.
+		reached, _ = relayMethod.Call(ctx, home, number)
+	} else {
+		reached = n.announceToAll(number)
 	}
-	n.announceToAll(number)
+	// The round may have missed a node that has just joined, or one that only this node can reach.
+	n.announceToRest(ctx, number, reached)
 }
 
-// announceToAll calls every other node, unless a round with that change or a later one has ended meanwhile.
-func (n *Node) announceToAll(number uint64) {
+// announceToAll calls every other node, unless a round with that change or a later one has ended
+// meanwhile. It returns the names of those that have the change.
+func (n *Node) announceToAll(number uint64) []string {
 	n.announced.Lock()
 	defer n.announced.Unlock()
-	if n.announced.number >= number {
-		return
+	if n.announced.number < number {
+		n.announced.number = n.catalog.Snapshot().Number
+		// Others count on this round, so it does not end with its caller.
+		n.announced.reached = n.announceToRest(context.Background(), n.announced.number, nil)
 	}
-	// Others count on this round, so it does not end with its caller.
-	ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
+	return n.announced.reached
+}
+
+// announceToRest calls the nodes that have not been reached, and returns the names of those that it reaches.
+func (n *Node) announceToRest(ctx context.Context, number uint64, reached []string) (names []string) {
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	newest := n.catalog.Snapshot().Number
+	var mu sync.Mutex
 	peer.Each(n.cluster.View().Peers, func(p *peer.Peer) {
-		if !p.Self {
-			_, _ = announceMethod.Call(ctx, p, newest)
+		if slices.Contains(reached, p.Name) {
+			return
 		}
+		if !p.Self {
+			if _, err := announceMethod.Call(ctx, p, number); err != nil {
+				return
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		names = append(names, p.Name)
 	})
-	n.announced.number = newest
+	return names
 }

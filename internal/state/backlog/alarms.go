@@ -28,6 +28,8 @@ const (
 	// backlogEvery spaces the readings of a folder that has more than was shown. workerd also lists
 	// it each time that it opens one of that member's objects.
 	backlogEvery = time.Second
+	// listedFor is how long a folder counts as still being listed, which is two of workerd's rounds.
+	listedFor = 11 * time.Second
 
 	// A herd is looked for from herdAhead on, for openFor. Objects whose alarms are set with less notice are still open.
 	herdAhead = 10 * time.Second
@@ -84,7 +86,8 @@ type folder struct {
 	// hasHidden is set if it may have more than was shown. Until quietUntil, there is then nothing to show.
 	hasHidden  bool
 	quietUntil time.Time
-	readAt     time.Time
+	// readAt is when its last reading began or ended.
+	readAt time.Time
 }
 
 func (p *Pacer) parseAlarm(key string) (_ layout.Alarm, ok bool) {
@@ -169,11 +172,7 @@ func (p *Pacer) beginReading(instance string) bool {
 	if now.Before(last.quietUntil) || last.hasHidden && now.Sub(last.readAt) < backlogEvery {
 		return false
 	}
-	next := folder{hasHidden: true}
-	if last.hasHidden && !last.readAt.IsZero() {
-		next.readAt = now
-	}
-	p.dead[instance] = next
+	p.dead[instance] = folder{hasHidden: true, readAt: now}
 	return true
 }
 
@@ -187,7 +186,7 @@ func (p *Pacer) noteFolder(instance string, found folder) {
 // are due, that is as many as it has room for. Of the others, it is a share of that for each second.
 func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (shown []store.Entry, _ folder, _ error) {
 	now := time.Now()
-	room := p.roomForDueAlarms()
+	room, sharers := p.roomForDueAlarms()
 	added := map[int64]int{}
 	var firstHidden time.Time
 	// workerd gives up on a listing after a few seconds, so alarms that are due are read no further than needed.
@@ -210,7 +209,7 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 			switch {
 			case len(shown) == limit || isDue && len(shown) == room:
 				return shown, folder{hasHidden: true}, nil
-			case isDue || p.inSecond(second)+added[second] < p.capacity/8:
+			case isDue || p.inSecond(second)+added[second]*sharers < p.capacity/8:
 				shown = append(shown, entry)
 				added[second]++
 			default:
@@ -239,19 +238,21 @@ func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden boo
 	return f
 }
 
-// roomForDueAlarms is one folder's share, as the instance lists them all at once.
+// roomForDueAlarms is the share of each of the sharers: the folders with a backlog, which are listed all at once.
 // It is never 0, so that calls cannot keep alarms waiting for ever.
-func (p *Pacer) roomForDueAlarms() int {
+func (p *Pacer) roomForDueAlarms() (room, sharers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	free := p.capacity*3/4 - p.opened - p.waiting
-	sharers := 0
+	now := time.Now()
 	for _, f := range p.dead {
-		if f.hasHidden && !time.Now().Before(f.quietUntil) {
+		if f.hasHidden && !now.Before(f.quietUntil) && now.Sub(f.readAt) < listedFor {
 			sharers++
 		}
 	}
-	return max(min(max(free, p.capacity/32), p.capacity/2)/max(sharers, 1), 1)
+	sharers = max(sharers, 1)
+	room = min(max(free, p.capacity/32), p.capacity/2)
+	return max(room/sharers, 1), sharers
 }
 
 func (p *Pacer) inSecond(second int64) int {
@@ -269,7 +270,7 @@ func (p *Pacer) HerdIsNear() bool {
 	count := 0
 	for second := from; second < from+int64(openFor/time.Second); second++ {
 		// Alarms that are meant for one instant may fall on both sides of a second's end.
-		if p.ownAlarms.inSecond[second]+p.ownAlarms.inSecond[second+1] > p.capacity/2 {
+		if p.ownAlarms.inSecond[second]+p.ownAlarms.inSecond[second+1] > p.capacity*3/4 {
 			return true
 		}
 		count += p.alarms.inSecond[second]

@@ -74,7 +74,7 @@ type Pacer struct {
 	inOpening map[string]*time.Timer
 	// opened counts those that were opened within openFor, and waiting the lookups that wait for room.
 	opened, waiting int
-	// ownAlarms are those of alarms that were set here, and not adopted.
+	// ownAlarms is the part of alarms that was set here, and not adopted.
 	alarms, ownAlarms schedule
 	// dead has the folders of alarms that the instance has listed, by the member whose they were.
 	dead map[string]folder
@@ -131,7 +131,7 @@ func (p *Pacer) Write(ctx context.Context, key string, value []byte, only store.
 	tag, err := p.config.Store.Write(ctx, key, value, only)
 	object, isObject := p.config.Group.ObjectOf(key)
 	if isObject && !p.config.Group.IsLeader(key) {
-		// Opening ends with a snapshot.
+		// An object writes nothing but its leader until it is open.
 		p.endOpening(object)
 	}
 	if isObject && !p.keepOpen(object) {
