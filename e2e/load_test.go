@@ -52,7 +52,8 @@ func expectNoCrash(t *testing.T, c *testbed.Cluster) {
 func TestAHerdOfAlarmsRuns(t *testing.T) {
 	underLoad(t, func(t *testing.T, c *testbed.Cluster, far *testbed.FarS3) {
 		// A small instance holds few objects, so that a small herd is too much for it.
-		c.Grow(2, "--allow-outbound", "127.0.0.0/8", "--instance-memory", pick("32MiB", "256MiB"))
+		// With one core the herd is not spread over several.
+		c.Grow(2, "--allow-outbound", "127.0.0.0/8", "--instance-memory", pick("32MiB", "256MiB"), "--cores", "1")
 		c.DeployClocks(true)
 		home := homeOf(c, "clocks/hello")
 		entry := c.Others(home)[0]
@@ -67,8 +68,11 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 			return entry.Get(fmt.Sprint("clocks/count?name=other", turn))
 		})
 		herd.Await(size / 2)
-		calls.expectNoFailure(t)
+		calls.flow(t, 2)
+		calls.stop()
+		equal(t, "calls that failed", fmt.Sprint(calls.failures), "[]")
 		expectNoCrash(t, c)
+		contains(t, home.Output(), "so that its many alarms can be run at a pace")
 		home.Kill()
 		t.Logf("with its node killed half-way, the last alarm ran after %v", herd.Await(size))
 		expectNoCrash(t, c)
