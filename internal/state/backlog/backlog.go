@@ -4,8 +4,9 @@
 // also runs every alarm the moment that it is due. Both go by way of the store, so a Pacer, which
 // stands between an instance and the store, can push back:
 //
-//	backlog.go  An object's first lookup waits until the instance has room. Calls go before alarms.
-//	alarms.go   The instance is shown a dead member's alarms only as fast as it can run them.
+//	backlog.go   An object's first lookup waits until the instance has room. Calls go before alarms.
+//	adoption.go  The instance is shown a dead member's alarms only as fast as it can run them.
+//	schedule.go  The alarms that it will run are counted, so that a herd is seen coming.
 package backlog
 
 import (
@@ -87,7 +88,7 @@ func New(config Config) *Pacer {
 		config:    config,
 		capacity:  int(capacity),
 		all:       semaphore.NewWeighted(capacity),
-		forAlarms: semaphore.NewWeighted(capacity * 3 / 4),
+		forAlarms: semaphore.NewWeighted(int64(alarmShare(int(capacity)))),
 		nearLimit: semaphore.NewWeighted(capacity / 4),
 		opening:   semaphore.NewWeighted(alarmsAtOnce),
 		inOpening: map[string]*time.Timer{},
@@ -99,6 +100,9 @@ func New(config Config) *Pacer {
 	p.pacing, p.lift = context.WithCancel(context.Background())
 	return p
 }
+
+// alarmShare is how much of an instance's capacity alarms may take. The rest is kept for calls.
+func alarmShare(capacity int) int { return capacity * 3 / 4 }
 
 // Lift is for an instance that is handing over. Calls must finish before it can, so from now on they
 // wait for no room. Alarms that find none, and those of dead members, are left to its successor.
