@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"sync"
@@ -138,7 +140,62 @@ func (h *history) verdict() (lost int, linearizable bool) {
 		}
 	}
 	h.t.Logf("%d calls were answered; %d writes were not, and %d of those happened", len(h.done), len(h.unknown), len(ops)-len(h.done)-len(registers))
-	return lost, porcupine.CheckOperations(registerModel, ops)
+	return lost, isLinearizable(ops)
+}
+
+// isLinearizable needs no search, since each answer has a version, which says where in the order its
+// call belongs. A general checker runs out of memory on the hundreds of calls that overlap during a fault.
+func isLinearizable(history []porcupine.Operation) bool {
+	// Version n's write comes before its reads, and those in any order.
+	place := func(op porcupine.Operation) int64 {
+		if op.Input.(registerCall).write {
+			return 2 * op.Output.(registerState).Version
+		}
+		return 2*op.Output.(registerState).Version + 1
+	}
+	for _, ops := range registerModel.Partition(history) {
+		slices.SortFunc(ops, func(a, b porcupine.Operation) int {
+			return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a.Call, b.Call))
+		})
+		state := registerModel.Init()
+		now := int64(0)
+		for _, op := range ops {
+			var fits bool
+			fits, state = registerModel.Step(state, op.Input, op.Output)
+			now = max(now, op.Call)
+			if !fits || op.Return < now {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func TestTheCheckAgreesWithAGeneralOne(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	verdicts := map[bool]int{}
+	for range 5000 {
+		var ops []porcupine.Operation
+		states := []registerState{{}}
+		for i := range int64(7) {
+			call := registerCall{write: random.IntN(2) == 0, value: i}
+			if call.write {
+				states = append(states, registerState{int64(len(states)), i})
+			}
+			answer := states[len(states)-1]
+			if random.IntN(8) == 0 {
+				answer = states[random.IntN(len(states))]
+			}
+			began := 10*i + random.Int64N(25)
+			ops = append(ops, porcupine.Operation{Input: call, Output: answer, Call: began, Return: began + random.Int64N(25)})
+		}
+		want := porcupine.CheckOperations(registerModel, ops)
+		if isLinearizable(ops) != want {
+			t.Fatalf("linearizable should be %t: %+v", want, ops)
+		}
+		verdicts[want]++
+	}
+	equal(t, "both verdicts are common", min(verdicts[true], verdicts[false]) > 1000, true)
 }
 
 func (h *history) expectWhole() {

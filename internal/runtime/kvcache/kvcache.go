@@ -5,6 +5,7 @@ package kvcache
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -154,6 +155,10 @@ func (c *Cache) fly(n name, f *flight, fetch Fetch) {
 	defer cancel()
 	defer close(f.done)
 	f.found, f.err = read(ctx, n.key, fetch)
+	if failure, ok := errors.AsType[*fault.Fault](f.err); ok && failure.Status == http.StatusInternalServerError {
+		// That is how a call ends whose object moved or died under it.
+		f.found, f.err = read(ctx, n.key, fetch)
+	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

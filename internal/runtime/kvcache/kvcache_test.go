@@ -32,6 +32,8 @@ type fixture struct {
 	expiration      atomic.Int64
 	fetches         atomic.Int64
 	failing, isDown atomic.Bool
+	// moving makes the next fetch end as one does whose object has moved.
+	moving atomic.Bool
 }
 
 func withCache(t *testing.T, test func(*fixture)) {
@@ -50,6 +52,9 @@ func (f *fixture) fetch(ctx context.Context, req *relay.Request) (*relay.Respons
 	time.Sleep(fetchTime)
 	if f.failing.Load() {
 		return nil, fault.Lost
+	}
+	if f.moving.Swap(false) {
+		return nil, &fault.Fault{Status: http.StatusInternalServerError, Message: "Network connection lost."}
 	}
 	near, far := net.Pipe()
 	go func() {
@@ -137,6 +142,13 @@ func TestAValueIsStaleRatherThanFailedButNeverPastItsExpiration(t *testing.T) {
 		if got := f.read("/k?cache_ttl=86400"); got != "absent" {
 			f.t.Fatalf("got %q", got)
 		}
+	})
+}
+
+func TestAReadWhoseObjectMovedIsSentAgain(t *testing.T) {
+	withCache(t, func(f *fixture) {
+		f.moving.Store(true)
+		f.expect("/k", "one", 2)
 	})
 }
 

@@ -35,7 +35,13 @@ func newDriver(t *testing.T, room int64) *driver {
 	return &driver{Core: New(config), t: t, now: time.Hour}
 }
 
+// storage names the account's storage Worker.
+const storage = "/storage"
+
 func refOf(name string) catalog.Ref {
+	if name == storage {
+		return catalog.Ref{Worker: catalog.StorageOf("account"), Manifest: "v1"}
+	}
 	return catalog.Ref{Worker: catalog.KeyOf("account", name), Manifest: "v1"}
 }
 
@@ -191,6 +197,13 @@ func TestAVersionThatHasServedNeverWaitsForPassingALimit(t *testing.T) {
 	d.Exited(d.now, d.warm("a", false), false)
 	for range 10 {
 		d.crashUnder(d.admit("a"), true)
+	}
+}
+
+func TestStorageNeverWaitsForPassingALimit(t *testing.T) {
+	d := newDriver(t, 1)
+	for range 10 {
+		d.crashUnder(d.admit(storage), true)
 	}
 }
 

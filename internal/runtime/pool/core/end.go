@@ -181,7 +181,9 @@ func (in *Instance) noteServed() {
 // One bad request can pass a limit in each new instance, and must not close the Worker to all others.
 func (in *Instance) ableToServe(reason Reason) bool {
 	if reason == OverCPU || reason == OverMemory {
-		return slices.Contains(in.version.worker.servedVersions[:], in.version.manifest)
+		// A storage Worker's code is Hearth's own, so there it is always the query.
+		w := in.version.worker
+		return w.key.IsStorage() || slices.Contains(w.servedVersions[:], in.version.manifest)
 	}
 	return in.hasServed
 }
