@@ -54,12 +54,13 @@ var benchmarks = []benchmark{
 	{"room", waitingRoom},
 	{"worlds", worlds},
 	{"steps", longRuns},
+	{"commits", stepCommits},
 	{"stream", largeStream},
 }
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "stream",
+	"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "commits", "stream",
 }
 
 func main() {

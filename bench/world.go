@@ -191,7 +191,7 @@ func longRuns(r *run) {
 	w := newWorld(r, "--instance-memory", "2GiB")
 	app := workerApp(r, w)
 	heading("steps", "time", "a step", "against the shorter run's step", "peak memory")
-	for _, test := range []workload{{"sequential", pick(r, 200, 5)}, {"parallel", pick(r, 5000, 10)}} {
+	for _, test := range []workload{{"sequential", pick(r, 200, 5)}, {"parallel", pick(r, 10_000, 10)}} {
 		var first time.Duration
 		for _, count := range []int{test.steps, 10 * test.steps} {
 			memory := watchMemory(r, w.Cluster)
@@ -204,6 +204,29 @@ func longRuns(r *run) {
 			row(fmt.Sprint(count, " ", test.workflow), took, step, ratio(step, first), memory())
 		}
 	}
+}
+
+// stepCommits counts what a run of sequential steps commits, on a far S3 server.
+func stepCommits(r *run) {
+	c := newCluster(r, "--allow-outbound", "127.0.0.0/8")
+	far := c.OnFarS3()
+	w := testbed.InstallWorld(c.Grow(1))
+	project := testbed.Project(r, testbed.SDK, "test/app")
+	w.Workflow(project).Run("build")
+	steps := pick(r, 2000, 20)
+	heading(fmt.Sprint(steps, " sequential steps"), "time", "a step", "commits a step")
+	measure := func(name string, app *testbed.App) {
+		before := far.Commits.Load()
+		took, err := workload{"sequential", steps}.time(app)
+		testbed.Must(r, err)
+		each := float64(far.Commits.Load()-before) / float64(steps)
+		if each < 1 {
+			r.Fatalf("%.2f commits a step were counted, but each step's result must be stored", each)
+		}
+		row(name, took, took/time.Duration(steps), fmt.Sprintf("%.2f", each))
+	}
+	measure("as a Worker", workerApp(r, w))
+	measure("on Node", w.NodeApp(project, "server.js"))
 }
 
 // largeStream has a step write a stream, and then reads it more slowly than it could come.

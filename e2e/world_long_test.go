@@ -35,15 +35,22 @@ func TestTheWorldPassesTheSDKsSuite(t *testing.T) {
 func TestThePackedWorld(t *testing.T) {
 	t.Parallel()
 	npm := func(dir string, args ...string) string {
-		cmd := exec.Command("npm", append(args, "--loglevel=error", "--ignore-scripts")...)
+		cmd := exec.Command("npm", append([]string{"--loglevel=error", "--ignore-scripts"}, args...)...)
 		cmd.Dir = dir
 		cmd.Stderr = os.Stderr
 		out, err := cmd.Output()
 		must(t, err)
-		return strings.TrimSpace(string(out))
+		lines := strings.Split(strings.TrimSpace(string(out)), "\n")
+		return lines[len(lines)-1]
 	}
 	outside := testbed.WriteFiles(t, t.TempDir(), "package.json", `{"type": "module"}`)
-	packed := npm(testbed.Root(testbed.SDK), "pack", "--pack-destination", outside)
+	// The package must build in a copy of its folder alone.
+	alone := t.TempDir()
+	for _, name := range []string{"package.json", "package-lock.json", "build.ts", "tsconfig.json", "tsconfig.types.json", "README.md", "src"} {
+		must(t, exec.Command("cp", "-r", testbed.Root(testbed.SDK, name), alone).Run())
+	}
+	npm(alone, "ci", "--no-audit")
+	packed := npm(alone, "pack", "--pack-destination", outside, "--ignore-scripts=false")
 	npm(outside, "install", "--no-audit", "./"+packed, "workflow@5.1.0", "wrangler@4.173.1", "express@5")
 	in := func(example string) string {
 		dir := filepath.Join(outside, example)

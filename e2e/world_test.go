@@ -88,7 +88,7 @@ func TestTheWorldsContract(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, "--set", "SHARD_EPOCHS=["+fewShards+"]", "--set", "MAX_ATTEMPTS=3", "--set", fmt.Sprint("RETENTION_DAYS=", 15.0/86400))
 	project := testbed.Root(testbed.SDK)
-	contains(t, w.Node(project, "--test", "--test-reporter=tap", "test/epochs.test.js", "test/contract.test.js").Run(), "# fail 0", "# skipped 0")
+	contains(t, w.Node(project, "--test", "--test-reporter=tap", "test/*.test.js").Run(), "# fail 0", "# skipped 0")
 
 	command := w.Command(project)
 	contains(t, command.Fail("install", "--set", `SHARD_EPOCHS=[{"from":0,"store":8,"queue":4,"index":2}]`), "edits epoch 0")
@@ -105,6 +105,7 @@ func TestWorkflowsInAWorker(t *testing.T) {
 	first := deployBuild(w, "first")
 	app := w.WorkerApp()
 	waiting := app.Start("mixed", "old", 2)
+	handing := app.Start("handsOver", "baton")
 	exercise(t, w, app, "worker", "first")
 
 	long := app.Start("long", "long")
@@ -133,6 +134,16 @@ func TestWorkflowsInAWorker(t *testing.T) {
 	}
 	resume(app, "old", "late")
 	app.Expect(waiting, mixedResult(2, "late", "first"))
+
+	// A run of the first version loses its token to a new one, and starts another on the latest version.
+	taking := app.Start("takes", "baton")
+	var handed [2]string
+	must(t, json.Unmarshal([]byte(app.Call("result", handing, nil)), &handed))
+	equal(t, "what the first run caught", handed[0], "HookForceClaimedError")
+	resume(app, "baton", "passed")
+	app.Expect(taking, `"passed"`)
+	resume(app, "baton-next", "")
+	app.Expect(handed[1], mixedResult(0, "", fmt.Sprint("build ", len(versions)-1)))
 	contains(t, command.Run("prune", "--keep", "1"), first)
 
 	var runs struct {

@@ -18,9 +18,12 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/layout"
 )
 
 // Trouble is what a FarS3 does to requests, beyond delaying them.
@@ -45,6 +48,8 @@ type FarS3 struct {
 	Env []string
 	// Requests counts those that have come.
 	Requests atomic.Int64
+	// Commits counts those that write a batch of a Durable Object's log.
+	Commits atomic.Int64
 
 	server    string
 	transport *http.Transport
@@ -114,6 +119,10 @@ func (f *FarS3) Set(trouble Trouble) {
 
 func (f *FarS3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.Requests.Add(1)
+	_, inObjects, _ := strings.Cut(r.URL.Path, "/objects/")
+	if r.Method == http.MethodPut && strings.Contains(inObjects, "/"+layout.Batches) {
+		f.Commits.Add(1)
+	}
 	body, err := io.ReadAll(r.Body)
 	f.mu.Lock()
 	trouble := f.trouble

@@ -94,9 +94,14 @@ func (w *World) WorkerApp() *App {
 // NodeApp starts a server in a project that `workflow build` has run in.
 func (w *World) NodeApp(project, server string, env ...string) *App {
 	w.T.Helper()
-	address := Address()
+	return w.NodeAppAt(Address(), project, []string{server}, env...)
+}
+
+// NodeAppAt starts a server, with these arguments to node, at an address that earlier runs may know.
+func (w *World) NodeAppAt(address, project string, args []string, env ...string) *App {
+	w.T.Helper()
 	_, port, _ := net.SplitHostPort(address)
-	cmd := w.Node(project, server).Cmd()
+	cmd := w.Node(project, args...).Cmd()
 	cmd.Env = slices.Concat(cmd.Env,
 		[]string{"PORT=" + port, "WORKFLOW_HEARTH_APP_URL=http://" + address, "WORKFLOW_LOCAL_BASE_URL=http://" + address},
 		env)

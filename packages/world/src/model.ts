@@ -54,7 +54,20 @@ export interface StepFields {
   completedAt?: Date;
 }
 
+export interface HookName {
+  runId: string;
+  hookId: string;
+}
+
+/** A hook whose token another has taken by force, with what is needed to wake its run. */
+export interface ClaimedFrom extends HookName {
+  workflowName: string;
+  deploymentId: string;
+  runSpecVersion?: number;
+}
+
 export interface HookFields {
+  claimedFrom?: ClaimedFrom;
   runId: string;
   hookId: string;
   token: string;
@@ -103,6 +116,7 @@ export interface EventData {
   retryAfter?: Date;
   // hook_created
   token?: string;
+  force?: boolean;
   isWebhook?: boolean;
   isSystem?: boolean;
   tokenRetentionUntil?: Date;

@@ -2,7 +2,7 @@
 
 import { Decoder, Encoder } from "@msgpack/msgpack";
 import type { Epoch } from "./epochs.ts";
-import type { AttributeChange, Head, HookFields, RunFields, StepFields, WaitFields } from "./model.ts";
+import type { AttributeChange, Head, HookFields, HookName, RunFields, StepFields, WaitFields } from "./model.ts";
 
 /** The first part of every path. */
 export const protocol = "v1";
@@ -16,14 +16,22 @@ export const limits = {
   pageBytes: 1 << 20,
   blobBytes: 256 << 20,
   nameLength: 1024,
+  headerBytes: 8 << 10,
   eventsPerRun: 1_000_000,
   longPollMs: 20_000,
 };
 
-const encoder = new Encoder({ ignoreUndefined: true });
+const newEncoder = () => new Encoder({ ignoreUndefined: true });
+let encoder = newEncoder();
 const decoder = new Decoder();
 
-export const encode = (value: unknown) => encoder.encode(value) as Uint8Array<ArrayBuffer>;
+export function encode(value: unknown): Uint8Array<ArrayBuffer> {
+  const bytes = encoder.encode(value);
+  // An encoder keeps a buffer of twice its largest value, which may be a snapshot.
+  if (bytes.length > limits.pageBytes) encoder = newEncoder();
+  return bytes as Uint8Array<ArrayBuffer>;
+}
+
 export const decode = <T>(bytes: Uint8Array | ArrayBuffer) => decoder.decode(bytes) as T;
 
 /** An encoded value, or the name of a blob in its run's folder that has it. */
@@ -48,7 +56,21 @@ export interface Paging {
   sortOrder?: "asc" | "desc";
 }
 
-export interface Append {
+/** The start of a step, which the store has answered and may not have written. See worker/drafts.ts. */
+export interface Draft {
+  item: Append;
+  slot: number;
+  at: Date;
+}
+
+/** An operation that is refused unless these are in the log. */
+export interface AfterDrafts {
+  drafts?: Draft[];
+}
+
+export interface Append extends AfterDrafts {
+  /** Set by a writer that sends its drafts again. */
+  mayDraft?: boolean;
   /** Lets a call that is sent again find what it wrote. */
   id: string;
   head: Head;
@@ -71,6 +93,8 @@ export interface Appended {
   hook?: PackedEntity<HookFields>;
   wait?: WaitFields;
   stepCreated?: true;
+  /** Set if this is a draft. */
+  draftedAt?: Date;
   page?: Page<PackedEvent>;
 }
 
@@ -117,14 +141,18 @@ export interface Read {
 /** What can be asked of a run's store: the arguments, and the result. */
 export interface Operations {
   append: [Append, Appended];
-  batch: [{ items: Append[] }, Result<Appended>[]];
-  queue: [Message, null];
+  batch: [{ items: Append[] } & AfterDrafts, Result<Appended>[]];
+  queue: [Message & { headers?: Record<string, string> }, null];
   attributes: [{ changes: AttributeChange[]; reserved?: boolean }, Record<string, string>];
   run: [{ resolve?: Resolve; waitMs?: number }, PackedEntity<RunFields>];
-  entity: [{ kind: "step" | "hook"; id: string; resolve?: Resolve }, PackedEntity<StepFields | HookFields>];
+  /** With byToken, a hook whose token is changing hands has takenBy or is "early". */
+  entity: [
+    { kind: "step" | "hook"; id: string; resolve?: Resolve; byToken?: boolean },
+    PackedEntity<StepFields | HookFields>,
+  ];
   entities: [{ kind: "step" | "hook"; resolve?: Resolve } & Paging, Page<PackedEntity<StepFields | HookFields>>];
   events: [
-    { resolve?: Resolve; correlationId?: string; after?: { step: string; message: string } } & Paging,
+    { resolve?: Resolve; correlationId?: string; after?: { step: string; message: string } } & Paging & AfterDrafts,
     Page<PackedEvent> & { pending: number },
   ];
   write: [{ name: string; writer: string; sequence: number; sizes: number[]; data: Payload }, null];
@@ -141,11 +169,13 @@ export interface Call {
   again?: boolean;
 }
 
-export type Failure = "conflict" | "expired" | "early" | "no-run" | "no-hook" | "missing" | "invalid";
+export type Failure = "conflict" | "expired" | "early" | "no-run" | "no-hook" | "missing" | "invalid" | "lost";
 export interface Problem {
   failure: Failure;
   message: string;
   retryAfter?: number;
+  /** Set on "no-hook" if another hook has taken its token. The message is then the token. */
+  takenBy?: HookName;
 }
 export type Result<T> = { value: T } | Problem;
 
@@ -173,6 +203,12 @@ export interface Outcome {
   retryIn?: number;
   error?: string;
 }
+
+/** The Worker, in the namespace of versions, that answers with the name of an app's latest. */
+export const latestOf = (app: string) => `${app}-latest`;
+
+/** A version's name is its app's, the time and a random part. */
+export const versionPattern = /^(.+)-([0-9a-z]{9})-[0-9a-f]{6}$/;
 
 export const flowPath = "/.well-known/workflow/v1/flow";
 export const signatureHeader = "Workflow-World-Signature";

@@ -5,12 +5,13 @@ import { execFile } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
-import { text } from "node:stream/consumers";
+import { buffer, text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { after, describe, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 import { createWorld } from "@hearth-workers/world";
+import { decode, encode } from "@msgpack/msgpack";
 import { EventSchema, HookSchema, StepSchema, WorkflowRunSchema } from "@workflow/world";
 
 const exec = promisify(execFile);
@@ -18,7 +19,9 @@ const command = async (...args) =>
   (await exec("node", ["node_modules/@hearth-workers/world/dist/cli.js", ...args])).stdout;
 
 const handlers = new Map();
+const headersSeen = new Map();
 const server = createServer(async (req, res) => {
+  if (req.headers["x-mark"]) headersSeen.set(req.headers["x-mark"], req.headers);
   const response = await handle(
     new Request("http://app/", { method: "POST", headers: req.headers, body: req, duplex: "half" }),
   );
@@ -40,14 +43,15 @@ const add = (runId, eventType, correlationId, eventData, params) =>
   world.events.create(runId, { eventType, correlationId, eventData }, params);
 const types = async (runId) =>
   (await world.events.list({ runId })).data.map((event) => EventSchema.parse(event).eventType);
-const createOnly = async (data) =>
-  (await add(null, "run_created", undefined, { deploymentId: appUrl, workflowName: "w", input: bytes("in"), ...data }))
-    .run.runId;
+async function createOnly(data, specVersion) {
+  const eventData = { deploymentId: appUrl, workflowName: "w", input: bytes("in"), ...data };
+  return (await world.events.create(null, { eventType: "run_created", specVersion, eventData })).run.runId;
+}
 const finish = (runId) => add(runId, "run_completed", undefined, { output: bytes("out") });
 const step = (input = bytes("x")) => ({ stepName: "s", input });
 
-async function begin(data) {
-  const runId = await createOnly(data);
+async function begin(data, specVersion) {
+  const runId = await createOnly(data, specVersion);
   await add(runId, "run_started");
   return runId;
 }
@@ -109,6 +113,104 @@ describe("the World", { concurrency: true }, () => {
     await assert.rejects(add(b, "hook_received", kept.correlationId, { payload: bytes("late") }), {
       name: "RunExpiredError",
     });
+  });
+
+  test("a token is taken by force, and payloads meanwhile each reach one hook", async () => {
+    const token = randomUUID();
+    const runs = await Promise.all(Array.from({ length: 5 }, () => begin({}, world.specVersion)));
+    const claim = (runId) => add(runId, "hook_created", `hook_${runId}`, { token, force: true });
+    await claim(runs[0]);
+    const send = async () => {
+      const { runId, hookId } = await world.hooks.getByToken(token);
+      await add(runId, "hook_received", hookId, { payload: bytes("x") }).catch((error) => {
+        assert.equal(error.name, "HookForceClaimedError");
+        return send();
+      });
+    };
+    const sending = (async () => {
+      for (let i = 0; i < 20; i++) await send();
+    })();
+    const [, ...claimed] = await Promise.all([sending, ...runs.slice(1).map(claim)]);
+    for (const { hook } of claimed) assert.ok(runs.includes(HookSchema.parse(hook).claimedFrom.runId));
+    const logs = await Promise.all(runs.map(types));
+    const holder = (await world.hooks.getByToken(token)).runId;
+    assert.deepEqual(
+      logs.map((log) => log.at(-1) === "hook_disposed"),
+      runs.map((runId) => runId !== holder),
+    );
+    assert.equal(logs.flat().filter((type) => type === "hook_received").length, 20);
+
+    const older = await begin({}, 7);
+    await add(older, "hook_created", "hook_old", { token: `${token}-old` });
+    const { event } = await add(holder, "hook_created", "hook_new", { token: `${token}-old`, force: true });
+    assert.equal(event.eventData.forceRefusedReason, "victim-spec-version");
+  });
+
+  test("a step's start that was answered from memory is stored as it was answered", async () => {
+    const runId = await begin();
+    const { promise, resolve, reject } = Promise.withResolvers();
+    const start = async () => {
+      const { cursor } = await world.events.list({ runId });
+      const { events } = await add(runId, "step_started", "step_1", step(), { sinceCursor: cursor });
+      return { cursor, events };
+    };
+    handlers.set(runId, () => start().then(resolve, reject));
+    await world.queue("__wkf_workflow_w", { runId });
+    const { cursor, events } = await promise;
+    await assert.rejects(add(runId, "step_started", "step_1", step()), { name: "EntityConflictError" });
+    assert.equal(events.length, 2);
+    assert.deepEqual((await world.events.list({ runId, pagination: { cursor } })).data, events);
+  });
+
+  test("a start that the World has lost is stored when it is sent again, unless its slots are taken", async () => {
+    const call = async (runId, slot) => {
+      const item = {
+        id: "a",
+        mayDraft: true,
+        payload: encode(1),
+        head: { eventType: "step_started", correlationId: "step_1", eventData: { stepName: "s" } },
+      };
+      const end = {
+        id: "b",
+        head: { eventType: "step_completed", correlationId: "step_1" },
+        drafts: [{ item, slot, at: new Date() }],
+      };
+      const url = new URL(`/v1/runs/${runId}`, process.env.WORKFLOW_HEARTH_URL);
+      const headers = { Host: url.host, Authorization: `Bearer ${process.env.WORKFLOW_HEARTH_TOKEN}` };
+      const sent = request(url, { method: "POST", headers, hostname: "127.0.0.1" }).end(
+        encode({ operations: [["append", end]] }),
+      );
+      return decode(await buffer((await once(sent, "response"))[0]))[0];
+    };
+    const [quiet, busy] = await Promise.all([begin(), begin()]);
+    await add(busy, "wait_created", "wait_1", { resumeAt: new Date() });
+    assert.equal((await call(quiet, 4)).value.slot, 5);
+    let isWoken = false;
+    handlers.set(busy, () => {
+      isWoken = true;
+    });
+    assert.equal((await call(busy, 4)).failure, "lost");
+    assert.deepEqual((await types(busy)).slice(2), ["wait_created"]);
+    await eventually(() => assert.ok(isWoken));
+  });
+
+  test("a message's headers come with it, and the latest deployment is known", async () => {
+    const runId = await begin();
+    const got = [];
+    handlers.set(runId, (message) => void got.push(message.stepId));
+    const send = (stepId, headers) =>
+      world.queue("__wkf_workflow_w", { runId, stepId, more: "x".repeat(stepId === "b" ? 50_000 : 0) }, { headers });
+    await Promise.all(
+      ["a", "b"].map((id) => send(id, { "X-Mark": runId + id, traceparent: id, "Content-Length": "1" })),
+    );
+    await eventually(() => assert.deepEqual(got.toSorted(), ["a", "b"]));
+    assert.ok(headersSeen.has(`${runId}a`) && headersSeen.has(`${runId}b`));
+    await assert.rejects(send("c", { "no spaces": "x" }), /valid in HTTP/);
+    assert.equal(await world.resolveLatestDeploymentId(), appUrl);
+    assert.equal(
+      await createWorld({ latestUrl: "https://app.example" }).resolveLatestDeploymentId(),
+      "https://app.example",
+    );
   });
 
   test("step_started after step_completed is refused, and the log stays whole", async () => {

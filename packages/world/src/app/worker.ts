@@ -7,7 +7,7 @@ import { HookNotFoundError } from "workflow/errors";
 import { setWorld } from "workflow/runtime";
 import type { Lanes } from "../client/connection.ts";
 import { assemble } from "../client/world.ts";
-import { flowPath } from "../protocol.ts";
+import { flowPath, versionPattern } from "../protocol.ts";
 
 const webhookPath = "/.well-known/workflow/v1/webhook/";
 const request = new AsyncLocalStorage<Lanes>();
@@ -54,6 +54,7 @@ export function withWorkflows(
       send,
       lanes: () => request.getStore() ?? new Map(),
       deployment: () => version,
+      latest: (connection) => connection.ask("latest", versionPattern.exec(version)?.[1]),
       immutable: true,
       encrypt,
       keep: waitUntil,

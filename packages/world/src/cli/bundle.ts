@@ -8,11 +8,9 @@ import { dirname, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import type * as Builders from "@workflow/builders";
 import { build, type Plugin } from "esbuild";
+import { speedUp } from "./engine.ts";
 
 export const outputFolder = ".workflow";
-
-/** A version's name is its app's, the time and a random part. */
-export const versionPattern = /^(.+)-([0-9a-z]{9})-[0-9a-f]{6}$/;
 
 /** The compiler must be the one of the app's own SDK. */
 async function loadBuilders(root: string): Promise<typeof Builders> {
@@ -27,19 +25,6 @@ async function loadBuilders(root: string): Promise<typeof Builders> {
   }
   return import(pathToFileURL(path).href);
 }
-
-/**
- * For each event, the SDK's QuickJS engine searches a list of everything that the run has
- * begun, which makes a long run quadratic. This gives it an index. An SDK without this
- * text is left as it is, and is only slower.
- */
-const linearSearch = `var __p=globalThis.__pending.find(\${predicate});`;
-const indexedSearch = `var __x=globalThis.__hearthIndex??={seen:0,ops:new Map()};
-  for(var __a=globalThis.__pending;__x.seen<__a.length;__x.seen++){
-    var __o=__a[__x.seen],__l=__x.ops.get(__o.correlationId);
-    if(__l)__l.push(__o);else __x.ops.set(__o.correlationId,[__o]);
-  }
-  var __p=__x.ops.get(\${cidJs})?.find(\${predicate});`;
 
 /** Replaces the parts of the SDK that a Worker cannot run, or does not need. */
 function forWorkers(out: string): Plugin {
@@ -72,7 +57,7 @@ function forWorkers(out: string): Plugin {
         contents: 'export const COMPUTE_INSTANCE_ID = "cinst_worker"',
       }));
       builder.onLoad({ filter: /[\\/]quickjs-runtime\.js$/ }, async ({ path }) => ({
-        contents: (await readFile(path, "utf8")).replace(linearSearch, () => indexedSearch),
+        contents: speedUp(await readFile(path, "utf8")),
       }));
     },
   };

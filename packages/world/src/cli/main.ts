@@ -4,8 +4,8 @@
 import { parseArgs } from "node:util";
 import { Connection } from "../client/connection.ts";
 import { overHttp } from "../client/http.ts";
-import { type DeadLetter, type EpochStatus, reason } from "../protocol.ts";
-import { bundle, outputFolder, versionPattern } from "./bundle.ts";
+import { type DeadLetter, type EpochStatus, latestOf, reason, versionPattern } from "../protocol.ts";
+import { bundle, outputFolder } from "./bundle.ts";
 import { defaultName, install, namespacePath } from "./install.ts";
 import { api, appName, wrangler } from "./wrangler.ts";
 
@@ -28,6 +28,15 @@ With both:
 async function ask<T>(question: string): Promise<T> {
   const { send, close } = overHttp({});
   return new Connection(send, () => new Map()).ask<T>(question).finally(close);
+}
+
+/** Deploys the small Worker by which the World learns an app's latest version. */
+async function markLatest(world: string, app: string, version: string): Promise<void> {
+  const form = new FormData();
+  const code = `export default { fetch: () => new Response(${JSON.stringify(version)}) }`;
+  form.set("metadata", JSON.stringify({ main_module: "latest.js", compatibility_date: "2026-01-01" }));
+  form.set("latest.js", new File([code], "latest.js", { type: "application/javascript+module" }));
+  await api("PUT", `${namespacePath(world)}/scripts/${latestOf(app)}`, form);
 }
 
 async function prune(world: string, keep: number): Promise<void> {
@@ -77,12 +86,14 @@ async function main(all: string[]): Promise<void> {
       const chosen = parseArgs({ args: passed, options, strict: false }).values as { config?: string; env?: string };
       const log = console.log;
       console.log = console.error;
-      const version = await bundle(entry, await appName({ config: chosen.config, env: chosen.env }));
+      const app = await appName({ config: chosen.config, env: chosen.env });
+      const version = await bundle(entry, app);
       if (command === "deploy") {
         // The version must be there before a run can name it.
         const deploy = ["deploy", `${outputFolder}/worker.js`, ...passed];
         await wrangler([...deploy, "--dispatch-namespace", values.world, "--name", version]);
         await wrangler(deploy);
+        if (!passed.includes("--dry-run")) await markLatest(values.world, app, version);
       }
       return log(version);
     }

@@ -38,11 +38,12 @@ export async function appName(options: { config?: string; env?: string; name?: s
 export async function api<T>(method: string, path: string, body?: object): Promise<T | undefined> {
   const { CLOUDFLARE_API_BASE_URL: base, CLOUDFLARE_API_TOKEN: token, CLOUDFLARE_ACCOUNT_ID: account } = process.env;
   if (!base || !token || !account) throw new Error('Point this at a node first, as for wrangler: eval "$(hearth env)"');
-  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
+  const isForm = body instanceof FormData;
+  const headers = { Authorization: `Bearer ${token}`, ...(!isForm && { "Content-Type": "application/json" }) };
   const response = await fetch(`${base}/accounts/${account}/${path}`, {
     method,
     headers,
-    body: body && JSON.stringify(body),
+    body: isForm ? body : body && JSON.stringify(body),
   });
   const answer = (await response.json()) as { result: T; errors?: { message: string }[] };
   if (response.status === 404) return undefined;

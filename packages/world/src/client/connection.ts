@@ -1,5 +1,6 @@
 // Calls to the World: gathered for each run, and sent again until they are answered.
 
+import * as errors from "@workflow/errors";
 import {
   EntityConflictError,
   HookNotFoundError,
@@ -23,6 +24,7 @@ import {
   type Result,
   reason,
 } from "../protocol.ts";
+import { Turns } from "./turns.ts";
 
 export type Send = (
   method: string,
@@ -52,10 +54,14 @@ export const statuses = {
   "no-hook": 404,
   missing: 404,
   invalid: 400,
+  lost: 503,
 };
 
-export function errorOf({ failure, message, retryAfter }: Problem): Error {
+export function errorOf({ failure, message, retryAfter, takenBy }: Problem): Error {
   switch (failure) {
+    case "lost":
+      // The SDK has such a delivery made again.
+      return new WorkflowWorldError(message, { status: statuses.lost, code: "TRANSPORT" });
     case "conflict":
       return new EntityConflictError(message);
     case "expired":
@@ -64,8 +70,11 @@ export function errorOf({ failure, message, retryAfter }: Problem): Error {
       return new TooEarlyError(message, { retryAfter });
     case "no-run":
       return new WorkflowRunNotFoundError(message);
-    case "no-hook":
-      return new HookNotFoundError(message);
+    case "no-hook": {
+      // The SDK's betas have no such error.
+      const Taken = Reflect.get(errors, "HookForceClaimedError");
+      return takenBy && Taken ? new Taken(message, takenBy.runId, takenBy.hookId) : new HookNotFoundError(message);
+    }
     default:
       return new WorkflowWorldError(message, { status: statuses[failure] });
   }
@@ -79,6 +88,8 @@ function unwrap<T>(result: Result<T>): T {
 export class Connection {
   readonly #send: Send;
   readonly #lanes: () => Lanes;
+  /** Those who cannot share calls cannot wait for each other either. */
+  readonly #turns = new WeakMap<Lanes, Turns>();
   #key?: Uint8Array;
 
   /** A Worker's requests cannot share calls, so lanes says which may be joined. */
@@ -131,6 +142,14 @@ export class Connection {
   /** For a long poll, which would hold up others. */
   async alone<K extends keyof Operations>(runId: string, name: K, args: Operations[K][0], signal?: AbortSignal) {
     return unwrap((await this.#call(runId, [[name, args] as Operation], signal))[0]) as Operations[K][1];
+  }
+
+  /** For a write of which a run may make very many at once. */
+  inTurn<T>(runId: string, write: () => Promise<T>): Promise<T> {
+    const lanes = this.#lanes();
+    const turns = this.#turns.get(lanes) ?? new Turns();
+    this.#turns.set(lanes, turns);
+    return turns.take(runId, write);
   }
 
   /** bytes is about the most that the operation or its result takes. */

@@ -3,7 +3,16 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { MessageId, Queue, ValidQueueName } from "@workflow/world";
 import { type SigningKey, signingKey, verify } from "../keys.ts";
-import { type Delivery, decode, limits, type Outcome, pause, reason, signatureHeader } from "../protocol.ts";
+import {
+  type Delivery,
+  type Draft,
+  decode,
+  limits,
+  type Outcome,
+  pause,
+  reason,
+  signatureHeader,
+} from "../protocol.ts";
 import type { Connection } from "./connection.ts";
 
 /** The message that is being handled. */
@@ -13,6 +22,8 @@ export const delivering = new AsyncLocalStorage<{
   step?: string;
   wroteStep?: boolean;
   gathered?: boolean;
+  /** The starts of steps that it has seen, and that the World may not have written. */
+  drafts: Set<Draft>;
 }>();
 
 const replaysAtOnce = 16;
@@ -78,7 +89,9 @@ export function queueHandlers(
         );
         if (!message.stepId) leave = await pace.enter();
         const meta = { attempt, queueName: queue as ValidQueueName, messageId: id as MessageId };
-        const result = await delivering.run({ id, runId, step: message.stepId }, () => handler(message, meta));
+        const result = await delivering.run({ id, runId, step: message.stepId, drafts: new Set() }, () =>
+          handler(message, meta),
+        );
         const retryIn = (result as { timeoutSeconds?: unknown } | undefined)?.timeoutSeconds;
         return typeof retryIn === "number" ? { id, retryIn } : { id };
       } catch (error) {

@@ -30,6 +30,18 @@ export async function mapSome<T, R>(items: T[], map: (item: T) => Promise<R>): P
   return results;
 }
 
+/** A replay holds every event of its run, and they repeat a few names. This keeps one copy of each. */
+function shareTexts(head: Head, texts: Map<string, string>): Head {
+  for (const fields of [head, head.eventData ?? {}] as Record<string, unknown>[]) {
+    for (const [name, value] of Object.entries(fields)) {
+      if (typeof value !== "string") continue;
+      if (!texts.has(value)) texts.set(value, value);
+      fields[name] = texts.get(value);
+    }
+  }
+  return head;
+}
+
 /** An entity with its payloads, such as input and output, decoded among its fields. */
 type WithValues<Fields> = Fields & Record<string, unknown>;
 
@@ -99,8 +111,9 @@ export class Packer {
   }
 
   async events(page: Page<PackedEvent>): Promise<Page<Event>> {
+    const texts = new Map<string, string>();
     const data = await mapSome(page.data, async ([slot, head, payload]) =>
-      this.#event(slot, decode(head), payload === null ? undefined : await this.#load(payload)),
+      this.#event(slot, shareTexts(decode(head), texts), payload === null ? undefined : await this.#load(payload)),
     );
     return { data, cursor: page.cursor, hasMore: page.hasMore };
   }

@@ -1,10 +1,11 @@
 // The contract's Storage.
 
-import { HookNotFoundError, WorkflowRunNotFoundError, WorkflowWorldError } from "@workflow/errors";
+import { HookNotFoundError, TooEarlyError, WorkflowRunNotFoundError, WorkflowWorldError } from "@workflow/errors";
 import type { BatchEventRequest, CreateEventParams, ListEventsParams, Storage } from "@workflow/world";
 import { base32 } from "../epochs.ts";
 import type { Event, Head, RunFields } from "../model.ts";
 import {
+  type AfterDrafts,
   decode,
   encode,
   eventId,
@@ -27,6 +28,20 @@ type ListParams = Params & { pagination?: Paging };
 const manyPending = 500;
 const gatherMsPerStep = 1;
 const maxGatherMs = 30_000;
+
+/** How often, and how long apart, a token is looked up while it changes hands. */
+const maxTokenTries = 100;
+const tokenPauseMs = 50;
+
+/** Makes a call that depends on the events that the present delivery has seen. */
+async function afterDrafts<T>(runId: string, call: (after: AfterDrafts) => Promise<T>): Promise<T> {
+  const delivery = delivering.getStore();
+  if (delivery?.runId !== runId || delivery.drafts.size === 0) return call({});
+  const drafts = [...delivery.drafts].sort((a, b) => a.slot - b.slot);
+  const result = await call({ drafts });
+  for (const draft of drafts) delivery.drafts.delete(draft);
+  return result;
+}
 
 export function newUlid(): string {
   const time = Array.from({ length: 10 }, (_, i) => Math.floor(Date.now() / 32 ** (9 - i)) % 32);
@@ -65,13 +80,22 @@ export function createStorage(connection: Connection): Storage {
         ? (item.payload?.length ?? 0)
         : limits.inlineBytes / 4 + (item.payload?.length ?? 0));
     const delivery = delivering.getStore();
+    const wantsDrafts = process.env.WORKFLOW_HEARTH_DRAFTS !== "0";
+    if (wantsDrafts && delivery?.runId === id && event.eventType === "step_started") item.mayDraft = true;
     try {
-      return await packer(id).appended(
-        event,
-        item,
-        await connection.run(id, "append", item, bytes),
-        params?.resolveData,
+      const { draftedAt, ...reply } = await afterDrafts(id, (after) =>
+        // Taking a token waits for its holder's creation to commit. In the same call, that would wait in turn.
+        event.eventData?.force
+          ? connection.alone(id, "append", { ...item, ...after })
+          : connection.run(
+              id,
+              "append",
+              { ...item, ...after },
+              bytes + (after.drafts?.length ?? 0) * limits.inlineBytes,
+            ),
       );
+      if (draftedAt && reply.slot) delivery?.drafts.add({ item, slot: reply.slot, at: draftedAt });
+      return await packer(id).appended(event, item, reply, params?.resolveData);
     } finally {
       if (delivery?.step && delivery.step === event.correlationId) delivery.wroteStep = true;
     }
@@ -84,11 +108,8 @@ export function createStorage(connection: Connection): Storage {
       own && delivery.step && delivery.wroteStep && !args.cursor
         ? { step: delivery.step, message: delivery.id }
         : undefined;
-    const page = await connection.run(
-      runId,
-      "events",
-      { ...args, after },
-      after ? limits.inlineBytes : limits.pageBytes,
+    const page = await afterDrafts(runId, (drafts) =>
+      connection.run(runId, "events", { ...args, after, ...drafts }, after ? limits.inlineBytes : limits.pageBytes),
     );
     if (own && args.cursor && args.limit && !page.hasMore) {
       const gather = page.pending > manyPending && page.data.length > 0 && !delivery.gathered;
@@ -184,13 +205,16 @@ export function createStorage(connection: Connection): Storage {
   };
 
   const events = {
-    create,
+    create: (runId: string | null, event: Head, params?: CreateEventParams) =>
+      runId && event.eventType === "step_created"
+        ? connection.inTurn(runId, () => create(runId, event, params))
+        : create(runId, event, params),
     async createBatch(runId: string, batch: BatchEventRequest[], params?: Params) {
       if (batch.length > limits.callItems)
         throw new WorkflowWorldError(`A batch has at most ${limits.callItems} events`, { status: 400 });
       const items = await mapSome(batch, ({ event, occurredAt }) => packer(runId).append(event, { occurredAt }));
       const bytes = items.reduce((sum, item) => sum + 2048 + 2 * (item.payload?.length ?? 0), 0);
-      const outcomes = await connection.run(runId, "batch", { items }, bytes);
+      const outcomes = await afterDrafts(runId, (after) => connection.run(runId, "batch", { items, ...after }, bytes));
       const results = await mapSome([...outcomes.entries()], async ([i, outcome]) =>
         "failure" in outcome
           ? { status: statuses[outcome.failure], error: outcome.failure, message: outcome.message }
@@ -234,10 +258,21 @@ export function createStorage(connection: Connection): Storage {
       throw new HookNotFoundError(id);
     },
     async getByToken(token: string, params?: Params) {
-      const claim = await connection.ask<{ run: string; hook: string } | null>("token", token);
-      const hook = claim && (await orNull(HookNotFoundError, getEntity(claim.run, "hook", claim.hook, params)));
-      if (!hook) throw new HookNotFoundError(token);
-      return hook;
+      for (let tries = 0; tries < maxTokenTries; tries++) {
+        const claim = await connection.ask<{ run: string; hook: string } | null>("token", token);
+        if (!claim) break;
+        try {
+          const args = { kind: "hook", id: claim.hook, resolve: params?.resolveData, byToken: true } as const;
+          return await packer(claim.run).entity(
+            await connection.run(claim.run, "entity", args, 3 * limits.inlineBytes),
+          );
+        } catch (error) {
+          if (HookNotFoundError.is(error)) break;
+          if (!TooEarlyError.is(error) && (error as Error).name !== "HookForceClaimedError") throw error;
+        }
+        await pause(tokenPauseMs);
+      }
+      throw new HookNotFoundError(token);
     },
     list: (params: ListParams & { runId?: string }) =>
       params.runId ? listEntities(params.runId, "hook", params) : indexedHooks({ ...params.pagination }, params),
@@ -250,6 +285,10 @@ export function createStorage(connection: Connection): Storage {
 
   const experimental_snapshots = {
     async save(runId: string, data: Uint8Array, metadata: object) {
+      // A snapshot must not hold an event that the log lacks.
+      await afterDrafts(runId, async (after) => {
+        if (after.drafts) await connection.run(runId, "events", { limit: 1, resolve: "none", ...after });
+      });
       await connection.blob("PUT", runId, "snapshot", encode({ data, metadata }));
     },
     async load(runId: string) {

@@ -13,6 +13,8 @@ export interface Host {
   lanes(): Lanes;
   /** Where this app's runs are delivered. */
   deployment(): string;
+  /** Where a run is delivered that asks for the app's latest release. */
+  latest(connection: Connection): Promise<string>;
   /** Set if the deployment never changes its code. */
   immutable: boolean;
   encrypt: boolean;
@@ -23,7 +25,7 @@ export interface Host {
 export function assemble(host: Host): contract.World {
   const connection = new Connection(host.send, host.lanes);
 
-  const queue: contract.World["queue"] = async (name, message, options) => {
+  const post: contract.World["queue"] = async (name, message, options) => {
     const { runId, stepId, correlationId } = message as { runId: string; stepId?: string; correlationId?: string };
     const run = "__healthCheck" in message ? `wrun_hc_${correlationId}` : runId;
     const id = `msg_${newUlid()}`;
@@ -42,12 +44,18 @@ export function assemble(host: Host): contract.World {
         deployment,
         step: stepId ?? null,
         body,
+        headers: options?.headers,
         due,
         attempt: 0,
       },
       body.length,
     );
     return { messageId: id as contract.MessageId };
+  };
+
+  const queue: contract.World["queue"] = (name, message, options) => {
+    const { runId, stepId } = message as { runId: string; stepId?: string };
+    return stepId ? connection.inTurn(runId, () => post(name, message, options)) : post(name, message, options);
   };
 
   const keys = new Map<string, Uint8Array>();
@@ -65,6 +73,7 @@ export function assemble(host: Host): contract.World {
     capabilities: {
       hookRetention: { active: true },
       hookResumeDedup: true,
+      hookForceClaim: true,
       dynamicWorkflowCode: true,
       deploymentAffinity: host.immutable,
     },
@@ -72,6 +81,8 @@ export function assemble(host: Host): contract.World {
     ...createStreamer(connection),
     ...(host.encrypt && { getEncryptionKeyForRun }),
     getDeploymentId: async () => host.deployment(),
+    resolveLatestDeploymentId: () => host.latest(connection),
+    describeRun: ({ deploymentId }) => ({ deployment: typeof deploymentId === "string" ? deploymentId : null }),
     queue,
     queueBatch: (name, messages) =>
       Promise.all(

@@ -59,7 +59,8 @@ export async function expire(sql: Sql, env: Env): Promise<void> {
   await each(ids, async (id) => {
     const run = new Run(sql, id);
     const kept = run.all("hook").map(([hook, { fields }]): [string, string] => [hook, fields.token]);
-    await release(env, id, [...kept, ...run.all("release")]);
+    const taken = run.all("taken").map(([hook, { token }]): [string, string] => [hook, token]);
+    await release(env, id, [...kept, ...taken, ...run.all("release")]);
     await deleteFolder(env.BLOBS, runFolder(id));
   });
   await tellIndex(

@@ -1,6 +1,6 @@
 // What a run keeps beside its events, in the table "entities". The names of kinds and fields are stored.
 
-import type { HookFields, RunFields, StepFields, WaitFields } from "../model.ts";
+import type { HookFields, HookName, RunFields, StepFields, WaitFields } from "../model.ts";
 import type { Payload } from "../protocol.ts";
 
 export interface Entity<Fields, Notes = object> {
@@ -53,6 +53,8 @@ export interface Bodies {
   resume: { hook: string; digest?: string; slot: number };
   /** A message that has started a step inline, and so has replayed the run. */
   owner: true;
+  /** A hook whose token another has taken by force. */
+  taken: { token: string; by: HookName };
   /** A hook whose token, which is the body, the registry has yet to release. */
   release: string;
 }

@@ -9,6 +9,7 @@ import { maxSkewMs, timeOf } from "../epochs.ts";
 import {
   type EventData,
   type HookFields,
+  type HookName,
   isFinished,
   type RunFields,
   type Status,
@@ -17,6 +18,7 @@ import {
 } from "../model.ts";
 import { type Append, type Appended, eventId, limits, type Operations, reason } from "../protocol.ts";
 import { type HookEntity, type RunEntity, retainsToken, type StepEntity } from "./entities.ts";
+import type { Claimed, Yielded } from "./interfaces.ts";
 import { cancelFallbackWake, postFallbackWake } from "./outbox.ts";
 import { checkName, Refusal, type Run } from "./run.ts";
 
@@ -25,8 +27,11 @@ const maxReported = 100;
 const maxPastMs = 24 * 3600_000;
 const maxTokenRetentionDays = 365;
 
-/** rival is the run that has a new hook's token. */
-type Rule = (run: Run, item: Append, data: EventData, rival?: string) => Appended;
+/** The first version of the SDK's protocol whose runs understand that a hook's token was taken. */
+const knowsForcedClaims = 8;
+
+/** claimed is given for a new hook. */
+type Rule = (run: Run, item: Append, data: EventData, claimed?: Claimed) => Appended;
 
 const conflict = (message: string) => new Refusal("conflict", message);
 const idOf = (item: Append) => checkName("correlationId", item.head.correlationId);
@@ -179,6 +184,33 @@ function liveHook(run: Run, item: Append): HookEntity {
   return hook;
 }
 
+/** Sends a payload's writer on to the hook that has taken the token, if one has. */
+export function checkNotTaken(run: Run, hookId: string): void {
+  const taken = run.get("taken", hookId);
+  if (taken) throw new Refusal("no-hook", taken.token, { takenBy: taken.by });
+}
+
+/** Ends a hook, for another that takes its token by force. Asking again gives the same answer. */
+export function yieldToken(run: Run, hookId: string, to: HookName): Yielded {
+  if (!run.record) return "free";
+  const { workflowName, deploymentId, specVersion = 0 } = run.record.fields;
+  const from = { runId: run.id, hookId, workflowName, deploymentId, runSpecVersion: specVersion };
+  if (run.get("taken", hookId)?.by.hookId === to.hookId) return from;
+  const hook = run.get("hook", hookId);
+  if (!hook || !run.isLive(hook)) return "free";
+  const { token } = hook.fields;
+  if (!run.finished) {
+    if (specVersion < knowsForcedClaims) return "too old";
+    run.add(null, { eventType: "hook_disposed", correlationId: hookId, eventData: { token, forceClaimedBy: to } });
+    postFallbackWake(run);
+  }
+  // The claim is not released: until the other hook replaces it, it tells a payload's writer to wait.
+  run.delete("hook", hookId);
+  run.put("taken", hookId, { token, by: to });
+  run.save();
+  return from;
+}
+
 const rules: Record<string, Rule> = {
   run_created: create,
   run_started(run, item, data) {
@@ -212,11 +244,9 @@ const rules: Record<string, Rule> = {
     const step = lazy ? createStep(run, item, data).entity : openStep(run, item);
     const { retryAfter, startedAt = run.now, attempt } = step.fields;
     if (retryAfter && retryAfter > run.now) {
-      throw new Refusal(
-        "early",
-        `Step "${idOf(item)}" is to be retried later`,
-        Math.ceil((+retryAfter - +run.now) / 1000),
-      );
+      throw new Refusal("early", `Step "${idOf(item)}" is to be retried later`, {
+        retryAfter: Math.ceil((+retryAfter - +run.now) / 1000),
+      });
     }
     if (data.ownerMessageId && !run.get("owner", data.ownerMessageId)) run.put("owner", data.ownerMessageId, true);
     const changes: Partial<StepFields> = { status: "running", startedAt, attempt: attempt + 1, retryAfter: undefined };
@@ -231,22 +261,27 @@ const rules: Record<string, Rule> = {
     return { ...event, ...saveStep(run, step, { status: "pending", retryAfter: data.retryAfter }) };
   },
 
-  hook_created(run, item, data, rival) {
+  hook_created(run, item, data, { rival, rivalIsTooOld, from } = {}) {
     const token = checkNewHook(run, item);
     run.put("made", idOf(item), true);
     if (rival) {
       return run.add(item.id, {
         ...item.head,
         eventType: "hook_conflict",
-        eventData: { token, conflictingRunId: rival },
+        eventData: {
+          token,
+          conflictingRunId: rival,
+          forceRefusedReason: rivalIsTooOld ? "victim-spec-version" : undefined,
+        },
       });
     }
-    const event = run.add(item.id, item.head, item.payload);
+    const event = run.add(item.id, { ...item.head, eventData: { ...data, forceClaimedFrom: from } }, item.payload);
     const { deploymentId, workflowName, specVersion, encryptionPublicKey, executionContext = {} } = run.need().fields;
     const { workflowCoreVersion, nodeVersion, traceCarrier, hookResumeInputVersion } = executionContext;
     const fields: HookFields = {
       ...{ runId: run.id, hookId: idOf(item), token, ownerId: "", projectId: "", environment: "", createdAt: run.now },
       specVersion: event.head.specVersion,
+      claimedFrom: from,
       isWebhook: data.isWebhook ?? false,
       isSystem: data.isSystem ?? false,
       tokenRetentionUntil: data.tokenRetentionUntil,
@@ -268,6 +303,7 @@ const rules: Record<string, Rule> = {
       if (!same) throw conflict(`resumeId "${resumeId}" was used for another hook or payload`);
       return run.event(earlier.slot);
     }
+    checkNotTaken(run, idOf(item));
     liveHook(run, item);
     whileOpen(run, "expired");
     const event = run.add(item.id, item.head, item.payload);
@@ -328,13 +364,13 @@ function report(run: Run, item: Append, slot = 0): Appended["page"] {
 }
 
 /** stored is the slot that an earlier try of the same append got. */
-export function append(run: Run, item: Append, stored?: number, rival?: string): Appended {
+export function append(run: Run, item: Append, stored?: number, claimed?: Claimed): Appended {
   const type = item.head.eventType;
   if (!Object.hasOwn(rules, type)) throw new Refusal("invalid", `This World has no event "${type}"`);
   if (run.length >= 2 * limits.eventsPerRun && !type.startsWith("run_")) {
     throw new Refusal("invalid", `A run can have at most ${limits.eventsPerRun} events`);
   }
-  const result = stored ? repeat(run, item, stored) : rules[type](run, item, item.head.eventData ?? {}, rival);
+  const result = stored ? repeat(run, item, stored) : rules[type](run, item, item.head.eventData ?? {}, claimed);
   if (type.startsWith("run_") || type === "attr_set") result.run = run.packRun();
   return { ...result, page: report(run, item, result.slot) };
 }

@@ -2,9 +2,9 @@
 
 import { WorkerEntrypoint } from "cloudflare:workers";
 import { timingSafeEqual } from "node:crypto";
-import { type DeadLetter, decode, encode, type Hello, limits, protocol, reason } from "../protocol.ts";
+import { type DeadLetter, decode, encode, type Hello, latestOf, limits, protocol, reason } from "../protocol.ts";
 import { type Env, worldKey } from "./env.ts";
-import { decodeCall, isPermanent } from "./errors.ts";
+import { decodeCall, isPermanent, permanent } from "./errors.ts";
 import { list } from "./listing.ts";
 import { deadFolder, each, inForce, layoutOf, objects, runFolder } from "./objects.ts";
 
@@ -50,6 +50,14 @@ const questions: Record<string, (env: Env, args: never) => Promise<unknown>> = {
   async deployments(env) {
     const lists = await each((await layoutOf(env)).all("store"), (name) => objects.store(env, name).deployments());
     return [...new Set(lists.flat())];
+  },
+  async latest(env, app: string) {
+    try {
+      return await (await env.VERSIONS.get(latestOf(app)).fetch("https://app/")).text();
+    } catch (error) {
+      if (!reason(error).startsWith("Worker not found")) throw error;
+      throw permanent(`No version of ${app} is marked as the latest. Deploy it with: hearth-world deploy`);
+    }
   },
   sweep: (env) => sweep(env, () => true),
   dead: deadLetters,

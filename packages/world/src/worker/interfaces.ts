@@ -1,7 +1,7 @@
 // What each kind of object offers to the others. They call each other in circles, so they
 // import these interfaces, and never one another's classes.
 
-import type { RunFields } from "../model.ts";
+import type { ClaimedFrom, HookName, RunFields } from "../model.ts";
 import type { EpochStatus, Message, Outcome, Paging, RunQuery } from "../protocol.ts";
 
 export interface Sweepable {
@@ -12,8 +12,20 @@ export interface Sweepable {
 export interface StoreApi extends Sweepable {
   call(runId: string, body: Uint8Array): Promise<Uint8Array>;
   holds(runId: string, hookId: string): boolean;
+  yieldToken(holder: HookName, to: HookName): Yielded;
   isOver(runId: string): boolean;
   deployments(): string[];
+}
+
+/** A hook that is "busy" is still being created. The run of one that is "too old" would not understand its loss. */
+export type Yielded = ClaimedFrom | "free" | "busy" | "too old";
+
+/** How a new hook's claim to its token has ended. It has the token unless there is a rival. */
+export interface Claimed {
+  /** The run that keeps it. */
+  rival?: string;
+  rivalIsTooOld?: boolean;
+  from?: ClaimedFrom;
 }
 
 export interface QueueApi extends Sweepable {

@@ -2,6 +2,7 @@
 
 import { type DeadLetter, encode, type Message, type Outcome, reason } from "../protocol.ts";
 import { type Env, setting } from "./env.ts";
+import { openBody } from "./headers.ts";
 import type { QueueApi } from "./interfaces.ts";
 import { deadFolder, layoutOf, objects } from "./objects.ts";
 import { messageColumns, messageValues } from "./outbox.ts";
@@ -13,6 +14,9 @@ const batchSize = 32;
 const maxBackoffSeconds = 300;
 /** Deleting what is done waits so long for a write that is made anyway. An idle object is kept for 10 s. */
 const deleteDoneAfterMs = 4000;
+
+/** Steps that agree in this can share a request. */
+const batchOf = (m: Message) => (m.step ? JSON.stringify([m.run, m.deployment, openBody(m)[0]]) : m.id);
 
 export class QueueShard extends TimedShard implements QueueApi {
   readonly #inFlight = new Map<string, Message>();
@@ -76,7 +80,7 @@ export class QueueShard extends TimedShard implements QueueApi {
         if (m.step) this.#stepsInFlight.set(m.run, (this.#stepsInFlight.get(m.run) ?? 0) + 1);
       }
       if (messages.length > 0) this.#deleteDone();
-      for (const batch of Map.groupBy(messages, (m) => (m.step ? `${m.run} ${m.deployment}` : m.id)).values()) {
+      for (const batch of Map.groupBy(messages, batchOf).values()) {
         this.ctx.waitUntil(this.#deliver(layout.store(batch[0].run), batch));
       }
     }

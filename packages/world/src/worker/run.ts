@@ -35,11 +35,17 @@ export const runSchema = `
     PRIMARY KEY (run, slot)) WITHOUT ROWID;
   CREATE TABLE entities (run TEXT, kind TEXT, id TEXT, body BLOB, PRIMARY KEY (run, kind, id)) WITHOUT ROWID;`;
 
-interface EventRow {
+export interface EventRow {
   slot: number;
   pending: number;
   head: Uint8Array;
   payload: Payload | null;
+}
+
+export interface NewEvent extends EventRow {
+  id: string | null;
+  type: string;
+  correlation: string | null;
 }
 
 interface EntityRow {
@@ -51,9 +57,9 @@ interface EntityRow {
 export class Refusal extends Error {
   readonly problem: Problem;
 
-  constructor(failure: Failure, message: string, retryAfter?: number) {
+  constructor(failure: Failure, message: string, more?: Pick<Problem, "retryAfter" | "takenBy">) {
     super(message);
-    this.problem = { failure, message, retryAfter };
+    this.problem = { failure, message, ...more };
   }
 }
 
@@ -73,12 +79,16 @@ export function checkName(what: string, name: unknown): string {
 
 export const pageSize = (limit = limits.pageItems) => Math.min(Math.max(Math.floor(limit) || 1, 1), limits.pageItems);
 
+function* chain<T>(...parts: Iterable<T>[]): Generator<T> {
+  for (const part of parts) yield* part;
+}
+
 const isHook = (entity: StepEntity | HookEntity): entity is HookEntity => "hookId" in entity.fields;
 
 export class Run {
   readonly sql: Sql;
   readonly id: string;
-  readonly now = new Date();
+  readonly now: Date;
   record: RunEntity | undefined;
   /** How many events it has, and how many steps that have not ended. */
   length: number;
@@ -88,7 +98,8 @@ export class Run {
   /** Set once the outbox has something new. */
   posted = false;
 
-  constructor(sql: Sql, id: string) {
+  constructor(sql: Sql, id: string, now = new Date()) {
+    this.now = now;
     this.sql = sql;
     this.id = id;
     this.record = this.get("run", "");
@@ -147,19 +158,32 @@ export class Run {
   /** Takes the next slot. */
   add(id: string | null, head: Head, payload?: Payload): { slot: number; head: Head } {
     const stored = { ...head, specVersion: head.specVersion ?? this.record?.fields.specVersion, createdAt: this.now };
-    const kept = this.record?.notes.purged ? null : (payload ?? null);
-    const values = [
-      this.id,
-      ++this.length,
+    this.length++;
+    this.insert({
+      slot: this.length,
       id,
-      head.eventType,
-      head.correlationId ?? null,
-      this.pending,
-      encode(stored),
-      kept,
-    ];
-    this.sql.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ...values);
+      type: head.eventType,
+      correlation: head.correlationId ?? null,
+      pending: this.pending,
+      head: encode(stored),
+      payload: this.record?.notes.purged ? null : (payload ?? null),
+    });
     return { slot: this.length, head: stored };
+  }
+
+  protected insert({ slot, id, type, correlation, pending, head, payload }: NewEvent): void {
+    const values = [this.id, slot, id, type, correlation, pending, head, payload];
+    this.sql.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ...values);
+  }
+
+  protected payloadAt(slot: number): Payload | null {
+    const query = "SELECT payload FROM events WHERE run = ? AND slot = ?";
+    return this.sql.one<Pick<EventRow, "payload">>(query, this.id, slot)?.payload ?? null;
+  }
+
+  /** The events past a slot that are not in the table. They follow those that are. */
+  protected laterRows(_after: number, _resolve: Resolve): Iterable<Omit<EventRow, "pending">> {
+    return [];
   }
 
   event(slot: number): { slot: number; head: Head } {
@@ -176,12 +200,8 @@ export class Run {
     const payloads: Record<string, Payload> = {};
     for (const [field, slot] of Object.entries(slots)) {
       if (resolve === "none" && field !== "error") continue;
-      const row = this.sql.one<Pick<EventRow, "payload">>(
-        "SELECT payload FROM events WHERE run = ? AND slot = ?",
-        this.id,
-        slot,
-      );
-      if (row?.payload) payloads[field] = row.payload;
+      const payload = this.payloadAt(slot);
+      if (payload) payloads[field] = payload;
     }
     return [{ ...fields }, payloads];
   }
@@ -230,15 +250,16 @@ export class Run {
       resolve as string
     ];
     const limit = pageSize(paging.limit);
+    const from = paging.cursor ? Number(paging.cursor.slice(5)) : start;
     const rows = this.sql.rows<Omit<EventRow, "pending">>(
       `SELECT slot, head, ${payload ?? "payload"} AS payload FROM events
        WHERE run = ?1 AND slot ${after} ?2 AND (?3 IS NULL OR correlation = ?3) ORDER BY slot ${order} LIMIT ?4`,
-      ...[this.id, paging.cursor ? Number(paging.cursor.slice(5)) : start, paging.correlationId ?? null, limit + 1],
+      ...[this.id, from, paging.correlationId ?? null, limit + 1],
     );
     const data: PackedEvent[] = [];
     let bytes = 0;
     let hasMore = false;
-    for (const row of rows) {
+    for (const row of chain(rows, this.laterRows(from, resolve))) {
       hasMore = data.length === limit || bytes > limits.pageBytes;
       if (hasMore) break;
       data.push([row.slot, row.head, row.payload]);

@@ -5,6 +5,7 @@ import { type SigningKey, sign, signingKey } from "../keys.ts";
 import { type Delivery, flowPath, type Message, type Outcome, pause, reason, signatureHeader } from "../protocol.ts";
 import { type Env, setting, worldKey } from "./env.ts";
 import { isOverloaded, wasShed } from "./errors.ts";
+import { openBody } from "./headers.ts";
 import type { RunnerApi } from "./interfaces.ts";
 import { objects } from "./objects.ts";
 
@@ -61,7 +62,7 @@ export class Runner extends DurableObject<Env> implements RunnerApi {
     if (run.steps === 0) this.#runs.delete(runId);
   }
 
-  /** Takes one message, or steps of one run. It returns the outcomes that it has not told the shard already. */
+  /** Takes one message, or steps of one run with the same headers. It returns the outcomes that it has not told the shard already. */
   async deliver(shard: string, batch: Message[]): Promise<Outcome[]> {
     const { run, step } = batch[0];
     const open = new Set(batch.map((m) => m.id));
@@ -104,14 +105,17 @@ export class Runner extends DurableObject<Env> implements RunnerApi {
 
   async #post(batch: Message[]): Promise<ReadableStream<Uint8Array>> {
     const { run, deployment } = batch[0];
-    const messages = batch.map(({ id, queue, attempt, body }) => ({
-      ...{ id, queue, attempt },
-      ...(typeof body === "string" ? { blob: body } : { body: Buffer.from(body).toString("base64") }),
-    }));
+    const [given] = openBody(batch[0]);
+    const messages = batch.map((m) => {
+      const [, body] = openBody(m);
+      const content = typeof body === "string" ? { blob: body } : { body: Buffer.from(body).toString("base64") };
+      return { id: m.id, queue: m.queue, attempt: m.attempt, ...content };
+    });
     key ??= await signingKey(worldKey(this.env));
     for (let tries = 1; ; tries++) {
       const body = JSON.stringify({ runId: run, sentAt: Date.now(), messages } satisfies Delivery);
-      const headers = { "Content-Type": "application/json", [signatureHeader]: await sign(key, body) };
+      const headers = new Headers({ ...given, "Content-Type": "application/json" });
+      headers.set(signatureHeader, await sign(key, body));
       const init = { method: "POST", body, headers, redirect: "manual" } as const;
       try {
         const response = /^https?:\/\//.test(deployment)

@@ -1,13 +1,33 @@
 // A run store: the logs, entities, streams and outbox of some runs.
 
-import { type Append, type Call, encode, limits, type Operation, type Result } from "../protocol.ts";
+import type { HookName } from "../model.ts";
+import {
+  type AfterDrafts,
+  type Append,
+  type Call,
+  type Draft,
+  encode,
+  limits,
+  type Operation,
+  type Result,
+} from "../protocol.ts";
 import { expire, hasUnlisted, list, nextExpiry } from "./chores.ts";
+import { keep, mayDraft, rehearse } from "./drafts.ts";
 import type { Env } from "./env.ts";
 import { decodeCall } from "./errors.ts";
-import { append, changeAttributes, checkBatch, checkNewHook, openingAfter } from "./events.ts";
-import type { StoreApi } from "./interfaces.ts";
+import {
+  append,
+  changeAttributes,
+  checkBatch,
+  checkNewHook,
+  checkNotTaken,
+  openingAfter,
+  yieldToken,
+} from "./events.ts";
+import { withHeaders } from "./headers.ts";
+import type { Claimed, StoreApi, Yielded } from "./interfaces.ts";
 import { objects } from "./objects.ts";
-import { Outbox, outboxSchema, post } from "./outbox.ts";
+import { Outbox, outboxSchema, post, postFallbackWake } from "./outbox.ts";
 import { claimToken } from "./registry.ts";
 import { attempt, Refusal, Run, runSchema } from "./run.ts";
 import { TimedShard } from "./shard.ts";
@@ -18,6 +38,9 @@ const listAfterMs = 3000;
 /** An append that is sent again is looked for among so many of the latest events. */
 const lookBack = 20_000;
 
+/** A draft waits so long for a write that is made anyway. */
+const draftMs = 1000;
+
 const writes = new Set(["append", "batch", "queue", "attributes", "write", "close"]);
 
 export class RunStore extends TimedShard implements StoreApi {
@@ -27,6 +50,8 @@ export class RunStore extends TimedShard implements StoreApi {
   readonly #waiters = new Map<string, Set<() => void>>();
   /** Hooks whose tokens are being claimed. */
   readonly #claiming: string[] = [];
+  /** The draft of each run that has one, with the timer that writes it. */
+  readonly #drafts = new Map<string, { draft: Draft; timer: ReturnType<typeof setTimeout> }>();
   readonly #changed = new Set<string>();
   #choresAt = 0;
   #doingChores = false;
@@ -46,21 +71,60 @@ export class RunStore extends TimedShard implements StoreApi {
     const claiming = hooks.map((item) => `${runId} ${item.head.correlationId}`);
     this.#claiming.push(...claiming);
     try {
-      const rivals = new Map<Append, string | undefined>();
+      const claims = new Map<Append, Claimed>();
       for (const item of hooks) {
-        const token = attempt(() => checkNewHook(new Run(this.sql, runId), item));
-        rivals.set(
-          item,
-          "value" in token ? await claimToken(this.env, token.value, runId, item.head.correlationId ?? "") : runId,
-        );
+        const check = () => attempt(() => checkNewHook(new Run(this.sql, runId), item));
+        const token = check();
+        const hook = { runId, hookId: item.head.correlationId ?? "" };
+        const claimant = { force: item.head.eventData?.force, isNew: () => "value" in check() };
+        claims.set(item, "value" in token ? await claimToken(this.env, token.value, hook, claimant) : { rival: runId });
       }
-      return encode(this.#commit(runId, call, rivals));
+      this.#writeDraft(runId);
+      return encode(this.#draft(runId, call) ?? this.#commit(runId, call, claims));
     } finally {
       for (const name of claiming) this.#claiming.splice(this.#claiming.indexOf(name), 1);
     }
   }
 
-  #commit(runId: string, { operations, again }: Call, rivals: Map<Append, string | undefined>): Result<unknown>[] {
+  /** Answers a call with a draft, if it is only the start of a step. */
+  #draft(runId: string, { operations, again }: Call): Result<unknown>[] | undefined {
+    const [name, item] = operations[0] ?? [];
+    if (again || operations.length !== 1 || name !== "append" || !mayDraft(item) || item.drafts) return undefined;
+    const answer = () => {
+      const { reply, draft } = rehearse(this.sql, runId, item);
+      this.#drafts.set(runId, { draft, timer: setTimeout(() => this.#writeDraft(runId), draftMs) });
+      return reply;
+    };
+    return [attempt(answer)];
+  }
+
+  /** This comes before anything else reads or adds to the run's events. */
+  #writeDraft(runId: string): void {
+    const held = this.#drafts.get(runId);
+    if (!held) return;
+    this.#drafts.delete(runId);
+    clearTimeout(held.timer);
+    this.#keep(runId, [held.draft]);
+  }
+
+  #keep(runId: string, drafts: Draft[] = []): Result<void> {
+    const kept = attempt(() => {
+      for (const draft of drafts) this.ctx.storage.transactionSync(() => keep(this.sql, runId, draft));
+    });
+    if ("failure" in kept && kept.failure === "lost") this.#replay(runId);
+    return kept;
+  }
+
+  /** The delivery that lost a draft cannot report its failure, and others may count on it for the step. */
+  #replay(runId: string): void {
+    const run = new Run(this.sql, runId);
+    if (!run.record || run.finished) return;
+    postFallbackWake(run);
+    this.#followUp(run);
+  }
+
+  #commit(runId: string, { operations, again }: Call, claims: Map<Append, Claimed>): Result<unknown>[] {
+    const kept = operations.map(([, args]) => this.#keep(runId, (args as AfterDrafts | null)?.drafts));
     const run = new Run(this.sql, runId);
     const recent = again
       ? this.sql.all<{ id: string; slot: number }>(
@@ -70,17 +134,25 @@ export class RunStore extends TimedShard implements StoreApi {
         )
       : [];
     const stored = new Map<string, number>(recent.map((row) => [row.id, row.slot]));
-    const add = (item: Append) => append(run, item, stored.get(item.id), rivals.get(item));
-    const perform = () => operations.map((operation) => attempt(() => this.#perform(run, operation, add, again)));
+    const add = (item: Append) => append(run, item, stored.get(item.id), claims.get(item));
+    const perform = () =>
+      operations.map((operation, i) =>
+        "failure" in kept[i] ? kept[i] : attempt(() => this.#perform(run, operation, add, again)),
+      );
     if (!operations.some(([name]) => writes.has(name))) return perform();
 
     this.#outbox.tidy();
     const results = this.ctx.storage.transactionSync(perform);
-    if (run.changed) this.#changed.add(runId);
+    this.#followUp(run);
+    return results;
+  }
+
+  /** Sets going what a run's writes call for. */
+  #followUp(run: Run): void {
+    if (run.changed) this.#changed.add(run.id);
     if (run.changed || !run.record) this.#planChores();
     if (run.posted) this.wakeAt(this.#outbox.next());
-    for (const wake of this.#waiters.get(runId) ?? []) wake();
-    return results;
+    for (const wake of this.#waiters.get(run.id) ?? []) wake();
   }
 
   #perform(run: Run, [name, args]: Operation, add: (item: Append) => unknown, again?: boolean): unknown {
@@ -90,9 +162,11 @@ export class RunStore extends TimedShard implements StoreApi {
       case "batch":
         checkBatch(args.items);
         return this.#batch(args.items, add);
-      case "queue":
-        post(run, { ...args, due: +run.now + args.due, attempt: again ? 1 : 0 });
+      case "queue": {
+        const body = withHeaders(args.body, args.headers);
+        post(run, { ...args, body, due: +run.now + args.due, attempt: again ? 1 : 0 });
         return null;
+      }
       case "attributes":
         run.save({ attributes: changeAttributes(run.need().fields.attributes, args) });
         return run.need().fields.attributes;
@@ -101,6 +175,8 @@ export class RunStore extends TimedShard implements StoreApi {
       case "entity": {
         const found = run.get(args.kind, args.id);
         if (found && run.isVisible(found)) return run.pack(found, args.resolve);
+        if (args.byToken) checkNotTaken(run, args.id);
+        if (args.byToken && this.#isBeingMade(run, args.id)) throw new Refusal("early", "The hook is being created");
         throw args.kind === "hook"
           ? new Refusal("no-hook", args.id)
           : new Refusal("missing", `Step "${args.id}" not found`);
@@ -162,9 +238,20 @@ export class RunStore extends TimedShard implements StoreApi {
   holds(runId: string, hookId: string): boolean {
     const run = new Run(this.sql, runId);
     const hook = run.get("hook", hookId);
-    return hook
-      ? run.isLive(hook)
-      : !run.finished && !run.get("made", hookId) && this.#claiming.includes(`${runId} ${hookId}`);
+    return hook ? run.isLive(hook) : this.#isBeingMade(run, hookId);
+  }
+
+  #isBeingMade(run: Run, hookId: string): boolean {
+    return !run.finished && !run.get("made", hookId) && this.#claiming.includes(`${run.id} ${hookId}`);
+  }
+
+  yieldToken({ runId, hookId }: HookName, to: HookName): Yielded {
+    this.#writeDraft(runId);
+    const run = new Run(this.sql, runId);
+    if (this.#isBeingMade(run, hookId)) return "busy";
+    const yielded = this.ctx.storage.transactionSync(() => yieldToken(run, hookId, to));
+    this.#followUp(run);
+    return yielded;
   }
 
   isOver(runId: string): boolean {

@@ -8,6 +8,7 @@ export async function route(request, workflows) {
     if (action === "result") return Response.json((await getRun(name).returnValue) ?? null);
     if (action === "resume") return Response.json((await resumeHook(name, await request.json())).runId);
     if (action === "bytes") return new Response(getRun(name).getReadable());
+    if (action === "first") return Response.json((await getRun(name).getReadable().getReader().read()).value);
     if (action !== "said") return new Response(null, { status: 404 });
     const said = [];
     for await (const text of getRun(name).getReadable()) said.push(text);

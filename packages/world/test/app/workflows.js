@@ -1,4 +1,5 @@
 import { createHook, createWebhook, FatalError, getStepMetadata, getWritable, RetryableError, sleep } from "workflow";
+import { start } from "workflow/api";
 
 const build = "BUILD";
 
@@ -139,4 +140,35 @@ export async function long(token) {
 export async function stream(megabytes) {
   "use workflow";
   await pour(megabytes);
+}
+
+async function startOnLatest(token) {
+  "use step";
+  return (await start(mixed, [token, 0], { deploymentId: "latest" })).runId;
+}
+
+export async function handsOver(token) {
+  "use workflow";
+  try {
+    await createHook({ token });
+  } catch (error) {
+    return [error.name, await startOnLatest(`${token}-next`)];
+  }
+}
+
+export async function takes(token) {
+  "use workflow";
+  return await createHook({ token, experimental_force: true });
+}
+
+export async function slowStep(ms) {
+  "use workflow";
+  return await slow(ms);
+}
+
+export async function sleeps(ms) {
+  "use workflow";
+  await say("began");
+  await sleep(ms);
+  return await double(ms);
 }
