@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
+	"net/textproto"
 	neturl "net/url"
 	"os"
 	"path/filepath"
@@ -246,4 +248,83 @@ func TestWorkersCannotReachPrivateAddresses(t *testing.T) {
 	}
 	equal(t, "a socket", c.Nodes[0].Get("w/?do=socket&url="+origin.Listener.Addr().String()).Status, 500)
 	equal(t, "requests that arrived", origin.total.Load(), 0)
+}
+
+func TestInterimResponsesAndAgesArePassedOn(t *testing.T) {
+	t.Parallel()
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Link", "</style.css>; rel=preload")
+		w.WriteHeader(http.StatusEarlyHints)
+		w.Header().Del("Link")
+		for name, value := range map[string]string{"Cache-Control": "max-age=600", "Age": "30", "Connection": "X-Hop", "X-Hop": "1"} {
+			w.Header().Set(name, value)
+		}
+		_, _ = io.WriteString(w, "page")
+	}))
+	defer origin.Close()
+	c := testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
+	for _, n := range c.Nodes {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			hints := ""
+			trace := &httptrace.ClientTrace{Got1xxResponse: func(code int, header textproto.MIMEHeader) error {
+				hints += fmt.Sprint(code, header)
+				return nil
+			}}
+			req := n.Request(method, "example.com/"+n.Name, nil)
+			reply := testbed.Send(testbed.Visitor, req.WithContext(httptrace.WithClientTrace(t.Context(), trace)))
+			equal(t, "the hints", hints, "103 map[Link:[</style.css>; rel=preload]]")
+			equal(t, "the response", reply.Body+reply.Header.Get("Link")+reply.Header.Get("X-Hop"), "page")
+			age, _ := strconv.Atoi(reply.Header.Get("Age"))
+			equal(t, "it is at least as old as it came", age >= 30, true)
+		}
+	}
+}
+
+// zeros is a file of any size that counts the bytes read from it.
+type zeros struct{ read *atomic.Int64 }
+
+func (z zeros) ReadAt(p []byte, _ int64) (int, error) {
+	clear(p)
+	z.read.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestAZonesDefaultsSlicesAndPrefixes(t *testing.T) {
+	t.Parallel()
+	var read atomic.Int64
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		size, _ := strconv.ParseInt(r.URL.RawQuery, 10, 64)
+		w.Header().Set("Content-Type", "video/mp4")
+		http.ServeContent(w, r, "", time.Unix(1e9, 0), io.NewSectionReader(zeros{&read}, 0, size))
+	}))
+	defer origin.Close()
+	c := testbed.NewCluster(t).Grow(2)
+	n := c.Nodes[0]
+	cli := testbed.CLI(t, n.API)
+	contains(t, cli.Fail("zone", "add", "example.com", "--default-lifetime", "long"), "none, cloudflare or heuristic")
+	cli.Run("zone", "add", "example.org", "--origin", origin.URL, "--default-lifetime", "heuristic")
+	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, DefaultLifetime: "cloudflare"})
+	equal(t, "by heuristic", story(c, 2, "example.org/page"), "MISS: HIT:")
+	equal(t, "not a static file", story(c, 2, "example.com/page"), "DYNAMIC: DYNAMIC:")
+
+	const film = "example.com/films/a.mp4?1073741824"
+	equal(t, "a seek", story(c, 2, film, "Range", "bytes=900000000-900000000"), "MISS:\x00 HIT:\x00")
+	equal(t, "its range", n.Get(film, "Range", "bytes=900000001-900000005").Header.Get("Content-Range"), "bytes 900000001-900000005/1073741824")
+	equal(t, "bytes from the origin", read.Load(), 2<<20)
+
+	urls := []string{"example.com/films/b.png", "example.com/films.png", "www.example.com/films/b.png"}
+	statuses := func() (all string) {
+		for _, url := range urls {
+			all += story(c, 1, url)
+		}
+		return all
+	}
+	statuses()
+	purge := func(prefix string) error {
+		return n.API.Call(t.Context(), "POST", "/zones/"+zone.ID+"/purge_cache", object{"prefixes": []string{prefix}}, nil)
+	}
+	contains(t, purge("/films/"), "give a hostname")
+	must(t, purge("https://Example.com/films/"))
+	equal(t, "after a purge by prefix", statuses()+story(c, 1, film, "Range", "bytes=900000000-900000000"), "MISS:HIT:HIT:MISS:\x00")
 }

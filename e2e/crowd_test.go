@@ -42,9 +42,19 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 	crowd := c.StartCrowd("shop.test", 5000, 10*time.Second, func(i int) time.Duration { return time.Duration(i%100) * time.Second })
 	limit := 500
 	admitted := 0
+	cutOff := false
 	phase := func(name string, more int) {
 		if long {
-			time.Sleep(100 * time.Second)
+			// The room is all but full within a session and a minute, though slots keep ending and being taken.
+			// Until a session has passed, the origin still counts those who came before the fault.
+			began := time.Now()
+			time.Sleep(70 * time.Second)
+			for active := 0; active < 490 && !cutOff; time.Sleep(100 * time.Millisecond) {
+				if active, _, _ = venue.Count(); time.Since(began) > 2*time.Minute {
+					t.Fatalf("%s: only %d are active", name, active)
+				}
+			}
+			t.Logf("%s: waited %v", name, time.Since(began).Round(time.Second))
 		} else if more > 0 {
 			limit += more
 			must(t, c.Live().API.Call(t.Context(), http.MethodPatch, path, object{"total_active_users": limit}, nil))
@@ -73,5 +83,6 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 	}
 	wires[c.Nodes[2*away].Name].Cut(true)
 	wires[c.Nodes[2*away+1].Name].Cut(true)
+	cutOff = true
 	phase("a data center cut off", 200)
 }

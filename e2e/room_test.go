@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -98,13 +99,68 @@ func TestABrowserWaitsAndGetsIn(t *testing.T) {
 	cli.Run("room", "event", "add", "sale", "launch", "--prequeue", after(-time.Minute), "--start", after(12*time.Second), "--end", after(time.Hour), "--shuffle")
 	contains(t, cli.Run("room", "event", "list", "sale"), "launch")
 	must(t, chromedp.Do(ctx, chromedp.Navigate("http://"+strings.Replace(c.Nodes[0].Listen, "127.0.0.1", "shop.localhost", 1))))
-	page, err := chromedp.Run(ctx, chromedp.Evaluate[string](`[document.scripts.length + " scripts", document.documentElement.lang, ...[...document.querySelectorAll("main h1, [role=status]")].map(e => e.textContent)].join()`))
+	page, err := chromedp.Run(ctx, chromedp.Evaluate[string](`[document.compatMode, document.documentElement.lang, ...[...document.querySelectorAll("main h1, [role=status]")].map(e => e.textContent)].join()`))
 	must(t, err)
-	equal(t, "the page", page, "0 scripts,en,You are in the queue,The event starts in 1 minute")
+	equal(t, "the page", page, "CSS1Compat,en-US,You are in the queue,The event starts in 1 minute")
 	screenshot(t, ctx, "room")
 	eventually(t, "the page has reloaded into the site", func() bool {
 		title, _ := chromedp.Run(ctx, chromedp.Title())
 		return title == "Shop"
 	})
 	equal(t, "status", c.Nodes[0].Get("shop").Status, http.StatusOK)
+}
+
+func TestThePageReloadsUnderAnyURL(t *testing.T) {
+	t.Parallel()
+	c, cli := startShop(t, 1)
+	strict := `<!DOCTYPE html><html><head><meta http-equiv="Content-Security-Policy" content="script-src 'none'"><title>Wait</title></head><!-- `
+	template := filepath.Join(testbed.WriteFiles(t, t.TempDir(), "page.html", strict), "page.html")
+	cli.Run("room", "create", "default", "shop.localhost", "--total-active-users", "10", "--queue-all")
+	cli.Run("room", "create", "custom", "other.localhost", "--total-active-users", "10", "--queue-all", "--template", template)
+	port := strings.TrimPrefix(c.Nodes[0].Listen, "127.0.0.1")
+	first := browser(t)
+	second, closeTab := chromedp.NewContext(first)
+	defer closeTab()
+	tabs := []struct {
+		tab          context.Context
+		url, waiting string
+	}{{first, "http://shop.localhost" + port + "/#/checkout", "Waiting room"}, {second, "http://other.localhost" + port + "/seats?row=4#map", "Wait"}}
+	shown := func(tab context.Context) string {
+		text, _ := chromedp.Run(tab, chromedp.Evaluate[string](`document.title + " " + location.href`))
+		return text
+	}
+	for _, one := range tabs {
+		must(t, chromedp.Do(one.tab, chromedp.Navigate(one.url)))
+		equal(t, "at first", shown(one.tab), one.waiting+" "+one.url)
+	}
+	cli.Run("room", "update", "default", "--method", "passthrough", "--queue-all=false")
+	cli.Run("room", "update", "custom", "--method", "passthrough", "--queue-all=false")
+	for _, one := range tabs {
+		eventually(t, one.url+" has reloaded into the site", func() bool { return shown(one.tab) == "Shop "+one.url })
+	}
+}
+
+func TestAPostThatMeetsTheQueueIsToldSo(t *testing.T) {
+	t.Parallel()
+	c, cli := startShop(t, 1)
+	n := c.Nodes[0]
+	cli.Run("room", "create", "sale", "shop.localhost/pay", "--total-active-users", "10", "--queue-all", "--json-response", "--language", "de-DE")
+	contains(t, post(n, "shop/pay"), "503 ", "has not reached the site")
+	contains(t, n.Do(http.MethodPost, "shop/pay", nil, "Accept", "application/json").Body, `"requestNotSent":true`)
+	contains(t, n.Get("shop/pay").Body, `lang="de-DE"`, "Sie sind in der Warteschlange")
+	contains(t, n.Get("shop/pay", "Accept-Language", "ja").Body, `lang="ja-JP"`, "ただいま順番待ちです")
+	foreign := n.Do(http.MethodPost, "shop/pay", nil, "Accept", "text/html", "Referer", "http://elsewhere.test/")
+	equal(t, "where a form from another site leads", strings.HasSuffix(foreign.Header.Get("Refresh"), "; url=/"), true)
+
+	tab := browser(t)
+	cart := "http://" + strings.Replace(n.Listen, "127.0.0.1", "shop.localhost", 1) + "/cart?id=1"
+	must(t, chromedp.Do(tab, chromedp.Navigate(cart)))
+	_, err := chromedp.Run(tab, chromedp.Evaluate[bool](`document.body.innerHTML = "<form method=post action=/pay>", document.forms[0].submit(), true`))
+	must(t, err)
+	for _, want := range []string{"What you sent has not reached the site", cart + " inside"} {
+		eventually(t, "the browser shows "+want, func() bool {
+			text, _ := chromedp.Run(tab, chromedp.Evaluate[string](`location.href + " " + document.body.innerText`))
+			return strings.Contains(text, want)
+		})
+	}
 }

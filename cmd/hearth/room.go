@@ -68,6 +68,7 @@ type roomFlags struct {
 	JSONForm  *bool    `env:"-" negatable:"" name:"json-response" json:"json_response_enabled,omitempty" help:"Answer apps that accept JSON in JSON."`
 	Code      *int     `env:"-" name:"status-code" json:"queueing_status_code,omitempty" placeholder:"CODE" help:"The page's status: 200 (the default), 202 or 429."`
 	Commands  []string `env:"-" name:"origin-commands" json:"enabled_origin_commands,omitzero" placeholder:"revoke" help:"Let the site end sessions."`
+	Language  *string  `env:"-" json:"default_template_language,omitempty" placeholder:"TAG" help:"The page's language, if it lacks the visitor's (en-US)."`
 	Policy    *string  `env:"-" json:"hearth_policy,omitempty" help:"leases (the default), counters, curve or even."`
 }
 

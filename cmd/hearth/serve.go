@@ -36,12 +36,11 @@ func tuneCollector() []byte {
 
 func (c *serveCommand) Run(ctx context.Context) error {
 	defer runtime.KeepAlive(tuneCollector())
-	// The node leaves one core to its instances. With a thread on every core it
-	// keeps preempting the instance that it waits for, and serves a tenth less.
-	cores := runtime.GOMAXPROCS(0)
-	if os.Getenv("GOMAXPROCS") == "" {
-		c.Cores = cmp.Or(c.Cores, cores)
-		runtime.GOMAXPROCS(max(cores-1, 1))
+	share := &coreShare{cores: runtime.GOMAXPROCS(0)}
+	choosesCores := os.Getenv("GOMAXPROCS") == ""
+	if choosesCores {
+		c.Cores = cmp.Or(c.Cores, share.cores)
+		runtime.GOMAXPROCS(share.forNode())
 	}
 	if os.Geteuid() == 0 {
 		// Instances then run as another user, who must read their static files. All else has its own mode.
@@ -51,6 +50,9 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	n, err := node.Start(ctx, c.Config, log, os.Stderr)
 	if err != nil {
 		return err
+	}
+	if choosesCores {
+		go share.follow(ctx, n.InstanceCPU)
 	}
 	out := os.Stdout
 	if n.AccessLog == "-" {

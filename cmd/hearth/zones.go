@@ -14,7 +14,7 @@ import (
 
 type zoneCommand struct {
 	List   zoneList   `cmd:"" help:"List zones."`
-	Add    zoneAdd    `cmd:"" help:"Give a domain to an account, or replace its origin and features."`
+	Add    zoneAdd    `cmd:"" help:"Give a domain to an account, or replace its settings."`
 	Remove zoneRemove `cmd:"" help:"Free a domain."`
 }
 
@@ -24,8 +24,8 @@ type zoneList struct{ listing }
 
 func (c *zoneList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, zonesPath, c.listing,
-		"NAME\tID\tACCOUNT\tORIGIN\tFEATURES", func(z catalog.Zone) []any {
-			return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ",")}
+		"NAME\tID\tACCOUNT\tORIGIN\tFEATURES\tDEFAULT LIFETIME", func(z catalog.Zone) []any {
+			return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ","), z.DefaultLifetime}
 		})
 }
 
@@ -34,14 +34,17 @@ type zoneAdd struct {
 	Origin   string   `placeholder:"URL" help:"The server that gets, through the cache, what no Worker's route takes."`
 	Account  string   `help:"The owner's name or ID (the first account)."`
 	Features []string `env:"-" placeholder:"NAME" help:"Cache it only on nodes that have all of these."`
+
+	DefaultLifetime string `env:"-" placeholder:"HOW" help:"For a response with no lifetime: none, cloudflare or heuristic."`
 }
 
 func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	var zone catalog.Zone
 	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), apitypes.ZoneSettings{
-		Account:  c.Account,
-		Origin:   c.Origin,
-		Features: c.Features,
+		Account:         c.Account,
+		Origin:          c.Origin,
+		Features:        c.Features,
+		DefaultLifetime: c.DefaultLifetime,
 	}, &zone)
 	if err == nil {
 		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)

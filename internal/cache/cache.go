@@ -8,11 +8,11 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -27,6 +27,8 @@ import (
 
 // Config is what a Cache is made from.
 type Config struct {
+	// Name is the node's.
+	Name string
 	// Dir holds up to Size bytes. With a Size of 0 the node owns no URL.
 	Dir     string
 	Size    int64
@@ -54,11 +56,16 @@ type Cache struct {
 	fills   sync.WaitGroup
 
 	inFlight *inFlight
-	// uncacheable has the keys whose last response could not be stored. Requests for them do not wait for each other.
-	uncacheable *lru.Cache[id, struct{}]
+	// uncacheable has the URLs whose last response could not be stored. Requests for them do not wait for each other.
+	uncacheable marks
+	// unsliceable has the URLs whose parts could not be joined.
+	unsliceable marks
+	copies      *copies
+	loans       *loans
 
 	statuses map[status]prometheus.Counter
 	pulls    prometheus.Counter
+	copyHits prometheus.Counter
 }
 
 // status is a value of CF-Cache-Status.
@@ -85,10 +92,10 @@ func Open(config Config) (*Cache, error) {
 	}
 	c := &Cache{
 		config: config, disk: d, started: time.Now(), inFlight: newInFlight(),
+		uncacheable: newMarks(), unsliceable: newMarks(), copies: newCopies(), loans: newLoans(),
 		statuses: map[status]prometheus.Counter{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
-	c.uncacheable, _ = lru.New[id, struct{}](1 << 16)
 	metrics := promauto.With(config.Metrics)
 	requests := metrics.NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_cache_requests_total",
@@ -100,6 +107,10 @@ func Open(config Config) (*Cache, error) {
 	c.pulls = metrics.NewCounter(prometheus.CounterOpts{
 		Name: "hearth_cache_pulls_total",
 		Help: "Responses taken from a URL's earlier owner, not from its origin.",
+	})
+	c.copyHits = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "hearth_cache_copy_hits_total",
+		Help: "Hits on this node's copies of very hot URLs that other nodes own.",
 	})
 	metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "hearth_cache_bytes",
@@ -115,6 +126,8 @@ func Open(config Config) (*Cache, error) {
 func (c *Cache) Close() {
 	c.stop()
 	c.fills.Wait()
+	c.disk.close()
+	c.copies.dropAll()
 }
 
 // Op is what is asked of the cache.
@@ -127,8 +140,9 @@ const (
 	Match  Op = "match"
 	Put    Op = "put"
 	Delete Op = "delete"
-	// pull is how a new owner asks the old one.
-	pull Op = "pull"
+	// pull is how a new owner asks the old one, and a borrower the owner. recall ends a borrower's copy.
+	pull   Op = "pull"
+	recall Op = "recall"
 )
 
 // Ask is a request to the cache.
@@ -142,6 +156,10 @@ type Ask struct {
 	Features  []string      `json:"features,omitempty"`
 	// Catalog is the change that the asking node has reached.
 	Catalog uint64 `json:"catalog"`
+	// DefaultLifetime is the zone's.
+	DefaultLifetime string `json:"default_lifetime,omitempty"`
+	// Borrower names the node that pulls, if it wants a copy.
+	Borrower string `json:"borrower,omitempty"`
 	Options
 
 	Request *relay.Request `json:"-"`
@@ -168,6 +186,7 @@ func NewAsk(
 	ask := Ask{Op: Fetch, Account: account, Scheme: scheme, Catalog: snapshot.Number, Request: req}
 	if zone != nil && zone.Account == account {
 		ask.Features = zone.Features
+		ask.DefaultLifetime = zone.DefaultLifetime
 		if zone.Origin != "" {
 			ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
 			req.Host = host
@@ -186,6 +205,32 @@ func (a *Ask) URL() string {
 	return a.Scheme + "://" + a.Request.Host + a.Request.Target
 }
 
+// needsOrigin reports whether a Fetch leaves the cache out, or has a condition that only the origin may judge.
+func (a *Ask) needsOrigin() bool {
+	header := a.Request.Header
+	return a.Op == Fetch && (a.Bypass || header["If-Match"] != nil || header["If-Unmodified-Since"] != nil)
+}
+
+// detached returns a GET that may outlive the visitor's request, which is reused once its handler returns.
+func (a *Ask) detached() *Ask {
+	own := *a
+	own.Request = &relay.Request{
+		Method: http.MethodGet,
+		Target: a.Request.Target,
+		Host:   a.Request.Host,
+		Header: a.Request.Header.Clone(),
+	}
+	return &own
+}
+
+// notice returns an Ask that tells another node of a change to the URL.
+func (a *Ask) notice(op Op) *Ask {
+	own := *a
+	own.Op = op
+	own.Request = &relay.Request{Method: http.MethodDelete, Target: a.Request.Target, Host: a.Request.Host}
+	return &own
+}
+
 // Serve answers an Ask. It panics with http.ErrAbortHandler if a body breaks off.
 func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
 	req := ask.Request
@@ -194,11 +239,11 @@ func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
 	case ask.Op == Fetch &&
 		(req.Method != http.MethodGet && req.Method != http.MethodHead || req.Upgrade || req.Body != nil):
 		err = c.pass(ctx, w, ask, dynamic)
-	case ask.Op == Fetch && ask.Bypass:
+	case ask.needsOrigin():
 		err = c.pass(ctx, w, ask, bypass)
 	case ask.Op == Put || ask.Op == Delete:
 		// A copy that an earlier owner has must not come back.
-		c.invalidate(ctx, *ask, 1)
+		c.invalidate(ctx, ask, 1)
 		fallthrough
 	default:
 		err = c.route(ctx, w, ask)
@@ -232,6 +277,10 @@ func (c *Cache) label(w http.ResponseWriter, s status) {
 
 // pass goes to the origin from this node, and stores nothing.
 func (c *Cache) pass(ctx context.Context, w http.ResponseWriter, ask *Ask, s status) error {
+	if !countForward(ask.Request) {
+		w.WriteHeader(http.StatusNotImplemented)
+		return nil
+	}
 	resp, err := c.config.Origins.Do(ctx, ask.Origin, ask.Request)
 	if err != nil {
 		return err
@@ -239,9 +288,21 @@ func (c *Cache) pass(ctx context.Context, w http.ResponseWriter, ask *Ask, s sta
 	// RFC 9111, 4.4: a change that succeeded voids what is stored.
 	if method := ask.Request.Method; resp.Status < http.StatusBadRequest &&
 		!slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE"}, method) {
-		c.invalidate(ctx, *ask, 0)
+		c.invalidate(ctx, ask, 0)
 	}
 	return c.relay(w, resp, s)
+}
+
+// countForward lowers Max-Forwards, for the methods that have it. It reports false if the request may go no further.
+func countForward(req *relay.Request) bool {
+	if req.Method != http.MethodOptions && req.Method != http.MethodTrace {
+		return true
+	}
+	left, err := strconv.ParseUint(req.Header.Get("Max-Forwards"), 10, 31)
+	if err == nil && left > 0 {
+		req.Header.Set("Max-Forwards", strconv.FormatUint(left-1, 10))
+	}
+	return err != nil || left > 0
 }
 
 func (c *Cache) relay(w http.ResponseWriter, resp *relay.Response, s status) error {
@@ -272,6 +333,11 @@ func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) erro
 		if owners[0].Self {
 			return c.answerAsOwner(ctx, w, ask)
 		}
+		if found := c.findCopy(ask, owners[0]); found != nil {
+			defer found.close()
+			c.copyHits.Inc()
+			return c.respondStored(ctx, w, ask, found, hit)
+		}
 		resp, err := c.send(ctx, owners[0], ask)
 		if err == nil {
 			return broken(resp.Send(w))
@@ -283,6 +349,11 @@ func (c *Cache) route(ctx context.Context, w http.ResponseWriter, ask *Ask) erro
 			break
 		}
 	}
+	return c.answerWithoutOwner(ctx, w, ask)
+}
+
+// answerWithoutOwner answers as a cache that has nothing, and keeps nothing.
+func (c *Cache) answerWithoutOwner(ctx context.Context, w http.ResponseWriter, ask *Ask) error {
 	switch ask.Op {
 	case Fetch:
 		return c.pass(ctx, w, ask, bypass)
@@ -302,6 +373,8 @@ const (
 	askHeader = "Hearth-Ask"
 	// recordHeader has a pulled response's record.
 	recordHeader = "Hearth-Record"
+	// lentHeader says that the owner will recall the copy. One of the earlier release would not.
+	lentHeader = "Hearth-Lent"
 	// peerTimeout bounds what is asked of a node that is not the owner.
 	peerTimeout = 2 * time.Second
 )
@@ -319,6 +392,7 @@ func (c *Cache) send(ctx context.Context, to *peer.Peer, ask *Ask) (*relay.Respo
 
 func (c *Cache) receive(w http.ResponseWriter, r *http.Request) {
 	ask := Ask{Request: relay.From(r)}
+	ask.Request.InterimTo = w
 	err := jsonheader.Decode(r.Header.Get(askHeader), &ask)
 	if err == nil {
 		c.config.Catalog.CatchUp(r.Context(), ask.Catalog, peerTimeout) // The change may be a purge.
@@ -349,16 +423,15 @@ func (c *Cache) holders(ask *Ask, withNext bool) []*peer.Peer {
 }
 
 // invalidate deletes a URL from its holders, except the first so many.
-func (c *Cache) invalidate(ctx context.Context, ask Ask, skip int) {
+func (c *Cache) invalidate(ctx context.Context, ask *Ask, skip int) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerTimeout)
 	defer cancel()
-	ask.Op = Delete
-	ask.Request = &relay.Request{Method: http.MethodDelete, Target: ask.Request.Target, Host: ask.Request.Host}
-	holders := c.holders(&ask, true)
+	notice := ask.notice(Delete)
+	holders := c.holders(notice, true)
 	peer.Each(holders[min(skip, len(holders)):], func(p *peer.Peer) {
 		if p.Self {
-			c.forget(idOf(&ask))
-		} else if resp, err := c.send(ctx, p, &ask); err == nil {
+			c.forget(ctx, idOf(notice), notice)
+		} else if resp, err := c.send(ctx, p, notice); err == nil {
 			resp.Close()
 		}
 	})

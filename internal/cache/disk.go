@@ -40,7 +40,10 @@ type disk struct {
 
 func openDisk(dir string, limit int64) (*disk, error) {
 	d := &disk{dir: dir, limit: limit, variants: map[id][]id{}}
-	d.hot, _ = simplelru.NewLRU(math.MaxInt, func(_ name, e *entry) { d.hotUsed -= e.memory() })
+	d.hot, _ = simplelru.NewLRU(math.MaxInt, func(_ name, e *entry) {
+		d.hotUsed -= e.memory()
+		e.file.release()
+	})
 	d.sizes, _ = simplelru.NewLRU(math.MaxInt, d.droppedLocked)
 	if err := errors.Join(os.RemoveAll(d.partial()), os.MkdirAll(d.partial(), 0o700)); err != nil {
 		return nil, fmt.Errorf("making the cache's folder: %w", err)
@@ -73,8 +76,11 @@ func (d *disk) path(n name) string {
 	return filepath.Join(d.dir, file[:2], file)
 }
 
-// maxBody keeps one response from pushing out most others.
-func (d *disk) maxBody() int64 { return min(d.limit/4, maxBody) }
+// maxShare keeps one response from pushing out most others.
+func (d *disk) maxShare() int64 { return d.limit / 4 }
+
+// maxBody is the most that one file holds.
+func (d *disk) maxBody() int64 { return min(d.maxShare(), maxBody) }
 
 func (d *disk) bytes() int64 {
 	d.mu.Lock()
@@ -127,17 +133,39 @@ func (d *disk) commit(f *os.File, url id, r *record, size int64, checksum uint32
 	return err
 }
 
-// update gives an entry a new record, and leaves its body where it is.
+// commitRecord makes an entry with no body. If the disk is failing there is none, which is only a miss.
+func (d *disk) commitRecord(url id, r *record) {
+	f, err := os.CreateTemp(d.partial(), "")
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if d.commit(f, url, r, 0, 0) != nil {
+		_ = os.Remove(f.Name())
+	}
+}
+
+// update gives an entry a new record, and leaves its body where it is. It does nothing if
+// another response has taken the entry's place meanwhile.
 func (d *disk) update(e *entry, r *record) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if now, err := os.Stat(d.path(e.name)); err != nil || !unchanged(e.checked, now) {
+		return
+	}
 	if f, err := os.OpenFile(d.path(e.name), os.O_WRONLY, 0); err == nil {
 		defer f.Close()
-		// Had another response taken the file meanwhile, its checksum would now fail, and that is a miss.
 		if total, err := seal(f, r, e.size, e.checksum); err == nil {
 			d.indexLocked(e.name, total)
 		}
 	}
+}
+
+// close lets go of the files that are kept open.
+func (d *disk) close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.hot.Purge()
 }
 
 func (d *disk) remove(n name) {
@@ -166,36 +194,46 @@ func (d *disk) variantsOf(url id) []id {
 	return d.variants[url]
 }
 
-// open returns an entry and, unless its body is in memory, its file. It removes a damaged one, and returns nil.
-func (d *disk) open(n name) (*entry, *os.File) {
+// open returns an entry, which the caller closes. It removes a damaged one, and returns nil.
+func (d *disk) open(n name) *entry {
 	d.mu.Lock()
 	e, _ := d.hot.Get(n)
 	d.sizes.Get(n)
-	d.mu.Unlock()
-	if e != nil && e.small != nil {
-		return e, nil
+	if e != nil {
+		e.file.hold()
 	}
+	d.mu.Unlock()
+	if e != nil && e.isAsChecked() {
+		return e
+	}
+	e.close()
+	return d.read(n)
+}
+
+// read is open for an entry that must first be checked.
+func (d *disk) read(n name) *entry {
 	f, err := os.Open(d.path(n))
 	if err != nil {
 		d.remove(n)
-		return nil, nil
+		return nil
 	}
+	file := share(f)
+	defer file.release()
 	info, err := f.Stat()
-	if err == nil && (e == nil || !unchanged(e.file, info)) {
-		if e, err = readEntry(f, info.Size()); err == nil {
-			e.name = n
-			e.file = info
-		}
-		d.checked(n, info, e)
-	}
-	if err != nil || e.small != nil {
-		_ = f.Close()
-		f = nil
-	}
 	if err != nil {
-		return nil, nil
+		return nil
 	}
-	return e, f
+	e, err := readEntry(f, info.Size())
+	if err == nil {
+		e.name = n
+		e.checked = info
+		if e.small == nil {
+			file.hold()
+			e.file = file
+		}
+	}
+	d.checked(n, info, e)
+	return e
 }
 
 // checked keeps a good entry in memory, or removes a bad one, unless its file has been replaced meanwhile.
@@ -210,6 +248,7 @@ func (d *disk) checked(n name, read os.FileInfo, e *entry) {
 		d.sizes.Remove(n)
 		return
 	}
+	e.file.hold()
 	d.hot.Add(n, e)
 	for d.hotUsed += e.memory(); d.hotUsed > hotBytes; {
 		d.hot.RemoveOldest()

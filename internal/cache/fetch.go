@@ -2,8 +2,6 @@ package cache
 
 import (
 	"context"
-	"io"
-	"math"
 	"net/http"
 	"time"
 
@@ -18,26 +16,51 @@ type job struct {
 	*fetch
 	ask *Ask
 	// old is the stale response, or nil.
-	old *stored
+	old *entry
 	// verbatim sends the request as it came, with its range and conditions.
 	verbatim bool
+	// slice is the index of the one to ask for, or wholeBody.
+	slice int64
 }
 
-// request asks for the whole response, unless the stale one is still good.
-func (j *job) request() *relay.Request {
-	req := j.ask.Request
-	if j.verbatim {
-		return req
+const wholeBody = -1
+
+func (c *Cache) newJob(f *fetch, ask *Ask, old *entry) *job {
+	j := &job{fetch: f, ask: ask, old: old, slice: wholeBody}
+	switch {
+	case !c.maySlice(f.url):
+	case old != nil && old.Slices != nil:
+		j.slice = firstWanted(ask.Request.Header, old.Slices.Size) / sliceSize
+	case ask.Request.Header["Range"] != nil:
+		j.slice = firstWanted(ask.Request.Header, 0) / sliceSize
 	}
+	return j
+}
+
+// unselective returns a GET for the same response, without the visitor's range and conditions.
+func unselective(req *relay.Request) *relay.Request {
 	whole := &relay.Request{Method: http.MethodGet, Target: req.Target, Host: req.Host, Header: req.Header.Clone()}
 	for _, name := range selective {
 		delete(whole.Header, name)
 	}
-	if j.old != nil {
-		whole.Header["If-None-Match"] = j.old.Header["Etag"]
-		whole.Header["If-Modified-Since"] = j.old.Header["Last-Modified"]
-	}
 	return whole
+}
+
+// request asks for what can be stored, unless the stale response is still good.
+func (j *job) request() *relay.Request {
+	if j.verbatim {
+		return j.ask.Request
+	}
+	req := unselective(j.ask.Request)
+	req.InterimTo = j.ask.Request.InterimTo
+	if j.slice != wholeBody {
+		req.Header["Range"] = sliceRange(j.slice)
+	}
+	if j.old != nil {
+		req.Header["If-None-Match"] = j.old.Header["Etag"]
+		req.Header["If-Modified-Since"] = j.old.Header["Last-Modified"]
+	}
+	return req
 }
 
 // outcome is the kind of answer that a fetch got.
@@ -46,8 +69,14 @@ type outcome uint8
 const (
 	// cacheable is a response to be stored.
 	cacheable outcome = iota
+	// sliced is a response to be stored in slices. What came is one of them, or the whole, which is too large.
+	sliced
 	// uncacheable is a response for this visitor alone.
 	uncacheable
+	// unusable answers a range or a condition that the cache added, and can be neither stored nor passed on.
+	unusable
+	// pastTheEnd means that the body ends before the slice. That is one visitor's matter, and changes nothing for others.
+	pastTheEnd
 	// notModified means that the origin has confirmed the stale response.
 	notModified
 	// staleInstead means that the origin failed, and the stale response may stand in.
@@ -65,15 +94,21 @@ type obtained struct {
 	// err is set for failed, and resp whenever there was a response.
 	err  error
 	resp *relay.Response
-	// record is what to store a cacheable response under. For notModified it is the stale
+	// record is what to store the response under. For notModified it is the stale
 	// response's next record, or nil if that may no longer be kept.
 	record *record
-	// body is set once a cacheable response is being copied to disk.
+	// body is set once the response is being copied to disk.
 	body *spool
 
 	// cancel ends the request, and timeout calls it.
 	cancel  context.CancelFunc
 	timeout *time.Timer
+}
+
+// beginObtaining returns the context for a request that goes on if its visitor leaves, as others may want it.
+func (c *Cache) beginObtaining() (context.Context, *obtained) {
+	ctx, cancel := context.WithCancel(c.life)
+	return ctx, &obtained{cancel: cancel, timeout: time.AfterFunc(headTimeout, cancel)}
 }
 
 // close is called when the visitor is done. A body that is being stored goes on by itself.
@@ -100,13 +135,11 @@ func (c *Cache) fetchAndRespond(visitor context.Context, w http.ResponseWriter, 
 	return c.respondFetched(visitor, w, j, got)
 }
 
-// obtain asks the URL's earlier owners, and then the origin. It goes on if the visitor leaves,
-// as other requests may be waiting for it.
+// obtain asks the URL's earlier owners, and then the origin.
 func (c *Cache) obtain(j *job) *obtained {
-	ctx, cancel := context.WithCancel(c.life)
-	got := &obtained{cancel: cancel, timeout: time.AfterFunc(headTimeout, cancel)}
+	ctx, got := c.beginObtaining()
 	if j.old == nil && !j.verbatim && !j.ask.Revalidate {
-		got.resp, got.record = c.pullEarlier(ctx, *j.ask)
+		got.resp, got.record = c.pullEarlier(ctx, j.ask)
 	}
 	switch {
 	case got.resp != nil:
@@ -121,119 +154,98 @@ func (c *Cache) obtain(j *job) *obtained {
 }
 
 func (c *Cache) askOrigin(ctx context.Context, j *job, got *obtained) {
-	req := j.request()
 	// A purge that commits after this moment applies to the response.
 	number := c.config.Catalog.Snapshot().Number
 	asked := time.Now()
-	got.resp, got.err = c.config.Origins.Do(ctx, j.ask.Origin, req)
+	got.resp, got.err = c.config.Origins.Do(ctx, j.ask.Origin, j.request())
 	now := time.Now()
+	recordAs := func(code int, header http.Header) {
+		got.record, got.status = newRecord(j.ask, number, code, header, asked, now)
+	}
 
 	originFailed := got.err != nil || got.resp.Status >= http.StatusInternalServerError
 	switch {
 	case originFailed && j.old != nil && j.old.within(now, max(j.old.IfError, j.old.WhileUpdating)):
 		got.outcome = staleInstead
-		return
 	case got.err != nil:
 		got.outcome = failed
-		return
 	case j.old != nil && got.resp.Status == http.StatusNotModified:
-		got.outcome = notModified
-		got.record, _ = newRecord(j.ask, number, j.old.Status, j.old.refreshed(got.resp.Header), asked, now)
-		return
+		got.outcome = unusable
+		if j.old.isConfirmedBy(got.resp.Header) {
+			got.outcome = notModified
+			recordAs(j.old.Status, j.old.refreshed(got.resp.Header))
+		}
+	case !j.verbatim && j.slice != wholeBody && got.resp.Status == http.StatusPartialContent:
+		recordAs(http.StatusOK, got.resp.Header)
+		got.outcome = judgeSlice(j, got)
+	case !j.verbatim && j.slice != wholeBody && got.resp.Status == http.StatusRequestedRangeNotSatisfiable:
+		got.outcome = pastTheEnd
+	default:
+		recordAs(got.resp.Status, got.resp.Header)
+		got.outcome = c.judgeWhole(j, got)
+		if got.resp.Status == http.StatusPartialContent {
+			got.status = bypass
+		}
 	}
+	if j.old != nil && got.status == miss {
+		got.status = expired
+	}
+}
 
-	got.record, got.status = newRecord(j.ask, number, got.resp.Status, got.resp.Header, asked, now)
+func judgeSlice(j *job, got *obtained) outcome {
+	size, isSlice := sizeOfWhole(got.resp, j.slice)
+	switch {
+	case !isSlice || got.record == nil:
+		return unusable
+	case size <= sliceSize:
+		return cacheable
+	case !hasStrongValidator(http.Header(got.record.Header)):
+		return unusable
+	}
+	got.record.Slices = newSlicing(size)
+	return sliced
+}
+
+func (c *Cache) judgeWhole(j *job, got *obtained) outcome {
+	length := got.resp.Length
+	isHead := j.verbatim && j.ask.Request.Method == http.MethodHead
 	switch {
 	case got.record == nil:
-		got.outcome = uncacheable
-	case got.resp.Length > c.disk.maxBody() || req.Method == http.MethodHead:
-		got.outcome = uncacheable
-		got.status = bypass
-	case j.old != nil:
-		got.outcome = cacheable
-		got.status = expired
-	default:
-		got.outcome = cacheable
+		return uncacheable
+	case length <= c.disk.maxBody() && !isHead:
+		return cacheable
+	case length <= c.disk.maxShare() && !isHead && j.slice == wholeBody && got.record.offersSlices() && c.maySlice(j.url):
+		got.record.Slices = newSlicing(length)
+		return sliced
 	}
-}
-
-// store brings the disk up to date, and finishes the fetch. For a cacheable response both
-// happen in the background, once its body has arrived.
-func (c *Cache) store(j *job, got *obtained) {
-	if got.outcome == cacheable {
-		if c.beginFill(j, got) {
-			return
-		}
-		got.outcome = uncacheable // The disk is failing.
-	}
-	defer j.finish()
-	switch got.outcome {
-	case uncacheable:
-		c.uncacheable.Add(j.url, struct{}{})
-		// An error says nothing about whether the stale response is still the page.
-		if j.old != nil && got.resp.Status < http.StatusInternalServerError {
-			c.disk.remove(j.old.name)
-		}
-	case notModified:
-		kept := got.record != nil && j.unlessInvalidated(func() { c.disk.update(j.old.entry, got.record) })
-		if !kept {
-			c.disk.remove(j.old.name)
-			got.record = j.old.record
-		}
-	}
-}
-
-// beginFill starts to copy the response's body to disk. It reports false if no file can be made.
-func (c *Cache) beginFill(j *job, got *obtained) bool {
-	body, err := c.disk.newSpool(got.closeResponse)
-	if err != nil {
-		return false
-	}
-	got.body = body
-	got.timeout.Reset(fillTimeout)
-	c.uncacheable.Remove(j.url)
-	commit := func(size int64, checksum uint32) {
-		j.unlessInvalidated(func() { _ = c.disk.commit(body.file, j.url, got.record, size, checksum) })
-	}
-	c.fills.Go(func() {
-		defer j.finish()
-		// A body that turns out too large goes on to its visitor, at that one's pace.
-		defer got.timeout.Stop()
-		body.copy(got.resp, c.disk.maxBody(), commit)
-	})
-	return true
+	got.status = bypass
+	return uncacheable
 }
 
 func (c *Cache) respondFetched(visitor context.Context, w http.ResponseWriter, j *job, got *obtained) error {
-	req := j.ask.Request
 	switch got.outcome {
 	case cacheable:
-		return c.respondWhileFilling(w, req, got)
+		return c.respondWhileFilling(visitor, w, j.ask, j.filling, got.status)
+	case sliced:
+		return c.respondInSlices(visitor, w, j.ask, got.record, got.status)
 	case uncacheable:
 		// Nobody else wants this response, so it lasts as long as its visitor does.
 		got.timeout.Stop()
 		defer context.AfterFunc(visitor, got.cancel)()
 		return c.relay(w, got.resp, got.status)
+	case unusable:
+		return errLookAgain
+	case pastTheEnd:
+		got.closeResponse()
+		return c.pass(visitor, w, j.ask, bypass)
 	case notModified:
-		return c.respond(w, req, got.record, j.old.body(), j.old.size, revalidated)
+		confirmed := &entry{record: got.record, size: j.old.size, small: j.old.small, file: j.old.file}
+		return c.respondStored(visitor, w, j.ask, confirmed, revalidated)
 	case staleInstead:
-		return c.respondStored(w, req, j.old, stale)
+		return c.respondStored(visitor, w, j.ask, j.old, stale)
 	case absent:
 		c.notFound(w)
 		return nil
 	}
 	return got.err
-}
-
-func (c *Cache) respondWhileFilling(w http.ResponseWriter, req *relay.Request, got *obtained) error {
-	if got.resp.Length >= 0 {
-		return c.respond(w, req, got.record, got.body, got.resp.Length, got.status)
-	}
-	// Without a length no range can be cut, so the visitor gets the whole body.
-	c.writeHead(w, got.record, got.status)
-	relay.WriteHeader(w, got.record.Status)
-	if req.Method == http.MethodHead {
-		return nil
-	}
-	return broken(relay.Stream(w, io.NewSectionReader(got.body, 0, math.MaxInt64)))
 }

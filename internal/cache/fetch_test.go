@@ -3,11 +3,14 @@ package cache
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,8 +18,10 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/hearth-workers/hearth/internal/cache/origin"
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
@@ -30,6 +35,7 @@ type site struct {
 	network peer.MemoryNetwork
 	nodes   []*Cache
 	origin  *relay.Client
+	edit    func(func(*catalog.Tx) error)
 	// asked counts the origin's requests.
 	asked atomic.Int32
 }
@@ -47,12 +53,14 @@ func newSite(t *testing.T, nodes int, origin func(s *site, w http.ResponseWriter
 		return near, nil
 	}}
 	shared := catalogtest.New(t)
+	s.edit = shared.Edit
 	for i := range nodes {
 		cluster := s.network.Add(peer.Info{Name: fmt.Sprint("n", i), CacheMiB: 1, Weight: 1})
 		metrics := prometheus.NewRegistry()
 		c, err := Open(Config{
+			Name:    fmt.Sprint("n", i),
 			Dir:     t.TempDir(),
-			Size:    1 << 20,
+			Size:    32 << 20,
 			Catalog: shared.Catalog,
 			Cluster: cluster,
 			Homes:   homes.New(cluster, shared.Catalog, metrics),
@@ -81,6 +89,10 @@ func (s *site) Do(ctx context.Context, _ origin.Server, req *relay.Request) (*re
 
 // send returns the cache's status and the body, or "aborted".
 func (s *site) send(ctx context.Context, node int, method string) (answer string) {
+	return s.sendTo(ctx, httptest.NewRecorder(), node, method, "")
+}
+
+func (s *site) sendTo(ctx context.Context, w *httptest.ResponseRecorder, node int, method, headers string) (answer string) {
 	defer func() {
 		if cause := recover(); cause == http.ErrAbortHandler {
 			answer = "aborted"
@@ -88,8 +100,7 @@ func (s *site) send(ctx context.Context, node int, method string) (answer string
 			panic(cause)
 		}
 	}()
-	w := httptest.NewRecorder()
-	req := &relay.Request{Method: method, Target: "/page", Host: "example.com", Header: http.Header{}}
+	req := &relay.Request{Method: method, Target: "/page", Host: "example.com", Header: header(headers)}
 	s.nodes[node].Serve(ctx, w, &Ask{Op: Fetch, Account: "a", Scheme: "http", Request: req})
 	return w.Header().Get(statusHeader) + " " + w.Body.String()
 }
@@ -246,6 +257,137 @@ func TestABrokenOriginMakesNoNodeSuspect(t *testing.T) {
 					t.Errorf("node %d suspects %s", node, p.Name)
 				}
 			}
+		}
+	})
+}
+
+// arrival is a visitor's end of a response, which tells when its first byte came.
+type arrival struct {
+	*httptest.ResponseRecorder
+	first time.Time
+}
+
+func (a *arrival) Write(p []byte) (int, error) {
+	if a.first.IsZero() && len(p) > 0 {
+		a.first = time.Now()
+	}
+	return a.ResponseRecorder.Write(p)
+}
+
+func TestThoseWhoShareAMissGetItAsItArrives(t *testing.T) {
+	// The second is too large to store, which shows only once it has begun.
+	for _, size := range []int{100, 9 << 20} {
+		synctest.Test(t, func(t *testing.T) {
+			body := noise(size, 1)
+			s := newSite(t, 2, func(_ *site, w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Cache-Control", "max-age=600")
+				_, _ = io.WriteString(w, body[:10])
+				_ = http.NewResponseController(w).Flush()
+				time.Sleep(time.Minute)
+				_, _ = io.WriteString(w, body[10:])
+			})
+			var visitors sync.WaitGroup
+			for i := range 4 {
+				visitors.Go(func() {
+					began := time.Now()
+					w := &arrival{ResponseRecorder: httptest.NewRecorder()}
+					req := &relay.Request{Method: http.MethodGet, Target: "/", Host: "example.com", Header: http.Header{}}
+					s.nodes[i%2].Serve(t.Context(), w, &Ask{Op: Fetch, Account: "a", Scheme: "http", Request: req})
+					if !w.first.Equal(began) || w.Body.String() != body {
+						t.Errorf("visitor %d waited %v, and got %d bytes", i, w.first.Sub(began), w.Body.Len())
+					}
+				})
+				time.Sleep(time.Second)
+			}
+			if s.asked.Load() != 1 {
+				t.Errorf("the origin was asked %d times", s.asked.Load())
+			}
+			visitors.Wait()
+		})
+	}
+}
+
+func TestAStalledBodyHoldsNobodyWhoComesLaterOrLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, 1, func(s *site, w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Cache-Control", "max-age=600")
+			if s.asked.Load() == 1 {
+				_ = http.NewResponseController(w).Flush()
+				<-t.Context().Done()
+				return
+			}
+			fmt.Fprint(w, "whole")
+		})
+		began := time.Now()
+		leaving, cancel := context.WithTimeout(t.Context(), waitForShared)
+		defer cancel()
+		if got := s.send(leaving, 0, http.MethodGet); got != "aborted" {
+			t.Errorf("the first visitor got %q", got)
+		}
+		s.expect("MISS whole")
+		s.expect("HIT whole")
+		if waited := time.Since(began); waited != waitForShared {
+			t.Errorf("they waited %v", waited)
+		}
+	})
+}
+
+func TestA304ForAnotherResponseConfirmsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, 1, func(s *site, w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Cache-Control", "no-cache")
+			w.Header().Set("Etag", fmt.Sprintf(`"%d"`, s.asked.Load()))
+			if r.Header["If-None-Match"] != nil {
+				w.WriteHeader(http.StatusNotModified)
+			}
+			fmt.Fprint(w, s.asked.Load())
+		})
+		s.expect("MISS 1")
+		s.expect("MISS 3")
+	})
+}
+
+func TestAHotURLIsCopiedAndItsChangesReachTheCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var version atomic.Int32
+		s := newSite(t, 3, func(_ *site, w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Cache-Control", "max-age=600")
+			fmt.Fprint(w, version.Load())
+		})
+		// heat returns how many nodes answer from a copy once it is over.
+		heat := func(rate int) (borrowers int) {
+			for _, c := range s.nodes {
+				for range 3 * rate {
+					if got := s.send(t.Context(), slices.Index(s.nodes, c), http.MethodGet); !strings.HasSuffix(got, fmt.Sprint(" ", version.Load())) {
+						t.Fatalf("got %q, after version %d", got, version.Load())
+					}
+					time.Sleep(time.Second / time.Duration(3*rate))
+				}
+				if testutil.ToFloat64(c.copyHits) > 0 {
+					borrowers++
+				}
+			}
+			return borrowers
+		}
+		if few, many := heat(10), heat(100); few != 0 || many != 2 {
+			t.Fatalf("%d nodes had copies at first, and then %d", few, many)
+		}
+		for _, change := range []func(){
+			func() { s.send(t.Context(), 0, http.MethodPost) },
+			func() {
+				s.edit(func(tx *catalog.Tx) error { tx.Purge("a", catalog.PurgePrefix, "example.com/pa"); return nil })
+			},
+		} {
+			s.crowd(6 * hotRequests)
+			synctest.Wait()
+			version.Add(1)
+			change()
+			for answer := range s.crowd(9) {
+				if !strings.HasSuffix(answer, fmt.Sprint(" ", version.Load())) {
+					t.Fatalf("got %q, after version %d", answer, version.Load())
+				}
+			}
+			time.Sleep(2 * copyLifetime)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -14,11 +15,15 @@ import (
 // checksum, the record's checksum and length, and a mark that ends in the
 // format's version. Files are not synced, since a damaged one is only a miss.
 const (
-	fileMark   = "HCE1"
+	fileMark = "HCE1"
+	// slicedMark is for an entry whose body is in slices. A reader of version 1 would take it for an empty body.
+	slicedMark = "HCE2"
 	footerSize = 16
 	maxRecord  = 1 << 20
-	// smallBody is the most that is kept in memory.
-	smallBody = 256 << 10
+	// smallBody is the most that is kept in memory. A larger one costs less to send from its file, with no copy.
+	smallBody = 128 << 10
+	// openFileCost is what an open file counts for against a limit on memory, which so bounds their number too.
+	openFileCost = smallBody
 )
 
 var (
@@ -32,11 +37,20 @@ type entry struct {
 	name     name
 	size     int64 // of the body
 	checksum uint32
-	// small is the body, if it is in memory. Otherwise file says which file was checked.
+	// The body is either in small, or at the start of file.
 	small []byte
-	file  os.FileInfo
+	file  *sharedFile
+	// checked is how the file was when it was checked.
+	checked os.FileInfo
 	// unpurged is the change up to which it is known not to be purged.
 	unpurged atomic.Uint64
+}
+
+func (r *record) mark() string {
+	if r.Slices != nil {
+		return slicedMark
+	}
+	return fileMark
 }
 
 // seal writes the record and the footer after a body.
@@ -49,7 +63,7 @@ func seal(f *os.File, r *record, size int64, checksum uint32) (total int64, err 
 	for _, n := range []uint32{checksum, crc32.Checksum(text, castagnoli), uint32(len(text))} {
 		tail = binary.LittleEndian.AppendUint32(tail, n)
 	}
-	tail = append(tail, fileMark...)
+	tail = append(tail, r.mark()...)
 	_, err = f.WriteAt(tail, size)
 	total = size + int64(len(tail))
 	return total, errors.Join(err, f.Truncate(total))
@@ -58,7 +72,7 @@ func seal(f *os.File, r *record, size int64, checksum uint32) (total int64, err 
 // readEntry checks a whole file.
 func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 	var footer [footerSize]byte
-	if _, err := f.ReadAt(footer[:], total-footerSize); err != nil || string(footer[12:]) != fileMark {
+	if _, err := f.ReadAt(footer[:], total-footerSize); err != nil {
 		return nil, errDamaged
 	}
 	length := int64(binary.LittleEndian.Uint32(footer[8:]))
@@ -69,7 +83,7 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 	text := make([]byte, length)
 	if _, err := f.ReadAt(text, e.size); err != nil ||
 		crc32.Checksum(text, castagnoli) != binary.LittleEndian.Uint32(footer[4:]) ||
-		json.Unmarshal(text, &e.record) != nil || e.record == nil {
+		json.Unmarshal(text, &e.record) != nil || e.record == nil || string(footer[12:]) != e.mark() {
 		return nil, errDamaged
 	}
 	sum := crc32.New(castagnoli)
@@ -87,7 +101,36 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 	return e, nil
 }
 
-func (e *entry) memory() int64 { return int64(len(e.small)+len(e.URL)+128*len(e.Header)) + 512 }
+func (e *entry) memory() int64 {
+	memory := int64(len(e.small)+len(e.URL)+128*len(e.Header)) + 512
+	if e.file != nil {
+		memory += openFileCost
+	}
+	return memory
+}
+
+// isAsChecked reports whether the body can still be trusted.
+func (e *entry) isAsChecked() bool {
+	if e.file == nil {
+		return true
+	}
+	now, err := e.file.Stat()
+	return err == nil && unchanged(e.checked, now)
+}
+
+func (e *entry) body() io.ReaderAt {
+	if e.file != nil {
+		return e.file.File
+	}
+	return bytes.NewReader(e.small)
+}
+
+// close ends a reader's use of the entry, which may be nil.
+func (e *entry) close() {
+	if e != nil {
+		e.file.release()
+	}
+}
 
 func unchanged(a, b os.FileInfo) bool {
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())

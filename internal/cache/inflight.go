@@ -21,12 +21,25 @@ type fetch struct {
 	// done is closed once the response is stored, or it is known that it will not be.
 	done   chan struct{}
 	finish func()
+	// begun is closed once filling is set. That never happens for a response that is not stored.
+	begun   chan struct{}
+	filling *filling
 
 	// mu is held while the response is stored, so that an invalidation comes wholly before or after that.
 	mu sync.Mutex
 	// invalidated is set if the URL was changed or deleted after the fetch began.
 	invalidated bool
 }
+
+// filling is a response whose body is being stored.
+type filling struct {
+	record *record
+	body   *spool
+	// length is -1 if it is not known.
+	length int64
+}
+
+func (f *fetch) isInvalidated() bool { return !f.unlessInvalidated(func() {}) }
 
 // unlessInvalidated runs store and reports true, unless the response may be older than a change to its URL.
 func (f *fetch) unlessInvalidated(store func()) bool {
@@ -70,7 +83,7 @@ func (in *inFlight) beginAlone(url id) *fetch {
 }
 
 func (in *inFlight) beginLocked(url id) *fetch {
-	f := &fetch{url: url, done: make(chan struct{})}
+	f := &fetch{url: url, done: make(chan struct{}), begun: make(chan struct{})}
 	f.finish = sync.OnceFunc(func() { in.remove(f) })
 	if in.all[url] == nil {
 		in.all[url] = map[*fetch]struct{}{}

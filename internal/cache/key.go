@@ -43,7 +43,8 @@ func (r *record) variant() id {
 
 // Identify returns what purges select a URL by: its hostname, and the URL without its scheme and port.
 func Identify(url string) (host, bare string) {
-	if _, rest, found := strings.Cut(url, "://"); found {
+	// A URL that has no scheme may have another URL in its path.
+	if scheme, rest, found := strings.Cut(url, "://"); found && !strings.Contains(scheme, "/") {
 		url = rest
 	}
 	url, _, _ = strings.Cut(url, "#")

@@ -3,30 +3,28 @@ package cache
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
-	"strconv"
 	"time"
-
-	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
-	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
 const (
 	// waitForShared is how long a request waits for another's fetch before it makes its own.
 	waitForShared = 30 * time.Second
-	// maxWaits is how many fetches a request waits for. A response that varies, or that is
-	// stale at once, may never satisfy it.
+	// maxWaits is for how many of its looks a request shares another's fetch. A response that varies,
+	// or that is stale at once, may never satisfy it.
 	maxWaits = 3
+	// maxLooks bounds a request's tries while the URL's response keeps changing under it.
+	maxLooks = 8
 )
 
-// forget deletes a URL's responses from this node, and reports whether there were any.
-func (c *Cache) forget(url id) (found bool) {
+// forget deletes a URL's responses from this node and from its borrowers, and reports whether there were any.
+func (c *Cache) forget(ctx context.Context, url id, ask *Ask) (found bool) {
 	c.inFlight.invalidate(url)
 	for _, variant := range c.disk.variantsOf(url) {
 		c.disk.remove(name{url, variant})
 		found = true
 	}
+	c.recallCopies(ctx, url, ask)
 	return found
 }
 
@@ -35,87 +33,108 @@ func (c *Cache) answerAsOwner(ctx context.Context, w http.ResponseWriter, ask *A
 	url := idOf(ask)
 	switch ask.Op {
 	case Put:
-		w.WriteHeader(c.put(url, ask))
+		code := c.put(url, ask)
+		c.recallCopies(ctx, url, ask)
+		w.WriteHeader(code)
 		return nil
 	case Delete:
-		if !c.forget(url) {
+		if !c.forget(ctx, url, ask) {
 			w.WriteHeader(http.StatusNotFound)
 		}
 		return nil
 	case pull:
 		return c.answerPull(w, ask, url)
+	case recall:
+		c.inFlight.invalidate(url)
+		c.copies.drop(url)
+		return nil
 	}
-	for waits := 0; ; waits++ {
-		if err := c.get(ctx, w, ask, url, waits); err != errLookAgain {
+	// An entry node of the earlier release sends these on.
+	if ask.needsOrigin() {
+		return c.pass(ctx, w, ask, bypass)
+	}
+	for look := range maxLooks {
+		if err := c.get(ctx, w, ask, url, look); err != errLookAgain {
 			return err
 		}
 	}
+	return c.answerWithoutOwner(ctx, w, ask)
 }
 
-// answerPull gives a fresh response, with its record, to the URL's new owner.
-func (c *Cache) answerPull(w http.ResponseWriter, ask *Ask, url id) error {
-	found := c.lookup(url, ask.Request.Header, time.Now())
-	defer found.close()
-	if found == nil || !found.within(time.Now(), 0) {
-		w.WriteHeader(http.StatusNotFound)
-		return nil
-	}
-	w.Header().Set(recordHeader, jsonheader.Encode(found.record))
-	w.Header().Set("Content-Length", strconv.FormatInt(found.size, 10))
-	return broken(relay.Stream(w, io.NewSectionReader(found.body(), 0, found.size)))
-}
+var errLookAgain = errors.New("what is stored for the URL has changed")
 
-var errLookAgain = errors.New("another request's fetch has ended")
-
-// get is the way of a Fetch or a Match. It returns errLookAgain after it has waited for a shared fetch.
-func (c *Cache) get(ctx context.Context, w http.ResponseWriter, ask *Ask, url id, waits int) error {
+// get is the way of a Fetch or a Match. It returns errLookAgain, with nothing written, after it has
+// waited for a shared fetch, or has found that what is stored is of no use.
+func (c *Cache) get(ctx context.Context, w http.ResponseWriter, ask *Ask, url id, look int) error {
 	now := time.Now()
 	found := c.lookup(url, ask.Request.Header, now)
 	defer found.close()
 	switch usable := found != nil && !ask.Revalidate; {
+	case found != nil && found.Slices != nil && ask.Op == Match:
+		// Its slices may have to come from the origin, where the Cache API does not go.
+		c.notFound(w)
+		return nil
 	case usable && found.within(now, 0):
-		return c.respondStored(w, ask.Request, found, hit)
+		return c.respondStored(ctx, w, ask, found, hit)
 	case usable && ask.Op == Fetch && found.within(now, found.WhileUpdating):
 		c.refresh(ask, url)
-		return c.respondStored(w, ask.Request, found, updating)
+		return c.respondStored(ctx, w, ask, found, updating)
 	}
 
-	if ask.Op == Fetch && (waits >= maxWaits || c.uncacheable.Contains(url)) {
+	if ask.Op == Fetch && (look >= maxWaits || c.uncacheable.has(url)) {
 		// The response is probably for this request alone, so its range and conditions are kept.
-		return c.fetchAndRespond(ctx, w, &job{
-			fetch:    c.inFlight.beginAlone(url),
-			ask:      ask,
-			old:      found,
-			verbatim: found == nil,
-		})
+		j := c.newJob(c.inFlight.beginAlone(url), ask, found)
+		j.verbatim = found == nil
+		return c.fetchAndRespond(ctx, w, j)
 	}
 	f, leads := c.inFlight.join(url)
 	switch {
-	case f == nil && ask.Op == Match:
-		c.notFound(w)
-		return nil
 	case f == nil:
-		return c.pass(ctx, w, ask, bypass)
+		return c.answerWithoutOwner(ctx, w, ask)
 	case leads && c.hasNewerThan(found, url, ask.Request.Header):
 		// Another fetch ended between the lookup and the join.
 		f.finish()
 		return errLookAgain
 	case leads:
-		return c.fetchAndRespond(ctx, w, &job{fetch: f, ask: ask, old: found})
+		return c.fetchAndRespond(ctx, w, c.newJob(f, ask, found))
 	}
+	return c.share(ctx, w, ask, f, found)
+}
 
-	select {
-	case <-f.done:
-		return errLookAgain
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(waitForShared):
-		return c.fetchAndRespond(ctx, w, &job{fetch: c.inFlight.beginAlone(url), ask: ask, old: found})
+// share answers from another request's fetch as its body arrives. If that response does not suit,
+// it waits for the fetch to end.
+func (c *Cache) share(ctx context.Context, w http.ResponseWriter, ask *Ask, f *fetch, old *entry) error {
+	alone := func() error { return c.fetchAndRespond(ctx, w, c.newJob(c.inFlight.beginAlone(f.url), ask, old)) }
+	patience := time.After(waitForShared)
+	for begun := f.begun; ; begun = nil {
+		select {
+		case <-begun:
+		case <-f.done:
+			return errLookAgain
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-patience:
+			return alone()
+		}
+		r := f.filling.record
+		suits := !ask.Revalidate && r.answers(ask.Request.Header) && r.within(time.Now(), 0) &&
+			!f.isInvalidated() && !r.isPurged(c.config.Catalog.Snapshot())
+		if !suits {
+			continue
+		}
+		if f.filling.body.isStalled() {
+			return alone()
+		}
+		isSeek := firstWanted(ask.Request.Header, f.filling.length) > f.filling.body.arrived()+sliceSize
+		if isSeek && ask.Op == Fetch && r.offersSlices() && c.maySlice(f.url) {
+			return alone()
+		}
+		return c.respondWhileFilling(ctx, w, ask, f.filling, hit)
 	}
 }
 
 // hasNewerThan reports whether a response for the request is stored that is newer than old, which may be nil.
-func (c *Cache) hasNewerThan(old *stored, url id, request http.Header) bool {
+func (c *Cache) hasNewerThan(old *entry, url id, request http.Header) bool {
 	found := c.lookup(url, request, time.Now())
 	defer found.close()
 	return found != nil && (old == nil || found.Born.After(old.Born))
@@ -127,16 +146,9 @@ func (c *Cache) refresh(ask *Ask, url id) {
 	if !leads {
 		return
 	}
-	// The visitor's request is reused once its handler returns.
-	own := *ask
-	own.Request = &relay.Request{
-		Method: http.MethodGet,
-		Target: ask.Request.Target,
-		Host:   ask.Request.Host,
-		Header: ask.Request.Header.Clone(),
-	}
+	own := ask.detached()
 	c.fills.Go(func() {
-		j := &job{fetch: f, ask: &own, old: c.lookup(url, own.Request.Header, time.Now())}
+		j := c.newJob(f, own, c.lookup(url, own.Request.Header, time.Now()))
 		defer j.old.close()
 		got := c.obtain(j)
 		defer got.close()

@@ -39,7 +39,8 @@ func (c *Cache) put(url id, ask *Ask) int {
 	defer body.leave()
 	status := notStored
 	source.N = c.disk.maxBody() + 1
-	body.copy(in, c.disk.maxBody(), func(size int64, checksum uint32) {
+	// The status says whether it was stored.
+	_ = body.copy(in, c.disk.maxBody(), func(size int64, checksum uint32) {
 		if c.disk.commit(body.file, url, r, size, checksum) == nil {
 			status = http.StatusNoContent
 		}

@@ -2,7 +2,9 @@ package cache
 
 import (
 	"bytes"
+	"context"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"strconv"
@@ -13,52 +15,45 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
-// stored is an entry that is open. It may be nil.
-type stored struct {
-	*entry
-	file *os.File
-}
-
-func (s *stored) close() {
-	if s != nil && s.file != nil {
-		_ = s.file.Close()
-	}
-}
-
-func (s *stored) body() io.ReaderAt {
-	if s.file != nil {
-		return s.file
-	}
-	return bytes.NewReader(s.small)
-}
-
-// lookup returns the newest response that answers the request, fresh or not.
-func (c *Cache) lookup(url id, request http.Header, now time.Time) *stored {
+// lookup returns the newest response that answers the request, fresh or not, or nil. The caller closes it.
+func (c *Cache) lookup(url id, request http.Header, now time.Time) *entry {
 	snapshot := c.config.Catalog.Snapshot()
 	for _, variant := range c.disk.variantsOf(url) {
-		e, file := c.disk.open(name{url, variant})
+		e := c.disk.open(name{url, variant})
 		if e == nil {
 			continue
 		}
-		s := &stored{e, file}
-		// An entry is compared with the purges once for each version of the catalog.
-		purged := e.unpurged.Load() != snapshot.Number && snapshot.Purged(e.Catalog, e.Account, e.Host, e.URL, e.Tags)
-		if purged || now.Sub(e.Born) > catalog.MaxCacheAge {
+		if e.isPurged(snapshot) || now.Sub(e.Born) > catalog.MaxCacheAge {
 			c.disk.remove(e.name)
-			s.close()
+			e.close()
 			continue
 		}
-		e.unpurged.Store(snapshot.Number)
 		if e.answers(request) {
-			return s
+			return e
 		}
-		s.close()
+		e.close()
 	}
 	return nil
 }
 
+func (r *record) isPurged(snapshot *catalog.Snapshot) bool {
+	return snapshot.Purged(r.Catalog, r.Account, r.Host, r.URL, r.Tags)
+}
+
+// isPurged compares an entry with the purges once for each version of the catalog.
+func (e *entry) isPurged(snapshot *catalog.Snapshot) bool {
+	if e.unpurged.Load() == snapshot.Number {
+		return false
+	}
+	purged := e.record.isPurged(snapshot)
+	if !purged {
+		e.unpurged.Store(snapshot.Number)
+	}
+	return purged
+}
+
 // selective has the request headers that ask for less than the whole response.
-var selective = []string{"Range", "If-None-Match", "If-Modified-Since", "If-Match", "If-Unmodified-Since", "If-Range"}
+var selective = []string{"Range", "If-None-Match", "If-Modified-Since", "If-Range"}
 
 func (c *Cache) writeHead(w http.ResponseWriter, r *record, s status) {
 	h := w.Header()
@@ -66,7 +61,7 @@ func (c *Cache) writeHead(w http.ResponseWriter, r *record, s status) {
 		h[name] = values
 	}
 	c.label(w, s)
-	if s != miss && s != expired {
+	if s != miss && s != expired || r.CameAged {
 		h["Age"] = []string{strconv.FormatInt(max(int64(time.Since(r.Born)/time.Second), 0), 10)}
 	}
 }
@@ -105,8 +100,38 @@ func (c *Cache) respond(
 	return broken(relay.Stream(w, io.NewSectionReader(body, 0, size)))
 }
 
-func (c *Cache) respondStored(w http.ResponseWriter, req *relay.Request, found *stored, s status) error {
-	return c.respond(w, req, found.record, found.body(), found.size, s)
+func (c *Cache) respondStored(visitor context.Context, w http.ResponseWriter, ask *Ask, found *entry, s status) error {
+	if found.Slices != nil {
+		return c.respondInSlices(visitor, w, ask, found.record, s)
+	}
+	return c.respond(w, ask.Request, found.record, found.body(), found.size, s)
+}
+
+// respondWhileFilling answers from a body as it arrives. It returns errLookAgain if the fill is over.
+func (c *Cache) respondWhileFilling(visitor context.Context, w http.ResponseWriter, ask *Ask, f *filling, s status) error {
+	req := ask.Request
+	body := f.body.follow(visitor, func() (*relay.Response, error) {
+		resp, err := c.config.Origins.Do(visitor, ask.Origin, unselective(req))
+		if err == nil && (resp.Status != f.record.Status || resp.Length != f.length || !f.record.hasSameBody(resp.Header)) {
+			resp.Close()
+			return nil, errChanged
+		}
+		return resp, err
+	})
+	if body == nil {
+		return errLookAgain
+	}
+	defer body.close()
+	if f.length >= 0 {
+		return c.respond(w, req, f.record, body, f.length, s)
+	}
+	// Without a length no range can be cut, so the visitor gets the whole body.
+	c.writeHead(w, f.record, s)
+	relay.WriteHeader(w, f.record.Status)
+	if req.Method == http.MethodHead {
+		return nil
+	}
+	return broken(relay.Stream(w, io.NewSectionReader(body, 0, math.MaxInt64)))
 }
 
 // watchedReader keeps the error that ServeContent drops.

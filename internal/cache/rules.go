@@ -3,7 +3,6 @@ package cache
 import (
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -11,10 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 )
 
-// This file is RFC 9111 for a shared cache. It does no I/O and reads no clock.
-
-// defaultLifetime is for a response with none of its own that a Worker asks to have kept.
-const defaultLifetime = 2 * time.Hour
+// This file, fields.go and lifetime.go are RFC 9111 for a shared cache. They do no I/O and read no clock.
 
 // record describes a stored response. It is written to disk as JSON.
 type record struct {
@@ -34,119 +30,42 @@ type record struct {
 	// Born is when the response's age was zero.
 	Born     time.Time     `json:"born"`
 	Lifetime time.Duration `json:"lifetime"`
+	// CameAged is set if the origin sent an Age. Even the visitor who caused the fetch is then told one.
+	CameAged bool `json:"came_aged,omitempty"`
 	// How long past its lifetime it may be served while it is fetched again, and while the origin fails.
 	WhileUpdating time.Duration `json:"while_updating,omitempty"`
 	IfError       time.Duration `json:"if_error,omitempty"`
 	// Public lets it answer requests that have Authorization.
 	Public bool `json:"public,omitempty"`
-}
 
-type directives map[string]string
-
-// parseDirectives reads Cache-Control. Of two with one name, the first counts.
-func parseDirectives(lines []string) directives {
-	d := directives{}
-	for _, line := range lines {
-		for quoted, start, at := false, 0, 0; at <= len(line); at++ {
-			if at < len(line) && (quoted || line[at] != ',') {
-				// A quote that is never closed must not hide a "private" after it.
-				quoted = line[at] == '"' && !quoted && strings.Contains(line[at+1:], `"`) || line[at] != '"' && quoted
-				continue
-			}
-			name, value, _ := strings.Cut(line[start:at], "=")
-			name = strings.ToLower(strings.TrimSpace(name))
-			if !d.has(name) {
-				d[name] = strings.Trim(value, "\" \t")
-			}
-			start = at + 1
-		}
-	}
-	return d
-}
-
-func (d directives) has(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { _, ok := d[name]; return ok })
-}
-
-// seconds reads a number of them. What is not one counts as none.
-func seconds(text string) time.Duration {
-	n, _ := strconv.ParseUint(text, 10, 31) // It gives the largest number on overflow.
-	return time.Duration(n) * time.Second
-}
-
-func listed(lines []string) (items []string) {
-	for _, line := range lines {
-		for item := range strings.SplitSeq(line, ",") {
-			item = strings.TrimSpace(item)
-			if item != "" {
-				items = append(items, item)
-			}
-		}
-	}
-	return items
-}
-
-// varying is a request header as it is compared.
-func varying(request http.Header, name string) string {
-	if name == "Accept-Encoding" {
-		return strings.ToLower(strings.Join(listed(request[name]), ","))
-	}
-	return strings.Join(request[name], ", ")
+	// Slices is set if the body is not in the record's own file.
+	Slices *slicing `json:"slices,omitempty"`
 }
 
 // newRecord returns the record to store a response under, or nil and why not.
 func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, answered time.Time) (*record, status) {
-	rules := parseDirectives(header["Cache-Control"])
-	private := rules.has("private")
-	if own := header["Cdn-Cache-Control"]; own != nil {
-		rules = parseDirectives(own)
-	}
+	rules := rulesOf(header)
 	r := &record{
 		Account: ask.Account, Catalog: number, Status: code, Header: rawHeader{}, Varies: rawHeader{},
-		Public: rules.has("public", "s-maxage", "must-revalidate"),
+		Public: rules.isPublic() || ask.Op == Put,
 	}
 	request := ask.Request.Header
-	if private || rules.has("private", "no-store") || header["Set-Cookie"] != nil ||
-		request["Authorization"] != nil && !r.Public && ask.Op != Put {
+	if forbidsStoring(rules, code, header) || request["Authorization"] != nil && !r.Public {
 		return nil, bypass
 	}
-	r.Public = r.Public || ask.Op == Put
 	for _, name := range listed(header["Vary"]) {
-		if name == "*" {
-			return nil, bypass
-		}
 		name = http.CanonicalHeaderKey(name)
 		r.Varies[name] = []string{varying(request, name)}
 	}
 
-	date, err := http.ParseTime(header.Get("Date"))
-	if err != nil {
+	date, dated := parseDate(header["Date"])
+	if !dated {
 		date = answered
 	}
 	// Date has whole seconds, so up to one of the age that it shows is rounding.
-	r.Born = answered.Add(-max(answered.Sub(date)-time.Second, seconds(header.Get("Age"))+answered.Sub(asked)))
-	usual := slices.Contains([]int{200, 203, 204, 300, 301, 308, 404, 410}, code)
-	switch {
-	case code < 200 || code == http.StatusPartialContent || code == http.StatusNotModified ||
-		code == http.StatusPreconditionFailed || code == http.StatusRequestedRangeNotSatisfiable:
-		return nil, dynamic
-	case ask.TTL != nil && usual:
-		r.Born = answered
-		r.Lifetime = time.Duration(min(*ask.TTL, 1<<31)) * time.Second
-	case rules.has("no-cache"):
-	case rules.has("s-maxage"):
-		r.Lifetime = seconds(rules["s-maxage"])
-	case rules.has("max-age"):
-		r.Lifetime = seconds(rules["max-age"])
-	case header["Expires"] != nil:
-		if expires, err := http.ParseTime(header.Get("Expires")); err == nil {
-			r.Lifetime = max(expires.Sub(date), 0)
-		}
-	case usual && (ask.Everything || ask.Op == Put):
-		r.Born = answered
-		r.Lifetime = defaultLifetime
-	default:
-		// RFC 9111 allows guessing a lifetime. An API that says nothing does not expect it.
+	r.Born = answered.Add(-max(answered.Sub(date)-time.Second, parseAge(header)+answered.Sub(asked)))
+	r.CameAged = header["Age"] != nil
+	if !isWholeAnswer(code) || !r.setLifetime(ask, rules, header, date, answered) {
 		return nil, dynamic
 	}
 	if !rules.has("no-cache", "must-revalidate", "proxy-revalidate", "s-maxage") {
@@ -158,18 +77,54 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 		return nil, bypass
 	}
 
-	relay.CopyHeader(http.Header(r.Header), header)
-	for _, name := range []string{"Age", "Content-Length", "Cache-Tag", statusHeader} {
-		delete(r.Header, name)
-	}
-	if r.Header["Date"] == nil {
-		r.Header["Date"] = []string{date.UTC().Format(http.TimeFormat)}
-	}
+	r.Header = storedHeader(header, date)
 	r.Host, r.URL = Identify(ask.URL())
 	for _, tag := range slices.Concat(listed(header["Cache-Tag"]), ask.Tags) {
 		r.Tags = append(r.Tags, strings.ToLower(tag))
 	}
 	return r, miss
+}
+
+// isPublic reports whether the answer to a request with Authorization may be shared.
+func (d directives) isPublic() bool { return d.has("public", "s-maxage", "must-revalidate") }
+
+// mayStorePart reports whether a later part of a stored response is for everyone too.
+func mayStorePart(request, header http.Header) bool {
+	rules := rulesOf(header)
+	return !forbidsStoring(rules, http.StatusOK, header) && (request["Authorization"] == nil || rules.isPublic())
+}
+
+func forbidsStoring(rules directives, code int, header http.Header) bool {
+	// A field for CDNs is often added to every response, so "private" counts even beside one.
+	return rules.has("private", "no-store") || parseDirectives(header["Cache-Control"]).has("private") ||
+		rules.has("must-understand") && http.StatusText(code) == "" ||
+		header["Set-Cookie"] != nil || slices.Contains(listed(header["Vary"]), "*")
+}
+
+// isWholeAnswer is false for a status that answers only a request's range or conditions.
+func isWholeAnswer(code int) bool {
+	switch code {
+	case http.StatusPartialContent, http.StatusNotModified, http.StatusPreconditionFailed,
+		http.StatusRequestedRangeNotSatisfiable:
+		return false
+	}
+	return code >= http.StatusOK
+}
+
+// storedHeader returns the fields that are kept with a response.
+func storedHeader(header http.Header, date time.Time) rawHeader {
+	kept := rawHeader{}
+	relay.CopyHeader(http.Header(kept), header)
+	for _, name := range []string{
+		"Age", "Content-Length", "Content-Range", "Cache-Tag", statusHeader,
+		"Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization",
+	} {
+		delete(kept, name)
+	}
+	if _, dated := parseDate(kept["Date"]); !dated {
+		kept["Date"] = []string{date.UTC().Format(http.TimeFormat)}
+	}
+	return kept
 }
 
 // within reports whether the response is at most grace past its lifetime.
@@ -185,6 +140,16 @@ func (r *record) answers(request http.Header) bool {
 		}
 	}
 	return r.Public || request["Authorization"] == nil
+}
+
+// isConfirmedBy reports whether a 304 is about this response, and not about another of its URL.
+func (r *record) isConfirmedBy(notModified http.Header) bool {
+	// Slices that are still to come are known by the refreshed validators, so those must not change.
+	if r.Slices != nil {
+		return r.hasSameBody(r.refreshed(notModified))
+	}
+	opaque := func(header http.Header) string { return strings.TrimPrefix(header.Get("Etag"), "W/") }
+	return notModified["Etag"] == nil || r.Header["Etag"] == nil || opaque(notModified) == opaque(http.Header(r.Header))
 }
 
 // refreshed returns the stored headers with those of a 304.

@@ -19,6 +19,8 @@ const (
 	PurgeURL  = "url"
 	PurgeTag  = "tag"
 	PurgeHost = "host"
+	// PurgePrefix takes the start of a URL without its scheme, from its hostname to at least the first slash.
+	PurgePrefix = "prefix"
 	// PurgeZone takes a domain, and covers every name below it.
 	PurgeZone = "zone"
 	purgeAll  = "all"
@@ -26,6 +28,9 @@ const (
 
 // MaxCacheAge is the longest that a response is kept, so a purge can be forgotten after it.
 const MaxCacheAge = 30 * 24 * time.Hour
+
+// MaxPurgePrefix bounds a prefix, since a URL is looked up by each of its own.
+const MaxPurgePrefix = 1024
 
 // maxPurges is how many an account may have on record. Past it they become one purge of everything.
 const maxPurges = 100_000
@@ -79,5 +84,18 @@ func (s *Snapshot) Purged(since uint64, account, host, url string, tags []string
 	for _, tag := range tags {
 		purged = purged || by(PurgeTag, tag)
 	}
+	if purged || !s.hasPrefixPurges(account, host) {
+		return purged
+	}
+	for end := len(host) + 1; end <= min(len(url), MaxPurgePrefix); end++ {
+		purged = purged || by(PurgePrefix, url[:end])
+	}
 	return purged
+}
+
+func (s *Snapshot) hasPrefixPurges(account, host string) bool {
+	for range s.Purges.Prefix(purgeKey(account, PurgePrefix, host+"/")) {
+		return true
+	}
+	return false
 }

@@ -21,13 +21,29 @@ type Zone struct {
 	Origin string `json:"origin,omitempty"`
 	// Features confine the zone's cached responses to the nodes that have them all.
 	Features []string `json:"features,omitempty"`
+	// DefaultLifetime says how long the cache keeps a response that does not say so itself. Empty means not at all.
+	DefaultLifetime string `json:"default_lifetime,omitempty"`
 }
+
+// Values of Zone.DefaultLifetime.
+const (
+	// LifetimeCloudflare goes by the file's extension and the status.
+	LifetimeCloudflare = "cloudflare"
+	// LifetimeHeuristic goes by Last-Modified.
+	LifetimeHeuristic = "heuristic"
+)
 
 // zoneKey reverses the labels, so that a zone's key begins those of the zones below it.
 func zoneKey(name string) string {
-	labels := strings.Split(name, ".")
-	slices.Reverse(labels)
-	return strings.Join(labels, ".") + "."
+	var key strings.Builder
+	key.Grow(len(name) + 1)
+	for end := len(name); end >= 0; {
+		start := strings.LastIndexByte(name[:end], '.') + 1
+		key.WriteString(name[start:end])
+		key.WriteByte('.')
+		end = start - 1
+	}
+	return key.String()
 }
 
 // ZoneOf returns the nearest zone that holds the host, or nil.
@@ -89,10 +105,11 @@ func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
 	return zone, err
 }
 
-// SetZone claims a zone, and replaces its origin and features.
-func (tx *Tx) SetZone(account, name, origin string, features []string) (Zone, error) {
+// SetZone claims a zone, and replaces its settings.
+func (tx *Tx) SetZone(account, name, origin, defaultLifetime string, features []string) (Zone, error) {
 	zone, err := tx.ClaimZone(account, name)
 	zone.Origin = origin
+	zone.DefaultLifetime = defaultLifetime
 	zone.Features = features
 	if err == nil {
 		put(tx, &tx.Zones, zoneKey(name), zone)

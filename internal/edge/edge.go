@@ -81,7 +81,8 @@ func (e *Edge) Drain(on bool) { e.draining.Store(on) }
 
 // visit is one request on its way through the node.
 type visit struct {
-	w          http.ResponseWriter
+	// bare is w without the layers that work on the final response.
+	w, bare    http.ResponseWriter
 	r          *http.Request
 	req        *relay.Request
 	ip, scheme string // the visitor's
@@ -102,7 +103,7 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		defer pace.Body(w, r)()
 	}
-	v := visit{w: w, r: r, req: relay.From(r)}
+	v := visit{w: w, bare: w, r: r, req: relay.From(r)}
 	v.ip, v.scheme = e.Proxies.visitor(r)
 	v.host, v.req.Host = route.SplitHost(r.Host)
 	if e.ACME.Answer(w, r, v.host) {
@@ -191,6 +192,10 @@ func (e *Edge) serveOrigin(v *visit, snapshot *catalog.Snapshot) error {
 	}
 	setDepth(v.req.Header, v.depth+1)
 	beginForwardedFor(v.req.Header)
+	// A Worker's fetch() has no way to show an interim response.
+	if v.depth == 0 {
+		v.req.InterimTo = v.bare
+	}
 	ask := cache.NewAsk(snapshot, zone.Account, zone, v.scheme, v.host, v.req)
 	e.Cache.Serve(v.r.Context(), v.w, &ask)
 	return nil

@@ -30,6 +30,10 @@ func depthOf(h http.Header) (depth int) {
 
 // setDepth keeps the entries of other networks.
 func setDepth(h http.Header, depth int) {
+	if depth == 1 && h[loopHeader] == nil {
+		h[loopHeader] = []string{loopPrefix + "1"}
+		return
+	}
 	var entries []string
 	for _, line := range h[loopHeader] {
 		for entry := range strings.SplitSeq(line, ",") {

@@ -199,3 +199,6 @@ func (n *Node) openData(context.Context) error {
 	}
 	return cmp.Or(err, n.check())
 }
+
+// InstanceCPU returns what the node's instances have used so far.
+func (n *Node) InstanceCPU() time.Duration { return n.pool.CPU() }

@@ -38,6 +38,13 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 			return nil, err
 		}
 	}
+	switch body.DefaultLifetime {
+	case "", catalog.LifetimeCloudflare, catalog.LifetimeHeuristic:
+	case "none":
+		body.DefaultLifetime = ""
+	default:
+		return nil, apierror.Invalid("default lifetime %.40q: give none, cloudflare or heuristic", body.DefaultLifetime)
+	}
 	if zone := c.Snapshot.ZoneOf(name); zone != nil {
 		body.Account = cmp.Or(body.Account, zone.Account)
 	}
@@ -51,7 +58,7 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 	var zone catalog.Zone
 	c.Actor.Account = owner.ID
 	err = c.Update(func(tx *catalog.Tx) (err error) {
-		zone, err = tx.SetZone(owner.ID, name, body.Origin, body.Features)
+		zone, err = tx.SetZone(owner.ID, name, body.Origin, body.DefaultLifetime, body.Features)
 		return err
 	})
 	return zone, err

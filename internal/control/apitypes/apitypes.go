@@ -170,6 +170,8 @@ type ZoneSettings struct {
 	Account  string   `json:"account"`
 	Origin   string   `json:"origin"`
 	Features []string `json:"features"`
+	// DefaultLifetime is none, cloudflare or heuristic. Empty means none.
+	DefaultLifetime string `json:"default_lifetime,omitempty"`
 }
 
 // RoomView is a room in the API.

@@ -35,9 +35,9 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 	var fields fieldSet
 	var everything bool
 	var files []purgedFile
-	var tags, hosts []string
+	var tags, hosts, prefixes []string
 	if err := cmp.Or(c.Decode(&fields), fields.take("purge_everything", &everything), fields.take("files", &files),
-		fields.take("tags", &tags), fields.take("hosts", &hosts)); err != nil {
+		fields.take("tags", &tags), fields.take("hosts", &hosts), fields.take("prefixes", &prefixes)); err != nil {
 		return nil, err
 	}
 	purges := map[string][]string{}
@@ -53,12 +53,24 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 			purges[kind] = append(purges[kind], strings.ToLower(strings.TrimSpace(value)))
 		}
 	}
+	for _, prefix := range prefixes {
+		host, bare := cache.Identify(strings.TrimSpace(prefix))
+		if host == "" || len(bare) > catalog.MaxPurgePrefix {
+			return nil, apierror.Invalid("prefix %.100q: give a hostname and the start of a path, as in example.com/images/, "+
+				"in at most %d bytes", prefix, catalog.MaxPurgePrefix)
+		}
+		purges[catalog.PurgePrefix] = append(purges[catalog.PurgePrefix], bare)
+		// A node of format 1 knows no prefixes, and must not go on serving what is purged.
+		if c.Snapshot.Format < catalog.FormatOfPrefixPurges {
+			purges[catalog.PurgeHost] = append(purges[catalog.PurgeHost], host)
+		}
+	}
 	if len(purges) == 0 || fields.refuseRest("") != nil {
-		return nil, apierror.Invalid("give purge_everything, files, tags or hosts; Hearth purges by nothing else")
+		return nil, apierror.Invalid("give purge_everything, files, prefixes, tags or hosts; Hearth purges by nothing else")
 	}
 	for _, values := range purges {
 		if len(values) > maxPurged || slices.ContainsFunc(values, func(v string) bool { return len(v) > maxPurgedBytes }) {
-			return nil, apierror.Invalid("one call may purge %d URLs, tags or hosts, of %d bytes each", maxPurged,
+			return nil, apierror.Invalid("one call may purge %d URLs, prefixes, tags or hosts, of %d bytes each", maxPurged,
 				maxPurgedBytes)
 		}
 	}

@@ -177,6 +177,9 @@ const anyGrant = 1<<64 - 1
 
 // keepTicking runs until the room is idle or gone, or has another home.
 func (c *counter) keepTicking() {
+	stop := make(chan struct{})
+	defer close(stop)
+	c.tasks.Go(func() { c.keepLooking(stop) })
 	tick := time.NewTicker(tickets.ReportEvery)
 	defer tick.Stop()
 	for idle := false; !idle && c.isHome(c.room); {
@@ -189,7 +192,12 @@ func (c *counter) keepTicking() {
 		room := c.Catalog.Snapshot().Rooms.Get(c.room)
 		if ledger != nil && room != nil {
 			m := momentOf(room, time.Now())
+			var live []string
+			for _, p := range c.Cluster.View().Peers {
+				live = append(live, p.Name)
+			}
 			c.ledgerMu.Lock()
+			ledger.NoteLive(live)
 			ledger.Tick(m.Settings, clock(m.now))
 			idle = ledger.Idle()
 			c.ledgerMu.Unlock()

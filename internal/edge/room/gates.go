@@ -64,7 +64,8 @@ func callLedger[T any](
 // gate is a room's gate on this node.
 type gate struct {
 	*tickets.Gate
-	used atomic.Int64 // in Unix seconds
+	used    atomic.Int64 // in Unix seconds
+	contact contact
 }
 
 func (r *Rooms) gate(room string, now time.Time) *gate {
@@ -82,13 +83,10 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 	g = r.gates[room]
 	if g == nil {
 		self := r.Cluster.View().Self
-		g = &gate{
-			Gate: tickets.NewGate(tickets.Holder{
-				Name:       self.Name,
-				Datacenter: self.Datacenter,
-				ID:         rand.Uint64(),
-			}, r.links(room)),
-		}
+		g = new(gate)
+		g.contact.note(r, now, true)
+		holder := tickets.Holder{Name: self.Name, Datacenter: self.Datacenter, ID: rand.Uint64()}
+		g.Gate = tickets.NewGate(holder, r.links(room, &g.contact))
 		g.used.Store(now.Unix())
 		r.gates[room] = g
 		if r.life.Err() == nil {
@@ -98,11 +96,12 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 	return g
 }
 
-func (r *Rooms) links(room string) tickets.Links {
+func (r *Rooms) links(room string, contact *contact) tickets.Links {
 	localCounter := func() *peer.Peer { return r.Homes.Now().Workers.Home("room/" + room) }
 	return tickets.Links{
 		Now: func() tickets.Time { return clock(time.Now()) }, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		IsLocalCounter: func() bool { return localCounter().Self },
+		IsIsolated:     func() bool { return contact.isIsolated(r.Cluster.View(), clock(time.Now())) },
 		AskLocalCounter: func(ask tickets.Ask) (tickets.Reply, bool) {
 			ctx, cancel := context.WithTimeout(r.life, callTimeout)
 			defer cancel()
@@ -128,8 +127,11 @@ func (r *Rooms) keepReporting(room string, g *gate) {
 	send := func(news tickets.Report) (tickets.Reply, bool) {
 		ctx, cancel := context.WithTimeout(context.Background(), reportTimeout)
 		defer cancel()
+		sent := time.Now()
 		reply, err := callLedger(ctx, r, room, report, (*tickets.Ledger).Report, news)
-		return reply, err == nil && reply.State != nil
+		answered := err == nil && reply.State != nil
+		g.contact.note(r, sent, answered)
+		return reply, answered
 	}
 	tick := time.NewTicker(tickets.ReportEvery)
 	defer tick.Stop()

@@ -3,12 +3,9 @@ package room
 import (
 	"bytes"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -59,14 +56,14 @@ func sample() view {
 	return describe(new(catalog.Room), m, &tickets.State{
 		Pace: 100,
 		Line: tickets.Line{{Minute: 1, Count: 1000}},
-	}, tickets.Visitor{Minute: 2})
+	}, tickets.Visitor{Minute: 2}, languages[0])
 }
 
 func render(page *mustache.Template, v view) []byte {
 	var body bytes.Buffer
 	if page == nil || page.FRender(&body, v.values) != nil {
 		body.Reset()
-		_ = defaultPage.FRender(&body, v.values)
+		_ = defaultPage.FRender(&body, v.values, map[string]any{"language": v.language.Name, "text": v.language.Text})
 	}
 	return body.Bytes()
 }
@@ -75,29 +72,4 @@ func render(page *mustache.Template, v view) []byte {
 func Preview(text string) ([]byte, error) {
 	page, err := parseTemplate(text)
 	return render(page, sample()), err
-}
-
-// writePage returns the status.
-func writePage(w http.ResponseWriter, room *compiled, request http.Header, cookie string, v view) int {
-	h := w.Header()
-	var body []byte
-	if accept := request.Get("Accept"); room.JSONResponseEnabled && strings.HasPrefix(strings.ToLower(accept),
-		"application/json") {
-		h.Set("Content-Type", "application/json")
-		body, _ = json.Marshal(map[string]any{"cfWaitingRoom": v.values})
-	} else {
-		h.Set("Content-Type", "text/html; charset=utf-8")
-		body = render(room.pages[v.event], v)
-	}
-	if cookie != "" {
-		h.Set("Set-Cookie", cookie)
-	}
-	h.Set("Cache-Control", "private, no-store, max-age=0")
-	h.Set("Content-Length", strconv.Itoa(len(body)))
-	h.Set("X-Robots-Tag", "noindex")
-	h.Set("Refresh", strconv.Itoa(v.refresh))
-	h.Set("Retry-After", strconv.Itoa(v.refresh))
-	w.WriteHeader(room.QueueingStatusCode)
-	_, _ = w.Write(body)
-	return room.QueueingStatusCode
 }

@@ -41,6 +41,7 @@ type Rooms struct {
 	Config
 	cookies cookies
 	turns   turns
+	signs   signs
 	index   atomic.Pointer[index]
 
 	life  context.Context
@@ -111,7 +112,7 @@ func (r *Rooms) Guard(
 	}
 	if !admitted {
 		r.queued.Inc()
-		return nil, writePage(w, room, req.Header, cookie, describe(room.Room, m, g.State(), after))
+		return nil, waiter{room: room, request: req, moment: m, state: g.State(), visitor: after}.answer(w, cookie)
 	}
 	if after.ID != before.ID {
 		r.admitted.Inc()

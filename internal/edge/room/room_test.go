@@ -1,6 +1,7 @@
 package room
 
 import (
+	"fmt"
 	"net/url"
 	"strings"
 	"testing"
@@ -105,5 +106,29 @@ func TestAShuffledPrequeueSharesOnePlace(t *testing.T) {
 func TestTemplatesReadNoFiles(t *testing.T) {
 	if page, err := Preview("\ufeffa{{> room.go}}{{> page}}b {{waitTimeFormatted}}"); err != nil || string(page) != "ab 10 minutes" {
 		t.Fatalf("%q (%v)", page, err)
+	}
+}
+
+func TestThePageIsInTheVisitorsLanguage(t *testing.T) {
+	for header, want := range map[string]string{
+		"de-AT,de;q=0.9,en;q=0.8": "de-DE", "sv,fr;q=0.5": "fr-FR", "en;q=0.1,ja": "ja-JP", "zh-HK": "zh-TW", "zh": "zh-CN",
+		"pt-PT": "pt-BR", "en-GB": "en-US", "sv": "it-IT", "": "it-IT", "*": "it-IT", "de;q=0": "it-IT", "<b>": "it-IT",
+	} {
+		if got := languageFor(header, languageNamed("it-IT")).Name; got != want {
+			t.Errorf("%q: got %s, want %s", header, got, want)
+		}
+	}
+	for _, l := range languages {
+		for key := range languages[0].Text {
+			if l.Text[key] == "" {
+				t.Errorf("%s lacks %s", l.Name, key)
+			}
+		}
+		if words := fmt.Sprintf(l.Range, l.duration(61), l.duration(122)); strings.Contains(words, "%") {
+			t.Errorf("%s: %s", l.Name, words)
+		}
+	}
+	if got := languageNamed("pl-PL").duration(2*60+25) + ", " + languages[0].duration(61); got != "2 godziny i 25 minut, 1 hour and 1 minute" {
+		t.Error(got)
 	}
 }

@@ -83,7 +83,7 @@ func checkSettings(s *catalog.RoomSettings) error {
 		choose("queueing_method", &s.QueueingMethod, tickets.FIFO, tickets.Random, tickets.Passthrough, tickets.Reject),
 		choose("hearth_policy", &s.Policy, string(tickets.Leases), string(tickets.Counters), string(tickets.Curve),
 			string(tickets.Even)),
-		choose("default_template_language (for another, give custom_page_html)", &s.DefaultTemplateLanguage, "en-US"),
+		choose("default_template_language (for another, give custom_page_html)", &s.DefaultTemplateLanguage, languageNames()...),
 		choose("turnstile_mode", &s.TurnstileMode, "off"),
 		choose("turnstile_action", &s.TurnstileAction, "log", "infinite_queue"))
 }

@@ -11,31 +11,15 @@ import (
 
 // view is what a waiting visitor is told, under the names that Cloudflare's templates and apps use.
 type view struct {
-	values  map[string]any
-	event   string
-	refresh int
+	values   map[string]any
+	language *language
+	refresh  int
 }
 
 func minutes(d time.Duration) int { return int(math.Ceil(d.Minutes())) }
 
-func inWords(total int) string {
-	count := func(n int, unit string) string {
-		if n != 1 {
-			unit += "s"
-		}
-		return fmt.Sprint(n, " ", unit)
-	}
-	switch {
-	case total < 60:
-		return count(total, "minute")
-	case total%60 == 0:
-		return count(total/60, "hour")
-	}
-	return count(total/60, "hour") + " and " + count(total%60, "minute")
-}
-
-func describe(room *catalog.Room, m moment, state *tickets.State, visitor tickets.Visitor) view {
-	v := view{refresh: int(tickets.Refresh / time.Second)}
+func describe(room *catalog.Room, m moment, state *tickets.State, visitor tickets.Visitor, in *language) view {
+	v := view{language: in, refresh: int(tickets.Refresh / time.Second)}
 	if left := visitor.Due - clock(m.now); left > 0 {
 		v.refresh = max(int(left.Round(time.Second)/time.Second), 1)
 	}
@@ -49,9 +33,9 @@ func describe(room *catalog.Room, m moment, state *tickets.State, visitor ticket
 	wait := within(0.5)
 	words := "unavailable"
 	if known {
-		words = inWords(wait)
+		words = in.duration(wait)
 		if m.Method == tickets.Random && within(0.25) != within(0.75) {
-			words = inWords(within(0.25)) + " to " + inWords(within(0.75))
+			words = fmt.Sprintf(in.Range, in.duration(within(0.25)), in.duration(within(0.75)))
 		}
 	}
 	v.values = map[string]any{
@@ -84,13 +68,20 @@ func describe(room *catalog.Room, m moment, state *tickets.State, visitor ticket
 	if m.event != nil {
 		name := "timeUntilEventEnd"
 		left := minutes(m.event.End.Sub(m.now))
-		v.event = m.event.ID
 		if m.prequeueing() {
 			name = "timeUntilEventStart"
 			left = minutes(m.event.Start.Sub(m.now))
 		}
 		v.values[name] = left
-		v.values[name+"Formatted"] = inWords(left)
+		v.values[name+"Formatted"] = in.duration(left)
 	}
 	return v
+}
+
+// eventID is empty if no event is on.
+func (m moment) eventID() string {
+	if m.event == nil {
+		return ""
+	}
+	return m.event.ID
 }

@@ -1,6 +1,7 @@
 package h1
 
 import (
+	"bufio"
 	"cmp"
 	"io"
 	"net"
@@ -17,6 +18,8 @@ type socket struct {
 	raw         syscall.RawConn
 	r, w        call
 	read, write func(fd uintptr) bool
+	// flags are added to those of each write.
+	flags uintptr
 }
 
 type call struct {
@@ -46,7 +49,7 @@ func Direct(nc net.Conn) io.ReadWriter {
 	s.write = func(fd uintptr) bool {
 		for s.w.n < len(s.w.p) {
 			n, _, errno := syscall.RawSyscall6(syscall.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&s.w.p[s.w.n])),
-				uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL, 0, 0)
+				uintptr(len(s.w.p)-s.w.n), syscall.MSG_NOSIGNAL|s.flags, 0, 0)
 			s.w.errno = errno
 			if errno != 0 {
 				return errno != syscall.EAGAIN
@@ -74,6 +77,15 @@ func (s *socket) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	return s.r.n, nil
+}
+
+// flushAhead empties out, and has the kernel send that with what is written next.
+// A head in a packet of its own would wake the client once more.
+func (s *socket) flushAhead(out *bufio.Writer) error {
+	s.flags = syscall.MSG_MORE
+	err := out.Flush()
+	s.flags = 0
+	return err
 }
 
 // sendFile writes part of a file without copying it through this process. It may wait for the disk.

@@ -3,6 +3,7 @@
 package h1
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -15,6 +16,8 @@ type socket struct{ net.Conn }
 
 // Direct returns the connection itself.
 func Direct(nc net.Conn) io.ReadWriter { return nc }
+
+func (*socket) flushAhead(out *bufio.Writer) error { return out.Flush() }
 
 func (*socket) sendFile(*os.File, int64, func()) error { return errors.ErrUnsupported }
 

@@ -73,12 +73,14 @@ func WriteField(out *bufio.Writer, name, value string) {
 }
 
 func (w *writer) WriteHeader(status int) {
-	if w.begun {
+	// HTTP/1.0 has no interim responses.
+	if w.begun || status < http.StatusOK && w.minor == 0 {
 		return
 	}
 	line := strconv.AppendInt(append(w.out.AvailableBuffer(), "HTTP/1.1 "...), int64(status), 10)
 	_, _ = w.out.Write(append(append(append(line, ' '), cmp.Or(w.reason, http.StatusText(status))...), "\r\n"...))
 	if status < http.StatusOK {
+		_ = w.header.Write(w.out)
 		_, _ = w.out.WriteString("\r\n")
 		_ = w.out.Flush()
 		return
@@ -153,6 +155,12 @@ func (w *writer) Write(p []byte) (int, error) {
 	default:
 		w.left -= int64(len(p))
 	}
+	// The buffer passes on at once what is larger than itself.
+	if w.direct != nil && len(p) > w.out.Size() {
+		if err := w.direct.flushAhead(w.out); err != nil {
+			return 0, err
+		}
+	}
 	return w.out.Write(p)
 }
 
@@ -160,10 +168,10 @@ func (w *writer) Write(p []byte) (int, error) {
 // gave. It reports false, and has done nothing, if w cannot take a file as it is.
 func SendFile(w http.ResponseWriter, f *os.File) (sent bool, err error) {
 	own := unwrap(w)
-	if own == nil || own.direct == nil || !own.begun || own.silent || own.left < 0 {
+	if own == nil || own.direct == nil || !own.begun || own.silent || own.left <= 0 {
 		return false, nil
 	}
-	if err = own.out.Flush(); err == nil {
+	if err = own.direct.flushAhead(own.out); err == nil {
 		err = own.direct.sendFile(f, own.left, own.conn.stall.arm)
 	}
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
@@ -44,9 +45,13 @@ func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Respons
 	return resp, nil
 }
 
+// maxInterim is how many interim responses are passed on for one request.
+const maxInterim = 16
+
 func (r *Response) readHead(req *Request) (err error) {
-	for {
+	for interim := 0; ; interim++ {
 		r.Response, err = h1.ReadResponse(r.conn.in, req.Method)
+		dropListed(r.Header, r.Header["Connection"])
 		switch {
 		case err != nil:
 			return err
@@ -57,8 +62,22 @@ func (r *Response) readHead(req *Request) (err error) {
 		case r.Status >= http.StatusOK || r.Status == http.StatusSwitchingProtocols:
 			r.reusable = !r.Response.Close && r.Status >= http.StatusOK
 			return nil
+		case req.InterimTo != nil && interim < maxInterim:
+			writeInterim(req.InterimTo, r.Status, r.Header)
 		}
 	}
+}
+
+// writeInterim keeps the interim response's headers apart from those gathered for the final one.
+func writeInterim(w http.ResponseWriter, status int, header http.Header) {
+	h := w.Header()
+	final := maps.Clone(h)
+	clear(h)
+	CopyHeader(h, header)
+	delete(h, "Content-Length")
+	w.WriteHeader(status)
+	clear(h)
+	maps.Copy(h, final)
 }
 
 // upload is a body being sent. Its methods accept nil, for a request without one.

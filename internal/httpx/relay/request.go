@@ -29,6 +29,9 @@ type Request struct {
 	Body *Body
 	// Upgrade asks for a WebSocket.
 	Upgrade bool
+	// InterimTo, if it is set, gets the server's interim responses, such as 103 Early Hints.
+	// Only Do's own goroutine writes to it.
+	InterimTo http.ResponseWriter
 }
 
 // Field is a header that is added for one hop.
@@ -56,7 +59,7 @@ func dropListed(header http.Header, connection []string) {
 	for _, line := range connection {
 		for name := range strings.SplitSeq(line, ",") {
 			name = strings.TrimSpace(name)
-			if name != "keep-alive" {
+			if name != "keep-alive" && name != "close" {
 				header.Del(name)
 			}
 		}

@@ -229,6 +229,13 @@ func (p *Pool) Residents() []core.Resident {
 	return residents
 }
 
+// CPU returns what all instances have used so far.
+func (p *Pool) CPU() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.CPU()
+}
+
 // TakeCPU returns the CPU that Workers have used since it was last called.
 func (p *Pool) TakeCPU() map[catalog.WorkerKey]time.Duration {
 	p.mu.Lock()

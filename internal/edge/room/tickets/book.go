@@ -11,14 +11,20 @@ type Account struct {
 	Recent int `json:"recent"`
 	// Until is when none of them can be live, if the gate says no more.
 	Until Time `json:"until"`
+	// Heard is when it last called. Fences is set while it would stop renewing sessions if it were isolated.
+	Heard  Time `json:"heard,omitempty"`
+	Fences bool `json:"fences,omitempty"`
 }
 
 type account struct {
 	Account
 	// inherited is what an earlier ledger had out with the gate. It counts until the gate has told all.
 	inherited Account
-	// reportedUpTo is the time up to which the gate has reported everything, and lastHeard when it last called.
+	// reportedUpTo is the time up to which the gate has reported everything.
+	// lastHeard is when it last called this ledger, or 0 once it has left.
 	reportedUpTo, lastHeard Time
+	// missingSince is when its node was first found missing while it is silent, or 0.
+	missingSince Time
 }
 
 type entry struct {
@@ -29,6 +35,9 @@ type entry struct {
 
 // book lists every ticket and session, each with the gate that had it last.
 type book struct {
+	// allReportedUpTo is the time up to which every live node has reported, or 0 if one has no gate.
+	allReportedUpTo Time
+
 	now      Time
 	accounts map[Holder]*account
 	entries  []entry
@@ -56,6 +65,7 @@ func (b *book) account(h Holder, s Settings) *account {
 func (a *account) leave(now Time, s Settings) {
 	a.Until = min(a.Until, now+s.span()+margin)
 	a.lastHeard = 0
+	a.Fences = false
 }
 
 // count adds an entry to the sums, or with -1 takes it out. It reports whether the entry is in any.
@@ -128,7 +138,9 @@ func (b *book) age(now Time) {
 	for i := len(b.entries) - 1; i >= 0; i-- {
 		e := &b.entries[i]
 		end := e.Until + margin
-		e.lapsed = end < now && (e.Ended || end < e.holder.reportedUpTo || e.holder.Until < now)
+		// A gate renews a session by its own clock, which is the clock of its reports. So that needs no margin.
+		nobodyRenewed := e.Until < min(b.allReportedUpTo, e.holder.reportedUpTo)
+		e.lapsed = nobodyRenewed || end < now && (e.Ended || end < e.holder.reportedUpTo || e.holder.Until < now)
 		if !b.count(e, 1) && e.lapsed {
 			b.remove(i)
 		}

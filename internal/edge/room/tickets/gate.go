@@ -12,6 +12,8 @@ type Links struct {
 	Rand *rand.Rand
 	// IsLocalCounter reports whether this gate is its data center's counter.
 	IsLocalCounter func() bool
+	// IsIsolated, unless it is nil, reports whether the ledger may take this gate for dead.
+	IsIsolated func() bool
 	// AskLocalCounter calls the gate that is.
 	AskLocalCounter func(Ask) (Reply, bool)
 	// AskLedger calls the room's global counter.
@@ -66,7 +68,7 @@ func (g *Gate) Visit(v Visitor, s Settings) (Visitor, bool) {
 	defer g.mu.Unlock()
 	now := g.Now()
 	if v.Until > now && !g.slots[v.ID].Ended {
-		if !s.NoRenewal && v.Until < now+s.Session {
+		if !s.NoRenewal && v.Until < now+s.Session && (g.IsIsolated == nil || !g.IsIsolated()) {
 			v.Until = now + s.span()
 			g.updateSlot(Slot{ID: v.ID, Since: v.Since, Until: v.Until})
 		}

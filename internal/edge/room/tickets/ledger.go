@@ -42,8 +42,12 @@ func NewLedger(term uint64, from Record, s Settings, now Time) *Ledger {
 		state: &State{Term: term}, queue: queue{}, nextID: term, announced: [3]Minute{anyone, anyone, anyone},
 	}
 	for _, stored := range from.Accounts {
+		if stored.Fences {
+			// While the store was down there was no ledger, and gates went on renewing sessions.
+			stored.Until = max(stored.Until, now+deadAfter)
+		}
 		l.accounts[stored.Holder] = &account{
-			Account:   Account{Holder: stored.Holder, Until: stored.Until},
+			Account:   Account{Holder: stored.Holder, Until: stored.Until, Heard: stored.Heard, Fences: stored.Fences},
 			inherited: Account{Slots: stored.Slots, Recent: stored.Recent, Until: now + time.Minute + ticketLife},
 		}
 	}
@@ -58,8 +62,10 @@ func NewLedger(term uint64, from Record, s Settings, now Time) *Ledger {
 func (l *Ledger) Record() Record {
 	r := Record{Queue: l.queue.moves()}
 	for _, a := range l.accounts {
-		r.Accounts = append(r.Accounts,
-			Account{a.Holder, a.Slots + a.inherited.Slots, a.Recent + a.inherited.Recent, a.Until})
+		stored := a.Account
+		stored.Slots += a.inherited.Slots
+		stored.Recent += a.inherited.Recent
+		r.Accounts = append(r.Accounts, stored)
 	}
 	return r
 }
@@ -75,6 +81,24 @@ func (l *Ledger) free() int {
 		return max(min(s.Total-l.taken, s.PerMinute-l.recent), 0)
 	}
 	return 0
+}
+
+// NoteLive takes the names of the live nodes, before a tick. While all of them report,
+// a slot comes free as soon as none can have renewed it, and not only after a margin.
+func (l *Ledger) NoteLive(nodes []string) {
+	reported := map[string]Time{}
+	for holder, a := range l.accounts {
+		// A gate that has left may be followed by one that has not reported yet.
+		if a.lastHeard != 0 {
+			reported[holder.Name] = max(reported[holder.Name], a.reportedUpTo)
+		}
+	}
+	l.allReportedUpTo = 0
+	for i, name := range nodes {
+		if i == 0 || reported[name] < l.allReportedUpTo {
+			l.allReportedUpTo = reported[name]
+		}
+	}
 }
 
 // Tick ages the slots and the queue, and works out a new state.
@@ -174,6 +198,7 @@ func (l *Ledger) issue(reply *Reply, to *account, count int, place Minute, now T
 // Report takes a gate's news, and sends it the tickets that it is likely to need.
 func (l *Ledger) Report(r Report, now Time) Reply {
 	a := l.heardFrom(r.From, now)
+	a.Fences = r.Fences
 	for _, news := range r.Slots {
 		with := a
 		if news.PassedTo != nil {
@@ -228,6 +253,8 @@ func (l *Ledger) allowance(r Report) int {
 func (l *Ledger) heardFrom(from Holder, now Time) *account {
 	a := l.account(from, l.settings)
 	a.lastHeard = now
+	a.Heard = now
+	a.missingSince = 0
 	a.Until = now + presumedDead + l.settings.span()
 	return a
 }

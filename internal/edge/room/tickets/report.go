@@ -74,6 +74,7 @@ func (g *Gate) buildReport(leaving bool) Report {
 		At:      now,
 		Term:    g.state.Term,
 		Leaving: leaving,
+		Fences:  g.IsIsolated != nil,
 		Moves:   g.moves.moves(),
 		Demand:  g.meanDemand,
 		Stock:   len(g.stock),

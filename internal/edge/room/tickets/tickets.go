@@ -52,7 +52,7 @@ const (
 	ticketLife = 10 * time.Second
 	// margin covers a report on its way, and clocks that differ by a second.
 	margin = 3 * time.Second
-	// presumedDead is how long a silent node may be thought to renew its visitors' sessions.
+	// presumedDead is how long a silent node may be thought to renew its visitors' sessions, unless more is known of it.
 	presumedDead = 10 * time.Minute
 	// busyDemand is the demand at which a scarce ticket is better sent ahead than fetched.
 	busyDemand = 0.15
@@ -85,7 +85,7 @@ func (s Settings) span() Time {
 	if s.NoRenewal {
 		return s.Session
 	}
-	return s.Session + min(s.Session/30, 10*time.Second)
+	return s.Session + min(s.Session/120, 10*time.Second)
 }
 
 // Visitor is what the cookie holds. The zero value is a newcomer.
@@ -133,8 +133,10 @@ type Report struct {
 	Term     uint64
 	Complete bool
 	Leaving  bool
-	Slots    []Slot
-	Moves    []Move
+	// Fences is set if the gate stops renewing sessions when it is isolated. Those of an earlier release do not.
+	Fences bool `json:",omitempty"`
+	Slots  []Slot
+	Moves  []Move
 	// Demand is how many visitors a second could have used a ticket, lately. Stock is how many the gate holds.
 	Demand float64
 	Stock  int

@@ -3,6 +3,8 @@ package tickets
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -15,11 +17,20 @@ type world struct {
 	stored Record
 	gates  []*Gate
 	cut    map[int]bool
-	rand   *rand.Rand
+	// storeless has the gates that, while they are cut off, cannot leave signs either.
+	storeless map[int]bool
+	// gateless names the live nodes that have no gate.
+	gateless []string
+	// contact is when each gate last reported or left a sign, and signs when it last did the latter.
+	contact, signs map[int]Time
+	rand           *rand.Rand
 }
 
 func newWorld(s Settings, seed uint64, datacenters ...string) *world {
 	w := &world{Settings: s, now: time.Hour, cut: map[int]bool{}, rand: rand.New(rand.NewPCG(seed, 0))}
+	w.storeless = map[int]bool{}
+	w.contact = map[int]Time{}
+	w.signs = map[int]Time{}
 	w.ledger = NewLedger(1, Record{}, s, w.now)
 	localCounters := map[string]int{}
 	for i, datacenter := range datacenters {
@@ -29,6 +40,7 @@ func newWorld(s Settings, seed uint64, datacenters ...string) *world {
 		localCounter := localCounters[datacenter]
 		w.gates = append(w.gates, NewGate(Holder{Name: fmt.Sprint(i), Datacenter: datacenter}, Links{
 			Now: func() Time { return w.now }, Rand: w.rand, IsLocalCounter: func() bool { return i == localCounter },
+			IsIsolated:      func() bool { return w.cut[i] && w.now-w.contact[i] >= FenceAfter },
 			AskLocalCounter: func(a Ask) (Reply, bool) { return w.gates[localCounter].Serve(a, w.Settings), true },
 			AskLedger:       func(a Ask) (Reply, bool) { return w.call(i, func() Reply { return w.ledger.Ask(a, w.now) }) },
 		}))
@@ -48,7 +60,17 @@ func (w *world) call(from int, do func() Reply) (Reply, bool) {
 }
 
 func (w *world) report() {
+	for _, holder := range w.ledger.Silent(w.now) {
+		i, _ := strconv.Atoi(holder.Name)
+		w.ledger.Judge(holder, Sighting{Live: !w.cut[i], Sign: w.signs[i]}, w.now)
+	}
 	for i, g := range w.gates {
+		if !w.cut[i] || !w.storeless[i] {
+			w.contact[i] = w.now
+		}
+		if w.cut[i] && !w.storeless[i] {
+			w.signs[i] = w.now
+		}
 		g.Report(false, func(r Report) (Reply, bool) { return w.call(i, func() Reply { return w.ledger.Report(r, w.now) }) })
 	}
 }
@@ -56,6 +78,13 @@ func (w *world) report() {
 func (w *world) pass(d Time) {
 	for range d / time.Second {
 		w.now += time.Second
+		var live []string
+		for i := range w.gates {
+			if !w.cut[i] {
+				live = append(live, strconv.Itoa(i))
+			}
+		}
+		w.ledger.NoteLive(append(live, w.gateless...))
 		w.ledger.Tick(w.Settings, w.now)
 		w.stored = w.ledger.Record()
 		w.report()
@@ -180,8 +209,67 @@ func TestSessionsEndAndAreRevoked(t *testing.T) {
 	want(t, "active", w.ledger.State().Active, 0)
 }
 
+func TestASilentGatesSlotsComeBackOnlyIfItCannotRenewThem(t *testing.T) {
+	for _, isolated := range []bool{false, true} {
+		w := newWorld(small, 1, "a", "b")
+		w.pass(3 * time.Second)
+		var inside []Visitor
+		for range 15 {
+			inside = append(inside, w.arrive(1, 10)...)
+			w.pass(time.Second)
+		}
+		w.cut[1] = true
+		w.storeless[1] = isolated
+		w.ledger = NewLedger(2, w.stored, small, w.now)
+		for range 90 {
+			w.pass(time.Second)
+			inside = slices.DeleteFunc(inside, func(v Visitor) bool { return v.Until <= w.now })
+			for i, v := range inside {
+				inside[i], _ = w.gates[1].Visit(v, small)
+			}
+			if w.ledger.State().Active < len(inside) {
+				t.Fatalf("%d are inside, and %d counted", len(inside), w.ledger.State().Active)
+			}
+		}
+		if active := w.ledger.State().Active; isolated && active > 0 || !isolated && len(inside) < 40 {
+			t.Errorf("isolated: %t; %d are inside, and %d counted", isolated, len(inside), active)
+		}
+	}
+}
+
+func TestSlotsThatWereRenewedThroughALongOutageStayTaken(t *testing.T) {
+	w := newWorld(small, 1, "a", "b")
+	w.pass(3 * time.Second)
+	inside := 0
+	for range 15 {
+		inside += len(w.arrive(1, 10))
+		w.pass(time.Second)
+	}
+	w.now += 2 * presumedDead
+	if active := NewLedger(2, w.stored, small, w.now).State().Active; active < inside {
+		t.Errorf("%d may be inside, and %d are counted", inside, active)
+	}
+}
+
+func TestASlotComesFreeSoonerWhileEveryNodeReports(t *testing.T) {
+	rest := func(gateless ...string) Time {
+		w := newWorld(small, 1, "a", "b")
+		w.gateless = gateless
+		w.pass(3 * time.Second)
+		visitor := w.arrive(1, 1)[0]
+		w.pass(3 * time.Second)
+		for w.ledger.State().Active > 0 {
+			w.pass(time.Second)
+		}
+		return w.now - visitor.Until
+	}
+	if all, some := rest(), rest("other"); all <= 0 || all > 2*ReportEvery || some <= margin {
+		t.Errorf("it came free after %v, and after %v beside a node that could have renewed it", all, some)
+	}
+}
+
 func TestFaultsNeverOverfill(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(40) {
 		s := small
 		s.PerMinute = 40
 		w := newWorld(s, seed, "a", "a", "b", "b", "c", "c")
@@ -193,9 +281,14 @@ func TestFaultsNeverOverfill(t *testing.T) {
 			case 0:
 				w.cut[gate] = true
 			case 1:
-				clear(w.cut)
+				// With odd seeds, cuts outlast sessions.
+				if seed%2 == 0 || w.rand.IntN(6) == 0 {
+					clear(w.cut)
+				}
 			case 2:
 				w.ledger = NewLedger(w.rand.Uint64(), w.stored, s, w.now)
+			case 3, 4:
+				w.storeless[gate] = !w.storeless[gate]
 			}
 			active := 0
 			recent := 0
@@ -220,8 +313,9 @@ func TestFaultsNeverOverfill(t *testing.T) {
 			}
 			w.pass(time.Second)
 		}
-		if len(entered) < 100 {
-			t.Fatalf("seed %d: only %d got in", seed, len(entered))
+		// A gate that stays cut off through takeovers keeps its share of the rate.
+		if len(entered) < 100 && seed%2 == 0 || len(entered) < s.PerMinute {
+			t.Errorf("seed %d: only %d got in", seed, len(entered))
 		}
 	}
 }

@@ -47,6 +47,9 @@ type Core struct {
 	instances []*Instance
 	ranks     []float64
 
+	// cpu is what all instances have used so far.
+	cpu time.Duration
+
 	used   int64 // bytes, by all instances
 	usedBy map[string]int64
 	// awaitingRoom has the instances that wait for memory, to start or to thaw.

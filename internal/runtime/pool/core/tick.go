@@ -80,6 +80,7 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 func (c *Core) AddCPU(in *Instance, used time.Duration) {
 	in.version.calmCPU += used
 	in.version.worker.total.CPU += used
+	c.cpu += used
 }
 
 // supervise checks one instance at a tick.

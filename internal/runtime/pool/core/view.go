@@ -122,6 +122,9 @@ func (c *Core) TakeUsage() usage.Counts {
 	return counts
 }
 
+// CPU returns what all instances have used so far.
+func (c *Core) CPU() time.Duration { return c.cpu }
+
 // TakeCPU returns the CPU that Workers have used since it was last called.
 func (c *Core) TakeCPU() map[catalog.WorkerKey]time.Duration {
 	used := map[catalog.WorkerKey]time.Duration{}
