@@ -1,14 +1,25 @@
 // Changes to the SDK's QuickJS engine, without which a large run takes quadratic time.
 
-/** For each event, the engine searches a list of everything that the run has begun. This gives it an index. */
+/**
+ * For each event, the engine searches a list of everything that the run has begun. This gives it an index,
+ * which counts on the list only growing, and is made anew if it has not. The block keeps its names from the workflow's.
+ */
 const indexedSearch = {
+  needs: "function markCreated(vm, cidJs",
   from: `var __p=globalThis.__pending.find(\${predicate});`,
-  to: `var __x=globalThis.__hearthIndex??={seen:0,ops:new Map()};
-  for(var __a=globalThis.__pending;__x.seen<__a.length;__x.seen++){
-    var __o=__a[__x.seen],__l=__x.ops.get(__o.correlationId);
-    if(__l)__l.push(__o);else __x.ops.set(__o.correlationId,[__o]);
+  to: `{
+    const list = globalThis.__pending;
+    let index = globalThis.__hearthIndex;
+    if (index?.list !== list || index.seen > list.length) {
+      index = { list, seen: 0, ops: new Map() };
+      globalThis.__hearthIndex = index;
+    }
+    for (; index.seen < list.length; index.seen++) {
+      const op = list[index.seen];
+      index.ops.set(op.correlationId, [...(index.ops.get(op.correlationId) ?? []), op]);
+    }
   }
-  var __p=__x.ops.get(\${cidJs})?.find(\${predicate});`,
+  var __p=globalThis.__hearthIndex.ops.get(\${cidJs})?.find(\${predicate});`,
 };
 
 /**
@@ -20,9 +31,10 @@ const unlikeTables = {
   to: "globalThis.__awaitedCids = Object.create(null);",
 };
 
-export const changes = [indexedSearch, unlikeTables];
-
-/** An SDK that lacks a change's text is left without that change, and is only slower. */
+/** An SDK that lacks a change's texts is left without that change, and is only slower. */
 export function speedUp(source: string): string {
-  return changes.reduce((text, { from, to }) => text.replace(from, () => to), source);
+  const searching = source.includes(indexedSearch.needs)
+    ? source.replace(indexedSearch.from, () => indexedSearch.to)
+    : source;
+  return searching.replace(unlikeTables.from, () => unlikeTables.to);
 }

@@ -30,7 +30,7 @@ export async function mapSome<T, R>(items: T[], map: (item: T) => Promise<R>): P
   return results;
 }
 
-/** A replay holds every event of its run, and they repeat a few names. This keeps one copy of each. */
+/** A replay holds every event of its run, and they repeat a few names. This keeps one copy of each for a page. */
 function shareTexts(head: Head, texts: Map<string, string>): Head {
   for (const fields of [head, head.eventData ?? {}] as Record<string, unknown>[]) {
     for (const [name, value] of Object.entries(fields)) {

@@ -13,7 +13,7 @@ interface Line {
   waiting: Map<number, () => void>;
 }
 
-/** Gives the writes of each run their turns, in order. */
+/** Lets so many of a run's writes go on at once, and begins the others in the order that they came. */
 export class Turns {
   readonly #lines = new Map<string, Line>();
 
