@@ -21,7 +21,11 @@ import (
 
 var soakFaults = flag.Int("soak-faults", pick(5, 90), "how many faults TestSoak makes")
 
-const soakWorkers = 40
+const (
+	soakWorkers = 40
+	// noticeDeath is how long a busy node may take to find that a killed one's connections have closed.
+	noticeDeath = 250 * time.Millisecond
+)
 
 // visit is one request of the soak. It may have run in any of the Workers.
 type visit struct {
@@ -120,7 +124,10 @@ func (s *soak) visitLoads(v *visit, random *rand.Rand, expect func(testbed.Reply
 		// A second would wait for the first, and be killed with it.
 		if s.querying.CompareAndSwap(false, true) {
 			defer s.querying.Store(false)
-			expectFailure(v.entry.Get(testbed.EndlessQuery), "exceeded its CPU time limit")
+			// If its database is being handed over, the hand-over's limit ends it instead.
+			if reply := v.entry.Get(testbed.EndlessQuery); !strings.Contains(reply.Body, fault.Lost.Message) {
+				expectFailure(reply, "exceeded its CPU time limit")
+			}
 		}
 	case draw < 3:
 		v.workers = []string{"greedy"}
@@ -175,7 +182,7 @@ func (s *soak) killNode(n *testbed.Node) {
 	k.began = time.Now()
 	s.out.Store(n)
 	killAlone(s.t, n)
-	k.end = time.Now()
+	k.end = time.Now().Add(noticeDeath)
 	s.killings = append(s.killings, k)
 	n.Start()
 	s.out.Store(nil)
