@@ -50,7 +50,8 @@ func TestACrowdOnThreeDatacenters(t *testing.T) {
 			began := time.Now()
 			time.Sleep(70 * time.Second)
 			for active := 0; active < 490 && !cutOff; time.Sleep(100 * time.Millisecond) {
-				if active, _, _ = venue.Count(); time.Since(began) > 2*time.Minute {
+				active, _, _ = venue.Count()
+				if time.Since(began) > 2*time.Minute {
 					t.Fatalf("%s: only %d are active", name, active)
 				}
 			}

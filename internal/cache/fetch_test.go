@@ -369,7 +369,9 @@ func TestAHotURLIsCopiedAndItsChangesReachTheCopies(t *testing.T) {
 			}
 			return borrowers
 		}
-		if few, many := heat(10), heat(100); few != 0 || many != 2 {
+		few := heat(10)
+		many := heat(100)
+		if few != 0 || many != 2 {
 			t.Fatalf("%d nodes had copies at first, and then %d", few, many)
 		}
 		for _, change := range []func(){

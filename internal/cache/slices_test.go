@@ -79,7 +79,8 @@ func TestASeekFetchesOnlyItsSlices(t *testing.T) {
 			t.Errorf("the whole: %.10q", got)
 		}
 		w := httptest.NewRecorder()
-		if v.sendTo(t.Context(), w, 0, http.MethodGet, "Range: bytes=99999999-"); w.Code != http.StatusRequestedRangeNotSatisfiable {
+		v.sendTo(t.Context(), w, 0, http.MethodGet, "Range: bytes=99999999-")
+		if w.Code != http.StatusRequestedRangeNotSatisfiable {
 			t.Errorf("past the end: %d", w.Code)
 		}
 		time.Sleep(time.Hour)

@@ -263,7 +263,9 @@ func TestASlotComesFreeSoonerWhileEveryNodeReports(t *testing.T) {
 		}
 		return w.now - visitor.Until
 	}
-	if all, some := rest(), rest("other"); all <= 0 || all > 2*ReportEvery || some <= margin {
+	all := rest()
+	some := rest("other")
+	if all <= 0 || all > 2*ReportEvery || some <= margin {
 		t.Errorf("it came free after %v, and after %v beside a node that could have renewed it", all, some)
 	}
 }

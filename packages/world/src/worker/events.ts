@@ -190,12 +190,15 @@ export function checkNotTaken(run: Run, hookId: string): void {
   if (taken) throw new Refusal("no-hook", taken.token, { takenBy: taken.by });
 }
 
-/** Ends a hook, for another that takes its token by force. Asking again gives the same answer. */
+/**
+ * Ends a hook, for another that takes its token by force. Whoever asks again gets the same answer,
+ * since of two that take a token at once, the second to ask may be the first to have it.
+ */
 export function yieldToken(run: Run, hookId: string, to: HookName): Yielded {
   if (!run.record) return "free";
   const { workflowName, deploymentId, specVersion = 0 } = run.record.fields;
   const from = { runId: run.id, hookId, workflowName, deploymentId, runSpecVersion: specVersion };
-  if (run.get("taken", hookId)?.by.hookId === to.hookId) return from;
+  if (run.get("taken", hookId)) return from;
   const hook = run.get("hook", hookId);
   if (!hook || !run.isLive(hook)) return "free";
   const { token } = hook.fields;
