@@ -195,10 +195,14 @@ func TestWorkersGoOnWithoutTheStore(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t)
 	far := c.OnFarS3()
-	n := c.Grow(pick(1, 3)).Nodes[0]
-	c.DeployStores()
+	c.Grow(pick(1, 3)).DeployStores()
 	c.DeployClocks(true)
 	const warmKey = "stores/get?key=k&ttl=30"
+	n := c.Nodes[0]
+	if long {
+		// Away from the home, the requests are enough for a copy that has never read the key.
+		n = c.Others(homeOf(c, warmKey))[0]
+	}
 	n.Expect("stores/put?key=k&value=v", "null")
 	n.Expect(warmKey, `"v"`)
 	n.Expect("clocks/count?name=a", "1")

@@ -17,6 +17,10 @@ func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) 
 	if request.Policy != policy.Adaptive || !awayFromHome || request.Self.Weight == 0 || call.Pin != pool.Unpinned {
 		return false
 	}
+	// Without the store, a new copy would fail the KV reads that its home can still answer from memory.
+	if request.Self.LastHealth().CutOff && !d.config.Pool.Has(call.Ref) {
+		return false
+	}
 	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	return w != nil && !w.Stateful()
 }

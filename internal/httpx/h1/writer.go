@@ -171,6 +171,10 @@ func SendFile(w http.ResponseWriter, f *os.File) (sent bool, err error) {
 	if own == nil || own.direct == nil || !own.begun || own.silent || own.left <= 0 {
 		return false, nil
 	}
+	// On a Unix socket sendfile pays no heed to a small buffer, which is what keeps workerd from reading far ahead.
+	if _, isUnix := own.conn.nc.LocalAddr().(*net.UnixAddr); isUnix {
+		return false, nil
+	}
 	if err = own.direct.flushAhead(own.out); err == nil {
 		err = own.direct.sendFile(f, own.left, own.conn.stall.arm)
 	}
