@@ -72,7 +72,8 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 		calls.stop()
 		equal(t, "calls that failed", fmt.Sprint(calls.failures), "[]")
 		expectNoCrash(t, c)
-		contains(t, home.Output(), "so that its many alarms can be run at a pace")
+		// Setting the alarms is load enough to spread the objects, so the herd may be on either node.
+		contains(t, home.Output()+entry.Output(), "so that its many alarms can be run at a pace")
 		home.Kill()
 		t.Logf("with its node killed half-way, the last alarm ran after %v", herd.Await(size))
 		expectNoCrash(t, c)
