@@ -50,7 +50,8 @@ func alarmHerds(r *run) {
 		timed(r, c.Nodes[0], "clocks/hello")
 		at := home(c, "clocks")
 		entry := c.Others(at)[0]
-		armed := entry.ArmHerd("", herd.size, 25*time.Second+time.Duration(herd.size)*8*time.Millisecond)
+		// Setting an alarm makes its object, which takes up to 11 ms on a slow disk.
+		armed := entry.ArmHerd("", herd.size, 25*time.Second+time.Duration(herd.size)*13*time.Millisecond)
 		time.Sleep(time.Until(armed.Due))
 		// Calls that are in a node as it is killed fail, so they end before that.
 		calledFor := herd.size
