@@ -27,8 +27,6 @@ import (
 
 // Config is what a Cache is made from.
 type Config struct {
-	// Name is the node's.
-	Name string
 	// Dir holds up to Size bytes. With a Size of 0 the node owns no URL.
 	Dir     string
 	Size    int64
@@ -214,13 +212,13 @@ func (a *Ask) needsOrigin() bool {
 // detached returns a GET that may outlive the visitor's request, which is reused once its handler returns.
 func (a *Ask) detached() *Ask {
 	own := *a
-	own.Request = &relay.Request{
-		Method: http.MethodGet,
-		Target: a.Request.Target,
-		Host:   a.Request.Host,
-		Header: a.Request.Header.Clone(),
-	}
+	own.Request = asGet(a.Request)
 	return &own
+}
+
+// asGet returns a GET for the same URL, with its own copy of the headers.
+func asGet(req *relay.Request) *relay.Request {
+	return &relay.Request{Method: http.MethodGet, Target: req.Target, Host: req.Host, Header: req.Header.Clone()}
 }
 
 // notice returns an Ask that tells another node of a change to the URL.

@@ -159,7 +159,7 @@ func (c *Cache) findCopy(ask *Ask, owner *peer.Peer) *entry {
 	}
 	if borrow {
 		own := ask.detached()
-		own.Borrower = c.config.Name
+		own.Borrower = c.config.Cluster.View().Self.Name
 		c.fills.Go(func() { c.borrow(url, own, owner) })
 	}
 	return found

@@ -39,7 +39,7 @@ func (c *Cache) newJob(f *fetch, ask *Ask, old *entry) *job {
 
 // unselective returns a GET for the same response, without the visitor's range and conditions.
 func unselective(req *relay.Request) *relay.Request {
-	whole := &relay.Request{Method: http.MethodGet, Target: req.Target, Host: req.Host, Header: req.Header.Clone()}
+	whole := asGet(req)
 	for _, name := range selective {
 		delete(whole.Header, name)
 	}

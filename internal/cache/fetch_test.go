@@ -58,7 +58,6 @@ func newSite(t *testing.T, nodes int, origin func(s *site, w http.ResponseWriter
 		cluster := s.network.Add(peer.Info{Name: fmt.Sprint("n", i), CacheMiB: 1, Weight: 1})
 		metrics := prometheus.NewRegistry()
 		c, err := Open(Config{
-			Name:    fmt.Sprint("n", i),
 			Dir:     t.TempDir(),
 			Size:    32 << 20,
 			Catalog: shared.Catalog,

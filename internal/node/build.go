@@ -154,7 +154,6 @@ func (n *Node) openPeerPort() (err error) {
 
 func (n *Node) openCache(origins *origin.Origins) (err error) {
 	n.cache, err = cache.Open(cache.Config{
-		Name:         n.Name,
 		Dir:          n.data.path("cache"),
 		Size:         int64(n.CacheSize),
 		Catalog:      n.catalog,
