@@ -80,6 +80,17 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 	})
 }
 
+func TestARequestOutlastsAHandOver(t *testing.T) {
+	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
+		// The object is over this limit, so the instance is handed over when its disk is next measured.
+		n := c.Grow(1, "--account-disk", "1MiB").Nodes[0]
+		c.DeployClocks(true)
+		// No other request comes, which would start an instance. A POST is never sent again.
+		contains(t, post(n, "clocks/follow?name=followed"), `200 "1"`)
+		contains(t, n.Output(), "take more than --account-disk")
+	})
+}
+
 func TestAnEndlessQueryStopsOnlyItsDatabase(t *testing.T) {
 	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
 		n := c.Grow(1, "--query-cpu", pick("2s", "30s")).Nodes[0]

@@ -2,6 +2,13 @@
 import { DurableObject } from "cloudflare:workers";
 
 export class Clock extends DurableObject {
+  #life = crypto.randomUUID();
+  grow() {
+    this.ctx.storage.kv.put("ballast", new Uint8Array(1_500_000));
+  }
+  life() {
+    return this.#life;
+  }
   async arm(due, bell) {
     this.ctx.storage.kv.put("bell", bell);
     await this.ctx.storage.setAlarm(due);
@@ -27,6 +34,13 @@ export class Clock extends DurableObject {
 const objects = {
   arm: ({ CLOCKS }, { name, due, bell }) => CLOCKS.getByName(name).arm(Number(due), bell),
   count: ({ CLOCKS }, { name }) => CLOCKS.getByName(name).count(),
+  // Makes an object large, calls it until it has been started anew, and answers with its count.
+  async follow({ CLOCKS }, { name }) {
+    await CLOCKS.getByName(name).grow();
+    const first = await CLOCKS.getByName(name).life();
+    while ((await CLOCKS.getByName(name).life()) === first) await scheduler.wait(100);
+    return CLOCKS.getByName(name).count();
+  },
   socket: ({ CLOCKS }, { name }, request) => CLOCKS.getByName(name).fetch(request),
 };
 

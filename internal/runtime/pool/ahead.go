@@ -39,6 +39,13 @@ func (p *Pool) StartSuccessor(ref catalog.Ref) {
 	})
 }
 
+// Replace starts a version for the requests that remain in an instance which is handing over. It waits for the start.
+func (p *Pool) Replace(ctx context.Context, ref catalog.Ref) {
+	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
+		return []*core.Instance{p.core.Replace(now, ref)}
+	}))
+}
+
 // Adopt starts a version that is warm on another node and about to move here. It waits for the start.
 func (p *Pool) Adopt(ctx context.Context, r core.Resident) {
 	p.mu.Lock()

@@ -222,6 +222,13 @@ func (in *Instance) IdleFor() time.Duration {
 	return in.core.IdleFor(in.pool.now())
 }
 
+// HasRequests reports whether the instance has a request now.
+func (in *Instance) HasRequests() bool {
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	return in.core.HasRequestUpTo(in.core.Admitted())
+}
+
 // Memory is what it used when it was last measured.
 func (in *Instance) Memory() int64 {
 	in.pool.mu.Lock()

@@ -48,6 +48,26 @@ func TestAHandOverWaitsForRequestsThatBeganWithoutProbes(t *testing.T) {
 	}
 }
 
+func TestARequestThatOutlastsItsMemberHasAnotherToCall(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		first, second := f.startBoth()
+		go f.a.HandOverAll(t.Context())
+		time.Sleep(releaseTime / 2)
+		// The first hand-over has paused this request, so the second cannot wait for it.
+		paused := f.borrow(f.b)
+		f.b.HandOverAll(t.Context())
+		all := f.all()
+		if len(all) != 3 || all[2].node != "b" {
+			t.Fatalf("%d instances have started, want one more on the request's node", len(all))
+		}
+		paused.Release()
+		time.Sleep(exitLimit)
+		if !first.Ended() || !second.Ended() || all[2].Ended() {
+			t.Error("the wrong process is left")
+		}
+	})
+}
+
 func TestAHandOverGoesOnWithoutAMemberThatDoesNotAnswer(t *testing.T) {
 	for name, obstacle := range map[string]func(*fixture, *process){
 		"its process hangs": func(_ *fixture, p *process) { p.deaf.Store(true) },

@@ -148,6 +148,15 @@ func (c *Core) Prestart(now time.Duration, ref catalog.Ref, atHome bool) []*Inst
 // StartSuccessor starts one instance of a version that has just been deployed, unless there is one.
 func (c *Core) StartSuccessor(now time.Duration, ref catalog.Ref) { c.ensure(now, ref, ForDeploy) }
 
+// Replace starts a version, unless it has an instance, for the requests that remain in one which is
+// handing over. It returns the instance, or nil if none may start.
+func (c *Core) Replace(now time.Duration, ref catalog.Ref) *Instance {
+	if c.closing {
+		return nil
+	}
+	return c.ensure(now, ref, ForRequest)
+}
+
 // PlanAdoption takes over what another node knows of a version that is about to move here.
 // Such starts are spaced out, so it returns how long to wait before calling Adopt.
 func (c *Core) PlanAdoption(now time.Duration, r Resident) time.Duration {
