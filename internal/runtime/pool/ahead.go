@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -39,11 +40,16 @@ func (p *Pool) StartSuccessor(ref catalog.Ref) {
 	})
 }
 
-// Replace starts a version for the requests that remain in an instance which is handing over. It waits for the start.
-func (p *Pool) Replace(ctx context.Context, ref catalog.Ref) {
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
-		return []*core.Instance{p.core.Replace(now, ref)}
-	}))
+// Replace starts a version for the work that remains in an instance which is handing over, and keeps it from
+// being evicted for a while. It waits for the start, and reports false if that was not allowed or has failed.
+func (p *Pool) Replace(ctx context.Context, ref catalog.Ref, keepFor time.Duration) bool {
+	started := p.begin(func(now time.Duration) []*core.Instance {
+		return []*core.Instance{p.core.Replace(now, ref, keepFor)}
+	})
+	awaitStarts(ctx, started)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(started, func(in *core.Instance) bool { return in != nil && in.State() != core.Ended })
 }
 
 // Adopt starts a version that is warm on another node and about to move here. It waits for the start.

@@ -13,7 +13,7 @@ const (
 	// renewPauseEvery is well within pauseLimit.
 	renewPauseEvery = time.Second
 	// supersedeLimit bounds a deploy's wait for the old version's hand-overs.
-	supersedeLimit = 5 * time.Second
+	supersedeLimit = 5*time.Second + replaceLimit
 )
 
 // supersedeRequest asks a node to hand over a Worker's members whose versions are no longer live.

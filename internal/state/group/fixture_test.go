@@ -114,6 +114,7 @@ func (f *fixture) addNode(name string) *Groups {
 			inner, startup, err := f.launcher.Load(ref, m)
 			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), id: catalog.NewID(), address: connections.Advertise}
 			f.mu.Lock()
+			p.peersAtStart = slices.DeleteFunc(slices.Clone(f.processes), func(other *process) bool { return !other.stoppedAt.IsZero() })
 			f.processes = append(f.processes, p)
 			f.mu.Unlock()
 			p.writeRecord(time.Now().Add(time.Hour).UnixMilli())
@@ -161,6 +162,8 @@ type process struct {
 	bucket      *bucket
 	node        string
 	id, address string
+	// peersAtStart are the processes that had not been stopped when this one started.
+	peersAtStart []*process
 	// deaf makes it confirm no pause.
 	deaf atomic.Bool
 	// disk is the size of its one object.

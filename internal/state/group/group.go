@@ -7,6 +7,7 @@
 //
 //	start.go     check that the version is live, get the lease, connect and load, check members, apply pauses
 //	handover.go  drain, pause, settle, stop, resume, exit
+//	leftover.go  a leaving member that still has work is replaced, or else stays a little longer
 //	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
 //	sleep.go     hand over when the whole group is idle and no alarm is near
 //	relief.go    hand over before a herd of alarms, or when an account has too much on the node's disk

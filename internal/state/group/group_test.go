@@ -2,6 +2,7 @@ package group
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -60,12 +61,48 @@ func TestARequestThatOutlastsItsMemberHasAnotherToCall(t *testing.T) {
 		if len(all) != 3 || all[2].node != "b" {
 			t.Fatalf("%d instances have started, want one more on the request's node", len(all))
 		}
+		if !slices.Contains(all[2].peersAtStart, second) {
+			t.Error("the replacement started only after the stop")
+		}
 		paused.Release()
 		time.Sleep(exitLimit)
 		if !first.Ended() || !second.Ended() || all[2].Ended() {
 			t.Error("the wrong process is left")
 		}
 	})
+}
+
+func TestALoneMemberIsReplacedOnlyForWaitUntilWork(t *testing.T) {
+	for pending, want := range []int{1, 2} {
+		withGroup(t, func(t *testing.T, f *fixture) {
+			f.borrow(f.a).Release()
+			f.all()[0].Pending.Store(int64(pending))
+			time.Sleep(2 * quietAfter)
+			f.a.HandOverAll(t.Context())
+			if got := len(f.all()); got != want {
+				t.Errorf("with %d promises pending, %d instances have started, want %d", pending, got, want)
+			}
+			time.Sleep(exitLimit)
+		})
+	}
+}
+
+func TestTheLastMemberOfAStoppingNodeLingersForItsRequests(t *testing.T) {
+	for lasting, want := range map[time.Duration]time.Duration{
+		2 * time.Second: 2 * time.Second,
+		time.Minute:     drainLimit + lingerLimit,
+	} {
+		withGroup(t, func(t *testing.T, f *fixture) {
+			began := time.Now()
+			time.AfterFunc(lasting, f.borrow(f.a).Release)
+			f.a.config.Pool.Drain(t.Context())
+			at, _ := f.all()[0].stopped()
+			if late := at.Sub(began) - want; late < 0 || late > time.Second || len(f.all()) != 1 {
+				t.Errorf("beside a request of %v it stopped after %v, and %d instances have started", lasting, at.Sub(began), len(f.all()))
+			}
+			time.Sleep(lasting)
+		})
+	}
 }
 
 func TestAHandOverGoesOnWithoutAMemberThatDoesNotAnswer(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 //
 //	drain   Every member turns on probes, and finishes the requests that began without them.
 //	        From now on a call is sent only just after its object has answered a probe.
-//	        If the leaving member still has work after that, another is started to run the objects that it calls.
+//	        If the leaving member still has work after that, see leftover.go.
 //	pause   Every member confirms that it sends no more calls.
 //	settle  The leaving member answers a ping, so it has read the calls that were sent before.
 //	stop    It gives up its objects. Leaving the group is the acknowledgement.
@@ -23,8 +23,6 @@ import (
 const (
 	// drainLimit bounds the wait for requests, some of which may be WebSockets.
 	drainLimit = 500 * time.Millisecond
-	// replaceLimit bounds the wait for the instance that replaces a member with work left.
-	replaceLimit = 2 * time.Second
 	// settleLimit bounds the ping. It is also how long calls get to arrive if some member has
 	// not acknowledged: it is slow, or its node is out of reach or of an earlier release.
 	settleLimit = 300 * time.Millisecond
@@ -53,14 +51,14 @@ func (m *member) handOver(ctx context.Context) {
 	}
 
 	var stopped time.Time
-	if live && m.monitor.Alone() && m.instance.IdleFor() > quietAfter {
+	if live && m.monitor.Alone() && m.instance.IdleFor() > quietAfter && !m.hasWork(ctx) {
 		// Nothing can be calling it.
 		stopped = time.Now()
 		m.process.Stop()
 	} else {
 		own := pause{Worker: m.ref.Worker, ID: m.id}
 		drained := m.drainGroup(own)
-		m.replaceIfWorking(ctx)
+		m.provideForWork(ctx)
 		paused := m.pauseGroup(own)
 		m.settle(ctx, drained && paused)
 		stopped = time.Now()
@@ -96,39 +94,6 @@ func (g *Groups) answerDrain(ctx context.Context, p pause) (drained bool, _ erro
 		}
 	}
 	return true, nil
-}
-
-// replaceIfWorking sees to it that the group has a member after this one, if this one still has work:
-// a slow request, or one that another member's hand-over has paused. Such work may yet call objects,
-// which a member that has stopped can only pass on. The group's other members may be leaving too.
-func (m *member) replaceIfWorking(ctx context.Context) {
-	config := m.groups.config
-	// A node that leaves the ring has had the Worker started on its next home.
-	if config.Cluster.View().Self.Weight == 0 || !m.hasWork(ctx) {
-		return
-	}
-	ref := m.ref
-	if !m.isLive() {
-		live, deployed := config.Catalog.Snapshot().LiveRef(catalog.Ref{Worker: ref.Worker}, 0)
-		if !deployed {
-			return
-		}
-		ref = live
-	}
-	ctx, cancel := context.WithTimeout(ctx, replaceLimit)
-	defer cancel()
-	config.Pool.Replace(ctx, ref)
-}
-
-// hasWork reports whether the member has a request, or says in time that it has waitUntil work.
-func (m *member) hasWork(ctx context.Context) bool {
-	if m.instance.HasRequests() {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
-	defer cancel()
-	pending, err := m.process.Ping(ctx)
-	return err == nil && pending > 0
 }
 
 // pauseGroup reports whether every member has acknowledged.

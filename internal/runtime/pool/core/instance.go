@@ -81,13 +81,14 @@ type Cause string
 
 // Only ForRequest has a request waiting from the beginning.
 const (
-	ForRequest   Cause = "request"
-	ForLoad      Cause = "load"
-	ForHandshake Cause = "handshake"
-	ForDeploy    Cause = "deploy"
-	ForHandOff   Cause = "handoff"
-	ForAlarm     Cause = "alarm"
-	ForFill      Cause = "fill"
+	ForRequest     Cause = "request"
+	ForLoad        Cause = "load"
+	ForHandshake   Cause = "handshake"
+	ForDeploy      Cause = "deploy"
+	ForHandOff     Cause = "handoff"
+	ForAlarm       Cause = "alarm"
+	ForFill        Cause = "fill"
+	ForReplacement Cause = "replacement"
 )
 
 // Reason is why an instance ends.

@@ -117,7 +117,19 @@ func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance
 // Wake starts a version for its alarms, and keeps it from being evicted for a while.
 // It returns the instance, or nil if none may start.
 func (c *Core) Wake(now time.Duration, ref catalog.Ref, keepFor time.Duration) *Instance {
-	in := c.ensure(now, ref, ForAlarm)
+	return c.ensureAndKeep(now, ref, ForAlarm, keepFor)
+}
+
+// Replace is Wake for the work that remains in an instance which is handing over.
+func (c *Core) Replace(now time.Duration, ref catalog.Ref, keepFor time.Duration) *Instance {
+	if c.closing {
+		return nil
+	}
+	return c.ensureAndKeep(now, ref, ForReplacement, keepFor)
+}
+
+func (c *Core) ensureAndKeep(now time.Duration, ref catalog.Ref, cause Cause, keepFor time.Duration) *Instance {
+	in := c.ensure(now, ref, cause)
 	if in != nil {
 		in.keepUntil = max(in.keepUntil, now+keepFor)
 	}
@@ -147,15 +159,6 @@ func (c *Core) Prestart(now time.Duration, ref catalog.Ref, atHome bool) []*Inst
 
 // StartSuccessor starts one instance of a version that has just been deployed, unless there is one.
 func (c *Core) StartSuccessor(now time.Duration, ref catalog.Ref) { c.ensure(now, ref, ForDeploy) }
-
-// Replace starts a version, unless it has an instance, for the requests that remain in one which is
-// handing over. It returns the instance, or nil if none may start.
-func (c *Core) Replace(now time.Duration, ref catalog.Ref) *Instance {
-	if c.closing {
-		return nil
-	}
-	return c.ensure(now, ref, ForRequest)
-}
 
 // PlanAdoption takes over what another node knows of a version that is about to move here.
 // Such starts are spaced out, so it returns how long to wait before calling Adopt.
