@@ -21,8 +21,11 @@ import (
 const (
 	// maxResends bounds a request's further tries, however often it is cleared.
 	maxResends = 3
-	// turnLimit bounds the wait for a turn.
+	// turnLimit bounds the wait for the suspect before, from when that one has an instance. Counted from
+	// earlier, it would let both wait for one slow start, and so meet again.
 	turnLimit = 2 * time.Second
+	// allTurnsLimit bounds the whole wait, behind however many suspects.
+	allTurnsLimit = 10 * time.Second
 )
 
 // resend is for a call whose loan has failed. It returns that failure if the call may not be sent again.
@@ -44,17 +47,19 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 		hadLastChance = hadLastChance || !cleared
 		mayHaveRun = mayHaveRun || !errors.Is(failure, relay.ErrNotSent)
 
-		endTurn := func() {}
+		own := newTurn()
 		if overLimit && !cleared {
-			endTurn = d.suspects.awaitTurn(ctx, call.Worker)
+			d.suspects.await(ctx, call.Worker, own)
 		}
 		var err error
-		if loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin); err != nil {
-			endTurn()
+		loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
+		close(own.running)
+		if err != nil {
+			d.suspects.end(call.Worker, own)
 			return Result{}, notResent(failure, overLimit, mayHaveRun)
 		}
 		result, failure = d.invoke(ctx, call, loan)
-		endTurn()
+		d.suspects.end(call.Worker, own)
 		if failure == nil {
 			break
 		}
@@ -74,36 +79,49 @@ func notResent(failure error, overLimit, mayHaveRun bool) error {
 	return fault.NoCode
 }
 
+// turn is one further try of a request. running is closed when its wait for an instance has ended, and over when the try has.
+type turn struct{ running, over chan struct{} }
+
+func newTurn() *turn { return &turn{running: make(chan struct{}), over: make(chan struct{})} }
+
 // suspects lets a Worker have one suspect request at a time.
 type suspects struct {
 	mu sync.Mutex
-	// last has, for each Worker, what is closed when the turn of its newest suspect is over.
-	last map[catalog.WorkerKey]chan struct{}
+	// last has the turn of each Worker's newest suspect.
+	last map[catalog.WorkerKey]*turn
 }
 
-func (s *suspects) awaitTurn(ctx context.Context, worker catalog.WorkerKey) (endTurn func()) {
-	over := make(chan struct{})
+// await puts a turn behind the Worker's others, and waits for it.
+func (s *suspects) await(ctx context.Context, worker catalog.WorkerKey, own *turn) {
 	s.mu.Lock()
 	if s.last == nil {
-		s.last = map[catalog.WorkerKey]chan struct{}{}
+		s.last = map[catalog.WorkerKey]*turn{}
 	}
 	before := s.last[worker]
-	s.last[worker] = over
+	s.last[worker] = own
 	s.mu.Unlock()
-
-	if before != nil {
-		select {
-		case <-before:
-		case <-time.After(turnLimit):
-		case <-ctx.Done():
-		}
+	if before == nil {
+		return
 	}
-	return func() {
-		close(over)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.last[worker] == over {
-			delete(s.last, worker)
-		}
+
+	ctx, cancel := context.WithTimeout(ctx, allTurnsLimit)
+	defer cancel()
+	select {
+	case <-before.running:
+	case <-ctx.Done():
+	}
+	select {
+	case <-before.over:
+	case <-time.After(turnLimit):
+	case <-ctx.Done():
+	}
+}
+
+func (s *suspects) end(worker catalog.WorkerKey, own *turn) {
+	close(own.over)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last[worker] == own {
+		delete(s.last, worker)
 	}
 }
