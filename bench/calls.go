@@ -62,7 +62,8 @@ func serviceCalls(r *run) {
 func namespace(r *run) {
 	ctx := context.Background()
 	count := pick(r, 10_000, 20)
-	c := newCluster(r, "--cores", "2").Grow(1)
+	// Each upload leaves an instance. With the default memory, thousands of processes slow the whole machine.
+	c := newCluster(r, "--cores", "2", "--memory", "1GiB").Grow(1)
 	n := c.Nodes[0]
 	path := "/accounts/{account}/workers/dispatch/namespaces"
 	testbed.Must(r, n.API.Call(ctx, http.MethodPost, path, map[string]string{"name": "users"}, nil))
@@ -93,6 +94,10 @@ func namespace(r *run) {
 	uploads.SetLimit(3)
 	for i := sample; i < count; i++ {
 		uploads.Go(func() error { return upload(i) })
+		// A full node may evict what is idle, so these two stay in use.
+		if i%20 == 0 {
+			n.Expect("dispatcher/u0", "u0")
+		}
 	}
 	testbed.Must(r, uploads.Wait())
 	many := add(count, count+sample)
