@@ -200,15 +200,12 @@ func slowDownloads(r *run) {
 	sum := n.Upload("film", pick[int64](r, 8e6, 1e6))
 	testbed.Must(r, n.DownloadSlowly("stores/download?key=film", sum, visitors, pick(r, 15*time.Second, 0)))
 	expectNoKill(r, c)
-	largest := func(worker string) string {
-		most := 0
-		for _, pid := range c.PIDs(worker)[n.Name] {
-			most = max(most, peakOf(pid))
-		}
-		return fmt.Sprint(most/1e6, " MB")
+	largest := 0
+	for _, pid := range c.PIDs("stores")[n.Name] {
+		largest = max(largest, peakOf(pid))
 	}
-	heading("downloads, all whole", "the node's peak memory", "the Worker's", "the storage Worker's")
-	row(visitors, peak(r, n), largest("stores"), largest(testbed.Storage))
+	heading("downloads, all whole", "the node's peak memory", "the Worker's")
+	row(visitors, peak(r, n), fmt.Sprint(largest/1e6, " MB"))
 }
 
 // warmKVRead times a key's reads from inside a Worker, a hundred to a request.
