@@ -49,7 +49,7 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 
 		own := newTurn()
 		if overLimit && !cleared {
-			d.suspects.await(ctx, call.Worker, own)
+			d.suspects.await(call.Worker, own)
 		}
 		var err error
 		loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
@@ -91,8 +91,9 @@ type suspects struct {
 	last map[catalog.WorkerKey]*turn
 }
 
-// await puts a turn behind the Worker's others, and waits for it.
-func (s *suspects) await(ctx context.Context, worker catalog.WorkerKey, own *turn) {
+// await puts a turn behind the Worker's others, and waits for it. It waits even if the visitor has gone,
+// since the next turn watches only this one, and would otherwise run beside the one before.
+func (s *suspects) await(worker catalog.WorkerKey, own *turn) {
 	s.mu.Lock()
 	if s.last == nil {
 		s.last = map[catalog.WorkerKey]*turn{}
@@ -104,7 +105,7 @@ func (s *suspects) await(ctx context.Context, worker catalog.WorkerKey, own *tur
 		return
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, allTurnsLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), allTurnsLimit)
 	defer cancel()
 	select {
 	case <-before.running:

@@ -15,11 +15,11 @@ func TestASuspectWaitsOutTheStartOfTheOneBefore(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var s suspects
 			first := newTurn()
-			s.await(t.Context(), "app", first)
+			s.await("app", first)
 			time.AfterFunc(before.starts, func() { close(first.running) })
 			time.AfterFunc(before.starts+before.runs, func() { s.end("app", first) })
 			began := time.Now()
-			s.await(t.Context(), "app", newTurn())
+			s.await("app", newTurn())
 			if waited := time.Since(began); waited != before.want {
 				t.Errorf("behind %+v it waited %v", before, waited)
 			}

@@ -41,7 +41,7 @@ func (p *Pool) StartSuccessor(ref catalog.Ref) {
 }
 
 // Replace starts a version for the work that remains in an instance which is handing over, and keeps it from
-// being evicted for a while. It waits for the start, and reports false if that was not allowed or has failed.
+// being evicted for a while. It waits for the start, and reports whether the instance now serves.
 func (p *Pool) Replace(ctx context.Context, ref catalog.Ref, keepFor time.Duration) bool {
 	started := p.begin(func(now time.Duration) []*core.Instance {
 		return []*core.Instance{p.core.Replace(now, ref, keepFor)}
@@ -49,7 +49,7 @@ func (p *Pool) Replace(ctx context.Context, ref catalog.Ref, keepFor time.Durati
 	awaitStarts(ctx, started)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(started, func(in *core.Instance) bool { return in != nil && in.State() != core.Ended })
+	return slices.ContainsFunc(started, func(in *core.Instance) bool { return in != nil && in.State() == core.Serving })
 }
 
 // Adopt starts a version that is warm on another node and about to move here. It waits for the start.

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
@@ -85,6 +86,22 @@ func TestALoneMemberIsReplacedOnlyForWaitUntilWork(t *testing.T) {
 			time.Sleep(exitLimit)
 		})
 	}
+}
+
+func TestAMemberLingersForAReplacementThatIsSlowToStart(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		slow := f.borrow(f.a)
+		f.launcher.Fail = func(catalog.Ref) error {
+			time.Sleep(2 * replaceLimit)
+			return nil
+		}
+		f.a.HandOverAll(t.Context())
+		if all := f.all(); len(all) != 2 || !slices.Contains(all[1].peersAtStart, all[0]) {
+			t.Error("it stopped before its replacement had started")
+		}
+		slow.Release()
+		time.Sleep(exitLimit)
+	})
 }
 
 func TestTheLastMemberOfAStoppingNodeLingersForItsRequests(t *testing.T) {

@@ -18,7 +18,7 @@ const (
 )
 
 // provideForWork sees to it that the member's work, if it has any, will find the objects running somewhere.
-// It does not count on the group's other members, which may be leaving too.
+// The group's other members may be leaving too, so it counts on them only if the member cannot be replaced.
 func (m *member) provideForWork(ctx context.Context) {
 	if !m.hasWork(ctx) || m.replace(ctx) {
 		return
@@ -40,7 +40,7 @@ func (m *member) hasWork(ctx context.Context) bool {
 	return pending > 0 || ctx.Err() != nil
 }
 
-// replace starts another member on this node, unless the node has left the ring. It reports whether one is there or coming.
+// replace starts another member on this node, unless the node has left the ring. It reports whether one is there.
 func (m *member) replace(ctx context.Context) bool {
 	config := m.groups.config
 	ref, deployed := config.Catalog.Snapshot().LiveRef(m.ref, 0)

@@ -170,6 +170,17 @@ func TestAStatefulInstanceIsHandedOverAndNeverJustKilled(t *testing.T) {
 	}
 }
 
+func TestAReplacementEvictsOnlyAStatelessInstance(t *testing.T) {
+	for stateful, want := range map[bool]State{false: Evicting, true: Serving} {
+		d := newDriver(t, 1)
+		other := d.warm("other", stateful)
+		d.Prepared(d.now, d.Replace(d.now, refOf("leaving"), time.Second), instanceMemory, true)
+		if other.State() != want {
+			t.Errorf("an instance with stateful=%v is %s, want %s", stateful, other.State(), want)
+		}
+	}
+}
+
 func TestARetiredInstanceFinishesItsRequests(t *testing.T) {
 	d := newDriver(t, 2)
 	old := d.warm("a", false)

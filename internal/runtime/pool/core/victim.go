@@ -20,6 +20,8 @@ type victimChoice struct {
 	evenIfPopular bool
 	// onlyFreezable leaves out those that would end.
 	onlyFreezable bool
+	// onlyStateless leaves out those that would be handed over.
+	onlyStateless bool
 	// frozen chooses among the frozen ones, in place of those that run.
 	frozen bool
 }
@@ -32,6 +34,9 @@ func (in *Instance) mayDisplace() victimChoice {
 		return victimChoice{}
 	case in.state == AwaitingThaw || in.freezeAtOnce || neverVisited:
 		return victimChoice{sparingBusy: true, onlyFreezable: true}
+	case in.unclaimed(ForReplacement):
+		// A stateful victim may need a replacement of its own, and that one another.
+		return victimChoice{onlyStateless: true}
 	}
 	return victimChoice{sparingBusy: in.unclaimed(ForHandshake)}
 }
@@ -42,7 +47,7 @@ func (c *Core) allows(now time.Duration, choice victimChoice, in *Instance) bool
 		return false
 	case choice.account != "" && in.account() != choice.account:
 		return false
-	case choice.onlyFreezable && !c.freezable(in):
+	case choice.onlyFreezable && !c.freezable(in), choice.onlyStateless && in.stateful:
 		return false
 	case !choice.sparingBusy:
 		return true
