@@ -4,6 +4,8 @@ import (
 	_ "embed"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -169,4 +171,26 @@ func TestALargeObjectSurvivesItsProcess(t *testing.T) {
 	}
 	n.Expect("app/big/grow/0", "36000000")
 	contains(t, testbed.CLI(t, n.API).Run("store", "check", c.Store), "No damage")
+}
+
+func TestRequestsDoNotWaitForADeadInstancesFilesToGo(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	deployCounters(c, "app", true)
+	n.Expect("app/a/grow/1", "1000000")
+	// So many folders take as long to remove as a few files do on a busy disk.
+	disk, _, _ := strings.Cut(firstFile(t, filepath.Join(n.Data, "run"), ".disk/"), ".disk/")
+	disk += ".disk"
+	for i := range 20_000 {
+		must(t, os.Mkdir(filepath.Join(disk, fmt.Sprint("ballast", i)), 0o700))
+	}
+	pid := c.PIDs("app")["n1"][0]
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	eventually(t, "the process has ended", func() bool { return !running(pid) })
+	equal(t, "the status", post(n, "app/").Status, http.StatusOK)
+	eventually(t, "its files are gone", func() bool {
+		_, err := os.Stat(disk)
+		return os.IsNotExist(err)
+	})
 }

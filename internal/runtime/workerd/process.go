@@ -97,20 +97,20 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 			return nil, fmt.Errorf("starting workerd: %w", err)
 		}
 	}
-	calls, err := net.Listen("unix", own+"/calls")
+	calls, err := net.ListenUnix("unix", &net.UnixAddr{Name: own + "/calls"})
 	if err != nil {
 		return nil, fmt.Errorf("starting workerd: %w", err)
 	}
+	calls.SetUnlinkOnClose(false) // It goes with its folder.
 	p := &Process{engine: e, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
 	removeFiles := func() {
-		_ = calls.Close()
-		p.network.Close()
 		for _, path := range slices.Concat(paths, spec.Writable) {
 			_ = os.RemoveAll(path)
 		}
 	}
 	defer func() {
 		if err != nil {
+			p.stopListening()
 			removeFiles()
 			err = fmt.Errorf("starting workerd: %w", err)
 		}
@@ -166,7 +166,9 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 		if e.Cgroups.Remove(p.PID()) {
 			p.log(Log{Level: "error", Message: "the kernel ended the process, which was " + outOfMemory})
 		}
-		removeFiles()
+		p.stopListening()
+		// A busy disk can take seconds over this, and until done is closed the pool sends requests here.
+		e.removing.Go(removeFiles)
 		close(p.done)
 	}()
 	if err := e.Cgroups.Add(p.PID()); err != nil {
@@ -217,6 +219,12 @@ func (p *Process) AwaitGate(ctx context.Context) error {
 // Client sends requests to one of the process's sockets.
 func (p *Process) Client(socket Socket) *relay.Client { return p.clients[socket] }
 
+// stopListening closes what the node listens on for the process's calls.
+func (p *Process) stopListening() {
+	_ = p.calls.Close()
+	p.network.Close()
+}
+
 func (p *Process) closeIdle() {
 	for _, client := range p.clients {
 		client.Close()
@@ -233,7 +241,7 @@ func (p *Process) Stop() {
 // Kill ends the process at once.
 func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
 
-// Done is closed when the process has ended.
+// Done is closed when the process has ended. Its files may not have been removed yet.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
 // PID is the process's ID.

@@ -28,6 +28,8 @@ type Engine struct {
 	runtime runtimeCode
 	serial  atomic.Uint64
 	allowed sync.Map // compatibility flags that are known not to be experimental
+	// removing has the removals of ended processes' files.
+	removing sync.WaitGroup
 }
 
 // Confinement is what holds processes in. Either part may be nil.
@@ -68,7 +70,10 @@ func New(workerd, dir string, confinement Confinement) (*Engine, error) {
 }
 
 // Close removes the engine's files. Its processes must have ended.
-func (e *Engine) Close() error { return errors.Join(emptyFolder(e.disks), os.RemoveAll(e.dir)) }
+func (e *Engine) Close() error {
+	e.removing.Wait()
+	return errors.Join(emptyFolder(e.disks), os.RemoveAll(e.dir))
+}
 
 // emptyFolder leaves the folder itself, which may be a disk of its own.
 func emptyFolder(dir string) (err error) {
