@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -62,4 +64,88 @@ func TestAWorkerThatKeepsCrashingBacksOff(t *testing.T) {
 	contains(t, n.Get("probe/loop"), "1102")
 	c.Deploy("probe", says("fixed"))
 	n.Expect("probe", "fixed")
+}
+
+// heldWorker asks its gate before it acts, so that a test decides when each try of a request goes on.
+const heldWorker = `export default { async fetch(request, env) {
+	const { pathname } = new URL(request.url);
+	await fetch(env.GATE + pathname, { method: "POST" });
+	if (pathname.endsWith("loop")) for (;;);
+	return new Response("ok");
+} }`
+
+// heldTries is the gate of heldWorker.
+type heldTries struct {
+	t       *testing.T
+	node    *testbed.Node
+	arrived chan chan struct{}
+}
+
+func holdTries(t *testing.T) *heldTries {
+	c := testbed.NewCluster(t, "--allow-outbound", "127.0.0.0/8", "--cores", "1").Grow(1)
+	h := &heldTries{t: t, node: c.Nodes[0], arrived: make(chan chan struct{})}
+	gate := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if !strings.HasPrefix(r.URL.Path, "/held") {
+			return
+		}
+		released := make(chan struct{})
+		select {
+		case h.arrived <- released:
+		case <-t.Context().Done():
+		}
+		select {
+		case <-released:
+		case <-t.Context().Done():
+		}
+	}))
+	t.Cleanup(gate.Close)
+	c.Deploy("app", heldWorker, "limits", object{"cpu_ms": 100},
+		"bindings", bindings(object{"type": "plain_text", "name": "GATE", "text": gate.URL}))
+	h.node.Expect("app", "ok")
+	return h
+}
+
+// begin sends a request, and returns once its first try is held.
+func (h *heldTries) begin(method, path string) (reply <-chan testbed.Reply, release func()) {
+	replies := make(chan testbed.Reply, 1)
+	go func() { replies <- h.node.Do(method, "app/"+path, nil) }()
+	return replies, h.next(replies)
+}
+
+// next waits until a try is held, and fails if the request is answered instead.
+func (h *heldTries) next(reply <-chan testbed.Reply) (release func()) {
+	h.t.Helper()
+	select {
+	case released := <-h.arrived:
+		return func() { close(released) }
+	case early := <-reply:
+		h.t.Fatalf("it was not tried: %v", early)
+		return nil
+	}
+}
+
+func TestAnInnocentRequestsSecondTryMeetsNoOtherCulprit(t *testing.T) {
+	h := holdTries(t)
+	innocent, _ := h.begin(http.MethodGet, "held")
+	contains(t, post(h.node, "app/loop"), "1102")
+	release := h.next(innocent)
+	contains(t, post(h.node, "app/loop"), "1102")
+	release()
+	equal(t, "its answer", (<-innocent).Body, "ok")
+}
+
+func TestACulpritsSecondTryEndsNoOtherRequest(t *testing.T) {
+	h := holdTries(t)
+	// With this one beside it, the culprit is only a suspect.
+	unlucky, _ := h.begin(http.MethodPost, "held")
+	culprit, release := h.begin(http.MethodGet, "held-loop")
+	release()
+	contains(t, <-unlucky, "1102")
+
+	releaseCulprit := h.next(culprit)
+	bystander, releaseBystander := h.begin(http.MethodPost, "held")
+	releaseCulprit()
+	contains(t, <-culprit, "1102")
+	releaseBystander()
+	equal(t, "the bystander's answer", (<-bystander).Body, "ok")
 }

@@ -16,7 +16,9 @@ import (
 
 // When an instance ends, so does every request in it. Those that can safely run twice are sent to
 // the next one. One of them may end that too. So a request that may have been the cause gets only one
-// more try. After a kill for a limit, such requests also take turns, lest they meet again.
+// more try. After a kill for a limit, such suspects take turns, lest they meet again. Where the pool
+// can, it gives them a quarantine: an instance that takes no other request. There a try harms nobody
+// else, so a suspect is tried until it is found guilty.
 
 const (
 	// maxResends bounds a request's further tries, however often it is cleared.
@@ -28,52 +30,86 @@ const (
 	allTurnsLimit = 10 * time.Second
 )
 
-// resend is for a call whose loan has failed. It returns that failure if the call may not be sent again.
+// resend is for a call whose loan has failed. It returns the last failure if the call may not be sent again.
 func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, failure error) (result Result, _ error) {
-	hadLastChance := false
-	mayHaveRun := false
-	for range maxResends {
-		overLimit := errors.Is(failure, fault.OverCPU) || errors.Is(failure, fault.OverMemory)
-		cleared := overLimit && loan.Blame == core.Cleared
-		var allowed bool
-		if overLimit {
-			allowed = loan.Blame != core.Guilty && ctx.Err() == nil && call.Request.Idempotent() && call.Request.Rewind()
-		} else {
-			allowed = mayResend(ctx, call.Request, failure)
-		}
-		if !allowed || hadLastChance && !cleared {
-			break
-		}
-		hadLastChance = hadLastChance || !cleared
-		mayHaveRun = mayHaveRun || !errors.Is(failure, relay.ErrNotSent)
-
+	var past failures
+	for past.allowAnotherTry(failure, loan.Blame, loan.Quarantined) && isRepeatable(ctx, call.Request, failure) {
 		own := newTurn()
-		if overLimit && !cleared {
-			d.suspects.await(call.Worker, own)
-		}
 		var err error
-		loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
+		if past.suspect {
+			d.suspects.await(call.Worker, own)
+			loan, err = d.config.Pool.AcquireForSuspect(ctx, call.Ref, call.Pin)
+		} else {
+			loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
+		}
 		close(own.running)
 		if err != nil {
 			d.suspects.end(call.Worker, own)
-			return Result{}, notResent(failure, overLimit, mayHaveRun)
+			return Result{}, past.withNoInstance(failure)
 		}
 		result, failure = d.invoke(ctx, call, loan)
 		d.suspects.end(call.Worker, own)
 		if failure == nil {
-			break
+			return result, nil
 		}
 	}
-	return result, failure
+	if errors.Is(failure, relay.ErrNotSent) && ctx.Err() == nil {
+		return Result{}, past.withNoInstance(failure)
+	}
+	return Result{}, failure
 }
 
-// notResent is the error for a call that found no further instance. It is too late to refuse
-// it, as the entry node may have sent more of the body than it keeps.
-func notResent(failure error, overLimit, mayHaveRun bool) error {
+func isOverLimit(failure error) bool {
+	return errors.Is(failure, fault.OverCPU) || errors.Is(failure, fault.OverMemory)
+}
+
+// isRepeatable is mayResend, which also takes a kill for a limit as a failure that may pass.
+func isRepeatable(ctx context.Context, req *relay.Request, failure error) bool {
+	if isOverLimit(failure) {
+		return ctx.Err() == nil && req.Idempotent() && req.Rewind()
+	}
+	return mayResend(ctx, req, failure)
+}
+
+// failures is what a request's failed tries have shown.
+type failures struct {
+	count int
+	// suspect is set once it may have made an instance pass a limit.
+	suspect bool
+	// mayHaveEndedOne is set once it may have ended an instance in any way.
+	mayHaveEndedOne bool
+	mayHaveRun      bool
+}
+
+// allowAnotherTry notes one more failed try, and reports whether a further one may follow.
+// blame and quarantined are those of the try's loan.
+func (f *failures) allowAnotherTry(failure error, blame core.Blame, quarantined bool) bool {
+	f.count++
+	triesLeft := f.count <= maxResends
+	if errors.Is(failure, relay.ErrNotSent) {
+		return triesLeft
+	}
+	f.mayHaveRun = true
+	switch blame {
+	case core.Guilty:
+		return false
+	case core.Cleared:
+		return triesLeft
+	case core.Suspect:
+		f.suspect = true
+	}
+	hadLastChance := f.mayHaveEndedOne
+	f.mayHaveEndedOne = true
+	return triesLeft && (!hadLastChance || blame == core.Suspect && quarantined)
+}
+
+// withNoInstance is the error for a call that found no further instance to run in. It is too late to
+// refuse it, as the entry node may have sent more of the body than it keeps.
+func (f *failures) withNoInstance(last error) error {
 	switch {
-	case overLimit:
-		return failure
-	case mayHaveRun:
+	case isOverLimit(last):
+		return last
+	case f.mayHaveRun:
 		return fault.Lost
 	}
 	return fault.NoCode

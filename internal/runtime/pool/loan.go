@@ -34,6 +34,8 @@ type Loan struct {
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
+	// Quarantined is set if the instance takes no ordinary requests.
+	Quarantined bool
 	// Blame is set when Do fails because the instance passed a limit.
 	Blame core.Blame
 	// OnRelease, if it is set, gets the response's status, or 0, and an outcome if the request failed.
@@ -72,10 +74,27 @@ const (
 // Acquire lends an instance to a request, and starts one if need be. The error is a Refusal, a
 // fault, or that of ctx.
 func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
+	return p.acquire(ctx, core.Arrival{Ref: ref, Offer: offer, Count: 1}, pin)
+}
+
+// AcquireForSuspect is Acquire for a request that may have made an instance pass a limit. It lends an
+// instance in quarantine, whose end would fail no ordinary request. It lends an ordinary one if the node
+// has no room for that, or if the Worker is stateful: its objects run where they are, whoever calls them.
+func (p *Pool) AcquireForSuspect(ctx context.Context, ref catalog.Ref, pin Pin) (*Loan, error) {
+	if !p.catalog.Snapshot().Workers.Get(string(ref.Worker)).Stateful() {
+		loan, err := p.acquire(ctx, core.Arrival{Ref: ref, Offer: admission.Insist, Count: 1, Quarantine: true}, pin)
+		if !errors.Is(err, Refusal(admission.Full)) {
+			return loan, err
+		}
+	}
+	return p.Acquire(ctx, ref, admission.Insist, pin)
+}
+
+func (p *Pool) acquire(ctx context.Context, arrival core.Arrival, pin Pin) (*Loan, error) {
 	var waited time.Duration // for starts, on whichever instances
 	began := p.now()
 	for {
-		loan, err := p.admit(ref, offer, pin)
+		loan, err := p.admit(arrival, pin)
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +110,7 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 		loan.Release()
 		if errors.Is(err, ErrReplaced) {
 			// A stateful version runs only while it is live.
-			if _, deployed := p.catalog.Snapshot().LiveRef(ref, 0); !deployed {
+			if _, deployed := p.catalog.Snapshot().LiveRef(arrival.Ref, 0); !deployed {
 				return nil, fault.NoCode
 			}
 			pin = Unpinned
@@ -101,14 +120,13 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 	}
 }
 
-func (p *Pool) admit(ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
+func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
 	snapshot := p.catalog.Snapshot()
-	arrival := core.Arrival{Ref: ref, Offer: offer, Count: 1}
 	switch pin {
 	case Previewed:
-		arrival.Preview = !snapshot.Serves(ref)
+		arrival.Preview = !snapshot.Serves(arrival.Ref)
 	case Unpinned:
-		arrival.Ref, _ = snapshot.LiveRef(ref, rand.Float64())
+		arrival.Ref, _ = snapshot.LiveRef(arrival.Ref, rand.Float64())
 	}
 	loan := new(Loan)
 	loan.request.Driver = loan
@@ -151,6 +169,7 @@ func (l *Loan) describeLocked() {
 	l.Wait = l.request.StartWait()
 	l.StartCost = in.StartCost()
 	l.Memory = in.Memory()
+	l.Quarantined = in.Quarantined()
 }
 
 // awaitTurn waits until the instance runs and has room for the request.

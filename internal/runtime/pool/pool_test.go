@@ -78,6 +78,25 @@ func TestARequestThatWasRoutedBeforeADeployRunsTheNewVersion(t *testing.T) {
 	})
 }
 
+func TestASuspectSharesAnInstanceOnlyIfThereIsNoRoomForAQuarantine(t *testing.T) {
+	expect := func(wantQuarantine bool) func(*testing.T, fixture) {
+		return func(t *testing.T, f fixture) {
+			ref := f.catalog.Deploy("a")
+			defer f.borrow(ref).Release()
+			loan, err := f.AcquireForSuspect(t.Context(), ref, pool.Unpinned)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer loan.Release()
+			if loan.Quarantined != wantQuarantine {
+				t.Errorf("in quarantine: %v, want %v", loan.Quarantined, wantQuarantine)
+			}
+		}
+	}
+	withFreezingPool(t, expect(true))
+	withPool(t, expect(false))
+}
+
 func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {
 	withPool(t, func(t *testing.T, f fixture) {
 		ref := f.catalog.Deploy("a")

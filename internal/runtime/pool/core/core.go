@@ -107,6 +107,9 @@ type version struct {
 	manifest  blob.ID
 	worker    *worker
 	instances []*Instance
+	// quarantine is set if these take only suspects of passing a limit. The version's other instances
+	// have a record of their own, so that neither kind of request ever meets the other.
+	quarantine bool
 	// previewed is set once a request has asked for it although it was not live.
 	previewed bool
 	// calmSince is when an instance was last saturated or added, and calmCPU what all have used since.
@@ -140,13 +143,16 @@ func (c *Core) workerFor(key catalog.WorkerKey) *worker {
 	return w
 }
 
-// find returns the version if it has an instance that takes requests, and nil otherwise. w may be nil.
-func (w *worker) find(manifest blob.ID) *version {
+// find returns the version if it has an instance that takes ordinary requests, and nil otherwise. w may be nil.
+func (w *worker) find(manifest blob.ID) *version { return w.findKind(manifest, false) }
+
+// findKind is find, for the version's quarantine or for its other instances.
+func (w *worker) findKind(manifest blob.ID, quarantine bool) *version {
 	if w == nil {
 		return nil
 	}
 	for _, v := range w.versions {
-		if v.manifest == manifest {
+		if v.manifest == manifest && v.quarantine == quarantine {
 			return v
 		}
 	}

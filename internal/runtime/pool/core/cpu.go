@@ -133,7 +133,9 @@ func (in *Instance) layBlame() {
 	stalled := in.window.pinging && in.stalledTooLong()
 	var suspects []*Request
 	for r := in.oldest; r != nil; r = r.newer {
-		if r.Waiting() || stalled && r.sentAfterPing == in.window.pings {
+		// The ping has its own connection, so a request that was sent just after it may have overtaken it.
+		behindPing := r.sentAfterPing == in.window.pings && r.sentIntoStall
+		if r.Waiting() || stalled && behindPing {
 			r.blame = Cleared
 		} else {
 			r.blame = Suspect

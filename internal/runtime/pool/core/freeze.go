@@ -66,10 +66,11 @@ func (c *Core) tooManyFrozen(account string, more int64) bool {
 }
 
 // freezable reports whether an instance would be frozen in place of evicted. A stateful one must
-// keep its lease, and one that has siblings is not missed.
+// keep its lease, and one that has siblings or is in quarantine is not missed.
 func (c *Core) freezable(in *Instance) bool {
 	inService := in.state == Serving || in.state == Evicting
-	return c.config.Freezer.On() && !c.closing && inService && !in.stateful && len(in.version.instances) == 1
+	missed := len(in.version.instances) == 1 && !in.version.quarantine
+	return c.config.Freezer.On() && !c.closing && inService && !in.stateful && missed
 }
 
 // freeze begins to freeze an instance that has no work. It reports false if that cannot be done.

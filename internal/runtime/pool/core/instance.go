@@ -185,6 +185,9 @@ func (in *Instance) Reason() Reason { return in.reason }
 // Stateful reports whether it has Durable Objects. That is known once it is prepared.
 func (in *Instance) Stateful() bool { return in.stateful }
 
+// Quarantined reports whether it takes only suspects of passing a limit.
+func (in *Instance) Quarantined() bool { return in.version.quarantine }
+
 // Memory is what it counts for in the budget, in bytes. Until it is Loading, that is only what it will ask for.
 func (in *Instance) Memory() int64 { return in.memory }
 

@@ -28,8 +28,12 @@ func (c *chaos) oneIn(n int) bool { return c.random.IntN(n) == 0 }
 func (c *chaos) arrive() {
 	r := new(Request)
 	arrival := Arrival{Ref: refOf(fmt.Sprint(c.random.IntN(6))), Offer: admission.Offer(c.random.IntN(3)), Count: 1}
+	arrival.Quarantine = c.oneIn(8)
 	if !c.Admit(c.now, arrival, r).Accepted() {
 		return
+	}
+	if r.Instance().Quarantined() != arrival.Quarantine {
+		c.t.Fatal("a suspect and an ordinary request may meet")
 	}
 	if !r.Waiting() {
 		c.later(func() { c.release(r) })

@@ -70,6 +70,8 @@ type Request struct {
 	startWait time.Duration
 	// sentAfterPing is how many pings the instance had been sent when this request was.
 	sentAfterPing uint64
+	// sentIntoStall is set if the last of those had by then been seen to wait for a busy event loop.
+	sentIntoStall bool
 	cpu           time.Duration // charged to it so far
 }
 
@@ -94,6 +96,8 @@ type Arrival struct {
 	Offer admission.Offer
 	// Preview keeps the version's instances for a while, although it is not live.
 	Preview bool
+	// Quarantine keeps it apart from the version's ordinary requests, as it may have made an instance pass a limit.
+	Quarantine bool
 	// Count is how many requests it stands for. Only the simulator has more than 1.
 	Count float64
 	// Queues, if it is set, takes the place of what pings have measured. The simulator has no
@@ -115,7 +119,7 @@ func (d Decision) Accepted() bool { return d == Decision{Verdict: admission.Acce
 // If the request is accepted, r stands for it from now until Release.
 func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	w := c.workerFor(arrival.Ref.Worker)
-	v := w.find(arrival.Ref.Manifest)
+	v := w.findKind(arrival.Ref.Manifest, arrival.Quarantine)
 	backoff := w.backoffLeft(now, arrival.Ref.Manifest)
 	if v == nil && backoff > 0 {
 		// It may crash only here, and the node that spilled has another to ask.
@@ -135,7 +139,7 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 		c.popularityChanged(w)
 	}
 	mayStart := wantsStart && backoff == 0 && c.findProcess(now)
-	v = w.find(arrival.Ref.Manifest) // The process that was given up may have been its own.
+	v = w.findKind(arrival.Ref.Manifest, arrival.Quarantine) // The process that was given up may have been its own.
 	if v == nil && wantsStart && !mayStart {
 		return Decision{Verdict: admission.Full}
 	}
@@ -143,9 +147,9 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	in := v.bestInstance()
 	switch {
 	case in == nil && verdict == admission.Accept:
-		in = c.begin(now, w, arrival.Ref.Manifest, ForRequest)
+		in = c.beginKind(now, w, arrival.Ref.Manifest, arrival.Quarantine, ForRequest)
 	case mayStart:
-		c.begin(now, w, arrival.Ref.Manifest, ForLoad)
+		c.beginKind(now, w, arrival.Ref.Manifest, arrival.Quarantine, ForLoad)
 	}
 	if verdict == admission.Accept {
 		in.version.previewed = in.version.previewed || arrival.Preview

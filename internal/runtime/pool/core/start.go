@@ -26,11 +26,16 @@ func (c *Core) findProcess(now time.Duration) bool {
 	return len(c.instances) < c.config.MaxInstances || c.evictFrozen(now)
 }
 
-// begin adds an instance, and asks for it to be prepared.
+// begin adds an instance for ordinary requests, and asks for it to be prepared.
 func (c *Core) begin(now time.Duration, w *worker, manifest blob.ID, cause Cause) *Instance {
-	v := w.find(manifest)
+	return c.beginKind(now, w, manifest, false, cause)
+}
+
+// beginKind is begin, in the version's quarantine or outside it.
+func (c *Core) beginKind(now time.Duration, w *worker, manifest blob.ID, quarantine bool, cause Cause) *Instance {
+	v := w.findKind(manifest, quarantine)
 	if v == nil {
-		v = &version{manifest: manifest, worker: w}
+		v = &version{manifest: manifest, worker: w, quarantine: quarantine}
 		w.versions = append(w.versions, v)
 	}
 	in := &Instance{version: v, index: len(c.instances), cause: cause, lastUsed: now}

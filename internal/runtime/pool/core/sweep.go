@@ -14,6 +14,8 @@ const (
 	keepReplaced = 200 * time.Millisecond
 	// keepNotLive is how long one stays that is previewed, or was started for a deploy to come.
 	keepNotLive = 30 * time.Second
+	// keepQuarantine is how long a quarantine stays idle, for the suspect whose turn is next.
+	keepQuarantine = 200 * time.Millisecond
 	// forgetPerSweep bounds the Workers that one sweep considers forgetting.
 	forgetPerSweep = 100
 	// frozenPerSweep is about the most frozen instances that one sweep considers.
@@ -38,7 +40,7 @@ type Cluster interface {
 }
 
 // Sweep retires the instances that traffic has left: those of versions that are not live, those
-// that are idle away from their home, and those of a Worker that has more than it needs.
+// that are idle away from their home or in quarantine, and those of a Worker that has more than it needs.
 // It also freezes those that have been idle for long.
 func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	var unneeded []*Instance
@@ -63,9 +65,11 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Instance {
 	idle := now
 	used := false
+	unanswered := 0
 	for _, in := range v.instances {
 		idle = min(idle, now-in.lastUsed)
 		used = used || in.admitted > 0
+		unanswered += in.unanswered
 	}
 	newest := v.instances[len(v.instances)-1:]
 	standing := cluster.Standing(v.ref())
@@ -76,6 +80,8 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 	}
 	switch {
 	case standing == WorkerDeleted:
+		return v.instances
+	case v.quarantine && unanswered == 0 && idle > keepQuarantine:
 		return v.instances
 	case standing == NotLive && idle > keepFor:
 		return v.instances

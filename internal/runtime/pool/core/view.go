@@ -11,7 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
-// Has reports whether the node has an instance of the version that takes requests, or is starting one.
+// Has reports whether the node has an instance of the version that takes ordinary requests, or is starting one.
 func (c *Core) Has(ref catalog.Ref) bool { return c.workers[ref.Worker].find(ref.Manifest) != nil }
 
 // Instances yields all that have not ended. No event may be reported during the loop.
@@ -68,7 +68,7 @@ func (r Resident) popularity(now time.Duration) eviction.Usage {
 func (c *Core) Residents(now time.Duration, pid func(*Instance) int) []Resident {
 	all := make([]Resident, 0, len(c.instances))
 	for _, in := range c.instances {
-		if !in.state.takesRequests() || in != in.version.instances[0] {
+		if !in.state.takesRequests() || in.version.quarantine || in != in.version.instances[0] {
 			continue
 		}
 		if r := in.version.describe(now, pid); r.Instances > 0 {

@@ -32,6 +32,7 @@ func (w *window) hasRoom() bool { return w.sentSincePing+w.aheadOfPing < w.size.
 func (w *window) send(r *Request) {
 	r.state = sent
 	r.sentAfterPing = w.pings
+	r.sentIntoStall = w.pinging && r.instance.meter.stalledCPU > 0
 	w.sentSincePing++
 }
 
