@@ -18,7 +18,7 @@ import (
 // the next one. One of them may end that too. So a request that may have been the cause gets only one
 // more try. After a kill for a limit, such suspects take turns, lest they meet again. Where the pool
 // can, it gives them a quarantine: an instance that takes no other request. There a try harms nobody
-// else, so a suspect is tried until it is found guilty.
+// else, so a suspect that is not found guilty may have more than one.
 
 const (
 	// maxResends bounds a request's further tries, however often it is cleared.
@@ -48,7 +48,12 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 			return Result{}, past.withNoInstance(failure)
 		}
 		result, failure = d.invoke(ctx, call, loan)
-		d.suspects.end(call.Worker, own)
+		if failure == nil && loan.Quarantined && result.Response != nil {
+			// The next suspect would cut off a body that is still on its way.
+			d.suspects.endOnClose(call.Worker, own, result.Response)
+		} else {
+			d.suspects.end(call.Worker, own)
+		}
 		if failure == nil {
 			return result, nil
 		}
@@ -160,5 +165,14 @@ func (s *suspects) end(worker catalog.WorkerKey, own *turn) {
 	defer s.mu.Unlock()
 	if s.last[worker] == own {
 		delete(s.last, worker)
+	}
+}
+
+// endOnClose makes a turn last until its response is closed.
+func (s *suspects) endOnClose(worker catalog.WorkerKey, own *turn, response *relay.Response) {
+	release := response.OnClose
+	response.OnClose = func() {
+		release()
+		s.end(worker, own)
 	}
 }

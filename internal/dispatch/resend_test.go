@@ -62,3 +62,21 @@ func TestASuspectWaitsOutTheStartOfTheOneBefore(t *testing.T) {
 		})
 	}
 }
+
+func TestATurnCanLastUntilItsResponseIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s suspects
+		first := newTurn()
+		s.await("app", first)
+		close(first.running)
+		released := false
+		response := &relay.Response{OnClose: func() { released = true }}
+		s.endOnClose("app", first, response)
+		time.AfterFunc(time.Second, response.OnClose)
+		began := time.Now()
+		s.await("app", newTurn())
+		if waited := time.Since(began); waited != time.Second || !released {
+			t.Errorf("the next waited %v, and the loan was released: %v", waited, released)
+		}
+	})
+}

@@ -78,12 +78,12 @@ func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Off
 }
 
 // AcquireForSuspect is Acquire for a request that may have made an instance pass a limit. It lends an
-// instance in quarantine, whose end would fail no ordinary request. It lends an ordinary one if the node
-// has no room for that, or if the Worker is stateful: its objects run where they are, whoever calls them.
+// instance in quarantine, whose end would fail no ordinary request. It lends an ordinary one if no
+// quarantine can be had, or if the Worker is stateful: its objects run where they are, whoever calls them.
 func (p *Pool) AcquireForSuspect(ctx context.Context, ref catalog.Ref, pin Pin) (*Loan, error) {
 	if !p.catalog.Snapshot().Workers.Get(string(ref.Worker)).Stateful() {
 		loan, err := p.acquire(ctx, core.Arrival{Ref: ref, Offer: admission.Insist, Count: 1, Quarantine: true}, pin)
-		if !errors.Is(err, Refusal(admission.Full)) {
+		if err == nil || ctx.Err() != nil {
 			return loan, err
 		}
 	}

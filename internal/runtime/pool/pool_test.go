@@ -78,10 +78,10 @@ func TestARequestThatWasRoutedBeforeADeployRunsTheNewVersion(t *testing.T) {
 	})
 }
 
-func TestASuspectSharesAnInstanceOnlyIfThereIsNoRoomForAQuarantine(t *testing.T) {
-	expect := func(wantQuarantine bool) func(*testing.T, fixture) {
+func TestASuspectSharesAnInstanceOnlyIfItCanHaveNoQuarantine(t *testing.T) {
+	expect := func(wantQuarantine bool, classes ...string) func(*testing.T, fixture) {
 		return func(t *testing.T, f fixture) {
-			ref := f.catalog.Deploy("a")
+			ref := f.catalog.Deploy("a", classes...)
 			defer f.borrow(ref).Release()
 			loan, err := f.AcquireForSuspect(t.Context(), ref, pool.Unpinned)
 			if err != nil {
@@ -93,8 +93,9 @@ func TestASuspectSharesAnInstanceOnlyIfThereIsNoRoomForAQuarantine(t *testing.T)
 			}
 		}
 	}
-	withFreezingPool(t, expect(true))
-	withPool(t, expect(false))
+	t.Run("with room", func(t *testing.T) { withFreezingPool(t, expect(true)) })
+	t.Run("without room", func(t *testing.T) { withPool(t, expect(false)) })
+	t.Run("stateful", func(t *testing.T) { withFreezingPool(t, expect(false, "Counter")) })
 }
 
 func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {

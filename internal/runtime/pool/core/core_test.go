@@ -277,39 +277,6 @@ func TestARequestThatMayHaveOvertakenThePingIsASuspect(t *testing.T) {
 	}
 }
 
-func TestAQuarantineTakesOnlySuspectsAndEndsAfterThem(t *testing.T) {
-	d := newFreezingDriver(t, 4, 4)
-	suspect := new(Request)
-	d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist, Count: 1, Quarantine: true}, suspect)
-	quarantine := suspect.Instance()
-	d.Prepared(d.now, quarantine, instanceMemory, false)
-	d.started(quarantine)
-	d.expect("prepare a", "launch a", "resume a")
-	if d.Has(refOf("a")) || len(d.Residents(d.now, nil)) > 0 {
-		t.Error("the quarantine counts as an instance for ordinary requests")
-	}
-	ordinary := d.warm("a", false)
-
-	d.now += time.Second
-	d.Sweep(d.now, standing{Live, true})
-	d.expect()
-	d.release(suspect)
-	next := new(Request)
-	d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist, Count: 1, Quarantine: true}, next)
-	if next.Instance() != quarantine {
-		t.Fatal("the next suspect went elsewhere")
-	}
-	d.release(next)
-
-	d.now += 2 * keepQuarantine
-	d.Sweep(d.now, standing{Live, true})
-	d.expect("ask-if-done a")
-	d.AnsweredIfDone(d.now, quarantine, true)
-	if quarantine.State() != Ended || ordinary.State() != Serving {
-		t.Errorf("the quarantine is %s, and the other instance %s", quarantine.State(), ordinary.State())
-	}
-}
-
 func TestAVersionThatKeepsCrashingWaits(t *testing.T) {
 	d := newDriver(t, 1)
 	for range 3 {

@@ -77,6 +77,12 @@ func (c *Core) couldFit(memory int64) bool {
 	return remaining == 0 || remaining+memory <= c.config.Memory
 }
 
+// holdsTwo reports whether two of a Worker's instances are within the budget and its account's quota.
+// If not, a quarantine would leave none for its ordinary requests.
+func (c *Core) holdsTwo(w *worker) bool {
+	return 2*w.memory <= min(c.config.Memory, c.quota(w.key.Account()))
+}
+
 // findRoom goes through the instances that await room, oldest first. It runs after each event
 // that may have freed memory, or made an instance idle.
 func (c *Core) findRoom(now time.Duration) {
@@ -91,13 +97,14 @@ func (c *Core) findRoom(now time.Duration) {
 		case victimBeingFreed:
 			i++
 		case noVictim:
-			// Only a start or a thaw that a request waits for is worth waiting with.
+			// Only a start or a thaw that a request waits for is worth waiting with. A quarantine is
+			// not: its suspect can run in another instance, and holds up those behind it meanwhile.
 			switch {
 			case in.inFlight == 0 && in.state == AwaitingThaw:
 				c.awaitingRoom = slices.Delete(c.awaitingRoom, i, i+1)
 				in.victim = nil
 				c.setState(in, Frozen)
-			case in.inFlight == 0 || now > in.waitingSince+roomTimeout:
+			case in.inFlight == 0 || in.version.quarantine || now > in.waitingSince+roomTimeout:
 				c.end(now, in, NoRoom) // This takes it off the list, so i is at the next one.
 			default:
 				i++

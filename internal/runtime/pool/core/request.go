@@ -70,7 +70,7 @@ type Request struct {
 	startWait time.Duration
 	// sentAfterPing is how many pings the instance had been sent when this request was.
 	sentAfterPing uint64
-	// sentIntoStall is set if the last of those had by then been seen to wait for a busy event loop.
+	// sentIntoStall is set if the last of those had by then waited a whole tick for a busy event loop.
 	sentIntoStall bool
 	cpu           time.Duration // charged to it so far
 }
@@ -129,6 +129,9 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 		return Decision{Backoff: backoff}
 	}
 
+	if arrival.Quarantine && !c.holdsTwo(w) {
+		return Decision{Verdict: admission.Full}
+	}
 	if best := v.bestInstance(); best != nil && best.fullOfBuffers() {
 		return Decision{Verdict: admission.Full}
 	}

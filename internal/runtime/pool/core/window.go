@@ -29,10 +29,10 @@ type window struct {
 
 func (w *window) hasRoom() bool { return w.sentSincePing+w.aheadOfPing < w.size.Size() }
 
-func (w *window) send(r *Request) {
+func (w *window) send(now time.Duration, r *Request) {
 	r.state = sent
 	r.sentAfterPing = w.pings
-	r.sentIntoStall = w.pinging && r.instance.meter.stalledCPU > 0
+	r.sentIntoStall = w.pinging && now-w.pingSentAt >= TickEvery && r.instance.meter.stalledCPU > 0
 	w.sentSincePing++
 }
 
@@ -57,7 +57,7 @@ func (w *window) currentDelay(now time.Duration) time.Duration {
 func (c *Core) enter(now time.Duration, r *Request) bool {
 	w := &r.instance.window
 	if w.hasRoom() && len(w.queue) == 0 {
-		w.send(r)
+		w.send(now, r)
 		return true
 	}
 	r.state = queued
@@ -85,7 +85,7 @@ func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 		r := w.queue[0]
 		w.queue[0] = nil
 		w.queue = w.queue[1:]
-		w.send(r)
+		w.send(now, r)
 		c.resume(r, Proceed)
 	}
 	if len(w.queue) > 0 {
