@@ -149,6 +149,15 @@ func TestSlowDownloadsAllFinish(t *testing.T) {
 	})
 }
 
+func TestSlowDownloadsTakeNoneOfAWorkersOwnMemory(t *testing.T) {
+	c := testbed.NewCluster(t, "--instance-memory", "64MiB").Grow(1)
+	n := c.Nodes[0]
+	c.DeployStores()
+	sum := n.Upload("film", 8e6)
+	must(t, n.DownloadSlowly("stores/download?key=film", sum, 100, 2*time.Second))
+	expectNoCrash(t, c)
+}
+
 func TestALoopingRequestHurtsOnlyItself(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
@@ -112,11 +113,8 @@ func (p *Process) ServeCalls(
 	<-p.done
 }
 
-const (
-	// manyCalls is how many may be open before further ones are fed by the spoon.
-	manyCalls = 128
-	spoon     = 4 << 10
-)
+// spoon is what a connection holds once more than core.FullSpeedCalls are open.
+const spoon = 4 << 10
 
 // feeder takes a process's calls. workerd buffers some twenty reads of each body that it passes on
 // to a slow reader, and each read takes all that the socket holds. So once many calls are open,
@@ -128,7 +126,7 @@ type feeder struct {
 
 func (f *feeder) Accept() (net.Conn, error) {
 	conn, err := f.Listener.Accept()
-	if socket, ok := conn.(*net.UnixConn); ok && f.open.Load() > manyCalls {
+	if socket, ok := conn.(*net.UnixConn); ok && f.open.Load() > core.FullSpeedCalls {
 		_ = socket.SetWriteBuffer(spoon)
 	}
 	return conn, err

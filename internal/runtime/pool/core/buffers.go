@@ -6,29 +6,40 @@ import "time"
 // So an instance has an allowance for that, on top of its memory limit.
 
 const (
-	// bufferEach is the allowance for each response that is under way, up to MaxBuffers.
-	bufferEach = 512 << 10
+	// FullSpeedCalls is how many of an instance's calls the node answers at full speed. workerd buffers
+	// about 1.7 MiB of each that it passes on to a slow visitor, and much less of the further ones.
+	FullSpeedCalls = 128
+	// largeBuffer is the allowance for each of that many responses that are under way, and smallBuffer
+	// for each further one, up to MaxBuffers.
+	largeBuffer = 2 << 20
+	smallBuffer = 512 << 10
 	// MaxBuffers is the largest allowance.
 	MaxBuffers = 1 << 30
 	// giveBackWithin is how long a process may take to return the memory of buffers that it no longer needs.
 	giveBackWithin = 30 * time.Second
+	// roomToGrow is left above an instance's memory when its allowance falls. Without it, one that
+	// still holds old buffers would be killed for the next byte.
+	roomToGrow = 32 << 20
 )
 
 // buffersNeeded is the allowance for the responses and WebSockets that are under way now.
 func (in *Instance) buffersNeeded() int64 {
 	responding := in.inFlight - in.unanswered
-	return min(int64(responding)*bufferEach, MaxBuffers)
+	large := min(responding, FullSpeedCalls)
+	return min(int64(large)*largeBuffer+int64(responding-large)*smallBuffer, MaxBuffers)
 }
 
 // allowForBuffers sets the allowance, which falls only as the instance's memory does.
 // It reports whether that has taken too long, so that the instance should be replaced.
 func (in *Instance) allowForBuffers(now time.Duration) (keepsTooMuch bool) {
 	m := &in.meter
-	if needed := in.buffersNeeded(); needed >= m.allowance || in.memory <= m.memoryLimit+needed {
-		m.allowance = needed
-		m.allowanceSet = now
+	needed := in.buffersNeeded()
+	stillUsed := min(m.allowance, in.memory+roomToGrow-m.memoryLimit)
+	m.allowance = max(needed, stillUsed)
+	if in.memory <= m.memoryLimit+needed {
+		m.lastWithinNeed = now
 	}
-	return now-m.allowanceSet > giveBackWithin
+	return now-m.lastWithinNeed > giveBackWithin
 }
 
 // fullOfBuffers reports whether further responses could soon get the instance killed.

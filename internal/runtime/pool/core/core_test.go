@@ -225,7 +225,7 @@ func TestAnInstanceThatKeepsItsBuffersIsReplacedAndNotKilled(t *testing.T) {
 	d.Responded(d.now, download)
 	measure := func(after time.Duration) {
 		d.now += after
-		d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu, Memory: in.meter.memoryLimit + bufferEach}})
+		d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu, Memory: in.meter.memoryLimit + largeBuffer}})
 	}
 	measure(TickEvery)
 	d.release(download)
@@ -236,6 +236,33 @@ func TestAnInstanceThatKeepsItsBuffersIsReplacedAndNotKilled(t *testing.T) {
 	measure(TickEvery)
 	if in.State() == Serving || in.Reason() == OverMemory {
 		t.Fatalf("it is %v, for %q", in.State(), in.Reason())
+	}
+}
+
+func TestAFallingAllowanceLeavesRoomToGrow(t *testing.T) {
+	d := newDriver(t, 100)
+	in := d.warm("a", false)
+	var downloads []*Request
+	for range FullSpeedCalls {
+		r := d.admit("a")
+		d.Responded(d.now, r)
+		downloads = append(downloads, r)
+	}
+	measure := func(overLimit int64) {
+		d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu, Memory: in.meter.memoryLimit + overLimit}})
+	}
+	const held = 10 * largeBuffer
+	for _, r := range downloads {
+		measure(held)
+		d.release(r)
+	}
+	measure(held + roomToGrow)
+	if in.State() != Serving {
+		t.Fatalf("it is %v, for %q", in.State(), in.Reason())
+	}
+	measure(held + roomToGrow + 1)
+	if in.Reason() != OverMemory {
+		t.Errorf("past that room it is %v", in.State())
 	}
 }
 
