@@ -29,17 +29,24 @@ func (in *Instance) buffersNeeded() int64 {
 	return min(int64(large)*largeBuffer+int64(responding-large)*smallBuffer, MaxBuffers)
 }
 
-// allowForBuffers sets the allowance, which falls only as the instance's memory does.
-// It reports whether that has taken too long, so that the instance should be replaced.
+// allowForBuffers sets the allowance, which rises at once and falls only after giveBackWithin.
+// It reports whether the instance has not given the memory back by then, and should be replaced.
 func (in *Instance) allowForBuffers(now time.Duration) (keepsTooMuch bool) {
 	m := &in.meter
 	needed := in.buffersNeeded()
-	stillUsed := min(m.allowance, in.memory+roomToGrow-m.memoryLimit)
-	m.allowance = max(needed, stillUsed)
-	if in.memory <= m.memoryLimit+needed {
-		m.lastWithinNeed = now
+	switch {
+	case needed >= m.allowance:
+		m.allowance = needed
+	case now-m.allowanceSet <= giveBackWithin:
+		return false
+	case in.memory > m.memoryLimit+needed:
+		return true
+	default:
+		stillUsed := min(m.allowance, in.memory+roomToGrow-m.memoryLimit)
+		m.allowance = max(needed, stillUsed)
 	}
-	return now-m.lastWithinNeed > giveBackWithin
+	m.allowanceSet = now
+	return false
 }
 
 // fullOfBuffers reports whether further responses could soon get the instance killed.

@@ -239,7 +239,7 @@ func TestAnInstanceThatKeepsItsBuffersIsReplacedAndNotKilled(t *testing.T) {
 	}
 }
 
-func TestAFallingAllowanceLeavesRoomToGrow(t *testing.T) {
+func TestAnAllowanceFallsLateAndLeavesRoomToGrow(t *testing.T) {
 	d := newDriver(t, 100)
 	in := d.warm("a", false)
 	var downloads []*Request
@@ -251,16 +251,22 @@ func TestAFallingAllowanceLeavesRoomToGrow(t *testing.T) {
 	measure := func(overLimit int64) {
 		d.Tick(d.now, []Reading{{Instance: in, CPU: in.meter.cpu, Memory: in.meter.memoryLimit + overLimit}})
 	}
-	const held = 10 * largeBuffer
-	for _, r := range downloads {
-		measure(held)
+	measure(0)
+	for _, r := range downloads[1:] {
 		d.release(r)
 	}
-	measure(held + roomToGrow)
+	measure(0)
+	measure(FullSpeedCalls * largeBuffer)
 	if in.State() != Serving {
-		t.Fatalf("it is %v, for %q", in.State(), in.Reason())
+		t.Fatalf("the allowance fell at once: it is %v, for %q", in.State(), in.Reason())
 	}
-	measure(held + roomToGrow + 1)
+	d.now += giveBackWithin + TickEvery
+	measure(largeBuffer)
+	measure(largeBuffer + roomToGrow)
+	if in.State() != Serving {
+		t.Fatalf("the allowance left no room: it is %v, for %q", in.State(), in.Reason())
+	}
+	measure(largeBuffer + roomToGrow + 1)
 	if in.Reason() != OverMemory {
 		t.Errorf("past that room it is %v", in.State())
 	}

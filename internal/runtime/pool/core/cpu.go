@@ -23,10 +23,9 @@ const (
 type meter struct {
 	cpuLimit    time.Duration // the Worker's, for each request
 	memoryLimit int64
-	// allowance is added to that limit, for buffers. lastWithinNeed is when the instance last
-	// used no more of it than its responses need.
-	allowance      int64
-	lastWithinNeed time.Duration
+	// allowance is added to that limit, for buffers. allowanceSet is when it was last fitted to the need.
+	allowance    int64
+	allowanceSet time.Duration
 	// lastRequestLimit is that of the request that ended last. It bounds that one's waitUntil work.
 	lastRequestLimit time.Duration
 

@@ -77,8 +77,8 @@ func (c *Core) couldFit(memory int64) bool {
 	return remaining == 0 || remaining+memory <= c.config.Memory
 }
 
-// holdsTwo reports whether two of a Worker's instances are within the budget and its account's quota.
-// If not, a quarantine would leave none for its ordinary requests.
+// holdsTwo reports whether two of a Worker's instances, as they start, are within the budget and its
+// account's quota. If not, a quarantine would leave none for its ordinary requests.
 func (c *Core) holdsTwo(w *worker) bool {
 	return 2*w.memory <= min(c.config.Memory, c.quota(w.key.Account()))
 }
