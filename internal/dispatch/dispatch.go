@@ -216,7 +216,9 @@ func refuseIfNoCode(call *Call, err error) error {
 // mayResend reports whether a request that failed before its response began
 // may be sent again: only if it cannot have run, or can safely run twice.
 func mayResend(ctx context.Context, req *relay.Request, err error) bool {
-	_, final := errors.AsType[*fault.Fault](err)
+	_, isFault := errors.AsType[*fault.Fault](err)
+	// A kill for a limit may have been another request's doing.
+	final := isFault && !isOverLimit(err)
 	return !final && ctx.Err() == nil && (errors.Is(err, relay.ErrNotSent) || req.Idempotent()) && req.Rewind()
 }
 

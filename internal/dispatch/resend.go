@@ -33,7 +33,7 @@ const (
 // resend is for a call whose loan has failed. It returns the last failure if the call may not be sent again.
 func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, failure error) (result Result, _ error) {
 	var past failures
-	for past.allowAnotherTry(failure, loan.Blame, loan.Quarantined) && isRepeatable(ctx, call.Request, failure) {
+	for past.allowAnotherTry(failure, loan.Blame, loan.Quarantined) && mayResend(ctx, call.Request, failure) {
 		own := newTurn()
 		var err error
 		if past.suspect {
@@ -48,15 +48,17 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 			return Result{}, past.withNoInstance(failure)
 		}
 		result, failure = d.invoke(ctx, call, loan)
-		if failure == nil && loan.Quarantined && result.Response != nil {
+		if failure != nil {
+			d.suspects.end(call.Worker, own)
+			continue
+		}
+		if loan.Quarantined && result.Response != nil {
 			// The next suspect would cut off a body that is still on its way.
 			d.suspects.endOnClose(call.Worker, own, result.Response)
 		} else {
 			d.suspects.end(call.Worker, own)
 		}
-		if failure == nil {
-			return result, nil
-		}
+		return result, nil
 	}
 	if errors.Is(failure, relay.ErrNotSent) && ctx.Err() == nil {
 		return Result{}, past.withNoInstance(failure)
@@ -66,14 +68,6 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 
 func isOverLimit(failure error) bool {
 	return errors.Is(failure, fault.OverCPU) || errors.Is(failure, fault.OverMemory)
-}
-
-// isRepeatable is mayResend, which also takes a kill for a limit as a failure that may pass.
-func isRepeatable(ctx context.Context, req *relay.Request, failure error) bool {
-	if isOverLimit(failure) {
-		return ctx.Err() == nil && req.Idempotent() && req.Rewind()
-	}
-	return mayResend(ctx, req, failure)
 }
 
 // failures is what a request's failed tries have shown.
