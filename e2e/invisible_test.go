@@ -33,28 +33,40 @@ var knownDifferences = []string{
 	"(import )?cloudflare:email.*",
 }
 
+// observersSettings are those of the observer on plain workerd.
+const observersSettings = `
+	compatibilityFlags = ["nodejs_compat"],
+	durableObjectNamespaces = [(className = "Thing", uniqueKey = "thing")],
+	durableObjectStorage = (inMemory = void),
+	bindings = [
+		(name = "TEXT", text = "a"),
+		(name = "JSON", json = "{\"a\":[1]}"),
+		(name = "THINGS", durableObjectNamespace = "Thing"),
+		(name = "OTHER", service = (name = "main", entrypoint = "Other")),
+		(name = "KV", kvNamespace = "main"),
+		(name = "BUCKET", r2Bucket = "main"),
+		(name = "QUEUE", queue = "main"),
+		(name = "DB", wrapped = (moduleName = "cloudflare-internal:d1-api", innerBindings = [(name = "fetcher", service = "main")])),
+		(name = "LOADER", workerLoader = ()),
+	],`
+
 const plainConfig = `using Workerd = import "/workerd/workerd.capnp";
 const config :Workerd.Config = (
 	sockets = [(name = "http", address = "%s", http = (), service = "main")],
-	services = [(name = "main", worker = (
-		modules = [(name = "index.js", esModule = embed "index.js")],
-		compatibilityDate = %q,
-		compatibilityFlags = ["nodejs_compat"],
-		durableObjectNamespaces = [(className = "Thing", uniqueKey = "thing")],
-		durableObjectStorage = (inMemory = void),
-		bindings = [
-			(name = "TEXT", text = "a"),
-			(name = "JSON", json = "{\"a\":[1]}"),
-			(name = "THINGS", durableObjectNamespace = "Thing"),
-			(name = "OTHER", service = (name = "main", entrypoint = "Other")),
-			(name = "KV", kvNamespace = "main"),
-			(name = "BUCKET", r2Bucket = "main"),
-			(name = "QUEUE", queue = "main"),
-			(name = "DB", wrapped = (moduleName = "cloudflare-internal:d1-api", innerBindings = [(name = "fetcher", service = "main")])),
-			(name = "LOADER", workerLoader = ()),
-		],
-	))],
+	services = [
+		(name = "main", worker = (modules = [(name = "index.js", esModule = embed "index.js")], compatibilityDate = %q, %s)),
+		(name = "internet", network = (allow = ["127.0.0.1/32"])),
+	],
 );`
+
+// startPlainWorkerd runs a Worker without Hearth. Of the node that it returns, only the methods for requests work.
+func startPlainWorkerd(t *testing.T, code, settings string) *testbed.Node {
+	plain := &testbed.Node{Listen: testbed.Address()}
+	dir := testbed.WriteFiles(t, t.TempDir(), "index.js", code, "config.capnp", fmt.Sprintf(plainConfig, plain.Listen, testbed.Date, settings))
+	workerd := testbed.Start(t, exec.Command(testbed.Workerd(t), "serve", "--experimental", filepath.Join(dir, "config.capnp")))
+	eventually(t, "workerd listens", func() bool { return workerd.Ended() || testbed.Listening(plain.Listen) })
+	return plain
+}
 
 // builtInModules returns every name in workerd's program that could be one.
 func builtInModules(t *testing.T) []string {
@@ -81,11 +93,7 @@ func TestAWorkerSeesWhatItWouldOnPlainWorkerd(t *testing.T) {
 		return decode[map[string]string](t, n.Do(http.MethodPost, worker, bytes.NewReader(modules)).Body)
 	}
 
-	plain := &testbed.Node{Listen: testbed.Address()}
-	dir := testbed.WriteFiles(t, t.TempDir(), "index.js", observer, "config.capnp", fmt.Sprintf(plainConfig, plain.Listen, testbed.Date))
-	workerd := testbed.Start(t, exec.Command(testbed.Workerd(t), "serve", "--experimental", filepath.Join(dir, "config.capnp")))
-	eventually(t, "workerd listens", func() bool { return workerd.Ended() || testbed.Listening(plain.Listen) })
-	want := observe(plain, "plain")
+	want := observe(startPlainWorkerd(t, observer, observersSettings), "plain")
 	equal(t, "thousands of things are seen", len(want) > 5000, true)
 
 	c := testbed.NewCluster(t).Grow(1)

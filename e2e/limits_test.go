@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -148,4 +149,41 @@ func TestACulpritsSecondTryEndsNoOtherRequest(t *testing.T) {
 	contains(t, <-culprit, "1102")
 	releaseBystander()
 	equal(t, "the bystander's answer", (<-bystander).Body, "ok")
+}
+
+func TestVisitorsWhoLeaveDoNotKeepALoopAlive(t *testing.T) {
+	c := homeAndForward(t, "--request-cpu", "1s")
+	const spinner = `import { WorkerEntrypoint } from "cloudflare:workers";
+		export default class extends WorkerEntrypoint { fetch() { for (;;); } spin() { for (;;); } }`
+	c.Deploy("by-fetch", spinner)
+	c.Deploy("callee", spinner)
+	c.Deploy("by-rpc", `export default { fetch: (request, env) => env.CALLEE.spin() }`,
+		"bindings", bindings(serviceBinding("CALLEE", "callee")))
+	hasty := &http.Client{Timeout: 200 * time.Millisecond}
+	for i, worker := range []string{"by-fetch", "by-rpc"} {
+		turn := 0
+		eventually(t, "the loop behind "+worker+" is killed", func() bool {
+			turn++
+			testbed.Send(hasty, c.Nodes[turn%2].Request(http.MethodPost, worker, nil))
+			return c.Sum("crashes_total.") > float64(i)
+		})
+	}
+}
+
+func TestOnlyAReadIsSentAgainOnceItMayHaveRun(t *testing.T) {
+	h := holdTries(t)
+	var changes []<-chan testbed.Reply
+	for _, method := range []string{http.MethodPut, http.MethodDelete, http.MethodOptions} {
+		reply, _ := h.begin(method, "held")
+		changes = append(changes, reply)
+	}
+	contains(t, post(h.node, "app/loop"), "1102")
+	for _, reply := range changes {
+		select {
+		case answer := <-reply:
+			contains(t, answer, "1102")
+		case <-h.arrived:
+			t.Fatal("it was run a second time")
+		}
+	}
 }

@@ -219,7 +219,7 @@ func mayResend(ctx context.Context, req *relay.Request, err error) bool {
 	_, isFault := errors.AsType[*fault.Fault](err)
 	// A kill for a limit may have been another request's doing.
 	final := isFault && !isOverLimit(err)
-	return !final && ctx.Err() == nil && (errors.Is(err, relay.ErrNotSent) || req.Idempotent()) && req.Rewind()
+	return !final && ctx.Err() == nil && (errors.Is(err, relay.ErrNotSent) || req.Repeatable()) && req.Rewind()
 }
 
 func explain(err error) error {

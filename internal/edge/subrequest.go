@@ -22,9 +22,9 @@ const workerAddress = "2a06:98c0:3600::103"
 // The rules are Cloudflare's. Within a Worker's own zone routes do not apply, so that it can reach
 // what lies behind its route: a custom domain's Worker, or else the origin. Any other zone is entered
 // as a visitor would.
-func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, from invocation.Fetcher) bool {
+func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, req *relay.Request, from invocation.Fetcher) bool {
 	snapshot := e.Catalog.Snapshot()
-	v := &visit{w: w, r: r, req: relay.From(r), scheme: r.URL.Scheme, parent: from.Parent}
+	v := &visit{w: w, r: r, req: req, scheme: r.URL.Scheme, parent: from.Parent}
 	v.host, v.req.Host = route.SplitHost(r.Host)
 	v.depth = max(from.Depth, depthOf(r.Header))
 	v.acceptEncoding = r.Header.Get("Accept-Encoding")

@@ -32,6 +32,8 @@ const (
 type Server struct {
 	// URL is a scheme and a host.
 	URL string `json:"url"`
+	// Via, if it is set, is the hostname that is connected to in place of the URL's.
+	Via string `json:"via,omitempty"`
 	// Trusted lets it be at a private address.
 	Trusted bool `json:"trusted,omitempty"`
 }
@@ -101,7 +103,8 @@ func (o *Origins) client(server Server) *relay.Client {
 		if err != nil {
 			return nil, err
 		}
-		conn, err := o.Dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme)), server.Trusted)
+		address := net.JoinHostPort(cmp.Or(server.Via, u.Hostname()), cmp.Or(u.Port(), u.Scheme))
+		conn, err := o.Dial(ctx, address, server.Trusted)
 		if err != nil || u.Scheme != "https" {
 			return conn, err
 		}
@@ -120,8 +123,7 @@ func (o *Origins) client(server Server) *relay.Client {
 // Do sends a request, and follows no redirect. The error is a fault.
 func (o *Origins) Do(ctx context.Context, server Server, req *relay.Request) (*relay.Response, error) {
 	resp, err := o.client(server).Do(ctx, req)
-	// The server may have closed a kept connection just as it was used.
-	if err != nil && !errors.Is(err, relay.ErrNotSent) && ctx.Err() == nil && req.Idempotent() && req.Rewind() {
+	if errors.Is(err, relay.ErrIdleClosed) && ctx.Err() == nil && req.Repeatable() && req.Rewind() {
 		resp, err = o.client(server).Do(ctx, req)
 	}
 	if _, known := errors.AsType[*fault.Fault](err); err != nil && !known {

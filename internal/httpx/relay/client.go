@@ -43,7 +43,7 @@ type conn struct {
 	in       *bufio.Reader
 	out      *bufio.Writer
 	awaiting atomic.Bool // a response's head
-	since    time.Time   // idle
+	since    time.Time   // when it last became idle; zero during its first request
 
 	// Closures made once, to spare each request an allocation.
 	abort func()

@@ -14,6 +14,9 @@ import (
 var (
 	// ErrNotSent marks a failure from before the server could act on the request.
 	ErrNotSent = errors.New("the request was not sent")
+	// ErrIdleClosed marks a connection that had been kept from an earlier request, and ended before any
+	// answer. The server probably closed it as idle just as it was used, but may have read the request.
+	ErrIdleClosed = errors.New("a kept connection ended unanswered")
 	// ErrBody marks a failure to read the request's own body.
 	ErrBody = errors.New("the request's body was cut short")
 )
@@ -21,7 +24,7 @@ var (
 // Do sends the request with the extra headers, and returns once the response
 // begins. The body goes on flowing meanwhile. The response must be closed.
 func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Response, error) {
-	cn, err := c.take(ctx, req.Body != nil || !req.Idempotent())
+	cn, err := c.take(ctx, req.Body != nil || !req.Repeatable())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
@@ -34,7 +37,12 @@ func (c *Client) Do(ctx context.Context, req *Request, extra ...Field) (*Respons
 	if req.Body != nil {
 		resp.upload = startUpload(cn, req.Body, c.AwaitsContinue)
 	}
-	if err := resp.readHead(req); err != nil {
+	if _, err = cn.in.Peek(1); err == nil {
+		err = resp.readHead(req)
+	} else if !cn.since.IsZero() {
+		err = fmt.Errorf("%w: %w", ErrIdleClosed, err)
+	}
+	if err != nil {
 		resp.Close()
 		if bodyErr := resp.upload.sourceError(); bodyErr != nil {
 			return nil, fmt.Errorf("%w: %w", ErrBody, bodyErr)

@@ -37,7 +37,7 @@ type Request struct {
 // Field is a header that is added for one hop.
 type Field struct{ Name, Value string }
 
-// From takes over a request that a server received.
+// From takes over a request that a server received. Call it once, as it removes the headers of that hop.
 func From(r *http.Request) *Request {
 	req := &Request{Method: r.Method, Target: r.RequestURI, Host: r.Host, Header: r.Header}
 	if !strings.HasPrefix(req.Target, "/") {
@@ -66,14 +66,9 @@ func dropListed(header http.Header, connection []string) {
 	}
 }
 
-// Idempotent reports whether running the request twice is as good as once.
-func (r *Request) Idempotent() bool {
-	switch r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
-		return true
-	}
-	return false
-}
+// Repeatable reports whether the request may be sent again after it may have run. HTTP allows that
+// for PUT and DELETE too, but apps insert rows and send mail under those methods.
+func (r *Request) Repeatable() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 // Rewind prepares to send the request again, and reports whether it can be.
 func (r *Request) Rewind() bool { return r.Body == nil || r.Body.rewind() }

@@ -18,6 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/kvcache"
@@ -31,7 +32,7 @@ import (
 // Edge knows the cluster's hostnames.
 type Edge interface {
 	// RouteFetch gives a fetch() the platform's headers. If the cluster serves its URL, it also answers it, and reports true.
-	RouteFetch(http.ResponseWriter, *http.Request, invocation.Fetcher) bool
+	RouteFetch(http.ResponseWriter, *http.Request, *relay.Request, invocation.Fetcher) bool
 }
 
 // Calls is shared by all instances.

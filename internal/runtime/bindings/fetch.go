@@ -31,7 +31,8 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 		r.Header.Set("Accept-Encoding", "gzip")
 	}
 	host, _ := route.SplitHost(from.Host)
-	if c.Edge.RouteFetch(w, r, invocation.Fetcher{
+	req := relay.From(r)
+	if c.Edge.RouteFetch(w, r, req, invocation.Fetcher{
 		Worker:         caller.Worker,
 		Host:           host,
 		Depth:          from.Depth,
@@ -41,7 +42,7 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 	}) {
 		return nil
 	}
-	ask := c.ask(caller, from.Untrusted, r)
+	ask := c.ask(caller, from.Untrusted, r, req)
 	ask.Options = fetchOptions(r.Header)
 	c.Cache.Serve(r.Context(), w, &ask)
 	return nil
@@ -50,7 +51,7 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 // cacheAPI has no handle to go by, and needs none: it reaches nothing outside.
 func (c *Calls) cacheAPI(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	namespace := c.Catalog.Snapshot().NamespaceOf(caller.Worker)
-	ask := c.ask(caller, caller.Worker.Namespace() != "" && (namespace == nil || !namespace.Trusted), r)
+	ask := c.ask(caller, caller.Worker.Namespace() != "" && (namespace == nil || !namespace.Trusted), r, relay.From(r))
 	ask.Namespace += r.Header.Get("Cf-Cache-Namespace")
 	switch r.Method {
 	case http.MethodPut:
@@ -64,9 +65,8 @@ func (c *Calls) cacheAPI(caller *invocation.Caller, w http.ResponseWriter, r *ht
 }
 
 // ask gives an untrusted Worker a cache of its own, and no way to the origins of the account's zones.
-func (c *Calls) ask(caller *invocation.Caller, untrusted bool, r *http.Request) cache.Ask {
+func (c *Calls) ask(caller *invocation.Caller, untrusted bool, r *http.Request, req *relay.Request) cache.Ask {
 	snapshot := c.Catalog.Snapshot()
-	req := relay.From(r)
 	var host string
 	host, req.Host = route.SplitHost(r.Host)
 	zone := snapshot.ZoneOf(host)

@@ -234,7 +234,11 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 		return nil, l.fail(ctx, err)
 	}
 	l.status = resp.Status
-	l.responded(resp.Status >= http.StatusInternalServerError)
+	p := l.instance.pool
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	p.core.Answered(&l.request)
+	l.respondedLocked(resp.Status >= http.StatusInternalServerError)
 	return resp, nil
 }
 
@@ -246,15 +250,28 @@ func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, er
 		return nil, l.fail(ctx, err)
 	}
 	l.responded(false)
-	return session{answers, l}, nil
+	return &session{ReadCloser: answers, loan: l}, nil
 }
 
 type session struct {
 	io.ReadCloser
-	loan *Loan
+	loan     *Loan
+	answered bool
 }
 
-func (s session) Close() error {
+func (s *session) Read(frames []byte) (int, error) {
+	n, err := s.ReadCloser.Read(frames)
+	if n > 0 && !s.answered {
+		s.answered = true
+		p := s.loan.instance.pool
+		p.mu.Lock()
+		p.core.Answered(&s.loan.request)
+		p.mu.Unlock()
+	}
+	return n, err
+}
+
+func (s *session) Close() error {
 	defer s.loan.Release()
 	return s.ReadCloser.Close()
 }
@@ -263,6 +280,11 @@ func (l *Loan) responded(withError bool) {
 	p := l.instance.pool
 	p.mu.Lock()
 	defer p.actAndUnlock()
+	l.respondedLocked(withError)
+}
+
+func (l *Loan) respondedLocked(withError bool) {
+	p := l.instance.pool
 	l.tally.Failed = l.tally.Failed || withError
 	now := p.now()
 	l.latency = now - l.began

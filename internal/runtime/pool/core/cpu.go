@@ -33,9 +33,12 @@ type meter struct {
 	lastWorked     time.Duration
 	admittedAtTick uint64
 
-	// progressed is set if a response began or ended since the last tick.
-	progressed bool
-	// stalledCPU is what was used since the ping that is under way was sent, or since the last progress.
+	// turnover is set if a request was answered or ended since the last tick, for whatever reason.
+	turnover bool
+	// answered is set if the instance itself began a response since the last tick. Only that, or a
+	// ping that comes back, shows that its event loop turns. A visitor who leaves shows nothing.
+	answered bool
+	// stalledCPU is what was used since the ping that is under way was sent, or since the last answer.
 	stalledCPU time.Duration
 	// backgroundCPU is what was used since the last request, with none in flight.
 	backgroundCPU time.Duration
@@ -60,17 +63,21 @@ func (in *Instance) cpuLimitOf(r *Request) time.Duration {
 // chargeCPU books the CPU that was used since the last tick, and reports whether a limit has been passed.
 func (in *Instance) chargeCPU(used time.Duration) (overLimit bool) {
 	m := &in.meter
-	if m.progressed {
-		// The CPU may have gone to the requests that finished, so nobody is charged for it.
-		m.progressed = false
+	answered := m.answered
+	turnover := m.turnover
+	m.answered = false
+	m.turnover = false
+	if answered {
 		m.stalledCPU = 0
-		return false
-	}
-	if in.window.pinging {
+	} else if in.window.pinging {
 		m.stalledCPU += used
 		if in.stalledTooLong() {
 			return true
 		}
+	}
+	if turnover {
+		// The CPU may have gone to the requests that finished, so nobody is charged for it.
+		return false
 	}
 	if in.stateful {
 		// The CPU may be for an alarm, a WebSocket's message or another instance's call.

@@ -19,7 +19,9 @@ func TestChargingCPU(t *testing.T) {
 		yields bool
 		// progresses is whether some other request finishes in each tick.
 		progresses bool
-		killedAt   time.Duration
+		// leaves is whether a visitor comes in each tick, and leaves with no answer.
+		leaves   bool
+		killedAt time.Duration
 	}{
 		{name: "one request that spins", requests: 1, killedAt: 175 * time.Millisecond},
 		{name: "one request that yields", requests: 1, yields: true, killedAt: 175 * time.Millisecond},
@@ -28,6 +30,8 @@ func TestChargingCPU(t *testing.T) {
 		{name: "work after the last response", yields: true, killedAt: 1175 * time.Millisecond},
 		{name: "work that spins after the last response", killedAt: 200 * time.Millisecond},
 		{name: "an idle request beside short ones", requests: 1, yields: true, progresses: true, killedAt: never},
+		{name: "a ping that waits behind short requests", requests: 1, progresses: true, killedAt: never},
+		{name: "a request that spins while visitors leave", requests: 1, leaves: true, killedAt: 200 * time.Millisecond},
 		{name: "an object that yields", stateful: true, requests: 1, yields: true, killedAt: never},
 		{name: "an object that spins", stateful: true, requests: 1, killedAt: 200 * time.Millisecond},
 	} {
@@ -39,8 +43,12 @@ func TestChargingCPU(t *testing.T) {
 			}
 			killedAt := never
 			for used := TickEvery; used < 10*time.Second && killedAt == never; used += TickEvery {
-				if c.progresses {
-					d.release(d.admit("a"))
+				if c.progresses || c.leaves {
+					other := d.admit("a")
+					if c.progresses {
+						d.Answered(other)
+					}
+					d.release(other)
 				}
 				d.tick(in, TickEvery)
 				for _, action := range d.takeActions() {

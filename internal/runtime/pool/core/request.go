@@ -278,15 +278,19 @@ func (c *Core) admitWaiting(now time.Duration, in *Instance) {
 	}
 }
 
-// Responded is the event that a request's response has begun, or that it has failed.
+// Answered is the event that the instance has sent the first bytes of its answer to a request.
+func (c *Core) Answered(r *Request) { r.instance.meter.answered = true }
+
+// Responded is the event that a request no longer waits for its instance: its response has begun,
+// its RPC session is open, or it has failed.
 func (c *Core) Responded(now time.Duration, r *Request) {
 	in := r.instance
 	switch r.state {
 	case responding:
-		in.meter.progressed = true
+		in.meter.turnover = true
 		return
 	case sent:
-		in.meter.progressed = true
+		in.meter.turnover = true
 		c.leaveWindow(now, r)
 	case queued:
 		in.window.dequeue(r)
