@@ -18,7 +18,7 @@ func cacheHits(r *run) {
 		server { listen LISTEN; location / { proxy_pass http://`+origin+
 		`; proxy_cache all; add_header Cache-Status $upstream_cache_status; } }`)
 	c := newCluster(r).Grow(1).Grow(1, "--cache-size", "0")
-	testbed.CLI(r, c.Nodes[0].API).Run("zone", "add", "example.com", "--origin", "http://"+origin)
+	testbed.CLI(r, c.Nodes[0].API).Run("zone", "add", "example.com", "--origin", "http://"+origin, "--cache", "all")
 	heading("hits on a body of", "nginx `proxy_cache`, requests/s", "Hearth, at the owner", "against nginx",
 		"through another node", "against the owner")
 	for _, size := range sizes {

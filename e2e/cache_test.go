@@ -83,7 +83,7 @@ func TestCacheFollowsHTTP(t *testing.T) {
 	origin := startSite(t)
 	c := testbed.NewCluster(t, "--cache-size", "16MiB").Grow(2)
 	n := c.Nodes[0]
-	testbed.CLI(t, n.API).Run("zone", "add", "Example.com", "--origin", origin.URL)
+	testbed.CLI(t, n.API).Run("zone", "add", "Example.com", "--origin", origin.URL, "--cache", "all")
 	for url, want := range map[string]string{
 		"/a":                                  "MISS:1 HIT:1 HIT:1",
 		"/a?Cache-Control=private,max-age=60": "BYPASS:1 BYPASS:2 BYPASS:3",
@@ -141,8 +141,8 @@ func TestPurgesAndDamageAcrossARestart(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
 	owner := c.Nodes[0]
 	entry := c.Nodes[1]
-	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
-	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
+	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
+	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
 	urls := []string{"example.com/url", "example.com/t?Cache-Tag=Red,blue", "www.example.com/kept?Size=900000", "example.org/other"}
 	statuses := func() (all string) {
 		for _, url := range urls {
@@ -180,9 +180,9 @@ func TestPurgesAndDamageAcrossARestart(t *testing.T) {
 func TestCacheKeepsToFeatures(t *testing.T) {
 	origin := startSite(t)
 	c := testbed.NewCluster(t).Grow(1, "--cache-size", "1TiB").Grow(1, "--features", "SSD,eu", "--cache-size", "1MiB")
-	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"eu"}})
-	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL})
-	addZone(t, c, "example.net", apitypes.ZoneSettings{Origin: origin.URL, Features: []string{"gpu"}})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all", Features: []string{"eu"}})
+	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
+	addZone(t, c, "example.net", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all", Features: []string{"gpu"}})
 	for i := range 10 {
 		equal(t, "owners", c.Nodes[0].Get(fmt.Sprint("example.com/", i)).ServedBy()+c.Nodes[1].Get(fmt.Sprint("example.org/", i)).ServedBy(), "n2n1")
 	}
@@ -218,9 +218,9 @@ func TestWorkersUseTheCache(t *testing.T) {
 	must(t, tenant.Deploy(t.Context(), "w", testbed.Metadata(), testbed.Module(cachingWorker)))
 
 	fetch := "/?do=fetch&url=" + origin.URL
-	equal(t, "fetch", story(c, 2, "w"+fetch+"/f"), "MISS:1 HIT:1")
-	equal(t, "another account", story(c, 2, "w.tenant.localhost"+fetch+"/f"), "MISS:2 HIT:2")
-	equal(t, "no-store", story(c, 1, "w"+fetch+"/f&init="+neturl.QueryEscape(`{"cache":"no-store"}`)), "BYPASS:3")
+	equal(t, "fetch", story(c, 2, "w"+fetch+"/f.js"), "MISS:1 HIT:1")
+	equal(t, "another account", story(c, 2, "w.tenant.localhost"+fetch+"/f.js"), "MISS:2 HIT:2")
+	equal(t, "no-store", story(c, 1, "w"+fetch+"/f.js&init="+neturl.QueryEscape(`{"cache":"no-store"}`)), "BYPASS:3")
 	equal(t, "cacheTtl", story(c, 2, "w"+fetch+"/t?Cache-Control=&init="+neturl.QueryEscape(`{"cf":{"cacheTtl":60}}`)), "MISS:1 HIT:1")
 	contains(t, n.Get("w/?do=socket&url="+origin.Listener.Addr().String()).Body, "200 OK")
 
@@ -234,7 +234,7 @@ func TestWorkersUseTheCache(t *testing.T) {
 	n.Expect("w/?do=delete"+key, "false")
 	n.Expect("w/?do=match"+key, "none")
 
-	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
 	must(t, n.API.Call(t.Context(), "PUT", client.ScriptPath("w")+"/routes", []any{map[string]string{"pattern": "example.com/app*"}}, nil))
 	equal(t, "a Worker in front of its zone's origin", story(c, 2, "example.com/app"), "MISS:1 HIT:1")
 }
@@ -263,7 +263,7 @@ func TestInterimResponsesAndAgesArePassedOn(t *testing.T) {
 	}))
 	defer origin.Close()
 	c := testbed.NewCluster(t).Grow(1).Grow(1, "--cache-size", "0")
-	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
 	for _, n := range c.Nodes {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
 			hints := ""
@@ -303,7 +303,7 @@ func TestAZonesDefaultsSlicesAndPrefixes(t *testing.T) {
 	n := c.Nodes[0]
 	cli := testbed.CLI(t, n.API)
 	contains(t, cli.Fail("zone", "add", "example.com", "--default-lifetime", "long"), "none, cloudflare or heuristic")
-	cli.Run("zone", "add", "example.org", "--origin", origin.URL, "--default-lifetime", "heuristic")
+	cli.Run("zone", "add", "example.org", "--origin", origin.URL, "--default-lifetime", "heuristic", "--cache", "all")
 	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, DefaultLifetime: "cloudflare"})
 	equal(t, "by heuristic", story(c, 2, "example.org/page"), "MISS: HIT:")
 	equal(t, "not a static file", story(c, 2, "example.com/page"), "DYNAMIC: DYNAMIC:")

@@ -130,7 +130,7 @@ func TestTheDashboardsPages(t *testing.T) {
 	must(t, n.API.Call(t.Context(), http.MethodPut, client.ScriptPath("app")+"/schedules", []object{{"cron": "* * * * *"}}, nil))
 	consume(c, "jobs", object{"dead_letter_queue": "dead", "settings": object{"max_wait_time_ms": 0, "max_retries": 0}})
 	c.DeployStores()
-	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL})
+	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL, Cache: "all"})
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "40", "--description", markup)
 	cli.Run("room", "event", "add", "sale", "launch", "--total-active-users", "7", "--new-users-per-minute", "7",
 		"--start", time.Now().UTC().Format(time.RFC3339), "--end", time.Now().Add(time.Hour).UTC().Format(time.RFC3339))

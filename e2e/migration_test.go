@@ -19,7 +19,7 @@ func TestRingChangesSpareTheOrigin(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(5)
 	nodes := slices.Clone(c.Nodes)
 	cli := testbed.CLI(t, c.Nodes[0].API)
-	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
+	addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL, Cache: "all"})
 	deployAndWarm(c, workers)
 	// visit asks for every URL at so many nodes, and returns the owners.
 	visit := func(entries int) []string {

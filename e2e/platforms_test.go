@@ -355,3 +355,24 @@ func TestAStoppingNodeSendsTheTracesOfItsLastWork(t *testing.T) {
 	stopping.Stop()
 	equal(t, "the flow", summary(p.flows(staying, 1)[0]), "app ok [{log [done]}] [] false")
 }
+
+func TestADispatchersLimitsMayBeARowOfADatabase(t *testing.T) {
+	t.Parallel()
+	c := homeAndForward(t)
+	createNamespace(c.Nodes[0], t, "customers")
+	c.Deploy("other", says("other"))
+	deployUser(c, "customers", "user", `export default { fetch: async () =>
+		new Response(await fetch("http://other.localhost/").then((response) => response.text(), (error) => error.message)) }`)
+	c.Deploy("dispatcher", `export default { fetch: async (request, env) =>
+		env.USERS.get("user", {}, { limits: await request.json() }).fetch("http://user/") }`,
+		"bindings", bindings(object{"type": "dispatch_namespace", "name": "USERS", "namespace": "customers"}))
+	for _, n := range c.Nodes {
+		for row, want := range map[string]string{
+			`null`: "other",
+			`{"script_id": "user", "cpuMs": 50, "subRequests": null, "memory": 1.5}`: "other",
+			`{"script_id": "user", "cpuMs": null, "subRequests": 0}`:                 "Too many subrequests.",
+		} {
+			equal(t, row, n.Do(http.MethodPost, "dispatcher", strings.NewReader(row)).Body, want)
+		}
+	}
+}

@@ -164,28 +164,28 @@ func TestPublicBucketsAndExpiry(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(2)
 	n := c.Nodes[0]
 	c.DeployStores()
-	for _, key := range []string{"logo.txt", "tmp/old"} {
+	for _, key := range []string{"logo.png", "tmp/old"} {
 		n.Do(http.MethodPut, "stores/upload?key="+key, strings.NewReader("0123456789"))
 	}
-	equal(t, "a private bucket", n.Get("files.example.com/logo.txt").Status, http.StatusNotFound)
+	equal(t, "a private bucket", n.Get("files.example.com/logo.png").Status, http.StatusNotFound)
 	w := project(t, n, "app", "")
 	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{})
 	w.Run("r2", "bucket", "domain", "add", "loads", "--domain", "files.example.com", "--zone-id", zone.ID, "--force")
-	equal(t, "the cache", story(c, 3, "files.example.com/logo.txt"), "MISS:012 HIT:012 HIT:012")
-	equal(t, "a range", n.Get("files.example.com/logo.txt", "Range", "bytes=2-4").Body, "234")
+	equal(t, "the cache", story(c, 3, "files.example.com/logo.png"), "MISS:012 HIT:012 HIT:012")
+	equal(t, "a range", n.Get("files.example.com/logo.png", "Range", "bytes=2-4").Body, "234")
 	equal(t, "the root", n.Get("files.example.com/").Status, http.StatusNotFound)
-	equal(t, "a write", n.Do(http.MethodPut, "files.example.com/logo.txt", strings.NewReader("x")).Status, http.StatusMethodNotAllowed)
+	equal(t, "a write", n.Do(http.MethodPut, "files.example.com/logo.png", strings.NewReader("x")).Status, http.StatusMethodNotAllowed)
 
 	const settings = "/accounts/{account}/r2/buckets/loads"
 	var managed struct{ Domain string }
 	must(t, n.API.Call(t.Context(), http.MethodGet, settings+"/domains/managed", nil, &managed))
-	equal(t, "its own hostname, while that is off", n.Get(managed.Domain+"/logo.txt").Status, http.StatusForbidden)
+	equal(t, "its own hostname, while that is off", n.Get(managed.Domain+"/logo.png").Status, http.StatusForbidden)
 	contains(t, w.Run("r2", "bucket", "dev-url", "enable", "loads", "--force"), managed.Domain)
-	c.Nodes[1].Expect(managed.Domain+"/logo.txt", "0123456789")
+	c.Nodes[1].Expect(managed.Domain+"/logo.png", "0123456789")
 	must(t, n.API.Call(t.Context(), http.MethodDelete, settings+"/domains/custom/files.example.com", nil, nil))
-	equal(t, "a domain that was removed", n.Get("files.example.com/logo.txt").Status, http.StatusNotFound)
+	equal(t, "a domain that was removed", n.Get("files.example.com/logo.png").Status, http.StatusNotFound)
 
 	w.Run("r2", "bucket", "lifecycle", "add", "loads", "temporary", "tmp/", "--expire-date", "2020-01-01", "--force")
 	eventually(t, "the object expires", func() bool { return n.Get("stores/download?key=tmp/old").Status != http.StatusOK })
-	n.Expect("stores/download?key=logo.txt", "0123456789")
+	n.Expect("stores/download?key=logo.png", "0123456789")
 }

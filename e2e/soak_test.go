@@ -248,7 +248,7 @@ func TestSoak(t *testing.T) {
 	}
 	c.Deploy("front", `export default { fetch: (_, env) => env.BACK.fetch("http://back/") }`, "bindings", bindings(serviceBinding("BACK", "w0")))
 	c.Deploy("shop", shopWorker)
-	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL})
+	addZone(t, c, "site.test", apitypes.ZoneSettings{Origin: startSite(t).URL, Cache: "all"})
 	cli := testbed.CLI(t, c.Nodes[0].API)
 	cli.Run("zone", "add", "localhost")
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "200", "--session-duration", "1")

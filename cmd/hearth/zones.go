@@ -24,8 +24,12 @@ type zoneList struct{ listing }
 
 func (c *zoneList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, zonesPath, c.listing,
-		"NAME\tID\tACCOUNT\tORIGIN\tFEATURES\tDEFAULT LIFETIME", func(z catalog.Zone) []any {
-			return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ","), z.DefaultLifetime}
+		"NAME\tID\tACCOUNT\tORIGIN\tFEATURES\tDEFAULT LIFETIME\tCACHE", func(z catalog.Zone) []any {
+			cached := "static"
+			if z.CacheAll {
+				cached = "all"
+			}
+			return []any{z.Name, z.ID, z.Account, z.Origin, strings.Join(z.Features, ","), z.DefaultLifetime, cached}
 		})
 }
 
@@ -35,6 +39,7 @@ type zoneAdd struct {
 	Account  string   `help:"The owner's name or ID (the first account)."`
 	Features []string `env:"-" placeholder:"NAME" help:"Cache it only on nodes that have all of these."`
 
+	Cache           string `env:"-" placeholder:"PATHS" help:"Which paths may be cached: static, by their extension (the default), or all."`
 	DefaultLifetime string `env:"-" placeholder:"HOW" help:"For a response with no lifetime: none, cloudflare or heuristic."`
 }
 
@@ -44,6 +49,7 @@ func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 		Account:         c.Account,
 		Origin:          c.Origin,
 		Features:        c.Features,
+		Cache:           c.Cache,
 		DefaultLifetime: c.DefaultLifetime,
 	}, &zone)
 	if err == nil {

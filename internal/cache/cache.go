@@ -128,107 +128,6 @@ func (c *Cache) Close() {
 	c.copies.dropAll()
 }
 
-// Op is what is asked of the cache.
-type Op string
-
-const (
-	// Fetch answers from the cache or else from the origin.
-	Fetch Op = "fetch"
-	// Match, Put and Delete are the Cache API, in workerd's protocol.
-	Match  Op = "match"
-	Put    Op = "put"
-	Delete Op = "delete"
-	// pull is how a new owner asks the old one, and a borrower the owner. recall ends a borrower's copy.
-	pull   Op = "pull"
-	recall Op = "recall"
-)
-
-// Ask is a request to the cache.
-type Ask struct {
-	Op      Op     `json:"op"`
-	Account string `json:"account"`
-	// Namespace is that of caches.open, or empty.
-	Namespace string        `json:"namespace,omitempty"`
-	Scheme    string        `json:"scheme"`
-	Origin    origin.Server `json:"origin"`
-	Features  []string      `json:"features,omitempty"`
-	// Catalog is the change that the asking node has reached.
-	Catalog uint64 `json:"catalog"`
-	// DefaultLifetime is the zone's.
-	DefaultLifetime string `json:"default_lifetime,omitempty"`
-	// Borrower names the node that pulls, if it wants a copy.
-	Borrower string `json:"borrower,omitempty"`
-	Options
-
-	Request *relay.Request `json:"-"`
-}
-
-// Options are what a Worker's fetch() may set.
-type Options struct {
-	// Bypass leaves the cache out, and Revalidate asks the origin even about a fresh response.
-	Bypass     bool `json:"bypass,omitempty"`
-	Revalidate bool `json:"revalidate,omitempty"`
-	// TTL, in seconds, takes the place of the response's own lifetime.
-	TTL *int64 `json:"ttl,omitempty"`
-	// Everything gives a default lifetime to a response that has none.
-	Everything bool     `json:"everything,omitempty"`
-	Key        string   `json:"key,omitempty"`
-	Tags       []string `json:"tags,omitempty"`
-}
-
-// NewAsk prepares a Fetch for an account. A URL in one of its zones goes to
-// the zone's origin, if that has one, and is the same on every port.
-func NewAsk(
-	snapshot *catalog.Snapshot, account string, zone *catalog.Zone, scheme, host string, req *relay.Request,
-) Ask {
-	ask := Ask{Op: Fetch, Account: account, Scheme: scheme, Catalog: snapshot.Number, Request: req}
-	if zone != nil && zone.Account == account {
-		ask.Features = zone.Features
-		ask.DefaultLifetime = zone.DefaultLifetime
-		if zone.Origin != "" {
-			ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
-			req.Host = host
-			return ask
-		}
-	}
-	ask.Origin.URL = scheme + "://" + req.Host
-	return ask
-}
-
-// URL is the key on the ring.
-func (a *Ask) URL() string {
-	if a.Key != "" {
-		return a.Key
-	}
-	return a.Scheme + "://" + a.Request.Host + a.Request.Target
-}
-
-// needsOrigin reports whether a Fetch leaves the cache out, or has a condition that only the origin may judge.
-func (a *Ask) needsOrigin() bool {
-	header := a.Request.Header
-	return a.Op == Fetch && (a.Bypass || header["If-Match"] != nil || header["If-Unmodified-Since"] != nil)
-}
-
-// detached returns a GET that may outlive the visitor's request, which is reused once its handler returns.
-func (a *Ask) detached() *Ask {
-	own := *a
-	own.Request = asGet(a.Request)
-	return &own
-}
-
-// asGet returns a GET for the same URL, with its own copy of the headers.
-func asGet(req *relay.Request) *relay.Request {
-	return &relay.Request{Method: http.MethodGet, Target: req.Target, Host: req.Host, Header: req.Header.Clone()}
-}
-
-// notice returns an Ask that tells another node of a change to the URL.
-func (a *Ask) notice(op Op) *Ask {
-	own := *a
-	own.Op = op
-	own.Request = &relay.Request{Method: http.MethodDelete, Target: a.Request.Target, Host: a.Request.Host}
-	return &own
-}
-
 // Serve answers an Ask. It panics with http.ErrAbortHandler if a body breaks off.
 func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
 	req := ask.Request
@@ -239,6 +138,8 @@ func (c *Cache) Serve(ctx context.Context, w http.ResponseWriter, ask *Ask) {
 		err = c.pass(ctx, w, ask, dynamic)
 	case ask.needsOrigin():
 		err = c.pass(ctx, w, ask, bypass)
+	case !ask.takesAnyStatus() && len(ask.TTLByStatus) == 0:
+		err = c.pass(ctx, w, ask, dynamic)
 	case ask.Op == Put || ask.Op == Delete:
 		// A copy that an earlier owner has must not come back.
 		c.invalidate(ctx, ask, 1)
@@ -371,8 +272,6 @@ const (
 	askHeader = "Hearth-Ask"
 	// recordHeader has a pulled response's record.
 	recordHeader = "Hearth-Record"
-	// lentHeader says that the owner will recall the copy. One of the earlier release would not.
-	lentHeader = "Hearth-Lent"
 	// peerTimeout bounds what is asked of a node that is not the owner.
 	peerTimeout = 2 * time.Second
 )

@@ -155,12 +155,12 @@ func (c *Cache) obtain(j *job) *obtained {
 
 func (c *Cache) askOrigin(ctx context.Context, j *job, got *obtained) {
 	// A purge that commits after this moment applies to the response.
-	number := c.config.Catalog.Snapshot().Number
+	snapshot := c.config.Catalog.Snapshot()
 	asked := time.Now()
 	got.resp, got.err = c.config.Origins.Do(ctx, j.ask.Origin, j.request())
 	now := time.Now()
 	recordAs := func(code int, header http.Header) {
-		got.record, got.status = newRecord(j.ask, number, code, header, asked, now)
+		got.record, got.status = newRecord(j.ask, snapshot, code, header, asked, now)
 	}
 
 	originFailed := got.err != nil || got.resp.Status >= http.StatusInternalServerError

@@ -100,7 +100,7 @@ func (s *site) sendTo(ctx context.Context, w *httptest.ResponseRecorder, node in
 		}
 	}()
 	req := &relay.Request{Method: method, Target: "/page", Host: "example.com", Header: header(headers)}
-	s.nodes[node].Serve(ctx, w, &Ask{Op: Fetch, Account: "a", Scheme: "http", Request: req})
+	s.nodes[node].Serve(ctx, w, &Ask{Op: Fetch, Account: "a", Zone: "z", AllPaths: true, Scheme: "http", Request: req})
 	return w.Header().Get(statusHeader) + " " + w.Body.String()
 }
 
@@ -291,7 +291,7 @@ func TestThoseWhoShareAMissGetItAsItArrives(t *testing.T) {
 					began := time.Now()
 					w := &arrival{ResponseRecorder: httptest.NewRecorder()}
 					req := &relay.Request{Method: http.MethodGet, Target: "/", Host: "example.com", Header: http.Header{}}
-					s.nodes[i%2].Serve(t.Context(), w, &Ask{Op: Fetch, Account: "a", Scheme: "http", Request: req})
+					s.nodes[i%2].Serve(t.Context(), w, &Ask{Op: Fetch, Account: "a", Zone: "z", AllPaths: true, Scheme: "http", Request: req})
 					if !w.first.Equal(began) || w.Body.String() != body {
 						t.Errorf("visitor %d waited %v, and got %d bytes", i, w.first.Sub(began), w.Body.Len())
 					}
@@ -376,7 +376,10 @@ func TestAHotURLIsCopiedAndItsChangesReachTheCopies(t *testing.T) {
 		for _, change := range []func(){
 			func() { s.send(t.Context(), 0, http.MethodPost) },
 			func() {
-				s.edit(func(tx *catalog.Tx) error { tx.Purge("a", catalog.PurgePrefix, "example.com/pa"); return nil })
+				s.edit(func(tx *catalog.Tx) error {
+					tx.Purge(&catalog.Zone{ID: "z", Account: "a"}, catalog.PurgePrefix, "example.com/pa")
+					return nil
+				})
 			},
 		} {
 			s.crowd(6 * hotRequests)

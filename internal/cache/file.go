@@ -15,9 +15,7 @@ import (
 // checksum, the record's checksum and length, and a mark that ends in the
 // format's version. Files are not synced, since a damaged one is only a miss.
 const (
-	fileMark = "HCE1"
-	// slicedMark is for an entry whose body is in slices. A reader of version 1 would take it for an empty body.
-	slicedMark = "HCE2"
+	fileMark   = "HCE3"
 	footerSize = 16
 	maxRecord  = 1 << 20
 	// smallBody is the most that is kept in memory. A larger one costs less to send from its file, with no copy.
@@ -46,13 +44,6 @@ type entry struct {
 	unpurged atomic.Uint64
 }
 
-func (r *record) mark() string {
-	if r.Slices != nil {
-		return slicedMark
-	}
-	return fileMark
-}
-
 // seal writes the record and the footer after a body.
 func seal(f *os.File, r *record, size int64, checksum uint32) (total int64, err error) {
 	text, err := json.Marshal(r)
@@ -63,7 +54,7 @@ func seal(f *os.File, r *record, size int64, checksum uint32) (total int64, err 
 	for _, n := range []uint32{checksum, crc32.Checksum(text, castagnoli), uint32(len(text))} {
 		tail = binary.LittleEndian.AppendUint32(tail, n)
 	}
-	tail = append(tail, r.mark()...)
+	tail = append(tail, fileMark...)
 	_, err = f.WriteAt(tail, size)
 	total = size + int64(len(tail))
 	return total, errors.Join(err, f.Truncate(total))
@@ -83,7 +74,7 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 	text := make([]byte, length)
 	if _, err := f.ReadAt(text, e.size); err != nil ||
 		crc32.Checksum(text, castagnoli) != binary.LittleEndian.Uint32(footer[4:]) ||
-		json.Unmarshal(text, &e.record) != nil || e.record == nil || string(footer[12:]) != e.mark() {
+		json.Unmarshal(text, &e.record) != nil || e.record == nil || string(footer[12:]) != fileMark {
 		return nil, errDamaged
 	}
 	sum := crc32.New(castagnoli)
@@ -102,7 +93,10 @@ func readEntry(f io.ReaderAt, total int64) (*entry, error) {
 }
 
 func (e *entry) memory() int64 {
-	memory := int64(len(e.small)+len(e.URL)+128*len(e.Header)) + 512
+	memory := int64(len(e.small)+128*len(e.Header)) + 512
+	for _, url := range e.URLs {
+		memory += int64(len(url))
+	}
 	if e.file != nil {
 		memory += openFileCost
 	}

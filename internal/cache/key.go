@@ -11,7 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 )
 
-// id names an account's URL in a namespace, or one variant of it.
+// id names a zone's URL in a namespace, or one variant of it.
 type id [16]byte
 
 func hashOf(parts ...string) id {
@@ -30,7 +30,7 @@ func idOf(ask *Ask) id {
 	if ask.Origin.Trusted {
 		server = ask.Origin.URL
 	}
-	return hashOf(ask.Account, ask.Namespace, server, ask.URL())
+	return hashOf(ask.Account, ask.Zone, ask.Namespace, server, ask.Origin.Via, ask.URL())
 }
 
 func (r *record) variant() id {
@@ -41,16 +41,16 @@ func (r *record) variant() id {
 	return hashOf(parts...)
 }
 
-// Identify returns what purges select a URL by: its hostname, and the URL without its scheme and port.
-func Identify(url string) (host, bare string) {
+// BareURL returns a URL as purges select it: without its scheme, port and fragment.
+func BareURL(url string) string {
 	// A URL that has no scheme may have another URL in its path.
 	if scheme, rest, found := strings.Cut(url, "://"); found && !strings.Contains(scheme, "/") {
 		url = rest
 	}
 	url, _, _ = strings.Cut(url, "#")
 	authority, path, _ := strings.Cut(url, "/")
-	host, _ = route.SplitHost(authority)
-	return host, host + "/" + path
+	host, _ := route.SplitHost(authority)
+	return host + "/" + path
 }
 
 // rawHeader keeps values that are not UTF-8, which JSON strings would not.

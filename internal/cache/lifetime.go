@@ -25,16 +25,19 @@ var staticExtensions = strings.Fields(`7z apk avi avif bin bmp bz2 class css csv
 	ico iso jar jpeg jpg js mid midi mkv mp3 mp4 ogg otf pdf pict pls png ppt pptx ps rar svg svgz swf tar tif tiff ttf
 	webm webp woff woff2 xls xlsx zip zst`)
 
-func isStaticFile(target string) bool {
-	file, _, _ := strings.Cut(strings.ToLower(target), "?")
-	return file == "/robots.txt" || slices.Contains(staticExtensions, strings.TrimPrefix(path.Ext(file), "."))
+// extensionOf returns that of a request's path, with its dot.
+func extensionOf(target string) string {
+	file, _, _ := strings.Cut(target, "?")
+	return strings.ToLower(path.Ext(file))
 }
 
-// The statuses that a Worker's TTL applies to, and those for which RFC 9110 allows a guess.
-var (
-	ttlStatuses       = []int{200, 203, 204, 300, 301, 308, 404, 410}
-	heuristicStatuses = []int{200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501}
-)
+func isStaticFile(target string) bool {
+	file, _, _ := strings.Cut(target, "?")
+	return file == "/robots.txt" || slices.Contains(staticExtensions, strings.TrimPrefix(extensionOf(file), "."))
+}
+
+// heuristicStatuses are those for which RFC 9110 allows a guess.
+var heuristicStatuses = []int{200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501}
 
 const (
 	// heuristicShare divides the time since a response last changed, to guess how long it will stay as it is.
@@ -44,10 +47,10 @@ const (
 
 // setLifetime reports false if the response has no lifetime, and is given none.
 func (r *record) setLifetime(ask *Ask, rules directives, header http.Header, date, answered time.Time) bool {
-	switch {
-	case ask.TTL != nil && slices.Contains(ttlStatuses, r.Status):
+	switch lifetime, given := ask.lifetimeFor(r.Status); {
+	case given:
 		r.Born = answered
-		r.Lifetime = time.Duration(min(*ask.TTL, 1<<31)) * time.Second
+		r.Lifetime = lifetime
 	case rules.has("no-cache"):
 	case rules.has("s-maxage"):
 		r.Lifetime = seconds(rules["s-maxage"])

@@ -49,10 +49,6 @@ func (c *Cache) answerAsOwner(ctx context.Context, w http.ResponseWriter, ask *A
 		c.copies.drop(url)
 		return nil
 	}
-	// An entry node of the earlier release sends these on.
-	if ask.needsOrigin() {
-		return c.pass(ctx, w, ask, bypass)
-	}
 	for look := range maxLooks {
 		if err := c.get(ctx, w, ask, url, look); err != errLookAgain {
 			return err

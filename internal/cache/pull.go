@@ -43,8 +43,7 @@ func (c *Cache) pullFrom(ctx context.Context, from *peer.Peer, ask *Ask, limit i
 	}
 	resp.OnClose = cancel
 	r := new(record)
-	mayKeep := ask.Borrower == "" || resp.Header[lentHeader] != nil
-	if jsonheader.Decode(resp.Header.Get(recordHeader), r) != nil || resp.Length < 0 || resp.Length > limit || !mayKeep {
+	if jsonheader.Decode(resp.Header.Get(recordHeader), r) != nil || resp.Length < 0 || resp.Length > limit {
 		resp.Close()
 		return nil, nil
 	}
@@ -59,7 +58,6 @@ func (c *Cache) answerPull(w http.ResponseWriter, ask *Ask, url id) error {
 	if ask.Borrower != "" {
 		// Before the lookup, so that a change which the lookup misses is sure to recall the copy.
 		c.loans.add(url, ask.Borrower, now)
-		w.Header().Set(lentHeader, "1")
 	}
 	found := c.lookup(url, ask.Request.Header, now)
 	defer found.close()

@@ -28,7 +28,7 @@ func (c *Cache) put(url id, ask *Ask) int {
 	_, line, _ = strings.Cut(line, " ")
 	code, _ := strconv.Atoi(line[:min(len(line), 3)])
 	now := time.Now()
-	r, _ := newRecord(ask, c.config.Catalog.Snapshot().Number, code, http.Header(header), now, now)
+	r, _ := newRecord(ask, c.config.Catalog.Snapshot(), code, http.Header(header), now, now)
 	if err != nil || r == nil {
 		return notStored
 	}

@@ -37,7 +37,7 @@ func (c *Cache) lookup(url id, request http.Header, now time.Time) *entry {
 }
 
 func (r *record) isPurged(snapshot *catalog.Snapshot) bool {
-	return snapshot.Purged(r.Catalog, r.Account, r.Host, r.URL, r.Tags)
+	return snapshot.PurgeSum(&r.Purgeable) != r.Purges
 }
 
 // isPurged compares an entry with the purges once for each version of the catalog.

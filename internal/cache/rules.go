@@ -14,13 +14,9 @@ import (
 
 // record describes a stored response. It is written to disk as JSON.
 type record struct {
-	Account string `json:"account"`
-	Host    string `json:"host"`
-	// URL has no scheme.
-	URL  string   `json:"url"`
-	Tags []string `json:"tags,omitempty"`
-	// Catalog is the change that the node had reached when it asked the origin.
-	Catalog uint64 `json:"catalog"`
+	catalog.Purgeable
+	// Purges is the checksum of those that selected it when the origin was asked.
+	Purges uint64 `json:"purges,omitempty"`
 
 	Status int       `json:"status"`
 	Header rawHeader `json:"header"`
@@ -42,15 +38,20 @@ type record struct {
 	Slices *slicing `json:"slices,omitempty"`
 }
 
-// newRecord returns the record to store a response under, or nil and why not.
-func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, answered time.Time) (*record, status) {
-	rules := rulesOf(header)
-	r := &record{
-		Account: ask.Account, Catalog: number, Status: code, Header: rawHeader{}, Varies: rawHeader{},
-		Public: rules.isPublic() || ask.Op == Put,
+// newRecord returns the record to store a response under, or nil and why not. The snapshot is the one
+// that the node had when it asked the origin.
+func newRecord(
+	ask *Ask, snapshot *catalog.Snapshot, code int, sent http.Header, asked, answered time.Time,
+) (*record, status) {
+	if !ask.takesStatus(code) || ask.CheckType && isDisguised(ask.Request.Target, sent) {
+		return nil, bypass
 	}
+	header := ask.rewritten(sent)
+	rules := rulesOf(header)
+	r := &record{Status: code, Varies: rawHeader{}, Public: rules.isPublic() || ask.Op == Put}
 	request := ask.Request.Header
-	if forbidsStoring(rules, code, header) || request["Authorization"] != nil && !r.Public {
+	if forbidsStoring(rulesOf(sent), code, sent) || forbidsStoring(rules, code, header) ||
+		request["Authorization"] != nil && !r.Public {
 		return nil, bypass
 	}
 	for _, name := range listed(header["Vary"]) {
@@ -78,10 +79,8 @@ func newRecord(ask *Ask, number uint64, code int, header http.Header, asked, ans
 	}
 
 	r.Header = storedHeader(header, date)
-	r.Host, r.URL = Identify(ask.URL())
-	for _, tag := range slices.Concat(listed(header["Cache-Tag"]), ask.Tags) {
-		r.Tags = append(r.Tags, strings.ToLower(tag))
-	}
+	r.Purgeable = ask.purgeable(header)
+	r.Purges = snapshot.PurgeSum(&r.Purgeable)
 	return r, miss
 }
 

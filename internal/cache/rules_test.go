@@ -27,7 +27,8 @@ func header(lines string) http.Header {
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 
 func verdict(request, response string, code int) (*record, status) {
-	return newRecord(&Ask{Scheme: "http", Request: &relay.Request{Host: "a", Target: "/", Header: header(request)}}, 1, code, header(response), noon, noon)
+	ask := &Ask{Op: Fetch, AllPaths: true, Scheme: "http", Request: &relay.Request{Host: "a", Target: "/", Header: header(request)}}
+	return newRecord(ask, catalog.NewSnapshot(), code, header(response), noon, noon)
 }
 
 func TestJudge(t *testing.T) {
@@ -105,7 +106,7 @@ func TestDefaultLifetimes(t *testing.T) {
 		{heuristic, "/", "Last-Modified: Wed, 01 Jan 2020 00:00:00 GMT", 200, maxHeuristic},
 	} {
 		c.ask.Request = &relay.Request{Host: "a", Target: c.target}
-		r, _ := newRecord(&c.ask, 1, c.code, header(c.response), noon, noon)
+		r, _ := newRecord(&c.ask, catalog.NewSnapshot(), c.code, header(c.response), noon, noon)
 		if got := cmp.Or(r, new(record)).Lifetime; got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
@@ -199,8 +200,8 @@ func FuzzDamage(f *testing.F) {
 
 func TestAURLInAPathIsNoScheme(t *testing.T) {
 	for _, url := range []string{"example.com/img/https://cdn.test/", "https://example.com:8443/img/https://cdn.test/"} {
-		if host, bare := Identify(url); host != "example.com" || bare != "example.com/img/https://cdn.test/" {
-			t.Errorf("%s: got %q and %q", url, host, bare)
+		if bare := BareURL(url); bare != "example.com/img/https://cdn.test/" {
+			t.Errorf("%s: got %q", url, bare)
 		}
 	}
 }

@@ -79,7 +79,7 @@ func newCatalog(s store.Store, log *slog.Logger, storeFormat int) *Catalog {
 		reading:  make(chan struct{}, 1),
 		advanced: make(chan struct{}),
 	}
-	first := newSnapshot()
+	first := NewSnapshot()
 	first.Format = storeFormat
 	c.current.Store(first)
 	return c

@@ -130,7 +130,7 @@ func (c *Catalog) readCheckpoint(ctx context.Context) (*Snapshot, error) {
 		}
 		c.log.Warn("skipping a checkpoint", "key", key, "error", err)
 	}
-	return newSnapshot(), nil
+	return NewSnapshot(), nil
 }
 
 func parseCheckpoint(packed []byte) (*Snapshot, error) {
@@ -147,7 +147,7 @@ func parseCheckpoint(packed []byte) (*Snapshot, error) {
 	if err := decode("the checkpoint", first, &head); err != nil {
 		return nil, err
 	}
-	s := newSnapshot()
+	s := NewSnapshot()
 	s.Number = head.Number
 	s.Format = head.Format
 	for {

@@ -26,8 +26,6 @@ const (
 	FormatOfStorageGroups = 2
 	// FormatOfSharedChunks is the first in which an object's snapshots have chunks in common.
 	FormatOfSharedChunks = 2
-	// FormatOfPrefixPurges is the first in which every node can purge by a URL's prefix.
-	FormatOfPrefixPurges = 2
 	// FormatOfTenants is the first in which a token can be limited to Workers, and an account has a quota for logs.
 	FormatOfTenants = 2
 	// formatOfBatches is the first in which a change has several edits, and formatOfTrimming the first in which changes are deleted.

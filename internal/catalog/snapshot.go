@@ -58,7 +58,8 @@ func (s *Snapshot) tables() map[string]table {
 	}
 }
 
-func newSnapshot() *Snapshot { return new(Snapshot).clone() }
+// NewSnapshot returns that of an empty catalog.
+func NewSnapshot() *Snapshot { return new(Snapshot).clone() }
 
 // clone takes constant time: the two snapshots share rows until one is changed.
 func (s *Snapshot) clone() *Snapshot {

@@ -29,7 +29,7 @@ func keepPrefix[T any](from, to *Table[T], prefix string) {
 
 // Only returns a snapshot that has only an account's rows. Its purges are left out, as they go by the numbers of their own log.
 func (s *Snapshot) Only(account string) *Snapshot {
-	own := newSnapshot()
+	own := NewSnapshot()
 	keepPrefix(&s.Accounts, &own.Accounts, account)
 	keepPrefix(&s.Workers, &own.Workers, account)
 	keepPrefix(&s.Namespaces, &own.Namespaces, account)

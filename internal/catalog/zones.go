@@ -17,10 +17,17 @@ type Zone struct {
 	Name    string    `json:"name"`
 	Account string    `json:"account"`
 	Created time.Time `json:"created"`
+	ZoneSettings
+}
+
+// ZoneSettings are what the operator gives a zone.
+type ZoneSettings struct {
 	// Origin, a scheme and a host, gets the requests that no Worker's route takes.
 	Origin string `json:"origin,omitempty"`
 	// Features confine the zone's cached responses to the nodes that have them all.
 	Features []string `json:"features,omitempty"`
+	// CacheAll lets the cache keep responses whatever their paths. Otherwise it keeps only static files.
+	CacheAll bool `json:"cache_all,omitempty"`
 	// DefaultLifetime says how long the cache keeps a response that does not say so itself. Empty means not at all.
 	DefaultLifetime string `json:"default_lifetime,omitempty"`
 }
@@ -54,6 +61,43 @@ func (s *Snapshot) ZoneOf(host string) *Zone {
 		}
 	}
 	return nil
+}
+
+// OwnZoneOf is ZoneOf, but nil unless the zone is the account's.
+func (s *Snapshot) OwnZoneOf(account, host string) *Zone {
+	if zone := s.ZoneOf(host); zone != nil && zone.Account == account {
+		return zone
+	}
+	return nil
+}
+
+// FirstZone returns the zone of a Worker's first route, or else of its first custom domain, or nil.
+func (s *Snapshot) FirstZone(w *Worker) *Zone {
+	switch {
+	case w != nil && len(w.Routes) > 0:
+		return s.ZoneOf(PatternHost(w.Routes[0]))
+	case w != nil && len(w.Domains) > 0:
+		return s.ZoneOf(w.Domains[0])
+	}
+	return nil
+}
+
+// ZoneOfFlow returns the zone in which a Worker runs: the account's zone that has the host by which
+// the flow came in, or else the Worker's first. The host is empty if it is not known.
+func (s *Snapshot) ZoneOfFlow(worker WorkerKey, host string) *Zone {
+	if zone := s.OwnZoneOf(worker.Account(), host); zone != nil {
+		return zone
+	}
+	return s.FirstZone(s.Workers.Get(string(worker)))
+}
+
+// IsFurtherZone reports whether a request's Host is in another of a Worker's zones than its first.
+func (s *Snapshot) IsFurtherZone(w *Worker, authority string) bool {
+	if w == nil || len(w.Routes)+len(w.Domains) < 2 {
+		return false
+	}
+	host, _ := route.SplitHost(authority)
+	return s.ZoneOfFlow(w.Key, host) != s.FirstZone(w)
 }
 
 // ZoneByID returns the zone, or nil.
@@ -106,11 +150,9 @@ func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
 }
 
 // SetZone claims a zone, and replaces its settings.
-func (tx *Tx) SetZone(account, name, origin, defaultLifetime string, features []string) (Zone, error) {
+func (tx *Tx) SetZone(account, name string, settings ZoneSettings) (Zone, error) {
 	zone, err := tx.ClaimZone(account, name)
-	zone.Origin = origin
-	zone.DefaultLifetime = defaultLifetime
-	zone.Features = features
+	zone.ZoneSettings = settings
 	if err == nil {
 		put(tx, &tx.Zones, zoneKey(name), zone)
 	}

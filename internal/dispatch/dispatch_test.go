@@ -201,7 +201,7 @@ func TestADeployIsStartedOnlyWhereItsWorkerIsWarm(t *testing.T) {
 
 func TestACallToAWorkerThatIsNotDeployed(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *cluster) {
-		_, err := c.other.Call(t.Context(), &Call{Ref: catalog.Ref{Worker: c.catalog.KeyOf("missing")}})
+		_, err := c.other.Call(t.Context(), &Call{Request: &relay.Request{}, Ref: catalog.Ref{Worker: c.catalog.KeyOf("missing")}})
 		failure, ok := errors.AsType[*fault.Fault](err)
 		if !ok || !strings.HasPrefix(failure.Message, "Worker not found") {
 			t.Errorf("got %v", err)

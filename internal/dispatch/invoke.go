@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 
 	"go.opentelemetry.io/otel/trace"
@@ -36,11 +35,11 @@ func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
 }
 
 func (d *Dispatcher) callLive(ctx context.Context, snapshot *catalog.Snapshot, call *Call) (Result, error) {
-	ref, deployed := snapshot.LiveRef(call.Ref, rand.Float64())
+	live, deployed := ChooseVersion(snapshot.Workers.Get(string(call.Worker)), call.Request.Header)
 	if !deployed {
 		return Result{}, NotFound(call.Worker.Name())
 	}
-	call.Ref = ref
+	call.Manifest = live.Manifest
 	call.Catalog = snapshot.Number
 	if to := d.config.Homes.Now().InRegion(call.Region, string(call.Worker)); to != nil {
 		result, err := d.send(ctx, call, to, admission.Insist)
@@ -148,7 +147,9 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 // bind gives the loan an invocation, unless the request is a visitor's that can do without.
 func (d *Dispatcher) bind(call *Call, w *catalog.Worker, loan *pool.Loan, cf, parent string) *invocation.Invocation {
 	caller := loan.Caller()
-	if call.Context == nil && !caller.NeedsContext() && !d.config.Tails.Wanted(w) {
+	// Calls that belong to no invocation use the cache of the Worker's first zone.
+	if call.Context == nil && !caller.NeedsContext() && !d.config.Tails.Wanted(w) &&
+		!d.config.Catalog.Snapshot().IsFurtherZone(w, call.Request.Host) {
 		return nil
 	}
 	c := invocation.Root(call.Worker)

@@ -52,6 +52,8 @@ func (e *Edge) servePublic(v *visit, snapshot *catalog.Snapshot, bucket *catalog
 	}
 	ask := cache.NewAsk(snapshot, bucket.Account, snapshot.ZoneOf(v.host), v.scheme, v.host, v.req)
 	ask.Origin = origin.Server{URL: e.Buckets.OriginURL(bucket), Trusted: true}
+	// A hostname that is in no zone has nothing that could purge it.
+	ask.Bypass = ask.Zone == ""
 	v.req.Host = v.host
 	e.Cache.Serve(v.r.Context(), v.w, &ask)
 }

@@ -2,15 +2,13 @@ package edge
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
+	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
@@ -47,12 +45,7 @@ func (e *Edge) resolve(v *visit, snapshot *catalog.Snapshot) (target, bool) {
 		return !v.skipRoutes && p.Matches(v.scheme, v.host, v.req.Target)
 	})
 	if w != nil {
-		draw := rand.Float64()
-		// Cloudflare's header for keeping a user on one version of a gradual deployment.
-		if key := v.req.Header["Cloudflare-Workers-Version-Key"]; key != nil {
-			draw = float64(xxh3.HashString(w.Tag+key[0])>>11) / (1 << 53)
-		}
-		live, deployed := w.LiveVersion("", draw)
+		live, deployed := dispatch.ChooseVersion(w, v.req.Header)
 		return target{Ref: catalog.Ref{Worker: w.Key, Manifest: live.Manifest}, version: live.Version}, deployed
 	}
 	return e.findPreview(v.r.Context(), snapshot, v.host)

@@ -38,7 +38,8 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, req *relay.Req
 	v.skipRoutes = ownZone && !from.StrictlyPublic
 	var target target
 	var toWorker, toOrigin bool
-	if route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone) {
+	isHere := route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone)
+	if isHere && !from.NamesServer {
 		target, toWorker = e.resolve(v, snapshot)
 		// The account's own origins take the options of fetch(), so those are left to the caller.
 		toOrigin = !toWorker && (!ownAccount && e.originZone(snapshot, v.host) != nil || e.publicBucket(snapshot, v.host) != nil)
@@ -105,19 +106,10 @@ func isOwnZone(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalo
 
 // zoneNameOf is CF-Worker. For a Worker that is in no zone, it is its account's name below the cluster's domain.
 func (e *Edge) zoneNameOf(snapshot *catalog.Snapshot, from invocation.Fetcher) string {
-	account := from.Worker.Account()
-	hosts := []string{from.Host}
-	if w := snapshot.Workers.Get(string(from.Worker)); w != nil && len(w.Routes) > 0 {
-		hosts = append(hosts, catalog.PatternHost(w.Routes[0]))
-	} else if w != nil && len(w.Domains) > 0 {
-		hosts = append(hosts, w.Domains[0])
+	if zone := snapshot.ZoneOfFlow(from.Worker, from.Host); zone != nil {
+		return zone.Name
 	}
-	for _, host := range hosts {
-		if zone := snapshot.ZoneOf(host); zone != nil && zone.Account == account {
-			return zone.Name
-		}
-	}
-	if owner := snapshot.Accounts.Get(account); owner != nil {
+	if owner := snapshot.Accounts.Get(from.Worker.Account()); owner != nil {
 		return strings.ToLower(owner.Name) + "." + e.Domain
 	}
 	return e.Domain

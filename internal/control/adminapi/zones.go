@@ -3,6 +3,7 @@ package adminapi
 import (
 	"cmp"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -45,6 +46,9 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 	default:
 		return nil, apierror.Invalid("default lifetime %.40q: give none, cloudflare or heuristic", body.DefaultLifetime)
 	}
+	if !slices.Contains([]string{"", "static", "all"}, body.Cache) {
+		return nil, apierror.Invalid("cache %.40q: give static or all", body.Cache)
+	}
 	if zone := c.Snapshot.ZoneOf(name); zone != nil {
 		body.Account = cmp.Or(body.Account, zone.Account)
 	}
@@ -58,7 +62,12 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 	var zone catalog.Zone
 	c.Actor.Account = owner.ID
 	err = c.Update(func(tx *catalog.Tx) (err error) {
-		zone, err = tx.SetZone(owner.ID, name, body.Origin, body.DefaultLifetime, body.Features)
+		zone, err = tx.SetZone(owner.ID, name, catalog.ZoneSettings{
+			Origin:          body.Origin,
+			Features:        body.Features,
+			CacheAll:        body.Cache == "all",
+			DefaultLifetime: body.DefaultLifetime,
+		})
 		return err
 	})
 	return zone, err

@@ -170,6 +170,8 @@ type ZoneSettings struct {
 	Account  string   `json:"account"`
 	Origin   string   `json:"origin"`
 	Features []string `json:"features"`
+	// Cache says which paths the cache may keep: static or all. Empty means static.
+	Cache string `json:"cache,omitempty"`
 	// DefaultLifetime is none, cloudflare or heuristic. Empty means none.
 	DefaultLifetime string `json:"default_lifetime,omitempty"`
 }

@@ -42,11 +42,10 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 	}
 	purges := map[string][]string{}
 	if everything {
-		purges[catalog.PurgeZone] = []string{zone.Name}
+		purges[catalog.PurgeZone] = []string{""}
 	}
 	for _, file := range files {
-		_, bare := cache.Identify(strings.TrimSpace(file.URL))
-		purges[catalog.PurgeURL] = append(purges[catalog.PurgeURL], bare)
+		purges[catalog.PurgeURL] = append(purges[catalog.PurgeURL], cache.BareURL(strings.TrimSpace(file.URL)))
 	}
 	for kind, values := range map[string][]string{catalog.PurgeTag: tags, catalog.PurgeHost: hosts} {
 		for _, value := range values {
@@ -54,16 +53,12 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 		}
 	}
 	for _, prefix := range prefixes {
-		host, bare := cache.Identify(strings.TrimSpace(prefix))
-		if host == "" || len(bare) > catalog.MaxPurgePrefix {
+		bare := cache.BareURL(strings.TrimSpace(prefix))
+		if strings.HasPrefix(bare, "/") || len(bare) > catalog.MaxPurgePrefix {
 			return nil, apierror.Invalid("prefix %.100q: give a hostname and the start of a path, as in example.com/images/, "+
 				"in at most %d bytes", prefix, catalog.MaxPurgePrefix)
 		}
 		purges[catalog.PurgePrefix] = append(purges[catalog.PurgePrefix], bare)
-		// A node of format 1 knows no prefixes, and must not go on serving what is purged.
-		if c.Snapshot.Format < catalog.FormatOfPrefixPurges {
-			purges[catalog.PurgeHost] = append(purges[catalog.PurgeHost], host)
-		}
 	}
 	if len(purges) == 0 || fields.refuseRest("") != nil {
 		return nil, apierror.Invalid("give purge_everything, files, prefixes, tags or hosts; Hearth purges by nothing else")
@@ -76,7 +71,7 @@ func (a *api) purge(c *call, zone *catalog.Zone) (any, error) {
 	}
 	return idView{zone.ID}, c.Update(func(tx *catalog.Tx) error {
 		for kind, values := range purges {
-			tx.Purge(zone.Account, kind, values...)
+			tx.Purge(zone, kind, values...)
 		}
 		return nil
 	})

@@ -86,7 +86,8 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	case r.URL.Scheme != "http" && r.URL.Scheme != "https":
 		err = refusal("The URL must begin with http:// or https://.")
 	case via == workerd.ViaCache:
-		c.cacheAPI(caller, w, r)
+		err = c.cacheAPI(caller, callHeader, w, r)
+		callHeader = ""
 	case via == workerd.ViaFetch:
 		err = c.fetch(caller, callHeader, w, r)
 	case r.Header[workerd.DirectHeader] != nil:

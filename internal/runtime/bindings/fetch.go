@@ -1,15 +1,14 @@
 package bindings
 
 import (
-	"encoding/json"
 	"net/http"
-	"strings"
 
 	"github.com/hearth-workers/hearth/internal/cache"
+	"github.com/hearth-workers/hearth/internal/cache/origin"
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
 // fetch serves the global fetch().
@@ -30,6 +29,10 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 	if !caller.DecodesBrotli && r.Header.Get("Accept-Encoding") == "br, gzip" {
 		r.Header.Set("Accept-Encoding", "gzip")
 	}
+	options, err := parseFetchOptions(r.Header)
+	if err != nil {
+		return err
+	}
 	host, _ := route.SplitHost(from.Host)
 	req := relay.From(r)
 	if c.Edge.RouteFetch(w, r, req, invocation.Fetcher{
@@ -39,20 +42,48 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 		Untrusted:      from.Untrusted,
 		Parent:         from.Parent,
 		StrictlyPublic: caller.StrictlyPublic,
+		NamesServer:    options.resolveOverride != "",
 	}) {
 		return nil
 	}
-	ask := c.ask(caller, from.Untrusted, r, req)
-	ask.Options = fetchOptions(r.Header)
+	snapshot := c.Catalog.Snapshot()
+	ask := newAsk(snapshot, caller, from.Untrusted, r, req)
+	ask.Options = options.Options
+	if options.resolveOverride != "" {
+		overrideServer(snapshot, &ask, options.resolveOverride)
+	}
+	// A response from one of the account's zones is that zone's. Any other is kept where the Worker runs.
+	if ask.Zone == "" {
+		giveToOwnZone(snapshot, &ask, caller, handle)
+	}
 	c.Cache.Serve(r.Context(), w, &ask)
 	return nil
 }
 
-// cacheAPI has no handle to go by, and needs none: it reaches nothing outside.
-func (c *Calls) cacheAPI(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
-	namespace := c.Catalog.Snapshot().NamespaceOf(caller.Worker)
-	ask := c.ask(caller, caller.Worker.Namespace() != "" && (namespace == nil || !namespace.Trusted), r, relay.From(r))
+// overrideServer sends a request to another host than its URL's. If both are in the account's zones,
+// the other's origin gets it. With any other URL the Worker could choose the Host that a private origin sees.
+func overrideServer(snapshot *catalog.Snapshot, ask *cache.Ask, host string) {
+	if zone := snapshot.OwnZoneOf(ask.Account, host); zone != nil && zone.Origin != "" && ask.Zone != "" {
+		ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
+		return
+	}
+	ask.Origin = origin.Server{URL: ask.Scheme + "://" + ask.Request.Host, Via: host}
+}
+
+// cacheAPI reaches nothing outside, and so counts as no subrequest. The handle only says which zone's cache it is.
+func (c *Calls) cacheAPI(caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request) error {
+	options, err := parseCacheOptions(r.Header)
+	if err != nil {
+		return err
+	}
+	snapshot := c.Catalog.Snapshot()
+	namespace := snapshot.NamespaceOf(caller.Worker)
+	untrusted := caller.Worker.Namespace() != "" && (namespace == nil || !namespace.Trusted)
+	ask := newAsk(snapshot, caller, untrusted, r, relay.From(r))
+	ask.Options = options
 	ask.Namespace += r.Header.Get("Cf-Cache-Namespace")
+	handle, _ := splitCallHeader(callHeader)
+	giveToOwnZone(snapshot, &ask, caller, handle)
 	switch r.Method {
 	case http.MethodPut:
 		ask.Op = cache.Put
@@ -62,11 +93,19 @@ func (c *Calls) cacheAPI(caller *invocation.Caller, w http.ResponseWriter, r *ht
 		ask.Op = cache.Match
 	}
 	c.Cache.Serve(r.Context(), w, &ask)
+	return nil
 }
 
-// ask gives an untrusted Worker a cache of its own, and no way to the origins of the account's zones.
-func (c *Calls) ask(caller *invocation.Caller, untrusted bool, r *http.Request, req *relay.Request) cache.Ask {
-	snapshot := c.Catalog.Snapshot()
+// giveToOwnZone makes an entry that of the zone in which the caller runs, if it runs in one.
+func giveToOwnZone(snapshot *catalog.Snapshot, ask *cache.Ask, caller *invocation.Caller, handle string) {
+	host, _ := route.SplitHost(caller.HostOf(handle))
+	if zone := snapshot.ZoneOfFlow(caller.Worker, host); zone != nil {
+		ask.BelongTo(zone)
+	}
+}
+
+// newAsk gives an untrusted Worker a cache of its own, and no way to the origins of the account's zones.
+func newAsk(snapshot *catalog.Snapshot, caller *invocation.Caller, untrusted bool, r *http.Request, req *relay.Request) cache.Ask {
 	var host string
 	host, req.Host = route.SplitHost(r.Host)
 	zone := snapshot.ZoneOf(host)
@@ -78,29 +117,4 @@ func (c *Calls) ask(caller *invocation.Caller, untrusted bool, r *http.Request, 
 	ask := cache.NewAsk(snapshot, caller.Worker.Account(), zone, r.URL.Scheme, host, req)
 	ask.Namespace = own
 	return ask
-}
-
-// maxOptions bounds fetch()'s cf option, as JSON.
-const maxOptions = 32 << 10
-
-// fetchOptions reads fetch()'s cf and cache options. workerd turns the latter into Cache-Control.
-func fetchOptions(header http.Header) cache.Options {
-	var cf struct {
-		CacheTTL        *int64
-		CacheEverything bool
-		CacheKey        string
-		CacheTags       []string
-		CacheLevel      string
-	}
-	if blob := header.Get(workerd.CFHeader); blob != "" &&
-		(len(blob) > maxOptions || json.Unmarshal([]byte(blob), &cf) != nil) {
-		return cache.Options{Bypass: true}
-	}
-	control := strings.ToLower(strings.Join(header["Cache-Control"], ","))
-	return cache.Options{
-		Bypass: cf.CacheLevel == "bypass" || cf.CacheTTL != nil && *cf.CacheTTL < 0 ||
-			strings.Contains(control, "no-store"),
-		Revalidate: strings.Contains(control, "no-cache"),
-		TTL:        cf.CacheTTL, Everything: cf.CacheEverything, Key: cf.CacheKey, Tags: cf.CacheTags,
-	}
 }

@@ -109,6 +109,16 @@ func (c *Caller) Charge(handle string) (*Invocation, error) {
 	return c.chargeAllLocked()
 }
 
+// HostOf returns the host by which an invocation's flow came in, or "" if the handle names no invocation.
+func (c *Caller) HostOf(handle string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if in := c.open[handle]; in != nil {
+		return in.Host
+	}
+	return ""
+}
+
 // isUserWorker reports whether the Worker is in a dispatch namespace, and so is bound by its dispatcher.
 func (c *Caller) isUserWorker() bool { return c.Worker.Namespace() != "" }
 

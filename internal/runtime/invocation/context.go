@@ -185,6 +185,8 @@ type Fetcher struct {
 	Parent    string
 	// StrictlyPublic is the compatibility flag global_fetch_strictly_public.
 	StrictlyPublic bool
+	// NamesServer is set if the fetch() has cf.resolveOverride, so that its URL does not say where it goes.
+	NamesServer bool
 }
 
 // Dispatch is the context of a user Worker. What binds the dispatcher binds it too.

@@ -62,12 +62,16 @@ export function dispatch_namespace({ node, name }: Inner): DispatchNamespace {
   return instanceOf<DispatchNamespace>("DispatchNamespace", {
     get(script, args, options) {
       if (typeof script !== "string") throw new TypeError("get() takes the name of a Worker in the namespace.");
-      for (const [limit, value] of Object.entries(options?.limits ?? {})) {
+      // The limits are often a row of a database, with other columns and with NULL for no limit.
+      const limits: DynamicDispatchLimits = {};
+      for (const limit of ["cpuMs", "subRequests"] as const) {
+        const value = options?.limits?.[limit] ?? undefined;
         if (value !== undefined && !(Number.isInteger(value) && value >= 0)) {
           throw new TypeError(`limits.${limit} must be a whole number, 0 or more.`);
         }
+        limits[limit] = value;
       }
-      const { limits, outbound } = options ?? {};
+      const outbound = options?.outbound;
       const stub: Fetcher = Object.create(Object.getPrototypeOf(node));
       return reroute(stub, node, { binding: name, script, props: args?.props, limits, outbound });
     },

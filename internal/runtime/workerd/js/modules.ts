@@ -2,7 +2,7 @@
 import entrypoints from "cloudflare-internal:workers";
 import { carryIntoWebSockets } from "./carry";
 import { countWaitUntil, traceConsole } from "./invocation";
-import { tagFetches } from "./outgoing";
+import { tagCacheCalls, tagFetches } from "./outgoing";
 import { tagSockets } from "./sockets";
 
 export { analytics_engine, caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
@@ -20,5 +20,6 @@ Object.defineProperty(entrypoints.ServiceStub, "name", { value: "Fetcher" });
 countWaitUntil(entrypoints);
 traceConsole();
 tagFetches();
+tagCacheCalls();
 tagSockets();
 carryIntoWebSockets();

@@ -15,7 +15,9 @@ export async function send(
 ): Promise<Response> {
   const request = new NativeRequest(input, init);
   request.headers.set("Hearth-Ticket", `${current()?.handle ?? "-"} ${to}`);
-  const response = await fetcher.fetch(request);
+  // A copy of a request, such as fetch() makes, loses this option.
+  const encodeResponseBody = init?.encodeResponseBody;
+  const response = await fetcher.fetch(request, encodeResponseBody && { encodeResponseBody });
   const thrown = response.headers.get("Hearth-Throw");
   if (thrown === null) return response;
   const { name, message, overloaded } = fromHeader<Error & { overloaded?: true }>(thrown);
@@ -29,4 +31,28 @@ export function tagFetches(): void {
     const fetcher = { fetch: native.bind(self) as Fetcher["fetch"] };
     return send(fetcher, "", args[0] as RequestInfo, args[1] as RequestInit);
   });
+}
+
+/** The handle tells the node in which zone the invocation runs, and so whose cache it uses. */
+export function tagCacheCalls(): void {
+  for (const method of ["match", "put", "delete"]) {
+    wrapMethod(Cache.prototype, method, (native, self, args) => {
+      const handle = current()?.handle;
+      return Reflect.apply(native, self, handle && args.length > 0 ? args.with(0, tagged(args[0], handle)) : args);
+    });
+  }
+}
+
+/** Copies a cache's key, and leaves its body alone. A key that is not valid is left for workerd to refuse. */
+function tagged(key: unknown, handle: string): unknown {
+  try {
+    const request =
+      key instanceof NativeRequest
+        ? new NativeRequest(key.url, { method: key.method, headers: key.headers, cf: key.cf })
+        : new NativeRequest(key as string);
+    request.headers.set("Hearth-Ticket", handle);
+    return request;
+  } catch {
+    return key;
+  }
 }
