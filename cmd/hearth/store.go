@@ -23,7 +23,7 @@ type storeCommand struct {
 }
 
 // openExisting does not make a directory for a mistyped path.
-func openExisting(ctx context.Context, url string) (store.Store, error) {
+func openExisting(ctx context.Context, url string) (store.Backend, error) {
 	if _, err := os.Stat(url); err != nil && !strings.Contains(url, "://") {
 		return nil, fmt.Errorf("%w. A node's default store is the folder \"store\" in its --data", err)
 	}

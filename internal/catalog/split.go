@@ -43,7 +43,7 @@ const groupsInAnEdit = 16
 func (c *Catalog) BeginSplit(ctx context.Context, account string) error {
 	var lacking []*Resource
 	s := c.Snapshot()
-	for _, kind := range []Kind{KindKV, KindR2, KindD1} {
+	for _, kind := range []Kind{KindKV, KindD1} {
 		lacking = slices.AppendSeq(lacking, s.Owned(account, kind, ""))
 	}
 	lacking = slices.DeleteFunc(lacking, func(r *Resource) bool { return !s.lacksGroup(r) })
@@ -57,7 +57,7 @@ func (c *Catalog) BeginSplit(ctx context.Context, account string) error {
 			return nil
 		}
 		// A node that had not heard of the new format may have made a resource meanwhile.
-		for _, kind := range []Kind{KindKV, KindR2, KindD1} {
+		for _, kind := range []Kind{KindKV, KindD1} {
 			if err := tx.addGroups(slices.Collect(tx.Owned(account, kind, ""))); err != nil {
 				return err
 			}

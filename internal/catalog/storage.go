@@ -6,13 +6,12 @@ import (
 	"strings"
 )
 
-// An account's storage Workers run its KV, D1, R2, queues and cron triggers. Their code is Hearth's
+// An account's storage Workers run its KV, D1, queues and cron triggers. Their code is Hearth's
 // own, so a manifest has only the classes, the consumers and the schedules. Each is a group with
 // its own processes, so that work in one cannot hold up another:
 //
 //	storage          queues, cron triggers and rate limits
 //	storage-kv       all KV namespaces
-//	storage-r2       all R2 buckets
 //	storage-d1-<ID>  one D1 database
 //
 // In store format 1 the first one runs everything. split.go moves an account on from that.
@@ -50,8 +49,6 @@ func (r *Resource) separateWorker() (WorkerKey, []Class) {
 	switch r.Kind {
 	case KindKV:
 		return KVStorageOf(r.Account), []Class{KVClass}
-	case KindR2:
-		return StorageOf(r.Account) + "-r2", nil
 	case KindD1:
 		return StorageOf(r.Account) + databaseStorage + WorkerKey(r.ID), []Class{DatabaseClass}
 	}

@@ -32,6 +32,7 @@ func (n *Node) newAPI() http.Handler {
 		Catalog:       n.catalog,
 		Deploys:       deploys,
 		Store:         n.store,
+		Gateway:       n.gateway,
 		Rooms:         n.rooms,
 		Key:           n.key,
 		Log:           n.log,

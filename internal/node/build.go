@@ -62,6 +62,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 
 	n.buildDispatch()
+	n.buildGateway()
 	n.databases = &hyperdrive.Databases{Dial: func(ctx context.Context, address string) (net.Conn, error) {
 		return origins.Dial(ctx, address, false)
 	}}
@@ -73,8 +74,8 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Origins:    origins,
 		Dispatcher: n.dispatcher,
 		Tails:      n.tails,
-		Store:      n.store,
-		Chunks:     n.chunks,
+		Gateway:    n.gateway,
+		Log:        n.log,
 		KV:         kvcache.New(n.storeIsDown, n.metrics),
 	}
 	n.launcher = launcher.New(launcher.Config{

@@ -60,7 +60,7 @@ type Node struct {
 	metrics       *prometheus.Registry
 	data          dataDir
 	key           clusterkey.Key
-	store         store.Store
+	store         store.Backend
 	storeIsRemote bool
 	blobs         *blob.Store
 	chunks        *chunks.Cache

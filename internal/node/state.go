@@ -25,20 +25,25 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/upkeep"
 )
 
-// buildState makes what stateful Workers need.
-func (n *Node) buildState() {
-	n.leases = lease.New(lease.Config{Store: n.store, Cluster: n.cluster, Log: n.log, OnCutOff: func(bool) { n.tellIfCutOff() }})
-	n.onClose(func(context.Context) { n.leases.Close() })
+func (n *Node) buildGateway() {
 	n.gateway = s3gateway.New(s3gateway.Config{
 		Store:          n.store,
 		Chunks:         n.chunks,
 		Summaries:      n.storeIsRemote,
+		Tombstones:     n.storeIsRemote,
+		Suspended:      func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
 		MayShareChunks: func() bool { return n.catalog.Snapshot().Format >= catalog.FormatOfSharedChunks },
 		Fullness:       n.fullness,
 		Log:            n.log,
 		Metrics:        n.metrics,
 	})
 	writtenMethod.Handle(n.cluster, func(context.Context, none) (map[string]int64, error) { return n.gateway.Written(), nil })
+}
+
+// buildState makes what stateful Workers need.
+func (n *Node) buildState() {
+	n.leases = lease.New(lease.Config{Store: n.store, Cluster: n.cluster, Log: n.log, OnCutOff: func(bool) { n.tellIfCutOff() }})
+	n.onClose(func(context.Context) { n.leases.Close() })
 	n.alarms = alarms.New(alarms.Config{
 		Catalog:      n.catalog,
 		Cluster:      n.cluster,

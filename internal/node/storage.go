@@ -22,7 +22,7 @@ import (
 )
 
 // OpenStore opens a directory, or s3://bucket/prefix. It writes nothing to one of a later release.
-func OpenStore(ctx context.Context, url string) (store.Store, error) {
+func OpenStore(ctx context.Context, url string) (store.Backend, error) {
 	s, err := connectStore(ctx, url, s3.Server{})
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func OpenStore(ctx context.Context, url string) (store.Store, error) {
 }
 
 // OpenPlainStore opens one that no cluster runs on, and so need not honour conditions.
-func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.Store, error) {
+func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.Backend, error) {
 	s, err := connectStore(ctx, url, server)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s: %w", url, err)
@@ -51,7 +51,7 @@ func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.St
 	return s, nil
 }
 
-func connectStore(ctx context.Context, url string, server s3.Server) (store.Store, error) {
+func connectStore(ctx context.Context, url string, server s3.Server) (store.Backend, error) {
 	scheme, rest, found := strings.Cut(url, "://")
 	switch {
 	case !found:

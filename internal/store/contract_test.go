@@ -24,7 +24,7 @@ import (
 
 func TestDir(t *testing.T) {
 	root := t.TempDir()
-	contract(t, func() (store.Store, error) { return dir.Open(root) })
+	contract(t, func() (store.Backend, error) { return dir.Open(root) })
 
 	s, _ := dir.Open(root)
 	if _, _, err := s.Get(t.Context(), "../outside"); err == nil || errors.Is(err, store.ErrNotFound) {
@@ -39,7 +39,7 @@ func TestDir(t *testing.T) {
 // The store that other packages' unit tests use must behave like the real ones.
 func TestMemory(t *testing.T) {
 	shared := new(memory.Store)
-	contract(t, func() (store.Store, error) { return shared, nil })
+	contract(t, func() (store.Backend, error) { return shared, nil })
 }
 
 func TestS3(t *testing.T) {
@@ -51,7 +51,7 @@ func TestS3(t *testing.T) {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
-	contract(t, func() (store.Store, error) { return s3.Open(t.Context(), server.URL) })
+	contract(t, func() (store.Backend, error) { return s3.Open(t.Context(), server.URL) })
 
 	behind, _ := url.Parse(os.Getenv("AWS_ENDPOINT_URL"))
 	for _, header := range []string{"If-Match", "If-None-Match"} {
@@ -67,10 +67,32 @@ func TestS3(t *testing.T) {
 			err = store.CheckConditions(t.Context(), s)
 		}
 		testbed.Contains(t, err, "ignores "+header)
+		if err := s.DeleteIf(t.Context(), "any", `"tag"`); errors.Is(err, errors.ErrUnsupported) != (header == "If-Match") {
+			t.Errorf("a conditional delete, on a server that ignores %s: %v", header, err)
+		}
 	}
 }
 
-func contract(t *testing.T, open func() (store.Store, error)) {
+func deletesConditionally(t *testing.T, open func() (store.Backend, error)) {
+	ctx := t.Context()
+	s, err := open()
+	testbed.Must(t, err)
+	const key = "conditional/delete"
+	outdated, err := s.Write(ctx, key, []byte("first"), store.Nothing)
+	testbed.Must(t, err)
+	current, err := s.Write(ctx, key, []byte("second"), store.Condition(outdated))
+	testbed.Must(t, err)
+	if err := s.DeleteIf(ctx, key, outdated); !errors.Is(err, store.ErrConflict) {
+		t.Errorf("a delete with an outdated tag: %v", err)
+	}
+	testbed.Must(t, s.DeleteIf(ctx, key, current))
+	if _, _, err := s.Get(ctx, key); !errors.Is(err, store.ErrNotFound) {
+		t.Errorf("a read after a delete: %v", err)
+	}
+}
+
+func contract(t *testing.T, open func() (store.Backend, error)) {
+	deletesConditionally(t, open)
 	ctx := t.Context()
 	is := func(err, want error) {
 		t.Helper()
@@ -78,7 +100,7 @@ func contract(t *testing.T, open func() (store.Store, error)) {
 			t.Fatalf("got %v, want %v", err, want)
 		}
 	}
-	swap := func(s store.Store, key string, value []byte, tag string) error {
+	swap := func(s store.Backend, key string, value []byte, tag string) error {
 		written, err := s.Write(ctx, key, value, store.Condition(tag))
 		if _, read, _ := s.Get(ctx, key); err == nil && key != "counter" && read != written {
 			t.Errorf("a write gave the tag %s, and a read %s", written, read)

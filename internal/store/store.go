@@ -62,6 +62,14 @@ type Store interface {
 	Delete(ctx context.Context, key string) error
 }
 
+// Backend is a whole store, and not the view of one that an instance gets.
+type Backend interface {
+	Store
+	// DeleteIf removes the key if it holds the value with this tag, and otherwise fails as a write does.
+	// The error is errors.ErrUnsupported if the store cannot do that, as many S3 servers cannot.
+	DeleteIf(ctx context.Context, key, tag string) error
+}
+
 // Create writes the value if the key is absent.
 func Create(ctx context.Context, s Store, key string, value []byte) error {
 	_, err := s.Write(ctx, key, value, Nothing)

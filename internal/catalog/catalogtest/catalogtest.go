@@ -24,7 +24,7 @@ func Key() clusterkey.Key {
 // Catalog is one node's catalog.
 type Catalog struct {
 	*catalog.Catalog
-	Store store.Store
+	Store store.Backend
 	t     *testing.T
 }
 
@@ -32,7 +32,7 @@ type Catalog struct {
 func New(t *testing.T) *Catalog { return On(t, new(memory.Store)) }
 
 // On is New on a store, which other catalogs may share.
-func On(t *testing.T, s store.Store) *Catalog {
+func On(t *testing.T, s store.Backend) *Catalog {
 	t.Helper()
 	c := &Catalog{Store: s, t: t}
 	blobs, err := blob.Open(s, t.TempDir())

@@ -24,6 +24,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
@@ -41,6 +42,7 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Deploys *deploy.Service
 	Store   store.Store
+	Gateway *s3gateway.Gateway
 	Rooms   *room.Rooms
 	Key     clusterkey.Key
 	Log     *slog.Logger

@@ -11,6 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/resources"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 
 // Wrangler asks Cloudflare's GraphQL API for the figures of `r2 bucket info` and `d1 info`, and shows
@@ -66,14 +67,19 @@ func (a *api) bucketMetrics(c *call, account, bucket string) (object, error) {
 		return nil, err
 	}
 	var count, size int64
-	for found := (r2Page{Truncated: true}); found.Truncated; {
-		if found, err = a.readObjectPage(c.Ctx, r, r2List{Limit: maxObjectsListed, Cursor: found.Cursor}); err != nil {
-			return nil, err
+	for query := (s3gateway.Query{Limit: maxObjectsListed}); ; {
+		found, err := a.Gateway.R2(r).List(c.Ctx, query)
+		if err != nil {
+			return nil, a.bucketError(c, err)
 		}
 		for _, listed := range found.Objects {
 			count++
 			size += listed.Size
 		}
+		if found.Token == "" {
+			break
+		}
+		query.Token = found.Token
 	}
 	return object{"r2StorageAdaptiveGroups": []object{{"max": object{"objectCount": count, "payloadSize": size}}}}, nil
 }

@@ -1,28 +1,17 @@
 package cfapi
 
 import (
-	"bytes"
-	"encoding/json"
-	"io"
 	"net/http"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/r2binding"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
-
-// In the R2 binding's protocol, JSON of this many bytes comes before a body.
-const r2SizeHeader = "Cf-R2-Metadata-Size"
-
-var httpFields = map[string]string{
-	"contentType": "Content-Type", "contentLanguage": "Content-Language", "contentDisposition": "Content-Disposition",
-	"contentEncoding": "Content-Encoding", "cacheControl": "Cache-Control",
-}
 
 func (a *api) routeR2() {
 	const all, one = account + "/r2/buckets", account + "/r2/buckets/{id}"
@@ -42,9 +31,18 @@ func (a *api) routeR2() {
 		return with(a.putObject)(&call{Call: checked})
 	})
 	a.route("DELETE "+one+"/objects/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
-		deleted := deletedObjectView{c.PathValue("key")}
-		return deleted, a.askJSON(c.Ctx, r, r2Write(operationOn(c, "delete"), http.NoBody, 0), nil)
+		key := c.PathValue("key")
+		return deletedObjectView{key}, a.bucketError(c, a.Gateway.R2(r).Delete(c.Ctx, key, layout.Condition{}))
 	}))
+}
+
+// bucketError returns the API's form of an error of a bucket's objects, or nil for nil.
+func (a *api) bucketError(c *call, err error) error {
+	if err == nil {
+		return nil
+	}
+	failure := s3gateway.Explain(c.Ctx, err, a.Log)
+	return apierror.New(failure.Status, r2binding.Code(failure), "%s", failure.Message)
 }
 
 type bucketView struct {
@@ -71,25 +69,12 @@ type deletedObjectView struct {
 	Key string `json:"key"`
 }
 
-// r2Operation is a request in the R2 binding's protocol.
-type r2Operation struct {
-	Version    int            `json:"version"`
-	Method     string         `json:"method"`
-	Object     string         `json:"object,omitempty"`
-	Objects    []string       `json:"objects,omitempty"`
-	HTTPFields map[string]any `json:"httpFields,omitzero"`
-}
-
-func operationOn(c *call, method string) r2Operation {
-	return r2Operation{Version: 1, Method: method, Object: c.PathValue("key")}
-}
-
 func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	objects, err := a.Store.Scan(c.Ctx, layout.BucketPrefix(r.Account, r.ID), "", 1)
+	empty, err := a.Gateway.R2(r).IsEmpty(c.Ctx)
 	if err != nil {
-		return nil, err
+		return nil, a.bucketError(c, err)
 	}
-	if len(objects) > 0 {
+	if !empty {
 		return nil, apierror.New(http.StatusConflict, apierror.CodeNotEmpty,
 			"the bucket %q is not empty. Delete its objects first", r.Name)
 	}
@@ -97,73 +82,43 @@ func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
 }
 
 func (a *api) deleteObjects(c *call, r *catalog.Resource) (any, error) {
-	operation := operationOn(c, "delete")
-	if err := c.Decode(&operation.Objects); err != nil {
+	var keys []string
+	if err := c.Decode(&keys); err != nil {
 		return nil, err
 	}
-	if err := catalog.Between("the number of keys", len(operation.Objects), 1, maxObjectsListed); err != nil {
+	if err := catalog.Between("the number of keys", len(keys), 1, s3gateway.MaxDeletes); err != nil {
 		return nil, err
 	}
-	return rest.Empty{}, a.askJSON(c.Ctx, r, r2Write(operation, http.NoBody, 0), nil)
-}
-
-func r2Read(operation any) *relay.Request {
-	text, _ := json.Marshal(operation)
-	req := storageRequest(http.MethodGet, "/", nil)
-	req.Header.Set("Cf-R2-Request", string(text))
-	return req
-}
-
-func r2Write(operation r2Operation, body io.Reader, size int64) *relay.Request {
-	head, _ := json.Marshal(operation)
-	req := storageRequest(http.MethodPut, "/", nil)
-	req.Header.Set(r2SizeHeader, strconv.Itoa(len(head)))
-	req.Body = relay.NewBody(io.MultiReader(bytes.NewReader(head), body), int64(len(head))+size)
-	return req
+	return rest.Empty{}, a.bucketError(c, a.Gateway.R2(r).DeleteAll(c.Ctx, keys))
 }
 
 func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
 	if c.ContentLength < 0 {
 		return nil, apierror.New(http.StatusLengthRequired, apierror.CodeInvalid, "an object needs a Content-Length")
 	}
-	put := operationOn(c, "put")
-	put.HTTPFields = map[string]any{}
-	for field, header := range httpFields {
-		if value := c.Header.Get(header); value != "" {
-			put.HTTPFields[field] = value
-		}
+	key := c.PathValue("key")
+	metadata := layout.Metadata{StorageClass: c.Header.Get("Cf-R2-Storage-Class")}
+	metadata.HTTP.Read(c.Header)
+	record, err := a.Gateway.R2(r).Put(c.Ctx, key, s3gateway.Content{Body: c.Body, Size: c.ContentLength}, metadata, layout.Condition{})
+	if err != nil {
+		return nil, a.bucketError(c, err)
 	}
-	if expires, err := http.ParseTime(c.Header.Get("Expires")); err == nil {
-		put.HTTPFields["cacheExpiry"] = expires.UnixMilli()
-	}
-	var stored struct{ ETag string }
-	err := a.askJSON(c.Ctx, r, r2Write(put, c.Body, c.ContentLength), &stored)
-	return objectView{Key: c.PathValue("key"), ETag: stored.ETag, Size: c.ContentLength}, err
+	return objectView{Key: key, ETag: strings.Trim(record.ETag, `"`), Size: record.Size}, nil
 }
 
 func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	if c.PathValue("key") == "" {
 		return a.listObjects(c, r)
 	}
-	req := r2Read(operationOn(c, "get"))
-	resp, err := a.ask(c.Ctx, r, invocation.StorageEntry(r), req)
+	objects := a.Gateway.R2(r)
+	record, err := objects.Head(c.Ctx, c.PathValue("key"))
 	if err != nil {
-		return nil, err
-	}
-	size, _ := strconv.ParseUint(resp.Header.Get(r2SizeHeader), 10, 20)
-	head := make([]byte, size)
-	var described struct{ HTTPFields map[string]any }
-	if _, err := io.ReadFull(resp, head); err != nil || json.Unmarshal(head, &described) != nil {
-		resp.Close()
-		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
-			"the object could not be read. Try again")
+		return nil, a.bucketError(c, err)
 	}
 	header := http.Header{}
-	for field, name := range httpFields {
-		// A client would undo the encoding, and save other bytes than the object's.
-		if value, ok := described.HTTPFields[field].(string); ok && name != "Content-Encoding" {
-			header.Set(name, value)
-		}
-	}
-	return rest.Download{Header: header, Body: resp, Close: resp.Close}, nil
+	record.Metadata().HTTP.Write(header)
+	// A client would undo the encoding, and save other bytes than the object's.
+	header.Del("Content-Encoding")
+	body := objects.Open(c.Ctx, record, 0, record.Size)
+	return rest.Download{Header: header, Body: body, Close: func() { _ = body.Close() }}, nil
 }

@@ -1,11 +1,14 @@
 package cfapi
 
 import (
-	"context"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 
 const (
@@ -13,46 +16,20 @@ const (
 	maxObjectsListed     = 1000
 )
 
-// r2List is the request for a page of objects in the R2 binding's protocol, and r2Page the answer.
-type r2List struct {
-	Version    int    `json:"version"`
-	Method     string `json:"method"`
-	Limit      int    `json:"limit"`
-	Prefix     string `json:"prefix,omitempty"`
-	Delimiter  string `json:"delimiter,omitempty"`
-	StartAfter string `json:"startAfter,omitempty"`
-	Cursor     string `json:"cursor,omitempty"`
-	// Include has 0 for HTTP metadata, and 1 for custom metadata.
-	Include []int `json:"include,omitempty"`
-}
-
-type r2Page struct {
-	Objects []struct {
-		Name, ETag     string
-		Size, Uploaded int64
-		HTTPFields     map[string]any
-		CustomFields   []struct{ K, V string }
-	}
-	DelimitedPrefixes []string
-	Truncated         bool
-	Cursor            string
-}
-
-func (a *api) readObjectPage(ctx context.Context, r *catalog.Resource, list r2List) (found r2Page, err error) {
-	list.Version = 1
-	list.Method = "list"
-	err = a.askJSON(ctx, r, r2Read(list), &found)
-	return found, err
-}
-
 type listedObjectView struct {
 	Key            string            `json:"key"`
 	ETag           string            `json:"etag"`
 	Size           int64             `json:"size"`
 	Modified       time.Time         `json:"last_modified"`
 	StorageClass   string            `json:"storage_class"`
-	HTTPMetadata   map[string]any    `json:"http_metadata,omitempty"`
+	HTTPMetadata   httpMetadataView  `json:"http_metadata"`
 	CustomMetadata map[string]string `json:"custom_metadata"`
+}
+
+// httpMetadataView has the expiry as a time.
+type httpMetadataView struct {
+	layout.HTTPFields
+	CacheExpiry time.Time `json:"cacheExpiry,omitzero"`
 }
 
 type objectListInfo struct {
@@ -68,36 +45,34 @@ func (a *api) listObjects(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := a.readObjectPage(c.Ctx, r, r2List{
-		Limit:      limit,
-		Prefix:     query.Get("prefix"),
-		Delimiter:  query.Get("delimiter"),
-		StartAfter: query.Get("start_after"),
-		Cursor:     query.Get("cursor"),
-		Include:    []int{0, 1},
+	found, err := a.Gateway.R2(r).List(c.Ctx, s3gateway.Query{
+		Limit:        limit,
+		Prefix:       query.Get("prefix"),
+		Delimiter:    query.Get("delimiter"),
+		StartAfter:   query.Get("start_after"),
+		Token:        query.Get("cursor"),
+		WithMetadata: true,
 	})
 	views := make([]listedObjectView, len(found.Objects))
 	for i, object := range found.Objects {
 		views[i] = listedObjectView{
-			Key:            object.Name,
-			ETag:           object.ETag,
+			Key:            object.Key,
+			ETag:           strings.Trim(object.ETag, `"`),
 			Size:           object.Size,
-			Modified:       time.UnixMilli(object.Uploaded).UTC(),
-			StorageClass:   "Standard",
-			HTTPMetadata:   object.HTTPFields,
+			Modified:       object.LastModified.Truncate(time.Millisecond),
+			StorageClass:   object.Metadata.StorageClass,
+			HTTPMetadata:   httpMetadataView{HTTPFields: object.Metadata.HTTP},
 			CustomMetadata: map[string]string{},
 		}
-		for _, field := range object.CustomFields {
-			views[i].CustomMetadata[field.K] = field.V
-		}
-		if millis, ok := object.HTTPFields["cacheExpiry"].(float64); ok {
-			object.HTTPFields["cacheExpiry"] = time.UnixMilli(int64(millis)).UTC()
+		maps.Copy(views[i].CustomMetadata, object.Metadata.Custom)
+		if millis := object.Metadata.HTTP.CacheExpiry; millis != nil {
+			views[i].HTTPMetadata.CacheExpiry = time.UnixMilli(*millis).UTC()
 		}
 	}
 	return rest.Page{Items: views, Info: objectListInfo{
-		Cursor:    found.Cursor,
-		Truncated: found.Truncated,
+		Cursor:    found.Token,
+		Truncated: found.Token != "",
 		PerPage:   limit,
-		Prefixes:  rest.List(found.DelimitedPrefixes),
-	}}, err
+		Prefixes:  rest.List(found.Prefixes),
+	}}, a.bucketError(c, err)
 }

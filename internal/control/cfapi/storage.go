@@ -16,7 +16,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
-// The API reads and writes KV, D1 and R2 as a binding does, through a storage Worker.
+// The API reads and writes KV, D1 and queues as a binding does, through a storage Worker.
 
 func storageRequest(method, target string, body []byte) *relay.Request {
 	req := &relay.Request{Method: method, Target: target, Host: "storage", Header: http.Header{"Content-Length": {"0"}}}
@@ -39,14 +39,9 @@ func (a *api) ask(
 		return resp, nil
 	}
 	defer resp.Close()
-	failure := struct {
-		Message string
-		V4Code  int
-	}{resp.Reason, apierror.CodeInvalid}
-	if jsonheader.Decode(resp.Header.Get(workerd.ThrowHeader), &failure) != nil {
-		_ = json.Unmarshal([]byte(resp.Header.Get("Cf-R2-Error")), &failure)
-	}
-	return nil, apierror.New(resp.Status, failure.V4Code, "%s", failure.Message)
+	failure := struct{ Message string }{resp.Reason}
+	_ = jsonheader.Decode(resp.Header.Get(workerd.ThrowHeader), &failure)
+	return nil, apierror.New(resp.Status, apierror.CodeInvalid, "%s", failure.Message)
 }
 
 // askJSON reads the answer into out, unless that is nil.

@@ -50,12 +50,10 @@ type body struct {
 	// signed is nil unless the signature covers the body's hash, which is then wanted.
 	signed hash.Hash
 	wanted string
-
-	checkInService func() error
 }
 
 func (c *call) openBody() (*body, error) {
-	b := &body{source: c.Body, size: c.ContentLength, header: c.Header.Clone(), sums: map[string]hash.Hash{}, checkInService: c.checkInService}
+	b := &body{source: c.Body, size: c.ContentLength, header: c.Header.Clone(), sums: map[string]hash.Hash{}}
 	switch payload := c.signature.payload; {
 	case strings.HasPrefix(payload, "STREAMING-"):
 		size, err := strconv.ParseUint(c.Header.Get("X-Amz-Decoded-Content-Length"), 10, 63)
@@ -74,9 +72,7 @@ func (c *call) openBody() (*body, error) {
 		b.wanted = payload
 	}
 	for name, newHash := range checksums {
-		// Those headers of a completion are about the whole object.
-		isOfBody := c.Method == http.MethodPut || !c.query.Has("uploadId") || name == "Content-Md5"
-		if isOfBody && (c.Header[name] != nil || strings.EqualFold(c.Header.Get("X-Amz-Trailer"), name)) {
+		if c.Header[name] != nil || strings.EqualFold(c.Header.Get("X-Amz-Trailer"), name) {
 			b.sums[name] = newHash()
 		}
 	}
@@ -114,7 +110,7 @@ func (b *body) Check() error {
 			return refuse(http.StatusBadRequest, "BadDigest", "The body does not match its %s.", name)
 		}
 	}
-	return b.checkInService()
+	return nil
 }
 
 // readDocument returns a small body, which has been checked.

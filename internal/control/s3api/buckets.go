@@ -8,7 +8,6 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/resources"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 
 func listBuckets(c *call) error {
@@ -73,11 +72,11 @@ func (s *Server) createBucket(c *call) error {
 }
 
 func (s *Server) deleteBucket(c *call) error {
-	page, err := c.objects.List(c.Context(), s3gateway.Query{Limit: 1})
+	empty, err := c.objects.IsEmpty(c.Context())
 	if err != nil {
 		return err
 	}
-	if len(page.Objects) > 0 || page.Token != "" {
+	if !empty {
 		return refuse(http.StatusConflict, "BucketNotEmpty", "The bucket is not empty. Delete its objects first.")
 	}
 	err = s.update(c, func(tx *catalog.Tx) error {

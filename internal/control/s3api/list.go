@@ -55,8 +55,8 @@ func listObjects(c *call) error {
 		q.StartAfter = c.query.Get("start-after")
 		q.Token = c.query.Get("continuation-token")
 	}
-	if max(len(q.Prefix), len(q.StartAfter)) > maxKey {
-		return refuse(http.StatusBadRequest, "InvalidArgument", "A prefix or a marker may have %d bytes.", maxKey)
+	if max(len(q.Prefix), len(q.StartAfter)) > s3gateway.MaxKeyLength {
+		return refuse(http.StatusBadRequest, "InvalidArgument", "A prefix or a marker may have %d bytes.", s3gateway.MaxKeyLength)
 	}
 	page, err := c.objects.List(c.Context(), q)
 	if err != nil {

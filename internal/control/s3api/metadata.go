@@ -1,14 +1,10 @@
 package s3api
 
 import (
-	"encoding/json"
-	"fmt"
 	"mime"
 	"net/http"
 	"slices"
 	"strings"
-	"time"
-	"unicode/utf16"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -16,97 +12,54 @@ import (
 )
 
 const (
-	metaPrefix = "X-Amz-Meta-"
-	// envelopeHeader is where workerd's R2 keeps an object's metadata, as JSON in ASCII.
-	envelopeHeader = metaPrefix + "Workerd-R2"
-	maxMetadata    = 8192
+	metaPrefix         = "X-Amz-Meta-"
+	storageClassHeader = "X-Amz-Storage-Class"
 )
 
-// httpFields has the envelope's name for each header that is kept.
-var httpFields = map[string]string{
-	"Content-Type":        "contentType",
-	"Content-Language":    "contentLanguage",
-	"Content-Disposition": "contentDisposition",
-	"Content-Encoding":    "contentEncoding",
-	"Cache-Control":       "cacheControl",
-}
+// storageClasses has R2's name for each of S3's.
+var storageClasses = map[string]string{"STANDARD": layout.StandardClass, "STANDARD_IA": layout.InfrequentClass}
 
-// envelope is an object's metadata. Its times are in Unix milliseconds.
-type envelope struct {
-	Custom       map[string]string `json:"custom"`
-	HTTP         map[string]any    `json:"http"`
-	Checksums    map[string]string `json:"checksums"`
-	StorageClass string            `json:"storageClass"`
-	Uploaded     int64             `json:"uploaded,omitempty"`
-}
-
-// envelopeFrom takes the metadata from a request.
-func envelopeFrom(header http.Header) (envelope, error) {
-	e := envelope{Custom: map[string]string{}, HTTP: map[string]any{}, Checksums: map[string]string{}, StorageClass: "Standard"}
-	size := 0
+// withMetadataOf returns earlier metadata, with all that a request's headers give in its place.
+func withMetadataOf(header http.Header, m layout.Metadata) layout.Metadata {
+	if m.Custom == nil {
+		m.Custom = map[string]string{}
+	}
 	for name, values := range header {
-		value := strings.Join(values, ",")
-		if name == "Content-Encoding" {
-			codings := strings.FieldsFunc(value, func(c rune) bool { return c == ',' || c == ' ' })
-			value = strings.Join(slices.DeleteFunc(codings, func(coding string) bool { return coding == "aws-chunked" }), ", ")
-		}
 		if custom, isCustom := strings.CutPrefix(name, metaPrefix); isCustom {
+			value := strings.Join(values, ",")
 			// As at Cloudflare, text that is not ASCII travels in the form of RFC 2047.
 			if decoded, err := new(mime.WordDecoder).DecodeHeader(value); err == nil {
 				value = decoded
 			}
-			e.Custom[strings.ToLower(custom)] = value
-			size += len(custom) + len(value)
-		} else if field, isKept := httpFields[name]; isKept && value != "" {
-			e.HTTP[field] = value
-			size += len(value)
+			m.Custom[strings.ToLower(custom)] = value
 		}
 	}
-	if expires, err := http.ParseTime(header.Get("Expires")); err == nil {
-		e.HTTP["cacheExpiry"] = max(expires.UnixMilli(), 0)
-	}
-	if size > maxMetadata {
-		return e, refuse(http.StatusBadRequest, "MetadataTooLarge", "The metadata has %d bytes; the limit is %d.", size, maxMetadata)
-	}
-	return e, nil
+	m.HTTP.Read(header)
+	codings := strings.FieldsFunc(m.HTTP.ContentEncoding, func(c rune) bool { return c == ',' || c == ' ' })
+	m.HTTP.ContentEncoding = strings.Join(slices.DeleteFunc(codings, func(coding string) bool { return coding == "aws-chunked" }), ", ")
+	m.StorageClass = storageClassOf(header)
+	return m
 }
 
-func envelopeOf(record *layout.Record) (e envelope) {
-	_ = json.Unmarshal([]byte(record.Headers[envelopeHeader]), &e)
-	return e
+// storageClassOf leaves a class that R2 lacks as it was given, for the write to refuse.
+func storageClassOf(header http.Header) string {
+	given := header.Get(storageClassHeader)
+	if class, known := storageClasses[given]; known {
+		return class
+	}
+	return given
 }
 
-// stored returns the headers of a record with this metadata.
-func (e envelope) stored() map[string]string {
-	text, _ := json.Marshal(e)
-	var ascii strings.Builder
-	for _, unit := range utf16.Encode([]rune(string(text))) {
-		if unit < 0x7f {
-			ascii.WriteByte(byte(unit))
-		} else {
-			fmt.Fprintf(&ascii, `\u%04x`, unit)
-		}
-	}
-	return map[string]string{envelopeHeader: ascii.String()}
-}
-
-// setHTTPFields and setCustomFields leave out what no header can hold. A Worker can store any text.
-func (e envelope) setHTTPFields(header http.Header) {
-	for name, field := range httpFields {
-		if value, ok := e.HTTP[field].(string); ok && httpguts.ValidHeaderFieldValue(value) {
-			header.Set(name, value)
-		}
-	}
-	if millis, ok := e.HTTP["cacheExpiry"].(float64); ok {
-		header.Set("Expires", time.UnixMilli(int64(millis)).UTC().Format(http.TimeFormat))
-	}
-}
-
-func (e envelope) setCustomFields(header http.Header) {
-	for name, value := range e.Custom {
+// writeMetadata leaves out what no header can hold. A Worker can store any text.
+func writeMetadata(header http.Header, m layout.Metadata) {
+	m.HTTP.Write(header)
+	for name, value := range m.Custom {
 		if httpguts.ValidHeaderFieldName(name) {
 			// Some clients take the name's case as it comes.
 			header[strings.ToLower(metaPrefix+name)] = []string{mime.BEncoding.Encode("utf-8", value)}
 		}
+	}
+	if m.StorageClass == layout.InfrequentClass {
+		header.Set(storageClassHeader, "STANDARD_IA")
 	}
 }

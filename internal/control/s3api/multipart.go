@@ -9,15 +9,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 
 func beginUpload(c *call) error {
-	metadata, err := envelopeFrom(c.Header)
+	only, err := c.condition()
 	if err != nil {
 		return err
 	}
-	id, err := c.objects.BeginUpload(c.Context(), c.key, metadata.stored())
+	id, err := c.objects.BeginUpload(c.Context(), c.key, withMetadataOf(c.Header, layout.Metadata{}), only)
 	if err != nil {
 		return err
 	}
@@ -31,6 +32,9 @@ func (s *Server) serveUpload(c *call) error {
 	upload, err := c.objects.FindUpload(c.Context(), c.key, c.query.Get("uploadId"))
 	if err != nil {
 		return err
+	}
+	if only, err := c.condition(); c.Method != http.MethodPost && (err != nil || !only.IsZero()) {
+		return notImplemented("An upload takes If-… headers only when it is created or completed.")
 	}
 	number, _ := strconv.Atoi(c.query.Get("partNumber"))
 	switch {
@@ -56,7 +60,7 @@ func putPart(c *call, upload s3gateway.Upload, number int) error {
 	if err != nil {
 		return err
 	}
-	etag, err := c.objects.PutPart(c.Context(), upload, number, s3gateway.Value{Body: body, Size: body.size})
+	etag, err := c.objects.PutPart(c.Context(), upload, number, s3gateway.Content{Body: body, Size: body.size})
 	if err == nil {
 		c.w.Header().Set("ETag", etag)
 		c.w.WriteHeader(http.StatusOK)
@@ -70,7 +74,7 @@ func (s *Server) copyPart(c *call, upload s3gateway.Upload, number int) error {
 		return err
 	}
 	defer from.close()
-	etag, err := c.objects.PutPart(c.Context(), upload, number, from.Value)
+	etag, err := c.objects.PutPart(c.Context(), upload, number, from.Content)
 	if err != nil {
 		return err
 	}
@@ -86,7 +90,20 @@ func complete(c *call, upload s3gateway.Upload) error {
 	if err != nil {
 		return err
 	}
-	record, err := upload.Complete(c.Context(), bytes.NewReader(list), only)
+	chosen, err := s3gateway.ParseCompletion(bytes.NewReader(list))
+	if err != nil {
+		return err
+	}
+	if size := c.Header.Get("X-Amz-Mp-Object-Size"); size != "" {
+		whole, err := upload.Join(c.Context(), chosen)
+		if err != nil {
+			return err
+		}
+		if size != strconv.FormatInt(whole.Size, 10) {
+			return refuse(http.StatusBadRequest, "InvalidRequest", "The parts have %d bytes, which is not x-amz-mp-object-size.", whole.Size)
+		}
+	}
+	record, err := upload.Complete(c.Context(), chosen, only)
 	if err != nil {
 		return err
 	}
@@ -127,6 +144,9 @@ func listParts(c *call, upload s3gateway.Upload) error {
 }
 
 func listUploads(c *call) error {
+	if c.query.Get("delimiter") != "" {
+		return notImplemented("Hearth does not support a delimiter in a listing of uploads.")
+	}
 	limit, err := c.pageSize("max-uploads")
 	if err != nil {
 		return err

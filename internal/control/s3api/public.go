@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 
 // The cache takes a public bucket for an origin, which it reaches inside the node.
@@ -62,16 +63,16 @@ func (s *Server) getPublic(c *call) error {
 	switch {
 	case c.Method != http.MethodGet && c.Method != http.MethodHead:
 		return errMethod
-	case c.bucket == nil || checkKey(c.key) != nil:
-		return errNoKey
+	case c.bucket == nil || s3gateway.CheckKey(c.key) != nil:
+		return s3gateway.ErrNoKey
 	}
 	c.objects = s.Gateway.R2(c.bucket)
-	record, err := c.head(c.objects, c.key)
+	record, err := c.objects.Head(c.Context(), c.key)
 	if err != nil {
 		return err
 	}
 	header := http.Header{}
-	envelopeOf(record).setHTTPFields(header)
+	record.Metadata().HTTP.Write(header)
 	if header["Cache-Control"] == nil && header["Expires"] == nil {
 		header.Set("CDN-Cache-Control", defaultCaching)
 	}

@@ -1,75 +1,35 @@
 package s3api
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
-	"github.com/hearth-workers/hearth/internal/store"
 )
 
-var errPrecondition = refuse(http.StatusPreconditionFailed, "PreconditionFailed", "A condition of the request does not hold.")
-
-func (c *call) head(objects s3gateway.R2, key string) (*layout.Record, error) {
-	record, err := objects.Head(c.Context(), key)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, errNoKey
-	}
-	return record, err
-}
-
-// checkConditions follows RFC 9110, 13.2.2, for the headers whose names have a prefix.
-func checkConditions(header http.Header, prefix string, record *layout.Record) (notModified bool, _ error) {
-	lists := func(name string) bool {
-		for tag := range strings.SplitSeq(header.Get(prefix+name), ",") {
-			tag = strings.TrimPrefix(strings.TrimSpace(tag), "W/")
-			if tag == "*" || strings.Trim(tag, `"`) == strings.Trim(record.ETag, `"`) {
-				return true
-			}
-		}
-		return false
-	}
-	changedSince := func(name string) (changed, isGiven bool) {
-		since, err := http.ParseTime(header.Get(prefix + name))
-		return record.Modified.Truncate(time.Second).After(since), err == nil
-	}
-	if header.Get(prefix+"If-Match") != "" {
-		if !lists("If-Match") {
-			return false, errPrecondition
-		}
-	} else if changed, isGiven := changedSince("If-Unmodified-Since"); isGiven && changed {
-		return false, errPrecondition
-	}
-	if header.Get(prefix+"If-None-Match") != "" {
-		return lists("If-None-Match"), nil
-	}
-	changed, isGiven := changedSince("If-Modified-Since")
-	return isGiven && !changed, nil
-}
+// overridable are the headers of a response that its request may set, by a parameter response-….
+var overridable = []string{"Content-Type", "Content-Language", "Content-Disposition", "Content-Encoding", "Cache-Control", "Expires"}
 
 func getObject(c *call) error {
 	if number := c.query.Get("partNumber"); number != "" && number != "1" {
 		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidPartNumber", "An object is read as one part. Use Range.")
 	}
-	record, err := c.head(c.objects, c.key)
+	record, err := c.objects.Head(c.Context(), c.key)
 	if err != nil {
 		return err
 	}
 	header := http.Header{}
-	metadata := envelopeOf(record)
-	metadata.setHTTPFields(header)
-	metadata.setCustomFields(header)
+	writeMetadata(header, record.Metadata())
 	for name := range c.query {
 		overridden, isOverride := strings.CutPrefix(http.CanonicalHeaderKey(name), "Response-")
-		if isOverride && (httpFields[overridden] != "" || overridden == "Expires") && httpguts.ValidHeaderFieldValue(c.query.Get(name)) {
+		if isOverride && slices.Contains(overridable, overridden) && httpguts.ValidHeaderFieldValue(c.query.Get(name)) {
 			header.Set(overridden, c.query.Get(name))
 		}
 	}
@@ -78,19 +38,19 @@ func getObject(c *call) error {
 
 // send answers a GET or a HEAD with an object, or with the range of it that is asked for.
 func (c *call) send(record *layout.Record, header http.Header) error {
-	notModified, err := checkConditions(c.Header, "", record)
-	if err != nil {
-		return err
+	only, _ := conditionFrom(c.Header, "") // A browser may send any date.
+	if !only.IsUnchanged(record) {
+		return s3gateway.ErrPrecondition
 	}
 	header.Set("ETag", record.ETag)
 	header.Set("Last-Modified", record.Modified.UTC().Format(http.TimeFormat))
-	if notModified {
+	if !only.IsChanged(record) {
 		maps.Copy(c.w.Header(), header)
 		c.w.WriteHeader(http.StatusNotModified)
 		return nil
 	}
 	asked := c.Header.Get("Range")
-	if only := c.Header.Get("If-Range"); only != "" && only != record.ETag && only != header.Get("Last-Modified") {
+	if known := c.Header.Get("If-Range"); known != "" && known != record.ETag && known != header.Get("Last-Modified") {
 		asked = ""
 	}
 	from, to, partial := s3gateway.ParseRange(asked, record.Size)

@@ -1,13 +1,11 @@
 // Package s3api serves R2's S3 API, and the objects of public buckets. It works on the store
-// through s3gateway, so it starts no storage Worker, and sees what an R2 binding sees.
+// through s3gateway, and so sees what an R2 binding sees.
 package s3api
 
 import (
 	"cmp"
 	"context"
 	"encoding/xml"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -15,19 +13,14 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
-	"github.com/hearth-workers/hearth/internal/store"
 )
 
-const (
-	namespace = "http://s3.amazonaws.com/doc/2006-03-01/"
-	maxKey    = 1024
-)
+const namespace = "http://s3.amazonaws.com/doc/2006-03-01/"
 
 // Config is what a Server is made from.
 type Config struct {
@@ -38,7 +31,7 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// Server is a node's.
+// Server answers R2's S3 API.
 type Server struct {
 	Config
 	// origin serves public objects to the cache, which reaches it by toOrigin.
@@ -54,23 +47,11 @@ func New(config Config) *Server {
 }
 
 func refuse(status int, code, format string, args ...any) error {
-	return &s3gateway.Failure{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+	return s3gateway.Refusal(status, code, format, args...)
 }
 
-var errNoKey = refuse(http.StatusNotFound, "NoSuchKey", "The specified key does not exist.")
-
 func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
-	switch _, known := errors.AsType[*s3gateway.Failure](err); {
-	case known:
-	case errors.Is(err, store.ErrConflict):
-		err = errPrecondition
-	default:
-		if r.Context().Err() == nil {
-			s.Log.Error("a call to a bucket failed", "method", r.Method, "error", err)
-		}
-		err = refuse(http.StatusServiceUnavailable, "ServiceUnavailable", "The store failed. The node's log has the reason.")
-	}
-	failure, _ := errors.AsType[*s3gateway.Failure](err)
+	failure := s3gateway.Explain(r.Context(), err, s.Log)
 	writeXML(w, failure.Status, "Error", failure)
 }
 
@@ -105,8 +86,6 @@ type call struct {
 	token     *catalog.Token
 	bucket    *catalog.Resource
 	objects   s3gateway.R2
-	// checkInService is asked again once a body has been read, which may have taken long.
-	checkInService func() error
 }
 
 func (c *call) reply(root string, value any) error {
@@ -157,13 +136,10 @@ func (s *Server) serve(c *call) (err error) {
 	if err := c.authorize(secret); err != nil {
 		return err
 	}
-	c.checkInService = func() error {
-		if s.Catalog.Snapshot().IsSuspended(c.account) {
-			return refuse(http.StatusServiceUnavailable, "ServiceUnavailable", "The account is being restored from a backup.")
-		}
-		return nil
+	if c.snapshot.IsSuspended(c.account) {
+		return s3gateway.ErrSuspended
 	}
-	if err := cmp.Or(c.checkInService(), c.refuseUnsupported()); err != nil {
+	if err := c.refuseUnsupported(); err != nil {
 		return err
 	}
 	switch {
@@ -199,27 +175,10 @@ func (c *call) authorize(secret string) error {
 	}
 	// A presigned URL has in its query what would be headers. SDKs put the checksum of an empty body there.
 	for name, values := range c.query {
-		if name = http.CanonicalHeaderKey(name); strings.HasPrefix(name, metaPrefix) || strings.HasPrefix(name, "X-Amz-Copy-Source") {
+		name = http.CanonicalHeaderKey(name)
+		if isS3Header(name) && !slices.Contains(signatureParameters, name) && !strings.Contains(name, "-Checksum-") {
 			c.Header[name] = values
 		}
-	}
-	return nil
-}
-
-// unsupported are the parameters that make a request one for a part of S3 that is not served.
-var unsupported = strings.Fields(`accelerate acl analytics attributes cors encryption intelligent-tiering inventory legal-hold
-	lifecycle logging metrics notification object-lock ownershipControls policy policyStatus publicAccessBlock replication
-	requestPayment restore retention select tagging torrent versionId versioning versions website`)
-
-func (c *call) refuseUnsupported() error {
-	for name := range c.query {
-		if slices.Contains(unsupported, name) {
-			return refuse(http.StatusNotImplemented, "NotImplemented",
-				"Hearth does not support ?%s. Set CORS and expiry rules with: wrangler r2 bucket", name)
-		}
-	}
-	if c.Header.Get("X-Amz-Server-Side-Encryption-Customer-Key") != "" {
-		return refuse(http.StatusNotImplemented, "NotImplemented", "Hearth does not encrypt with a customer's key.")
 	}
 	return nil
 }
@@ -234,7 +193,7 @@ func (s *Server) serveBucket(c *call) error {
 	case c.Method == http.MethodDelete:
 		return s.deleteBucket(c)
 	case c.Method == http.MethodPost && c.query.Has("delete"):
-		return deleteObjects(c)
+		return s.deleteObjects(c)
 	case c.Method != http.MethodGet:
 		return errMethod
 	case c.query.Has("location"):
@@ -246,7 +205,7 @@ func (s *Server) serveBucket(c *call) error {
 }
 
 func (s *Server) serveObject(c *call) error {
-	if err := checkKey(c.key); err != nil {
+	if err := s3gateway.CheckKey(c.key); err != nil {
 		return err
 	}
 	switch {
@@ -261,22 +220,7 @@ func (s *Server) serveObject(c *call) error {
 	case c.Method == http.MethodPut:
 		return putObject(c)
 	case c.Method == http.MethodDelete:
-		if err := c.objects.Delete(c.Context(), c.key); err != nil {
-			return err
-		}
-		return c.noContent()
+		return deleteObject(c)
 	}
 	return errMethod
-}
-
-// checkKey refuses what the binding could not name.
-func checkKey(key string) error {
-	segments := strings.Split(key, "/")
-	switch {
-	case len(key) > maxKey:
-		return refuse(http.StatusBadRequest, "KeyTooLongError", "The key has %d bytes; the limit is %d.", len(key), maxKey)
-	case !utf8.ValidString(key) || slices.Contains(segments, ".") || slices.Contains(segments, ".."):
-		return refuse(http.StatusBadRequest, "InvalidObjectName", `A key must be UTF-8, with no "." or ".." between its slashes.`)
-	}
-	return nil
 }

@@ -2,62 +2,36 @@ package s3api
 
 import (
 	"encoding/xml"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
-	"github.com/hearth-workers/hearth/internal/store"
 )
 
 const (
 	copySourceHeader = "X-Amz-Copy-Source"
-	maxDeletes       = 1000
 	deletesAtOnce    = 16
 )
 
-// condition is what the object must be for a write to happen.
-func (c *call) condition() (store.Condition, error) {
-	match := c.Header.Get("If-Match")
-	switch noneMatch := c.Header.Get("If-None-Match"); {
-	case noneMatch == "*" && match == "":
-		return store.Nothing, nil
-	case noneMatch != "" || match == "*" || strings.Contains(match, ","):
-		return "", refuse(http.StatusNotImplemented, "NotImplemented", "A write takes If-None-Match: *, or If-Match with one ETag.")
-	case match != "":
-		return store.Condition(`"` + strings.Trim(match, `"`) + `"`), nil
-	}
-	return store.Anything, nil
-}
-
-func (c *call) put(value s3gateway.Value, metadata envelope) (*layout.Record, error) {
+func (c *call) put(content s3gateway.Content, metadata layout.Metadata) (*layout.Record, error) {
 	only, err := c.condition()
 	if err != nil {
 		return nil, err
 	}
-	metadata.Uploaded = time.Now().UnixMilli()
-	value.Headers = metadata.stored()
-	return c.objects.Put(c.Context(), c.key, value, only)
+	return c.objects.Put(c.Context(), c.key, content, metadata, only)
 }
 
 func putObject(c *call) error {
-	metadata, err := envelopeFrom(c.Header)
-	if err != nil {
-		return err
-	}
 	body, err := c.openBody()
 	if err != nil {
 		return err
 	}
-	record, err := c.put(s3gateway.Value{Body: body, Size: body.size}, metadata)
+	record, err := c.put(s3gateway.Content{Body: body, Size: body.size}, withMetadataOf(c.Header, layout.Metadata{}))
 	if err == nil {
 		c.w.Header().Set("ETag", record.ETag)
 		c.w.WriteHeader(http.StatusOK)
@@ -67,7 +41,7 @@ func putObject(c *call) error {
 
 // source is the object that a copy is made of, or a range of it.
 type source struct {
-	s3gateway.Value
+	s3gateway.Content
 	record *layout.Record
 	close  func()
 }
@@ -76,7 +50,7 @@ func (s *Server) openSource(c *call) (source, error) {
 	escaped, version, _ := strings.Cut(c.Header.Get(copySourceHeader), "?")
 	path, err := url.PathUnescape(escaped)
 	name, key, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	if err != nil || key == "" || version != "" || checkKey(key) != nil {
+	if err != nil || key == "" || version != "" || s3gateway.CheckKey(key) != nil {
 		return source{}, refuse(http.StatusBadRequest, "InvalidArgument", "The source must be <bucket>/<key>, escaped as in a URL.")
 	}
 	bucket := c.snapshot.Named(c.account, catalog.KindR2, "", name)
@@ -84,73 +58,109 @@ func (s *Server) openSource(c *call) (source, error) {
 		return source{}, errNoBucket
 	}
 	objects := s.Gateway.R2(bucket)
-	record, err := c.head(objects, key)
+	only, err := conditionFrom(c.Header, sourcePrefix)
 	if err != nil {
 		return source{}, err
 	}
-	if notModified, err := checkConditions(c.Header, copySourceHeader+"-", record); notModified || err != nil {
-		return source{}, errPrecondition
+	record, err := objects.Head(c.Context(), key)
+	if err != nil {
+		return source{}, err
 	}
-	asked := ""
-	if c.query.Has("uploadId") {
-		asked = c.Header.Get(copySourceHeader + "-Range")
+	if !only.Holds(record) {
+		return source{}, s3gateway.ErrPrecondition
+	}
+	asked := c.Header.Get(sourcePrefix + "Range")
+	if asked != "" && !c.query.Has("uploadId") {
+		return source{}, notImplemented("Only the copy of a part takes x-amz-copy-source-range.")
 	}
 	from, to, partial := s3gateway.ParseRange(asked, record.Size)
 	if asked != "" && (!partial || from >= to) {
 		return source{}, refuse(http.StatusBadRequest, "InvalidArgument", "The range is not within the source's %d bytes.", record.Size)
 	}
 	// Each object has chunks of its own, which go when it does. So the bytes are stored again.
-	reader, writer := io.Pipe()
-	ctx := c.Context()
-	go func() {
-		if err := objects.Send(ctx, writer, record, from, to); err != nil {
-			writer.CloseWithError(fmt.Errorf("reading the source: %w", err))
-		}
-	}()
-	return source{Value: s3gateway.Value{Body: reader, Size: to - from}, record: record, close: func() { _ = reader.Close() }}, nil
+	reader := objects.Open(c.Context(), record, from, to)
+	return source{Content: s3gateway.Content{Body: reader, Size: to - from}, record: record, close: func() { _ = reader.Close() }}, nil
 }
 
 type copyResult struct{ ETag, LastModified string }
 
 func (s *Server) copyObject(c *call) error {
-	metadata, err := envelopeFrom(c.Header)
-	if err != nil {
-		return err
-	}
 	from, err := s.openSource(c)
 	if err != nil {
 		return err
 	}
 	defer from.close()
-	if c.Header.Get("X-Amz-Metadata-Directive") != "REPLACE" {
-		metadata = envelopeOf(from.record)
+	metadata := from.record.Metadata()
+	switch strings.ToUpper(c.Header.Get("X-Amz-Metadata-Directive")) {
+	case "REPLACE":
+		metadata = withMetadataOf(c.Header, layout.Metadata{})
+	case "MERGE":
+		metadata = withMetadataOf(c.Header, metadata)
+	default:
+		metadata.StorageClass = storageClassOf(c.Header)
 	}
-	record, err := c.put(from.Value, metadata)
+	record, err := c.put(from.Content, metadata)
 	if err != nil {
 		return err
 	}
 	return c.reply("CopyObjectResult", copyResult{record.ETag, timestamp(record.Modified)})
 }
 
-func deleteObjects(c *call) error {
+func deleteObject(c *call) error {
+	only, err := c.condition()
+	if err == nil {
+		err = c.objects.Delete(c.Context(), c.key, only)
+	}
+	if err != nil {
+		return err
+	}
+	return c.noContent()
+}
+
+// doomed is an object that DeleteObjects names.
+type doomed struct {
+	Key, ETag string
+	// These are refused.
+	VersionID              string `xml:"VersionId"`
+	LastModifiedTime, Size string
+}
+
+func (c *call) delete(object doomed) error {
+	// "null" is what S3 calls the one version of an object in a bucket that keeps no others.
+	if object.VersionID != "" && object.VersionID != "null" || object.LastModifiedTime != "" || object.Size != "" {
+		return notImplemented("Hearth does not support VersionId, LastModifiedTime or Size here. Use ETag as the condition.")
+	}
+	return c.objects.Delete(c.Context(), object.Key, layout.Condition{Match: etagsIn([]string{object.ETag})})
+}
+
+func (s *Server) deleteObjects(c *call) error {
 	text, err := c.readDocument()
 	if err != nil {
 		return err
 	}
 	var asked struct {
 		Quiet  bool
-		Object []struct{ Key string }
+		Object []doomed
 	}
-	if xml.Unmarshal(text, &asked) != nil || len(asked.Object) == 0 || len(asked.Object) > maxDeletes {
-		return refuse(http.StatusBadRequest, "MalformedXML", "The body must name from 1 to %d objects.", maxDeletes)
+	if xml.Unmarshal(text, &asked) != nil || len(asked.Object) == 0 || len(asked.Object) > s3gateway.MaxDeletes {
+		return refuse(http.StatusBadRequest, "MalformedXML", "The body must name from 1 to %d objects.", s3gateway.MaxDeletes)
 	}
-	failures := make([]error, len(asked.Object))
+	failures := make([]*s3gateway.Failure, len(asked.Object))
 	var deletes errgroup.Group
 	deletes.SetLimit(deletesAtOnce)
 	for i, object := range asked.Object {
-		if failures[i] = checkKey(object.Key); failures[i] == nil {
-			deletes.Go(func() error { return c.objects.Delete(c.Context(), object.Key) })
-		}
+		deletes.Go(func() error {
+			err := c.delete(object)
+			if err == nil {
+				return nil
+			}
+			failures[i] = s3gateway.Explain(c.Context(), err, s.Log)
+			// A failure of the store fails the whole call, which clients then send again.
+			if failures[i].Status == http.StatusServiceUnavailable {
+				return failures[i]
+			}
+			return nil
+		})
 	}
 	if err := deletes.Wait(); err != nil {
 		return err
@@ -161,7 +171,7 @@ func deleteObjects(c *call) error {
 	}
 	var result struct{ Deleted, Error []outcome }
 	for i, object := range asked.Object {
-		if failure, failed := errors.AsType[*s3gateway.Failure](failures[i]); failed {
+		if failure := failures[i]; failure != nil {
 			result.Error = append(result.Error, outcome{object.Key, failure.Code, failure.Message})
 		} else if !asked.Quiet {
 			result.Deleted = append(result.Deleted, outcome{Key: object.Key})

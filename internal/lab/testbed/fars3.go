@@ -58,6 +58,23 @@ type FarS3 struct {
 	trouble Trouble
 	// over is closed when the trouble changes.
 	over chan struct{}
+	hold func(*http.Request) <-chan struct{}
+	// held counts the requests that are held back, or are on their way after that.
+	held sync.WaitGroup
+}
+
+// Hold makes the server hold a request back if choose returns a channel for it. It is carried out when
+// that is closed, even if its sender has given up. AwaitHeld waits for that.
+func (f *FarS3) Hold(choose func(*http.Request) <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.hold = choose
+}
+
+// AwaitHeld holds no further request, and returns once all that were held have been carried out.
+func (f *FarS3) AwaitHeld() {
+	f.Hold(nil)
+	f.held.Wait()
 }
 
 // Far opens a way to the server, at an address of this machine's.
@@ -127,7 +144,18 @@ func (f *FarS3) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.mu.Lock()
 	trouble := f.trouble
 	over := f.over
+	var released <-chan struct{}
+	if f.hold != nil {
+		released = f.hold(r)
+	}
+	if released != nil {
+		f.held.Add(1)
+		defer f.held.Done()
+	}
 	f.mu.Unlock()
+	if released != nil {
+		<-released
+	}
 	oneWay := 15*time.Millisecond + rand.N(15*time.Millisecond)
 	time.Sleep(oneWay)
 	switch {

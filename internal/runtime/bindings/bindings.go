@@ -4,8 +4,8 @@
 package bindings
 
 import (
-	"encoding/json"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
@@ -23,8 +23,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/kvcache"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/chunks"
-	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/state/r2binding"
+	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 )
@@ -46,9 +46,9 @@ type Calls struct {
 	Tracer     *spans.Tracer
 	Edge       Edge
 	KV         *kvcache.Cache
-	// Store and Chunks are for the bodies of R2 objects.
-	Store  store.Store
-	Chunks *chunks.Cache
+	// Gateway has the objects of R2 buckets.
+	Gateway *s3gateway.Gateway
+	Log     *slog.Logger
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
@@ -106,9 +106,8 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		// workerd's own bindings take an exception's words from the reason phrase, or R2's from a header.
 		message := fault.Of(err).Message
 		h1.SetReason(w, message)
-		if r.Header["Cf-R2-Request"] != nil || r.Header["Cf-R2-Metadata-Size"] != nil {
-			r2, _ := json.Marshal(map[string]any{"version": 1, "v4code": 10001, "message": message})
-			w.Header().Set("Cf-R2-Error", string(r2))
+		if r2binding.IsCall(r) {
+			r2binding.SetError(w.Header(), &s3gateway.Failure{Message: message})
 		}
 		fault.Write(w, err)
 	}

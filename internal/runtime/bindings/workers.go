@@ -18,6 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/rpc"
+	"github.com/hearth-workers/hearth/internal/state/r2binding"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
@@ -46,7 +47,7 @@ type callee struct {
 	worker  catalog.WorkerKey
 	context invocation.Context
 	binding *catalog.Binding
-	// resource is set for a call to KV, D1, R2 or a queue. The dispatcher finds its storage Worker.
+	// resource is set for a call to KV, D1, R2 or a queue. The dispatcher finds its storage Worker, if it has one.
 	resource *catalog.Resource
 	// version is set if the call is for the caller's own.
 	version blob.ID
@@ -161,6 +162,10 @@ func (c *Calls) fetchBinding(
 	if to.resource != nil && to.resource.Kind == catalog.KindKV {
 		return c.kv(to, w, r)
 	}
+	if to.resource != nil && to.resource.Kind == catalog.KindR2 {
+		r2binding.Serve(w, r, c.Gateway.R2(to.resource), c.Log)
+		return nil
+	}
 	delayByDefault(r.Header, to.delay)
 	return c.relay(to, w, r)
 }
@@ -171,11 +176,6 @@ func (c *Calls) relay(to callee, w http.ResponseWriter, r *http.Request) error {
 	call := dispatch.Call{Request: relay.From(r), Scheme: r.URL.Scheme, CF: r.Header.Get(workerd.CFHeader)}
 	err := c.call(r.Context(), to, call, func(result dispatch.Result) error {
 		begun = true
-		if to.resource != nil && to.resource.Kind == catalog.KindR2 {
-			if size, isLong := hasLongObject(result.Response); isLong {
-				return c.sendObject(r.Context(), w, to.resource, result.Response, size)
-			}
-		}
 		return result.Pass(w)
 	})
 	if err != nil && begun {

@@ -112,7 +112,7 @@ func (e *Entry) IsRPC() bool { return len(e.Path) > 0 }
 // IsKVOrD1 reports, of a way into a storage Worker, whether it leads to a KV namespace or a D1 database.
 func (e *Entry) IsKVOrD1() bool { return e.Entrypoint == "KV" || e.Entrypoint == "D1" }
 
-// StorageEntry is the way into the storage Worker for a KV namespace, a D1 database, an R2 bucket or a queue.
+// StorageEntry is the way into the storage Worker for a KV namespace, a D1 database or a queue.
 func StorageEntry(r *catalog.Resource) Entry {
 	entrypoint := "KV"
 	prop := "namespace"
@@ -121,9 +121,6 @@ func StorageEntry(r *catalog.Resource) Entry {
 	case catalog.KindD1:
 		entrypoint = "D1"
 		prop = "database"
-	case catalog.KindR2:
-		entrypoint = "R2"
-		prop = "bucket"
 	case catalog.KindQueue:
 		entrypoint = "Queue"
 		prop = "queue"

@@ -20,7 +20,7 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, 
 		esModule(entryModule, entryCode(m, storageModule, false)),
 		esModule(storageModule, p.engine.runtime.storage),
 	}
-	for _, name := range []string{"kv.js", "d1.js", "r2.js", "queues.js", "cron.js", "ratelimit.js"} {
+	for _, name := range []string{"kv.js", "d1.js", "queues.js", "cron.js", "ratelimit.js"} {
 		w.modules = append(w.modules, bundledModule(name))
 	}
 	w.bindings = []binding{
@@ -32,8 +32,8 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, 
 		w.bindings = append(w.bindings, classBinding(engineBindings[class.Name], class.Name, mainService))
 	}
 	if clustered {
-		services = []service{bucketFolder("kv"), bucketFolder("r2")}
-		w.bindings = append(w.bindings, serviceBinding("BLOBS", to("kv")), serviceBinding("R2", to("r2")))
+		services = []service{bucketFolder("kv")}
+		w.bindings = append(w.bindings, serviceBinding("BLOBS", to("kv")))
 	}
 	w.bindings = append(w.bindings, triggerBindings(m)...)
 	return w, services

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/layout"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -108,7 +109,11 @@ func deleteIfStillDue(ctx context.Context, objects s3gateway.R2, key string, exp
 	if err != nil || !expire.IsDue(record.Modified, time.Now()) {
 		return err
 	}
-	return objects.Delete(ctx, key)
+	unchanged := layout.Condition{Before: record.Modified.Add(time.Nanosecond), From: record.Modified}
+	if err := objects.Delete(ctx, key, unchanged); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	return nil
 }
 
 func abortUploads(ctx context.Context, objects s3gateway.R2, rule catalog.LifecycleRule) error {

@@ -57,7 +57,7 @@ func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
 	withGroupOn(t, new(memory.Store), test)
 }
 
-func withGroupOn(t *testing.T, s store.Store, test func(*testing.T, *fixture)) {
+func withGroupOn(t *testing.T, s store.Backend, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, catalog: catalogtest.On(t, s)}
 		t.Cleanup(f.network.Close)

@@ -3,6 +3,7 @@ package layout
 import (
 	"bytes"
 	"crypto/md5"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -31,12 +32,26 @@ type Record struct {
 	WasAt string `json:"was_at,omitempty"`
 	// Upload is set in the first record of a multipart upload, from store format 2 on.
 	Upload *Upload `json:"upload,omitempty"`
+	// Deleted is set in a tombstone, which has nothing else. It is random, so that no two have one tag.
+	Deleted string `json:"deleted,omitempty"`
 }
+
+// A tombstone takes the place of a deleted R2 object in a store on S3. The first write of an object
+// has the condition that its key is absent. A try of that write which was given up can land late,
+// and would bring the object back if the key were absent again.
+
+// Tombstone returns a new one, as it is stored.
+func Tombstone() []byte { return []byte(recordMagic + `{"deleted":"` + rand.Text()[:16] + `"}`) }
+
+// TombstoneSize tells tombstones apart in a listing of files, as every other record is longer.
+const TombstoneSize = int64(len(recordMagic) + len(`{"deleted":""}`) + 16)
 
 // Upload names a multipart upload. Key is the store's for the value that it will make.
 type Upload struct {
 	Key string `json:"key"`
 	ID  string `json:"id"`
+	// Only must hold when the upload is completed.
+	Only Condition `json:"only,omitzero"`
 }
 
 // ChunkSize is about the most that a chunk has.

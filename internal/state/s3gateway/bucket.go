@@ -125,11 +125,17 @@ func (b *Bucket) overQuota(a area, key string) bool {
 	return fullness >= catalog.TwiceOver && layout.IsObjectLog(key)
 }
 
-func condition(r *http.Request) store.Condition {
+// storeCondition is that of a request for a value that is stored as it is, whose ETag is the store's tag.
+func storeCondition(r *http.Request) store.Condition {
 	if r.Header.Get("If-None-Match") == "*" {
 		return store.Nothing
 	}
 	return store.Condition(r.Header.Get("If-Match"))
+}
+
+// condition is that of a request for a record.
+func condition(r *http.Request) layout.Condition {
+	return layout.Condition{Match: r.Header["If-Match"], NoneMatch: r.Header["If-None-Match"]}
 }
 
 // metadata returns the headers that are kept with a value.
@@ -165,7 +171,7 @@ func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string)
 		// Stored as it is, it would be read back as the record that it looks like.
 		return b.putRecord(w, r, bytes.NewReader(value), a, key)
 	}
-	tag, err := b.store.Write(r.Context(), a.key(key), value, condition(r))
+	tag, err := b.store.Write(r.Context(), a.key(key), value, storeCondition(r))
 	if err != nil {
 		return err
 	}
@@ -191,20 +197,19 @@ func (b *Bucket) remove(ctx context.Context, w http.ResponseWriter, a area, key 
 	return nil
 }
 
+// delete is for workerd's own values and large KV values, whose keys are not written again.
 func (b *Bucket) delete(ctx context.Context, a area, key string) error {
 	stored := a.key(key)
 	old := new(layout.Record)
-	tag := ""
 	// Only a value that may be large is worth reading, to learn whether it has chunks.
 	if _, isSnapshot := b.group.SnapshotFolder(stored); a.files || isSnapshot {
-		value, readTag, err := b.store.Get(ctx, stored)
+		value, _, err := b.store.Get(ctx, stored)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
 		// One that is damaged can be deleted too.
 		if record, damaged := layout.ParseRecord(value); record != nil && damaged == nil {
 			old = record
-			tag = readTag
 		}
 	}
 	retired, err := b.keepRetired(ctx, stored, old)
@@ -215,7 +220,6 @@ func (b *Bucket) delete(ctx context.Context, a area, key string) error {
 		return err
 	}
 	b.discardReplaced(stored, retired, old.Chunks)
-	b.dropSummary(stored, tag, old)
 	return nil
 }
 

@@ -30,8 +30,8 @@ const (
 	BucketName = "hearth"
 
 	maxValue = 5 << 30
-	// maxMetadata is above R2's own limit, as workerd escapes it.
-	maxMetadata = 64 << 10
+	// maxHead bounds the head of an instance's request.
+	maxHead = 128 << 10
 	// These bound what one instance can make its node hold. Requests beyond them wait.
 	maxConnections = 8192
 	maxBuffered    = 256 << 20
@@ -41,10 +41,14 @@ const (
 
 // Config is what a Gateway is made from.
 type Config struct {
-	Store  store.Store
+	Store  store.Backend
 	Chunks *chunks.Cache
 	// Summaries is set if reading a record costs so much that R2 objects should have summaries. The store must list tags.
 	Summaries bool
+	// Tombstones is set if a write that the store's client gave up on can land later. See layout.Tombstone.
+	Tombstones bool
+	// Suspended reports whether an account's state is being replaced from a backup.
+	Suspended func(account string) bool
 	// MayShareChunks reports whether every node knows that snapshots can have chunks in common.
 	MayShareChunks func() bool
 	// Fullness says how an account stands against its storage quota.
@@ -144,7 +148,7 @@ func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listen
 	b := g.newBucket(group, view)
 	b.accessKey = rand.Text()
 	b.listener = netutil.LimitListener(listener, maxConnections)
-	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: 2 * maxMetadata, IdleFor: 10 * time.Minute}
+	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: maxHead, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(b.listener) })
 	return b
 }

@@ -19,7 +19,7 @@ import (
 
 const accountB = "b"
 
-func newGateway(t *testing.T, s store.Store) *Gateway {
+func newGateway(t *testing.T, s store.Backend) *Gateway {
 	// With no copies on the disk, a test sees the chunks that the store has.
 	copies, err := chunks.Open(s, t.TempDir())
 	if err != nil {
@@ -31,12 +31,13 @@ func newGateway(t *testing.T, s store.Store) *Gateway {
 		Chunks:         copies,
 		MayShareChunks: func() bool { return true },
 		Fullness:       func(string) catalog.Fullness { return 0 },
+		Suspended:      func(string) bool { return false },
 		Log:            slog.New(slog.DiscardHandler),
 		Metrics:        prometheus.NewRegistry(),
 	})
 }
 
-func openBucket(t *testing.T, s store.Store, worker catalog.WorkerKey, classes ...string) *Bucket {
+func openBucket(t *testing.T, s store.Backend, worker catalog.WorkerKey, classes ...string) *Bucket {
 	group := layout.GroupOf(worker, classes)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -34,7 +34,9 @@ type Listed struct {
 	Size         int64
 	ETag         string
 	LastModified time.Time
-	stored       store.Entry
+	// Metadata is set if the Query asked for it.
+	Metadata *layout.Metadata `xml:"-"`
+	stored   store.Entry
 }
 
 type commonPrefix struct{ Prefix string }
@@ -79,6 +81,8 @@ func (b *Bucket) list(ctx context.Context, w http.ResponseWriter, query url.Valu
 type Query struct {
 	Prefix, Delimiter, StartAfter, Token string
 	Limit                                int
+	// WithMetadata costs a read of each object.
+	WithMetadata bool
 }
 
 func (b *Bucket) boundsOf(ctx context.Context, a area, q Query) (bounds keyRange, err error) {
@@ -110,18 +114,23 @@ func (b *Bucket) listPage(ctx context.Context, q Query) (out listing, _ error) {
 	}
 	limit := min(q.Limit, maxKeys)
 	after := bounds.after
+	scanned := limit + 1
 	for more := limit > 0; more && !out.IsTruncated; {
-		entries, err := b.store.Scan(ctx, a.prefix(q.Prefix), after, limit+1)
+		entries, err := b.store.Scan(ctx, a.prefix(q.Prefix), after, scanned)
 		if err != nil {
 			return out, err
 		}
 		if bounds.last != "" {
 			entries = slices.DeleteFunc(entries, func(e store.Entry) bool { return e.Key > bounds.last })
 		}
-		more = len(entries) > limit
+		more = len(entries) == scanned
 		for _, entry := range entries {
 			name := a.name(entry.Key)
-			if entry.Key <= after || !isListed(b.group, name) {
+			isTombstone := a.files && entry.Size == layout.TombstoneSize
+			if isTombstone {
+				scanned = max(scanned, maxKeys) // There may be many more.
+			}
+			if entry.Key <= after || isTombstone || !isListed(b.group, name) {
 				after = max(after, entry.Key)
 				continue
 			}
@@ -136,14 +145,16 @@ func (b *Bucket) listPage(ctx context.Context, q Query) (out listing, _ error) {
 				out.last = common
 				after = a.prefix(common) + layout.PastAll
 			} else {
-				out.Contents = append(out.Contents, Listed{name, entry.Size, `""`, entry.Modified.UTC(), entry})
+				out.Contents = append(out.Contents, Listed{
+					Key: name, Size: entry.Size, ETag: `""`, LastModified: entry.Modified.UTC(), stored: entry,
+				})
 				out.last = name
 				after = entry.Key
 			}
 		}
 	}
 	if a.files {
-		out.Contents, err = b.describe(ctx, out.Contents)
+		out.Contents, err = b.describe(ctx, out.Contents, q.WithMetadata)
 	}
 	return out, err
 }

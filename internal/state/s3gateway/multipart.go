@@ -3,6 +3,7 @@ package s3gateway
 import (
 	"context"
 	"crypto/md5"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/xml"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,9 +30,18 @@ const (
 	minPart  = 5 << 20
 )
 
+const (
+	// decisionFile, in an upload's folder, says whether it is completed or aborted.
+	decisionFile = "decided"
+	// retryCompletionFor is how long a completion may be sent again. It is well below deleteChunksAfter:
+	// if the first try landed and its object was replaced, the chunks must still be there.
+	retryCompletionFor = 5 * time.Minute
+)
+
 var (
-	errNoUpload    = refuse(http.StatusNotFound, "NoSuchUpload")
-	errInvalidPart = refuse(http.StatusBadRequest, "InvalidPart")
+	// ErrNoUpload is for an upload that never was, or that has ended.
+	ErrNoUpload    = Refusal(http.StatusNotFound, "NoSuchUpload", "The specified multipart upload does not exist.")
+	errInvalidPart = Refusal(http.StatusBadRequest, "InvalidPart", "One or more of the specified parts could not be found.")
 )
 
 // Upload is a multipart upload: in its folder, a record with the metadata, and one for each part.
@@ -56,16 +67,16 @@ func (b *Bucket) upload(key, id string) Upload {
 	return Upload{bucket: b, key: key, folder: b.group.AccountPrefix + "uploads/" + catalog.StableID(id, key) + "/"}
 }
 
-func (b *Bucket) beginUpload(ctx context.Context, key string, headers map[string]string) (id string, _ error) {
+func (b *Bucket) beginUpload(ctx context.Context, key string, headers map[string]string, only layout.Condition) (id string, _ error) {
 	id = catalog.NewID()
-	head := layout.Record{Headers: headers, Modified: time.Now().UTC(), Upload: &layout.Upload{Key: key, ID: id}}
+	head := layout.Record{Headers: headers, Modified: time.Now().UTC(), Upload: &layout.Upload{Key: key, ID: id, Only: only}}
 	return id, store.Put(ctx, b.store, b.upload(key, id).partKey(0), head.Encode())
 }
 
 func (b *Bucket) findUpload(ctx context.Context, key, id string) (u Upload, err error) {
 	u = b.upload(key, id)
 	if u.head, _, err = b.read(ctx, u.partKey(0)); errors.Is(err, store.ErrNotFound) {
-		return u, errNoUpload
+		return u, ErrNoUpload
 	}
 	return u, err
 }
@@ -73,7 +84,7 @@ func (b *Bucket) findUpload(ctx context.Context, key, id string) (u Upload, err 
 func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, query url.Values) error {
 	ctx := r.Context()
 	if query.Has("uploads") {
-		id, err := b.beginUpload(ctx, key, metadata(r.Header))
+		id, err := b.beginUpload(ctx, key, metadata(r.Header), layout.Condition{})
 		if err == nil {
 			writeXML(w, http.StatusOK, struct {
 				XMLName  xml.Name `xml:"InitiateMultipartUploadResult"`
@@ -93,7 +104,11 @@ func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, q
 		w.Header().Set("ETag", etag)
 		return err
 	case http.MethodPost:
-		whole, err := u.Complete(ctx, r.Body, condition(r))
+		chosen, err := ParseCompletion(r.Body)
+		if err != nil {
+			return err
+		}
+		whole, err := u.Complete(ctx, chosen, condition(r))
 		if err == nil {
 			writeXML(w, http.StatusOK, struct {
 				XMLName xml.Name `xml:"CompleteMultipartUploadResult"`
@@ -120,14 +135,18 @@ func (b *Bucket) multipart(w http.ResponseWriter, r *http.Request, key string, q
 
 func (u Upload) putPart(ctx context.Context, number int, body io.Reader, size int64) (etag string, _ error) {
 	if number < 1 || number > maxParts {
-		return "", refuse(http.StatusBadRequest, "InvalidArgument")
+		return "", Refusal(http.StatusBadRequest, "InvalidArgument", "A part's number must be from 1 to %d.", maxParts)
 	}
 	record, err := u.bucket.storeChunks(ctx, body, size, false)
 	if err != nil {
 		return "", err
 	}
 	// The chunks of a part that this replaces may be in a completion under way, so they are left to be collected.
-	return record.ETag, store.Put(ctx, u.bucket.store, u.partKey(number), record.Encode())
+	err = store.Create(ctx, u.bucket.store, u.partKey(number), record.Encode())
+	if errors.Is(err, store.ErrConflict) {
+		_, err = store.Rewrite(ctx, u.bucket.store, u.partKey(number), func([]byte) ([]byte, error) { return record.Encode(), nil })
+	}
+	return record.ETag, err
 }
 
 // Parts returns those that have been uploaded, in order.
@@ -149,7 +168,7 @@ func (u Upload) Parts(ctx context.Context) (parts []Part, _ error) {
 		return err
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		err = errNoUpload
+		err = ErrNoUpload
 	}
 	return parts, err
 }
@@ -163,46 +182,71 @@ func eachPart(parts []Part, do func(*Part) error) error {
 	return work.Wait()
 }
 
-// Complete makes the value, from the parts that S3's CompleteMultipartUpload lists.
-func (u Upload) Complete(ctx context.Context, list io.Reader, only store.Condition) (*layout.Record, error) {
-	var asked struct {
-		Part []struct {
-			PartNumber int
-			ETag       string
-		}
+// Chosen is a part that a completion names.
+type Chosen struct {
+	PartNumber int
+	ETag       string
+}
+
+// ParseCompletion reads the body of S3's CompleteMultipartUpload.
+func ParseCompletion(body io.Reader) ([]Chosen, error) {
+	var asked struct{ Part []Chosen }
+	if xml.NewDecoder(io.LimitReader(body, 4<<20)).Decode(&asked) != nil || len(asked.Part) == 0 {
+		return nil, Refusal(http.StatusBadRequest, "MalformedXML", "The body must list the parts.")
 	}
-	if xml.NewDecoder(io.LimitReader(list, 4<<20)).Decode(&asked) != nil || len(asked.Part) == 0 {
-		return nil, refuse(http.StatusBadRequest, "MalformedXML")
-	}
+	return asked.Part, nil
+}
+
+// Join returns the value that the chosen parts would make, and stores nothing.
+func (u Upload) Join(ctx context.Context, chosen []Chosen) (*layout.Record, error) {
 	parts, err := u.Parts(ctx)
 	if err != nil {
 		return nil, err
 	}
 	whole := &layout.Record{Modified: time.Now().UTC(), Headers: u.head.Headers}
 	sums := md5.New()
-	for i, p := range asked.Part {
+	for i, p := range chosen {
 		at, found := slices.BinarySearchFunc(parts, p.PartNumber, func(p Part, number int) int { return p.PartNumber - number })
 		etag := strings.Trim(p.ETag, `"`)
 		switch {
 		case !found || parts[at].ETag != `"`+etag+`"`:
 			return nil, errInvalidPart
-		case i > 0 && p.PartNumber <= asked.Part[i-1].PartNumber:
-			return nil, refuse(http.StatusBadRequest, "InvalidPartOrder")
-		case i < len(asked.Part)-1 && parts[at].Size < minPart:
-			return nil, refuse(http.StatusBadRequest, "EntityTooSmall")
+		case i > 0 && p.PartNumber <= chosen[i-1].PartNumber:
+			return nil, Refusal(http.StatusBadRequest, "InvalidPartOrder", "The parts must be listed once each, in ascending order.")
+		case i < len(chosen)-1 && parts[at].Size < minPart:
+			return nil, Refusal(http.StatusBadRequest, "EntityTooSmall", "Each part but the last must have at least %d bytes.", minPart)
 		}
 		sum, _ := hex.DecodeString(etag)
 		sums.Write(sum)
 		whole.Size += parts[at].Size
 		whole.Chunks = append(whole.Chunks, parts[at].chunks...)
 	}
-	whole.ETag = fmt.Sprintf(`"%x-%d"`, sums.Sum(nil), len(asked.Part))
-	// Once it is decided, the upload can no longer be aborted.
+	whole.ETag = fmt.Sprintf(`"%x-%d"`, sums.Sum(nil), len(chosen))
+	return whole, nil
+}
+
+// Complete makes the value from the chosen parts, if the condition holds. With none, the one that the upload began with must.
+func (u Upload) Complete(ctx context.Context, chosen []Chosen, only layout.Condition) (*layout.Record, error) {
+	if u.head.Upload != nil && !u.head.Upload.Only.IsZero() {
+		if !only.IsZero() && !reflect.DeepEqual(only, u.head.Upload.Only) {
+			return nil, Refusal(http.StatusBadRequest, "InvalidRequest", "The upload began with another condition than its completion has.")
+		}
+		only = u.head.Upload.Only
+	}
+	whole, err := u.Join(ctx, chosen)
+	if err != nil {
+		return nil, err
+	}
+	// Once it is decided, no other parts can be chosen.
 	if err := u.bucket.checkCondition(ctx, u.key, only); err != nil {
 		return nil, err
 	}
-	// Only one completion or abort may have the chunks: an abort deletes them, and so does the next overwrite.
-	if err := u.decide(ctx, "complete"); err != nil {
+	// A completion deletes the chunks that it does not use, and an abort all of them. So only one choice may win.
+	choice := sha256.New()
+	for _, chunk := range whole.Chunks {
+		fmt.Fprintln(choice, chunk.ID)
+	}
+	if err := u.decide(ctx, fmt.Sprintf("complete-%x", choice.Sum(nil))); err != nil {
 		return nil, err
 	}
 	if err := u.bucket.commit(ctx, u.key, whole, only); err != nil {
@@ -210,6 +254,7 @@ func (u Upload) Complete(ctx context.Context, list io.Reader, only store.Conditi
 	}
 	tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
+	// What this leaves is collected later.
 	_ = u.end(tidying, whole)
 	return whole, nil
 }
@@ -222,22 +267,27 @@ func (u Upload) Abort(ctx context.Context) error {
 	return u.end(ctx, new(layout.Record))
 }
 
-// decide settles once whether an upload is completed or aborted.
+// decide settles once how an upload ends. It fails unless that is as the caller wants.
 func (u Upload) decide(ctx context.Context, how string) error {
 	s := u.bucket.store
-	key := u.folder + "decided"
-	err := store.Create(ctx, s, key, []byte(how))
+	key := u.folder + decisionFile
+	err := store.Create(ctx, s, key, fmt.Append(nil, how, " ", time.Now().Unix()))
 	if errors.Is(err, store.ErrConflict) {
-		var decided []byte
-		if decided, _, err = s.Get(ctx, key); err == nil && string(decided) != how {
-			return errNoUpload
+		var text []byte
+		text, _, err = s.Get(ctx, key)
+		decided, when, _ := strings.Cut(string(text), " ")
+		seconds, _ := strconv.ParseInt(when, 10, 64)
+		isLate := how != "abort" && time.Since(time.Unix(seconds, 0)) > retryCompletionFor
+		if err == nil && (decided != how || isLate) {
+			return ErrNoUpload
 		}
 	}
 	if err == nil {
-		// The upload may have ended, and its folder gone, since it was read.
-		if _, _, err = s.Get(ctx, u.partKey(0)); errors.Is(err, store.ErrNotFound) {
-			return errNoUpload
-		}
+		_, _, err = s.Get(ctx, u.partKey(0))
+	}
+	// The upload may have ended, and its folder gone, since it was read.
+	if errors.Is(err, store.ErrNotFound) {
+		return ErrNoUpload
 	}
 	return err
 }
@@ -260,5 +310,5 @@ func (u Upload) end(ctx context.Context, whole *layout.Record) error {
 		all.Chunks = append(all.Chunks, p.chunks...)
 	}
 	u.bucket.discard(all.ChunksNotIn(whole))
-	return s.Delete(ctx, u.folder+"decided")
+	return s.Delete(ctx, u.folder+decisionFile)
 }

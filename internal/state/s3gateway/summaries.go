@@ -24,9 +24,11 @@ const (
 	summaryTimeout  = 10 * time.Second
 )
 
-func (b *Bucket) hasSummary(key string) bool {
-	return b.gateway.config.Summaries && strings.HasPrefix(key, layout.FilePrefix(b.group.Worker.Account(), "r2/"))
+func (b *Bucket) isR2(key string) bool {
+	return strings.HasPrefix(key, layout.FilePrefix(b.group.Worker.Account(), "r2/"))
 }
+
+func (b *Bucket) hasSummary(key string) bool { return b.gateway.config.Summaries && b.isR2(key) }
 
 // later does something to a summary in the background. Nothing is lost if it fails.
 func (g *Gateway) later(change func(context.Context) error) {
@@ -46,9 +48,9 @@ func (b *Bucket) summarize(key, tag string, r *layout.Record) {
 	}
 }
 
-// dropSummary takes an empty tag for a record that did not exist.
+// dropSummary takes an empty record for one that did not exist.
 func (b *Bucket) dropSummary(key, tag string, r *layout.Record) {
-	if b.hasSummary(key) && tag != "" {
+	if b.hasSummary(key) && r.ETag != "" {
 		b.gateway.later(func(ctx context.Context) error {
 			return b.gateway.config.Store.Delete(ctx, layout.SummaryKey(key, tag, r))
 		})
@@ -56,10 +58,12 @@ func (b *Bucket) dropSummary(key, tag string, r *layout.Record) {
 }
 
 // describe gives listed files their sizes, ETags and times. One that has just been deleted is left out.
-func (b *Bucket) describe(ctx context.Context, files []Listed) ([]Listed, error) {
-	summaries, err := b.findSummaries(ctx, files)
-	if err != nil {
-		return nil, err
+func (b *Bucket) describe(ctx context.Context, files []Listed, withMetadata bool) (_ []Listed, err error) {
+	var summaries map[string]layout.Summary
+	if !withMetadata {
+		if summaries, err = b.findSummaries(ctx, files); err != nil {
+			return nil, err
+		}
 	}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(readAtOnce)
@@ -70,14 +74,14 @@ func (b *Bucket) describe(ctx context.Context, files []Listed) ([]Listed, error)
 			file.ETag = s.ETag
 			file.LastModified = s.Modified
 		} else {
-			reads.Go(func() error { return b.describeByRecord(ctx, file) })
+			reads.Go(func() error { return b.describeByRecord(ctx, file, withMetadata) })
 		}
 	}
 	err = reads.Wait()
 	return slices.DeleteFunc(files, func(file Listed) bool { return file.Key == "" }), err
 }
 
-func (b *Bucket) describeByRecord(ctx context.Context, file *Listed) error {
+func (b *Bucket) describeByRecord(ctx context.Context, file *Listed, withMetadata bool) error {
 	r, tag, err := b.read(ctx, file.stored.Key)
 	if errors.Is(err, store.ErrNotFound) {
 		file.Key = ""
@@ -89,7 +93,11 @@ func (b *Bucket) describeByRecord(ctx context.Context, file *Listed) error {
 	file.Size = r.Size
 	file.ETag = r.ETag
 	file.LastModified = cmp.Or(r.Modified, file.LastModified)
-	b.summarize(file.stored.Key, tag, r)
+	if withMetadata {
+		file.Metadata = new(r.Metadata())
+	} else {
+		b.summarize(file.stored.Key, tag, r) // It had none.
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package s3gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/hex"
@@ -24,7 +25,7 @@ const (
 	writesAtOnce = 8
 )
 
-// read returns what a key holds, as a record, and the store's tag.
+// read returns what a key holds, as a record, and the store's tag. A tombstone is store.ErrNotFound, with its tag.
 func (b *Bucket) read(ctx context.Context, key string) (*layout.Record, string, error) {
 	value, tag, err := b.store.Get(ctx, key)
 	if err != nil {
@@ -33,6 +34,8 @@ func (b *Bucket) read(ctx context.Context, key string) (*layout.Record, string, 
 	r, err := layout.ParseRecord(value)
 	if r == nil {
 		r = &layout.Record{Size: int64(len(value)), ETag: tag, Inline: value}
+	} else if r.Deleted != "" {
+		return nil, tag, store.ErrNotFound
 	}
 	return r, tag, err
 }
@@ -45,7 +48,7 @@ type CheckedBody interface {
 
 // storeChunks stores a body's chunks, and returns a record that nothing names yet.
 func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, inline bool) (*layout.Record, error) {
-	r := &layout.Record{Size: size, Modified: time.Now().UTC()}
+	r := &layout.Record{Size: size}
 	sum := md5.New()
 	writes := b.beginWrites(ctx)
 	for left := size; left > 0 && writes.ctx.Err() == nil; left -= chunkSize {
@@ -70,6 +73,7 @@ func (b *Bucket) storeChunks(ctx context.Context, body io.Reader, size int64, in
 		b.discard(r.Chunks)
 		return nil, err
 	}
+	r.Modified = time.Now().UTC()
 	r.ETag = `"` + hex.EncodeToString(sum.Sum(nil)) + `"`
 	return r, nil
 }
@@ -117,41 +121,34 @@ func (w *chunkWrites) wait() error {
 // errOutcomeUnknown is for a write that may have landed, and been overwritten since.
 var errOutcomeUnknown = errors.New("the answer to a write was lost, and another write followed it")
 
-// commit makes a key hold a record, if the condition on its ETag holds.
-// After store.ErrConflict the record has never been in the store.
-func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only store.Condition) error {
+// commit makes a key hold a record, if the condition holds. The write itself is always conditional,
+// on what was read. After store.ErrConflict the record has never been in the store.
+func (b *Bucket) commit(ctx context.Context, key string, r *layout.Record, only layout.Condition) error {
 	maybeWritten := false
 	for {
 		old, tag, err := b.read(ctx, key)
-		absent := errors.Is(err, store.ErrNotFound)
-		current := store.Nothing
-		unchanged := store.Nothing
 		switch {
-		case absent:
-			old = new(layout.Record)
-		case err != nil:
+		case err != nil && !errors.Is(err, store.ErrNotFound):
 			return err
-		default:
-			current = store.Condition(old.ETag)
-			unchanged = store.Condition(tag)
-		}
-
-		switch {
-		case old.Modified.Equal(r.Modified) && old.ETag == r.ETag:
+		case old != nil && old.Modified.Equal(r.Modified) && old.ETag == r.ETag:
 			return nil // The store took a write that it was sent twice.
 		case maybeWritten:
 			// Reporting success could acknowledge a write that never landed. Writing again could
 			// bring back a value that readers have seen replaced.
 			return errOutcomeUnknown
-		case only != store.Anything && only != current:
+		case !only.Holds(old):
 			return store.ErrConflict
+		case b.isR2(key) && b.gateway.config.Suspended(b.group.Worker.Account()):
+			return ErrSuspended
+		case old == nil:
+			old = new(layout.Record)
 		}
 
 		retired, err := b.keepRetired(ctx, key, old)
 		if err != nil {
 			return err
 		}
-		newTag, err := b.store.Write(ctx, key, r.Encode(), unchanged)
+		newTag, err := b.store.Write(ctx, key, r.Encode(), cmp.Or(store.Condition(tag), store.Nothing))
 		if err == nil {
 			b.summarize(key, newTag, r)
 			b.dropSummary(key, tag, old)
@@ -181,7 +178,7 @@ type Value struct {
 }
 
 // write stores a value as a record.
-func (b *Bucket) write(ctx context.Context, key string, v Value, only store.Condition) (*layout.Record, error) {
+func (b *Bucket) write(ctx context.Context, key string, v Value, only layout.Condition) (*layout.Record, error) {
 	record, err := b.storeChunks(ctx, v.Body, v.Size, true)
 	if err != nil {
 		return nil, err
@@ -195,18 +192,15 @@ func (b *Bucket) write(ctx context.Context, key string, v Value, only store.Cond
 }
 
 // checkCondition fails if a write with it would now.
-func (b *Bucket) checkCondition(ctx context.Context, key string, only store.Condition) error {
-	if only == store.Anything {
+func (b *Bucket) checkCondition(ctx context.Context, key string, only layout.Condition) error {
+	if only.IsZero() {
 		return nil
 	}
-	current := store.Nothing
-	switch old, _, err := b.read(ctx, key); {
-	case err == nil:
-		current = store.Condition(old.ETag)
-	case !errors.Is(err, store.ErrNotFound):
+	old, _, err := b.read(ctx, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	if only != current {
+	if !only.Holds(old) {
 		return store.ErrConflict
 	}
 	return nil

@@ -36,7 +36,7 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 }
 
 // bucketInMemory has no listener, which would stop a fake clock.
-func bucketInMemory(t *testing.T, s store.Store) *Bucket {
+func bucketInMemory(t *testing.T, s store.Backend) *Bucket {
 	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
 	g := newGateway(t, s)
 	return &Bucket{

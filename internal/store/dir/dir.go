@@ -22,7 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
-// Store implements store.Store.
+// Store implements store.Backend.
 type Store struct {
 	root string
 	work string // files being written, and locks
@@ -119,20 +119,40 @@ func (s *Store) publish(ctx context.Context, key, temp, path string, only store.
 		}
 		return err
 	default:
-		if _, tag, err := s.Get(ctx, key); errors.Is(err, store.ErrNotFound) || err == nil && tag != string(only) {
-			return store.ErrConflict
-		} else if err != nil {
+		if err := s.checkTag(ctx, key, string(only)); err != nil {
 			return err
 		}
 	}
 	return os.Rename(temp, path)
 }
 
+// checkTag fails with store.ErrConflict unless the key holds the value with a tag.
+func (s *Store) checkTag(ctx context.Context, key, wanted string) error {
+	_, tag, err := s.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) || err == nil && tag != wanted {
+		return store.ErrConflict
+	}
+	return err
+}
+
 // Delete implements store.Store.
-func (s *Store) Delete(ctx context.Context, key string) error {
+func (s *Store) Delete(ctx context.Context, key string) error { return s.remove(ctx, key, os.Remove) }
+
+// DeleteIf implements store.Backend.
+func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
+	return s.remove(ctx, key, func(path string) error {
+		if err := s.checkTag(ctx, key, tag); err != nil {
+			return err
+		}
+		return os.Remove(path)
+	})
+}
+
+// remove calls removeFile under the key's lock, and then removes the folders that this has left empty.
+func (s *Store) remove(ctx context.Context, key string, removeFile func(path string) error) error {
 	path, err := s.path(ctx, key)
 	if err == nil {
-		err = s.locked(ctx, key, func() error { return os.Remove(path) })
+		err = s.locked(ctx, key, func() error { return removeFile(path) })
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return s.checkRoot()

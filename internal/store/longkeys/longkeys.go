@@ -28,16 +28,16 @@ const (
 	keptKeys   = 4096
 )
 
-// Store implements store.Store.
+// Store implements store.Backend.
 type Store struct {
-	inner   store.Store
+	inner   store.Backend
 	longest int
 	// whole has long keys, by those that they are stored under.
 	whole *lru.Cache[string, string]
 }
 
 // New wraps a store whose keys may have so many bytes.
-func New(inner store.Store, longest int) *Store {
+func New(inner store.Backend, longest int) *Store {
 	whole, _ := lru.New[string, string](keptKeys)
 	return &Store{inner: inner, longest: longest, whole: whole}
 }
@@ -74,6 +74,11 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, key string) error {
 	return s.inner.Delete(ctx, s.storedKey(key))
+}
+
+// DeleteIf implements store.Backend.
+func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
+	return s.inner.DeleteIf(ctx, s.storedKey(key), tag)
 }
 
 // Scan implements store.Store.

@@ -13,7 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// Store implements store.Store. Its zero value is empty.
+// Store implements store.Backend. Its zero value is empty.
 type Store struct {
 	mu     sync.Mutex
 	values map[string]value
@@ -83,6 +83,20 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	delete(s.values, key)
+	return nil
+}
+
+// DeleteIf implements store.Backend.
+func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old, ok := s.values[key]; !ok || old.tag != tag {
+		return store.ErrConflict
+	}
 	delete(s.values, key)
 	return nil
 }

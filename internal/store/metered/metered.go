@@ -10,15 +10,15 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// Store implements store.Store.
+// Store implements store.Backend.
 type Store struct {
-	inner                      store.Store
+	inner                      store.Backend
 	gets, puts, lists, deletes prometheus.Counter
 	written                    prometheus.Counter
 }
 
 // New returns a store that counts what is asked of another.
-func New(inner store.Store, metrics prometheus.Registerer) *Store {
+func New(inner store.Backend, metrics prometheus.Registerer) *Store {
 	requests := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_store_requests_total",
 		Help: "Requests that this node made of the store, not counting further tries.",
@@ -61,4 +61,10 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 func (s *Store) Delete(ctx context.Context, key string) error {
 	s.deletes.Inc()
 	return s.inner.Delete(ctx, key)
+}
+
+// DeleteIf implements store.Backend.
+func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
+	s.deletes.Inc()
+	return s.inner.DeleteIf(ctx, key, tag)
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -20,7 +21,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// Store implements store.Store.
+// Store implements store.Backend.
 type Store struct {
 	client *awss3.Client
 	direct *direct
@@ -28,6 +29,10 @@ type Store struct {
 	prefix string
 	// bareTags is set for a server that takes If-Match only without quotes.
 	bareTags bool
+
+	// probing guards honoursDeleteIf, which is nil until the server has been tried.
+	probing         sync.Mutex
+	honoursDeleteIf *bool
 }
 
 // styles are the queries that a store's URL may have. They say whether the bucket's name is in the
@@ -111,6 +116,9 @@ func (s *Store) send(ctx context.Context, r request) (_ answer, unsure bool) {
 	if r.method == http.MethodDelete {
 		patience = deletePatience
 	}
+	if s.bareTags {
+		r.only = store.Condition(strings.Trim(string(r.only), `"`))
+	}
 	bySDK := false
 	a, unsure := retry(ctx, patience, len(r.body), func(ctx context.Context, progress func()) answer {
 		if !bySDK {
@@ -143,9 +151,6 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 	r := request{method: http.MethodPut, key: s.prefix + key, body: value, only: only}
 	if only != store.Anything {
 		r.writeID = rand.Text()
-	}
-	if s.bareTags {
-		r.only = store.Condition(strings.Trim(string(only), `"`))
 	}
 	a, unsure := s.send(ctx, r)
 	switch {

@@ -44,7 +44,11 @@ func (s *Store) sendBySDK(ctx context.Context, r request, progress func()) answe
 		}
 		return answer{status: http.StatusOK, tag: aws.ToString(out.ETag)}
 	}
-	if _, err := s.client.DeleteObject(ctx, &awss3.DeleteObjectInput{Bucket: &s.bucket, Key: &r.key}); err != nil {
+	in := &awss3.DeleteObjectInput{Bucket: &s.bucket, Key: &r.key}
+	if r.only != store.Anything {
+		in.IfMatch = new(string(r.only))
+	}
+	if _, err := s.client.DeleteObject(ctx, in); err != nil {
 		return failureOf(err)
 	}
 	return answer{status: http.StatusNoContent}

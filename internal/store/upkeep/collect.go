@@ -28,13 +28,15 @@ const (
 	// retiredLife is how long the record of a deleted snapshot is kept, however short the grace. Another
 	// collection may be reading the account's records, and relies on it.
 	retiredLife = 24 * time.Hour
+	// tombstoneLife is how long a tombstone is kept, however short the grace. A request's signature is good for a quarter of that.
+	tombstoneLife = time.Hour
 
 	collectedKey = "collected.json"
 	collectEvery = 24 * time.Hour
 )
 
 type collector struct {
-	store.Store
+	store.Backend
 	progress Progress
 	// old is the time before which an entry is out of its grace.
 	old   time.Time
@@ -55,7 +57,7 @@ func (c *collector) delete(ctx context.Context, entries []store.Entry) error {
 }
 
 // Collect deletes what nothing has needed for longer than grace. Several may run at once.
-func Collect(ctx context.Context, s store.Store, grace time.Duration, progress Progress) (Tally, error) {
+func Collect(ctx context.Context, s store.Backend, grace time.Duration, progress Progress) (Tally, error) {
 	// Nothing is written to a store that cannot be read. Its own clock dates its
 	// entries, so it also says what time it is.
 	if _, err := catalog.Load(ctx, s, false); err != nil {
@@ -67,7 +69,7 @@ func Collect(ctx context.Context, s store.Store, grace time.Duration, progress P
 	if err != nil {
 		return Tally{}, err
 	}
-	c := &collector{Store: s, progress: progress, old: now.Add(-grace)}
+	c := &collector{Backend: s, progress: progress, old: now.Add(-grace)}
 	snapshot, err := catalog.Load(ctx, s, false)
 	if err != nil {
 		return Tally{}, err
@@ -132,7 +134,7 @@ func (c *collector) move(ctx context.Context, from, to string) error {
 }
 
 // collectState deletes the objects and groups of what has been deleted, uploads
-// that were given up, summaries that are out of date, old history, and chunks that no record names.
+// that were given up, summaries that are out of date, old tombstones, old history, and chunks that no record names.
 func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) error {
 	entries, err := list(ctx, c, layout.Root, nil)
 	if err != nil {
@@ -153,7 +155,7 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 	if err != nil {
 		return err
 	}
-	var dead, oldChunks []store.Entry
+	var dead, oldChunks, tombstones []store.Entry
 	for _, e := range entries {
 		folder := folderOf(e)
 		switch {
@@ -161,16 +163,33 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 			dead = append(dead, e)
 		case folder.area == "chunks" && c.isOld(e):
 			oldChunks = append(oldChunks, e)
+		case folder.area == "files" && e.Size == layout.TombstoneSize && c.isOld(e) && now.Sub(e.Modified) > tombstoneLife:
+			tombstones = append(tombstones, e)
 		case folder.area == "summaries" && c.isOld(e):
 			if id, _, _ := layout.ParseSummary(e.Key); !summarized[id] {
 				dead = append(dead, e)
 			}
 		}
 	}
-	if err := c.delete(ctx, dead); err != nil {
+	if err := errors.Join(c.delete(ctx, dead), each(ctx, tombstones, "Deleting tombstones", c.progress, c.deleteTombstone)); err != nil {
 		return err
 	}
 	return c.collectChunks(ctx, oldChunks, now)
+}
+
+// deleteTombstone spares the key if it has been written since it was listed. A store that cannot
+// delete conditionally keeps its tombstones, as an object could be put at any moment.
+func (c *collector) deleteTombstone(ctx context.Context, e store.Entry) error {
+	// A store that lists no tags is not one that needs tombstones. It has them from a copy, and any may go.
+	value, tag, err := c.Get(ctx, e.Key)
+	isSame := int64(len(value)) == layout.TombstoneSize && (e.Tag == "" || e.Tag == strings.Trim(tag, `"`))
+	if err == nil && isSame {
+		err = c.DeleteIf(ctx, e.Key, tag)
+	}
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrConflict) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
 }
 
 // folderOf returns the folder of the class, the group or the upload that an entry belongs to.
@@ -223,7 +242,7 @@ func (c *collector) isOrphanedAlarm(e store.Entry, live map[stateKey]bool) bool 
 }
 
 // KeepCollecting collects once a day, while it is this node's turn, until ctx ends.
-func KeepCollecting(ctx context.Context, s store.Store, c *catalog.Catalog, myTurn func() bool, log *slog.Logger) {
+func KeepCollecting(ctx context.Context, s store.Backend, c *catalog.Catalog, myTurn func() bool, log *slog.Logger) {
 	for {
 		select {
 		case <-ctx.Done():

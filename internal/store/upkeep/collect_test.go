@@ -150,7 +150,7 @@ func TestANodeCollectsOnceADayAndOnlyInItsTurn(t *testing.T) {
 
 // counted counts the reads and the listings of state.
 type counted struct {
-	store.Store
+	store.Backend
 	gets, scans atomic.Int32
 }
 
@@ -158,12 +158,12 @@ func (c *counted) Get(ctx context.Context, key string) ([]byte, string, error) {
 	if strings.HasPrefix(key, layout.Root) {
 		c.gets.Add(1)
 	}
-	return c.Store.Get(ctx, key)
+	return c.Backend.Get(ctx, key)
 }
 
 func (c *counted) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
 	c.scans.Add(1)
-	return c.Store.Scan(ctx, prefix, after, limit)
+	return c.Backend.Scan(ctx, prefix, after, limit)
 }
 
 func TestACollectionReadsOnlyTheRecordsThatHaveChanged(t *testing.T) {
@@ -177,7 +177,7 @@ func TestACollectionReadsOnlyTheRecordsThatHaveChanged(t *testing.T) {
 		replaced := kept[0]
 		kept[0] = f.putChunk("new0", "files/0")
 		time.Sleep(2 * Grace)
-		s := &counted{Store: f.Store}
+		s := &counted{Backend: f.Store}
 		if _, err := Collect(t.Context(), s, Grace, func(string, float64) {}); err != nil || s.gets.Load() != 1 {
 			t.Errorf("it read %d records (%v)", s.gets.Load(), err)
 		}
@@ -200,7 +200,7 @@ func TestAnAccountIsMeasuredOnlyWhenItCouldHaveCrossedItsQuota(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s := &counted{Store: f.Store}
+		s := &counted{Backend: f.Store}
 		written := Written{Runs: "one node", Bytes: map[string]int64{}}
 		quotas := Quotas{Store: s, Catalog: f.Catalog.Catalog, Written: func(context.Context) Written { return written }}
 		write := func(key string, size int) {
@@ -254,5 +254,17 @@ func TestOnlySummariesThatAreOutOfDateAreCollected(t *testing.T) {
 		f.collectAfter(2 * Grace)
 		f.expectStored(true, current)
 		f.expectStored(false, outdated)
+	})
+}
+
+func TestOnlyOldTombstonesAreCollected(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		old := f.put(f.account+"files/old!", layout.Tombstone())
+		empty := f.put(f.account+"files/empty!", new(layout.Record).Encode())
+		time.Sleep(2 * Grace)
+		young := f.put(f.account+"files/young!", layout.Tombstone())
+		f.collectAfter(time.Minute)
+		f.expectStored(false, old)
+		f.expectStored(true, young, empty)
 	})
 }

@@ -19,10 +19,6 @@ declare module "d1.js" {
   export default class extends WorkerEntrypoint<object> {}
 }
 
-declare module "r2.js" {
-  export { default } from "kv.js";
-}
-
 declare module "queues.js" {
   import { DurableObject } from "cloudflare:workers";
 

@@ -5,7 +5,7 @@
 
 import { isStub } from "./carry";
 import { describe, requestFields, tellNode } from "./invocation";
-import { type Members, type Method, NativePromise, NativeRequest, NativeResponse } from "./natives";
+import { type Members, type Method, NativePromise, NativeRequest, NativeResponse, wrapMethod } from "./natives";
 import { isObserved, owning, rayOf } from "./records";
 
 const handlers = new Set(["fetch", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"]);
@@ -61,13 +61,25 @@ function standIn(object: Members, place: Place): Members {
   });
 }
 
+let bookmarksAreRefused = false;
+
+/** workerd would give a bookmark that nothing can restore, and an app would learn that only when it needs to. */
+function refuseBookmarks(storage?: DurableObjectStorage): void {
+  if (bookmarksAreRefused || !storage?.getCurrentBookmark) return;
+  bookmarksAreRefused = true;
+  wrapMethod(storage, "getCurrentBookmark", async () => {
+    throw new Error("Hearth has no point-in-time recovery for Durable Objects, so getCurrentBookmark() has none to give.");
+  });
+}
+
 /** Returns what the entry module exports in a class's place. */
 export function withRecords(main: Members, entrypoint: string): unknown {
   const own = main[entrypoint];
   if (typeof own !== "function") return own;
   return new Proxy(own, {
     construct(_, args) {
-      const id = (args[0] as DurableObjectState | undefined)?.id;
+      const { id, storage } = (args[0] ?? {}) as Partial<DurableObjectState>;
+      refuseBookmarks(storage);
       const place = { entrypoint, object: String(id?.name ?? id).slice(0, 200) };
       return standIn(invoke(place, "constructor", args, () => Reflect.construct(own, args)) as Members, place);
     },

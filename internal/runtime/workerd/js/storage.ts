@@ -5,7 +5,6 @@ import { WorkerEntrypoint } from "cloudflare:workers";
 import cron from "cron.js";
 import kv, { type KVNamespace } from "kv.js";
 import queues, { QueueShard as Shard } from "queues.js";
-import r2 from "r2.js";
 import { RateLimit as Limiter } from "ratelimit.js";
 import type { Call } from "./bindings";
 import type { Batch, Settlement } from "./events";
@@ -19,7 +18,6 @@ interface Env {
   /** Like the one above, only the storage Worker that has the class has its binding. */
   SCHEDULE?: DurableObjectNamespace;
   BLOBS: Fetcher;
-  R2: Fetcher;
   CONSUMERS: Record<string, unknown>;
   /** False in a deploy's check. */
   LIVE: boolean;
@@ -51,8 +49,6 @@ export const KV: ExportedHandler<Env> = {
     return response;
   },
 };
-
-export const R2: ExportedHandler<Env> = { fetch: (request, env, ctx) => r2.fetch(request, { BLOBS: env.R2 }, ctx) };
 
 // The engine is not told of the cluster, and so keeps a queue in one shard until
 // that is full. Only a shard that can be found can be told of a new consumer.

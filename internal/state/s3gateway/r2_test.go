@@ -1,0 +1,154 @@
+package s3gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/memory"
+)
+
+// meddled is a store that lets a test act just before a change.
+type meddled struct {
+	memory.Store
+	before func(key string) error
+	scans  int
+}
+
+func (m *meddled) meddle(key string) error {
+	if m.before == nil {
+		return nil
+	}
+	return m.before(key)
+}
+
+func (m *meddled) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	if err := m.meddle(key); err != nil {
+		return "", err
+	}
+	return m.Store.Write(ctx, key, value, only)
+}
+
+func (m *meddled) Delete(ctx context.Context, key string) error {
+	if err := m.meddle(key); err != nil {
+		return err
+	}
+	return m.Store.Delete(ctx, key)
+}
+
+func (m *meddled) DeleteIf(ctx context.Context, key, tag string) error {
+	return errors.Join(m.meddle(key), m.Store.DeleteIf(ctx, key, tag))
+}
+
+func (m *meddled) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	m.scans++
+	return m.Store.Scan(ctx, prefix, after, limit)
+}
+
+// onceBefore runs act before the first change to a key that has a part.
+func (m *meddled) onceBefore(part string, act func()) {
+	m.before = func(key string) error {
+		if strings.Contains(key, part) {
+			m.before = nil
+			act()
+		}
+		return nil
+	}
+}
+
+func newR2(t *testing.T, tombstones bool) (R2, *meddled) {
+	s := new(meddled)
+	g := newGateway(t, s)
+	g.config.Tombstones = tombstones
+	return g.R2(&catalog.Resource{Account: "a", ID: "bucket"}), s
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func putText(t *testing.T, objects R2, key, text string) *layout.Record {
+	t.Helper()
+	record, err := objects.Put(t.Context(), key, Content{strings.NewReader(text), int64(len(text))}, layout.Metadata{}, layout.Condition{})
+	check(t, err)
+	return record
+}
+
+// uploadTwoParts returns an upload that is ready to be completed, and its parts.
+func uploadTwoParts(t *testing.T, objects R2) (Upload, []Chosen) {
+	id, err := objects.BeginUpload(t.Context(), "key", layout.Metadata{}, layout.Condition{})
+	check(t, err)
+	upload, err := objects.FindUpload(t.Context(), "key", id)
+	check(t, err)
+	var parts []Chosen
+	for number := 1; number <= 2; number++ {
+		etag, err := objects.PutPart(t.Context(), upload, number, Content{bytes.NewReader(make([]byte, minPart)), minPart})
+		check(t, err)
+		parts = append(parts, Chosen{number, etag})
+	}
+	return upload, parts
+}
+
+func TestOnlyOneChoiceOfPartsCompletesAnUpload(t *testing.T) {
+	objects, s := newR2(t, false)
+	upload, parts := uploadTwoParts(t, objects)
+	var second error
+	s.onceBefore("/files/", func() { _, second = upload.Complete(t.Context(), parts[:1], layout.Condition{}) })
+	whole, err := upload.Complete(t.Context(), parts, layout.Condition{})
+	check(t, err)
+	if !errors.Is(second, ErrNoUpload) {
+		t.Errorf("the second completion got %v", second)
+	}
+	check(t, objects.Send(t.Context(), io.Discard, whole, 0, whole.Size))
+}
+
+func TestACompletedUploadIsNotListedIfItsRecordsStay(t *testing.T) {
+	objects, s := newR2(t, false)
+	upload, parts := uploadTwoParts(t, objects)
+	s.onceBefore("/files/", func() {
+		s.before = func(string) error { return errors.New("the store is down") }
+	})
+	_, err := upload.Complete(t.Context(), parts, layout.Condition{})
+	check(t, err)
+	if open, err := objects.Uploads(t.Context()); err != nil || len(open) > 0 {
+		t.Errorf("still listed: %v, %v", open, err)
+	}
+}
+
+func TestAConditionalDeleteSparesAFreshWrite(t *testing.T) {
+	for _, tombstones := range []bool{false, true} {
+		objects, s := newR2(t, tombstones)
+		old := putText(t, objects, "key", "old")
+		s.onceBefore("/files/", func() { putText(t, objects, "key", "fresh") })
+		if err := objects.Delete(t.Context(), "key", layout.Condition{Match: []string{old.ETag}}); !errors.Is(err, store.ErrConflict) {
+			t.Errorf("the delete got %v", err)
+		}
+		_, err := objects.Head(t.Context(), "key")
+		check(t, err)
+	}
+}
+
+func TestAListingPassesManyTombstonesInFewRequests(t *testing.T) {
+	objects, s := newR2(t, true)
+	for i := range 2500 {
+		key := fmt.Sprint("gone/", i)
+		putText(t, objects, key, "")
+		check(t, objects.Delete(t.Context(), key, layout.Condition{}))
+	}
+	putText(t, objects, "kept", "")
+	page, err := objects.List(t.Context(), Query{Limit: 1, Delimiter: "/"})
+	check(t, err)
+	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans > 4 {
+		t.Errorf("got %+v in %d requests", page, s.scans)
+	}
+}
