@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"cmd", "bench", "e2e", "packaging", "workers"},
 	{"lab"},
 	{"node"},
-	{"control"},
+	{"control", "migrate"},
 	{"edge", "runtime/bindings"},
 	{"dispatch", "state"},
 	{"cache", "runtime", "store/upkeep", "telemetry/tails"},

@@ -133,7 +133,8 @@ func (c storeRestore) Run(ctx context.Context) error {
 	err = vault.Restore(ctx, chosen, to, shown.show)
 	shown.clear()
 	if err == nil {
-		fmt.Printf("Restored the backup %s. Nodes need the cluster key whose fingerprint is %s.\n", chosen.Name, chosen.Fingerprint)
+		fmt.Printf("Restored the backup %s. Nodes need the cluster key whose fingerprint is %s. If that is lost, run: hearth store rekey\n",
+			chosen.Name, chosen.Fingerprint)
 	}
 	return err
 }

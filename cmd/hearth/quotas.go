@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -63,9 +62,6 @@ func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 		return err
 	}
 	fmt.Printf("The quota of %s: %s\n", account.Name, describeQuota(account))
-	if c.Logs != nil && int64(*c.Logs) != account.Quota.Logs || c.LogDays != nil && *c.LogDays != account.Quota.LogDays {
-		return errors.New("the node is of an earlier release, and has set no quota for logs. Upgrade all nodes first")
-	}
 	return nil
 }
 

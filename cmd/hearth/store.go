@@ -17,6 +17,7 @@ type storeCommand struct {
 	Backup  storeBackup  `cmd:"" help:"Back up a store while its cluster serves."`
 	Backups storeBackups `cmd:"" help:"List the whole backups in a place."`
 	Restore storeRestore `cmd:"" help:"Restore a cluster from a backup, or one account into a running cluster."`
+	Rekey   storeRekey   `cmd:"" help:"Give a store a new cluster key, when its own is lost."`
 	Copy    storeCopy    `cmd:"" help:"Move a store whose nodes are stopped."`
 	Check   storeCheck   `cmd:"" help:"Read a store, and list its damage."`
 	Collect storeCollect `cmd:"" help:"Delete what nothing needs. Nodes do this once a day."`

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -44,18 +43,14 @@ type accountCreate struct {
 }
 
 func (c *accountCreate) Run(ctx context.Context, remote client.Client) error {
-	return createToken(ctx, remote, "/hearth/v1/accounts", c, nil)
+	return createToken(ctx, remote, "/hearth/v1/accounts", c)
 }
 
-// createToken prints the new token, if it is limited to the Workers that it should be.
-func createToken(ctx context.Context, remote client.Client, path string, body any, workers []string) error {
+// createToken prints the new token.
+func createToken(ctx context.Context, remote client.Client, path string, body any) error {
 	var made apitypes.NewToken
 	if err := remote.Call(ctx, http.MethodPost, path, body, &made); err != nil {
 		return err
-	}
-	if len(made.Workers) == 0 && len(workers) > 0 {
-		refusal := errors.New("the node is of an earlier release, whose tokens reach every Worker. Upgrade all nodes first")
-		return errors.Join(refusal, (&tokenRevoke{ID: made.ID}).Run(ctx, remote))
 	}
 	fmt.Fprintf(os.Stderr, "Token %s. Its secret is shown only now.\n", made.ID)
 	printExports(remote.BaseURL, made.Secret, made.Account)
@@ -93,7 +88,7 @@ func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
 		}
 		c.Expires = time.Now().Add(life).UTC()
 	}
-	return createToken(ctx, remote, "/hearth/v1/tokens", c, c.Workers)
+	return createToken(ctx, remote, "/hearth/v1/tokens", c)
 }
 
 type tokenRevoke struct {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,10 +25,6 @@ const (
 	archiveFolder = "catalog/archive/"
 	// segmentLength is how many changes one file of the archive has. The floor is a multiple of it.
 	segmentLength = 1000
-	// keptSetting is the number of the change that upgraded the store from format 1. It and those
-	// before it are never deleted: a node of the first release knows no floor, and must find that
-	// change, which it cannot read, and no gap.
-	keptSetting = "log_kept_through"
 )
 
 type floorRecord struct {
@@ -124,7 +119,7 @@ func (c *Catalog) trim(ctx context.Context, checkpoint uint64) error {
 		if err := c.archive(ctx, floor+1); err != nil {
 			return err
 		}
-		data, _ := json.Marshal(floorRecord{Format: formatOfTrimming, Number: floor + segmentLength})
+		data, _ := json.Marshal(floorRecord{Format: floorFormat, Number: floor + segmentLength})
 		if _, err := c.store.Write(ctx, floorKey, data, unchanged); errors.Is(err, store.ErrConflict) {
 			return nil
 		} else if err != nil {
@@ -155,21 +150,17 @@ func (c *Catalog) archive(ctx context.Context, first uint64) error {
 
 // deleteThrough deletes the log's changes up to one, and with them any that were written into the gap.
 func (c *Catalog) deleteThrough(ctx context.Context, last uint64) error {
-	var kept uint64
-	if setting := c.Snapshot().Settings.Get(keptSetting); setting != nil {
-		kept, _ = strconv.ParseUint(*setting, 10, 64)
-	}
-	if last <= kept {
+	if last == 0 {
 		return nil
 	}
 	var deletes errgroup.Group
 	deletes.SetLimit(readAtOnce / 4)
-	for entry, err := range store.After(ctx, c.store, logFolder, changeKey(kept)) {
+	for entry, err := range store.All(ctx, c.store, logFolder) {
 		number := numberOfChange(entry.Key)
 		if err != nil || number > last {
 			return errors.Join(err, deletes.Wait())
 		}
-		if number > kept {
+		if number > 0 {
 			deletes.Go(func() error { return c.store.Delete(ctx, entry.Key) })
 		}
 	}

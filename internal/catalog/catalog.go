@@ -8,10 +8,12 @@
 //	commit.go      writing many edits as one change
 //	checkpoint.go  snapshots in the store, which shorten a start
 //	archive.go     trimming the log
+//	earlier.go     what package migrate needs of a store in an earlier format
 package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -50,6 +52,8 @@ type Catalog struct {
 	checkpointed atomic.Uint64
 	// ignoreCheckpoints is for a check of the whole history.
 	ignoreCheckpoints bool
+	// lookUpTXT reads the DNS records by which a tenant proves that a domain is its own. It may be nil.
+	lookUpTXT func(ctx context.Context, name string) ([]string, error)
 
 	// reading is held to read the log's end. It is a channel so that waiting for it can be given up.
 	reading chan struct{}
@@ -70,7 +74,7 @@ type Catalog struct {
 	committing bool
 }
 
-func newCatalog(s store.Store, log *slog.Logger, storeFormat int) *Catalog {
+func newCatalog(s store.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{
 		store:    s,
 		log:      log,
@@ -79,14 +83,15 @@ func newCatalog(s store.Store, log *slog.Logger, storeFormat int) *Catalog {
 		reading:  make(chan struct{}, 1),
 		advanced: make(chan struct{}),
 	}
-	first := NewSnapshot()
-	first.Format = storeFormat
-	c.current.Store(first)
+	c.current.Store(NewSnapshot())
 	return c
 }
 
+// ErrNotMigrated means that the store has an earlier format, or is between two.
+var ErrNotMigrated = errors.New("the store is not yet in this release's format. Stop the cluster, and start a node of this release on it")
+
 // Open loads the catalog. It fails if the store belongs to another cluster key
-// or a newer format, and then has written nothing.
+// or has another format, and then has written nothing.
 func Open(
 	ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey.Key, log *slog.Logger,
 ) (*Catalog, error) {
@@ -94,20 +99,34 @@ func Open(
 	if err != nil {
 		return nil, err
 	}
-	c := newCatalog(s, log, record.Format)
-	c.blobs = blobs
-	c.key = key
-	if err := c.skipTo(ctx, 0); err != nil {
+	if !record.isCurrent() {
+		return nil, ErrNotMigrated
+	}
+	c, err := load(ctx, s, blobs, key, log)
+	if err != nil {
 		return nil, err
 	}
-	last, err := c.Sync(ctx)
-	if current := last.setting(keySetting); err == nil && current != "" {
-		err = useKey(key, current)
-	} else if err == nil && last.Format > record.Format {
-		// The node that upgraded the store ended half-way.
-		err = c.writeClusterRecord(ctx)
+	return c, c.checkRotatedKey()
+}
+
+// load is Open with no check of the format or the key.
+func load(ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey.Key, log *slog.Logger) (*Catalog, error) {
+	c := newCatalog(s, log)
+	c.blobs = blobs
+	c.key = key
+	err := c.skipTo(ctx, 0)
+	if err == nil {
+		_, err = c.Sync(ctx)
 	}
 	return c, err
+}
+
+// checkRotatedKey fails unless the node has the key to which a rotation has switched.
+func (c *Catalog) checkRotatedKey() error {
+	if current := c.Snapshot().setting(keySetting); current != "" {
+		return useKey(c.key, current)
+	}
+	return nil
 }
 
 // Snapshot returns what the node knows now.
@@ -153,12 +172,10 @@ func (c *Catalog) readOn(ctx context.Context, first, count uint64) (atEnd bool, 
 	// take one round trip, the floor is read beside the change. It is far ahead of what is deleted.
 	var floor uint64
 	var beside errgroup.Group
-	if c.Snapshot().Format >= formatOfTrimming {
-		beside.Go(func() (err error) {
-			floor, _, err = c.readFloor(ctx)
-			return err
-		})
-	}
+	beside.Go(func() (err error) {
+		floor, _, err = c.readFloor(ctx)
+		return err
+	})
 	changes, readErr := c.readLog(ctx, first, count)
 	floorErr := beside.Wait()
 	if len(changes) > 0 {
@@ -187,8 +204,7 @@ func (c *Catalog) skipTo(ctx context.Context, floor uint64) error {
 			return err
 		}
 		c.mu.Lock()
-		if old := c.Snapshot(); s.Number > old.Number {
-			s.Format = max(s.Format, old.Format)
+		if s.Number > c.Snapshot().Number {
 			c.recent = nil
 			c.publishLocked(s)
 		}
@@ -230,7 +246,6 @@ func (c *Catalog) advance(number uint64, next *change) error {
 	}
 	s := c.Snapshot().clone()
 	s.Number = number
-	s.Format = max(s.Format, next.Format)
 	for _, e := range next.edits() {
 		for _, o := range e.Ops {
 			if err := s.apply(o); err != nil {

@@ -67,7 +67,7 @@ func (c *Catalog) compact(ctx context.Context) error {
 	if s.Number < last+every {
 		return nil
 	}
-	if err := c.writeCheckpoint(ctx, s); err != nil || s.Format < formatOfTrimming {
+	if err := c.writeCheckpoint(ctx, s); err != nil {
 		return err
 	}
 	// Both checkpoints that are kept stay at or above the floor.
@@ -84,11 +84,11 @@ func checkpointKey(number uint64) string {
 	return fmt.Sprintf("%s%016d.jsonl.gz", checkpointFolder, number)
 }
 
-func (s *Snapshot) checkpoint() ([]byte, error) {
+func (s *Snapshot) checkpoint(format int) ([]byte, error) {
 	var packed bytes.Buffer
 	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
 	lines := json.NewEncoder(zip)
-	err := lines.Encode(checkpointHead{Format: s.Format, Number: s.Number})
+	err := lines.Encode(checkpointHead{Format: format, Number: s.Number})
 	for o := range s.dump() {
 		err = errors.Join(err, lines.Encode(o))
 	}
@@ -97,7 +97,7 @@ func (s *Snapshot) checkpoint() ([]byte, error) {
 }
 
 func (c *Catalog) writeCheckpoint(ctx context.Context, s *Snapshot) error {
-	packed, err := s.checkpoint()
+	packed, err := s.checkpoint(Format)
 	if err == nil {
 		err = store.Create(ctx, c.store, checkpointKey(s.Number), packed)
 	}
@@ -149,7 +149,6 @@ func parseCheckpoint(packed []byte) (*Snapshot, error) {
 	}
 	s := NewSnapshot()
 	s.Number = head.Number
-	s.Format = head.Format
 	for {
 		var o op
 		if err := lines.Decode(&o); errors.Is(err, io.EOF) {

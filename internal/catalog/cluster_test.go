@@ -259,32 +259,6 @@ func TestANodeThatSleepsInTheMiddleOfAWriteLosesNobodys(t *testing.T) {
 	})
 }
 
-func TestAStoreKeepsItsFormatUntilItIsUpgraded(t *testing.T) {
-	s := new(memory.Store)
-	key, _ := clusterkey.Parse("a-key-for-tests-only")
-	must(t, store.Put(t.Context(), s, clusterRecordKey, fmt.Appendf(nil, `{"format":1,"key_fingerprint":%q}`, key.Fingerprint())))
-	c := openOn(t, s)
-	const before = 2500
-	atOnce(t, 20, func(i int) error { return increment(c, fmt.Sprint("key", i)) })
-	fill(t, c, before-20)
-	for entry := range store.All(t.Context(), s, "catalog/") {
-		value, _, _ := s.Get(t.Context(), entry.Key)
-		isOld := strings.HasPrefix(string(value), `{"format":1,"id"`) && !strings.Contains(string(value), "edits")
-		if !isOld && !strings.HasPrefix(entry.Key, checkpointFolder) {
-			t.Fatalf("the first release cannot read %s: %s", entry.Key, value)
-		}
-	}
-
-	must(t, c.Upgrade(t.Context()))
-	fill(t, c, 4*segmentLength)
-	record, _, _ := s.Get(t.Context(), clusterRecordKey)
-	keys, _ := store.List(t.Context(), s, logFolder)
-	// A node of the first release that was paused finds no gap before the change that stops it.
-	if !strings.Contains(string(record), `"format":2`) || keys[before] != changeKey(before+1) || keys[before+1] == changeKey(before+2) {
-		t.Errorf("the store has %s, and its log goes on with %q", record, keys[before:before+2])
-	}
-}
-
 func TestWhatOnlyALaterReleaseKnowsIsKept(t *testing.T) {
 	s := new(memory.Store)
 	c := openOn(t, s)

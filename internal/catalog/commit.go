@@ -110,10 +110,6 @@ func (c *Catalog) commitQueue() {
 // chooseBatch decides the proposals that the recent changes settle. Of the rest it returns those
 // that can be the next change together, and those that must wait for it.
 func chooseBatch(waiting []*queued, base *Snapshot, recent []*change) (batch, later []*queued) {
-	limit := maxBatchEdits
-	if base.Format < formatOfBatches {
-		limit = 1
-	}
 	size := 0
 	for _, q := range waiting {
 		if verdict, settled := q.judge(base.Number, recent); settled {
@@ -125,7 +121,7 @@ func chooseBatch(waiting []*queued, base *Snapshot, recent []*change) (batch, la
 			continue
 		}
 		clashes := slices.ContainsFunc(batch, func(earlier *queued) bool { return q.reads.overlaps(earlier.Edit.Ops) })
-		if clashes || len(batch) == limit || size > maxBatchBytes {
+		if clashes || len(batch) == maxBatchEdits || size > maxBatchBytes {
 			later = append(later, q)
 			continue
 		}
@@ -160,12 +156,9 @@ func (q *queued) judge(last uint64, recent []*change) (_ Verdict, settled bool) 
 func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won bool, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
-	next := &change{Format: base.Format, edit: batch[0].Edit}
-	if base.Format >= formatOfBatches {
-		next.edit = edit{ID: NewID()}
-		for _, q := range batch {
-			next.Edits = append(next.Edits, q.Edit)
-		}
+	next := &change{Format: Format, edit: edit{ID: NewID()}}
+	for _, q := range batch {
+		next.Edits = append(next.Edits, q.Edit)
 	}
 	won, err := c.write(ctx, base.Number+1, next)
 	if err == nil && !won {
@@ -190,7 +183,7 @@ func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won b
 	if err := c.advance(number, next); err != nil {
 		return false, err
 	}
-	if peers := c.peers.Load(); peers != nil && next.Format >= formatOfBatches {
+	if peers := c.peers.Load(); peers != nil {
 		go (*peers).Announce(Announcement{Number: number, Change: encoded})
 	}
 	return true, nil
@@ -199,9 +192,6 @@ func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won b
 // findWinner returns the change that has a number, after a write of one to it.
 func (c *Catalog) findWinner(ctx context.Context, number uint64, written *change, writeErr error) (*change, error) {
 	winner, err := c.readBack(ctx, number, written, writeErr)
-	if written.Format < formatOfTrimming {
-		return winner, err
-	}
 	floor, _, floorErr := c.readFloor(ctx)
 	if floorErr != nil {
 		return nil, cmp.Or(err, floorErr)

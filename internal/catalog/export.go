@@ -23,7 +23,7 @@ type Export struct {
 
 // ExportFrom reads the catalog of a store that may be in use.
 func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
-	c := newCatalog(s, slog.New(slog.DiscardHandler), formatOfTrimming)
+	c := newCatalog(s, slog.New(slog.DiscardHandler))
 	// Both of these are read first, so that the snapshot is not older.
 	floor, _, floorErr := c.readFloor(ctx)
 	var record clusterRecord
@@ -38,9 +38,6 @@ func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
 	if current := snapshot.setting(keySetting); current != "" && current != record.Key {
 		return nil, errors.New("its key is being rotated, so a backup would need both. Wait for that, or run hearth key rotate again")
 	}
-	// Load takes every store to have the newest format, unless a checkpoint says otherwise.
-	snapshot = snapshot.clone()
-	snapshot.Format = record.Format
 	e := &Export{Snapshot: snapshot, Fingerprint: record.Key, Values: map[string][]byte{clusterRecordKey: text}}
 
 	for next := floor + 1; next <= snapshot.Number; {
@@ -50,12 +47,11 @@ func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
 		}
 		for _, made := range changes {
 			e.Values[changeKey(next)] = made.stored
-			snapshot.Format = max(snapshot.Format, made.Format)
 			next++
 		}
 	}
 	if floor > 0 {
-		e.Values[floorKey], _ = json.Marshal(floorRecord{Format: formatOfTrimming, Number: floor})
+		e.Values[floorKey], _ = json.Marshal(floorRecord{Format: floorFormat, Number: floor})
 	}
 	for entry, err := range store.All(ctx, s, archiveFolder) {
 		if err != nil {
@@ -66,7 +62,7 @@ func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
 		}
 	}
 	e.Checkpoint = checkpointKey(snapshot.Number)
-	e.Values[e.Checkpoint], err = snapshot.checkpoint()
+	e.Values[e.Checkpoint], err = snapshot.checkpoint(record.Format)
 	return e, err
 }
 

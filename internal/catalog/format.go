@@ -16,24 +16,12 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// The formats of the store. A new one is switched on by Upgrade, when every node reads it.
 const (
-	// Format is the newest that this release reads.
-	Format = 2
-	// FormatOfNodeLeases is the first in which stateful instances live by their nodes' leases.
-	FormatOfNodeLeases = 2
-	// FormatOfStorageGroups is the first in which an account has several storage Workers.
-	FormatOfStorageGroups = 2
-	// FormatOfSharedChunks is the first in which an object's snapshots have chunks in common.
-	FormatOfSharedChunks = 2
-	// FormatOfTenants is the first in which a token can be limited to Workers, and an account has a quota for logs.
-	FormatOfTenants = 2
-	// formatOfBatches is the first in which a change has several edits, and formatOfTrimming the first in which changes are deleted.
-	formatOfBatches  = 2
-	formatOfTrimming = 2
-
-	// documentFormat is that of manifests and histories.
+	// Format is that of the store. Package migrate brings an earlier one up to it.
+	Format = 3
+	// documentFormat is that of manifests and histories, and floorFormat that of the log's floor.
 	documentFormat = 1
+	floorFormat    = 2
 )
 
 const (
@@ -65,13 +53,13 @@ type change struct {
 type edit struct {
 	ID   string    `json:"id"`
 	Time time.Time `json:"time,omitzero"`
-	// By is an Actor. It stays encoded, so that a home of an earlier release keeps all its fields.
+	// By is an Actor. It stays encoded, so that a home keeps fields that only a later release knows.
 	By  json.RawMessage `json:"by,omitempty"`
 	Ops []op            `json:"ops,omitempty"`
 }
 
 func (c *change) edits() []edit {
-	if c.Format < formatOfBatches {
+	if c.Format == 1 {
 		return []edit{c.edit}
 	}
 	return c.Edits
@@ -79,7 +67,7 @@ func (c *change) edits() []edit {
 
 // summary is the change with only its edits' IDs, and the keys that they wrote.
 func (c *change) summary() *change {
-	short := &change{Format: formatOfBatches}
+	short := &change{Format: Format}
 	for _, e := range c.edits() {
 		ops := slices.Clone(e.Ops)
 		for i := range ops {
@@ -154,6 +142,15 @@ func (c *Catalog) readLog(ctx context.Context, first, count uint64) ([]*change, 
 type clusterRecord struct {
 	Format int    `json:"format"`
 	Key    string `json:"key_fingerprint"`
+	// Migrating is set while the store is between an earlier format and Format.
+	Migrating bool `json:"migrating,omitempty"`
+}
+
+func (r clusterRecord) isCurrent() bool { return r.Format == Format && !r.Migrating }
+
+func (r clusterRecord) encode() []byte {
+	data, _ := json.Marshal(r)
+	return data
 }
 
 // ErrWrongKey means that the store belongs to a cluster with another key.
@@ -181,7 +178,7 @@ func claim(ctx context.Context, s store.Store, key clusterkey.Key) (record clust
 	}
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
-		data, _ = json.Marshal(clusterRecord{Format: Format, Key: key.Fingerprint()})
+		data = clusterRecord{Format: Format, Key: key.Fingerprint()}.encode()
 		if err = store.Create(ctx, s, clusterRecordKey, data); errors.Is(err, store.ErrConflict) {
 			return claim(ctx, s, key)
 		}
@@ -206,32 +203,18 @@ func useKey(key clusterkey.Key, fingerprint string) error {
 	return nil
 }
 
-// Upgrade switches the store to this release's format. Call it only when every node reads that.
-// A node of an earlier release can then neither start, nor read or write past this change.
-func (c *Catalog) Upgrade(ctx context.Context) error {
-	for {
-		s, err := c.Sync(ctx)
-		if err != nil {
-			return err
-		}
-		if s.Format == Format {
-			return c.writeClusterRecord(ctx)
-		}
-		number := s.Number + 1
-		first := edit{ID: NewID(), Time: time.Now().UTC()}
-		first.Ops = []op{s.Settings.op(keptSetting, new(strconv.FormatUint(number, 10)))}
-		won, err := c.write(ctx, number, &change{Format: Format, edit: edit{ID: NewID()}, Edits: []edit{first}})
-		if err != nil {
-			return err
-		}
-		if won {
-			c.log.Info("every node has been upgraded, so the store has a new format", "format", Format)
-		}
-	}
+// editClusterRecord does nothing to a store that has none.
+func editClusterRecord(ctx context.Context, s store.Store, edit func(*clusterRecord)) error {
+	_, err := store.Rewrite(ctx, s, clusterRecordKey, func(data []byte) ([]byte, error) {
+		var record clusterRecord
+		err := decode("the store's "+clusterRecordKey, data, &record)
+		edit(&record)
+		return record.encode(), err
+	})
+	return err
 }
 
-// writeClusterRecord names the current key, so it must not be called while the store still needs another.
-func (c *Catalog) writeClusterRecord(ctx context.Context) error {
-	data, _ := json.Marshal(clusterRecord{Format: c.Snapshot().Format, Key: c.key.Fingerprint()})
-	return store.Put(ctx, c.store, clusterRecordKey, data)
+// nameCurrentKey must not be called while the store still needs another.
+func (c *Catalog) nameCurrentKey(ctx context.Context) error {
+	return editClusterRecord(ctx, c.store, func(r *clusterRecord) { r.Key = c.key.Fingerprint() })
 }

@@ -144,7 +144,7 @@ type Binding struct {
 	Type string `json:"type"`
 	// Text is the value, as JSON for the types that are not plain text.
 	Text string `json:"text,omitempty"`
-	// Sealed takes the place of a secret's Text in the store.
+	// Sealed takes the place of a secret's Text in the store. It stays in memory too if the secret is lost.
 	Sealed []byte `json:"sealed,omitempty"`
 	// Target is set if the binding leads out of the instance.
 	Target *Target `json:"target,omitempty"`
@@ -239,7 +239,7 @@ func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err
 		}
 	}
 	for i := range m.Bindings {
-		if b := &m.Bindings[i]; b.Type == BindSecretText {
+		if b := &m.Bindings[i]; b.Type == BindSecretText && b.Sealed == nil {
 			b.Sealed = c.key.Seal(string(m.Worker), []byte(b.Text))
 			b.Text = ""
 		}
@@ -255,15 +255,24 @@ func (c *Catalog) Manifest(ctx context.Context, id blob.ID) (*Manifest, error) {
 	}
 	for i := range m.Bindings {
 		if b := &m.Bindings[i]; b.Sealed != nil {
-			secret, err := c.key.Open(string(m.Worker), b.Sealed)
-			if err != nil {
-				return nil, err
+			if secret, err := c.key.Open(string(m.Worker), b.Sealed); err == nil {
+				b.Sealed = nil
+				b.Text = string(secret)
 			}
-			b.Sealed = nil
-			b.Text = string(secret)
 		}
 	}
 	return m, nil
+}
+
+// LostSecrets names those that the cluster key does not open, in a manifest that Catalog.Manifest returned.
+// Such a version must not serve: code that compares a caller's password with a missing secret may let anyone in.
+func (m *Manifest) LostSecrets() (names []string) {
+	for _, b := range m.Bindings {
+		if b.Sealed != nil {
+			names = append(names, b.Name)
+		}
+	}
+	return names
 }
 
 // ReadContent fills in the Data that the manifest lacks.

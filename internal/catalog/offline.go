@@ -20,18 +20,27 @@ const CopyMarker = "copying.json"
 
 // CheckStore fails unless the store is a whole cluster's, in a format that this release reads.
 func CheckStore(ctx context.Context, s store.Store) error {
+	record, err := readClusterRecord(ctx, s)
+	if record.Migrating {
+		return ErrNotMigrated
+	}
+	return err
+}
+
+// readClusterRecord fails unless the store is a whole cluster's, of this format or an earlier one.
+func readClusterRecord(ctx context.Context, s store.Store) (record clusterRecord, _ error) {
 	if err := checkWhole(ctx, s); err != nil {
-		return err
+		return record, err
 	}
 	data, _, err := s.Get(ctx, clusterRecordKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return errors.New("it has no " + clusterRecordKey +
+		return record, errors.New("it has no " + clusterRecordKey +
 			", so it is no cluster's store. A node's default store is the folder \"store\" in its --data")
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = decode("the store's "+clusterRecordKey, data, &record)
 	}
-	return decode("the store's "+clusterRecordKey, data, new(clusterRecord))
+	return record, err
 }
 
 func checkWhole(ctx context.Context, s store.Store) error {
@@ -50,8 +59,7 @@ func Load(ctx context.Context, s store.Store, everything bool) (*Snapshot, error
 	if err := CheckStore(ctx, s); err != nil {
 		return nil, err
 	}
-	// Looking for a floor does no harm in a store of any format.
-	c := newCatalog(s, slog.New(slog.DiscardHandler), formatOfTrimming)
+	c := newCatalog(s, slog.New(slog.DiscardHandler))
 	c.ignoreCheckpoints = everything
 	var keys []string
 	err := c.skipTo(ctx, 0)

@@ -66,9 +66,6 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 	if err := Between("the days that logs are kept", account.Quota.LogDays, 0, maxLogDays); err != nil {
 		return account, err
 	}
-	if tx.Format < FormatOfTenants && (account.Quota.Logs != 0 || account.Quota.LogDays != 0) {
-		return account, fail(ErrInvalid, "a node of the earlier release would forget a quota for logs. Upgrade all nodes first")
-	}
 	if account != *old {
 		put(tx, &tx.Accounts, account.ID, account)
 	}

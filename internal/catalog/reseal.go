@@ -3,13 +3,11 @@ package catalog
 import (
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -23,7 +21,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
-// Sealed secrets are in manifests, in the rows of resources, and in every copy of those that the log,
+// Sealed secrets are in manifests, in the rows of resources and tokens, and in every copy of those that the log,
 // its archive and its checkpoints have. This file seals them all with the current key.
 
 const (
@@ -51,6 +49,7 @@ func (c *Catalog) Reseal(ctx context.Context, prestart func(context.Context, Wor
 		found = false
 		for _, step := range []func(context.Context) (bool, error){
 			r.resealResources,
+			r.resealTokens,
 			r.resealWorkers,
 			func(context.Context) (bool, error) { return false, tellNodes() },
 			r.resealLog,
@@ -63,7 +62,7 @@ func (c *Catalog) Reseal(ctx context.Context, prestart func(context.Context, Wor
 			found = found || changed
 		}
 	}
-	return c.writeClusterRecord(ctx)
+	return c.nameCurrentKey(ctx)
 }
 
 // inParallel reports whether any of the calls did.
@@ -114,6 +113,33 @@ func (r *resealing) resealResources(ctx context.Context) (bool, error) {
 			}
 			return nil
 		})
+	})
+}
+
+// resealedToken returns nil if the earlier key has not sealed a token's signing key.
+func (c *Catalog) resealedToken(token *StoredToken) *StoredToken {
+	if token == nil {
+		return nil
+	}
+	next := StoredToken{Token: token.Token, Sealed: c.key.Reseal(token.ID, token.Sealed)}
+	if bytes.Equal(next.Sealed, token.Sealed) {
+		return nil
+	}
+	return &next
+}
+
+func (r *resealing) resealTokens(ctx context.Context) (bool, error) {
+	var verifiers []string
+	for verifier, token := range r.Snapshot().Tokens.Prefix("") {
+		if r.resealedToken(token) != nil {
+			verifiers = append(verifiers, verifier)
+		}
+	}
+	return len(verifiers) > 0, updateEach(ctx, r.Catalog, verifiers, func(tx *Tx, verifier string) error {
+		if next := r.resealedToken(tx.Tokens.Get(verifier)); next != nil {
+			put(tx, &tx.Tokens, verifier, *next)
+		}
+		return nil
 	})
 }
 
@@ -201,48 +227,8 @@ func (r *resealing) resealWorkers(ctx context.Context) (bool, error) {
 	})
 }
 
-func (r *resealing) resealLog(ctx context.Context) (found bool, _ error) {
-	// Changes move from the log to the archive, so that is read later.
-	for _, folder := range []string{logFolder, archiveFolder, checkpointFolder} {
-		keys, err := store.List(ctx, r.store, folder)
-		if err != nil {
-			return false, err
-		}
-		changed, err := inParallel(keys, func(key string) (bool, error) {
-			if strings.HasSuffix(key, ".gz") {
-				return store.Rewrite(ctx, r.store, key, r.resealPacked)
-			}
-			return store.Rewrite(ctx, r.store, key, func(text []byte) ([]byte, error) { return r.resealLine(text), nil })
-		})
-		if err != nil {
-			return false, err
-		}
-		found = found || changed
-	}
-	return found, nil
-}
-
-func (r *resealing) resealPacked(packed []byte) ([]byte, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
-	}
-	text, err := io.ReadAll(reader)
-	if err != nil {
-		return nil, err
-	}
-	var next []byte
-	for line := range bytes.Lines(text) {
-		next = append(next, r.resealLine(line)...)
-	}
-	if bytes.Equal(next, text) {
-		return packed, nil
-	}
-	var out bytes.Buffer
-	zip := gzip.NewWriter(&out)
-	_, err = zip.Write(next)
-	err = errors.Join(err, zip.Close())
-	return out.Bytes(), err
+func (r *resealing) resealLog(ctx context.Context) (bool, error) {
+	return r.rewriteHistory(ctx, r.resealLine)
 }
 
 // resealLine takes a change or an op, in JSON, and leaves all else in it as it is.
@@ -258,13 +244,17 @@ func (r *resealing) resealLine(line []byte) []byte {
 	}
 	for _, o := range ops {
 		var resource Resource
-		if o.Table != r.Snapshot().Resources.name || json.Unmarshal(o.Value, &resource) != nil {
-			continue
+		var token StoredToken
+		var old, next []byte
+		switch tables := r.Snapshot(); {
+		case o.Table == tables.Resources.name && json.Unmarshal(o.Value, &resource) == nil && resource.Secret != nil:
+			old = resource.Secret.Sealed
+			next = r.key.Reseal(resource.ID, old)
+		case o.Table == tables.Tokens.name && json.Unmarshal(o.Value, &token) == nil:
+			old = token.Sealed
+			next = r.key.Reseal(token.ID, old)
 		}
-		if next := r.resealedResource(&resource); next != nil {
-			encode := base64.StdEncoding.AppendEncode
-			line = bytes.ReplaceAll(line, encode(nil, resource.Secret.Sealed), encode(nil, next.Secret.Sealed))
-		}
+		line = bytes.ReplaceAll(line, base64.StdEncoding.AppendEncode(nil, old), base64.StdEncoding.AppendEncode(nil, next))
 	}
 	return line
 }

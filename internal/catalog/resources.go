@@ -188,4 +188,10 @@ func (c *Catalog) SealSecret(r *Resource, value string) []byte {
 }
 
 // OpenSecret returns a secret's value.
-func (c *Catalog) OpenSecret(r *Resource) ([]byte, error) { return c.key.Open(r.ID, r.Secret.Sealed) }
+func (c *Catalog) OpenSecret(r *Resource) ([]byte, error) {
+	value, err := c.key.Open(r.ID, r.Secret.Sealed)
+	if err != nil {
+		return nil, fail(ErrInvalid, "the secret of the %s %q was lost with an earlier cluster key. Set it again", r.Kind, r.Name)
+	}
+	return value, nil
+}

@@ -6,7 +6,7 @@ import (
 )
 
 // For the retention, a D1 database keeps its history, and a deleted database, KV namespace or R2 bucket can be
-// brought back. Deleted resources are among the settings, which a node of the first release keeps too.
+// brought back. Deleted resources are among the settings.
 
 const (
 	// DefaultRetention applies until the operator sets another, of up to MaxRetention.

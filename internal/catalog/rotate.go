@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"encoding/hex"
-	"slices"
 )
 
 // The settings that a rotation of the cluster key makes.
@@ -17,9 +16,6 @@ const (
 	groupSecretSetting = "group-secret/"
 	groupSeedSetting   = "group_seed"
 )
-
-// rowsInAnEdit keeps edits of many rows well below the limit of a change.
-const rowsInAnEdit = 128
 
 // GroupSecret is what the instances of a stateful Worker share.
 func (c *Catalog) GroupSecret(worker WorkerKey) string {
@@ -48,23 +44,18 @@ func (s *Snapshot) lackingGroupSecret() (workers []WorkerKey) {
 
 // SwitchKey makes another of the node's keys the cluster's current one. Every node must have it.
 func (c *Catalog) SwitchKey(ctx context.Context, fingerprint string) error {
-	note := func(tx *Tx, workers []WorkerKey) {
-		for _, worker := range workers {
-			put(tx, &tx.Settings, groupSecretSetting+string(worker), c.GroupSecret(worker))
-		}
+	note := func(tx *Tx, worker WorkerKey) error {
+		put(tx, &tx.Settings, groupSecretSetting+string(worker), c.GroupSecret(worker))
+		return nil
 	}
-	for some := range slices.Chunk(c.Snapshot().lackingGroupSecret(), rowsInAnEdit) {
-		err := c.Update(ctx, func(tx *Tx) error {
-			note(tx, some)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	if err := updateEach(ctx, c, c.Snapshot().lackingGroupSecret(), note); err != nil {
+		return err
 	}
 	return c.Update(ctx, func(tx *Tx) error {
 		if tx.setting(groupSeedSetting) == "" {
-			note(tx, tx.lackingGroupSecret())
+			for _, worker := range tx.lackingGroupSecret() {
+				_ = note(tx, worker)
+			}
 			put(tx, &tx.Settings, groupSeedSetting, NewID())
 		}
 		put(tx, &tx.Settings, keySetting, fingerprint)

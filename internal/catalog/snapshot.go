@@ -17,24 +17,24 @@ import (
 type Snapshot struct {
 	// Number is that of the last change applied.
 	Number uint64
-	// Format is the store's, which says what a node may write.
-	Format int
 
-	Accounts      Table[Account]   // by ID
-	Subdomains    Table[string]    // account IDs, by subdomain
-	Tokens        Table[Token]     // by the hash of the secret
-	Workers       Table[Worker]    // by WorkerKey
-	Namespaces    Table[Namespace] // by account ID, "/" and ID
-	Resources     Table[Resource]  // by resourceKey
-	ResourceNames Table[string]    // IDs, by nameKey
-	Zones         Table[Zone]      // by zoneKey of the name
-	ZoneNames     Table[string]    // by zone ID
-	Sites         Table[Site]      // by hostname, or by the end of one for patterns that begin with *
-	Purges        Table[Purge]     // by purgeKey
-	Rooms         Table[Room]      // by zone ID, "/" and ID
-	RingStates    Table[Rings]     // one row
-	Settings      Table[string]    // the cluster's own
+	Accounts      Table[Account]     // by ID
+	Subdomains    Table[string]      // account IDs, by subdomain
+	Tokens        Table[StoredToken] // by verifierOf the signing key
+	Workers       Table[Worker]      // by WorkerKey
+	Namespaces    Table[Namespace]   // by account ID, "/" and ID
+	Resources     Table[Resource]    // by resourceKey
+	ResourceNames Table[string]      // IDs, by nameKey
+	Zones         Table[Zone]        // by zoneKey of the name
+	ZoneNames     Table[string]      // by zone ID
+	Sites         Table[Site]        // by hostname, or by the end of one for patterns that begin with *
+	Purges        Table[Purge]       // by purgeKey
+	Rooms         Table[Room]        // by zone ID, "/" and ID
+	RingStates    Table[Rings]       // one row
+	Settings      Table[string]      // the cluster's own
 
+	// earlierTokens is the table of store formats 1 and 2, which has each token under its signing key.
+	earlierTokens Table[Token]
 	// unknown has the rows of tables that only a later release knows, by the table's name, a space and the key.
 	unknown Table[json.RawMessage]
 }
@@ -51,10 +51,11 @@ type table interface {
 // tables lists the tables by their stored names.
 func (s *Snapshot) tables() map[string]table {
 	return map[string]table{
-		"accounts": &s.Accounts, "subdomains": &s.Subdomains, "tokens": &s.Tokens, "workers": &s.Workers,
+		"accounts": &s.Accounts, "subdomains": &s.Subdomains, "api_tokens": &s.Tokens, "workers": &s.Workers,
 		"zones": &s.Zones, "zone_names": &s.ZoneNames, "sites": &s.Sites, "settings": &s.Settings,
 		"purges": &s.Purges, "rings": &s.RingStates, "namespaces": &s.Namespaces,
 		"resources": &s.Resources, "resource_names": &s.ResourceNames, "rooms": &s.Rooms,
+		earlierTokensTable: &s.earlierTokens,
 	}
 }
 

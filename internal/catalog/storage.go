@@ -13,8 +13,6 @@ import (
 //	storage          queues, cron triggers and rate limits
 //	storage-kv       all KV namespaces
 //	storage-d1-<ID>  one D1 database
-//
-// In store format 1 the first one runs everything. split.go moves an account on from that.
 
 // StorageOf names the first of an account's storage Workers. No Worker of the account's own can have such a key.
 func StorageOf(account string) WorkerKey { return WorkerKey(account + ":/storage") }
@@ -43,7 +41,7 @@ var (
 	cronClass     = Class{ID: "cron", Name: "Schedule", SQLite: true}
 )
 
-// separateWorker returns the storage Worker that has a resource once its account is Split, and its classes.
+// separateWorker returns the storage Worker that has a resource, and its classes.
 // The key is empty if that is the first one.
 func (r *Resource) separateWorker() (WorkerKey, []Class) {
 	switch r.Kind {
@@ -56,8 +54,8 @@ func (r *Resource) separateWorker() (WorkerKey, []Class) {
 }
 
 // StorageFor names the storage Worker that has a resource.
-func (s *Snapshot) StorageFor(r *Resource) WorkerKey {
-	if key, _ := r.separateWorker(); key != "" && s.StageOf(r.Account) == Split {
+func StorageFor(r *Resource) WorkerKey {
+	if key, _ := r.separateWorker(); key != "" {
 		return key
 	}
 	return StorageOf(r.Account)
@@ -91,16 +89,7 @@ func Schedule(w *Worker) Binding {
 
 // RefreshStorage makes the account's first storage Worker, or a new version of it if
 // the consumers or the cron triggers have changed.
-func (tx *Tx) RefreshStorage(account string) error {
-	m := tx.triggerManifest(account)
-	switch stage := tx.StageOf(account); {
-	case stage == Splitting:
-		return nil // FinishSplit does it.
-	case stage == Unsplit || tx.Format < FormatOfStorageGroups:
-		m.Classes = []Class{KVClass, DatabaseClass, queueClass, cronClass}
-	}
-	return tx.putStorage(m)
-}
+func (tx *Tx) RefreshStorage(account string) error { return tx.putStorage(tx.triggerManifest(account)) }
 
 // triggerManifest is StorageManifest with the account's consumers and cron triggers.
 func (tx *Tx) triggerManifest(account string) Manifest {
@@ -139,17 +128,12 @@ func (tx *Tx) putStorage(m Manifest) error {
 	return err
 }
 
-// lacksGroup reports whether a resource should have a storage Worker apart from the first, and has none.
-func (s *Snapshot) lacksGroup(r *Resource) bool {
-	key, _ := r.separateWorker()
-	return key != "" && s.Format >= FormatOfStorageGroups && s.Workers.Get(string(key)) == nil
-}
-
+// addGroup makes the storage Worker of a resource, if that is not the first one and is not there yet.
 func (tx *Tx) addGroup(r *Resource) error {
-	if !tx.lacksGroup(r) {
+	key, classes := r.separateWorker()
+	if key == "" || tx.Workers.Get(string(key)) != nil {
 		return nil
 	}
-	key, classes := r.separateWorker()
 	return tx.putStorage(Manifest{Format: documentFormat, Worker: key, Classes: classes})
 }
 

@@ -36,7 +36,8 @@ func (s *Snapshot) Only(account string) *Snapshot {
 	keepPrefix(&s.Resources, &own.Resources, account)
 	keepPrefix(&s.ResourceNames, &own.ResourceNames, account)
 	keepRows(&s.Subdomains, &own.Subdomains, func(_ string, id *string) bool { return *id == account })
-	keepRows(&s.Tokens, &own.Tokens, func(_ string, t *Token) bool { return t.Account == account && !t.Operator })
+	keepRows(&s.Tokens, &own.Tokens, func(_ string, t *StoredToken) bool { return t.Account == account && !t.Operator })
+	keepRows(&s.earlierTokens, &own.earlierTokens, func(_ string, t *Token) bool { return t.Account == account && !t.Operator })
 	keepRows(&s.Zones, &own.Zones, func(_ string, z *Zone) bool { return z.Account == account })
 	keepRows(&s.ZoneNames, &own.ZoneNames, func(id string, name *string) bool { return own.Zones.Get(zoneKey(*name)) != nil })
 	keepRows(&s.Rooms, &own.Rooms, func(_ string, r *Room) bool { return r.Account == account })
@@ -62,8 +63,8 @@ func (s *Snapshot) CheckTransplant(account *Account, rows *Snapshot) error {
 			return err
 		}
 	}
-	if s.Format < FormatOfStorageGroups || s.StageOf(account.ID) != Split {
-		return fail(ErrInvalid, "the cluster is being upgraded. Try again when every node has the new release")
+	if rows.hasOneStorageWorker(account.ID) {
+		return fail(ErrInvalid, "the backup is of a store in format 1. Restore it whole, start a node on that, and back that up")
 	}
 	return nil
 }
@@ -121,6 +122,7 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	if err != nil {
 		return err
 	}
+	c.upgradeRows(account.ID, wanted)
 	present := live.Only(account.ID)
 	wanted.Accounts = present.Accounts
 	wanted.Subdomains = present.Subdomains
@@ -157,6 +159,11 @@ func (c *Catalog) resealed(ctx context.Context, rows *Snapshot) (*Snapshot, erro
 	for key, resource := range rows.Resources.Prefix("") {
 		if changed := c.resealedResource(resource); changed != nil {
 			next.Resources.rows.ReplaceOrInsert(row[Resource]{key: key, value: changed})
+		}
+	}
+	for verifier, token := range rows.Tokens.Prefix("") {
+		if changed := c.resealedToken(token); changed != nil {
+			next.Tokens.rows.ReplaceOrInsert(row[StoredToken]{key: verifier, value: changed})
 		}
 	}
 	for key, w := range rows.Workers.Prefix("") {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -80,6 +81,27 @@ func (c *Catalog) Update(ctx context.Context, apply func(*Tx) error) error {
 	return err
 }
 
+// rowsInAnEdit keeps edits of many rows well below the limits of a change, in size and in time.
+const rowsInAnEdit = 64
+
+// updateEach is Update for each of any number of items, some of them in each edit.
+func updateEach[T any](ctx context.Context, c *Catalog, items []T, apply func(*Tx, T) error) error {
+	for some := range slices.Chunk(items, rowsInAnEdit) {
+		err := c.Update(ctx, func(tx *Tx) error {
+			for _, item := range some {
+				if err := apply(tx, item); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -131,7 +153,7 @@ func (c *Catalog) begin(ctx context.Context) *Tx {
 // propose has the home commit an edit, or else commits it here. Should both try, the second finds the first's.
 func (c *Catalog) propose(ctx context.Context, p Proposal) (Verdict, error) {
 	homeErr := ErrNotProposed
-	if peers := c.peers.Load(); peers != nil && c.Snapshot().Format >= formatOfBatches {
+	if peers := c.peers.Load(); peers != nil {
 		var verdict Verdict
 		if verdict, homeErr = (*peers).Propose(ctx, p); homeErr == nil {
 			return verdict, nil

@@ -90,12 +90,15 @@ type Use struct {
 	Resource string `json:"resource,omitempty"`
 }
 
-// Callee returns the Worker that a Use of an account's leads to.
-func (s *Snapshot) Callee(account string, use Use) WorkerKey {
-	if use.Worker != "" {
+// Callee returns the Worker that a Use of an account's leads to. It is empty for a bucket, which the node itself serves.
+func (use Use) Callee(account string) WorkerKey {
+	switch {
+	case use.Worker != "":
 		return KeyOf(account, use.Worker)
+	case use.Kind == KindR2:
+		return ""
 	}
-	return s.StorageFor(&Resource{Account: account, Kind: use.Kind, ID: use.Resource})
+	return StorageFor(&Resource{Account: account, Kind: use.Kind, ID: use.Resource})
 }
 
 var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)

@@ -190,10 +190,6 @@ func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Of
 	if err != nil {
 		return Result{}, err
 	}
-	if d.missedSplit(call) {
-		loan.Release()
-		return Result{}, fault.NoCode
-	}
 	if onAccept != nil {
 		onAccept()
 	}

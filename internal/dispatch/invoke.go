@@ -31,10 +31,11 @@ func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
 	if call.Worker.IsStorage() {
 		return d.callStorage(ctx, call)
 	}
-	return d.callLive(ctx, d.config.Catalog.Snapshot(), call)
+	return d.callLive(ctx, call)
 }
 
-func (d *Dispatcher) callLive(ctx context.Context, snapshot *catalog.Snapshot, call *Call) (Result, error) {
+func (d *Dispatcher) callLive(ctx context.Context, call *Call) (Result, error) {
+	snapshot := d.config.Catalog.Snapshot()
 	live, deployed := ChooseVersion(snapshot.Workers.Get(string(call.Worker)), call.Request.Header)
 	if !deployed {
 		return Result{}, NotFound(call.Worker.Name())

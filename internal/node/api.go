@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/state/alarms"
 )
 
 // newAPI returns both halves of the API, behind one check of tokens.
@@ -25,8 +26,10 @@ func (n *Node) newAPI() http.Handler {
 		Prestart:    n.dispatcher.Prestart,
 		PrestartNew: n.dispatcher.PrestartNew,
 		CutOver:     n.groups.CutOver,
-		MoveAlarms:  n.alarms.Move,
-		Announce:    n.announce,
+		MoveAlarms: func(ctx context.Context, from, to catalog.WorkerKey, class string) error {
+			return alarms.Move(ctx, n.store, from, to, class)
+		},
+		Announce: n.announce,
 	})
 	cfapi.Register(server, cfapi.Config{
 		Catalog:       n.catalog,

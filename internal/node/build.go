@@ -10,7 +10,6 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
-	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/dispatch"
@@ -132,17 +131,16 @@ func (n *Node) openEngine(ctx context.Context, progress io.Writer, assetRoot str
 
 func (n *Node) openPeerPort() (err error) {
 	n.gossip, err = peer.Listen(peer.Config{
-		Name:        n.Name,
-		Datacenter:  n.Datacenter,
-		Listen:      n.PeerListen,
-		Advertise:   n.PeerAdvertise,
-		CacheMiB:    int(n.CacheSize >> 20),
-		Features:    n.Features,
-		Regions:     n.Region,
-		StoreFormat: catalog.Format,
-		Key:         n.key,
-		Store:       n.store,
-		Log:         n.log,
+		Name:       n.Name,
+		Datacenter: n.Datacenter,
+		Listen:     n.PeerListen,
+		Advertise:  n.PeerAdvertise,
+		CacheMiB:   int(n.CacheSize >> 20),
+		Features:   n.Features,
+		Regions:    n.Region,
+		Key:        n.key,
+		Store:      n.store,
+		Log:        n.log,
 	})
 	if err != nil {
 		return err
@@ -241,6 +239,6 @@ func (n *Node) join(ctx context.Context) error {
 	if _, err := n.catalog.Sync(ctx); err != nil {
 		return err
 	}
-	n.connectCatalog(ctx)
+	n.connectCatalog()
 	return nil
 }

@@ -8,12 +8,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 )
 
-const (
-	// proposeTimeout is how long a node waits for the catalog's home, before it commits by itself.
-	proposeTimeout = 3 * time.Second
-	// upgradeEvery spaces the checks whether the store's next format can be switched on.
-	upgradeEvery = 5 * time.Second
-)
+// proposeTimeout is how long a node waits for the catalog's home, before it commits by itself.
+const proposeTimeout = 3 * time.Second
 
 var (
 	proposeMethod = peer.Method[catalog.Proposal, catalog.Verdict]("propose")
@@ -31,64 +27,12 @@ func (n *Node) answerCatalog() {
 }
 
 // connectCatalog is for a node that has joined its cluster.
-func (n *Node) connectCatalog(ctx context.Context) {
+func (n *Node) connectCatalog() {
 	n.catalog.Connect(catalogPeers{n})
-	if n.catalog.Snapshot().Format < catalog.Format {
-		upgrade := &storeUpgrade{Node: n}
-		upgrade.try(ctx)
-		n.every(upgradeEvery, func(ctx context.Context) {
-			if (catalogPeers{n}).IsHome() {
-				upgrade.try(ctx)
-			}
-		})
-	}
-	n.background(n.keepSplitting)
 	n.every(time.Second, func(context.Context) {
 		n.tellIfCutOff()
 		n.gossip.UseCurrentKey()
 	})
-}
-
-// keepSplitting has the catalog's home split the storage of accounts from store format 1.
-func (n *Node) keepSplitting(ctx context.Context) {
-	for {
-		if (catalogPeers{n}).IsHome() {
-			n.logFailure("splitting storage into groups", n.groups.SplitStorage(ctx))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(upgradeEvery):
-		}
-	}
-}
-
-// storeUpgrade switches on this release's format, once every node reads it. Each node tries as it
-// starts, which is enough unless the last old node has died. For that the catalog's home goes on trying.
-type storeUpgrade struct {
-	*Node
-	done bool
-	// waitingFor is the node that was last logged.
-	waitingFor string
-}
-
-func (u *storeUpgrade) try(ctx context.Context) {
-	if u.done {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, 2*upgradeEvery)
-	defer cancel()
-	behind, err := u.gossip.Behind(ctx, catalog.Format)
-	switch {
-	case err != nil:
-	case behind == "":
-		err = u.catalog.Upgrade(ctx)
-		u.done = err == nil
-	case behind != u.waitingFor:
-		u.waitingFor = behind
-		u.log.Warn("a node of an earlier release is listed, so stateful instances still share the machine's network", "node", behind)
-	}
-	u.logFailure("upgrading the store", err)
 }
 
 // home is the one node, of all data centers, that commits everyone's changes.

@@ -67,8 +67,8 @@ func (n *Node) askAboutKey(ctx context.Context, q keyQuestion) (failures error) 
 // After a failure it can be called again, on any node.
 func (n *Node) rotateKey(ctx context.Context) (done apitypes.Rotation, _ error) {
 	keys := n.key.All()
-	if len(keys) == 1 || n.catalog.Snapshot().Format < catalog.Format {
-		return done, apierror.Invalid("first restart each node, of this release, with the new key in HEARTH_NEXT_CLUSTER_KEY")
+	if len(keys) == 1 {
+		return done, apierror.Invalid("first restart each node with the new key in HEARTH_NEXT_CLUSTER_KEY")
 	}
 	done.Fingerprint = keys[1].Fingerprint()
 	tellNodes := func() error {

@@ -27,15 +27,14 @@ import (
 
 func (n *Node) buildGateway() {
 	n.gateway = s3gateway.New(s3gateway.Config{
-		Store:          n.store,
-		Chunks:         n.chunks,
-		Summaries:      n.storeIsRemote,
-		Tombstones:     n.storeIsRemote,
-		Suspended:      func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
-		MayShareChunks: func() bool { return n.catalog.Snapshot().Format >= catalog.FormatOfSharedChunks },
-		Fullness:       n.fullness,
-		Log:            n.log,
-		Metrics:        n.metrics,
+		Store:      n.store,
+		Chunks:     n.chunks,
+		Summaries:  n.storeIsRemote,
+		Tombstones: n.storeIsRemote,
+		Suspended:  func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
+		Fullness:   n.fullness,
+		Log:        n.log,
+		Metrics:    n.metrics,
 	})
 	writtenMethod.Handle(n.cluster, func(context.Context, none) (map[string]int64, error) { return n.gateway.Written(), nil })
 }

@@ -11,11 +11,14 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/migrate"
 	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/store/fsync"
 	"github.com/hearth-workers/hearth/internal/store/longkeys"
 	"github.com/hearth-workers/hearth/internal/store/metered"
 	"github.com/hearth-workers/hearth/internal/store/s3"
@@ -80,13 +83,19 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	if n.chunks, err = chunks.Open(n.store, n.data.path("chunks")); err != nil {
 		return err
 	}
-	if n.catalog, err = catalog.Open(ctx, n.store, n.blobs, n.key, n.log); errors.Is(err, catalog.ErrWrongKey) {
+	if err := peer.CheckProtocol(ctx, n.store, n.key); err != nil {
+		return err
+	}
+	if err = migrate.Store(ctx, n.store, n.blobs, n.key, n.log); err == nil {
+		n.catalog, err = catalog.Open(ctx, n.store, n.blobs, n.key, n.log)
+	}
+	if errors.Is(err, catalog.ErrWrongKey) {
 		if n.KeyFile != "" {
 			_ = os.Remove(n.KeyFile)
 		}
 		return fmt.Errorf(
-			"%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data",
-			err, keyFile)
+			"%w. Set HEARTH_CLUSTER_KEY to the cluster's key; if its first node made one, that is in the file %s in its --data. "+
+				"If it is lost, see: hearth store rekey --help", err, keyFile)
 	}
 	if err != nil {
 		return err
@@ -95,20 +104,28 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	return n.bootstrap(ctx)
 }
 
-func (n *Node) loadKey() (err error) {
-	text := n.ClusterKey
-	made := false
-	if text == "" {
-		if text, made, err = n.data.remembered(keyFile, func() string {
-			return catalog.NewID() + catalog.NewID()
-		}); err != nil {
-			return err
+// LoadKey returns the cluster key that is given, or else the one in a node's --data, which it makes if
+// there is none. madeAt is then the path of its file.
+func LoadKey(given, data string) (key clusterkey.Key, madeAt string, err error) {
+	if given == "" {
+		var made bool
+		if err := fsync.MkdirAll(data); err != nil {
+			return key, "", fmt.Errorf("--data: %w", err)
+		}
+		given, made, err = dataDir(data).remembered(keyFile, func() string { return catalog.NewID() + catalog.NewID() })
+		if err != nil {
+			return key, "", err
+		}
+		if made {
+			madeAt = dataDir(data).path(keyFile)
 		}
 	}
-	if made {
-		n.KeyFile = n.data.path(keyFile)
-	}
-	if n.key, err = clusterkey.Parse(text); err != nil || n.NextClusterKey == "" {
+	key, err = clusterkey.Parse(given)
+	return key, madeAt, err
+}
+
+func (n *Node) loadKey() (err error) {
+	if n.key, n.KeyFile, err = LoadKey(n.ClusterKey, n.Data); err != nil || n.NextClusterKey == "" {
 		return err
 	}
 	next, err := clusterkey.Parse(n.NextClusterKey)

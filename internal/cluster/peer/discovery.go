@@ -2,11 +2,12 @@ package peer
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -34,8 +36,8 @@ type addressRecord struct {
 	Format  int       `json:"format"`
 	Address string    `json:"address"`
 	Written time.Time `json:"written"`
-	// StoreFormat is the newest that the node reads. Nodes that read only format 1 leave it out.
-	StoreFormat int `json:"store_format,omitempty"`
+	// Protocol is the version that the node speaks. It is left out for the first.
+	Protocol int `json:"protocol,omitempty"`
 }
 
 var identify = Method[struct{}, Info]("identify")
@@ -49,10 +51,10 @@ func (g *Gossip) readRecord(ctx context.Context, key string) (r addressRecord, o
 
 func (g *Gossip) writeRecord(ctx context.Context) error {
 	data, _ := json.Marshal(addressRecord{
-		Format:      recordFormat,
-		Address:     g.address,
-		Written:     time.Now().UTC(),
-		StoreFormat: g.config.StoreFormat,
+		Format:   recordFormat,
+		Address:  g.address,
+		Written:  time.Now().UTC(),
+		Protocol: protocol,
 	})
 	return store.Put(ctx, g.config.Store, g.recordKey(), data)
 }
@@ -79,34 +81,69 @@ func (g *Gossip) Join(ctx context.Context) error {
 	return nil
 }
 
-// Behind returns a node that does not read a format of the store, or "" if they all do. It asks the
-// store and not gossip, so that a node which is out of reach counts too, until its record is stale.
-func (g *Gossip) Behind(ctx context.Context, format int) (name string, _ error) {
-	keys, err := store.List(ctx, g.config.Store, recordFolder)
-	if err != nil {
-		return "", err
+// CheckProtocol fails, with its name, if a node that speaks another protocol is running on the store.
+// A record may be that of a node that has died, so each such node is asked.
+func CheckProtocol(ctx context.Context, s store.Store, key clusterkey.Key) error {
+	return eachRecord(ctx, s, func(name string, r addressRecord) error {
+		theirs := max(r.Protocol, 1)
+		if theirs == protocol {
+			return nil
+		}
+		config, err := tlsConfig(key, httpProtocolOf(theirs))
+		if err != nil || !answers(ctx, &tls.Dialer{Config: config}, r.Address) {
+			return err
+		}
+		return fmt.Errorf("the node %q at %s speaks peer protocol %d, and this release speaks %d. "+
+			"Stop all nodes, and then start them with one release; see CHANGELOG.md", name, r.Address, theirs, protocol)
+	})
+}
+
+// CheckStopped fails, with its name, if a node seems to be running on the store. It needs no key.
+func CheckStopped(ctx context.Context, s store.Store) error {
+	return eachRecord(ctx, s, func(name string, r addressRecord) error {
+		if answers(ctx, new(net.Dialer), r.Address) {
+			return fmt.Errorf("the node %q is running at %s", name, r.Address)
+		}
+		return nil
+	})
+}
+
+type dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+func answers(ctx context.Context, d dialer, address string) bool {
+	ctx, cancel := context.WithTimeout(ctx, farDialTimeout)
+	defer cancel()
+	conn, err := d.DialContext(ctx, "tcp", address)
+	if err == nil {
+		_ = conn.Close()
 	}
-	behind := make([]bool, len(keys))
-	var reads errgroup.Group
-	reads.SetLimit(4 * meetAtOnce)
-	for i, key := range keys {
-		reads.Go(func() error {
-			data, _, err := g.config.Store.Get(ctx, key)
+	return err == nil
+}
+
+// eachRecord checks the nodes that the store lists, several at once.
+func eachRecord(ctx context.Context, s store.Store, check func(name string, r addressRecord) error) error {
+	keys, err := store.List(ctx, s, recordFolder)
+	if err != nil {
+		return err
+	}
+	var checks errgroup.Group
+	checks.SetLimit(4 * meetAtOnce)
+	for _, key := range keys {
+		checks.Go(func() error {
+			data, _, err := s.Get(ctx, key)
+			var r addressRecord
+			if err == nil && json.Unmarshal(data, &r) == nil {
+				return check(nameIn(key), r)
+			}
 			if errors.Is(err, store.ErrNotFound) {
 				return nil
 			}
-			var r addressRecord
-			behind[i] = json.Unmarshal(data, &r) == nil && r.StoreFormat < format
 			return err
 		})
 	}
-	if err := reads.Wait(); err != nil {
-		return "", err
-	}
-	if first := slices.Index(behind, true); first >= 0 {
-		return nameIn(keys[first]), nil
-	}
-	return "", nil
+	return checks.Wait()
 }
 
 func nameIn(key string) string { return strings.TrimSuffix(key[len(recordFolder):], ".json") }

@@ -22,11 +22,9 @@ type Config struct {
 	Listen, Advertise string
 	CacheMiB          int
 	Features, Regions []string
-	// StoreFormat is the newest that this node reads.
-	StoreFormat int
-	Key         clusterkey.Key
-	Store       store.Store
-	Log         *slog.Logger
+	Key               clusterkey.Key
+	Store             store.Store
+	Log               *slog.Logger
 }
 
 // Gossip keeps a Cluster up to date over a real network: it owns the peer port, finds other

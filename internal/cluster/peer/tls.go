@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"fmt"
 	"math/big"
 	"time"
 
@@ -14,11 +15,17 @@ import (
 
 const serverName = "peer.hearth.invalid"
 
-// The two protocols of the peer port, by their ALPN names, which carry their versions.
-const (
-	protocolHTTP   = "hearth-http/1"
-	protocolGossip = "hearth-gossip/1"
+// protocol is the version of all that nodes say to each other. Nodes of one version are upgraded one at
+// a time. A release that changes it is installed with all nodes stopped, as no code serves an older node.
+const protocol = 2
+
+// The two kinds of connection to the peer port, by their ALPN names.
+var (
+	protocolHTTP   = httpProtocolOf(protocol)
+	protocolGossip = fmt.Sprint("hearth-gossip/", protocol)
 )
+
+func httpProtocolOf(version int) string { return fmt.Sprint("hearth-http/", version) }
 
 // tlsConfig returns the settings for both ends. Every node derives the same
 // certificate from the cluster key and trusts no other, so a handshake proves

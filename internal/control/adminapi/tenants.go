@@ -29,7 +29,11 @@ func (a *api) routeTenants() {
 		return apitypes.Session{Token: *c.Token, AccountName: c.Snapshot.Accounts.Get(c.Token.Account).Name}, nil
 	})
 	a.server.Route("GET "+prefix+"/tokens", rest.Operator, func(c *rest.Call) (any, error) {
-		return rows(&c.Snapshot.Tokens), nil
+		tokens := []catalog.Token{}
+		for _, stored := range c.Snapshot.Tokens.Prefix("") {
+			tokens = append(tokens, stored.Token)
+		}
+		return tokens, nil
 	})
 	a.server.Route("POST "+prefix+"/tokens", rest.Operator, a.createToken)
 	a.server.Route("DELETE "+prefix+"/tokens/{id}", rest.Operator, func(c *rest.Call) (any, error) {

@@ -29,10 +29,7 @@ func (a *api) exportSQL(c *call, r *catalog.Resource) (any, error) {
 	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
-	database, err := a.databases.Open(r)
-	if err != nil {
-		return nil, err
-	}
+	database := a.databases.Open(r)
 	if err := database.CheckExport(c.Ctx, body.Options); err != nil {
 		return failedJob(err), nil
 	}
@@ -52,10 +49,7 @@ func (a *api) sendSQL(_ http.ResponseWriter, req *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	database, err := a.databases.Open(r)
-	if err != nil {
-		return nil, err
-	}
+	database := a.databases.Open(r)
 	release, err := a.transfers.Take(req.Context(), g.Account)
 	if err != nil {
 		return nil, err

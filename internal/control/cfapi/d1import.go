@@ -95,10 +95,8 @@ func (a *api) importSQL(c *call, r *catalog.Resource) (any, error) {
 	if err := c.Decode(&body); err != nil {
 		return nil, err
 	}
-	database, err := a.databases.Open(r)
+	database := a.databases.Open(r)
 	switch {
-	case err != nil:
-		return nil, err
 	case body.Action == "init":
 		name := catalog.NewID() + ".sql"
 		link := c.link("http", sqlPath+issue(a, c.Token, "PUT"+sqlPath, sqlGrantLife, importFolderOf(r, name)))

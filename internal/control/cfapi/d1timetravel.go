@@ -15,11 +15,9 @@ type bookmarkView struct {
 }
 
 func (a *api) getBookmark(c *call, r *catalog.Resource) (any, error) {
-	database, err := a.databases.Open(r)
-	if err != nil {
-		return nil, err
-	}
+	database := a.databases.Open(r)
 	var view bookmarkView
+	var err error
 	if c.URL.Query().Get("timestamp") == "" {
 		view.Bookmark, err = database.Bookmark(c.Ctx)
 	} else {
@@ -38,15 +36,13 @@ func bookmarkAtTimestamp(c *call, database *databases.Database) (string, error) 
 }
 
 func (a *api) restoreDatabase(c *call, r *catalog.Resource) (any, error) {
-	database, err := a.databases.Open(r)
-	if err != nil {
-		return nil, err
-	}
+	database := a.databases.Open(r)
 	bookmark := c.URL.Query().Get("bookmark")
 	if (bookmark == "") == (c.URL.Query().Get("timestamp") == "") {
 		return nil, apierror.Invalid("give either a bookmark or a timestamp")
 	}
 	if bookmark == "" {
+		var err error
 		if bookmark, err = bookmarkAtTimestamp(c, database); err != nil {
 			return nil, err
 		}

@@ -42,7 +42,7 @@ func (g *grant[T]) holder(s *catalog.Snapshot) *catalog.Token {
 	if token == nil || !time.Now().Before(g.Expires) {
 		return nil
 	}
-	return rest.ActingFor(token, g.Account)
+	return rest.ActingFor(&token.Token, g.Account)
 }
 
 // link is a URL of this API, as the caller reached it. scheme is "http" or "ws".

@@ -52,14 +52,8 @@ type Database struct {
 	log  objectlog.Log
 }
 
-// Open returns a database, unless an earlier release may still be running it.
-func (s *Service) Open(r *catalog.Resource) (*Database, error) {
-	if s.Catalog.Snapshot().StageOf(r.Account) != catalog.Split {
-		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
-			"the cluster is being upgraded. Try again when every node has the new release")
-	}
-	return s.object(r, r.ID), nil
-}
+// Open returns a database.
+func (s *Service) Open(r *catalog.Resource) *Database { return s.object(r, r.ID) }
 
 func (s *Service) object(r *catalog.Resource, name string) *Database {
 	log := objectlog.Log{Store: s.Store, Folder: layout.DatabaseFolder(r.Account, name)}

@@ -83,7 +83,7 @@ type call struct {
 
 	// The rest is set once it has been allowed.
 	signature *signature
-	token     *catalog.Token
+	token     *catalog.StoredToken
 	bucket    *catalog.Resource
 	objects   s3gateway.R2
 }
@@ -118,9 +118,8 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, subdomain string)
 
 func (s *Server) serve(c *call) (err error) {
 	c.signature, err = parseSignature(c.Request, c.query)
-	var secret string
 	if err == nil {
-		c.token, secret = c.snapshot.AccessKey(c.signature.accessKey, time.Now())
+		c.token = c.snapshot.ValidToken(c.signature.accessKey, time.Now())
 	}
 	if c.token != nil {
 		c.account = cmp.Or(c.account, c.token.Account)
@@ -133,7 +132,7 @@ func (s *Server) serve(c *call) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := c.authorize(secret); err != nil {
+	if err := s.authorize(c); err != nil {
 		return err
 	}
 	if c.snapshot.IsSuspended(c.account) {
@@ -159,9 +158,13 @@ func (s *Server) serve(c *call) (err error) {
 
 var errNoBucket = refuse(http.StatusNotFound, "NoSuchBucket", "The account has no such bucket.")
 
-func (c *call) authorize(secret string) error {
+func (s *Server) authorize(c *call) error {
 	if c.token == nil {
 		return refuse(http.StatusForbidden, "InvalidAccessKeyId", "The access key is no API token's ID, or that token has expired.")
+	}
+	secret, err := s.Catalog.SigningKey(c.token)
+	if err != nil {
+		return refuse(http.StatusForbidden, "InvalidAccessKeyId", "The token's secret key was lost with an earlier cluster key. Make a new token.")
 	}
 	if err := c.signature.verify(c.Request, c.query, secret, time.Now()); err != nil {
 		return err

@@ -159,3 +159,25 @@ func Reseal(ctx context.Context, s store.Store, key clusterkey.Key) error {
 	}
 	return nil
 }
+
+// DropUnreadable deletes the certificates and accounts that a lost cluster key had sealed, so that they are ordered again.
+func DropUnreadable(ctx context.Context, s store.Store, key clusterkey.Key) (dropped int, _ error) {
+	files, err := store.List(ctx, s, filesFolder)
+	if err != nil {
+		return 0, err
+	}
+	for _, file := range files {
+		sealed, _, err := s.Get(ctx, file)
+		if err != nil {
+			return dropped, err
+		}
+		if _, unreadable := key.Open(file, sealed); unreadable == nil {
+			continue
+		}
+		if err := s.Delete(ctx, file); err != nil {
+			return dropped, err
+		}
+		dropped++
+	}
+	return dropped, nil
+}

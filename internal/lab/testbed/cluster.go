@@ -92,6 +92,9 @@ func (c *Cluster) Add(flags ...string) *Node {
 	return n
 }
 
+// Store is that of the node's cluster.
+func (n *Node) Store() string { return n.cluster.Store }
+
 // Launch starts the node's process, and does not wait for it.
 func (n *Node) Launch() {
 	c := n.cluster

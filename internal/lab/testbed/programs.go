@@ -132,6 +132,12 @@ func CLI(t T, c client.Client) Command {
 	return Command{T: t, start: []string{Hearth(t)}, Env: slices.Concat(os.Environ(), Variables(c))}
 }
 
+// Using runs another build of the program.
+func (c Command) Using(program string) Command {
+	c.start = []string{program}
+	return c
+}
+
 // With gives the command its standard input.
 func (c Command) With(stdin string) Command {
 	c.Stdin = stdin

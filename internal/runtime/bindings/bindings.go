@@ -61,7 +61,7 @@ func (c *Calls) PrewarmCallees(key catalog.WorkerKey) {
 		return
 	}
 	for _, use := range w.Uses {
-		callee := snapshot.Callee(key.Account(), use)
+		callee := use.Callee(key.Account())
 		if ref, deployed := snapshot.LiveRef(catalog.Ref{Worker: callee}, 0); deployed {
 			c.Dispatcher.Prewarm(ref)
 		}

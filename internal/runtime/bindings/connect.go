@@ -120,7 +120,7 @@ func (c *Calls) connectDatabase(caller *invocation.Caller, s socket, id string, 
 	}
 	password, err := c.Catalog.OpenSecret(config)
 	if err != nil {
-		return err
+		return refusal(err.Error())
 	}
 	if _, err := caller.Charge(s.handle); err != nil {
 		return err

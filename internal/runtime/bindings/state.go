@@ -100,8 +100,9 @@ func (c *Calls) secret(account string, b *catalog.Binding, w http.ResponseWriter
 		return refusal(fmt.Sprintf("Secret %q not found", name))
 	}
 	value, err := c.Catalog.OpenSecret(r)
-	if err == nil {
-		_, _ = w.Write(value)
+	if err != nil {
+		return refusal(err.Error())
 	}
-	return err
+	_, _ = w.Write(value)
+	return nil
 }

@@ -109,9 +109,6 @@ type Entry struct {
 // IsRPC reports whether the invocation is a session, not a request.
 func (e *Entry) IsRPC() bool { return len(e.Path) > 0 }
 
-// IsKVOrD1 reports, of a way into a storage Worker, whether it leads to a KV namespace or a D1 database.
-func (e *Entry) IsKVOrD1() bool { return e.Entrypoint == "KV" || e.Entrypoint == "D1" }
-
 // StorageEntry is the way into the storage Worker for a KV namespace, a D1 database or a queue.
 func StorageEntry(r *catalog.Resource) Entry {
 	entrypoint := "KV"

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,7 +32,7 @@ const (
 	// the one that checked the deploy.
 	startSlack = 3
 	// StatefulMemoryFactor multiplies a stateful instance's memory limit. All of a Worker's objects share
-	// an instance, and storage Workers hold KV values and R2 parts.
+	// an instance, and storage Workers hold KV values.
 	StatefulMemoryFactor = 4
 	// loadsPerCore bounds the loads that are under way at once.
 	loadsPerCore = 4
@@ -91,7 +92,6 @@ func New(config Config) *Launcher {
 		spares: map[workerd.Kind]*spares{
 			workerd.Stateless: newSpares(config.Engine, config.Spares, workerd.Stateless),
 			workerd.Stateful:  newSpares(config.Engine, min(config.Spares, 1), workerd.Stateful),
-			workerd.Direct:    newSpares(config.Engine, 0, workerd.Direct),
 		},
 		loadSlots:  make(chan struct{}, loadsPerCore*config.Cores),
 		checkSlots: make(chan struct{}, config.Cores),
@@ -114,6 +114,10 @@ func (l *Launcher) Close() {
 func (l *Launcher) Load(
 	ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster,
 ) (_ *Process, _ core.Startup, err error) {
+	if lost := m.LostSecrets(); len(lost) > 0 {
+		return nil, core.Startup{}, fmt.Errorf("%w: the secrets %s were lost with an earlier cluster key. Set each again with: wrangler secret put",
+			pool.ErrBrokenCode, strings.Join(lost, ", "))
+	}
 	began := time.Now()
 	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref.Manifest)}
 	p.caller.MapStack = l.sourceMapper(m.SourceMaps)
@@ -201,7 +205,7 @@ func (l *Launcher) load(
 	}
 	spares := l.spares[workerd.Stateless]
 	if attachments.Cluster != nil {
-		spares = l.spares[attachments.Cluster.Kind]
+		spares = l.spares[workerd.Stateful]
 	}
 	process, err := spares.take()
 	if err != nil {

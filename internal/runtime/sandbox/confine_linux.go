@@ -35,10 +35,7 @@ func (s *Sandbox) Confine(cmd *exec.Cmd, spec Spec) error {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}
 	a := cmd.SysProcAttr
-	a.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
-	if !spec.Network {
-		a.Cloneflags |= unix.CLONE_NEWNET
-	}
+	a.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWNET
 	if os.Geteuid() == 0 {
 		// The helper is root until it has mounted what only root can reach.
 		a.UidMappings = []syscall.SysProcIDMap{{Size: 1}, {ContainerID: nobody, HostID: nobody, Size: 1}}

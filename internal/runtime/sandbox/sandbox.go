@@ -23,9 +23,7 @@ const (
 type Spec struct {
 	// Readable and Writable are files and folders, which keep their paths. A writable one becomes the program's own.
 	Readable, Writable []string
-	// Network gives it the machine's. Without, it has none, unless it is confined by ConfineWithNetwork.
-	Network bool
-	// Own is set by that.
+	// Own is set by ConfineWithNetwork. Without it the program has no network.
 	Own *ownNetwork
 }
 

@@ -16,8 +16,6 @@ import (
 
 // Cluster is how a stateful instance joins its group, which workerd calls a cluster.
 type Cluster struct {
-	// Kind is Stateful or Direct.
-	Kind Kind
 	// Connect is called once there is a process, before it has its config. The network is nil if it shares the machine's.
 	Connect func(*sandbox.Network) (Connections, error)
 	// Gate holds back all that the process says to the node, but for its logs and its answers to pings.

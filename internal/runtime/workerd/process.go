@@ -69,8 +69,6 @@ const (
 	Stateless Kind = iota
 	// Stateful has a disk, and in the sandbox a network of its own, where the node listens for it.
 	Stateful
-	// Direct is Stateful on the machine's network, for a group that has members on nodes of the first release.
-	Direct
 )
 
 // Spawn starts a spare process. It allows experimental features, which state and
@@ -88,7 +86,7 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 	// These two are all that the process can write to.
 	own := prefix + ".own"
 	disk := filepath.Join(e.disks, filepath.Base(prefix)+".disk")
-	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}, Network: kind == Direct}
+	spec := sandbox.Spec{Readable: []string{e.empty, e.roots(), e.Assets}, Writable: []string{own}}
 	if kind != Stateless {
 		spec.Writable = append(spec.Writable, disk)
 	}

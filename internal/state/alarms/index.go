@@ -47,11 +47,11 @@ func (s *Scheduler) next(ctx context.Context, worker *catalog.Worker) (first tim
 
 // Move copies the alarms of a class to the Worker that takes the class over.
 // Its instances adopt them, as they would those of a dead instance.
-func (s *Scheduler) Move(ctx context.Context, from, to catalog.WorkerKey, uniqueKey string) error {
+func Move(ctx context.Context, s store.Store, from, to catalog.WorkerKey, uniqueKey string) error {
 	source := layout.GroupOf(from, nil)
 	target := layout.GroupOf(to, nil)
 	class := layout.ClassFolder(uniqueKey)
-	for entry, err := range store.All(ctx, s.config.Store, source.StoreKey(layout.AlarmFolder)) {
+	for entry, err := range store.All(ctx, s, source.StoreKey(layout.AlarmFolder)) {
 		if err != nil {
 			return err
 		}
@@ -59,14 +59,14 @@ func (s *Scheduler) Move(ctx context.Context, from, to catalog.WorkerKey, unique
 		if alarm, ok := layout.ParseAlarm(key); !ok || alarm.Class != class {
 			continue
 		}
-		value, _, err := s.config.Store.Get(ctx, entry.Key)
+		value, _, err := s.Get(ctx, entry.Key)
 		if errors.Is(err, store.ErrNotFound) {
 			continue // It has run meanwhile.
 		}
 		if err != nil {
 			return err
 		}
-		if err := store.Put(ctx, s.config.Store, target.Prefix+key, value); err != nil {
+		if err := store.Put(ctx, s, target.Prefix+key, value); err != nil {
 			return err
 		}
 	}

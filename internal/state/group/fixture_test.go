@@ -72,10 +72,6 @@ func (f *fixture) Recheck(catalog.WorkerKey) {}
 
 func (f *fixture) Arm(catalog.WorkerKey) {}
 
-func (f *fixture) Move(context.Context, catalog.WorkerKey, catalog.WorkerKey, string) error {
-	return nil
-}
-
 func (f *fixture) DueSoon(context.Context, catalog.WorkerKey) (bool, error) {
 	return f.alarmIsNear.Load(), nil
 }

@@ -11,7 +11,6 @@
 //	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
 //	sleep.go     hand over when the whole group is idle and no alarm is near
 //	relief.go    hand over before a herd of alarms, or when an account has too much on the node's disk
-//	split.go     divide an account's storage from store format 1 into groups
 //
 // A phase ends when it is acknowledged. Its time limit is for when no acknowledgement comes.
 package group
@@ -83,8 +82,6 @@ type Alarms interface {
 	// Arm starts a Worker, so that it sets its first alarms. It must not block.
 	Arm(catalog.WorkerKey)
 	DueSoon(context.Context, catalog.WorkerKey) (bool, error)
-	// Move copies the alarms of a class to the Worker that takes the class over.
-	Move(ctx context.Context, from, to catalog.WorkerKey, uniqueKey string) error
 }
 
 // Groups is a node's part in every group. It implements pool.Launcher.

@@ -26,30 +26,6 @@ const (
 	leaving
 )
 
-// mode is how a member belongs to its group.
-type mode uint8
-
-const (
-	// leased is the usual way: by its node's lease, and through tunnels.
-	leased mode = iota
-	// objectless is for a node that is cut off from the store. The member joins nobody, and its
-	// calls to objects fail, but the Worker's other routes answer.
-	objectless
-	// direct is workerd's own way, which members on nodes of the first release know alone.
-	direct
-)
-
-// currentMode is that of a member that would start now.
-func (g *Groups) currentMode() mode {
-	switch {
-	case g.config.Catalog.Snapshot().Format < catalog.FormatOfNodeLeases:
-		return direct
-	case g.config.Leases.CutOff():
-		return objectless
-	}
-	return leased
-}
-
 // member is a stateful instance on this node.
 type member struct {
 	groups   *Groups
@@ -59,14 +35,14 @@ type member struct {
 	id string
 
 	// These are set during the start, before the phase becomes serving.
-	// lease is nil unless it is leased, and end if it is direct.
+	// lease is nil on a node that is cut off from the store. The member then joins nobody, and its
+	// calls to objects fail, but the Worker's other routes answer.
 	lease   *lease.Lease
 	end     *tunnel.End
 	monitor *roster.Monitor
 	pacer   *backlog.Pacer
 	bucket  Bucket
 	process Process
-	mode    mode
 	// unwatch undoes the watch on its lease.
 	unwatch func() bool
 

@@ -3,7 +3,6 @@ package group
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"time"
 
@@ -49,12 +48,9 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	}
 
 	// Get the node's lease.
-	m.mode = g.currentMode()
-	if m.mode == leased {
+	if !g.config.Leases.CutOff() {
 		m.lease, err = g.config.Leases.Acquire(ctx)
-		if errors.Is(err, lease.ErrCutOff) {
-			m.mode = objectless
-		} else if err != nil {
+		if err != nil && !errors.Is(err, lease.ErrCutOff) {
 			return startup, err
 		}
 	}
@@ -62,12 +58,6 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	// Connect and load. The process writes its record, and so joins the group.
 	m.process, startup, err = g.config.Load(ctx, m.ref, manifest, m.clusterSettings(manifest))
 	if err != nil {
-		return startup, err
-	}
-	if err := m.checkNoSplitBegan(ctx, manifest); err != nil {
-		m.process.Kill()
-		<-m.process.Done()
-		m.process.Close(ctx)
 		return startup, err
 	}
 	if m.lease != nil {
@@ -95,13 +85,9 @@ func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
 	config := m.groups.config
 	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
 	settings := &workerd.Cluster{
-		Kind:          workerd.Stateful,
 		Connect:       func(network *sandbox.Network) (workerd.Connections, error) { return m.connect(folders, network) },
 		Secret:        config.Catalog.GroupSecret(m.ref.Worker),
 		LocationHints: slices.ContainsFunc(config.Cluster.View().Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 }),
-	}
-	if m.mode == direct {
-		settings.Kind = workerd.Direct
 	}
 	if m.lease != nil {
 		settings.Gate = m.lease.Gate
@@ -112,23 +98,17 @@ func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
 // connect gives the member its monitor, its end of the tunnels, its pacer and its bucket.
 func (m *member) connect(folders layout.Group, network *sandbox.Network) (c workerd.Connections, _ error) {
 	g := m.groups
-	if m.mode == direct {
-		m.monitor = g.config.Rosters.OpenDirect(folders)
-		host, _, _ := net.SplitHostPort(g.config.Cluster.View().Self.Address)
-		c.Bind = net.JoinHostPort(host, "0")
-	} else {
-		m.end = g.config.Tunnels.NewEnd(m.ref.Worker, m.lease, network)
-		c.Bind = m.end.Bind.String()
-		c.Advertise = m.end.Advertise.String()
-		m.monitor = g.config.Rosters.Open(roster.Membership{
-			Group:    folders,
-			Lease:    m.lease,
-			Address:  c.Advertise,
-			OnMember: m.end.Expose,
-			OnLoss:   func() { _, _ = g.turnOnProbes(context.Background(), m.ref.Worker) },
-		})
-		m.end.Start(m.monitor.Find)
-	}
+	m.end = g.config.Tunnels.NewEnd(m.ref.Worker, m.lease, network)
+	c.Bind = m.end.Bind.String()
+	c.Advertise = m.end.Advertise.String()
+	m.monitor = g.config.Rosters.Open(roster.Membership{
+		Group:    folders,
+		Lease:    m.lease,
+		Address:  c.Advertise,
+		OnMember: m.end.Expose,
+		OnLoss:   func() { _, _ = g.turnOnProbes(context.Background(), m.ref.Worker) },
+	})
+	m.end.Start(m.monitor.Find)
 	m.pacer = backlog.New(backlog.Config{
 		Store:         m.monitor,
 		Group:         folders,
@@ -145,12 +125,10 @@ func (m *member) connect(folders layout.Group, network *sandbox.Network) (c work
 	return c, nil
 }
 
-// retireOutdated hands over the members whose mode is no longer called for: the cluster's upgrade
-// has ended, or the store is back. The next request starts another.
+// retireOutdated hands over the members that have no lease, once the store is back. The next request starts another.
 func (g *Groups) retireOutdated(worker catalog.WorkerKey) {
-	current := g.currentMode()
 	for _, m := range g.servingMembers(worker) {
-		if m.mode != leased && m.mode != current {
+		if m.lease == nil && !g.config.Leases.CutOff() {
 			m.instance.Retire()
 		}
 	}

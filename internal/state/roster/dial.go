@@ -17,10 +17,7 @@ type Target struct {
 
 // Find returns the member at an address. It finds none but those of the instance's own group.
 func (m *Monitor) Find(address string) (_ Target, found bool) {
-	l, ok := m.records.(*leasedRecords)
-	if !ok {
-		return Target{}, false
-	}
+	l := m.leasedRecords
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// One that has left still sends callers on, until its process ends.

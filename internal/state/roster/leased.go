@@ -90,7 +90,7 @@ func (r *Rosters) Open(config Membership) *Monitor {
 		gone:    map[string]bool{},
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
-	m.records = l
+	m.leasedRecords = l
 	if config.Lease != nil {
 		r.add(l)
 	}

@@ -28,8 +28,6 @@ const (
 	lossEvery    = time.Second
 	// cutAfter is longer than a member that has left takes to stop.
 	cutAfter = 10 * time.Second
-	// pollDirectEvery spaces the reads of awaitDirect. The store cannot tell of a change.
-	pollDirectEvery = 100 * time.Millisecond
 	// maxGone bounds the instances that are remembered to have no record.
 	maxGone = 1000
 )
@@ -56,6 +54,7 @@ func (m *member) changeLocked(edit func()) {
 	m.changed = make(chan struct{})
 }
 
+// CheckMembers returns once the members that were there at the instance's start are known, and which of them are missing.
 func (l *leasedRecords) CheckMembers(ctx context.Context) error {
 	err := l.meet(ctx)
 	l.mu.Lock()
@@ -84,6 +83,7 @@ func (l *leasedRecords) meet(ctx context.Context) error {
 	return err
 }
 
+// Refresh reads from the store again who the members are.
 func (l *leasedRecords) Refresh(ctx context.Context) error {
 	_, err := l.refresh(ctx)
 	return err
@@ -135,12 +135,11 @@ func (l *leasedRecords) learn(ctx context.Context, instance string) (*member, er
 	l.mu.Lock()
 	other := l.members[instance]
 	gone := l.gone[instance]
-	renewsItself := other != nil && other.record.Holder == nil
 	l.mu.Unlock()
 	switch {
 	case gone || l.config.Lease == nil:
 		return nil, store.ErrNotFound
-	case other != nil && !renewsItself:
+	case other != nil:
 		return other, nil
 	}
 	return l.read(ctx, instance)
@@ -158,6 +157,10 @@ func (l *leasedRecords) read(ctx context.Context, instance string) (*member, err
 	r, ok := parseRecord(value)
 	if !ok {
 		return nil, fmt.Errorf("%s: %w", key, errDamaged)
+	}
+	// A record with no holder is from store format 1, whose nodes have all stopped.
+	if r.Holder == nil {
+		r.Expires = 0
 	}
 	if other := l.note(instance, r); other != nil {
 		return other, nil
@@ -182,7 +185,7 @@ func (l *leasedRecords) note(instance string, r record) *member {
 	other.known, other.endKnown = context.WithCancel(l.life)
 	other.reach, other.cut = context.WithCancel(l.life)
 	l.members[instance] = other
-	if r.Holder != nil && !r.expired() && l.life.Err() == nil {
+	if !r.expired() && l.life.Err() == nil {
 		other.checked = false
 		l.config.OnMember(other.known, r.Address)
 		l.tasks.Go(func() { l.follow(other, *r.Holder) })
@@ -279,6 +282,7 @@ func (l *leasedRecords) await(ctx context.Context, other *member, done func() bo
 	}
 }
 
+// awaitTakeover waits while an instance is taken for dead, but its objects cannot be taken over yet.
 func (l *leasedRecords) awaitTakeover(ctx context.Context, instance string) (waited bool) {
 	if instance == l.ownID() || !layout.IsInstanceID(instance) {
 		return false
@@ -287,29 +291,7 @@ func (l *leasedRecords) awaitTakeover(ctx context.Context, instance string) (wai
 	if err != nil {
 		return false
 	}
-	l.mu.Lock()
-	isDirect := other.record.Holder == nil
-	l.mu.Unlock()
-	if isDirect {
-		return l.awaitDirect(ctx, instance, other)
-	}
 	return l.await(ctx, other, func() bool { return other.checked && other.standing != lease.Missing || other.givenUp })
-}
-
-// awaitDirect waits for the end of a member that renews its own record, and so cannot be reached
-// from here. It is handing over, as its cluster's upgrade has just ended, or it has died.
-func (l *leasedRecords) awaitDirect(ctx context.Context, instance string, other *member) (waited bool) {
-	ctx, cancel := context.WithTimeout(ctx, leaveFor)
-	defer cancel()
-	for ; l.lives(other); waited = true {
-		select {
-		case <-time.After(pollDirectEvery):
-			_, _ = l.read(ctx, instance)
-		case <-ctx.Done():
-			return true
-		}
-	}
-	return waited
 }
 
 func (l *leasedRecords) isLiveMember(instance string) bool {
@@ -319,6 +301,7 @@ func (l *leasedRecords) isLiveMember(instance string) bool {
 	return other != nil && !other.record.expired()
 }
 
+// Alone reports whether the instance knows of no other that lives.
 func (l *leasedRecords) Alone() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -335,7 +318,7 @@ func (l *leasedRecords) liveNodes() (nodes []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, other := range l.members {
-		if r := other.record; r.Holder != nil && !r.expired() && !slices.Contains(nodes, r.Holder.Node) {
+		if r := other.record; !r.expired() && !slices.Contains(nodes, r.Holder.Node) {
 			nodes = append(nodes, r.Holder.Node)
 		}
 	}

@@ -12,7 +12,6 @@
 //	leased.go   the instance's own record, and its joining and leaving
 //	members.go  the other members, and waiting for a dead one's objects
 //	dial.go     which member an address stands for
-//	direct.go   workerd's own leases, while a cluster has nodes of an earlier release
 package roster
 
 import (
@@ -29,26 +28,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// records is a way to keep the folder of the group's records.
-type records interface {
-	store.Store
-	// Alone reports whether the instance knows of no other that lives.
-	Alone() bool
-	// CheckMembers returns once the members that were there at the instance's start are known, and which of them are missing.
-	CheckMembers(context.Context) error
-	// Refresh reads from the store again who the members are.
-	Refresh(context.Context) error
-	// isLiveMember reports whether an instance is another that is known to live.
-	isLiveMember(instance string) bool
-	// awaitTakeover waits while the instance is taken for dead, but its objects cannot be taken over yet.
-	awaitTakeover(ctx context.Context, instance string) (waited bool)
-	// leave records that the instance's process has ended. It keeps trying while ctx lasts.
-	leave(context.Context)
-}
-
 // Monitor is the store as one instance's S3 gateway sees it. It implements store.Store.
 type Monitor struct {
-	records
+	*leasedRecords
 	group layout.Group
 	// store has all but the records, and gate guards the way to it.
 	store store.Store
@@ -72,7 +54,7 @@ func newMonitor(group layout.Group, s store.Store, g *gate.Gate) *Monitor {
 // storeFor returns where a key or a prefix is kept, once that may be used.
 func (m *Monitor) storeFor(ctx context.Context, key string) (store.Store, error) {
 	if m.group.InMemberFolder(key) {
-		return m.records, nil
+		return m.leasedRecords, nil
 	}
 	return m.store, m.gate.Wait(ctx)
 }

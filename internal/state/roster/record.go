@@ -19,7 +19,7 @@ type record struct {
 	Address string `json:"address"`
 	// Expires is in Unix milliseconds. It is 0 once the member has left.
 	Expires int64 `json:"expires_ms"`
-	// Holder is Hearth's addition, which workerd is not shown. A member without one renews its own record.
+	// Holder is Hearth's addition, which workerd is not shown.
 	Holder *lease.Holder `json:"hearth"`
 	// fields has the whole record, with what only workerd reads.
 	fields map[string]json.RawMessage

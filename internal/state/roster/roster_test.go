@@ -301,21 +301,6 @@ func TestALeaseIsGivenUpSoonAfterItsLastInstance(t *testing.T) {
 	})
 }
 
-func TestADirectMemberThatCrashedHasItsOwnLeaseCutShort(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := new(memory.Store)
-		rosters := &Rosters{config: Config{Store: s}}
-		old := &instance{t: t, Monitor: rosters.OpenDirect(group)}
-		crashed := &instance{t: t, Monitor: rosters.OpenDirect(group)}
-		expiry := time.Now().Add(20 * time.Second).UnixMilli()
-		must(t, errors.Join(old.writeRecord("old", expiry), crashed.writeRecord("crashed", expiry)))
-		crashed.Close(t.Context())
-		if old.seesAlive("crashed") || !crashed.seesAlive("old") {
-			t.Error("the wrong lease was cut short")
-		}
-	})
-}
-
 func TestALeaseIsNamedOnlyOnceItsRecordExists(t *testing.T) {
 	withGroup(t, func(t *testing.T, f *fixture) {
 		// The store still answers reads, as a full one does.

@@ -132,46 +132,6 @@ func (r *Rosters) tell(nodes []string, n news) (answers []present) {
 	return answers
 }
 
-// AwaitEmpty waits until the store shows no live member of a group. It revokes the leases of dead nodes that had one.
-func (r *Rosters) AwaitEmpty(ctx context.Context, group layout.Group) error {
-	return eachRecord(ctx, r.config.Store, group, func(ctx context.Context, instance string) error {
-		return r.awaitEnd(ctx, group.MemberKey(instance))
-	})
-}
-
-func (r *Rosters) awaitEnd(ctx context.Context, key string) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var leaseEnded chan struct{}
-	for {
-		value, _, err := r.config.Store.Get(ctx, key)
-		if err != nil {
-			return err
-		}
-		member, ok := parseRecord(value)
-		if !ok || member.expired() {
-			return nil
-		}
-		if member.Holder != nil && leaseEnded == nil {
-			leaseEnded = make(chan struct{})
-			go func() {
-				for standing := range r.config.Leases.Watch(ctx, *member.Holder) {
-					if standing == lease.Ended {
-						close(leaseEnded)
-					}
-				}
-			}()
-		}
-		select {
-		case <-time.After(pollDirectEvery):
-		case <-leaseEnded:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
 var errDamaged = errors.New("the record is damaged")
 
 // eachRecord calls read for each instance that has a record in the store, several at once. One that

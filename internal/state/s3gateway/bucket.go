@@ -157,7 +157,7 @@ func metadata(header http.Header) map[string]string {
 // put stores a small value of workerd's own as it is, and any other as a record.
 func (b *Bucket) put(w http.ResponseWriter, r *http.Request, a area, key string) error {
 	folder, isSnapshot := b.group.SnapshotFolder(a.key(key))
-	if isSnapshot && r.ContentLength > minShared && b.gateway.config.MayShareChunks() {
+	if isSnapshot && r.ContentLength > minShared {
 		return b.putSnapshot(w, r, a.key(key), folder)
 	}
 	if a.files || r.ContentLength > chunkSize {

@@ -49,8 +49,6 @@ type Config struct {
 	Tombstones bool
 	// Suspended reports whether an account's state is being replaced from a backup.
 	Suspended func(account string) bool
-	// MayShareChunks reports whether every node knows that snapshots can have chunks in common.
-	MayShareChunks func() bool
 	// Fullness says how an account stands against its storage quota.
 	Fullness func(account string) catalog.Fullness
 	Log      *slog.Logger

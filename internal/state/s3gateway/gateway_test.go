@@ -27,13 +27,12 @@ func newGateway(t *testing.T, s store.Backend) *Gateway {
 	}
 	copies.SetLimit(0)
 	return New(Config{
-		Store:          s,
-		Chunks:         copies,
-		MayShareChunks: func() bool { return true },
-		Fullness:       func(string) catalog.Fullness { return 0 },
-		Suspended:      func(string) bool { return false },
-		Log:            slog.New(slog.DiscardHandler),
-		Metrics:        prometheus.NewRegistry(),
+		Store:     s,
+		Chunks:    copies,
+		Fullness:  func(string) catalog.Fullness { return 0 },
+		Suspended: func(string) bool { return false },
+		Log:       slog.New(slog.DiscardHandler),
+		Metrics:   prometheus.NewRegistry(),
 	})
 }
 
