@@ -4,9 +4,14 @@ x-node: &node
   restart: unless-stopped
   stop_grace_period: 2m
   volumes: [store:/store]
+  # Docker's own profiles forbid the sandbox. On a host with AppArmor, first run:
+  #   sudo install -m 644 packaging/apparmor/hearth-container /etc/apparmor.d && sudo apparmor_parser -r /etc/apparmor.d/hearth-container
+  security_opt: [seccomp=packaging/seccomp.json, apparmor=hearth-container, no-new-privileges=true]
+  cap_drop: [ALL]
   environment:
     HEARTH_CLUSTER_KEY: ${HEARTH_CLUSTER_KEY:?make one with openssl rand -hex 32}
     HEARTH_STORE: /store
+    HEARTH_SANDBOX: required
     HEARTH_PEER_LISTEN: ":7946"
 
 services:

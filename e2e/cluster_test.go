@@ -151,7 +151,12 @@ func TestServeNeedsNoConfig(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
-	demo := testbed.Start(t, testbed.CLI(t, client.Client{}).Cmd("demo", "--port", "0"))
+	t.Run("with the sandbox", func(t *testing.T) { tryDemo(t, testbed.Hearth(t)) })
+	t.Run("where that cannot be had", func(t *testing.T) { tryDemo(t, "unshare", "--map-root-user", testbed.Hearth(t)) })
+}
+
+func tryDemo(t *testing.T, command ...string) {
+	demo := testbed.Start(t, exec.Command(command[0], append(command[1:], "demo", "--port", "0")...))
 	eventually(t, "the demo is ready", func() bool { return demo.Ended() || strings.Contains(demo.Output(), "Ctrl-C") })
 	tries := regexp.MustCompile(`curl (?:-\w )?http://(\w+)\.localhost:(\d+)(\S*)`).FindAllStringSubmatch(demo.Output(), -1)
 	equal(t, "things to try", len(tries), 6)

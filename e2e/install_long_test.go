@@ -48,6 +48,7 @@ func TestInstalling(t *testing.T) {
 		root := t.TempDir()
 		output(t, dist, "dpkg-deb", "--extract", "hearth_1.2.3_amd64.deb", root)
 		contains(t, follow(t, t.TempDir(), strings.Join(blocks(t, "docs/getting-started.md"), ""), "PATH="+root+"/usr/bin:"+os.Getenv("PATH")), "usr/lib/hearth/workerd", "Hello from acme")
+		contains(t, output(t, root, "cat", "usr/lib/hearth/apparmor/hearth"), "/usr/lib/hearth/hearth", "userns,")
 		unit, err := os.ReadFile(root + "/usr/lib/systemd/system/hearth.service")
 		must(t, err)
 		testbed.WriteFiles(t, root, "hearth.service", strings.Replace(string(unit), "/usr/bin/", root+"/usr/bin/", 1))

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
@@ -240,4 +241,67 @@ func TestAWorkerHasNotTheLogsOfOneThatHadItsName(t *testing.T) {
 		equal(t, "it has the earlier one's", strings.Contains(hearth.Run("logs", "app"), "earlier"), word == "earlier")
 		must(t, n.API.Call(t.Context(), http.MethodDelete, client.ScriptPath("app"), nil, nil))
 	}
+}
+
+func TestWhatAWorkerWantsLeftOutIsNotKept(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	const code = `export default { fetch(request) {
+		const path = new URL(request.url).pathname;
+		if (path !== "/silent-path") console.log("a printed line");
+		if (path === "/throwing-path") throw new Error("a thrown error");
+		return new Response() } }`
+	for name, logs := range map[string]string{"unstored": `"persist": false`, "lines": `"invocation_logs": false`, "all": ""} {
+		project(t, c.Nodes[0], name, `"observability": {"logs": {"enabled": true`+strings.TrimSuffix(", "+logs, ", ")+`}}`, "index.js", code).Run("deploy")
+		for _, n := range c.Nodes {
+			for _, path := range []string{"/silent-path", "/printing-path", "/throwing-path"} {
+				n.Get(name + path)
+			}
+		}
+	}
+	// A node that stops writes all that it has.
+	for _, n := range c.Nodes {
+		n.Stop()
+		equal(t, "the node's log has a line", regexp.MustCompile(`a printed line.*unstored|unstored.*a printed line`).MatchString(n.Output()), false)
+	}
+	api := c.Nodes[0].Start().API
+	kept := func(worker string) string {
+		text, _ := json.Marshal(keptLogs(t, api, worker, ""))
+		return string(text)
+	}
+	contains(t, kept("all"), "silent-path", "a printed line", "a thrown error")
+	contains(t, kept("lines"), "a printed line", "a thrown error")
+	equal(t, "requests are kept", strings.Contains(kept("lines"), "-path"), false)
+	equal(t, "records without invocation logs", len(keptLogs(t, api, "lines", "")), 4)
+	equal(t, "records without persist", len(keptLogs(t, api, "unstored", "")), 0)
+	var settings json.RawMessage
+	must(t, api.Call(t.Context(), http.MethodGet, client.ScriptPath("unstored")+"/settings", nil, &settings))
+	contains(t, string(settings), `"persist":false`)
+}
+
+func TestAWorkerHasNothingOfADeletedOneWithItsName(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	api := c.Nodes[0].API
+	visit := func(times int) {
+		c.Deploy("app", says("hi"))
+		for i := range times {
+			c.Nodes[i%2].Expect("app", "hi")
+		}
+	}
+	visit(10)
+	must(t, api.Call(t.Context(), http.MethodDelete, client.ScriptPath("app"), nil, nil))
+	visit(3)
+	var series apitypes.Series
+	var used apitypes.Usage
+	key := catalog.KeyOf(api.Account, "app")
+	// A request is counted just after it is answered.
+	eventually(t, "the requests are counted", func() bool {
+		must(t, api.Call(t.Context(), http.MethodGet, "/hearth/v1/accounts/{account}/workers/app/figures", nil, &series))
+		must(t, api.Call(t.Context(), http.MethodGet, "/hearth/v1/accounts/default/usage", nil, &used))
+		return series.Total.Requests >= 3 && used.Counts[key].Requests >= 3
+	})
+	equal(t, "figures", series.Total.Requests, 3)
+	equal(t, "usage", used.Counts[key].Requests, 3)
+	equal(t, "the deleted Worker's usage", used.Counts[key+" (deleted)"].Requests, 10)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -146,6 +147,44 @@ func TestANodeSaysWhichSandboxItGot(t *testing.T) {
 	required.Launch()
 	equal(t, "exit code", required.Wait(), 1)
 	contains(t, required.Output(), "--sandbox required", "docs/security.md")
+}
+
+func TestOtherPeoplesCodeRunsOnlyInTheSandbox(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t)
+	bare := c.Add()
+	bare.Wrap = []string{"unshare", "--map-root-user"}
+	acme := clientFrom(testbed.CLI(t, bare.Start().API).Run("account", "create", "acme"))
+	deploy := func(n *testbed.Node, name string) error {
+		acme.BaseURL = n.API.BaseURL
+		return acme.Deploy(t.Context(), name, testbed.Metadata(), testbed.Module(says("acme")))
+	}
+	contains(t, deploy(bare, "app"), "no sandbox", "--sandbox off")
+	create(c, "workers/dispatch/namespaces", object{"name": "users"})
+	user := project(t, bare, "user", "", "index.js", says("user"))
+	contains(t, user.Fail("deploy", "--dispatch-namespace", "users"), "no sandbox")
+	c.Deploy("own", says("own"))
+	bare.Expect("own", "own")
+
+	// What is deployed through a node that has the sandbox runs only there, wherever its home is.
+	confined := c.Add().Start()
+	var urls []string
+	for i := range 6 {
+		must(t, deploy(confined, fmt.Sprint("app", i)))
+		urls = append(urls, fmt.Sprint("app", i, ".acme.localhost"))
+		for _, n := range c.Nodes {
+			reply := n.Get(urls[i])
+			equal(t, urls[i]+" at "+n.Name, reply.Body+" from "+reply.ServedBy(), "acme from "+confined.Name)
+		}
+	}
+	confined.Stop()
+	equal(t, "with no such node", bare.Get(urls[0]).Status, http.StatusServiceUnavailable)
+	contains(t, bare.Output(), "runs no Worker of a further account")
+
+	bare.Stop()
+	bare.Flags = []string{"--sandbox", "off"}
+	bare.Start().Expect(urls[0], "acme")
+	must(t, deploy(bare, "app"))
 }
 
 // killAlone is kill -9 of the node's own process, after which its instances must end by themselves.

@@ -13,6 +13,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/demo"
 	"github.com/hearth-workers/hearth/internal/node"
+	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
 type demoCommand struct {
@@ -38,6 +40,10 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		}
 		stops.Wait()
 	}()
+	program, mode, err := c.findRuntime(ctx)
+	if err != nil {
+		return err
+	}
 	key := rand.Text()
 	for i, name := range []string{"ash", "birch", "cedar"} {
 		var config node.Config
@@ -50,7 +56,8 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		config.ClusterKey = key
 		config.Listen = c.address(10 * i)
 		config.APIListen = c.address(10*i + 1)
-		config.Workerd = c.Workerd
+		config.Workerd = program
+		config.Sandbox = mode
 		config.DebugHeaders = true
 		config.Spares = 1
 		n, err := node.Start(ctx, config, newLogger(slog.LevelWarn).With("node", name), os.Stderr)
@@ -69,6 +76,20 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+// findRuntime does without the sandbox where that cannot be had. The examples are Hearth's own, and one has a dispatch namespace.
+func (c *demoCommand) findRuntime(ctx context.Context) (program string, _ sandbox.Mode, _ error) {
+	program, err := workerd.Locate(ctx, c.Workerd, os.Stderr)
+	if err != nil {
+		return "", "", err
+	}
+	box, got, err := sandbox.Open(sandbox.Auto, program, "--version")
+	if box == nil && err == nil {
+		fmt.Fprintf(os.Stderr, "The sandbox is %s\nDeploy only code of your own to this demo.\n", got)
+		return program, sandbox.Off, nil
+	}
+	return program, sandbox.Auto, err
 }
 
 func (c *demoCommand) address(offset int) string {

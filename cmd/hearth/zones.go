@@ -15,10 +15,13 @@ import (
 type zoneCommand struct {
 	List   zoneList   `cmd:"" help:"List zones."`
 	Add    zoneAdd    `cmd:"" help:"Give a domain to an account, or replace its settings."`
+	Move   zoneMove   `cmd:"" help:"Take a domain from its account, and give it to another."`
 	Remove zoneRemove `cmd:"" help:"Free a domain."`
 }
 
 const zonesPath = "/hearth/v1/zones"
+
+func zonePath(name string) string { return zonesPath + "/" + url.PathEscape(name) }
 
 type zoneList struct{ listing }
 
@@ -45,7 +48,7 @@ type zoneAdd struct {
 
 func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	var zone catalog.Zone
-	err := remote.Call(ctx, http.MethodPut, zonesPath+"/"+url.PathEscape(c.Name), apitypes.ZoneSettings{
+	err := remote.Call(ctx, http.MethodPut, zonePath(c.Name), apitypes.ZoneSettings{
 		Account:         c.Account,
 		Origin:          c.Origin,
 		Features:        c.Features,
@@ -58,10 +61,29 @@ func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 	return err
 }
 
+type zoneMove struct {
+	Name    string `arg:"" help:"The domain."`
+	Account string `arg:"" help:"The new owner's name or ID."`
+}
+
+func (zoneMove) Help() string {
+	return "Zones below the domain move too. They keep their settings, and lose their routes, custom domains, waiting rooms and cache."
+}
+
+func (c *zoneMove) Run(ctx context.Context, remote client.Client) error {
+	var zone catalog.Zone
+	err := remote.Call(ctx, http.MethodPut, zonePath(c.Name)+"/account", apitypes.ZoneOwner{Account: c.Account}, &zone)
+	if err == nil {
+		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
+	}
+	return err
+}
+
 type zoneRemove struct {
-	Name string `arg:"" help:"The domain."`
+	Name  string `arg:"" help:"The domain."`
+	Force bool   `env:"-" help:"Also remove the zones below it, and their routes, custom domains and waiting rooms."`
 }
 
 func (c *zoneRemove) Run(ctx context.Context, remote client.Client) error {
-	return remote.Call(ctx, http.MethodDelete, zonesPath+"/"+url.PathEscape(c.Name), nil, nil)
+	return remote.Call(ctx, http.MethodDelete, fmt.Sprint(zonePath(c.Name), "?force=", c.Force), nil, nil)
 }

@@ -52,8 +52,6 @@ type Catalog struct {
 	checkpointed atomic.Uint64
 	// ignoreCheckpoints is for a check of the whole history.
 	ignoreCheckpoints bool
-	// lookUpTXT reads the DNS records by which a tenant proves that a domain is its own. It may be nil.
-	lookUpTXT func(ctx context.Context, name string) ([]string, error)
 
 	// reading is held to read the log's end. It is a channel so that waiting for it can be given up.
 	reading chan struct{}

@@ -150,8 +150,8 @@ func TestForeignStoresAreRefused(t *testing.T) {
 	if _, _, err := tryOpen(t, root, "some-other-cluster-key"); !errors.Is(err, ErrWrongKey) {
 		t.Errorf("another key: %v", err)
 	}
-	must(t, store.Create(t.Context(), s, changeKey(1), []byte(`{"format": 3, "ops": "of another shape"}`)))
-	if _, _, err := tryOpen(t, root, "a-key-for-tests-only"); err == nil || !strings.Contains(err.Error(), "format 3") {
+	must(t, store.Create(t.Context(), s, changeKey(1), []byte(`{"format": 4, "ops": "of another shape"}`)))
+	if _, _, err := tryOpen(t, root, "a-key-for-tests-only"); err == nil || !strings.Contains(err.Error(), "format 4") {
 		t.Errorf("a newer format: %v", err)
 	}
 }

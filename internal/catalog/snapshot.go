@@ -197,6 +197,8 @@ type Tx struct {
 	now     time.Time
 	ops     []op
 	reads   readSet
+	// Proofs are those that the caller has found in DNS.
+	Proofs []Proof
 }
 
 // record keeps only the last of several writes in a row to one key.

@@ -41,6 +41,15 @@ func (r Reach) Reaches(namespace, worker string) bool {
 	return len(r.Workers) == 0 || slices.Contains(r.Workers, namespace+worker) && !strings.Contains(worker, "/")
 }
 
+// Reaches is Reach.Reaches for a Worker's key.
+func (s *Snapshot) Reaches(r Reach, worker WorkerKey) bool {
+	namespace := ""
+	if found := s.NamespaceOf(worker); found != nil {
+		namespace = found.Name
+	}
+	return r.Reaches(namespace, worker.Name())
+}
+
 // checkWorkers also gives a token that is limited to Workers no other scope, unless it asks.
 func (tx *Tx) checkWorkers(r *Reach) error {
 	if len(r.Workers) == 0 {

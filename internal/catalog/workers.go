@@ -50,6 +50,8 @@ type Worker struct {
 	Tag      string    `json:"tag"`
 	Created  time.Time `json:"created"`
 	Modified time.Time `json:"modified"`
+	// Meter is what MeterOf returns. It is empty for a storage Worker, and for one from before store format 3.
+	Meter WorkerKey `json:"meter,omitempty"`
 	// Live is the current deployment.
 	Live    []Traffic `json:"live,omitempty"`
 	History blob.ID   `json:"history"`
@@ -73,8 +75,34 @@ type Worker struct {
 	Delivers bool `json:"delivers,omitempty"`
 	// LogRate is the share of its invocations that are kept, and of its console output that goes to the node's log.
 	LogRate float64 `json:"log_rate,omitempty"`
+	LogPolicy
 	// TraceRate is the share of its requests whose spans go to the node's OTLP endpoint.
 	TraceRate float64 `json:"trace_rate,omitempty"`
+}
+
+const meterMark = "#"
+
+// MeterOf returns the name under which a Worker's usage and figures are filed. It differs from that of
+// any deleted Worker that had the key, and may have been someone else's. What is no Worker's key is returned as it is.
+func (s *Snapshot) MeterOf(key WorkerKey) WorkerKey {
+	if w := s.Workers.Get(string(key)); w != nil && w.Meter != "" {
+		return w.Meter
+	}
+	return key
+}
+
+// WorkerOfMeter returns the key that a meter's Worker has or had.
+func WorkerOfMeter(meter WorkerKey) WorkerKey {
+	key, _, _ := strings.Cut(string(meter), meterMark)
+	return WorkerKey(key)
+}
+
+// LogPolicy is what a Worker's owner wants left out of its logs.
+type LogPolicy struct {
+	// NoStoredLogs keeps its records out of the store and the node's log. They can still be exported.
+	NoStoredLogs bool `json:"no_stored_logs,omitempty"`
+	// NoInvocationLogs leaves only console lines and faults in its records, and nothing of the request.
+	NoInvocationLogs bool `json:"no_invocation_logs,omitempty"`
 }
 
 // Use is a Worker of the same account that another has a binding to.
@@ -151,7 +179,8 @@ func (tx *Tx) CreateWorker(key WorkerKey) error {
 	if err := tx.checkWorkerQuota(key.Account()); err != nil && !key.isBuiltIn() {
 		return err
 	}
-	put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: NewID(), Created: tx.now, Modified: tx.now})
+	tag := NewID()
+	put(tx, &tx.Workers, string(key), Worker{Key: key, Tag: tag, Meter: key + WorkerKey(meterMark+tag[:12]), Created: tx.now, Modified: tx.now})
 	return nil
 }
 

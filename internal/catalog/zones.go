@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 	"time"
 
@@ -59,6 +58,14 @@ func (s *Snapshot) ZoneOf(host string) *Zone {
 		if zone := s.Zones.Get(key); zone != nil {
 			return zone
 		}
+	}
+	return nil
+}
+
+// zoneAbove returns the nearest other zone that holds a zone, or nil.
+func (s *Snapshot) zoneAbove(zone *Zone) *Zone {
+	if _, parent, found := strings.Cut(zone.Name, "."); found {
+		return s.ZoneOf(parent)
 	}
 	return nil
 }
@@ -136,67 +143,6 @@ func (s *Snapshot) ProposeZone(account, name string) (Zone, error) {
 		return Zone{}, fail(ErrInvalid, "%s is a public suffix, which no account can own. Use a domain below it", name)
 	}
 	return Zone{ID: StableID(account, name), Name: name, Account: account}, nil
-}
-
-// ClaimZone gives a zone to the first account that asks for it.
-func (tx *Tx) ClaimZone(account, name string) (Zone, error) {
-	zone, err := tx.ProposeZone(account, name)
-	if err == nil && zone.Created.IsZero() {
-		zone.Created = tx.now
-		put(tx, &tx.Zones, zoneKey(name), zone)
-		put(tx, &tx.ZoneNames, zone.ID, name)
-	}
-	return zone, err
-}
-
-// SetZone claims a zone, and replaces its settings.
-func (tx *Tx) SetZone(account, name string, settings ZoneSettings) (Zone, error) {
-	zone, err := tx.ClaimZone(account, name)
-	zone.ZoneSettings = settings
-	if err == nil {
-		put(tx, &tx.Zones, zoneKey(name), zone)
-	}
-	return zone, err
-}
-
-// claimHost makes sure that the account owns the host, in the named zone if there is a name.
-func (tx *Tx) claimHost(account, host, zoneName string) (err error) {
-	if zoneName == "" {
-		if zone := tx.ZoneOf(host); zone != nil && zone.Account == account {
-			return nil
-		}
-		zoneName = DefaultZoneName(host)
-	} else if zoneName, err = route.ParseHost(zoneName); err != nil {
-		return fail(ErrInvalid, "zone_name: %v", err)
-	}
-	if !route.Within(host, zoneName) {
-		return fail(ErrInvalid, "%s is not in the zone %s. Correct the pattern or its zone_name", host, zoneName)
-	}
-	_, err = tx.ClaimZone(account, zoneName)
-	return err
-}
-
-// DeleteZone frees a zone that no route, custom domain or waiting room uses.
-func (tx *Tx) DeleteZone(zone *Zone) error {
-	for _, w := range tx.Workers.Prefix(zone.Account + "/") {
-		hosts := slices.Clone(w.Domains)
-		for _, p := range w.Routes {
-			hosts = append(hosts, PatternHost(p))
-		}
-		if slices.ContainsFunc(hosts, func(host string) bool { return tx.ZoneOf(host).ID == zone.ID }) {
-			return fail(ErrTaken, "Worker %q still has a route or a custom domain in %s. Remove that first", w.Key.Name(),
-				zone.Name)
-		}
-	}
-	for _, room := range tx.Rooms.Prefix(zone.ID + "/") {
-		return fail(ErrTaken, "the waiting room %q is still in %s. Delete that first", room.Name, zone.Name)
-	}
-	if err := tx.checkNoBucketIn(zone); err != nil {
-		return err
-	}
-	remove(tx, &tx.Zones, zoneKey(zone.Name))
-	remove(tx, &tx.ZoneNames, zone.ID)
-	return nil
 }
 
 // CheckNotReserved fails for a host below the cluster's own domain, which only the first account may claim.

@@ -85,9 +85,9 @@ func (e *Edge) isForVisitors(port string) bool {
 	return port == "" || port == "80" || port == "443" || slices.ContainsFunc(e.Listen, listensAt)
 }
 
-// isVouchedFor reports whether a zone may be served without asking DNS. A zone goes to the first
-// account that asks, with no proof. So a tenant who claimed api.example.com must not get what other
-// tenants send there. The operator vouches for the first account's zones, and for those with an origin.
+// isVouchedFor reports whether a zone may be served without asking DNS. A tenant's domain may have lapsed
+// since it became a zone, and the tenant must not get what other tenants send to the new owner.
+// The operator vouches for the first account's zones, and for those with an origin.
 func isVouchedFor(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
 	return zone != nil &&
 		(zone.Account == from.Worker.Account() || zone.Account == snapshot.FirstAccount() || zone.Origin != "")

@@ -18,7 +18,7 @@ import (
 
 // newAPI returns both halves of the API, behind one check of tokens.
 func (n *Node) newAPI() http.Handler {
-	server := rest.New(rest.Config{Catalog: n.catalog, Announce: n.announce, Log: n.log})
+	server := rest.New(rest.Config{Catalog: n.catalog, Announce: n.announce, Resolver: n.resolver(), Log: n.log})
 	deploys := deploy.New(deploy.Config{
 		Catalog:     n.catalog,
 		MaxBundle:   int64(n.MaxBundle),
@@ -81,4 +81,13 @@ func (n *Node) callState(
 		n.calls.KV.Answered(r.ID, req, result.Response)
 	}
 	return result.Response, err
+}
+
+func (n *Node) resolver() *net.Resolver {
+	if !n.DNSResolver.IsValid() {
+		return net.DefaultResolver
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, n.DNSResolver.String())
+	}}
 }

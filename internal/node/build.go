@@ -92,6 +92,8 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Traces:     n.tracer != nil,
 		Logs:       n.observer.logs,
 		Figures:    n.observer.Counter,
+
+		OwnCodeOnly: n.runsOwnCodeOnly(),
 	})
 	n.onClose(func(context.Context) { n.launcher.Close() })
 	n.buildState()
@@ -122,11 +124,15 @@ func (n *Node) openEngine(ctx context.Context, progress io.Writer, assetRoot str
 	if err != nil {
 		return nil, err
 	}
-	if n.confinement.Sandbox == nil && n.Sandbox == sandbox.Auto {
-		n.log.Warn("instances run as the node's user, with all its files and its network", "sandbox", n.SandboxGot)
+	if n.runsOwnCodeOnly() {
+		n.log.Warn("instances run as the node's user, so only the first account's Workers run here; see docs/security.md", "sandbox", n.SandboxGot)
 	}
 	n.confinement.Cgroups, n.CgroupsGot = sandbox.OpenCgroups(cmp.Or(n.Cgroup, sandbox.OwnCgroup()))
 	return workerd.New(n.Workerd, n.data.path("run"), n.confinement)
+}
+
+func (n *Node) runsOwnCodeOnly() bool {
+	return n.confinement.Sandbox == nil && n.Sandbox != sandbox.Off
 }
 
 func (n *Node) openPeerPort() (err error) {
@@ -211,7 +217,10 @@ func (n *Node) buildDispatch() {
 		RefuseAll: n.DebugRefuse,
 		Memory:    int64(n.Memory),
 		Cores:     n.Cores,
-		RecentUse: func(ctx context.Context) (usage.Counts, error) { return usage.Recent(ctx, n.store, time.Now()) },
+		RecentUse: func(ctx context.Context) (usage.Counts, error) {
+			byMeter, err := usage.Recent(ctx, n.store, time.Now())
+			return byMeter.ByWorker(n.catalog.Snapshot()), err
+		},
 	})
 }
 

@@ -39,7 +39,7 @@ type Config struct {
 	ProxyProtocol  bool           `help:"The trusted proxies begin each visitor's connection with a PROXY header."`
 	GeoIP          []string       `name:"geoip" type:"path" placeholder:"FILE" help:"Databases in MaxMind's format, for the place and the network in request.cf."`
 
-	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"Whether instances are confined: ${enum}."`
+	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"Whether instances are confined: ${enum}. With auto, a node that cannot confine them runs only the first account's own Workers."`
 	Cgroup  string       `type:"path" placeholder:"DIR" help:"A cgroup (version 2) that is the node's to divide. One that systemd delegates is found."`
 
 	Name       string   `help:"This node's name in the cluster. By default it is made once and kept in --data."`
@@ -48,6 +48,8 @@ type Config struct {
 	Weight     int      `default:"1" help:"This node's share of homes. With 0 it only forwards."`
 	Domain     string   `default:"localhost" help:"The first account's Workers answer at <worker>.<domain>."`
 	R2Host     string   `name:"r2-host" env:"HEARTH_R2_HOST" placeholder:"NAME" help:"The hostname of R2's S3 API, at the visitors' addresses (r2.<domain>)."`
+
+	DNSResolver netip.AddrPort `name:"dns-resolver" placeholder:"IP:PORT" help:"The name server that is asked for tenants' proofs that a domain is theirs (the machine's own)."`
 
 	Policy     policy.Name   `default:"adaptive" enum:"local,home,adaptive" help:"Where Workers run: ${enum}."`
 	Memory     bytesize.Size `placeholder:"SIZE" help:"Budget for instances (half of the machine's memory)."`

@@ -43,7 +43,7 @@ func (o observer) Crashed(worker catalog.WorkerKey, version, outcome, why string
 
 // buildObserver makes what is closed after the pool, and so gets its last records.
 func (n *Node) buildObserver(tracer *spans.Tracer) {
-	counter := figures.NewCounter(n.store)
+	counter := figures.NewCounter(n.store, func(worker catalog.WorkerKey) catalog.WorkerKey { return n.catalog.Snapshot().MeterOf(worker) })
 	dropped := promauto.With(n.metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_logs_dropped_total", Help: "Records and lines of Workers' logs that there was no room for.",
 	}, []string{"to"})
@@ -58,6 +58,9 @@ func (n *Node) buildObserver(tracer *spans.Tracer) {
 				return w.LogRate
 			}
 			return 0
+		},
+		Policy: func(worker catalog.WorkerKey) catalog.LogPolicy {
+			return cmp.Or(n.catalog.Snapshot().Workers.Get(string(worker)), new(catalog.Worker)).LogPolicy
 		},
 		Tag: func(worker catalog.WorkerKey) string {
 			if w := n.catalog.Snapshot().Workers.Get(string(worker)); w != nil {

@@ -72,7 +72,7 @@ func (a *api) overview(c *rest.Call) (_ any, err error) {
 	}
 	if wants("workers") {
 		o.Workers, o.WorkerCount = a.workerStates(f, instancesOf(nodes))
-		o.LastHourUnknown = a.addLastHour(c.Ctx, o.Workers) != nil
+		o.LastHourUnknown = a.addLastHour(c.Ctx, c.Snapshot, o.Workers) != nil
 	}
 	if wants("rooms") && c.Token.Allows("zones", false) {
 		o.Rooms, o.RoomCount = a.roomStates(f)
@@ -119,22 +119,22 @@ func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.Work
 }
 
 // addLastHour gives up on a store that is slow or down, since the rest is then needed most.
-func (a *api) addLastHour(ctx context.Context, states []apitypes.WorkerState) error {
+func (a *api) addLastHour(ctx context.Context, snapshot *catalog.Snapshot, states []apitypes.WorkerState) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	var keys []catalog.WorkerKey
+	meters := make([]catalog.WorkerKey, len(states))
 	totals := figures.ByWorker{}
-	for _, w := range states {
-		keys = append(keys, w.Key)
-		totals[w.Key] = new(figures.Figure)
+	for i, w := range states {
+		meters[i] = snapshot.MeterOf(w.Key)
+		totals[meters[i]] = new(figures.Figure)
 	}
-	err := a.Figures.Each(ctx, keys, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
+	err := a.Figures.Each(ctx, meters, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
 		for key, figure := range found {
 			totals[key].Add(figure)
 		}
 	})
 	for i := range states {
-		states[i].LastHour = apitypes.FigureOf(*totals[states[i].Key])
+		states[i].LastHour = apitypes.FigureOf(*totals[meters[i]])
 	}
 	return err
 }

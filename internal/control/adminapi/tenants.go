@@ -169,7 +169,8 @@ func (a *api) usage(c *rest.Call) (any, error) {
 		LogRoom: account.Quota.LogRoom(),
 		LogDays: int(account.Quota.LogRetention().Hours() / 24),
 	}
-	u.Counts, err = usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
+	byMeter, err := usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
+	u.Counts = byMeter.ByWorker(c.Snapshot)
 	return u, err
 }
 

@@ -141,9 +141,9 @@ func (a *api) series(c *rest.Call, w *catalog.Worker) (any, error) {
 		return nil, err
 	}
 	defer release()
-	err = a.Figures.Each(c.Ctx, []catalog.WorkerKey{w.Key}, start, func(at time.Time, found figures.ByWorker) {
-		// Earlier figures are those of a deleted Worker that had the name.
-		if f := found[w.Key]; f != nil && !at.Before(w.Created.Truncate(time.Hour)) {
+	meter := c.Snapshot.MeterOf(w.Key)
+	err = a.Figures.Each(c.Ctx, []catalog.WorkerKey{meter}, start, func(at time.Time, found figures.ByWorker) {
+		if f := found[meter]; f != nil {
 			steps[min(int(at.Sub(start)/step), len(steps)-1)].Add(f)
 			total.Add(f)
 		}

@@ -2,6 +2,9 @@ package adminapi
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -20,6 +23,7 @@ func (a *api) routeZones() {
 	})
 	a.server.Route("PUT "+prefix+"/zones/{name}", rest.Operator, a.putZone)
 	a.server.Route("DELETE "+prefix+"/zones/{name}", rest.Operator, deleteZone)
+	a.server.Route("PUT "+prefix+"/zones/{name}/account", rest.Operator, a.moveZone)
 }
 
 func (a *api) putZone(c *rest.Call) (any, error) {
@@ -70,6 +74,10 @@ func (a *api) putZone(c *rest.Call) (any, error) {
 		})
 		return err
 	})
+	if errors.Is(err, catalog.ErrTaken) {
+		return nil, apierror.New(http.StatusConflict, apierror.CodeTaken,
+			"%s overlaps a zone of another account. Find that with hearth zone list, and free it with hearth zone move or remove", name)
+	}
 	return zone, err
 }
 
@@ -87,13 +95,49 @@ func parseOrigin(given string) (string, error) {
 		given)
 }
 
-func deleteZone(c *rest.Call) (any, error) {
+// editZone changes the zone that the path names.
+func editZone(c *rest.Call, edit func(*catalog.Tx, *catalog.Zone) error) error {
 	name, _ := route.ParseHost(c.PathValue("name"))
-	return nil, c.Update(func(tx *catalog.Tx) error {
+	return c.Update(func(tx *catalog.Tx) error {
 		if zone := tx.ZoneOf(name); zone != nil && zone.Name == name {
+			// The account that loses the zone can read why in its audit log.
 			c.Actor.Account = zone.Account
-			return tx.DeleteZone(zone)
+			return edit(tx, zone)
 		}
 		return apierror.NotFound("there is no zone %.253q. List them with: hearth zone list", c.PathValue("name"))
 	})
+}
+
+func deleteZone(c *rest.Call) (any, error) {
+	return nil, editZone(c, func(tx *catalog.Tx, zone *catalog.Zone) error {
+		if c.URL.Query().Get("force") == "true" {
+			_, err := tx.ReclaimZone(zone)
+			return err
+		}
+		if err := tx.DeleteZone(zone); err != nil {
+			return fmt.Errorf("%w, or remove the zone with all that uses it by --force", err)
+		}
+		return nil
+	})
+}
+
+func (a *api) moveZone(c *rest.Call) (any, error) {
+	var body apitypes.ZoneOwner
+	if err := c.Decode(&body); err != nil {
+		return nil, err
+	}
+	var moved *catalog.Zone
+	err := editZone(c, func(tx *catalog.Tx, zone *catalog.Zone) error {
+		owner, err := tx.FindAccount(body.Account)
+		if err != nil {
+			return err
+		}
+		if err := tx.CheckNotReserved(owner.ID, zone.Name, a.Domain); err != nil {
+			return err
+		}
+		err = tx.MoveZone(zone, owner.ID)
+		moved = tx.ZoneOf(zone.Name)
+		return err
+	})
+	return moved, err
 }

@@ -164,6 +164,11 @@ type Supplier struct {
 	Entrypoint string `json:"entrypoint,omitempty"`
 }
 
+// ZoneOwner names an account, by its name or its ID.
+type ZoneOwner struct {
+	Account string `json:"account"`
+}
+
 // ZoneSettings is what the operator gives a zone. Only the operator may name an origin, since it may be private.
 type ZoneSettings struct {
 	// Account is a name or an ID. Empty means the zone's own, or else the first.

@@ -164,9 +164,9 @@ func (c *call) editWorker(edit func(*catalog.Worker) error) error {
 
 func (c *call) author() deploy.Author {
 	if strings.HasPrefix(c.UserAgent(), "wrangler") {
-		return deploy.Author{Name: c.Token.Name, Source: "wrangler", Limited: c.Token.IsLimited()}
+		return deploy.Author{Name: c.Token.Name, Source: "wrangler", Reach: c.Token.Reach}
 	}
-	return deploy.Author{Name: c.Token.Name, Source: "api", Limited: c.Token.IsLimited()}
+	return deploy.Author{Name: c.Token.Name, Source: "api", Reach: c.Token.Reach}
 }
 
 func page[T any](c *call, all []T) rest.Page { return rest.PageOf(c.URL.Query(), all) }

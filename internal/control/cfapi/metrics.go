@@ -48,7 +48,7 @@ func (a *api) answerMetrics(c *call) (_ any, err error) {
 		groups = object{"d1AnalyticsAdaptiveGroups": []object{{"sum": sum}}}
 	default:
 		return nil, apierror.New(http.StatusNotImplemented, apierror.CodeNoRoute,
-			"Hearth has no GraphQL API. See `hearth usage`, and the metrics in docs/watching.md")
+			"Hearth has no GraphQL API. See `hearth account usage`, and the metrics in docs/watching.md")
 	}
 	header := http.Header{"Content-Type": {"application/json"}}
 	if err != nil {

@@ -1,9 +1,12 @@
 package cfapi
 
 import (
+	"slices"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
+	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
@@ -46,6 +49,9 @@ func (a *api) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, erro
 		if err := c.Snapshot.CheckNotReserved(c.Token.Account, catalog.PatternHost(claim.Pattern), a.Domain); err != nil {
 			return nil, err
 		}
+		if err := checkClaimInReach(c, claim.Pattern, domains); err != nil {
+			return nil, err
+		}
 		// An ID that this cluster does not know is from Cloudflare, and the hostname tells the zone.
 		if zone := c.Snapshot.ZoneByID(w.ZoneID); zone != nil && zone.Account == c.Token.Account {
 			claim.ZoneName = zone.Name
@@ -53,6 +59,23 @@ func (a *api) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, erro
 		claims = append(claims, claim)
 	}
 	return claims, nil
+}
+
+// checkClaimInReach holds a token that is for some Workers to the hostnames that its Worker has,
+// since a narrower route would take the visitors of any other Worker.
+func checkClaimInReach(c *call, p route.Pattern, isDomain bool) error {
+	if !c.Token.IsLimited() || c.Token.Allows("zones", true) {
+		return nil
+	}
+	w := c.Snapshot.Workers.Get(string(c.key()))
+	if w != nil && (isDomain && slices.Contains(w.Domains, p.Host) || !isDomain && slices.Contains(w.Routes, p)) {
+		return nil
+	}
+	what := "the route " + p.String()
+	if isDomain {
+		what = "the custom domain " + p.Host
+	}
+	return deploy.OutOfReach(what, `has the scope "zones"`)
 }
 
 type routeView struct {

@@ -83,7 +83,15 @@ type samplingView struct {
 
 type observabilityView struct {
 	samplingView
+	// Logs is left out unless it says more.
+	Logs   logsView     `json:"logs,omitzero"`
 	Traces samplingView `json:"traces,omitzero"`
+}
+
+type logsView struct {
+	samplingView
+	Persist     bool `json:"persist"`
+	Invocations bool `json:"invocation_logs"`
 }
 
 func viewSettings(w *catalog.Worker) settingsView {
@@ -92,6 +100,9 @@ func viewSettings(w *catalog.Worker) settingsView {
 		view.TailConsumers = append(view.TailConsumers, serviceView{Service: name})
 	}
 	view.Observability.samplingView = samplingView{Enabled: w.LogRate > 0, Rate: w.LogRate}
+	if w.LogPolicy != (catalog.LogPolicy{}) {
+		view.Observability.Logs = logsView{view.Observability.samplingView, !w.NoStoredLogs, !w.NoInvocationLogs}
+	}
 	view.Observability.Traces = samplingView{Enabled: w.TraceRate > 0, Rate: w.TraceRate}
 	return view
 }
@@ -264,7 +275,7 @@ func (a *api) patchSettings(c *call) (any, error) {
 }
 
 func applySettings(c *call, settings deploy.Settings) (view settingsView, err error) {
-	if err := settings.Check(c.Snapshot, c.key()); err != nil {
+	if err := settings.Check(c.Snapshot, c.key(), c.author()); err != nil {
 		return view, err
 	}
 	err = c.editWorker(func(w *catalog.Worker) error {

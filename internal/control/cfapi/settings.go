@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 )
@@ -56,18 +57,22 @@ func takeObservability(fields fieldSet, s *deploy.Settings) error {
 	}
 	logs := sampling{rate: 1}
 	traces := sampling{rate: 1}
+	persist := true
+	invocations := true
 	// What logs says overrides what observability says.
 	err := cmp.Or(
 		logs.take(all, "observability."),
 		all.take("logs", &logFields),
 		logs.take(logFields, "observability.logs."),
+		logFields.take("persist", &persist),
+		logFields.take("invocation_logs", &invocations),
 		all.take("traces", &traceFields),
 		traces.take(traceFields, "observability.traces."),
 	)
 	s.LogRate = logs.share()
 	s.TraceRate = traces.share()
-	// These would only save money at Cloudflare. The account's quota bounds what is kept.
-	logFields.skip("invocation_logs", "persist")
+	s.LogPolicy = &catalog.LogPolicy{NoStoredLogs: !persist, NoInvocationLogs: !invocations}
+	// Hearth stores no traces. It only exports them.
 	traceFields.skip("persist")
 	return cmp.Or(
 		err,

@@ -120,7 +120,7 @@ func (a *api) putWorker(c *call) (any, error) {
 			if subdomain != nil {
 				subdomain.apply(w)
 			}
-			return settings.Check(tx.Snapshot, w.Key)
+			return settings.Check(tx.Snapshot, w.Key, c.author())
 		})
 	})
 	if err != nil {

@@ -196,7 +196,7 @@ func (s *Service) takeClasses(ctx context.Context, planned *catalog.Snapshot, by
 		if r == nil || r.Owner == string(m.Worker) {
 			continue
 		}
-		if by.Limited {
+		if by.Reach.IsLimited() {
 			return apierror.Rejected("transferring the class %q changes another Worker. Use a token that is for all Workers", class.Name)
 		}
 		owner := catalog.WorkerKey(r.Owner)

@@ -70,8 +70,8 @@ func New(config Config) *Service { return &Service{config: config} }
 type Author struct {
 	// Name is that of the API token, and Source is "wrangler" or "api".
 	Name, Source string
-	// Limited is set if the token is only for some Workers. It may then take nothing from another.
-	Limited bool
+	// Reach is that of the token.
+	Reach catalog.Reach
 }
 
 func (a Author) origin(trigger string, annotations map[string]string) (catalog.Origin, error) {
@@ -206,7 +206,10 @@ func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
 	m.Worker = r.worker
 	m.Version = uuid.NewString()
 	d := &draft{request: r, basis: base, manifest: &m}
-	if err := cmp.Or(d.resolveBindings(), r.settings.Check(snapshot, r.worker)); err != nil {
+	if err := cmp.Or(d.resolveBindings(), r.settings.Check(snapshot, r.worker, r.author)); err != nil {
+		return nil, err
+	}
+	if err := s.checkReach(ctx, snapshot, r.author, &m); err != nil {
 		return nil, err
 	}
 	d.version = catalog.Version{ID: m.Version, Origin: origin, Uses: m.Uses(), Classes: m.UniqueKeys()}

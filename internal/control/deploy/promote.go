@@ -41,6 +41,11 @@ func (s *Service) Promote(
 	if err := checkClasses(planned, history, manifests); err != nil {
 		return made, err
 	}
+	for _, m := range manifests {
+		if err := s.checkReach(ctx, planned, by, m); err != nil {
+			return made, err
+		}
+	}
 
 	trigger := "promotion"
 	if older, live, isRollback := findRollback(w, history, traffic); isRollback {

@@ -1,6 +1,9 @@
 package deploy
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 )
@@ -8,6 +11,7 @@ import (
 // Settings belong to a Worker, not to a version. A nil field leaves its setting as it is.
 type Settings struct {
 	LogRate   *float64
+	LogPolicy *catalog.LogPolicy
 	TraceRate *float64
 	Tags      *[]string
 	// Tails names the Tail Workers.
@@ -16,11 +20,11 @@ type Settings struct {
 
 // NoSettings returns those of a new Worker.
 func NoSettings() Settings {
-	return Settings{LogRate: new(0.0), TraceRate: new(0.0), Tags: new([]string), Tails: new([]string)}
+	return Settings{LogRate: new(0.0), LogPolicy: new(catalog.LogPolicy), TraceRate: new(0.0), Tags: new([]string), Tails: new([]string)}
 }
 
-// Check fails if the settings name a Worker that is not there.
-func (s Settings) Check(snapshot *catalog.Snapshot, worker catalog.WorkerKey) error {
+// Check fails if the settings name a Worker that is not there, or that their author may not add.
+func (s Settings) Check(snapshot *catalog.Snapshot, worker catalog.WorkerKey, by Author) error {
 	if s.Tails == nil {
 		return nil
 	}
@@ -30,6 +34,10 @@ func (s Settings) Check(snapshot *catalog.Snapshot, worker catalog.WorkerKey) er
 		}
 		if err := needWorker(snapshot, worker, name, "tail_consumers"); err != nil {
 			return err
+		}
+		w := snapshot.Workers.Get(string(worker))
+		if !by.Reach.Reaches("", name) && (w == nil || !slices.Contains(w.Tails, name)) {
+			return OutOfReach(fmt.Sprintf("the tail consumer %q", name), needsWorker(name))
 		}
 	}
 	return nil
@@ -42,6 +50,9 @@ func (s Settings) Apply(w *catalog.Worker) {
 	}
 	if s.LogRate != nil {
 		w.LogRate = *s.LogRate
+	}
+	if s.LogPolicy != nil {
+		w.LogPolicy = *s.LogPolicy
 	}
 	if s.TraceRate != nil {
 		w.TraceRate = *s.TraceRate

@@ -126,11 +126,7 @@ func (c *Call) Reaches(worker catalog.WorkerKey) bool {
 	case worker.IsStorage():
 		return c.Token.Allows("storage", false) && !c.Token.IsLimited()
 	}
-	namespace := ""
-	if found := c.Snapshot.NamespaceOf(worker); found != nil {
-		namespace = found.Name
-	}
-	return c.Token.Allows("workers", false) && c.Token.Reaches(namespace, worker.Name())
+	return c.Token.Allows("workers", false) && c.Snapshot.Reaches(c.Token.Reach, worker)
 }
 
 // authenticate returns the request's token, and the snapshot in which it was found.

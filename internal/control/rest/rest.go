@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"sync/atomic"
 
@@ -23,6 +24,8 @@ type Config struct {
 	Catalog *catalog.Catalog
 	// Announce returns once the nodes that answer have the catalog's newest change.
 	Announce func(context.Context)
+	// Resolver looks up the records by which tenants prove that a domain is theirs.
+	Resolver *net.Resolver
 	Log      *slog.Logger
 }
 
@@ -118,7 +121,7 @@ func (s *Server) RouteWithoutToken(pattern string, handle func(http.ResponseWrit
 
 // Update commits a change to the catalog, and returns when the cluster serves it.
 func (c *Call) Update(edit func(*catalog.Tx) error) error {
-	if err := c.server.config.Catalog.Update(c.Ctx, edit); err != nil {
+	if err := c.server.updateWithProofs(c.Ctx, edit); err != nil {
 		return err
 	}
 	c.Refresh()

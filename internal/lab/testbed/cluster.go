@@ -108,7 +108,9 @@ func (n *Node) Launch() {
 		"--listen", bound(n.Listen), "--tls-listen", bound(n.TLSListen), "--api-listen", bound(n.APIListen),
 	}, c.Flags, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"HEARTH_DEBUG_HEADERS=true", "HEARTH_SPARES=1"}, c.Env, n.Env)
+	// Nothing answers DNS at the visitors' address, so a proof of ownership is never sought beyond this machine.
+	defaults := []string{"HEARTH_DEBUG_HEADERS=true", "HEARTH_SPARES=1", "HEARTH_DNS_RESOLVER=" + n.Listen}
+	cmd.Env = slices.Concat(os.Environ(), defaults, c.Env, n.Env)
 	n.Process = Start(c.T, cmd)
 }
 

@@ -63,6 +63,8 @@ type Config struct {
 	QueryCPU time.Duration
 	// Traces is set if the node has somewhere to send Workers' spans.
 	Traces bool
+	// OwnCodeOnly is set on a node that lacks the sandbox, unless the operator has turned that off.
+	OwnCodeOnly bool
 }
 
 // Calls answers what instances send to the node.
@@ -114,6 +116,10 @@ func (l *Launcher) Close() {
 func (l *Launcher) Load(
 	ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster,
 ) (_ *Process, _ core.Startup, err error) {
+	// The code is not at fault, so another node may run it.
+	if err := l.checkSandboxed(m.Worker); err != nil {
+		return nil, core.Startup{}, err
+	}
 	if lost := m.LostSecrets(); len(lost) > 0 {
 		return nil, core.Startup{}, fmt.Errorf("%w: the secrets %s were lost with an earlier cluster key. Set each again with: wrangler secret put",
 			pool.ErrBrokenCode, strings.Join(lost, ", "))
@@ -173,6 +179,9 @@ func (l *Launcher) Load(
 
 // Check runs a Worker's top-level code once, in a process that has no state and then ends.
 func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Startup, error) {
+	if err := l.checkSandboxed(m.Worker); err != nil {
+		return workerd.Startup{}, &workerd.StartError{Message: err.Error()}
+	}
 	if err := l.config.Engine.CheckFlags(ctx, m, l.config.Limits); err != nil {
 		return workerd.Startup{}, err
 	}
@@ -183,6 +192,16 @@ func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Star
 	process.Kill()
 	<-process.Done()
 	return startup, nil
+}
+
+// checkSandboxed keeps other people's code from running with the node's files and network.
+// The operator's own is that of the first account, outside its dispatch namespaces.
+func (l *Launcher) checkSandboxed(worker catalog.WorkerKey) error {
+	if !l.config.OwnCodeOnly || worker.Account() == l.config.Catalog.Snapshot().FirstAccount() && worker.Namespace() == "" {
+		return nil
+	}
+	return errors.New("this node has no sandbox, so it runs no Worker of a further account or of a dispatch namespace. " +
+		"The operator can allow it user namespaces, as docs/security.md says, or start it with --sandbox off")
 }
 
 // load gives a Worker to a spare, once one of the slots is free.

@@ -80,7 +80,7 @@ func (o *output) takeConsole(entry workerd.Log, isTraced bool) {
 	}
 	line := logs.Line{Time: time.Now().UTC(), Level: entry.Level, Text: text}
 	config.Logs.Print(w.Key, o.caller.Version, record, line, o.caller.MapStack)
-	if rand.Float64() < w.LogRate {
+	if !w.NoStoredLogs && rand.Float64() < w.LogRate {
 		o.logOutput(entry.Level, text)
 	}
 }

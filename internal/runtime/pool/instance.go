@@ -94,6 +94,7 @@ func (in *Instance) launch() (Launched, error) {
 	// workerd and V8 each keep a copy of the bundle.
 	estimate := core.SmallestInstance + 2*int64(m.Size())
 	p.mu.Lock()
+	p.core.SetMeter(in.core, p.catalog.Snapshot().MeterOf(in.ref.Worker))
 	p.core.Prepared(p.now(), in.core, estimate, m.Stateful())
 	p.actAndUnlock()
 

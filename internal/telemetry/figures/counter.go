@@ -28,7 +28,9 @@ const (
 // Counter is a node's. It does not count storage Workers.
 type Counter struct {
 	store store.Store
-	run   string
+	// meterOf is catalog.Snapshot.MeterOf. Files and readers know Workers only by their meters.
+	meterOf func(catalog.WorkerKey) catalog.WorkerKey
+	run     string
 
 	mu sync.Mutex
 	// minutes has those that are in memory, oldest first.
@@ -43,7 +45,9 @@ type minute struct {
 }
 
 // NewCounter returns one that writes to a store.
-func NewCounter(s store.Store) *Counter { return &Counter{store: s, run: rand.Text()[:10]} }
+func NewCounter(s store.Store, meterOf func(catalog.WorkerKey) catalog.WorkerKey) *Counter {
+	return &Counter{store: s, meterOf: meterOf, run: rand.Text()[:10]}
+}
 
 func (c *Counter) keyOf(account string, m *minute) string {
 	return folderOf(account) + m.start.UTC().Format(minuteLayout) + "-" + c.run + suffix
@@ -68,9 +72,10 @@ func (c *Counter) Add(worker catalog.WorkerKey, more Figure) {
 	if worker.IsStorage() {
 		return
 	}
+	meter := c.meterOf(worker)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.figureLocked(worker).Add(&more)
+	c.figureLocked(meter).Add(&more)
 }
 
 // Served counts a request.
@@ -79,9 +84,10 @@ func (c *Counter) Served(worker catalog.WorkerKey, latency time.Duration, failed
 		return
 	}
 	bucket := bucketOf(latency)
+	meter := c.meterOf(worker)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	f := c.figureLocked(worker)
+	f := c.figureLocked(meter)
 	f.Requests++
 	f.addLatency(bucket, 1)
 	if failed {

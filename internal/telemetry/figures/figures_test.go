@@ -30,7 +30,8 @@ func TestPercentilesAreWithinATenth(t *testing.T) {
 func TestEachRequestIsCountedOnceWhereverItsFigureIs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(memory.Store)
-		nodes := []*Counter{NewCounter(s), NewCounter(s)}
+		meterOf := catalog.NewSnapshot().MeterOf
+		nodes := []*Counter{NewCounter(s, meterOf), NewCounter(s, meterOf)}
 		reader := NewReader(s, func(_ context.Context, workers []catalog.WorkerKey) map[string]ByWorker {
 			all := nodes[0].Recent(workers)
 			maps.Copy(all, nodes[1].Recent(workers))

@@ -33,8 +33,9 @@ type Config struct {
 	Node  string
 	// Rate is the share of a Worker's invocations that are kept. Faults always are.
 	Rate func(catalog.WorkerKey) float64
-	// Tag is the Worker's now.
-	Tag func(catalog.WorkerKey) string
+	// Policy and Tag are the Worker's now.
+	Policy func(catalog.WorkerKey) catalog.LogPolicy
+	Tag    func(catalog.WorkerKey) string
 	// Room is the bytes that an account's logs may take in the store.
 	Room func(account string) int64
 	// Dropped counts a Worker's record or line that there was no room for. It must not block.
@@ -64,6 +65,8 @@ type entryKey struct {
 // Entry is a record that may still grow. The Keeper's lock guards it.
 type Entry struct {
 	Record
+	// policy is the Worker's as of the invocation. The Worker may be gone by the time that this is written.
+	policy  catalog.LogPolicy
 	size    int
 	running bool
 	// due is when it is to be written. While it is running, that is zero unless it has lines.
@@ -104,7 +107,7 @@ func (k *Keeper) release(account string, size int) {
 
 // addLocked opens an entry, or returns nil for want of room.
 func (k *Keeper) addLocked(r *Record, isError bool) *Entry {
-	e := &Entry{Record: *r}
+	e := &Entry{Record: *r, policy: k.config.Policy(r.Worker)}
 	e.Node = k.config.Node
 	e.Tag = k.config.Tag(r.Worker)
 	if !k.reserveLocked(e, r.headSize(), isError) {

@@ -52,6 +52,7 @@ func withKeeper(t *testing.T, test func(*testing.T, *fixture)) {
 			Store: &f.store, Log: slog.New(slog.DiscardHandler),
 			Rate:    func(catalog.WorkerKey) float64 { return 1 },
 			Tag:     func(catalog.WorkerKey) string { return "" },
+			Policy:  func(catalog.WorkerKey) catalog.LogPolicy { return catalog.LogPolicy{} },
 			Room:    func(string) int64 { return f.room.Load() },
 			Dropped: func(catalog.WorkerKey) { f.dropped.Add(1) },
 		})

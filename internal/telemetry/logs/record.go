@@ -82,6 +82,15 @@ func (r *Record) headSize() int {
 	return size
 }
 
+// dropRequest leaves nothing that a caller has chosen.
+func (r *Record) dropRequest() {
+	r.Object = ""
+	r.Detail = ""
+	r.Method = ""
+	r.URL = ""
+	r.Status = 0
+}
+
 // RayOf returns the ray in a record's ID.
 func RayOf(id string) string {
 	ray, _, _ := strings.Cut(id, "/")

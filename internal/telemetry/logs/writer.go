@@ -36,8 +36,10 @@ type writer struct {
 	// life ends when files may no longer be tried.
 	life    context.Context
 	batches map[string]*batch
-	slots   *semaphore.Weighted
-	writes  sync.WaitGroup
+	// exportOnly has this turn's records that are not for the store.
+	exportOnly batch
+	slots      *semaphore.Weighted
+	writes     sync.WaitGroup
 	// written counts the bytes of each folder's files since periodBegan.
 	written     map[string]int64
 	periodBegan time.Time
@@ -64,6 +66,10 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (w *writer) turn(now time.Time, isLast bool) {
 	for _, e := range w.sweep(now, isLast) {
+		if !w.applyPolicy(e) {
+			w.release(e.Worker.Account(), e.size)
+			continue
+		}
 		folder := streamOf(&e.Record).folder(e.Worker.Account())
 		b := w.batches[folder]
 		if b == nil {
@@ -76,11 +82,30 @@ func (w *writer) turn(now time.Time, isLast bool) {
 			w.finish(b)
 		}
 	}
+	if len(w.exportOnly.records) > 0 {
+		w.config.Export(w.exportOnly.records, w.exportOnly.size)
+		w.exportOnly = batch{}
+	}
 	for _, b := range w.batches {
 		if isLast || now.Sub(b.began) >= fileEvery {
 			w.finish(b)
 		}
 	}
+}
+
+// applyPolicy takes from a finished entry what its Worker wants left out, and reports whether the rest goes to the store.
+func (w *writer) applyPolicy(e *Entry) bool {
+	if e.policy.NoInvocationLogs {
+		if len(e.Lines) == 0 && !e.isFault() {
+			return false
+		}
+		e.dropRequest()
+	}
+	if e.policy.NoStoredLogs && w.config.Export != nil {
+		w.exportOnly.records = append(w.exportOnly.records, &e.Record)
+		w.exportOnly.size += e.size
+	}
+	return !e.policy.NoStoredLogs
 }
 
 // finish makes a batch's file, and begins to write it.

@@ -35,13 +35,27 @@ func (c Count) Plus(other Count, times int64) Count {
 		c.CPU + time.Duration(times)*other.CPU}
 }
 
-// Counts are by Worker.
+// Counts are by meter, unless they come from ByWorker.
 type Counts map[catalog.WorkerKey]Count
 
 func (c Counts) add(more Counts) {
 	for key, count := range more {
 		c[key] = c[key].Plus(count, 1)
 	}
+}
+
+// ByWorker returns the counts by their Workers' keys. Those of deleted Workers whose
+// key another has now are under that key with " (deleted)".
+func (c Counts) ByWorker(s *catalog.Snapshot) Counts {
+	named := Counts{}
+	for meter, count := range c {
+		key := catalog.WorkerOfMeter(meter)
+		if s.Workers.Get(string(key)) != nil && s.MeterOf(key) != meter {
+			key += " (deleted)"
+		}
+		named[key] = named[key].Plus(count, 1)
+	}
+	return named
 }
 
 type file struct {

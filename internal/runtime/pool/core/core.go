@@ -78,6 +78,9 @@ type Core struct {
 
 	actions    []Action
 	nextAction int
+
+	// replaced has what deleted Workers had used, and was not yet reported when others took their keys.
+	replaced usage.Counts
 }
 
 // worker is what the node remembers of a Worker, also while it has no instance.
@@ -91,6 +94,8 @@ type worker struct {
 	popularity eviction.Usage
 	// memory is what an instance took when it last started.
 	memory int64
+	// meter is the name under which its use is reported. It is empty until SetMeter.
+	meter catalog.WorkerKey
 	// total is its use on this node. reported is the part of that which TakeUsage has returned.
 	total, reported usage.Count
 	// takenCPU is the part that TakeCPU has returned.
@@ -123,6 +128,7 @@ func New(config Config) *Core {
 		config.Freezer = FreezerConfig{}
 	}
 	return &Core{
+		replaced:        usage.Counts{},
 		frozen:          frozenTotals{memoryBy: map[string]int64{}},
 		config:          config,
 		workers:         map[catalog.WorkerKey]*worker{},

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -110,12 +111,28 @@ func SortBusiestFirst(residents []Resident) {
 	})
 }
 
-// TakeUsage returns what Workers have used since it was last called.
+// SetMeter gives the name under which the use of an instance's Worker is reported.
+// Another name than before means another Worker, which starts at zero.
+func (c *Core) SetMeter(in *Instance, meter catalog.WorkerKey) {
+	w := in.version.worker
+	if w.meter != "" && w.meter != meter {
+		c.replaced[w.meter] = c.replaced[w.meter].Plus(w.total, 1).Plus(w.reported, -1)
+		w.total = usage.Count{}
+		w.reported = usage.Count{}
+		w.takenCPU = 0
+	}
+	w.meter = meter
+}
+
+// TakeUsage returns what Workers have used since it was last called, by their meters.
 func (c *Core) TakeUsage() usage.Counts {
 	counts := usage.Counts{}
+	maps.Copy(counts, c.replaced)
+	clear(c.replaced)
 	for _, w := range c.workerList {
 		if w.total != w.reported {
-			counts[w.key] = w.total.Plus(w.reported, -1)
+			meter := cmp.Or(w.meter, w.key)
+			counts[meter] = counts[meter].Plus(w.total, 1).Plus(w.reported, -1)
 			w.reported = w.total
 		}
 	}
@@ -130,7 +147,7 @@ func (c *Core) TakeCPU() map[catalog.WorkerKey]time.Duration {
 	used := map[catalog.WorkerKey]time.Duration{}
 	for _, w := range c.workerList {
 		if w.total.CPU != w.takenCPU {
-			used[w.key] = w.total.CPU - w.takenCPU
+			used[cmp.Or(w.meter, w.key)] = w.total.CPU - w.takenCPU
 			w.takenCPU = w.total.CPU
 		}
 	}
