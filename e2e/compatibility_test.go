@@ -54,11 +54,9 @@ func TestTheCompatibilityPageIsTrue(t *testing.T) {
 			post("/d1/database", object{"name": "shop", "primary_location_hint": "weur"}),
 			post("/r2/buckets", object{"name": "files", "locationHint": "weur"}),
 		},
-		"D1 read replication": {call(http.MethodPatch, "/d1/database/shop", object{"read_replication": object{"mode": "auto"}})},
-		"R2 storage classes":  {post("/r2/buckets", object{"name": "cold", "storageClass": "InfrequentAccess"})},
-		"`persist` and `invocation_logs` in `observability`": {
-			upload("observability", object{"logs": object{"persist": true, "invocation_logs": true}, "traces": object{"persist": true}}),
-		},
+		"D1 read replication":                 {call(http.MethodPatch, "/d1/database/shop", object{"read_replication": object{"mode": "auto"}})},
+		"R2 storage classes":                  {post("/r2/buckets", object{"name": "cold", "storageClass": "InfrequentAccess"})},
+		"`persist` in `observability.traces`": {upload("observability", object{"traces": object{"persist": true}})},
 	}
 	for _, row := range tableUnder(t, "Accepted, with no effect") {
 		equal(t, row+" is tried", len(accepted[row]) > 0, true)

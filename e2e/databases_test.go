@@ -162,6 +162,51 @@ func TestDumpsGoInAndOutWhole(t *testing.T) {
 	contains(t, fromExport.dump(), `INSERT INTO "history" (rowid,"line") VALUES(2,`)
 }
 
+//go:embed testdata/virtual.sql
+var virtualSQL string
+
+func TestEveryKindOfVirtualTableIsImported(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	const content = `
+		SELECT type, name FROM sqlite_schema WHERE name NOT LIKE 'sqlite_stat%' ORDER BY name;
+		SELECT rowid, *, rank FROM notes('run OR wa*'); SELECT * FROM a_vocabulary; SELECT rowid FROM posts('tea');
+		SELECT * FROM places ORDER BY id; SELECT * FROM spans ORDER BY id; SELECT rtreecheck('places');`
+	want := sqlite(t, virtualSQL+content)
+	contains(t, want, "7|Running", "place 3000")
+	file := filepath.Join(t.TempDir(), "source.db")
+	byShell := sqlite(t, ".open "+file+"\n"+virtualSQL+".dump\n")
+	byPython, err := exec.Command("python3", "-c", `import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).iterdump(), sep="\n")`, file).Output()
+	must(t, err)
+	// From 3.11.8 on, Python makes a virtual table as the shell does.
+	asShell := regexp.MustCompile(`(?m)^CREATE VIRTUAL TABLE .*;$`).ReplaceAllStringFunc(string(byPython), func(create string) string {
+		create = strings.ReplaceAll(strings.TrimSuffix(create, ";"), "'", "''")
+		return "PRAGMA writable_schema=ON;\nINSERT INTO sqlite_master(type,name,tbl_name,rootpage,sql)VALUES('table','','',0,'" + create + "');"
+	})
+	for i, dump := range []string{byShell, string(byPython), asShell, strings.TrimSuffix(virtualSQL, "ANALYZE;\n")} {
+		db := databaseNamed(t, c.Nodes[i%2].API, create(c, "d1/database", object{"name": fmt.Sprint("db", i)}))
+		must(t, db.load(strings.NewReader(dump)))
+		db.expect("SELECT rowid FROM posts('tea')", "[[5] [9]]")
+		db.expect("SELECT name FROM places WHERE west < -499.5", "[[place 1]]")
+		if i == 3 {
+			// That is no dump, so D1's SQLite has rounded the coordinates in its own way.
+			continue
+		}
+		got := sqlite(t, db.dump()+content)
+		for line := range strings.Lines(want) {
+			if !strings.Contains(got, line) {
+				t.Fatalf("dump %d, by way of Hearth, lacks %q", i, line)
+			}
+		}
+		equal(t, fmt.Sprint("the size of dump ", i, "'s content"), len(got), len(want))
+	}
+
+	const textless = "CREATE VIRTUAL TABLE words USING fts5(text, content='');\n"
+	db := newDatabase(t, c, "textless")
+	contains(t, db.load(strings.NewReader(sqlite(t, textless+"INSERT INTO words VALUES ('tea');\n.dump\n"))), "line ", "keeps no text")
+	must(t, db.load(strings.NewReader(sqlite(t, textless+".dump\n"))))
+}
+
 func TestALargeImportIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t).Grow(2)

@@ -40,6 +40,18 @@ func TestHyperdrive(t *testing.T) {
 			secure := database.start(t, true)
 			c := homeAndForward(t, "--allow-outbound", "127.0.0.1/32")
 			w := testbed.Wrangler(t, c.Nodes[1].API, t.TempDir())
+			for _, mode := range [][]string{nil, {"--sslmode", "require"}} {
+				contains(t, w.Fail(append([]string{"hyperdrive", "create", "shop", "--connection-string", secure}, mode...)...), "certificate")
+			}
+			c.Env = append(c.Env, testbed.TrustDatabases(t))
+			for _, n := range c.Nodes {
+				n.Stop()
+				n.Start()
+			}
+			otherName := strings.Replace(secure, "127.0.0.1", "localhost", 1)
+			contains(t, w.Fail("hyperdrive", "create", "shop", "--connection-string", otherName), "certificate", "localhost")
+			plain := database.start(t, false)
+			contains(t, w.Fail("hyperdrive", "create", "shop", "--connection-string", plain, "--sslmode", "require"), "no TLS")
 			wrong := strings.Replace(secure, testbed.DatabasePassword, "wrong", 1)
 			contains(t, w.Fail("hyperdrive", "create", "shop", "--connection-string", wrong), "cannot log in")
 			id := regexp.MustCompile(`[0-9a-f]{32}`).FindString(w.Run("hyperdrive", "create", "shop", "--connection-string", secure))
@@ -71,10 +83,9 @@ func TestHyperdrive(t *testing.T) {
 			refused := func(change object) error {
 				return home.API.Call(t.Context(), http.MethodPatch, "/accounts/"+home.API.Account+path, change, nil)
 			}
-			contains(t, refused(object{"mtls": object{"sslmode": "verify-full"}}), "certificate")
 			contains(t, refused(object{"origin": object{"port": 1, "password": nil}}), "give the password")
 			contains(t, refused(object{"origin": object{"host": "127.0.0.2", "password": "a"}}), "private")
-			w.Run("hyperdrive", "update", id, "--connection-string", database.start(t, false), "--origin-connection-limit", "1")
+			w.Run("hyperdrive", "update", id, "--connection-string", plain, "--origin-connection-limit", "1")
 			contains(t, ask(home, object{"sql": "SELECT * FROM items"}), "failed: ", "items")
 			var asking sync.WaitGroup
 			for range 8 {

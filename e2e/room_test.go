@@ -75,6 +75,7 @@ func TestARoomGuardsItsRoutes(t *testing.T) {
 
 	template := filepath.Join(testbed.WriteFiles(t, t.TempDir(), "page.html", "\ufeff{{queueingMethod}} {{queueIsFull}}"), "page.html")
 	cli.Run("room", "update", "sale", "--method", "reject", "--template", template)
+	contains(t, cli.With("Patientez, s'il vous pla\xeet").Fail("room", "update", "sale", "--template", "-"), "not UTF-8")
 	equal(t, "a custom page", b.Get("shop/sale").Body, "reject true")
 	cli.Run("room", "update", "sale", "--method", "passthrough")
 	equal(t, "in by passthrough", isIn(a.Get("shop/sale")) && isIn(b.Get("shop/sale")), true)

@@ -204,3 +204,27 @@ func TestStaticAssets(t *testing.T) {
 	n.Expect("site/", "new home")
 	equal(t, "a Worker with no code", n.Get("site/api").Status, http.StatusNotFound)
 }
+
+func TestRulesForStaticFilesWorkOrAreRefused(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	w := project(t, c.Nodes[0], "site", `"assets": {"directory": "public"}`, "index.js", says("code"), "public/index.html", "home")
+	utf16 := func(text string) string { return "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00" }
+	for _, bad := range [][3]string{
+		{"_headers", "/*\n  X-Place: café\n", "_headers:2: a header can have only ASCII"},
+		{"_headers", "/*\n  X-Fine: 1\n  no colon\n", "_headers:3"},
+		{"_headers", utf16("/*\n  X-Fine: 1\n"), "not UTF-8"},
+		{"_redirects", utf16("/a /b\n"), "not UTF-8"},
+		{"_redirects", "/caf\xe9 /b\n", "not UTF-8"},
+		{"_redirects", "/a /b\n/* /index.html 200\n", "_redirects:2"},
+	} {
+		testbed.WriteFiles(t, w.Dir, "public/_headers", "", "public/_redirects", "", "public/"+bad[0], bad[1])
+		contains(t, w.Fail("deploy"), bad[2])
+	}
+	testbed.WriteFiles(t, w.Dir, "public/_headers", "# caf\xe9\r/*\r  X-One: 1\r  X-Two: 2\r", "public/_redirects", "/a /b\r/thé /café 301\r")
+	w.Run("deploy")
+	for _, n := range c.Nodes {
+		equal(t, "a header", n.Expect("site/", "home").Header.Get("X-Two"), "2")
+		equal(t, "a redirect", n.Get("site/th%C3%A9").Header.Get("Location"), "/caf%C3%A9")
+	}
+}

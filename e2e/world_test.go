@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
@@ -162,4 +164,51 @@ func TestWorkflowsOnNode(t *testing.T) {
 	project := testbed.Project(t, testbed.SDK, "test/app")
 	w.Workflow(project).Run("build")
 	exercise(t, w, w.NodeApp(project, "server.js"), "node", "BUILD")
+}
+
+func TestAStepWithNoRetriesRunsAtMostOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, "--set", "SHARD_EPOCHS=["+fewShards+"]")
+	deployBuild(w, "first")
+	project := testbed.Project(t, testbed.SDK, "test/app")
+	w.Workflow(project).Run("build")
+	address := testbed.Address()
+	onNode := w.NodeAppAt(address, project, []string{"server.js"})
+
+	// Each step's first call is held until all have come. Then the node and the app die, within the second that a draft lasts.
+	var mu sync.Mutex
+	calls := map[string]int{}
+	began := make(chan struct{}, 8)
+	bank := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		calls[r.URL.Path]++
+		isFirst := calls[r.URL.Path] == 1
+		mu.Unlock()
+		if isFirst {
+			began <- struct{}{}
+			<-r.Context().Done()
+		}
+	}))
+	t.Cleanup(bank.Close)
+	apps := []*testbed.App{w.WorkerApp(), onNode}
+	for _, app := range apps {
+		app.Expect(app.Start("chargesOnce", "not a URL", false), `"failed"`)
+	}
+	var runs []string
+	for i := range 4 {
+		runs = append(runs, apps[i/2].Start("chargesOnce", fmt.Sprint(bank.URL, "/", i), i%2 == 0))
+	}
+	for range runs {
+		<-began
+	}
+	w.Nodes[0].Kill()
+	onNode.Kill()
+	w.Nodes[0].Start()
+	apps[1] = w.NodeAppAt(address, project, []string{"server.js"})
+	for i, run := range runs {
+		apps[i/2].Expect(run, `"failed"`)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	equal(t, "the calls", fmt.Sprint(calls), "map[/0:1 /1:1 /2:1 /3:1]")
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
@@ -55,6 +57,9 @@ func (l *roomLimits) readTemplate() error {
 	}
 	return readText(l.Template, func(r io.Reader) error {
 		text, err := io.ReadAll(io.LimitReader(r, 512<<10))
+		if err == nil && (!utf8.Valid(text) || bytes.ContainsRune(text, 0)) {
+			return errors.New("the template is not UTF-8. Save it as that")
+		}
 		l.HTML = new(string(text))
 		return err
 	})

@@ -3,6 +3,7 @@ package catalog
 import (
 	"encoding/json"
 	"iter"
+	"slices"
 	"time"
 )
 
@@ -74,6 +75,11 @@ type ConsumerSettings struct {
 	Concurrency int `json:"max_concurrency,omitempty"`
 }
 
+// IsForWorkers reports whether a stored secret's scopes let a Worker be bound to it.
+func (s *Secret) IsForWorkers() bool {
+	return len(s.Scopes) == 0 || slices.Contains(s.Scopes, "workers")
+}
+
 // Database is where a Hyperdrive config leads.
 type Database struct {
 	// Scheme is "postgres", "postgresql" or "mysql".
@@ -82,8 +88,9 @@ type Database struct {
 	Port   int    `json:"port"`
 	Name   string `json:"database"`
 	User   string `json:"user"`
-	// Verify asks for a certificate that is valid for the host.
-	Verify bool `json:"verify,omitempty"`
+	// Verify and Require are the sslmode. The certificate is checked in any case, and with either there must be TLS at any address.
+	Verify  bool `json:"verify,omitempty"`
+	Require bool `json:"require,omitempty"`
 	// Connections is how many one node may have open.
 	Connections int `json:"connections"`
 }

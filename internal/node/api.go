@@ -22,6 +22,7 @@ func (n *Node) newAPI() http.Handler {
 	deploys := deploy.New(deploy.Config{
 		Catalog:     n.catalog,
 		MaxBundle:   int64(n.MaxBundle),
+		Traces:      n.OTLPEndpoint != "",
 		Check:       n.launcher.Check,
 		Prestart:    n.dispatcher.Prestart,
 		PrestartNew: n.dispatcher.PrestartNew,

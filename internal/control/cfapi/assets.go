@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
 
@@ -289,17 +290,45 @@ func takeAssets(fields fieldSet) (assets deploy.Assets, token string, err error)
 		if err := config.take(name, &value); err != nil {
 			return assets, token, err
 		}
-		if text, ok := value.(string); ok {
-			value = strings.TrimPrefix(text, "\ufeff")
+		if text, ok := value.(string); ok && strings.HasPrefix(name, "_") {
+			if value, err = cleanRules(name, text); err != nil {
+				return assets, token, err
+			}
 		}
 		if value != nil {
 			settings[strings.TrimPrefix(name, "_")] = value
 		}
 	}
+	// That is the earlier name of run_worker_first, with the opposite meaning.
+	servesDirectly := true
+	if err := config.take("serve_directly", &servesDirectly); err != nil {
+		return assets, token, err
+	}
+	if !servesDirectly && settings["run_worker_first"] == nil {
+		settings["run_worker_first"] = true
+	}
 	redirects, _ := settings["redirects"].(string)
 	assets.Config, _ = json.Marshal(settings)
 	assets.Rewrites = strings.Contains(redirects, "200") || settings["base_path"] != nil
 	return assets, token, config.refuseRest("assets.config.")
+}
+
+// cleanRules returns _headers or _redirects as workerd reads them. It refuses what workerd would take, and then get wrong.
+func cleanRules(file, text string) (string, error) {
+	text = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text)
+	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimSpace(line)
+		isHeader := file == "_headers" && !strings.HasPrefix(line, "/") && !strings.HasPrefix(line, "https://")
+		switch {
+		// Wrangler reads the file as UTF-8, and these are what it then makes of UTF-16 and of Windows' own encodings.
+		case strings.ContainsRune(line, 0), strings.ContainsRune(line, utf8.RuneError) && !strings.HasPrefix(line, "#"):
+			return "", apierror.Rejected("%s:%d is not UTF-8. Save the file as that", file, i+1)
+		case strings.HasPrefix(line, "#"):
+		case isHeader && strings.ContainsFunc(line, func(r rune) bool { return r > '~' || r < ' ' && r != '\t' }):
+			return "", apierror.Rejected("%s:%d: a header can have only ASCII characters. Percent-encode the others in %.200q", file, i+1, line)
+		}
+	}
+	return text, nil
 }
 
 // redeemAssets returns the index of the files that an upload's token stands for.

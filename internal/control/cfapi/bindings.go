@@ -107,9 +107,12 @@ func parseDispatch(fields fieldSet) (*catalog.Target, error) {
 		Worker fieldSet
 		Params []json.RawMessage
 	}
-	err := cmp.Or(fields.take("namespace", &t.ID), fields.take("outbound", &outbound))
+	var given json.RawMessage
+	err := cmp.Or(fields.take("namespace", &t.ID), fields.take("outbound", &given))
+	err = cmp.Or(err, parseOnly(given, "dispatch_namespaces.outbound.", &outbound, "worker", "params"))
 	if outbound.Worker != nil {
-		err = cmp.Or(err, takeService(outbound.Worker, &t.Service), outbound.Worker.take("entrypoint", &t.Entrypoint))
+		err = cmp.Or(err, takeService(outbound.Worker, &t.Service), outbound.Worker.take("entrypoint", &t.Entrypoint),
+			outbound.Worker.refuseRest("dispatch_namespaces.outbound."))
 	} else if len(outbound.Params) > 0 {
 		return nil, apierror.Rejected("the dispatch namespace's outbound setting names no service")
 	}
@@ -147,7 +150,9 @@ func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
 		err = cmp.Or(fields.take("store_id", &t.ID), fields.take("secret_name", &t.Params[0]))
 	case catalog.BindRateLimit:
 		var limit rateLimit
-		err = cmp.Or(fields.take("namespace_id", &limit.Namespace), fields.take("simple", &limit))
+		var simple json.RawMessage
+		err = cmp.Or(fields.take("namespace_id", &limit.Namespace), fields.take("simple", &simple))
+		err = cmp.Or(err, parseOnly(simple, "ratelimits.simple.", &limit, "limit", "period"))
 		t.Props, _ = json.Marshal(limit)
 		if limit.Limit < 0 || limit.Period != 10 && limit.Period != 60 {
 			err = cmp.Or(err, apierror.Rejected("a rate limit needs a limit of 0 or more, and a period of 10 or 60 seconds"))

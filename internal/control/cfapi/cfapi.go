@@ -142,11 +142,14 @@ func (a *api) route(pattern string, needs rest.Access, handle handler) {
 }
 
 // key names the Worker in the path.
-func (c *call) key() catalog.WorkerKey {
+func (c *call) key() catalog.WorkerKey { return c.keyOf(c.PathValue("script")) }
+
+// keyOf names a Worker of the path's dispatch namespace, or else of the account.
+func (c *call) keyOf(name string) catalog.WorkerKey {
 	if c.namespace != nil {
-		return c.namespace.Key(c.PathValue("script"))
+		return c.namespace.Key(name)
 	}
-	return catalog.KeyOf(c.Token.Account, c.PathValue("script"))
+	return catalog.KeyOf(c.Token.Account, name)
 }
 
 func (c *call) worker() (*catalog.Worker, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 )
 
@@ -62,8 +63,12 @@ func takeExports(metadata fieldSet, u *deploy.Upload) error {
 				fields.take("renamed_to", &class.RenamedTo),
 				fields.take("transfer_from", &class.TransferFrom),
 			)
+			// The deploy of that Worker makes the transfer, and names this one.
 			fields.skip("transferred_to")
 			class.SQLite = storage == "sqlite"
+			if !slices.Contains(deploy.ClassStates, class.State) || !slices.Contains([]string{"", "sqlite", "legacy-kv"}, storage) {
+				return apierror.Rejected("exports.%.200s has the state %.40q and the storage %.40q, which Hearth does not know", name, class.State, storage)
+			}
 			u.Classes = append(u.Classes, class)
 		}
 		if err = cmp.Or(err, fields.refuseRest("exports."+name+".")); err != nil {

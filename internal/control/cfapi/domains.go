@@ -119,9 +119,14 @@ func (a *api) putDomains(c *call) (any, error) {
 	var body struct {
 		Origins  []wanted `json:"origins"`
 		Override bool     `json:"override_existing_origin"`
+		Replace  *bool    `json:"override_scope"`
 	}
-	if err := c.Decode(&body); err != nil {
+	// Hearth has no DNS record to override.
+	if err := c.decodeOnly(&body, "origins", "override_existing_origin", "override_scope", "override_existing_dns_record"); err != nil {
 		return nil, err
+	}
+	if body.Replace != nil && !*body.Replace {
+		return nil, apierror.Invalid("this call replaces all of the Worker's custom domains. Set override_scope, or add one by PUT workers/domains")
 	}
 	claims, err := a.claims(c, body.Origins, true)
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/rest"
@@ -28,6 +29,29 @@ func (f fieldSet) skip(names ...string) {
 	for _, name := range names {
 		delete(f, name)
 	}
+}
+
+// decodeOnly reads a body into a struct, and refuses a field that is not among the known ones.
+func (c *call) decodeOnly(into any, known ...string) error {
+	var body json.RawMessage
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	return parseOnly(body, "", into, known...)
+}
+
+// parseOnly is decodeOnly for a part of a body, which may be absent. prefix comes before a field's name in errors.
+func parseOnly(part json.RawMessage, prefix string, into any, known ...string) error {
+	if part == nil {
+		return nil
+	}
+	what := cmp.Or(strings.TrimSuffix(prefix, "."), "the request's body")
+	var fields fieldSet
+	if err := cmp.Or(rest.ParseJSON(part, what, into), rest.ParseJSON(part, what, &fields)); err != nil {
+		return err
+	}
+	fields.skip(known...)
+	return fields.refuseRest(prefix)
 }
 
 // configNames has the fields that wrangler's config calls something else.

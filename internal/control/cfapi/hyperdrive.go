@@ -74,6 +74,9 @@ func viewHyperdrive(_ *call, r *catalog.Resource) hyperdriveView {
 	if d.Verify {
 		view.TLS.Mode = "verify-full"
 	}
+	if d.Require {
+		view.TLS.Mode = "require"
+	}
 	return view
 }
 
@@ -142,14 +145,16 @@ func takeDatabase(fields fieldSet, d *catalog.Database, password *string) error 
 	case "":
 	case "require", "required":
 		d.Verify = false
+		d.Require = true
 	case "verify-full", "verify_identity":
 		d.Verify = true
+		d.Require = false
 	default:
 		return apierror.Invalid(`Hearth has no sslmode %.100q. Use "require" or "verify-full"`, mode)
 	}
 	// Otherwise whoever may change a config could have its password sent to a server of their own.
-	if given == nil && (d.Host != before.Host || d.Port != before.Port || before.Verify && !d.Verify) {
-		return apierror.Invalid("give the password along with the database's host, its port or a weaker sslmode")
+	if given == nil && (d.Host != before.Host || d.Port != before.Port) {
+		return apierror.Invalid("give the password along with the database's host or its port")
 	}
 	*password = *cmp.Or(given, password)
 	switch {

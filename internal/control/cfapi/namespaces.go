@@ -113,7 +113,7 @@ func (a *api) putNamespace(c *call) (any, error) {
 	return viewNamespace(c, &n), err
 }
 
-// tagged returns the namespace's Workers that pass ?tags=a:yes,b:no.
+// tagged returns the Workers of the path's namespace, or else of the account, that pass ?tags=a:yes,b:no.
 func tagged(c *call, s *catalog.Snapshot) (workers []*catalog.Worker, err error) {
 	wanted := map[string]bool{}
 	for filter := range strings.SplitSeq(c.URL.Query().Get("tags"), ",") {
@@ -126,7 +126,7 @@ func tagged(c *call, s *catalog.Snapshot) (workers []*catalog.Worker, err error)
 		}
 	}
 next:
-	for _, w := range s.Workers.Prefix(string(c.namespace.Key(""))) {
+	for _, w := range s.Workers.Prefix(string(c.keyOf(""))) {
 		for tag, has := range wanted {
 			if slices.Contains(w.Tags, tag) != has {
 				continue next

@@ -29,12 +29,7 @@ func (a *api) routeQueues() {
 	a.route("PATCH "+one, rest.WriteStorage, a.patchQueue)
 	a.route("PUT "+one, rest.WriteStorage, a.patchQueue)
 	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteQueue))
-	a.route("POST "+one+"/purge", rest.WriteStorage, func(c *call) (any, error) {
-		return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
-			r.Queue.Log = catalog.NewID()
-			return nil
-		})
-	})
+	a.route("POST "+one+"/purge", rest.WriteStorage, a.purgeQueue)
 	a.route("GET "+one+"/consumers", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
 		return consumerViews(c, r), nil
 	}))
@@ -225,6 +220,24 @@ func (a *api) patchQueue(c *call) (any, error) {
 	return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error { return takeQueue(fields, r) })
 }
 
+func (a *api) purgeQueue(c *call) (any, error) {
+	var body struct {
+		Confirmed *bool `json:"delete_messages_permanently"`
+	}
+	if c.ContentLength != 0 {
+		if err := c.Decode(&body); err != nil {
+			return nil, err
+		}
+	}
+	if body.Confirmed != nil && !*body.Confirmed {
+		return nil, apierror.Invalid("a purge deletes the messages for good. Set delete_messages_permanently")
+	}
+	return a.editQueue(c, func(_ *catalog.Tx, r *catalog.Resource) error {
+		r.Queue.Log = catalog.NewID()
+		return nil
+	})
+}
+
 func (a *api) deleteQueue(c *call, r *catalog.Resource) (any, error) {
 	if consumer := r.Queue.Consumer; consumer != nil {
 		return nil, apierror.Invalid("the queue has a consumer. Remove that first: wrangler queues consumer remove %s %s",
@@ -244,15 +257,25 @@ func (a *api) putConsumer(c *call) (any, error) {
 		Type        string
 		Script      string `json:"script_name"`
 		DeadLetters string `json:"dead_letter_queue"`
-		Settings    catalog.ConsumerSettings
-	}{Type: "worker", Settings: catalog.ConsumerSettings{BatchSize: 10, WaitMillis: 5000, Retries: 3}}
-	if err := c.Decode(&body); err != nil {
+		Settings    json.RawMessage
+		Environment string `json:"environment_name"`
+	}{Type: "worker"}
+	// A client may send back what it has read.
+	echoed := []string{"consumer_id", "script", "queue_name", "queue_id", "created_on"}
+	if err := c.decodeOnly(&body, append(echoed, "type", "script_name", "dead_letter_queue", "settings", "environment_name")...); err != nil {
 		return nil, err
 	}
 	if body.Type != "worker" {
 		return nil, apierror.Unsupported("queues.consumers.type " + body.Type)
 	}
-	s := body.Settings
+	if body.Environment != "" && body.Environment != environment {
+		return nil, apierror.Unsupported("queues.consumers.environment_name")
+	}
+	s := catalog.ConsumerSettings{BatchSize: 10, WaitMillis: 5000, Retries: 3}
+	err := parseOnly(body.Settings, "queues.consumers.", &s, "batch_size", "max_wait_time_ms", "max_retries", "retry_delay", "max_concurrency")
+	if err != nil {
+		return nil, err
+	}
 	if err := cmp.Or(c.needHandler(a, body.Script, "queue"), catalog.Between("max_batch_size", s.BatchSize, 1, 100),
 		catalog.Between("max_batch_timeout, in ms,", s.WaitMillis, 0, 60_000),
 		catalog.Between("max_retries", s.Retries, 0, 100), catalog.Between("retry_delay", s.RetryDelay, 0, maxDelay),

@@ -2,6 +2,7 @@ package cfapi
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,9 +17,7 @@ import (
 func (a *api) routeR2() {
 	const all, one = account + "/r2/buckets", account + "/r2/buckets/{id}"
 	with := func(handle resourceHandler) handler { return withResource(catalog.KindR2, handle) }
-	a.route("GET "+all, rest.ReadStorage, func(c *call) (any, error) {
-		return bucketsView{views(c, catalog.KindR2, "", viewBucket)}, nil
-	})
+	a.route("GET "+all, rest.ReadStorage, listBuckets)
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindR2, "name", viewBucket))
 	a.route("GET "+one, rest.ReadStorage, with(viewing(viewBucket)))
 	a.route("DELETE "+one, rest.WriteStorage, with(a.deleteBucket))
@@ -57,6 +56,18 @@ func viewBucket(_ *call, r *catalog.Resource) bucketView {
 
 type bucketsView struct {
 	Buckets []bucketView `json:"buckets"`
+}
+
+// listBuckets puts all that match on one page, by name.
+func listBuckets(c *call) (any, error) {
+	query := c.URL.Query()
+	found := slices.DeleteFunc(views(c, catalog.KindR2, "", viewBucket), func(b bucketView) bool {
+		return !strings.Contains(b.Name, query.Get("name_contains")) || b.Name <= query.Get("start_after")
+	})
+	if query.Get("direction") == "desc" {
+		slices.Reverse(found)
+	}
+	return bucketsView{found}, refuseJurisdiction(c)
 }
 
 type objectView struct {

@@ -172,7 +172,7 @@ type domainSettings struct {
 }
 
 func readDomainSettings(c *call) (body domainSettings, err error) {
-	if err = c.Decode(&body); err == nil && body.MinTLS == "1.3" {
+	if err = c.decodeOnly(&body, "domain", "minTLS", "enabled", "zoneId"); err == nil && body.MinTLS == "1.3" {
 		err = apierror.Invalid("every hostname takes TLS 1.2 and 1.3. Leave out --min-tls")
 	}
 	return body, err

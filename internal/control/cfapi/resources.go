@@ -17,7 +17,8 @@ type resourceHandler func(*call, *catalog.Resource) (any, error)
 func withResource(kind catalog.Kind, handle resourceHandler) handler {
 	return func(c *call) (any, error) {
 		r, err := resources.Find(c.Snapshot, c.Token.Account, kind, c.PathValue("id"))
-		if err != nil {
+		// A bucket in a jurisdiction is another than the one of that name outside.
+		if err = cmp.Or(refuseJurisdiction(c), err); err != nil {
 			return nil, err
 		}
 		return handle(c, r)

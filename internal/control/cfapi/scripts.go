@@ -2,9 +2,12 @@ package cfapi
 
 import (
 	"cmp"
+	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/store/blob"
@@ -125,13 +128,14 @@ func searchScripts(c *call) (any, error) {
 }
 
 func listScripts(c *call) (any, error) {
+	workers, err := tagged(c, c.Snapshot)
 	var views []scriptView
-	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+	for _, w := range workers {
 		if c.Reaches(w.Key) {
 			views = append(views, viewScript(w))
 		}
 	}
-	return page(c, views), nil
+	return page(c, views), err
 }
 
 // environmentsView is a Worker in the older API of services.
@@ -259,7 +263,25 @@ func viewUploaded(c *call, published deploy.Published) (any, error) {
 }
 
 func (a *api) deleteScript(c *call) (any, error) {
+	if c.namespace == nil && c.URL.Query().Get("force") != "true" {
+		if err := checkUnused(c); err != nil {
+			return nil, err
+		}
+	}
 	return nil, c.Update(func(tx *catalog.Tx) error { return tx.DeleteWorker(c.key()) })
+}
+
+// checkUnused fails if another Worker names the one in the path. A Worker's objects are deleted with it.
+func checkUnused(c *call) error {
+	name := c.key().Name()
+	for _, other := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+		isBound := slices.ContainsFunc(other.Uses, func(use catalog.Use) bool { return use.Worker == name })
+		if other.Key != c.key() && (isBound || slices.Contains(other.Tails, name)) {
+			return apierror.New(http.StatusConflict, apierror.CodeTaken,
+				"another Worker is bound to %q, or has it as a tail consumer. Change that one first, or delete with force", name)
+		}
+	}
+	return nil
 }
 
 func (a *api) patchSettings(c *call) (any, error) {

@@ -78,7 +78,7 @@ func (a *api) patchLatest(c *call) (any, error) {
 		Env         map[string]*deploy.Secret `json:"env"`
 		Annotations map[string]string         `json:"annotations"`
 	}
-	if err := c.Decode(&body); err != nil {
+	if err := c.decodeOnly(&body, "env", "annotations"); err != nil {
 		return nil, err
 	}
 	published, err := a.changeSecrets(c, deploy.SecretChange{Secrets: body.Env, Annotations: body.Annotations})

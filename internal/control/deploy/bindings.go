@@ -164,10 +164,14 @@ func (d *draft) resolveTarget(b *catalog.Binding) error {
 			return apierror.Rejected("binding %q is for assets, and the upload has none. Set assets.directory", b.Name)
 		}
 	case catalog.BindStoredSecret:
-		if snapshot.Named(account, catalog.KindSecret, t.ID, t.Params[0]) == nil {
+		r := snapshot.Named(account, catalog.KindSecret, t.ID, t.Params[0])
+		if r == nil {
 			return apierror.Rejected(
 				"binding %q: the secrets store %.100q has no secret %.300q. Make it with: wrangler secrets-store secret create",
 				b.Name, t.ID, t.Params[0])
+		}
+		if !r.Secret.IsForWorkers() {
+			return apierror.Rejected(`binding %q: the secret %q lacks the scope "workers". Add that with: wrangler secrets-store secret update`, b.Name, r.Name)
 		}
 	case catalog.BindWorkflow:
 		if d.manifest.Workflow(t.ID) == nil && snapshot.Named(account, catalog.KindWorkflow, "", t.ID) == nil {

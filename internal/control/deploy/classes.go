@@ -37,12 +37,15 @@ type Transfer struct {
 // DeclaredClass is a class in a config's "exports", which say what is to be, not what to do.
 type DeclaredClass struct {
 	Name string
-	// State is "created", "deleted", "renamed", "expecting-transfer" or "transferred".
+	// State is one of ClassStates.
 	State  string
 	SQLite bool
 	// RenamedTo is a class's name, and TransferFrom a Worker's.
 	RenamedTo, TransferFrom string
 }
+
+// ClassStates are those that a class can be declared with.
+var ClassStates = []string{"created", "deleted", "renamed", "expecting-transfer", "transferred"}
 
 // planClasses gives a version its classes: the Worker's, with the changes that the upload asks for.
 func (u *Upload) planClasses(base basis, m *catalog.Manifest) error {

@@ -39,6 +39,8 @@ type Config struct {
 	Catalog *catalog.Catalog
 	// MaxBundle is in bytes, uncompressed.
 	MaxBundle int64
+	// Traces is set if the node has somewhere to send Workers' spans.
+	Traces bool
 
 	// Check runs a version's top-level code in a process that then ends.
 	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
@@ -212,6 +214,9 @@ func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
 	if err := s.checkReach(ctx, snapshot, r.author, &m); err != nil {
 		return nil, err
 	}
+	if rate := r.settings.TraceRate; rate != nil && *rate > 0 && !s.config.Traces {
+		d.notices = append(d.notices, "observability.traces is on, but Hearth keeps no traces, and the operator has named no --otlp-endpoint to send them to.")
+	}
 	d.version = catalog.Version{ID: m.Version, Origin: origin, Uses: m.Uses(), Classes: m.UniqueKeys()}
 	return d, nil
 }
@@ -235,6 +240,11 @@ func (s *Service) check(ctx context.Context, d *draft) error {
 	}
 	if err != nil {
 		return err
+	}
+	// A change of a secret is not held up by rules that are deployed already.
+	if len(startup.DroppedRules) > 0 && d.trigger == "upload" {
+		return apierror.Rejected("these rules for static files would have no effect. Correct or remove them:\n%s",
+			strings.Join(startup.DroppedRules, "\n"))
 	}
 	if m.ServiceWorker && len(startup.Handlers) == 0 {
 		return apierror.Rejected(`the script adds no event listener. ` +

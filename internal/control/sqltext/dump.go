@@ -1,7 +1,6 @@
 package sqltext
 
 import (
-	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -9,7 +8,7 @@ import (
 )
 
 // A dump from SQLite's shell has statements that workerd refuses. It brackets itself with a transaction,
-// writes to SQLite's own tables, and makes a full-text index by filling the shadow tables behind that.
+// writes to SQLite's own tables, and fills a virtual table by way of the shadow tables behind that. So does one from Python.
 
 // Dump is a file of statements, as it is being read.
 type Dump struct {
@@ -20,17 +19,11 @@ type Dump struct {
 	// Changes is set once it has had a statement that does more than add, and so could make a foreign key act.
 	Changes bool
 
-	// shadows has the full-text index that each shadow table belongs to, by its name in lower case.
-	shadows map[string]*textIndex
-	// atEnd has the statements that wait for all rows.
-	atEnd         []Statement
+	// virtual has the virtual tables that the file has made, by their names and their shadow tables', in lower case.
+	virtual       map[string]*virtualTable
 	virtualTables int
-}
-
-// textIndex is an FTS5 table.
-type textIndex struct {
-	name    string
-	columns []string
+	// atEnd has the statements that wait for all rows.
+	atEnd []Statement
 }
 
 // Statements yields what workerd must run to do as the file says. It ends at an error.
@@ -63,7 +56,7 @@ type opening []string
 // is reports whether it begins with these words, and returns the name that follows them, in lower case.
 func (o opening) is(phrase string) (name string, ok bool) {
 	for word := range strings.SplitSeq(phrase, " ") {
-		if len(o) == 0 || !strings.EqualFold(o[0], word) {
+		if len(o) == 0 || !strings.EqualFold(unquote(o[0]), word) {
 			return "", false
 		}
 		o = o[1:]
@@ -90,8 +83,16 @@ func (d *Dump) translate(s Statement) (string, error) {
 	if table, ok := o.is("INSERT INTO"); ok {
 		return d.translateInsert(s, table)
 	}
-	if table, ok := o.isAny("CREATE TABLE IF NOT EXISTS", "CREATE TABLE"); ok && (d.shadows[table] != nil || isInternal(table)) {
-		return "", nil
+	if table, ok := o.isAny("CREATE TABLE IF NOT EXISTS", "CREATE TABLE"); ok {
+		if v := d.virtual[table]; v != nil && v.key != table {
+			return d.createShadow(s, v, strings.TrimPrefix(table, v.key))
+		}
+		if isInternal(table) {
+			return "", nil
+		}
+	}
+	if _, ok := o.is("CREATE VIRTUAL TABLE"); ok {
+		return s.SQL, d.noteVirtualTable(s)
 	}
 	if value, ok := o.is("PRAGMA foreign_keys ="); ok {
 		isOff := slices.Contains([]string{"off", "0", "false", "no"}, value)
@@ -114,7 +115,7 @@ func isInternal(table string) bool {
 }
 
 func (d *Dump) translateInsert(s Statement, table string) (string, error) {
-	switch index := d.shadows[table]; {
+	switch v := d.virtual[table]; {
 	case table == "sqlite_schema" || table == "sqlite_master":
 		// This is how the shell makes a virtual table. The last value is the statement for that.
 		literals := findLiterals(s.SQL)
@@ -123,62 +124,10 @@ func (d *Dump) translateInsert(s Statement, table string) (string, error) {
 		}
 		s.SQL = *literals[len(literals)-1].value.Text
 		return s.SQL, d.noteVirtualTable(s)
-	case index != nil:
-		return index.fromShadow(s.SQL, table[strings.LastIndexByte(table, '_'):]), nil
+	case v != nil:
+		return v.insert(s, strings.TrimPrefix(table, v.key))
 	case isInternal(table) && table != "sqlite_sequence":
 		return "", nil
 	}
 	return s.SQL, nil
-}
-
-// noteVirtualTable reads CREATE VIRTUAL TABLE name USING module(argument, …).
-func (d *Dump) noteVirtualTable(s Statement) error {
-	const maxIndexes, maxWords = 1000, 2000
-	d.virtualTables++
-	if d.virtualTables > maxIndexes || len(s.SQL) > maxLength {
-		return &LineError{s.Line, fmt.Sprintf("a file may make %d virtual tables, each in %d bytes", maxIndexes, maxLength)}
-	}
-	found, _ := words(s.SQL, maxWords)
-	using := slices.IndexFunc(found, func(word string) bool { return strings.EqualFold(word, "USING") })
-	if using < 1 || using+3 >= len(found) || !strings.EqualFold(found[using+1], "fts5") {
-		return nil
-	}
-	index := &textIndex{name: quoteName(unquote(found[using-1]))}
-	arguments := found[using+2:]
-	for i := 1; i+1 < len(arguments); i++ {
-		switch {
-		case arguments[i-1] != "(" && arguments[i-1] != ",":
-		case arguments[i+1] != "=":
-			index.columns = append(index.columns, quoteName(unquote(arguments[i])))
-		case !strings.EqualFold(arguments[i], "content") || i+2 == len(arguments):
-		case unquote(arguments[i+2]) == "":
-			return &LineError{s.Line, fmt.Sprintf(
-				"the full-text index %s keeps no text, so it cannot be made again. Drop it before the dump, and fill it afterwards", index.name)}
-		default:
-			d.atEnd = append(d.atEnd, Statement{SQL: fmt.Sprintf("INSERT INTO %s (%[1]s) VALUES('rebuild')", index.name), Line: s.Line})
-		}
-	}
-	if d.shadows == nil {
-		d.shadows = map[string]*textIndex{}
-	}
-	for _, suffix := range []string{"_data", "_idx", "_content", "_docsize", "_config"} {
-		d.shadows[strings.ToLower(unquote(index.name))+suffix] = index
-	}
-	return nil
-}
-
-// fromShadow turns INSERT INTO shadow VALUES(…) into what gives the index the same text or setting.
-func (t *textIndex) fromShadow(insert, suffix string) string {
-	found, ends := words(insert, 6)
-	if len(found) < 6 {
-		return ""
-	}
-	values := insert[ends[2]:]
-	switch {
-	case suffix == "_content":
-		return fmt.Sprintf("INSERT INTO %s (rowid, %s)%s", t.name, strings.Join(t.columns, ", "), values)
-	case suffix == "_config" && found[5] != "'version'":
-		return fmt.Sprintf("INSERT INTO %s (%[1]s, rank)%s", t.name, values)
-	}
-	return ""
 }

@@ -29,6 +29,9 @@ type List struct {
 var looksLikeNginx = regexp.MustCompile(
 	`(?im)^[^#\n,;]*\bupstream[ \t]+[^\s,;]+\s*(#.*\s*)?\{|^[ \t]*server[ \t]+[^\s,;]+([ \t]+[\w=]+)*[ \t]*;[ \t]*(#.*)?$`)
 
+// markdownFence is around a list that was copied from a page or a chat.
+var markdownFence = regexp.MustCompile("(?m)^[ \t]*(```|~~~).*$")
+
 // Read tells the two formats apart by itself. upstream chooses among several blocks, and may be empty.
 func Read(r io.Reader, upstream string) (*List, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxFile+1))
@@ -39,6 +42,7 @@ func Read(r io.Reader, upstream string) (*List, error) {
 		return nil, fmt.Errorf("the file is over %d MiB", maxFile>>20)
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\x1a", "").Replace(string(data))
+	text = markdownFence.ReplaceAllString(text, "")
 	list := &List{Nginx: looksLikeNginx.MatchString(text), lines: map[string]int{}}
 	if list.Nginx {
 		err = list.readNginx(text, upstream)

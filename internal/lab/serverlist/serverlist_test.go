@@ -18,6 +18,7 @@ var files = map[string]string{
 	"http { upstream u { # x\n hash $a${b} consistent;\n server a:80 max_fails=2;\n server \"b:80\" weight=2 down; }\n server { listen 80; } }": "[{a:80 1 [] false} {b:80 2 [] true}]",
 	"server a:80;\nserver unix:/b;\n": "[{a:80 1 [] false} {unix:/b 1 [] false}]",
 
+	"```csv\na:80\nb:80,2,ssd gpu\n```\n":  two,
 	"a,1\nb,1.5":                           `line 2: the weight "1.5"`,
 	",a:80\n,b:80,2E+00,ssd gpu":           two,
 	"a,1,eu.":                              "line 1: the features",

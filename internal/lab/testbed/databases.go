@@ -31,7 +31,14 @@ func run(t T, cmd *exec.Cmd, install string) {
 	}
 }
 
-// writeCertificate puts cert.pem and key.pem in a folder. Nothing trusts them.
+// TrustDatabases returns the variable by which a node trusts the certificate of the databases.
+func TrustDatabases(t T) string {
+	dir := t.TempDir()
+	writeCertificate(t, dir)
+	return "SSL_CERT_FILE=" + filepath.Join(dir, "cert.pem")
+}
+
+// writeCertificate puts cert.pem and key.pem in a folder. They are for 127.0.0.1, and the same each time.
 func writeCertificate(t T, dir string) {
 	server := httptest.NewTLSServer(nil)
 	defer server.Close()

@@ -99,6 +99,9 @@ func (c *Calls) secret(account string, b *catalog.Binding, w http.ResponseWriter
 	if r == nil {
 		return refusal(fmt.Sprintf("Secret %q not found", name))
 	}
+	if !r.Secret.IsForWorkers() {
+		return refusal(fmt.Sprintf(`Secret %q lacks the scope "workers"`, name))
+	}
 	value, err := c.Catalog.OpenSecret(r)
 	if err != nil {
 		return refusal(err.Error())

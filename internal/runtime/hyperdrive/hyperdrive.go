@@ -63,19 +63,16 @@ type origin struct {
 
 func (o origin) address() string { return net.JoinHostPort(o.Host, strconv.Itoa(o.Port)) }
 
-// tlsConfig checks the certificate only if that is asked for, like the databases' own clients:
-// most hosted databases have one from a private authority.
-func (o origin) tlsConfig() *tls.Config {
-	return &tls.Config{ServerName: o.Host, InsecureSkipVerify: !o.Verify}
-}
+// tlsConfig checks the certificate against the system's roots in every sslmode, as Cloudflare does.
+func (o origin) tlsConfig() *tls.Config { return &tls.Config{ServerName: o.Host} }
 
-// allowsPlain reports whether a database that has no TLS may be used without: only on a private network.
+// allowsPlain reports whether a database that has no TLS may be used without: only on a private network, and with no sslmode.
 func (o origin) allowsPlain(conn net.Conn) bool {
 	to, err := netip.ParseAddrPort(conn.RemoteAddr().String())
-	return !o.Verify && err == nil && (to.Addr().IsPrivate() || to.Addr().IsLoopback())
+	return !o.Verify && !o.Require && err == nil && (to.Addr().IsPrivate() || to.Addr().IsLoopback())
 }
 
-var errNoTLS = errors.New("the database has no TLS. Turn that on; only a private address may do without, unless sslmode is verify-full")
+var errNoTLS = errors.New("the database has no TLS. Turn that on; only a private address may do without, and only with no sslmode")
 
 // Check logs in to a database, and out again.
 func (d *Databases) Check(ctx context.Context, database catalog.Database, password string) error {

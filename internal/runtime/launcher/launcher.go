@@ -185,12 +185,19 @@ func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Star
 	if err := l.config.Engine.CheckFlags(ctx, m, l.config.Limits); err != nil {
 		return workerd.Startup{}, err
 	}
-	process, startup, err := l.load(ctx, l.checkSlots, m, l.config.Limits, workerd.Attachments{}, nil)
+	var dropped []string
+	process, startup, err := l.load(ctx, l.checkSlots, m, l.config.Limits, workerd.Attachments{}, func(entry workerd.Log) {
+		if rules := entry.DroppedRules(); rules != "" {
+			dropped = append(dropped, rules)
+		}
+	})
 	if err != nil {
 		return workerd.Startup{}, err
 	}
 	process.Kill()
+	// All its output has been read by then.
 	<-process.Done()
+	startup.DroppedRules = dropped
 	return startup, nil
 }
 

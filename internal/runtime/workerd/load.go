@@ -42,6 +42,18 @@ type Startup struct {
 	CPU      time.Duration
 	Memory   int64
 	Handlers []string
+	// DroppedRules has workerd's complaints about _redirects and _headers. Only a check of a deploy sets it.
+	DroppedRules []string
+}
+
+var droppedRules = regexp.MustCompile(`(?s)^service ` + assetsService + `: Found \d+ invalid (?:redirect|header) rule.*?\n(.*)`)
+
+// DroppedRules returns the lines and the reasons, if the entry tells of rules for static files that workerd leaves out.
+func (l Log) DroppedRules() string {
+	if found := droppedRules.FindStringSubmatch(l.Message); found != nil && !l.Console {
+		return found[1]
+	}
+	return ""
 }
 
 // StartError is a fault of the Worker itself, which another try would repeat.

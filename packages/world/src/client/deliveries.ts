@@ -14,6 +14,7 @@ import {
   signatureHeader,
 } from "../protocol.ts";
 import type { Connection } from "./connection.ts";
+import { awaitStartsIfNeeded } from "./once.ts";
 
 /** The message that is being handled. */
 export const delivering = new AsyncLocalStorage<{
@@ -112,6 +113,7 @@ export function queueHandlers(
       if (Math.abs(Date.now() - sentAt) > maxAgeMs)
         return new Response("The delivery is too old. Check the clock", { status: 401 });
 
+      awaitStartsIfNeeded();
       let open = true;
       const answer = new ReadableStream<Uint8Array>({
         async start(controller) {

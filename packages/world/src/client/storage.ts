@@ -19,6 +19,7 @@ import {
 } from "../protocol.ts";
 import { type Connection, statuses } from "./connection.ts";
 import { delivering } from "./deliveries.ts";
+import { markCutOff, runsOnce } from "./once.ts";
 import { mapSome, Packer } from "./packing.ts";
 
 type Params = { resolveData?: Resolve };
@@ -81,7 +82,8 @@ export function createStorage(connection: Connection): Storage {
         : limits.inlineBytes / 4 + (item.payload?.length ?? 0));
     const delivery = delivering.getStore();
     const wantsDrafts = process.env.WORKFLOW_HEARTH_DRAFTS !== "0";
-    if (wantsDrafts && delivery?.runId === id && event.eventType === "step_started") item.mayDraft = true;
+    const startsStep = delivery?.runId === id && event.eventType === "step_started";
+    if (wantsDrafts && startsStep && !runsOnce(event.eventData?.stepName)) item.mayDraft = true;
     try {
       const { draftedAt, ...reply } = await afterDrafts(id, (after) =>
         // Taking a token waits for its holder's creation to commit. In the same call, that would wait in turn.
@@ -95,7 +97,9 @@ export function createStorage(connection: Connection): Storage {
             ),
       );
       if (draftedAt && reply.slot) delivery?.drafts.add({ item, slot: reply.slot, at: draftedAt });
-      return await packer(id).appended(event, item, reply, params?.resolveData);
+      const result = await packer(id).appended(event, item, reply, params?.resolveData);
+      if (event.eventType === "step_started") markCutOff(result.step);
+      return result;
     } finally {
       if (delivery?.step && delivery.step === event.correlationId) delivery.wroteStep = true;
     }

@@ -172,3 +172,19 @@ export async function sleeps(ms) {
   await sleep(ms);
   return await double(ms);
 }
+
+async function charge(url) {
+  "use step";
+  await fetch(url);
+}
+charge.maxRetries = 0;
+
+/** The step that must not be repeated is the run's first, or comes after another. */
+export async function chargesOnce(url, isFirst) {
+  "use workflow";
+  if (!isFirst) await double(1);
+  return charge(url).then(
+    () => "charged",
+    () => "failed",
+  );
+}
