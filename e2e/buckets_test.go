@@ -97,6 +97,33 @@ func TestALateRequestToTheStoreUndoesNoChange(t *testing.T) {
 	inOwnAccount(t, c.Nodes[0], http.MethodDelete, "/r2/buckets/bucket", nil, nil)
 }
 
+func TestExpirySparesAnObjectThatIsWrittenMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t)
+	far := c.OnFarS3()
+	deployBuckets(c)
+	post(c.Nodes[0], "files/put?key=a&value=old")
+	held := make(chan struct{})
+	released := make(chan struct{})
+	var taken atomic.Bool
+	far.Hold(func(r *http.Request) <-chan struct{} {
+		// The object's summary, which may still be on its way, has no condition.
+		if changesAFile(r) && r.Header.Get("If-Match") != "" && taken.CompareAndSwap(false, true) {
+			close(held)
+			return released
+		}
+		return nil
+	})
+	// A bucket is gone through once when its rules change, so the new object is not met again.
+	rule := object{"id": "old", "enabled": true, "deleteObjectsTransition": object{"condition": object{"type": "Date", "date": "2020-01-01T00:00:00Z"}}}
+	inOwnAccount(t, c.Nodes[0], http.MethodPut, "/r2/buckets/bucket/lifecycle", object{"rules": []object{rule}}, nil)
+	<-held
+	equal(t, "the new write", post(c.Nodes[1], "files/put?key=a&value=new").Status, http.StatusOK)
+	close(released)
+	far.AwaitHeld()
+	c.Nodes[0].Expect("files/get?key=a", "new")
+}
+
 func TestLargeValuesFromAWorker(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t)
