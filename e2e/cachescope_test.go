@@ -39,6 +39,9 @@ func TestOneVisitorsAnswerIsNotGivenToTheNext(t *testing.T) {
 	t.Parallel()
 	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "max-age=60, must-revalidate")
+		if r.URL.Path == "/api/lax" {
+			w.Header().Set("Cache-Control", "max-age=60, stale-while-revalidate=30")
+		}
 		fmt.Fprint(w, r.Header.Get("Cookie"), r.Header.Get("Authorization"), r.Header.Get("X-Api-Key"))
 	}))
 	defer origin.Close()
@@ -59,12 +62,43 @@ func TestOneVisitorsAnswerIsNotGivenToTheNext(t *testing.T) {
 				{"cacheKey": "me"},
 				{"cacheEverything": true, "cacheTtlByStatus": object{"200-299": -1}},
 				{"cacheTtlByStatus": object{"404": 60}},
+				{"cacheTtl": 0},
+				{"cacheTtlByStatus": object{"200-599": 0}},
+				{"cacheEverything": true, "cacheTtl": 0},
 			} {
 				n.Expect(fetching("example.org", origin.URL+"/api/me", object{"headers": headers, "cf": cf}), visitor)
+				n.Expect(fetching("example.org", origin.URL+"/api/lax", object{"headers": headers, "cf": cf}), visitor)
 			}
+			signedIn := object{"headers": object{"Authorization": visitor}, "cf": object{"cacheControl": "s-maxage=60"}}
+			n.Expect(fetching("example.org", origin.URL+"/api/lax?signed-in", signedIn), visitor)
 		}
 	}
 	equal(t, "a static file", story(c, 2, "example.com/app.css"), "MISS: HIT:")
+}
+
+func TestAWorkerOutsideAZoneHasNoSayThere(t *testing.T) {
+	t.Parallel()
+	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=60")
+		fmt.Fprint(w, "the origin's ", r.URL.Path)
+	}))
+	defer origin.Close()
+	c := homeAndForward(t)
+	addZone(t, c, "shop.test", apitypes.ZoneSettings{Origin: origin.URL})
+	c.Deploy("guard", says("sign in"))
+	must(t, setRoutes(t, c.Nodes[0].API, "guard", "shop.test/admin*"))
+	c.Deploy("w", cachingWorker)
+	c.Deploy("putter", `export default { async fetch() {
+		await caches.default.put("http://shop.test/put.js", new Response("planted", { headers: { "Cache-Control": "max-age=60" } }));
+		return caches.default.match("http://shop.test/put.js") } }`)
+	for _, n := range c.Nodes {
+		n.Expect("putter", "planted")
+		n.Expect("shop.test/put.js", "the origin's /put.js")
+		n.Expect(fetching("w", "http://shop.test/upload.js", object{"cf": object{"cacheKey": "http://shop.test/key.js"}}), "the origin's /upload.js")
+		n.Expect("shop.test/key.js", "the origin's /key.js")
+		n.Expect(fetching("w", "http://shop.test/admin", object{"cf": object{"resolveOverride": "shop.test"}}), "sign in")
+		n.Expect(fetching("w", "http://shop.test:9999/admin", object{}), "sign in")
+	}
 }
 
 func TestEntriesAndPurgesBelongToAZone(t *testing.T) {

@@ -109,6 +109,7 @@ func TestAccountsAreApart(t *testing.T) {
 	contains(t, route(tenant, "*.com/*"), "another account")
 	contains(t, route(tenant, "*.org/*"), "public suffix")
 	contains(t, route(tenant, "other.localhost/*"), "cluster's own domain")
+	cli.Run("zone", "add", "ample.com", "--account", "tenant")
 	must(t, route(tenant, "*ample.com/*"))
 	equal(t, "a pattern that ends another zone's name", n.Get("example.com/b").Status, 404)
 

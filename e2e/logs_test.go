@@ -181,6 +181,7 @@ func TestTenantsAndWorkersSeeOnlyTheirOwn(t *testing.T) {
 	}
 	must(t, acme.Upload(t.Context(), "/accounts/{account}/workers/dispatch/namespaces/users/scripts/open", testbed.Metadata(), testbed.Module(says(""))))
 	limited := clientFrom(hearth.Run("token", "create", "acme", "limited", "--workers", "open"))
+	withZones := clientFrom(hearth.Run("token", "create", "acme", "zoned", "--workers", "open", "--scopes", "workers,zones"))
 
 	account := "/hearth/v1/accounts/" + acme.Account
 	paths := []string{
@@ -207,13 +208,13 @@ func TestTenantsAndWorkersSeeOnlyTheirOwn(t *testing.T) {
 	}
 	contains(t, limited.Deploy(t.Context(), "private", testbed.Metadata(), testbed.Module(says(""))), "only for the Workers open")
 	hearth.Run("zone", "add", "acme.example", "--account", "acme")
-	project(t, &testbed.Node{API: limited}, "open", `"routes": ["acme.example/*"]`, "index.js", says("redeployed")).Run("deploy")
+	project(t, &testbed.Node{API: withZones}, "open", `"routes": ["acme.example/*"]`, "index.js", says("redeployed")).Run("deploy")
 	n.Expect("acme.example/", "redeployed")
 	contains(t, testbed.CLI(t, limited).Run("status"), "1 of 1 Workers", "open")
 
 	domain := object{"origins": []object{{"hostname": "pay.acme.example"}}, "override_existing_origin": true}
 	must(t, acme.Call(t.Context(), http.MethodPut, client.ScriptPath("private")+"/domains/records", domain, nil))
-	contains(t, limited.Call(t.Context(), http.MethodPut, client.ScriptPath("open")+"/domains/records", domain, nil), "is a custom domain of")
+	contains(t, withZones.Call(t.Context(), http.MethodPut, client.ScriptPath("open")+"/domains/records", domain, nil), "is a custom domain of")
 	withCart := testbed.Module(says("") + "\nexport class Cart {}")
 	migrating := func(step string, value any) object {
 		return testbed.Metadata("migrations", object{"new_tag": "v1", step: []any{value}})

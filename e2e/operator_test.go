@@ -31,7 +31,7 @@ func TestTheOperatorsCommands(t *testing.T) {
 	status := cli.Run("status")
 	contains(t, status, "serving", "33%", "1 on "+home.Name, `"\x1b[2J<b>loud</b>"`)
 	equal(t, "the terminal is steered", strings.Contains(status, "\x1b"), false)
-	contains(t, cli.Run("version"), "workerd "+workerd.Version, "store format 2")
+	contains(t, cli.Run("version"), "workerd "+workerd.Version, "store format 3")
 
 	deployCounters(c, "counters", true)
 	traffic := startTraffic(t, 2, func(turn int) testbed.Reply {

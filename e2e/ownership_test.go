@@ -1,9 +1,14 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"mime/multipart"
 	"net"
 	"net/http"
+	"net/textproto"
 	"regexp"
 	"sync"
 	"testing"
@@ -32,14 +37,6 @@ func startDNS(t *testing.T) (address string, records *sync.Map) {
 		}))
 	}()
 	return socket.LocalAddr().String(), records
-}
-
-func putRoutes(t *testing.T, api client.Client, worker string, patterns ...string) error {
-	var routes []object
-	for _, pattern := range patterns {
-		routes = append(routes, object{"pattern": pattern})
-	}
-	return api.Call(t.Context(), http.MethodPut, client.ScriptPath(worker)+"/routes", routes, nil)
 }
 
 var namedRecord = regexp.MustCompile(`the name (\S+) and the value (\w+)`)
@@ -73,7 +70,7 @@ func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 	}
 	everyWayIsRefused := func(api client.Client, why string) {
 		t.Helper()
-		contains(t, putRoutes(t, api, "app", "*acme-shop.test/*"), why)
+		contains(t, setRoutes(t, api, "app", "*acme-shop.test/*"), why)
 		contains(t, api.Call(t.Context(), http.MethodPost, "/zones", object{"name": "acme-shop.test"}, nil), why)
 		contains(t, api.Call(t.Context(), http.MethodPut, "/accounts/{account}/workers/domains", object{"hostname": "www.acme-shop.test", "service": "app"}, nil), why)
 		contains(t, addBucketDomain(api, "files.acme-shop.test"), why)
@@ -96,7 +93,7 @@ func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 	must(t, addBucketDomain(acme, "files.acme-shop.test"))
 	testbed.CLI(t, acme).Run("room", "create", "sale", "eu.acme-shop.test/sale", "--total-active-users", "1", "--queue-all")
 	hearth.Run("zone", "add", "acme.test", "--account", "acme")
-	must(t, putRoutes(t, acme, "app", "*acme-shop.test/*", "eu.acme-shop.test/*", "acme.test/*"))
+	must(t, setRoutes(t, acme, "app", "*acme-shop.test/*", "eu.acme-shop.test/*", "acme.test/*"))
 
 	contains(t, hearth.Fail("zone", "add", "acme-shop.test", "--account", "rival"), "hearth zone move")
 	contains(t, hearth.Fail("zone", "move", "eu.acme-shop.test", "rival"), "within the zone acme-shop.test")
@@ -106,7 +103,7 @@ func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 	}
 	expect("acme.test", "acme")
 	everyWayIsRefused(acme, "another account")
-	must(t, putRoutes(t, rival, "app", "*acme-shop.test/*", "eu.acme-shop.test/*"))
+	must(t, setRoutes(t, rival, "app", "*acme-shop.test/*", "eu.acme-shop.test/*"))
 	must(t, addBucketDomain(rival, "files.acme-shop.test"))
 	expect("eu.acme-shop.test/sale", "rival")
 
@@ -116,7 +113,7 @@ func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 	everyWayIsRefused(rival, "prove that it is yours")
 
 	c.Deploy("own", says("the first account"))
-	must(t, putRoutes(t, c.Nodes[0].API, "own", "acme-shop.test/*"))
+	must(t, setRoutes(t, c.Nodes[0].API, "own", "acme-shop.test/*"))
 	expect("acme-shop.test", "the first account")
 	contains(t, hearth.Run("store", "check", c.Store), "No damage")
 }
@@ -134,11 +131,11 @@ func TestATokenForOneWorkerAddsOnlyWhatItsScopesAllow(t *testing.T) {
 	create(c, "workers/dispatch/namespaces", object{"name": "users"})
 	deployCounters(c, "counters", true)
 	c.Deploy("shop", says("shop"))
-	must(t, putRoutes(t, n.API, "shop", "shop.test/*"))
+	must(t, setRoutes(t, n.API, "shop", "shop.test/*"))
 	own := object{"type": "kv_namespace", "name": "OWN", "namespace_id": create(c, "storage/kv/namespaces", object{"title": "blog"})}
 	asReader := object{"type": "service", "name": "SHOP", "service": "shop", "props": object{"role": "reader"}}
 	c.Deploy("blog", says("blog"), "bindings", bindings(own, asReader))
-	must(t, putRoutes(t, n.API, "blog", "shop.test/blog*"))
+	must(t, setRoutes(t, n.API, "blog", "shop.test/blog*"))
 
 	limited := clientFrom(hearth.Run("token", "create", "default", "blog", "--workers", "blog"))
 	deploy := func(as client.Client, more ...object) error {
@@ -164,7 +161,7 @@ func TestATokenForOneWorkerAddsOnlyWhatItsScopesAllow(t *testing.T) {
 	}
 	tailed := testbed.Metadata("tail_consumers", []object{{"service": "shop"}})
 	contains(t, limited.Deploy(t.Context(), "blog", tailed, testbed.Module(says(""))), `the tail consumer "shop" is new`)
-	contains(t, putRoutes(t, limited, "blog", "shop.test/blog*", "shop.test/login*"), "the route shop.test/login* is new")
+	contains(t, setRoutes(t, limited, "blog", "shop.test/blog*", "shop.test/login*"), "the route shop.test/login* is new")
 	domain := object{"origins": []object{{"hostname": "login.shop.test"}}}
 	contains(t, limited.Call(t.Context(), http.MethodPut, client.ScriptPath("blog")+"/domains/records", domain, nil), "login.shop.test is new")
 	n.Expect("shop.test/login", "shop")
@@ -181,7 +178,28 @@ func TestATokenForOneWorkerAddsOnlyWhatItsScopesAllow(t *testing.T) {
 	for _, binding := range stored {
 		must(t, deploy(wider, binding))
 	}
-	must(t, putRoutes(t, wider, "blog", "shop.test/news*"))
+	must(t, setRoutes(t, wider, "blog", "shop.test/news*"))
+
+	// A remote session takes nothing from the one before it.
+	session := func(as client.Client, worker string, binding object) string {
+		module := testbed.Module(showsItsSecret)
+		var body bytes.Buffer
+		form := multipart.NewWriter(&body)
+		metadata, _ := json.Marshal(testbed.Metadata("main_module", module.Name, "bindings", bindings(binding)))
+		must(t, form.WriteField("metadata", string(metadata)))
+		part, err := form.CreatePart(textproto.MIMEHeader{
+			"Content-Disposition": {multipart.FileContentDisposition(module.Name, module.Name)}, "Content-Type": {module.Type},
+		})
+		must(t, err)
+		_, err = part.Write(module.Data)
+		must(t, errors.Join(err, form.Close()))
+		request, err := http.NewRequest(http.MethodPost, as.BaseURL+"/accounts/"+as.Account+"/workers/scripts/"+worker+"/edge-preview", &body)
+		must(t, err)
+		request.Header = http.Header{"Authorization": {"Bearer " + as.Token}, "Content-Type": {form.FormDataContentType()}}
+		return testbed.Send(http.DefaultClient, request).Body
+	}
+	contains(t, session(n.API, "shop", withSecret("sealed")[0]), "preview_token")
+	contains(t, session(limited, "blog", object{"type": "inherit", "name": "WORD"}), "no binding of that name")
 
 	// A rollback must not bring back a binding that was taken away.
 	must(t, deploy(wider))

@@ -122,13 +122,10 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			eventually(t, "the node has logged the intruder's report", func() bool { return strings.Contains(n.Output(), "tried ") })
 			contains(t, n.Output(), "tried 12, reached <"+map[string]string{"off": all + ">", "required": ">, root false"}[mode])
 
-			// The spare that has a disk is a neighbour of a stateless process.
-			var spares []string
-			eventually(t, "there are spares", func() bool {
-				spares, _ = filepath.Glob(filepath.Join(n.Data, "run", "*.disk"))
-				return len(spares) > 0
-			})
-			code, all = source(append(targets, [3]string{"a neighbour's folder", "list", spares[0]}))
+			// This is where another instance of the node would have its disk. A real one's can go at any moment.
+			neighbour := filepath.Join(n.Data, "run", "neighbour.disk")
+			must(t, os.Mkdir(neighbour, 0o755))
+			code, all = source(append(targets, [3]string{"a neighbour's folder", "list", neighbour}))
 			contains(t, n.API.Deploy(t.Context(), "stateless", testbed.Metadata(), testbed.Module(code)),
 				"tried 13, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 2"}[mode])
 		})

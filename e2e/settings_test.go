@@ -28,7 +28,8 @@ type schema struct {
 // walk adds the path of each setting, and goes no further below one for which isWhole reports true.
 func (root *schema) walk(s *schema, prefix string, isWhole func(string) bool, found map[string]bool) {
 	next := slices.Concat(s.AllOf, s.AnyOf, s.OneOf)
-	if name, _ := url.PathUnescape(path.Base(s.Ref)); s.Ref != "" {
+	if s.Ref != "" {
+		name, _ := url.PathUnescape(path.Base(s.Ref))
 		next = append(next, root.Definitions[name])
 	}
 	if item := new(schema); json.Unmarshal(s.Items, item) == nil {
@@ -59,7 +60,8 @@ func TestEverySettingOfWranglerHasAVerdict(t *testing.T) {
 	must(t, err)
 	verdicts := map[string][]string{}
 	for line := range strings.Lines(string(table)) {
-		if cells := strings.Split(strings.TrimSpace(line), "\t"); !strings.HasPrefix(line, "#") {
+		if !strings.HasPrefix(line, "#") {
+			cells := strings.Split(strings.TrimSpace(line), "\t")
 			verdicts[cells[0]] = cells[1:]
 		}
 	}
@@ -73,13 +75,13 @@ func TestEverySettingOfWranglerHasAVerdict(t *testing.T) {
 	needed := map[string]bool{}
 	root.walk(root, "", isWhole, needed)
 	// Those that are listed although they need not be must exist too.
+	existing := map[string]bool{}
+	root.walk(root, "", func(setting string) bool { return verdicts[setting] == nil }, existing)
 	for setting := range verdicts {
-		root.walk(root, "", func(other string) bool {
-			needed[other] = needed[other] || other == setting
-			return !strings.HasPrefix(setting, other+".")
-		}, map[string]bool{})
+		if existing[setting] {
+			needed[setting] = true
+		}
 	}
-	maps.DeleteFunc(needed, func(_ string, isNeeded bool) bool { return !isNeeded })
 	expectVerdicts(t, slices.Collect(maps.Keys(needed)), verdicts)
 
 	n := testbed.NewCluster(t).Grow(1).Nodes[0]

@@ -108,6 +108,7 @@ func TestEveryOptionOfFetchHasAVerdict(t *testing.T) {
 	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	addZone(t, c, "example.org", apitypes.ZoneSettings{Origin: echo.URL})
 	c.Deploy("w", cachingWorker)
+	must(t, setRoutes(t, c.Nodes[0].API, "w", "www.example.org/*"))
 
 	with := func(path string, cf object) string { return fetching("w", "http://example.com"+path, object{"cf": cf}) }
 	none := object{}

@@ -86,14 +86,15 @@ func (a *Ask) URL() string {
 // As at Cloudflare, only static files may, unless the zone or the Worker asks for more. Origins that
 // were written for it answer by cookie or by API key, with a max-age that is meant for the browser.
 func (a *Ask) takesAnyStatus() bool {
-	return a.Op != Fetch || a.AllPaths || a.Everything || a.TTL != nil || a.CacheControl != "" ||
+	return a.Op != Fetch || a.AllPaths || a.Everything || a.TTL != nil && *a.TTL > 0 || a.CacheControl != "" ||
 		isStaticFile(a.Request.Target)
 }
 
 // takesStatus is takesAnyStatus for one status, for which the Worker may have a rule.
 func (a *Ask) takesStatus(status int) bool {
-	if rule := a.ruleFor(status); rule != nil {
-		return rule.TTL >= 0
+	// A lifetime of 0 is often meant as "do not cache", so it asks for no further path.
+	if rule := a.ruleFor(status); rule != nil && rule.TTL != 0 {
+		return rule.TTL > 0
 	}
 	return a.takesAnyStatus()
 }

@@ -36,6 +36,11 @@ type StatusTTL struct {
 	TTL   int64 `json:"ttl"`
 }
 
+// ShapesEntry reports whether the options can have something else stored than a visitor's request would.
+func (o *Options) ShapesEntry() bool {
+	return o.TTL != nil || len(o.TTLByStatus) > 0 || o.CacheControl != "" || o.Everything || o.Key != "" || len(o.Strip) > 0
+}
+
 // ruleFor returns the narrowest range that has a status, or nil.
 func (o *Options) ruleFor(status int) (narrowest *StatusTTL) {
 	for i, rule := range o.TTLByStatus {

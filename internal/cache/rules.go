@@ -48,7 +48,7 @@ func newRecord(
 	}
 	header := ask.rewritten(sent)
 	rules := rulesOf(header)
-	r := &record{Status: code, Varies: rawHeader{}, Public: rules.isPublic() || ask.Op == Put}
+	r := &record{Status: code, Varies: rawHeader{}, Public: rulesOf(sent).isPublic() || ask.Op == Put}
 	request := ask.Request.Header
 	if forbidsStoring(rulesOf(sent), code, sent) || forbidsStoring(rules, code, header) ||
 		request["Authorization"] != nil && !r.Public {
@@ -69,7 +69,9 @@ func newRecord(
 	if !isWholeAnswer(code) || !r.setLifetime(ask, rules, header, date, answered) {
 		return nil, dynamic
 	}
-	if !rules.has("no-cache", "must-revalidate", "proxy-revalidate", "s-maxage") {
+	lifetime, given := ask.lifetimeFor(code)
+	wantsOriginAsked := given && lifetime == 0
+	if !wantsOriginAsked && !rules.has("no-cache", "must-revalidate", "proxy-revalidate", "s-maxage") {
 		r.WhileUpdating = seconds(rules["stale-while-revalidate"])
 		r.IfError = seconds(rules["stale-if-error"])
 	}

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -96,6 +97,17 @@ func (s *Snapshot) ZoneOfFlow(worker WorkerKey, host string) *Zone {
 		return zone
 	}
 	return s.FirstZone(s.Workers.Get(string(worker)))
+}
+
+// RunsIn reports whether a Worker is deployed in a zone, or its flow came in by that. The host is as for ZoneOfFlow.
+func (s *Snapshot) RunsIn(worker WorkerKey, host string, zone *Zone) bool {
+	if zone == nil || zone.Account != worker.Account() {
+		return false
+	}
+	inZone := func(host string) bool { return route.Within(host, zone.Name) && s.ZoneOf(host) == zone }
+	w := s.Workers.Get(string(worker))
+	return inZone(host) || w != nil && (slices.ContainsFunc(w.Domains, inZone) ||
+		slices.ContainsFunc(w.Routes, func(p route.Pattern) bool { return inZone(PatternHost(p)) }))
 }
 
 // IsFurtherZone reports whether a request's Host is in another of a Worker's zones than its first.

@@ -34,12 +34,14 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, req *relay.Req
 
 	zone := snapshot.ZoneOf(v.host)
 	ownAccount := zone != nil && zone.Account == from.Worker.Account() && !from.Untrusted
-	ownZone := ownAccount && isOwnZone(snapshot, from, zone)
+	ownZone := ownAccount && snapshot.RunsIn(from.Worker, from.Host, zone)
 	v.skipRoutes = ownZone && !from.StrictlyPublic
 	var target target
 	var toWorker, toOrigin bool
 	isHere := route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone)
-	if isHere && !from.NamesServer {
+	// The way to the origin needs no DNS and no port. Only a Worker of the zone may take it past the routes.
+	isGuarded := ownAccount && !ownZone && zone.Origin != ""
+	if isHere && !from.NamesServer || isGuarded {
 		target, toWorker = e.resolve(v, snapshot)
 		// The account's own origins take the options of fetch(), so those are left to the caller.
 		toOrigin = !toWorker && (!ownAccount && e.originZone(snapshot, v.host) != nil || e.publicBucket(snapshot, v.host) != nil)
@@ -91,17 +93,6 @@ func (e *Edge) isForVisitors(port string) bool {
 func isVouchedFor(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
 	return zone != nil &&
 		(zone.Account == from.Worker.Account() || zone.Account == snapshot.FirstAccount() || zone.Origin != "")
-}
-
-// isOwnZone reports whether the flow came in by the zone, or the Worker is deployed in it.
-func isOwnZone(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
-	inZone := func(host string) bool { return route.Within(host, zone.Name) && snapshot.ZoneOf(host) == zone }
-	if inZone(from.Host) {
-		return true
-	}
-	w := snapshot.Workers.Get(string(from.Worker))
-	return w != nil && (slices.ContainsFunc(w.Domains, inZone) ||
-		slices.ContainsFunc(w.Routes, func(p route.Pattern) bool { return inZone(catalog.PatternHost(p)) }))
 }
 
 // zoneNameOf is CF-Worker. For a Worker that is in no zone, it is its account's name below the cluster's domain.

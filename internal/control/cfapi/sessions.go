@@ -40,8 +40,6 @@ func (a *api) beginSession(c *call) (any, error) {
 	key := catalog.SessionsOf(c.Token.Account)
 	published, err := a.withForm(c, "metadata", func(f *form) (deploy.Published, error) {
 		f.files = slices.DeleteFunc(f.files, func(file catalog.Module) bool { return file.Name == sessionField })
-		// The version before is another session's, and has nothing for this one.
-		f.metadata.skip("keep_bindings")
 		return a.publish(c, key, f, false)
 	})
 	if err != nil {

@@ -193,7 +193,8 @@ func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
 	}
 	snapshot := s.config.Catalog.Snapshot()
 	base := basis{snapshot: snapshot, worker: snapshot.Workers.Get(string(r.worker)), latest: new(catalog.Manifest)}
-	if base.worker != nil {
+	// The versions of remote sessions are anyone's, so none builds on another.
+	if base.worker != nil && r.worker != catalog.SessionsOf(r.worker.Account()) {
 		if base.latest, err = s.config.Catalog.LatestManifest(ctx, base.worker); err != nil {
 			return nil, err
 		}

@@ -49,21 +49,30 @@ func (c *Calls) fetch(caller *invocation.Caller, callHeader string, w http.Respo
 	snapshot := c.Catalog.Snapshot()
 	ask := newAsk(snapshot, caller, from.Untrusted, r, req)
 	ask.Options = options.Options
+	mayUse := func(zone *catalog.Zone) bool { return snapshot.RunsIn(caller.Worker, host, zone) }
 	if options.resolveOverride != "" {
-		overrideServer(snapshot, &ask, options.resolveOverride)
+		overrideServer(snapshot, &ask, options.resolveOverride, mayUse)
 	}
 	// A response from one of the account's zones is that zone's. Any other is kept where the Worker runs.
 	if ask.Zone == "" {
 		giveToOwnZone(snapshot, &ask, caller, handle)
+	} else if (ask.ShapesEntry() || options.resolveOverride != "") && !mayUse(snapshot.ZoneByID(ask.Zone)) {
+		ask.Namespace += outsidersNamespace
 	}
 	c.Cache.Serve(r.Context(), w, &ask)
 	return nil
 }
 
+// outsidersNamespace has the entries that a Worker makes in a zone in which it does not run. The zone's purges
+// reach them, but its visitors and Workers never get them. workerd escapes spaces in a cache's name.
+const outsidersNamespace = "outsiders "
+
 // overrideServer sends a request to another host than its URL's. If both are in the account's zones,
 // the other's origin gets it. With any other URL the Worker could choose the Host that a private origin sees.
-func overrideServer(snapshot *catalog.Snapshot, ask *cache.Ask, host string) {
-	if zone := snapshot.OwnZoneOf(ask.Account, host); zone != nil && zone.Origin != "" && ask.Zone != "" {
+// The origin of a further zone is only for a Worker that runs there, as that zone's routes do not see the request.
+func overrideServer(snapshot *catalog.Snapshot, ask *cache.Ask, host string, runsIn func(*catalog.Zone) bool) {
+	zone := snapshot.OwnZoneOf(ask.Account, host)
+	if zone != nil && zone.Origin != "" && ask.Zone != "" && (zone.ID == ask.Zone || runsIn(zone)) {
 		ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
 		return
 	}
@@ -81,9 +90,11 @@ func (c *Calls) cacheAPI(caller *invocation.Caller, callHeader string, w http.Re
 	untrusted := caller.Worker.Namespace() != "" && (namespace == nil || !namespace.Trusted)
 	ask := newAsk(snapshot, caller, untrusted, r, relay.From(r))
 	ask.Options = options
-	ask.Namespace += r.Header.Get("Cf-Cache-Namespace")
 	handle, _ := splitCallHeader(callHeader)
-	giveToOwnZone(snapshot, &ask, caller, handle)
+	if !giveToOwnZone(snapshot, &ask, caller, handle) && ask.Zone != "" {
+		ask.Namespace += outsidersNamespace
+	}
+	ask.Namespace += r.Header.Get("Cf-Cache-Namespace")
 	switch r.Method {
 	case http.MethodPut:
 		ask.Op = cache.Put
@@ -96,12 +107,14 @@ func (c *Calls) cacheAPI(caller *invocation.Caller, callHeader string, w http.Re
 	return nil
 }
 
-// giveToOwnZone makes an entry that of the zone in which the caller runs, if it runs in one.
-func giveToOwnZone(snapshot *catalog.Snapshot, ask *cache.Ask, caller *invocation.Caller, handle string) {
+// giveToOwnZone makes an entry that of the zone in which the caller runs, and reports whether it runs in one.
+func giveToOwnZone(snapshot *catalog.Snapshot, ask *cache.Ask, caller *invocation.Caller, handle string) bool {
 	host, _ := route.SplitHost(caller.HostOf(handle))
-	if zone := snapshot.ZoneOfFlow(caller.Worker, host); zone != nil {
+	zone := snapshot.ZoneOfFlow(caller.Worker, host)
+	if zone != nil {
 		ask.BelongTo(zone)
 	}
+	return zone != nil
 }
 
 // newAsk gives an untrusted Worker a cache of its own, and no way to the origins of the account's zones.

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -52,12 +54,21 @@ func (m Metadata) Headers() map[string]string {
 	return map[string]string{metadataHeader: string(text)}
 }
 
-// Size counts the bytes of the names and values that a user gave.
+// Size counts the names and values that a user gave, as R2 does.
 func (m Metadata) Size() (size int) {
 	for name, value := range m.Custom {
-		size += len(name) + len(value)
+		size += serializedSize(name) + serializedSize(value)
 	}
 	return size
+}
+
+// serializedSize is that of a string in V8: a byte for each character, or two if any is beyond Latin-1.
+func serializedSize(text string) int {
+	units := len(utf16.Encode([]rune(text)))
+	if strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxLatin1 }) {
+		return 2 * units
+	}
+	return units
 }
 
 // byHeader leaves out CacheExpiry, which is no text.

@@ -136,14 +136,14 @@ type span struct {
 
 // description becomes an R2Object.
 type description struct {
-	Name         string             `json:"name"`
-	Version      string             `json:"version"`
-	Size         int64              `json:"size"`
-	ETag         string             `json:"etag"`
-	Uploaded     int64              `json:"uploaded"`
-	HTTPFields   *layout.HTTPFields `json:"httpFields,omitempty"`
-	CustomFields []field            `json:"customFields,omitzero"`
-	Range        *span              `json:"range,omitempty"`
+	Name         string            `json:"name"`
+	Version      string            `json:"version"`
+	Size         int64             `json:"size"`
+	ETag         string            `json:"etag"`
+	Uploaded     int64             `json:"uploaded"`
+	HTTPFields   layout.HTTPFields `json:"httpFields"`
+	CustomFields []field           `json:"customFields"`
+	Range        *span             `json:"range,omitempty"`
 	// Checksums are in hex, under their places in checksumNames.
 	Checksums    map[int]string `json:"checksums"`
 	StorageClass string         `json:"storageClass"`
@@ -158,6 +158,7 @@ func describe(key string, size int64, quotedETag string, modified time.Time) des
 		Size:         size,
 		ETag:         strings.Trim(quotedETag, `"`),
 		Uploaded:     modified.UnixMilli(),
+		CustomFields: []field{},
 		Checksums:    map[int]string{},
 		StorageClass: layout.StandardClass,
 	}
@@ -178,10 +179,9 @@ func (d *description) add(m layout.Metadata, include ...int) {
 		}
 	}
 	if slices.Contains(include, includeHTTP) {
-		d.HTTPFields = &m.HTTP
+		d.HTTPFields = m.HTTP
 	}
 	if slices.Contains(include, includeCustom) {
-		d.CustomFields = []field{}
 		for _, name := range slices.Sorted(maps.Keys(m.Custom)) {
 			d.CustomFields = append(d.CustomFields, field{name, m.Custom[name]})
 		}
