@@ -142,7 +142,7 @@ func (rec *recorder) echoSocket(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	for {
 		kind, message, err := socket.Read(r.Context())
 		rec.note("%v %q", kind, message)
@@ -178,7 +178,7 @@ func TestTheWayOutIsAsOnPlainWorkerd(t *testing.T) {
 		if err != nil {
 			return err.Error(), server.record()
 		}
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 		echo, _ := exchange(socket, "hello")
 		_, err = exchange(socket, "bye")
 		return fmt.Sprint(echo, websocket.CloseStatus(err)), server.record()

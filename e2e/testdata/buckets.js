@@ -2,7 +2,7 @@
 
 const shown = async (object) => (await object.text()).split(" ")[0];
 
-function valueOf(text, size) {
+function filled(text, size) {
   const value = new Uint8Array(Math.max(size, text.length + 1)).fill(32);
   new TextEncoder().encodeInto(text, value);
   return value;
@@ -14,7 +14,7 @@ const calls = {
     return object ? shown(object) : "";
   },
   async put(bucket, { key, value, size = 0, onlyIf }) {
-    const object = await bucket.put(key, valueOf(value, Number(size)), { onlyIf: onlyIf && JSON.parse(onlyIf) });
+    const object = await bucket.put(key, filled(value, Number(size)), { onlyIf: onlyIf && JSON.parse(onlyIf) });
     return object ? object.etag : "refused";
   },
   delete: (bucket, { key }) => bucket.delete(key).then(() => "deleted"),

@@ -36,7 +36,9 @@ function talk(socket) {
   socket.send(new Uint8Array([0, 255]));
   socket.send("bye");
   return new Promise((resolve) => {
-    socket.addEventListener("message", ({ data }) => heard.push(typeof data === "string" ? data : [...new Uint8Array(data)]));
+    socket.addEventListener("message", ({ data }) =>
+      heard.push(typeof data === "string" ? data : [...new Uint8Array(data)]),
+    );
     socket.addEventListener("close", ({ code, reason }) => resolve({ heard, code, reason, protocol: socket.protocol }));
   });
 }

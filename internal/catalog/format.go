@@ -85,7 +85,7 @@ type op struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
-var errLater = errors.New("Upgrade this node")
+var errLater = errors.New("written by a later release")
 
 // decode reads a stored document, unless a later release wrote it.
 func decode(what string, data []byte, into any) error {
@@ -94,8 +94,7 @@ func decode(what string, data []byte, into any) error {
 	}
 	err := json.Unmarshal(data, &head)
 	if err == nil && head.Format > Format {
-		return fmt.Errorf("%s has format %d, and this release of Hearth reads up to %d. %w", what, head.Format, Format,
-			errLater)
+		return fail(errLater, "%s has format %d, and this release of Hearth reads up to %d. Upgrade this node", what, head.Format, Format)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, into)

@@ -19,9 +19,9 @@ import (
 
 // request has the members of all methods.
 type request struct {
-	Method  string
-	Object  string
-	Objects []string
+	Operation string `json:"method"`
+	Object    string
+	Objects   []string
 
 	OnlyIf      *conditional
 	Range       *struct{ Offset, Length, Suffix number }

@@ -98,7 +98,7 @@ func (c *call) serve() error {
 	if c.SSEC != nil {
 		return invalid("Hearth does not encrypt with a customer's key, so it refuses ssecKey. Encrypt the value in the Worker.")
 	}
-	switch c.Method {
+	switch c.Operation {
 	case "head":
 		return c.head()
 	case "get":
@@ -121,7 +121,7 @@ func (c *call) serve() error {
 	case "abortMultipartUpload":
 		return c.abort()
 	}
-	return invalid("An R2 binding has no method %.40q.", c.Method)
+	return invalid("An R2 binding has no method %.40q.", c.Operation)
 }
 
 func (c *call) decode() error {

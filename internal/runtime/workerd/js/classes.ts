@@ -68,7 +68,9 @@ function refuseBookmarks(storage?: DurableObjectStorage): void {
   if (bookmarksAreRefused || !storage?.getCurrentBookmark) return;
   bookmarksAreRefused = true;
   wrapMethod(storage, "getCurrentBookmark", async () => {
-    throw new Error("Hearth has no point-in-time recovery for Durable Objects, so getCurrentBookmark() has none to give.");
+    throw new Error(
+      "Hearth has no point-in-time recovery for Durable Objects, so getCurrentBookmark() has none to give.",
+    );
   });
 }
 
