@@ -159,12 +159,16 @@ func TestVisitorsWhoLeaveDoNotKeepALoopAlive(t *testing.T) {
 	c.Deploy("callee", spinner)
 	c.Deploy("by-rpc", `export default { fetch: (request, env) => env.CALLEE.spin() }`,
 		"bindings", bindings(serviceBinding("CALLEE", "callee")))
-	hasty := &http.Client{Timeout: 200 * time.Millisecond}
+	// Visitors overlap, so that one leaves more often than the loop reaches its limit.
+	hasty := &http.Client{Timeout: 300 * time.Millisecond}
+	arrivals := time.NewTicker(100 * time.Millisecond)
+	defer arrivals.Stop()
 	for i, worker := range []string{"by-fetch", "by-rpc"} {
 		turn := 0
 		eventually(t, "the loop behind "+worker+" is killed", func() bool {
 			turn++
-			testbed.Send(hasty, c.Nodes[turn%2].Request(http.MethodPost, worker, nil))
+			<-arrivals.C
+			go testbed.Send(hasty, c.Nodes[turn%2].Request(http.MethodPost, worker, nil))
 			return c.Sum("crashes_total.") > float64(i)
 		})
 	}

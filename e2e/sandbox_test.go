@@ -144,6 +144,7 @@ func TestANodeSaysWhichSandboxItGot(t *testing.T) {
 	required.Launch()
 	equal(t, "exit code", required.Wait(), 1)
 	contains(t, required.Output(), "--sandbox required", "docs/security.md")
+	contains(t, testbed.CLI(t, auto.API).Run("doctor", "--local", "--data", t.TempDir()), "and seccomp", "on, for up to")
 }
 
 func TestOtherPeoplesCodeRunsOnlyInTheSandbox(t *testing.T) {

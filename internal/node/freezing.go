@@ -80,7 +80,7 @@ func examineFreezing(ctx context.Context, c Config, program string, box *sandbox
 		return finding("freezing", "", err)
 	}
 	defer os.RemoveAll(dir)
-	engine, err := workerd.New(program, filepath.Join(dir, "run"), workerd.Confinement{Sandbox: box})
+	engine, err := workerd.New(program, filepath.Join(dir, "run"), workerd.Confinement{Sandbox: box, Assets: dir})
 	if err != nil {
 		return finding("freezing", "", err)
 	}
