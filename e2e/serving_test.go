@@ -124,7 +124,7 @@ func oddURL(t *testing.T, n *testbed.Node) {
 
 func forgedHeaders(t *testing.T, n *testbed.Node) {
 	reply := n.Get("probe/show", "CF-Connecting-IP", "203.0.113.9", "X-Forwarded-Proto", "https", "Hearth-Cf", `{"colo":"forged"}`,
-		"hearth-scheme", "https", "Hearth-Call", "x", "Hearth-Control", "1", "Hearth-Kind", "x", "Connection", "cf-connecting-ip, x-hop", "X-Hop", "1", "X-Kept", "é")
+		"hearth-scheme", "https", "Hearth-Offer", "x", "Hearth-Control", "1", "Hearth-Kind", "x", "Connection", "cf-connecting-ip, x-hop", "X-Hop", "1", "X-Kept", "é")
 	got := decode[seen](t, reply.Body)
 	equal(t, "what the Worker saw", strings.Join([]string{got.URL, got.CF.Colo, got.Headers["cf-connecting-ip"], got.Headers["x-forwarded-proto"], got.Headers["x-hop"], got.Headers["x-kept"]}, " "),
 		"http://probe.localhost/show lab 127.0.0.1 http  é")

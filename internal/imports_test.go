@@ -19,7 +19,7 @@ const module = "github.com/hearth-workers/hearth/"
 // entry and from the layers below, but not from another entry in its own layer.
 // It belongs to the longest entry that is a prefix of its path.
 var layers = [][]string{
-	{"cmd", "bench", "e2e", "packaging", "workers"},
+	{"cmd", "bench", "e2e", "packaging"},
 	{"lab"},
 	{"node"},
 	{"control", "migrate"},

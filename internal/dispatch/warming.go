@@ -23,10 +23,9 @@ const (
 
 type none = struct{}
 
-// The names are those that earlier releases know.
 var (
 	prewarmMethod  = peer.Method[catalog.Ref, none]("prewarm")
-	prestartMethod = peer.Method[[]catalog.Ref, none]("replace")
+	prestartMethod = peer.Method[[]catalog.Ref, none]("prestart")
 	handOffMethod  = peer.Method[homes.Change, none]("hand-off")
 	adoptMethod    = peer.Method[core.Resident, none]("adopt")
 )

@@ -19,10 +19,8 @@ import (
 const (
 	kindWorker = "worker"
 
-	// Nodes of earlier releases know the headers by these values, so they cannot follow the names.
-
 	// offerHeader is an offerLine.
-	offerHeader = "Hearth-Call"
+	offerHeader = "Hearth-Offer"
 	// contextHeader is the invocation's context, for a call from a Worker.
 	contextHeader = "Hearth-Context"
 	// parentHeader is the traceparent of a visitor's request.
@@ -33,7 +31,7 @@ const (
 	// faultHeader is the fault that ended a call from a Worker.
 	faultHeader = "Hearth-Fault"
 	// startHeader is a Start.
-	startHeader = "Hearth-Service"
+	startHeader = "Hearth-Instance-Start"
 )
 
 // These two headers come with every forwarded request, so they are fields between spaces, which
@@ -78,8 +76,7 @@ type Start struct {
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
-	// Took is the time that a node spent on a forwarded request before its response began. A node
-	// of an earlier release does not say.
+	// Took is the time that a node spent on a forwarded request before its response began.
 	Took time.Duration
 }
 
@@ -93,18 +90,15 @@ func (s Start) encode() string {
 
 func parseStart(header string) (Start, error) {
 	fields := strings.Split(header, " ")
-	if len(fields) < 4 {
+	if len(fields) < 5 {
 		return Start{}, errNoStart
 	}
 	wait, badWait := strconv.ParseInt(fields[1], 10, 64)
 	cost, badCost := strconv.ParseInt(fields[2], 10, 64)
 	memory, badMemory := strconv.ParseInt(fields[3], 10, 64)
-	if err := errors.Join(badWait, badCost, badMemory); err != nil {
+	took, badTook := strconv.ParseInt(fields[4], 10, 64)
+	if err := errors.Join(badWait, badCost, badMemory, badTook); err != nil {
 		return Start{}, err
-	}
-	var took int64
-	if len(fields) > 4 {
-		took, _ = strconv.ParseInt(fields[4], 10, 64)
 	}
 	return Start{
 		Took:      time.Duration(took),

@@ -8,17 +8,16 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
-// Nodes of two releases share a cluster during an upgrade, so these texts may only gain fields at the end.
-func TestTheHeadersAreThoseOfReleasedNodes(t *testing.T) {
+// Releases of one peer protocol share a cluster during an upgrade, so these texts may only gain fields at the end.
+func TestTheHeadersKeepTheirFields(t *testing.T) {
 	offer := offerLine{ref: catalog.Ref{Worker: "acct/app", Manifest: "abc"}, catalog: 7, offer: admission.Insist}
 	if offer.encode() != "acct/app abc 7 2 false" {
 		t.Errorf("the offer is %q", offer.encode())
 	}
-	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3}
-	if released, err := parseStart("cold 1 2 3"); err != nil || released != start {
-		t.Errorf("a released node's start was read as %+v (%v)", released, err)
+	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3, Took: 4}
+	if later, err := parseStart("cold 1 2 3 4 more"); err != nil || later != start {
+		t.Errorf("a start with a further field was read as %+v (%v)", later, err)
 	}
-	start.Took = 4
 	if start.encode() != "cold 1 2 3 4" {
 		t.Errorf("the start is %q", start.encode())
 	}

@@ -55,7 +55,7 @@ func (n *Node) announce(ctx context.Context) {
 	if home := (catalogPeers{n}).otherHome(); home != nil {
 		ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 		defer cancel()
-		// A home of an earlier release has no such method, and so reaches nobody.
+		// If the home fails, this node reaches the others itself.
 		reached, _ = relayMethod.Call(ctx, home, number)
 	} else {
 		reached = n.announceToAll(number)

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 )
@@ -152,8 +151,7 @@ func beat(ctx context.Context, p *Peer, period time.Duration, missed int) int {
 		case <-time.After(period):
 			miss(1)
 		case err := <-answered:
-			// A node of an earlier release answers that it has no such method.
-			if err != nil && !errors.Is(err, ErrRefused) {
+			if err != nil {
 				miss(lateAfter)
 				return missed
 			}

@@ -43,7 +43,7 @@ const (
 	fetchLimit = 2 * time.Minute
 
 	metadataHeader = "Cf-Kv-Metadata"
-	// expirationHeader has Unix milliseconds, or 0. A node of the first release does not send it.
+	// expirationHeader has Unix milliseconds, or 0.
 	expirationHeader = "Cf-Kv-Expiration"
 )
 

@@ -24,7 +24,7 @@ const (
 	// drainLimit bounds the wait for requests, some of which may be WebSockets.
 	drainLimit = 500 * time.Millisecond
 	// settleLimit bounds the ping. It is also how long calls get to arrive if some member has
-	// not acknowledged: it is slow, or its node is out of reach or of an earlier release.
+	// not acknowledged: it is slow, or its node is out of reach.
 	settleLimit = 300 * time.Millisecond
 	// ownPauseLimit is for the leaving member, whose objects may need to call each other to finish.
 	ownPauseLimit = 700 * time.Millisecond

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -40,9 +39,6 @@ func (p pause) covers(m *member) bool {
 type pauseMessage struct {
 	pause
 	End bool `json:"end,omitempty"`
-	// Confirm asks for an error unless every member has confirmed. Nodes of earlier releases do not
-	// set it: they would take an error to mean that the node has no member.
-	Confirm bool `json:"confirm,omitempty"`
 }
 
 // pauseEnd is when a pause ends, or has ended.
@@ -52,13 +48,12 @@ type pauseEnd struct {
 	final bool
 }
 
-// The answer says whether the node has a member that the pause affects. Nodes of earlier
-// releases choose by it how long they wait, and "hold" is the name that they know.
-var pauseMethod = peer.Method[pauseMessage, bool]("hold")
+// pauseMethod fails unless each of the node's members that the pause affects has confirmed it.
+var pauseMethod = peer.Method[pauseMessage, struct{}]("pause")
 
 // beginPause reports whether every node has confirmed the pause.
 func (g *Groups) beginPause(p pause) (confirmed bool) {
-	_, confirmed = broadcast(g, answerLimit, pauseMethod, g.answerPause, pauseMessage{pause: p, Confirm: true})
+	_, confirmed = broadcast(g, answerLimit, pauseMethod, g.answerPause, pauseMessage{pause: p})
 	return confirmed
 }
 
@@ -66,16 +61,13 @@ func (g *Groups) endPause(p pause) {
 	broadcast(g, answerLimit, pauseMethod, g.answerPause, pauseMessage{pause: p, End: true})
 }
 
-func (g *Groups) answerPause(ctx context.Context, message pauseMessage) (affects bool, _ error) {
+func (g *Groups) answerPause(ctx context.Context, message pauseMessage) (struct{}, error) {
 	end := pauseEnd{at: time.Now().Add(pauseLimit)}
 	if message.End {
 		end = pauseEnd{at: time.Now(), final: true}
 	}
-	told, err := g.applyPause(ctx, message.pause, end)
-	if !message.Confirm {
-		err = nil
-	}
-	return slices.ContainsFunc(told, func(m *member) bool { return m.id != message.ID }), err
+	_, err := g.applyPause(ctx, message.pause, end)
+	return struct{}{}, err
 }
 
 // turnOnProbes makes this node's members of a group probe before they call, for a while. That

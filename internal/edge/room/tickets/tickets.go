@@ -133,7 +133,7 @@ type Report struct {
 	Term     uint64
 	Complete bool
 	Leaving  bool
-	// Fences is set if the gate stops renewing sessions when it is isolated. Those of an earlier release do not.
+	// Fences is set if the gate stops renewing sessions when it is isolated.
 	Fences bool `json:",omitempty"`
 	Slots  []Slot
 	Moves  []Move
