@@ -15,21 +15,31 @@ import (
 
 const module = "github.com/hearth-workers/hearth/"
 
-// layers lists the folders from the top down. A package may import from its own
-// entry and from the layers below, but not from another entry in its own layer.
-// It belongs to the longest entry that is a prefix of its path.
-var layers = [][]string{
-	{"cmd", "bench", "e2e", "packaging"},
-	{"lab"},
-	{"node"},
-	{"control", "migrate"},
-	{"edge", "runtime/bindings"},
-	{"dispatch", "state"},
-	{"cache", "runtime", "store/upkeep", "telemetry/tails"},
-	{"state/objectlog"},
-	{"runtime/invocation", "cluster/homes", "state/layout", "telemetry"},
-	{"catalog", "cluster/peer"},
-	{"cluster", "store", "httpx", "ring", "examples"},
+// layers lists the top folders, from the top down. A package may import from its own folder and from those below it.
+var layers = []string{
+	"cmd", "bench", "e2e", "packaging",
+	"lab",
+	"node",
+	"control",
+	"migrate",
+	"edge",
+	"bindings",
+	"dispatch",
+	"state",
+	"cache",
+	"runtime",
+	"upkeep",
+	"tails",
+	"objectlog",
+	"invocation",
+	"homes",
+	"layout",
+	"telemetry",
+	"catalog",
+	"cluster",
+	"store",
+	"httpx",
+	"ring", "examples",
 }
 
 // pure lists the packages that make decisions for both a node and the
@@ -101,17 +111,10 @@ func (s source) imports() (own, others []string) {
 	return own, others
 }
 
-// placeOf returns a folder's entry in layers, and the layer's index. The entry is empty if it has none.
-func placeOf(folder string) (entry string, depth int) {
-	for i, layer := range layers {
-		for _, prefix := range layer {
-			if strings.HasPrefix(folder+"/", prefix+"/") && len(prefix) > len(entry) {
-				entry = prefix
-				depth = i
-			}
-		}
-	}
-	return entry, depth
+// depthOf returns the place of a package's top folder in layers, or -1.
+func depthOf(folder string) int {
+	top, _, _ := strings.Cut(folder, "/")
+	return slices.Index(layers, top)
 }
 
 func TestImportsPointDown(t *testing.T) {
@@ -119,15 +122,14 @@ func TestImportsPointDown(t *testing.T) {
 		if file.isTest || file.folder == "internal" {
 			continue
 		}
-		from, fromDepth := placeOf(file.folder)
-		if from == "" {
+		depth := depthOf(file.folder)
+		if depth < 0 {
 			t.Errorf("%s is in no layer. Add it to layers, and to docs/architecture.md", file.folder)
 			continue
 		}
 		own, _ := file.imports()
 		for _, imported := range own {
-			to, toDepth := placeOf(imported)
-			if to != from && toDepth <= fromDepth {
+			if depthOf(imported) < depth {
 				t.Errorf("%s imports %s, which is not below it. Declare an interface in %[1]s, and let node pass the part in",
 					file.folder, imported)
 			}

@@ -17,7 +17,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/s3"
-	"github.com/hearth-workers/hearth/internal/store/upkeep/backup"
+	"github.com/hearth-workers/hearth/internal/upkeep/backup"
 )
 
 // openBackups opens the place that has them. On S3 that may be another server than the cluster's own.

@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/node"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/internal/store"
-	"github.com/hearth-workers/hearth/internal/store/upkeep"
+	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 type storeCommand struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/invocation"
 )
 
 // workerAddress is the visitor of a fetch() from another zone. Apps know it from Cloudflare.

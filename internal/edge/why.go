@@ -8,8 +8,8 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/catalog/route"
-	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/edge/room/rule"
+	"github.com/hearth-workers/hearth/internal/homes"
 )
 
 // Why follows a visitor's GET of a URL as serve would, and runs nothing.

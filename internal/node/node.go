@@ -17,16 +17,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/hearth-workers/hearth/internal/bindings"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
-	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/s3api"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
-	"github.com/hearth-workers/hearth/internal/runtime/bindings"
+	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
@@ -38,10 +38,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
-	"github.com/hearth-workers/hearth/internal/store/upkeep"
+	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
-	"github.com/hearth-workers/hearth/internal/telemetry/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 // Node is a running node.

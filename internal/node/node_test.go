@@ -6,8 +6,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
-	"github.com/hearth-workers/hearth/internal/cluster/homes"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/homes"
 )
 
 func TestOneNodeOfAllDataCentersLooksAfterTheStore(t *testing.T) {

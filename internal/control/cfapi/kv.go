@@ -22,7 +22,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/resources"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/invocation"
 )
 
 const (

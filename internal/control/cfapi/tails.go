@@ -14,7 +14,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/telemetry/tails"
+	"github.com/hearth-workers/hearth/internal/tails"
 )
 
 const (

@@ -21,9 +21,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
-	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/objectlog"
+	"github.com/hearth-workers/hearth/internal/invocation"
+	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/objectlog"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
-	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/objectlog"
+	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/objectlog"
 )
 
 // A bookmark is a position in a database's log, and a hash of the database's ID. Later ones sort after earlier ones.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/layout"
 )
 
 // The prefixes of the headers with a copy's conditions.

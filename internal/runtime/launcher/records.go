@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/runtime/invocation"
+	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 )

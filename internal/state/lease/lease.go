@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
-	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease/protocol"
 	"github.com/hearth-workers/hearth/internal/store"
 )

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/layout"
 )
 
 // These are the messages of workerd's r2-api.capnp, in the JSON that Cap'n Proto makes of them.

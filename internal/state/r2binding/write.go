@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 )
 

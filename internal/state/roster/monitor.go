@@ -24,7 +24,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
-	"github.com/hearth-workers/hearth/internal/state/layout"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 

@@ -5,8 +5,8 @@ import (
 	"math"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/state/layout"
-	"github.com/hearth-workers/hearth/internal/state/objectlog"
+	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/objectlog"
 )
 
 // A D1 database keeps its history, for Time Travel: the files of its log stay where they are when
