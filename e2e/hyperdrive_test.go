@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -17,15 +14,6 @@ import (
 )
 
 // expectNowhereIn fails if any file below a folder has the text.
-func expectNowhereIn(t *testing.T, dir, text string) {
-	must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-		if data, _ := os.ReadFile(path); strings.Contains(string(data), text) {
-			return fmt.Errorf("%s has %q", path, text)
-		}
-		return nil
-	}))
-}
-
 func TestHyperdrive(t *testing.T) {
 	t.Parallel()
 	for name, database := range map[string]struct {
@@ -76,7 +64,7 @@ func TestHyperdrive(t *testing.T) {
 			shown := w.Run("hyperdrive", "get", id) + w.Run("hyperdrive", "list") + home.Get("shop").Body
 			contains(t, shown, `"database": "shop"`, "connectionString")
 			equal(t, "the password is shown", strings.Contains(shown, testbed.DatabasePassword), false)
-			expectNowhereIn(t, c.Store, testbed.DatabasePassword)
+			equal(t, "files of the store that have the password", fmt.Sprint(filesWith(t, c.Store, testbed.DatabasePassword)), "[]")
 
 			// A change needs no deploy. With one connection, requests take turns.
 			path := "/hyperdrive/configs/" + id

@@ -46,11 +46,12 @@ func newRecord(
 	if !ask.takesStatus(code) || ask.CheckType && isDisguised(ask.Request.Target, sent) {
 		return nil, bypass
 	}
+	sentRules := rulesOf(sent)
 	header := ask.rewritten(sent)
 	rules := rulesOf(header)
-	r := &record{Status: code, Varies: rawHeader{}, Public: rulesOf(sent).isPublic() || ask.Op == Put}
+	r := &record{Status: code, Varies: rawHeader{}, Public: sentRules.isPublic() || ask.Op == Put}
 	request := ask.Request.Header
-	if forbidsStoring(rulesOf(sent), code, sent) || forbidsStoring(rules, code, header) ||
+	if forbidsStoring(sentRules, code, sent) || forbidsStoring(rules, code, header) ||
 		request["Authorization"] != nil && !r.Public {
 		return nil, bypass
 	}

@@ -137,6 +137,23 @@ func (c *Catalog) LatestManifest(ctx context.Context, w *Worker) (*Manifest, err
 	return c.Manifest(ctx, history.Versions[0].Manifest)
 }
 
+// CurrentManifests reads those of a Worker's latest version and of its live ones. A version may come twice.
+func (c *Catalog) CurrentManifests(ctx context.Context, w *Worker) ([]*Manifest, error) {
+	latest, err := c.LatestManifest(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	manifests := []*Manifest{latest}
+	for _, live := range w.Live {
+		m, err := c.Manifest(ctx, live.Manifest)
+		if err != nil {
+			return nil, err
+		}
+		manifests = append(manifests, m)
+	}
+	return manifests, nil
+}
+
 // DeleteVersion removes a version that is neither live nor the latest, on which the next one builds.
 func (tx *Tx) DeleteVersion(key WorkerKey, id string) error {
 	return tx.editHistory(key, func(w *Worker, h *History) error {

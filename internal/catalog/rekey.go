@@ -84,19 +84,11 @@ func (c *Catalog) Losses(ctx context.Context) (losses []Loss, _ error) {
 	return losses, nil
 }
 
-func (c *Catalog) lostSecretsOf(ctx context.Context, w *Worker) ([]string, error) {
-	latest, err := c.LatestManifest(ctx, w)
-	if err != nil {
-		return nil, err
-	}
-	names := latest.LostSecrets()
-	for _, live := range w.Live {
-		m, err := c.Manifest(ctx, live.Manifest)
-		if err != nil {
-			return nil, err
-		}
+func (c *Catalog) lostSecretsOf(ctx context.Context, w *Worker) (names []string, _ error) {
+	manifests, err := c.CurrentManifests(ctx, w)
+	for _, m := range manifests {
 		names = append(names, m.LostSecrets()...)
 	}
 	slices.Sort(names)
-	return slices.Compact(names), nil
+	return slices.Compact(names), err
 }

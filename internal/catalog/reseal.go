@@ -95,25 +95,31 @@ func (c *Catalog) resealedResource(r *Resource) *Resource {
 	return &next
 }
 
-func (r *resealing) resealResources(ctx context.Context) (bool, error) {
-	s, err := r.Sync(ctx)
+// resealRows replaces each row of a table for which resealed returns another, and reports whether there was any.
+func resealRows[T any](ctx context.Context, c *Catalog, tableOf func(*Snapshot) *Table[T], resealed func(*T) *T) (bool, error) {
+	s, err := c.Sync(ctx)
 	if err != nil {
 		return false, err
 	}
 	var keys []string
-	for key, resource := range s.Resources.Prefix("") {
-		if r.resealedResource(resource) != nil {
+	for key, value := range tableOf(s).Prefix("") {
+		if resealed(value) != nil {
 			keys = append(keys, key)
 		}
 	}
 	return inParallel(keys, func(key string) (bool, error) {
-		return true, r.Update(ctx, func(tx *Tx) error {
-			if next := r.resealedResource(tx.Resources.Get(key)); next != nil {
-				put(tx, &tx.Resources, key, *next)
+		return true, c.Update(ctx, func(tx *Tx) error {
+			rows := tableOf(tx.Snapshot)
+			if next := resealed(rows.Get(key)); next != nil {
+				put(tx, rows, key, *next)
 			}
 			return nil
 		})
 	})
+}
+
+func (r *resealing) resealResources(ctx context.Context) (bool, error) {
+	return resealRows(ctx, r.Catalog, func(s *Snapshot) *Table[Resource] { return &s.Resources }, r.resealedResource)
 }
 
 // resealedToken returns nil if the earlier key has not sealed a token's signing key.
@@ -129,18 +135,7 @@ func (c *Catalog) resealedToken(token *StoredToken) *StoredToken {
 }
 
 func (r *resealing) resealTokens(ctx context.Context) (bool, error) {
-	var verifiers []string
-	for verifier, token := range r.Snapshot().Tokens.Prefix("") {
-		if r.resealedToken(token) != nil {
-			verifiers = append(verifiers, verifier)
-		}
-	}
-	return len(verifiers) > 0, updateEach(ctx, r.Catalog, verifiers, func(tx *Tx, verifier string) error {
-		if next := r.resealedToken(tx.Tokens.Get(verifier)); next != nil {
-			put(tx, &tx.Tokens, verifier, *next)
-		}
-		return nil
-	})
+	return resealRows(ctx, r.Catalog, func(s *Snapshot) *Table[StoredToken] { return &s.Tokens }, r.resealedToken)
 }
 
 // resealBindings reports whether a manifest, as it is stored, had a secret that the earlier key sealed.

@@ -59,14 +59,11 @@ func (n *Node) buildObserver(tracer *spans.Tracer) {
 			}
 			return 0
 		},
-		Policy: func(worker catalog.WorkerKey) catalog.LogPolicy {
-			return cmp.Or(n.catalog.Snapshot().Workers.Get(string(worker)), new(catalog.Worker)).LogPolicy
-		},
-		Tag: func(worker catalog.WorkerKey) string {
+		Describe: func(worker catalog.WorkerKey) (string, catalog.LogPolicy) {
 			if w := n.catalog.Snapshot().Workers.Get(string(worker)); w != nil {
-				return w.Tag
+				return w.Tag, w.LogPolicy
 			}
-			return ""
+			return "", catalog.LogPolicy{}
 		},
 		Room: func(id string) int64 {
 			return cmp.Or(n.catalog.Snapshot().Accounts.Get(id), new(catalog.Account)).Quota.LogRoom()

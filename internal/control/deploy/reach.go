@@ -44,19 +44,12 @@ func (s *Service) currentBindings(ctx context.Context, snapshot *catalog.Snapsho
 	if w == nil || key == catalog.SessionsOf(key.Account()) {
 		return nil, nil
 	}
-	latest, err := s.config.Catalog.LatestManifest(ctx, w)
-	if err != nil {
-		return nil, err
-	}
-	bindings := slices.Clone(latest.Bindings)
-	for _, live := range w.Live {
-		m, err := s.config.Catalog.Manifest(ctx, live.Manifest)
-		if err != nil {
-			return nil, err
-		}
+	manifests, err := s.config.Catalog.CurrentManifests(ctx, w)
+	var bindings []catalog.Binding
+	for _, m := range manifests {
 		bindings = append(bindings, m.Bindings...)
 	}
-	return bindings, nil
+	return bindings, err
 }
 
 // leadsToSame compares props too, as a callee trusts those to say what its caller may do.

@@ -33,9 +33,8 @@ type Config struct {
 	Node  string
 	// Rate is the share of a Worker's invocations that are kept. Faults always are.
 	Rate func(catalog.WorkerKey) float64
-	// Policy and Tag are the Worker's now.
-	Policy func(catalog.WorkerKey) catalog.LogPolicy
-	Tag    func(catalog.WorkerKey) string
+	// Describe returns the Worker's tag and its policy, as they are now.
+	Describe func(catalog.WorkerKey) (tag string, _ catalog.LogPolicy)
 	// Room is the bytes that an account's logs may take in the store.
 	Room func(account string) int64
 	// Dropped counts a Worker's record or line that there was no room for. It must not block.
@@ -107,9 +106,9 @@ func (k *Keeper) release(account string, size int) {
 
 // addLocked opens an entry, or returns nil for want of room.
 func (k *Keeper) addLocked(r *Record, isError bool) *Entry {
-	e := &Entry{Record: *r, policy: k.config.Policy(r.Worker)}
+	e := &Entry{Record: *r}
 	e.Node = k.config.Node
-	e.Tag = k.config.Tag(r.Worker)
+	e.Tag, e.policy = k.config.Describe(r.Worker)
 	if !k.reserveLocked(e, r.headSize(), isError) {
 		return nil
 	}

@@ -50,11 +50,10 @@ func withKeeper(t *testing.T, test func(*testing.T, *fixture)) {
 		f.room.Store(1 << 30)
 		f.Keeper = New(Config{
 			Store: &f.store, Log: slog.New(slog.DiscardHandler),
-			Rate:    func(catalog.WorkerKey) float64 { return 1 },
-			Tag:     func(catalog.WorkerKey) string { return "" },
-			Policy:  func(catalog.WorkerKey) catalog.LogPolicy { return catalog.LogPolicy{} },
-			Room:    func(string) int64 { return f.room.Load() },
-			Dropped: func(catalog.WorkerKey) { f.dropped.Add(1) },
+			Rate:     func(catalog.WorkerKey) float64 { return 1 },
+			Describe: func(catalog.WorkerKey) (string, catalog.LogPolicy) { return "", catalog.LogPolicy{} },
+			Room:     func(string) int64 { return f.room.Load() },
+			Dropped:  func(catalog.WorkerKey) { f.dropped.Add(1) },
 		})
 		ctx, stop := context.WithCancel(t.Context())
 		ended := make(chan struct{})
