@@ -39,6 +39,7 @@ var benchmarks = []benchmark{
 	{"rings", rings},
 	{"cache", cacheHits},
 	{"calls", serviceCalls},
+	{"stubs", objectCalls},
 	{"namespace", namespace},
 	{"objects", objectWrites},
 	{"takeover", takeover},
@@ -60,7 +61,7 @@ var benchmarks = []benchmark{
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "release", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "commits", "stream",
+	"tls", "thaw", "release", "stubs", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "commits", "stream",
 }
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
-var released = flag.String("release", "7820415", "the commit that the benchmark \"release\" compares with")
+var released = flag.String("release", "4621c3d", "the released commit, which some benchmarks compare with")
 
 // The two sides of the comparison, as indexes.
 const (
