@@ -103,15 +103,15 @@ func takeover(r *run) {
 		kill func(*testbed.Machine)
 	}{
 		{"`kill -9` of the object's process", func(m *testbed.Machine) {
-			testbed.Must(r, syscall.Kill(c.PIDs("counter")[m.Name][0], syscall.SIGKILL))
+			testbed.Must(r, syscall.Kill(c.HostPIDs("counter")[m.Name][0], syscall.SIGKILL))
 		}},
 		{"`kill -9` of its node", func(m *testbed.Machine) { m.Kill() }},
 		{"its machine falls silent", (*testbed.Machine).DieSilently},
 	} {
 		var took []time.Duration
 		for range pick(r, 9, 1) {
-			// Only the home has an instance, so that the time includes the start of another.
-			killInstances(c)
+			// Only the home has a host, so that the time includes the start of another.
+			killHosts(c)
 			at := machines[home(c, "counter")]
 			entry := c.Others(at.Node)[0]
 			time.Sleep(time.Second + rand.N(time.Second))
@@ -129,14 +129,14 @@ func takeover(r *run) {
 	}
 }
 
-// killInstances ends the counter's instances, and waits until the nodes know that.
-func killInstances(c *testbed.Cluster) {
-	for _, pids := range c.PIDs("counter") {
+// killHosts ends the counter's hosts, and waits until the nodes know that.
+func killHosts(c *testbed.Cluster) {
+	for _, pids := range c.HostPIDs("counter") {
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	}
-	testbed.Eventually(c.T, "the instances have ended", func() bool { return c.Instances("counter") == 0 })
+	testbed.Eventually(c.T, "the hosts have ended", func() bool { return c.Hosts("counter") == 0 })
 }
 
 // largeObject passes random bytes into R2 and out again.

@@ -57,7 +57,7 @@ func storeCost(r *run) {
 		// workerd tidies up after an object's first write, and looks for alarms 5 s after its start.
 		time.Sleep(pick(r, 15*time.Second, 0))
 		counts, dollars := storeRequests(c, func() { time.Sleep(window) })
-		if workers > 0 && c.Instances("counter0") != 1 {
+		if workers > 0 && c.Hosts("counter0") != 1 {
 			r.Fatalf("the Workers are not awake")
 		}
 		cells := []any{fmt.Sprint(workers, " stateful Workers awake")}

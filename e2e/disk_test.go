@@ -42,7 +42,7 @@ func TestANodeWhoseDiskFillsHandsItsStateOn(t *testing.T) {
 	contains(t, testbed.Send(testbed.Visitor, health), "503", "low on disk")
 	contains(t, cli.Fail("doctor"), "low on disk")
 	contains(t, home.Metrics(), "hearth_disk_low 1")
-	eventually(t, "it has no instance left", func() bool { return len(c.PIDs("clocks")[home.Name]) == 0 })
+	eventually(t, "it has no instance left", func() bool { return len(c.HostPIDs("clocks")[home.Name]) == 0 })
 	for i, n := range c.Nodes {
 		equal(t, "the node that writes", n.Expect("clocks/count?name=a", fmt.Sprint(2+i)).ServedBy(), other.Name)
 	}

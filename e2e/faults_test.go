@@ -29,10 +29,10 @@ const (
 	pastPatience = 22 * time.Second
 )
 
-// statefulPIDs returns the processes that may have registers, on one node or with nil on all.
-func statefulPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
+// hostPIDs returns the processes that may have registers, on one node or with nil on all.
+func hostPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
 	for _, worker := range []string{"registers", testbed.Storage} {
-		all := c.PIDs(worker)
+		all := c.HostPIDs(worker)
 		for _, n := range c.Nodes {
 			if on == nil || on == n {
 				pids = append(pids, all[n.Name]...)
@@ -75,7 +75,7 @@ func faultsFor(t *testing.T, c *testbed.Cluster, machines []*testbed.Machine, ra
 			mendClock = m.SkewClock([]int32{-25, 25, -3, 3}[random.IntN(4)])
 		}},
 		{"an instance is killed", 22, func(m *testbed.Machine) {
-			if pids := statefulPIDs(c, m.Node); len(pids) > 0 {
+			if pids := hostPIDs(c, m.Node); len(pids) > 0 {
 				_ = syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL)
 			}
 		}},
@@ -159,7 +159,7 @@ func TestFaults(t *testing.T) {
 		time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
 		// A node with no stateful instance would make a fault that tests nothing.
 		n := machines[random.IntN(3)]
-		for len(statefulPIDs(c, n.Node)) == 0 {
+		for len(hostPIDs(c, n.Node)) == 0 {
 			n = machines[random.IntN(3)]
 		}
 		t.Logf("%.0f s: fault %d, %s (%s)", time.Since(h.began).Seconds(), i+1, faults[kind].name, n.Name)
@@ -197,7 +197,7 @@ func TestAFullDiskIsAnErrorAndPasses(t *testing.T) {
 			must(t, os.Remove(filler))
 			h.recover()
 			// What was acknowledged must be in the store, not only in a process.
-			for _, pid := range statefulPIDs(c, nil) {
+			for _, pid := range hostPIDs(c, nil) {
 				must(t, syscall.Kill(pid, syscall.SIGKILL))
 			}
 			h.expectWhole()

@@ -116,9 +116,9 @@ func TestReadingADatabaseDoesNotStoreItAgain(t *testing.T) {
 		megabytes := pick(20, 500)
 		n.GrowDatabase(megabytes)
 		reopen := func() (stored float64) {
-			for _, pid := range c.PIDs(testbed.Storage)[n.Name] {
+			for _, pid := range c.HostPIDs(testbed.Storage)[n.Name] {
 				must(t, syscall.Kill(pid, syscall.SIGKILL))
-				eventually(t, "the instance has ended", func() bool { return !slices.Contains(c.PIDs(testbed.Storage)[n.Name], pid) })
+				eventually(t, "the instance has ended", func() bool { return !slices.Contains(c.HostPIDs(testbed.Storage)[n.Name], pid) })
 			}
 			before := c.Sum("store_written_bytes_total")
 			n.Expect(testbed.OneRow, "[100000]")

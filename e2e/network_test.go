@@ -48,7 +48,7 @@ func (h *history) expectWrites(nodes ...*testbed.Node) {
 }
 
 func sortedPIDs(c *testbed.Cluster) string {
-	return fmt.Sprint(slices.Sorted(slices.Values(statefulPIDs(c, nil))))
+	return fmt.Sprint(slices.Sorted(slices.Values(hostPIDs(c, nil))))
 }
 
 func TestStateOnARealNetwork(t *testing.T) {

@@ -48,7 +48,7 @@ func TestClassMigrations(t *testing.T) {
 	user.Run("deploy")
 	n.Expect("user/a/add/1", "6")
 	n.Expect("user/a/fetch", "7")
-	contains(t, n.Get("user/a/where").Body, "a undefined "+n.Get("first/").Body)
+	contains(t, n.Get("user/a/where").Body, n.Get("first/a/where").Body)
 
 	testbed.WriteFiles(t, w.Dir, "index.js", renamed)
 	contains(t, n.API.Deploy(t.Context(), "first", testbed.Metadata(), testbed.Module(renamed)), `does not export the class "Counter"`)
@@ -86,7 +86,7 @@ func TestWorkflows(t *testing.T) {
 	project(t, n, "user", workflow+`, "script_name": "owner"}]`, "index.js", objectsWorker).Run("deploy")
 	for creator, sender := range map[string]string{"owner": "user", "user": "owner"} {
 		contains(t, n.Get(creator+"/workflow/create/by-"+creator), "200 ")
-		for _, pids := range c.PIDs("owner") {
+		for _, pids := range c.HostPIDs("owner") {
 			must(t, syscall.Kill(pids[0], syscall.SIGKILL))
 		}
 		eventually(t, "the event is taken", func() bool { return n.Get(sender+"/workflow/send/by-"+creator).Status == http.StatusOK })
@@ -102,11 +102,14 @@ func TestALocationHintPlacesANewObject(t *testing.T) {
 	deployCounters(c, "app", true)
 	west := c.Nodes[0]
 	east := c.Nodes[1]
-	for _, step := range []struct {
-		path string
-		at   *testbed.Node
-	}{{"a/where?hint=weur", east}, {"a/where", east}, {"b/where", west}, {"b/where?hint=weur", west}, {"c/where?hint=oc", west}} {
-		contains(t, west.Get("app/"+step.path).Body, step.at.Get("app/").Body)
+	process := func(n *testbed.Node, path string) string { return strings.Fields(n.Get("app/" + path).Body)[2] }
+	inEast := process(east, "east/where")
+	inWest := process(west, "west/where")
+	equal(t, "one host has both", inEast == inWest, false)
+	for _, step := range [][2]string{
+		{"a/where?hint=weur", inEast}, {"a/where", inEast}, {"b/where", inWest}, {"b/where?hint=weur", inWest}, {"c/where?hint=oc", inWest},
+	} {
+		equal(t, step[0], process(west, step[0]), step[1])
 	}
 }
 
@@ -166,14 +169,14 @@ func TestALargeObjectSurvivesItsProcess(t *testing.T) {
 	deployCounters(c, "app", true)
 	for i := range 3 {
 		n.Expect("app/big/grow/12", fmt.Sprint(12_000_000*(i+1)))
-		must(t, syscall.Kill(c.PIDs("app")["n1"][0], syscall.SIGKILL))
-		eventually(t, "the process is gone", func() bool { return c.Instances("app") == 0 })
+		must(t, syscall.Kill(c.HostPIDs("app")["n1"][0], syscall.SIGKILL))
+		eventually(t, "the process is gone", func() bool { return c.Hosts("app") == 0 })
 	}
 	n.Expect("app/big/grow/0", "36000000")
 	contains(t, testbed.CLI(t, n.API).Run("store", "check", c.Store), "No damage")
 }
 
-func TestRequestsDoNotWaitForADeadInstancesFilesToGo(t *testing.T) {
+func TestRequestsDoNotWaitForADeadHostsFilesToGo(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]
@@ -185,10 +188,10 @@ func TestRequestsDoNotWaitForADeadInstancesFilesToGo(t *testing.T) {
 	for i := range 20_000 {
 		must(t, os.Mkdir(filepath.Join(disk, fmt.Sprint("ballast", i)), 0o700))
 	}
-	pid := c.PIDs("app")["n1"][0]
+	pid := c.HostPIDs("app")["n1"][0]
 	must(t, syscall.Kill(pid, syscall.SIGKILL))
 	eventually(t, "the process has ended", func() bool { return !running(pid) })
-	equal(t, "the status", post(n, "app/").Status, http.StatusOK)
+	equal(t, "the status", post(n, "app/a/add/1").Status, http.StatusOK)
 	eventually(t, "its files are gone", func() bool {
 		_, err := os.Stat(disk)
 		return os.IsNotExist(err)

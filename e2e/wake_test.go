@@ -25,7 +25,7 @@ func TestSleepingWorkersWakeOnTime(t *testing.T) {
 	n.Expect("counters/a/arm/32000", "armed")
 	n.Expect("counters/b/arm/62000", "armed")
 	n.Expect("app/delay/62", `"sent"`)
-	asleep := func() bool { return c.Instances("counters")+c.Instances(testbed.Storage) == 0 }
+	asleep := func() bool { return c.Hosts("counters")+c.Hosts(testbed.Storage) == 0 }
 	eventually(t, "both sleep", asleep)
 	var requests float64
 	eventually(t, "they ask the store nothing for 6 s", func() bool {
@@ -79,8 +79,8 @@ func TestACronTickWakesItsWorkerOnce(t *testing.T) {
 	tick := time.Now().UTC().Add(90 * time.Second).Truncate(time.Minute)
 	cron := fmt.Sprint(tick.Minute(), " * * * *")
 	must(t, schedule(cron))
-	eventually(t, "the schedule is set", func() bool { return c.Instances("storage") > 0 })
-	eventually(t, "the storage Worker sleeps", func() bool { return c.Instances("storage") == 0 })
+	eventually(t, "the schedule is set", func() bool { return c.Hosts("storage") > 0 })
+	eventually(t, "the storage Worker sleeps", func() bool { return c.Hosts("storage") == 0 })
 	for _, n := range c.Nodes {
 		n.Stop()
 	}

@@ -162,7 +162,7 @@ func TestRunsOutliveFaults(t *testing.T) {
 	go func() { result <- clients.Wait() }()
 
 	kill := func() {
-		for name := range w.PIDs("workflow-world") {
+		for name := range w.HostPIDs("workflow-world") {
 			w.Named(name).Kill()
 			w.Named(name).Start()
 			return

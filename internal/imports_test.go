@@ -50,6 +50,7 @@ var pure = []string{
 	"runtime/pool/admission",
 	"runtime/pool/core",
 	"runtime/pool/eviction",
+	"state/group/protocol",
 	"state/lease/protocol",
 }
 

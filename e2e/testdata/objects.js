@@ -58,7 +58,6 @@ export default {
         if (method === "send") await instance.sendEvent({ type: "word", payload: "hello" });
         return Response.json(await instance.status());
       }
-      if (!name) return new Response(processID());
       const object = env.COUNTERS.getByName(name, { locationHint: url.searchParams.get("hint") ?? undefined });
       if (method === "fetch") return await object.fetch(request);
       return new Response(await object[method](Number(argument)));

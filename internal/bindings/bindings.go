@@ -54,16 +54,24 @@ type Calls struct {
 }
 
 // PrewarmCallees starts the Workers that one has bindings to, so that their starts overlap with its own.
-func (c *Calls) PrewarmCallees(key catalog.WorkerKey) {
+// The Worker's own host joins in only with a cold start. It loads the same code, and would slow a thaw down.
+func (c *Calls) PrewarmCallees(caller catalog.Ref, isCold bool) {
 	snapshot := c.Catalog.Snapshot()
-	w := snapshot.Workers.Get(string(key))
-	if w == nil {
+	w := snapshot.Workers.Get(string(caller.Worker))
+	if w == nil || w.Key.IsStorage() && !caller.Host {
 		return
 	}
-	for _, use := range w.Uses {
-		callee := use.Callee(key.Account())
-		if ref, deployed := snapshot.LiveRef(catalog.Ref{Worker: callee}, 0); deployed {
+	prewarm := func(callee catalog.Ref) {
+		if ref, deployed := snapshot.LiveRef(callee, 0); deployed {
 			c.Dispatcher.Prewarm(ref)
+		}
+	}
+	if isCold && !caller.Host && w.Stateful() {
+		prewarm(catalog.Ref{Worker: w.Key, Host: true})
+	}
+	for _, use := range w.Uses {
+		if callee := use.Callee(w.Key.Account()); callee != w.Key {
+			prewarm(catalog.Ref{Worker: callee, Host: use.CallsHost()})
 		}
 	}
 }

@@ -46,8 +46,8 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d de
 			return to, gone(b, catalog.KindWorkflow)
 		}
 		to.worker = catalog.WorkerKey(r.Owner)
-		entry.Event = invocation.EventExposed
-		entry.Entrypoint = "workflow:" + r.Name
+		entry.Event = invocation.EventHosted
+		entry.Entrypoint = catalog.WorkflowBinding(r.Name)
 	default:
 		r := c.Catalog.Snapshot().Resource(account, b.Kind(), b.Target.ID)
 		if r == nil {
@@ -63,26 +63,33 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d de
 	return to, nil
 }
 
-// resolveObject sends a call to the Worker that has the class now.
-func (c *Calls) resolveObject(to *callee, account string, b *catalog.Binding, d destination) (err error) {
-	r := c.Catalog.Snapshot().Resource(account, catalog.KindClass, b.Target.ID)
+// resolveObject sends a call to the Worker that has the class now. A call to a Worker's own object is no subrequest.
+func (c *Calls) resolveObject(caller *invocation.Caller, handle string, b *catalog.Binding, d destination) (to callee, err error) {
+	r := c.Catalog.Snapshot().Resource(caller.Worker.Account(), catalog.KindClass, b.Target.ID)
 	if r == nil {
-		return gone(b, catalog.KindClass)
+		return to, gone(b, catalog.KindClass)
 	}
 	to.worker = catalog.WorkerKey(r.Owner)
 	to.region = d.Hint
-	to.context, err = to.from.Service(invocation.Entry{
-		Event:      invocation.EventExposed,
-		Entrypoint: "class:" + r.ID,
-		Detail:     d.Object,
-	})
-	// The way to a Worker's own object is no escape from what binds the Worker.
-	if to.worker == to.from.Worker() {
-		to.context.Untrusted = to.from.Untrusted
-		to.context.Limits = to.from.Limits
-		to.context.Outbound = to.from.Outbound
+	to.caller = caller
+	entry := invocation.Entry{
+		Event:      invocation.EventHosted,
+		Entrypoint: catalog.ClassBinding(r.ID),
+		Object:     &invocation.Object{ID: d.Object, Name: d.Name, Call: d.Call, Awaits: d.Awaits},
 	}
-	return err
+	if to.worker != caller.Worker && d.Awaits == "" {
+		if to.from, err = caller.Charge(handle); err == nil {
+			to.context, err = to.from.Service(entry)
+		}
+		return to, err
+	}
+	from, err := caller.Find(handle)
+	if err == nil {
+		to.context, err = from.OwnObject(entry)
+	}
+	// Nor is the question whether a call has arrived, but that sets no terms for the host.
+	to.context.Own = d.Awaits == ""
+	return to, err
 }
 
 // delayByDefault gives a message that has no delay of its own that of its binding or its queue.

@@ -33,9 +33,14 @@ type destination struct {
 	Props    json.RawMessage            `json:",omitempty"`
 	Limits   invocation.Limits          `json:",omitzero"`
 	Outbound map[string]json.RawMessage `json:",omitempty"`
-	// A Durable Object, and where it had best start.
-	Object json.RawMessage `json:",omitempty"`
-	Hint   string          `json:",omitempty"`
+	// A Durable Object's ID and name, and where it had best start. Call and Awaits are as in invocation.Object.
+	Object             string          `json:",omitempty"`
+	Name               json.RawMessage `json:",omitempty"`
+	Hint, Call, Awaits string          `json:",omitempty"`
+	// Grant takes the place of all that says where the call leads, for a stub that another Worker has passed on.
+	Grant *grant `json:",omitempty"`
+	// Exported is the entrypoint that a stub from ctx.exports leads to. It has Props too.
+	Exported string `json:",omitempty"`
 	// Detail describes a cron tick or a queue's batch.
 	Detail json.RawMessage `json:",omitempty"`
 }
@@ -52,21 +57,26 @@ type callee struct {
 	// version is set if the call is for the caller's own.
 	version blob.ID
 	region  string
-	delay   int // seconds, for a queue's messages
+	// caller is set in a call to an object.
+	caller *invocation.Caller
+	delay  int // seconds, for a queue's messages
 }
 
 // resolve charges a call to its invocation, and works out the next context.
-func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee, err error) {
+func (c *Calls) resolve(ctx context.Context, caller *invocation.Caller, callHeader string) (to callee, err error) {
 	handle, text := splitCallHeader(callHeader)
 	if len(text) > maxCallHeader {
 		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.",
 			len(text), maxCallHeader))
 	}
 	var d destination
-	if jsonheader.Decode(text, &d) != nil || caller.Bindings[d.Binding] == nil {
-		return to, refusal("The Worker has no such binding.")
+	if jsonheader.Decode(text, &d) != nil {
+		return to, errNoBinding
 	}
-	b := caller.Bindings[d.Binding]
+	b, err := c.bindingOf(ctx, caller, &d)
+	if err != nil {
+		return to, err
+	}
 	account := caller.Worker.Account()
 	to.binding = b
 	if b.Type == catalog.BindStoredSecret {
@@ -78,7 +88,10 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 	if b.Type == catalog.BindSupplied {
 		return c.resolveSupplier(caller.Worker, b)
 	}
-	if !b.CallsWorker() && b.Type != catalog.BindObjects {
+	if b.Type == catalog.BindObjects {
+		return c.resolveObject(caller, handle, b, d)
+	}
+	if !b.CallsWorker() {
 		return c.resolveState(caller, b, d)
 	}
 	if to.from, err = caller.Charge(handle); err != nil {
@@ -88,7 +101,7 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 	case catalog.BindService:
 		to.worker = catalog.KeyOf(account, b.Target.Service)
 		to.context, err = to.from.Service(invocation.Entry{Entrypoint: b.Target.Entrypoint, Props: b.Target.Props})
-	case catalog.BindDispatch:
+	default:
 		namespace := c.Catalog.Snapshot().Namespaces.Get(account + "/" + b.Target.ID)
 		if namespace == nil || catalog.CheckWorkerName(d.Script) != nil {
 			return to, dispatch.NotFound(d.Script)
@@ -96,8 +109,6 @@ func (c *Calls) resolve(caller *invocation.Caller, callHeader string) (to callee
 		to.worker = namespace.Key(d.Script)
 		to.context, err = to.from.Dispatch(invocation.Entry{Props: d.Props}, namespace.Trusted, d.Limits,
 			outbound(account, b.Target, d.Outbound))
-	default:
-		err = c.resolveObject(&to, account, b, d)
 	}
 	return to, err
 }
@@ -152,7 +163,7 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 func (c *Calls) fetchBinding(
 	caller *invocation.Caller, callHeader string, w http.ResponseWriter, r *http.Request,
 ) error {
-	to, err := c.resolve(caller, callHeader)
+	to, err := c.resolve(r.Context(), caller, callHeader)
 	if err != nil {
 		return err
 	}
@@ -176,6 +187,10 @@ func (c *Calls) relay(to callee, w http.ResponseWriter, r *http.Request) error {
 	call := dispatch.Call{Request: relay.From(r), Scheme: r.URL.Scheme, CF: r.Header.Get(workerd.CFHeader)}
 	err := c.call(r.Context(), to, call, func(result dispatch.Result) error {
 		begun = true
+		if object := to.context.Entry.Object; object != nil && object.Call != "" && result.Status == http.StatusSwitchingProtocols {
+			to.caller.Shortcuts.Store(object.Call, result.OfferShortcut())
+			defer to.caller.Shortcuts.Delete(object.Call)
+		}
 		return result.Pass(w)
 	})
 	if err != nil && begun {
@@ -201,11 +216,14 @@ func (c *Calls) session(ctx context.Context, caller *invocation.Caller, s *rpc.S
 	if len(s.Opening.Path) < 2 {
 		return refusal("The call names no method.")
 	}
-	to, err := c.resolve(caller, s.Opening.Path[0])
+	to, err := c.resolve(ctx, caller, s.Opening.Path[0])
 	if err != nil {
 		return err
 	}
 	entry := &to.context.Entry
+	if entry.Object != nil && entry.Object.Awaits != "" {
+		return errNoBinding
+	}
 	// Of the storage Worker's classes, only one method is for tenants.
 	if entry.Event == invocation.EventAsset || to.worker == "" ||
 		to.worker.IsStorage() && (entry.Entrypoint != "D1" || !slices.Equal(s.Opening.Path[1:], []string{"query"})) {

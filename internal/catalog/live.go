@@ -10,6 +10,8 @@ import (
 type Ref struct {
 	Worker   WorkerKey `json:"worker"`
 	Manifest blob.ID   `json:"manifest"`
+	// Host chooses the version's hosts, which run its objects, over its instances, which run its handlers.
+	Host bool `json:"host,omitempty"`
 }
 
 // Traffic gives a version its share of a deployment.

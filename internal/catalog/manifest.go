@@ -181,11 +181,30 @@ func (b *Binding) Kind() Kind { return storedKinds[b.Type] }
 
 var storedKinds = map[string]Kind{BindKV: KindKV, BindD1: KindD1, BindR2: KindR2, BindQueue: KindQueue}
 
+// ClassBinding is the name by which a Worker's processes and the node know one of its own classes.
+func ClassBinding(id string) string { return "class:" + id }
+
+// WorkflowBinding is ClassBinding for a Workflow.
+func WorkflowBinding(name string) string { return "workflow:" + name }
+
+// OwnBindings lead to the version's own classes and Workflows, which ctx.exports has whatever the config says.
+func (m *Manifest) OwnBindings() (own []Binding) {
+	for _, class := range m.Classes {
+		own = append(own, Binding{Name: ClassBinding(class.ID), Type: BindObjects, Target: &Target{ID: class.ID}})
+	}
+	for _, workflow := range m.Workflows {
+		own = append(own, Binding{Name: WorkflowBinding(workflow.Name), Type: BindWorkflow, Target: &Target{ID: workflow.Name}})
+	}
+	return own
+}
+
 // Uses lists the Workers that the bindings name.
 func (m *Manifest) Uses() (uses []Use) {
 	for _, b := range m.Bindings {
 		if b.Type == BindDispatch && b.Target.Service != "" {
 			uses = append(uses, Use{Worker: b.Target.Service, Namespace: b.Target.ID})
+		} else if b.Type == BindObjects && b.Target.Service != "" {
+			uses = append(uses, Use{Worker: b.Target.Service, Kind: KindClass})
 		} else if b.Target != nil && b.Target.Service != "" {
 			uses = append(uses, Use{Worker: b.Target.Service})
 		} else if b.Type == BindQueue {

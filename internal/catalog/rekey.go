@@ -69,7 +69,8 @@ func (c *Catalog) Losses(ctx context.Context) (losses []Loss, _ error) {
 		}
 	}
 	for _, r := range s.Resources.Prefix("") {
-		if r.Secret == nil {
+		// A user Worker's next call to an object gives it new terms.
+		if r.Secret == nil || r.Kind == KindTerms {
 			continue
 		}
 		if _, err := c.OpenSecret(r); err != nil {

@@ -21,6 +21,8 @@ const (
 	KindSecretStore Kind = "secrets store"
 	KindSecret      Kind = "secret"
 	KindHyperdrive  Kind = "Hyperdrive config"
+	// KindTerms is no binding's. See terms.go.
+	KindTerms Kind = "terms"
 )
 
 // maxResources bounds an account's resources of one kind, other than classes.

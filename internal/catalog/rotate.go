@@ -1,7 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/hex"
 )
 
@@ -17,7 +20,21 @@ const (
 	groupSeedSetting   = "group_seed"
 )
 
-// GroupSecret is what the instances of a stateful Worker share.
+// grantSeedSetting is noted at the first rotation, since running processes keep the keys that they were given.
+const grantSeedSetting = "grant-seed"
+
+// GrantKey is the AES key with which a Worker's processes seal the stubs that they pass on.
+func (c *Catalog) GrantKey(worker WorkerKey) []byte {
+	key := hmac.New(sha256.New, []byte(c.grantSeed()))
+	key.Write([]byte(worker))
+	return key.Sum(nil)
+}
+
+func (c *Catalog) grantSeed() string {
+	return cmp.Or(c.Snapshot().setting(grantSeedSetting), hex.EncodeToString(c.key.Derive("grants")))
+}
+
+// GroupSecret is what the hosts of a stateful Worker share.
 func (c *Catalog) GroupSecret(worker WorkerKey) string {
 	s := c.Snapshot()
 	if noted := s.setting(groupSecretSetting + string(worker)); noted != "" {
@@ -58,6 +75,7 @@ func (c *Catalog) SwitchKey(ctx context.Context, fingerprint string) error {
 			}
 			put(tx, &tx.Settings, groupSeedSetting, NewID())
 		}
+		put(tx, &tx.Settings, grantSeedSetting, c.grantSeed())
 		put(tx, &tx.Settings, keySetting, fingerprint)
 		return nil
 	})

@@ -148,7 +148,7 @@ func (tx *Tx) dropDatabaseGroup(r *Resource) {
 func (tx *Tx) dropState(w *Worker) error {
 	account := w.Key.Account()
 	triggered := len(w.Crons) > 0
-	for _, kind := range []Kind{KindClass, KindWorkflow} {
+	for _, kind := range []Kind{KindClass, KindWorkflow, KindTerms} {
 		for _, r := range slices.Collect(tx.Owned(account, kind, string(w.Key))) {
 			tx.DeleteResource(r)
 		}

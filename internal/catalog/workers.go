@@ -113,10 +113,13 @@ type Use struct {
 	Namespace string `json:"namespace,omitempty"`
 	// Queue is the ID of one that is sent to.
 	Queue string `json:"queue,omitempty"`
-	// Kind and Resource name a KV namespace, a D1 database or an R2 bucket.
+	// Kind and Resource name a KV namespace, a D1 database or an R2 bucket. KindClass is for a class of the Worker.
 	Kind     Kind   `json:"kind,omitempty"`
 	Resource string `json:"resource,omitempty"`
 }
+
+// CallsHost reports whether the callee's hosts get the calls. Rate limits keep nothing, and so run in an instance.
+func (use Use) CallsHost() bool { return use.Kind != "" || use.Queue != "" }
 
 // Callee returns the Worker that a Use of an account's leads to. It is empty for a bucket, which the node itself serves.
 func (use Use) Callee(account string) WorkerKey {

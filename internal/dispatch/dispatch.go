@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +24,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
@@ -61,7 +61,9 @@ type Dispatcher struct {
 	metrics  metrics
 	stopping atomic.Bool
 	// spreads maps a catalog.WorkerKey to its placement.Spread, for Workers that need several nodes.
-	spreads     sync.Map
+	spreads sync.Map
+	// members maps a catalog.WorkerKey to a *members.
+	members     sync.Map
 	ownCopiesMu sync.Mutex
 	ownCopies   *placement.OwnCopies[catalog.WorkerKey]
 	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
@@ -127,26 +129,16 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 		Copies: d.copies(call.Worker),
 		Draw:   rand.Float64(),
 	}
-	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref) && !d.lacksObjects(call.Worker, rings.Self)
+	request.WarmHere = request.AsksWarmth() && d.config.Pool.Has(call.Ref)
 	if request.AsksRanking() {
 		request.Ranked = rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, request.Copies+placement.Reach))
-		d.putCutOffLast(call.Worker, request.Ranked)
 	}
 	mayCopy := d.mayCopy(call, request)
 	request.OwnCopy = mayCopy && d.keepsCopy(call.Worker)
 	plan := placement.Begin(request)
 	defer func() { d.noteCopiesNeeded(call.Worker, plan.Needed()) }()
 	for {
-		var result Result
-		var err error
-		if plan.Node.Self {
-			result, err = d.runHere(ctx, call, plan.Offer, nil)
-			if plan.Offer != admission.Insist && (len(request.Ranked) > 1 || request.OwnCopy) {
-				err = refuseIfNoCode(call, err)
-			}
-		} else {
-			result, err = d.send(ctx, call, plan.Node, plan.Offer)
-		}
+		result, err := d.offer(ctx, call, plan.Node, plan.Offer, len(request.Ranked) > 1 || request.OwnCopy)
 		refusal, refused := errors.AsType[pool.Refusal](err)
 		if !refused {
 			if mayCopy && err == nil {
@@ -161,32 +153,32 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 	}
 }
 
-// lacksObjects reports whether a Worker is stateful, and a node cannot use the store.
-func (d *Dispatcher) lacksObjects(worker catalog.WorkerKey, node *peer.Peer) bool {
-	return node.LastHealth().CutOff && d.config.Catalog.Snapshot().Workers.Get(string(worker)).Stateful()
+// offer runs a call on a node, unless that refuses it. hasOthers is set if another node could be tried.
+func (d *Dispatcher) offer(ctx context.Context, call *Call, node *peer.Peer, offer admission.Offer, hasOthers bool) (Result, error) {
+	if !node.Self {
+		return d.send(ctx, call, node, offer)
+	}
+	result, err := d.runHere(ctx, call, offer, nil)
+	if offer != admission.Insist && hasOthers {
+		err = refuseIfNoCode(call, err)
+	}
+	return result, err
 }
 
-// putCutOffLast keeps a Worker away from such nodes. If all are, the order stays as it is.
-func (d *Dispatcher) putCutOffLast(worker catalog.WorkerKey, ranked []*peer.Peer) {
-	isCutOff := func(p *peer.Peer) bool { return d.lacksObjects(worker, p) }
-	if !slices.ContainsFunc(ranked, isCutOff) {
-		return
+// claim is what the pool is asked for.
+func (c *Call) claim(offer admission.Offer) pool.Claim {
+	return pool.Claim{
+		Arrival:   core.Arrival{Ref: c.Ref, Offer: offer, Object: c.objectHash(), Patient: c.Host || c.Request.Upgrade},
+		Pin:       c.Pin,
+		FromGroup: c.Context != nil && c.Context.FromHost == c.Worker,
+		Uncounted: c.Context.PassesThrough(),
 	}
-	var usable, cutOff []*peer.Peer
-	for _, p := range ranked {
-		if isCutOff(p) {
-			cutOff = append(cutOff, p)
-		} else {
-			usable = append(usable, p)
-		}
-	}
-	copy(ranked, append(usable, cutOff...))
 }
 
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
 func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
-	loan, err := d.config.Pool.Acquire(ctx, call.Ref, offer, call.Pin)
+	loan, err := d.config.Pool.Acquire(ctx, call.claim(offer))
 	if err != nil {
 		return Result{}, err
 	}
@@ -203,7 +195,7 @@ func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Of
 // refuseIfNoCode makes a refusal of a failure to start the Worker here. The store may be out of
 // reach, and another node may have the code on its disk.
 func refuseIfNoCode(call *Call, err error) error {
-	if errors.Is(err, fault.NoCode) && call.Request.Rewind() {
+	if (errors.Is(err, fault.NoCode) || errors.Is(err, fault.NoStore)) && call.Request.Rewind() {
 		return pool.Refusal(admission.Full)
 	}
 	return err
@@ -256,6 +248,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 		rings := d.config.Homes.Now()
 		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.AtHome(string(key)) })
 		d.sweepCopies()
+		d.forgetMembers()
 		for key := range d.spreads.Range {
 			if d.copies(key.(catalog.WorkerKey)) == 1 {
 				d.spreads.Delete(key)

@@ -6,10 +6,12 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -20,6 +22,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/invocation"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
 	"github.com/hearth-workers/hearth/internal/tails"
@@ -32,6 +36,7 @@ type cluster struct {
 	catalog     *catalogtest.Catalog
 	ref         catalog.Ref
 	home, other *Dispatcher
+	launchers   []*pooltest.Launcher
 	// runs counts the requests that reached the Worker. The first few of them, as crashes says, kill its process.
 	runs, crashes atomic.Int32
 	// lacksCode is a node that cannot start the Worker.
@@ -72,7 +77,9 @@ func (c *cluster) addNode(name string) *Dispatcher {
 		}
 		return nil
 	}
-	config.Pool.Start(&pooltest.Launcher{Handler: c.serve, Fail: failStart}, func(catalog.WorkerKey) {})
+	launcher := &pooltest.Launcher{Handler: c.serve, Fail: failStart}
+	c.launchers = append(c.launchers, launcher)
+	config.Pool.Start(launcher, pooltest.NoCallees)
 	return d
 }
 
@@ -205,6 +212,62 @@ func TestACallToAWorkerThatIsNotDeployed(t *testing.T) {
 		failure, ok := errors.AsType[*fault.Fault](err)
 		if !ok || !strings.HasPrefix(failure.Message, "Worker not found") {
 			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// callObject returns the node whose host got the call.
+func (c *cluster) callObject(id string) string {
+	c.t.Helper()
+	context := invocation.Stored(c.ref.Worker, invocation.Entry{Event: invocation.EventHosted, Object: &invocation.Object{ID: id}})
+	request := &relay.Request{Method: http.MethodGet, Target: "/", Host: "app"}
+	result, err := c.other.Call(c.t.Context(), &Call{Ref: c.ref, Context: &context, Request: request, Scheme: "http"})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	result.Close()
+	return result.Node
+}
+
+func TestCallsGoToTheHomesHostAndThenToTheMemberOfEachObject(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		home := c.home.config.Cluster.View().Self.Name
+		places := func() map[string]int {
+			counts := map[string]int{}
+			for id := range 100 {
+				node := c.callObject(strconv.Itoa(id))
+				if id > 0 && c.callObject(strconv.Itoa(id)) != node {
+					t.Fatalf("the calls for object %d went to two nodes", id)
+				}
+				counts[node]++
+			}
+			return counts
+		}
+		if counts := places(); counts[home] != 100 || c.home.config.Pool.Has(c.ref) {
+			t.Errorf("a lone host's calls went to %v, or an instance started", counts)
+		}
+		for _, launcher := range c.launchers {
+			launcher.Members = []string{"a", "b"}
+		}
+		if counts := places(); counts[home] < 30 || counts[home] > 70 {
+			t.Errorf("two members' calls went to %v", counts)
+		}
+	})
+}
+
+func TestAGroupGrowsOnlyWhenAllItsMembersAreBusy(t *testing.T) {
+	withCluster(t, func(t *testing.T, c *cluster) {
+		third := c.addNode("c")
+		d := c.other
+		host := catalog.Ref{Worker: c.ref.Worker, Manifest: c.ref.Manifest, Host: true}
+		d.noteMembers(host.Worker, Result{Start: Start{Members: []string{"a", "b"}}}, admission.Ask)
+		node := d.config.Cluster.View().Find
+		for i, order := range [][]*peer.Peer{{node("a"), node("b"), node("c")}, {node("b"), node("a"), node("c")}} {
+			d.growIfAllAreBusy(host, order)
+			time.Sleep(time.Second)
+			if grown := third.config.Pool.Has(host); grown != (i == 1) {
+				t.Errorf("with %d of 2 members busy, the group has grown: %t", i+1, grown)
+			}
 		}
 	})
 }

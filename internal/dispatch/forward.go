@@ -146,7 +146,8 @@ func parseCall(r *http.Request) (*Call, admission.Offer, error) {
 // accept runs a peer's call here, or refuses it.
 func (d *Dispatcher) accept(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
 	switch {
-	case d.stopping.Load():
+	// The sender may not know yet that this node has left the ring.
+	case d.stopping.Load(), call.Host && d.config.Cluster.View().Self.Weight == 0:
 		return Result{}, pool.Refusal(admission.Gone)
 	case d.config.RefuseAll:
 		return Result{}, pool.Refusal(admission.Full)

@@ -3,7 +3,6 @@ package dispatch
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -28,27 +27,25 @@ func NotFound(name string) error {
 
 // Call is Do for a Worker's live version, whichever that is now.
 func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
-	if call.Worker.IsStorage() {
-		return d.callStorage(ctx, call)
+	if call.Resource != nil && call.Worker.IsStorage() {
+		call.Worker = catalog.StorageFor(call.Resource)
 	}
-	return d.callLive(ctx, call)
-}
-
-func (d *Dispatcher) callLive(ctx context.Context, call *Call) (Result, error) {
+	call.Host = call.Resource != nil || call.Context != nil && call.Context.Entry.Event == invocation.EventHosted
 	snapshot := d.config.Catalog.Snapshot()
-	live, deployed := ChooseVersion(snapshot.Workers.Get(string(call.Worker)), call.Request.Header)
+	worker := snapshot.Workers.Get(string(call.Worker))
+	live, deployed := ChooseVersion(worker, call.Request.Header)
 	if !deployed {
 		return Result{}, NotFound(call.Worker.Name())
 	}
-	call.Manifest = live.Manifest
 	call.Catalog = snapshot.Number
-	if to := d.config.Homes.Now().InRegion(call.Region, string(call.Worker)); to != nil {
-		result, err := d.send(ctx, call, to, admission.Insist)
-		if _, refused := errors.AsType[pool.Refusal](err); !refused || !call.Request.Rewind() {
-			return result, err
-		}
+	if !call.Host {
+		call.Manifest = live.Manifest
+		return d.Do(ctx, call)
 	}
-	return d.Do(ctx, call)
+	// In a gradual deployment, each object keeps to one version.
+	live, _ = worker.LiveVersion("", drawOf(call.objectHash()))
+	call.Manifest = live.Manifest
+	return d.callHost(ctx, call)
 }
 
 // Local runs a call on this node, on the version that it names.
@@ -120,11 +117,14 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 				"hearth.start_wait", loan.Wait.String())
 		}()
 	}
+	if call.Host {
+		d.passOnTerms(ctx, call, loan.Caller())
+	}
 	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
 	in = d.bind(call, w, loan, cf, parent)
 	hasRecord = d.beginRecord(call, w, loan, in)
 	result.Node = d.config.Cluster.View().Self.Name
-	result.Start = Start{Warmth: loan.Warmth, Wait: loan.Wait, StartCost: loan.StartCost, Memory: loan.Memory}
+	result.Start = Start{Warmth: loan.Warmth, Wait: loan.Wait, StartCost: loan.StartCost, Memory: loan.Memory, Members: loan.Members}
 	if call.isRPC() {
 		result.Frames, err = loan.Session(ctx, call.Request.Body.Reader())
 		return result, err
@@ -137,12 +137,18 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	if call.Scheme != "http" {
 		fields = append(fields, relay.Field{Name: workerd.SchemeHeader, Value: call.Scheme})
 	}
-	if result.Response, err = loan.Do(ctx, call.Request, fields...); err == nil {
-		result.OnClose = loan.Release
-		// workerd drops an object's WebSockets without a word when it hands the object over.
-		result.Restartable = call.Request.Upgrade && w.Stateful()
+	if result.Response, err = loan.Do(ctx, call.Request, fields...); err != nil {
+		return result, err
 	}
-	return result, err
+	result.OnClose = loan.Release
+	if result.Status == http.StatusSwitchingProtocols {
+		// workerd drops an object's WebSockets without a word when it hands the object over.
+		result.Restartable = call.Host
+		if shortcut := loan.Caller().Shortcut(result.Header.Get(workerd.SocketHeader)); shortcut != nil {
+			result.Response = shortcut.Take(result.Response)
+		}
+	}
+	return result, nil
 }
 
 // bind gives the loan an invocation, unless the request is a visitor's that can do without.

@@ -11,7 +11,7 @@ import (
 )
 
 // mayCopy reports whether this node could run a call on a copy of its own, to spare the hop.
-// A stateful Worker would only make the hop to its objects instead, and a node of weight 0 runs nothing.
+// A copy of the storage Worker would count rate limits by itself, and a node of weight 0 runs nothing.
 func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) bool {
 	awayFromHome := len(request.Ranked) > 0 && !request.Ranked[0].Self
 	if request.Policy != policy.Adaptive || !awayFromHome || request.Self.Weight == 0 || call.Pin != pool.Unpinned {
@@ -21,8 +21,7 @@ func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) 
 	if request.Self.LastHealth().CutOff && !d.config.Pool.Has(call.Ref) {
 		return false
 	}
-	w := d.config.Catalog.Snapshot().Workers.Get(string(call.Worker))
-	return w != nil && !w.Stateful()
+	return !call.Worker.IsStorage()
 }
 
 func (d *Dispatcher) keepsCopy(key catalog.WorkerKey) bool {

@@ -50,7 +50,7 @@ func recordOf(call *Call, version string, in *invocation.Invocation) logs.Record
 
 // isRecorded is false for a call that runs none of the Worker's handlers. An object tells of its own invocations.
 func isRecorded(call *Call) bool {
-	passesThrough := call.Context != nil && (call.Context.Entry.Event == invocation.EventAsset || call.Context.Entry.Event == invocation.EventExposed)
+	passesThrough := call.Context != nil && (call.Context.Entry.Event == invocation.EventAsset || call.Context.Entry.Event == invocation.EventHosted)
 	return !passesThrough && !call.Worker.IsStorage()
 }
 

@@ -38,9 +38,9 @@ func (d *Dispatcher) resend(ctx context.Context, call *Call, loan *pool.Loan, fa
 		var err error
 		if past.suspect {
 			d.suspects.await(call.Worker, own)
-			loan, err = d.config.Pool.AcquireForSuspect(ctx, call.Ref, call.Pin)
+			loan, err = d.config.Pool.AcquireForSuspect(ctx, call.claim(admission.Insist))
 		} else {
-			loan, err = d.config.Pool.Acquire(ctx, call.Ref, admission.Insist, call.Pin)
+			loan, err = d.config.Pool.Acquire(ctx, call.claim(admission.Insist))
 		}
 		close(own.running)
 		if err != nil {

@@ -34,10 +34,13 @@ func ChooseVersion(w *catalog.Worker, header http.Header) (_ catalog.Traffic, ok
 	}
 	draw := rand.Float64()
 	if key := header[versionKeyHeader]; key != nil {
-		draw = float64(xxh3.HashString(w.Tag+key[0])>>11) / (1 << 53)
+		draw = drawOf(xxh3.HashString(w.Tag + key[0]))
 	}
 	return w.LiveVersion("", draw)
 }
+
+// drawOf turns a hash into a number from 0 up to 1.
+func drawOf(hash uint64) float64 { return float64(hash>>11) / (1 << 53) }
 
 func overrideFor(worker string, lines []string) (version string) {
 	if dictionary, err := httpsfv.UnmarshalDictionary(lines); err == nil {

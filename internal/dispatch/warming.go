@@ -52,9 +52,15 @@ func (d *Dispatcher) handleWarming() {
 // Prewarm starts a version on the node that a request for it would go to. It does not wait.
 func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 	home := d.config.Homes.Now().Workers.Home(string(ref.Worker))
-	runsHere := home.Self || d.config.Policy == policy.Local || d.keepsCopy(ref.Worker) ||
-		d.config.Policy == policy.Home && d.config.Pool.Has(ref)
-	if runsHere {
+	hasCopy := d.keepsCopy(ref.Worker) || d.config.Policy == policy.Home && d.config.Pool.Has(ref)
+	if d.config.Policy == policy.Local || hasCopy && !ref.Host {
+		home = d.config.Cluster.View().Self
+	}
+	d.prewarmAt(home, ref)
+}
+
+func (d *Dispatcher) prewarmAt(node *peer.Peer, ref catalog.Ref) {
+	if node.Self {
 		d.config.Pool.Prewarm(ref)
 		return
 	}
@@ -63,15 +69,14 @@ func (d *Dispatcher) Prewarm(ref catalog.Ref) {
 		d.hinting.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), hintTimeout)
 			defer cancel()
-			_, _ = prewarmMethod.Call(ctx, home, ref)
+			_, _ = prewarmMethod.Call(ctx, node, ref)
 			<-d.hintSlots
 		})
 	default:
 	}
 }
 
-// Prestart starts the versions at their Worker's homes, and on every node that has it. A stateful
-// version does not start before it is live, so for that it does nothing.
+// Prestart starts instances of the versions at their Worker's homes, and on every node that has it.
 func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
 	d.prestartOn(ctx, d.config.Cluster.View().Peers, key, traffic)
 }
@@ -157,6 +162,8 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 	for _, r := range d.config.Pool.Residents() {
 		home := next.Home(string(r.Worker))
 		moving := !home.Self && home.Name != now.Home(string(r.Worker)).Name
+		// A host that leaves has no successor until it has begun to, so that no call is passed on to it.
+		moving = moving && !(r.Host && change.Node != "" && change.Weight == 0)
 		if moving && snapshot.Serves(r.Ref) && r.WorthHandingOff() {
 			moves[home] = append(moves[home], r)
 		}

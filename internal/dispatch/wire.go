@@ -49,23 +49,25 @@ func (o offerLine) encode() string {
 	return string(o.ref.Worker) + " " + string(o.ref.Manifest) +
 		" " + strconv.FormatUint(o.catalog, 10) +
 		" " + strconv.Itoa(int(o.offer)) +
-		" " + strconv.FormatBool(o.preview)
+		" " + strconv.FormatBool(o.preview) +
+		" " + strconv.FormatBool(o.ref.Host)
 }
 
 func parseOffer(header string) (offerLine, error) {
 	fields := strings.Split(header, " ")
-	if len(fields) < 5 {
-		return offerLine{}, fmt.Errorf("%s has %d fields, and needs 5", offerHeader, len(fields))
+	if len(fields) < 6 {
+		return offerLine{}, fmt.Errorf("%s has %d fields, and needs 6", offerHeader, len(fields))
 	}
 	number, badNumber := strconv.ParseUint(fields[2], 10, 64)
 	offer, badOffer := strconv.ParseUint(fields[3], 10, 8)
 	preview, badPreview := strconv.ParseBool(fields[4])
+	isHost, badRole := strconv.ParseBool(fields[5])
 	return offerLine{
-		ref:     catalog.Ref{Worker: catalog.WorkerKey(fields[0]), Manifest: blob.ID(fields[1])},
+		ref:     catalog.Ref{Worker: catalog.WorkerKey(fields[0]), Manifest: blob.ID(fields[1]), Host: isHost},
 		catalog: number,
 		offer:   admission.Offer(offer),
 		preview: preview,
-	}, errors.Join(badNumber, badOffer, badPreview)
+	}, errors.Join(badNumber, badOffer, badPreview, badRole)
 }
 
 // Start says what a request found of its instance's start.
@@ -78,6 +80,8 @@ type Start struct {
 	Memory    int64
 	// Took is the time that a node spent on a forwarded request before its response began.
 	Took time.Duration
+	// Members names the nodes that have hosts of the Worker, if the call ran in a host and there are several.
+	Members []string
 }
 
 func (s Start) encode() string {
@@ -85,12 +89,13 @@ func (s Start) encode() string {
 		" " + strconv.FormatInt(int64(s.Wait), 10) +
 		" " + strconv.FormatInt(int64(s.StartCost), 10) +
 		" " + strconv.FormatInt(s.Memory, 10) +
-		" " + strconv.FormatInt(int64(s.Took), 10)
+		" " + strconv.FormatInt(int64(s.Took), 10) +
+		" [" + strings.Join(s.Members, ",") + "]"
 }
 
 func parseStart(header string) (Start, error) {
 	fields := strings.Split(header, " ")
-	if len(fields) < 5 {
+	if len(fields) < 6 {
 		return Start{}, errNoStart
 	}
 	wait, badWait := strconv.ParseInt(fields[1], 10, 64)
@@ -106,6 +111,7 @@ func parseStart(header string) (Start, error) {
 		Wait:      time.Duration(wait),
 		StartCost: time.Duration(cost),
 		Memory:    memory,
+		Members:   strings.FieldsFunc(fields[5], func(r rune) bool { return strings.ContainsRune("[,]", r) }),
 	}, nil
 }
 
@@ -117,7 +123,7 @@ func encodeVerdict(verdict admission.Verdict) string { return strconv.Itoa(int(v
 func parseVerdict(header string) admission.Verdict {
 	number, err := strconv.ParseUint(header, 10, 8)
 	verdict := admission.Verdict(number)
-	if err != nil || verdict == admission.Accept || verdict > admission.Gone {
+	if err != nil || verdict == admission.Accept || verdict > admission.Moved {
 		return admission.Gone
 	}
 	return verdict

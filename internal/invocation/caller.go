@@ -7,16 +7,18 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 // NoHandle takes the place of a handle in a call from code that runs for no invocation.
 const NoHandle = "-"
 
-// Caller is an instance, as the source of calls.
+// Caller is an instance or a host, as the source of calls.
 type Caller struct {
 	Worker   catalog.WorkerKey
 	Version  string
@@ -28,36 +30,42 @@ type Caller struct {
 	// MapStack rewrites the places in a stack as places in the Worker's source.
 	MapStack func(string) string
 
+	// Shortcuts maps the ID of a call to an object to the *relay.Shortcut of the WebSocket that it has given.
+	Shortcuts sync.Map
+
 	needsContext atomic.Bool
 	limits       Limits
-	// hasObjects is set if Durable Objects may call, which no invocation is to blame for.
-	hasObjects bool
+	isHost       bool
 	// nextLineTraced is set after a control line that carries a log. Only TakeLine uses it.
 	nextLineTraced bool
 
-	// mu guards open, and the fields of its invocations that change.
+	// mu guards the rest, and the fields of its invocations that change.
 	mu   sync.Mutex
 	open map[string]*Invocation // by handle
+	// standing stands for the work of a user Worker's host outside any call, such as an alarm. It has
+	// the terms of the Worker's last call to its objects, and counts subrequests from standingSince.
+	standing      *Invocation
+	standingSince time.Time
 }
 
-// NewCaller returns the caller for an instance of a version.
-func NewCaller(m *catalog.Manifest, id blob.ID) *Caller {
+// NewCaller returns the caller for a process of a version.
+func NewCaller(m *catalog.Manifest, ref catalog.Ref) *Caller {
 	c := &Caller{
 		Worker:         m.Worker,
 		Version:        m.Version,
-		Manifest:       id,
+		Manifest:       ref.Manifest,
 		Bindings:       map[string]*catalog.Binding{},
 		StrictlyPublic: slices.Contains(m.CompatibilityFlags, "global_fetch_strictly_public"),
 		DecodesBrotli:  m.HasFlag("brotli_content_encoding", "no_brotli_content_encoding", "2024-04-29"),
 		MapStack:       func(stack string) string { return stack },
-		hasObjects:     len(m.Classes) > 0,
+		isHost:         ref.Host,
 		open:           map[string]*Invocation{},
 	}
 	if m.Subrequests > 0 {
 		c.limits.Subrequests = new(m.Subrequests)
 		c.needsContext.Store(true)
 	}
-	for _, b := range m.Bindings {
+	for _, b := range slices.Concat(m.Bindings, m.OwnBindings()) {
 		if b.Target == nil {
 			continue
 		}
@@ -97,16 +105,30 @@ var (
 )
 
 // Charge counts a subrequest, and returns the invocation that made it.
-func (c *Caller) Charge(handle string) (*Invocation, error) {
+func (c *Caller) Charge(handle string) (*Invocation, error) { return c.find(handle, 1) }
+
+// Find is Charge for a call that is no subrequest.
+func (c *Caller) Find(handle string) (*Invocation, error) { return c.find(handle, 0) }
+
+func (c *Caller) find(handle string, subrequests int) (*Invocation, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if in := c.open[handle]; in != nil && in.phase != ended {
-		return in, in.chargeLocked()
-	}
-	if c.isUserWorker() && handle != NoHandle {
+	switch in := c.open[handle]; {
+	case c.isHost:
+		return c.chargeHostLocked(subrequests)
+	case in != nil && in.phase != ended:
+		return in, in.chargeLocked(subrequests)
+	case c.isUserWorker() && handle != NoHandle:
 		return nil, ErrNoContext
 	}
-	return c.chargeAllLocked()
+	return c.chargeAllLocked(subrequests)
+}
+
+// Shortcut returns the WebSocket that a call has given, while it may be taken. It returns nil for any other call.
+func (c *Caller) Shortcut(call string) *relay.Shortcut {
+	found, _ := c.Shortcuts.Load(call)
+	shortcut, _ := found.(*relay.Shortcut)
+	return shortcut
 }
 
 // HostOf returns the host by which an invocation's flow came in, or "" if the handle names no invocation.
@@ -125,7 +147,7 @@ func (c *Caller) isUserWorker() bool { return c.Worker.Namespace() != "" }
 // chargeAllLocked is for a call without a good handle. Worker code can drop its handle, and must
 // gain nothing by that. So the call is charged to every open invocation, and gets a context that
 // is as strict as each of theirs.
-func (c *Caller) chargeAllLocked() (*Invocation, error) {
+func (c *Caller) chargeAllLocked(subrequests int) (*Invocation, error) {
 	strictest := &Invocation{Context: Root(c.Worker), caller: c}
 	found := false
 	for _, in := range c.open {
@@ -135,17 +157,11 @@ func (c *Caller) chargeAllLocked() (*Invocation, error) {
 		if found && !in.Outbound.same(strictest.Outbound) {
 			return nil, ErrNoContext
 		}
-		if err := in.chargeLocked(); err != nil {
+		if err := in.chargeLocked(subrequests); err != nil {
 			return nil, err
 		}
-		// An object that calls Workers, which call its own, would otherwise get deeper with each round.
-		if c.isUserWorker() || !c.hasObjects {
-			strictest.Depth = max(strictest.Depth, in.Depth)
-		}
-		strictest.Limits = strictest.Limits.Within(in.Limits)
-		strictest.Untrusted = strictest.Untrusted || in.Untrusted
-		strictest.Outbound = in.Outbound
-		strictest.Host = cmp.Or(strictest.Host, in.Host)
+		strictest.Depth = max(strictest.Depth, in.Depth)
+		strictest.narrowTo(in)
 		found = true
 	}
 	if c.isUserWorker() && !found {
@@ -154,9 +170,17 @@ func (c *Caller) chargeAllLocked() (*Invocation, error) {
 	return strictest, nil
 }
 
-func (in *Invocation) chargeLocked() error {
-	in.subrequests++
-	if limit := in.Limits.Subrequests; limit != nil && in.subrequests > *limit {
+// narrowTo makes a context that stands for several invocations as strict as one more of them.
+func (in *Invocation) narrowTo(other *Invocation) {
+	in.Limits = in.Limits.Within(other.Limits)
+	in.Untrusted = in.Untrusted || other.Untrusted
+	in.Outbound = other.Outbound
+	in.Host = cmp.Or(in.Host, other.Host)
+}
+
+func (in *Invocation) chargeLocked(subrequests int) error {
+	in.subrequests += subrequests
+	if limit := in.Limits.Subrequests; limit != nil && subrequests > 0 && in.subrequests > *limit {
 		return ErrTooMany
 	}
 	return nil

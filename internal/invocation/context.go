@@ -30,11 +30,8 @@ type Context struct {
 	// Host is the one by which the flow came in, perhaps with a port.
 	Host string `json:"host,omitempty"`
 	// ByURL is set if the Worker was reached by fetch(), and so answers as it would a visitor.
-	ByURL  bool   `json:"by_url,omitempty"`
-	Limits Limits `json:"limits,omitzero"`
-	// Untrusted takes request.cf and the account's cache away.
-	Untrusted bool      `json:"untrusted,omitempty"`
-	Outbound  *Outbound `json:"outbound,omitempty"`
+	ByURL bool `json:"by_url,omitempty"`
+	Terms
 	// Tails collect this invocation's trace, which Span names.
 	Tails []Tail `json:"tails,omitempty"`
 	Span  string `json:"span,omitempty"`
@@ -43,6 +40,18 @@ type Context struct {
 	Parent string `json:"parent,omitempty"`
 	// Ray is that of the request with which the flow began, if any.
 	Ray string `json:"ray,omitempty"`
+	// Own is set in a Worker's call to one of its own objects, which counts as part of the caller's invocation.
+	Own bool `json:"own,omitempty"`
+	// FromHost names the Worker whose host the flow has last come from, if any.
+	FromHost catalog.WorkerKey `json:"from_host,omitempty"`
+}
+
+// Terms are what a dispatcher sets for a user Worker.
+type Terms struct {
+	Limits Limits `json:"limits,omitzero"`
+	// Untrusted takes request.cf and the account's cache away.
+	Untrusted bool      `json:"untrusted,omitempty"`
+	Outbound  *Outbound `json:"outbound,omitempty"`
 }
 
 // Limits override a Worker's own, downward. Their names are those of Cloudflare's API.
@@ -88,8 +97,8 @@ const (
 	EventScheduled = "scheduled"
 	// EventAsset is a fetch for the Worker's static files alone.
 	EventAsset = "asset"
-	// EventExposed is a fetch or an RPC call for the Worker's class or Workflow that the entrypoint names.
-	EventExposed = "exposed"
+	// EventHosted is a fetch or an RPC call for the Worker's class or Workflow that the entrypoint names.
+	EventHosted = "hosted"
 )
 
 // Entry says what is called. It is the part of a context that the instance is told.
@@ -99,11 +108,23 @@ type Entry struct {
 	Props      json.RawMessage `json:"props,omitempty"`
 	// Env has further bindings.
 	Env json.RawMessage `json:"env,omitempty"`
-	// Detail names an object, or describes a tick or a batch.
+	// Object is set in a call to a Durable Object.
+	Object *Object `json:"object,omitempty"`
+	// Detail describes a tick or a batch.
 	Detail json.RawMessage `json:"detail,omitempty"`
 	// Path leads to an RPC method, or with Read to a property.
 	Path []string `json:"path,omitempty"`
 	Read bool     `json:"read,omitempty"`
+}
+
+// Object says which Durable Object is called. js/order.ts in package workerd explains the last two fields.
+type Object struct {
+	ID string `json:"id"`
+	// Name is a JSON string, which may not be valid Unicode.
+	Name json.RawMessage `json:"name,omitempty"`
+	// Call names this call. With Awaits, it is no call, but asks whether the call of that name has arrived.
+	Call   string `json:"call,omitempty"`
+	Awaits string `json:"awaits,omitempty"`
 }
 
 // IsRPC reports whether the invocation is a session, not a request.
@@ -150,15 +171,30 @@ func (c *Context) Service(entry Entry) (Context, error) {
 		return Context{}, ErrTooDeep
 	}
 	return Context{
-		Version: version,
-		Owner:   c.Owner,
-		Depth:   c.Depth + 1,
-		Host:    c.Host,
-		Tails:   slices.Clip(c.Tails),
-		Entry:   entry,
-		Parent:  c.Parent,
-		Ray:     c.Ray,
+		Version:  version,
+		Owner:    c.Owner,
+		Depth:    c.Depth + 1,
+		Host:     c.Host,
+		Tails:    slices.Clip(c.Tails),
+		Entry:    entry,
+		Parent:   c.Parent,
+		Ray:      c.Ray,
+		FromHost: c.FromHost,
 	}, nil
+}
+
+// OwnObject is the context of a call to one of the Worker's own objects. That is no escape from its terms.
+func (c *Context) OwnObject(entry Entry) (Context, error) {
+	next, err := c.Service(entry)
+	next.Own = true
+	next.Terms = c.Terms
+	next.Tails = nil
+	return next, err
+}
+
+// PassesThrough reports whether the call counts as no request of its Worker, and has no trace. c may be nil.
+func (c *Context) PassesThrough() bool {
+	return c != nil && (c.Own || c.Entry.Object != nil && c.Entry.Object.Awaits != "")
 }
 
 // ByURL is the context of a Worker that is fetched by its URL, after so many others. It may be another account's.

@@ -55,6 +55,7 @@ type Invocation struct {
 
 	caller      *Caller
 	subrequests int
+	responded   bool
 	phase       phase
 	background  background
 	timer       *time.Timer
@@ -127,6 +128,7 @@ func (in *Invocation) Record() string { return in.Ray + "/" + in.Handle[:8] }
 func (in *Invocation) Responded(status int, hasWork bool) {
 	in.caller.mu.Lock()
 	defer in.caller.mu.Unlock()
+	in.responded = true
 	// A control line is newer than the head, even if it was read first.
 	heardLine := in.background == working || in.background == finished
 	if hasWork && !heardLine {

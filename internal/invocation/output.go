@@ -16,6 +16,8 @@ type control struct {
 	Background *bool
 	Log        *Log
 	Exception  *Exception
+	// Accepted names a call whose WebSocket the Worker uses itself.
+	Accepted string
 	News
 }
 
@@ -77,6 +79,9 @@ func (c *Caller) takeControl(text string) News {
 	if json.Unmarshal([]byte(text), &message) != nil {
 		// The line was cut off at the limit. It begins with its handle, whose trace is then marked as truncated.
 		message.Handle, _, _ = strings.Cut(strings.TrimPrefix(text, `{"handle":"`), `"`)
+	}
+	if shortcut := c.Shortcut(message.Accepted); shortcut != nil {
+		shortcut.Decline()
 	}
 	c.nextLineTraced = message.Log != nil
 	if message.Exception != nil {

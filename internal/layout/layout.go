@@ -170,10 +170,5 @@ func (g Group) InstanceOf(key string) (instance string, ok bool) {
 	return instance, IsInstanceID(instance) && key == g.MemberKey(instance)
 }
 
-// IsLeader reports whether a key of the store is the LeaderFile of one of the account's objects.
-func (g Group) IsLeader(key string) bool {
-	return strings.HasSuffix(key, "/"+LeaderFile) && strings.HasPrefix(key, g.AccountPrefix+"objects/")
-}
-
 // PastAll, put after a prefix, sorts after every key of the store that has the prefix.
 const PastAll = "~~"

@@ -26,7 +26,7 @@ func (n *Node) newAPI() http.Handler {
 		Check:       n.launcher.Check,
 		Prestart:    n.dispatcher.Prestart,
 		PrestartNew: n.dispatcher.PrestartNew,
-		CutOver:     n.groups.CutOver,
+		Supersede:   n.groups.Supersede,
 		MoveAlarms: func(ctx context.Context, from, to catalog.WorkerKey, class string) error {
 			return alarms.Move(ctx, n.store, from, to, class)
 		},

@@ -50,7 +50,8 @@ func (n *Node) answerPeers() {
 		if !n.healthy.Load() {
 			return none{}, errStarting
 		}
-		n.dispatcher.SetWeight(context.WithoutCancel(ctx), weight)
+		n.wantedWeight.Store(int64(weight))
+		n.enterRing(context.WithoutCancel(ctx))
 		return none{}, nil
 	})
 }

@@ -46,8 +46,6 @@ type diskWatch struct {
 	// changed is when low last did, and lowFor how long it must last.
 	changed time.Time
 	lowFor  time.Duration
-	// weight is what the node had before it left the ring, or 0 if it has not.
-	weight int
 }
 
 func (n *Node) minFree(s space) int64 {
@@ -112,11 +110,9 @@ func (n *Node) checkDisk(ctx context.Context) {
 	shouldLeave := w.low.Load() && n.othersCanServe()
 	switch weight := n.cluster.View().Self.Weight; {
 	case shouldLeave && weight > 0:
-		w.weight = weight
 		n.leaveRing(ctx)
-	case !shouldLeave && w.weight > 0:
-		n.dispatcher.SetWeight(ctx, cmp.Or(weight, w.weight))
-		w.weight = 0
+	case !shouldLeave && int64(weight) != n.wantedWeight.Load():
+		n.enterRing(ctx)
 	}
 }
 

@@ -26,7 +26,7 @@ func (n *Node) drain(ctx context.Context, undo bool) error {
 	n.drained.Store(!undo)
 	n.edge.Drain(!undo)
 	if undo {
-		n.dispatcher.SetWeight(ctx, n.Weight)
+		n.enterRing(ctx)
 		n.healthy.Store(true)
 		return nil
 	}
@@ -41,11 +41,16 @@ func (n *Node) othersCanServe() bool {
 	})
 }
 
+func (n *Node) enterRing(ctx context.Context) {
+	n.dispatcher.SetWeight(ctx, int(n.wantedWeight.Load()))
+}
+
 // leaveRing gives the node's Workers and objects to the others.
 func (n *Node) leaveRing(ctx context.Context) {
 	n.dispatcher.SetWeight(ctx, 0)
-	time.Sleep(gossipTime)
+	known := time.After(gossipTime)
 	n.groups.HandOverAll(ctx)
+	<-known
 }
 
 // Stop hands the node's Workers to their next homes, lets what is in flight
@@ -57,13 +62,14 @@ func (n *Node) Stop(ctx context.Context) {
 	if len(n.cluster.View().Peers) > 1 {
 		delay := time.After(n.DrainDelay)
 		n.dispatcher.SetWeight(ctx, 0)
-		for _, wait := range []<-chan time.Time{time.After(gossipTime), delay} {
+		known := time.After(gossipTime)
+		n.groups.HandOverAll(ctx)
+		for _, wait := range []<-chan time.Time{known, delay} {
 			select {
 			case <-wait:
 			case <-ctx.Done():
 			}
 		}
-		n.groups.HandOverAll(ctx)
 	}
 	n.dispatcher.StopAccepting()
 	ctx, cancel := context.WithTimeout(ctx, n.DrainTimeout)

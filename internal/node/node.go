@@ -90,8 +90,10 @@ type Node struct {
 
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
-	disk                  diskWatch
-	announced             announced
+	// wantedWeight is the operator's last word. The node has it whenever it is in the ring.
+	wantedWeight atomic.Int64
+	disk         diskWatch
+	announced    announced
 	// undo takes the parts down, last first.
 	undo []func(context.Context)
 }
@@ -116,7 +118,8 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 			return nil, err
 		}
 	}
-	n.dispatcher.SetWeight(ctx, n.Weight)
+	n.wantedWeight.Store(int64(n.Weight))
+	n.enterRing(ctx)
 	if n.freezing.config.On() {
 		n.background(n.dispatcher.KeepHomesFilled)
 	}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
@@ -17,6 +18,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
 	"github.com/hearth-workers/hearth/internal/state/group"
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
@@ -49,22 +51,25 @@ func (n *Node) buildState() {
 		Homes:        n.homes,
 		Store:        n.store,
 		CountRequest: n.gateway.CountRequest,
-		Wake:         n.pool.Wake,
-		Overdue:      func(ctx context.Context, worker catalog.WorkerKey) { n.groups.Refresh(ctx, worker) },
+		Wake: func(ctx context.Context, ref catalog.Ref, keepFor time.Duration) {
+			n.pool.Ensure(ctx, ref, core.ForAlarm, keepFor)
+		},
+		Overdue: func(ctx context.Context, worker catalog.WorkerKey) { n.groups.Refresh(ctx, worker) },
 	})
 	n.groups = group.New(group.Config{
-		Catalog:        n.catalog,
-		Cluster:        n.cluster,
-		Pool:           n.pool,
-		Leases:         n.leases,
-		Rosters:        roster.New(roster.Config{Store: n.store, Cluster: n.cluster, Leases: n.leases}),
-		Tunnels:        tunnel.New(n.cluster, n.leases, n.log),
-		Alarms:         n.alarms,
-		Policy:         n.Policy,
-		SleepAfter:     n.SleepAfter,
-		InstanceMemory: int64(n.InstanceMemory) * launcher.StatefulMemoryFactor,
-		AccountDisk:    cmp.Or(int64(n.AccountDisk), n.data.space().size/4, math.MaxInt64),
-		Log:            n.log,
+		Store:       n.store,
+		Catalog:     n.catalog,
+		Cluster:     n.cluster,
+		Pool:        n.pool,
+		Leases:      n.leases,
+		Rosters:     roster.New(roster.Config{Store: n.store, Catalog: n.catalog, Cluster: n.cluster, Leases: n.leases}),
+		Tunnels:     tunnel.New(n.cluster, n.leases, n.log),
+		Alarms:      n.alarms,
+		Policy:      n.Policy,
+		Timing:      protocol.DefaultTiming(n.SleepAfter),
+		HostMemory:  int64(n.InstanceMemory) * launcher.HostMemoryFactor,
+		AccountDisk: cmp.Or(int64(n.AccountDisk), n.data.space().size/4, math.MaxInt64),
+		Log:         n.log,
 		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
 			return n.launcher.Load(ctx, ref, m, c)
 		},

@@ -121,7 +121,7 @@ func (t *Tails) Wanted(w *catalog.Worker) bool {
 func (t *Tails) Begin(
 	w *catalog.Worker, version string, c *invocation.Context, req *relay.Request, scheme, cf string,
 ) *invocation.Trace {
-	if w == nil || c.Entry.Event == invocation.EventAsset || len(c.Tails) == 0 && !t.Wanted(w) {
+	if w == nil || c.Entry.Event == invocation.EventAsset || c.PassesThrough() || len(c.Tails) == 0 && !t.Wanted(w) {
 		return nil
 	}
 	if len(w.Tails) > 0 && c.Depth < invocation.MaxDepth {

@@ -47,7 +47,7 @@ func (a *api) manage(ctx context.Context, r *catalog.Resource, out any, method s
 		return apierror.Invalid("no Worker is deployed with the Workflow %q. Deploy one first", r.Name)
 	}
 	body, _ := json.Marshal(args)
-	entry := invocation.Entry{Event: invocation.EventExposed, Entrypoint: workerd.WorkflowManager + r.Name}
+	entry := invocation.Entry{Event: invocation.EventHosted, Entrypoint: workerd.WorkflowManager + r.Name}
 	resp, err := a.ask(ctx, r, entry, storageRequest(http.MethodPost, "/"+method, body))
 	if err != nil {
 		failure := apierror.Of(err)

@@ -29,7 +29,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 const maxAnnotations = 8 << 10 // bytes
@@ -44,13 +43,12 @@ type Config struct {
 
 	// Check runs a version's top-level code in a process that then ends.
 	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
-	// Prestart starts stateless versions on the nodes that are about to give them traffic.
+	// Prestart starts instances of versions on the nodes that are about to give them traffic.
 	Prestart func(context.Context, catalog.WorkerKey, []catalog.Traffic)
 	// PrestartNew is Prestart for a Worker's first version.
 	PrestartNew func(context.Context, catalog.WorkerKey, []catalog.Traffic)
-	// CutOver runs the commit that makes a stateful Worker's version live, and returns when
-	// its objects have left the earlier one.
-	CutOver func(next catalog.Ref, commit func() error) error
+	// Supersede returns when a Worker's objects have left the hosts of its versions that are no longer live.
+	Supersede func(context.Context, catalog.WorkerKey)
 	// MoveAlarms gives a Worker the alarms of a class that it takes from another.
 	MoveAlarms func(ctx context.Context, from, to catalog.WorkerKey, class string) error
 	// Announce returns once the nodes that answer have the catalog's newest change.
@@ -181,7 +179,7 @@ func (s *Service) publish(ctx context.Context, r request) (Published, error) {
 // startIfNew starts a Worker's first version. That cannot come before the commit, as nodes end
 // the instances of a Worker that the catalog does not have.
 func (s *Service) startIfNew(ctx context.Context, d *draft) {
-	if d.goLive && d.basis.worker == nil && !d.manifest.Stateful() {
+	if d.goLive && d.basis.worker == nil {
 		s.config.PrestartNew(ctx, d.worker, d.traffic())
 	}
 }
@@ -291,8 +289,7 @@ func (s *Service) prepareTraffic(
 	if err := s.takeClasses(ctx, planned, by, m); err != nil {
 		return err
 	}
-	// A stateful instance runs objects and alarms from its start, so it must wait for the commit.
-	if !m.Stateful() && s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)) != nil {
+	if s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)) != nil {
 		s.config.Prestart(ctx, m.Worker, traffic)
 	}
 	return nil
@@ -302,7 +299,7 @@ func (s *Service) commit(ctx context.Context, d *draft) error {
 	if !d.goLive {
 		return s.update(ctx, d.addVersion)
 	}
-	return s.goLive(ctx, d.manifest, d.version.Manifest, func(tx *catalog.Tx) error {
+	return s.goLive(ctx, d.manifest, func(tx *catalog.Tx) error {
 		if err := d.addVersion(tx); err != nil {
 			return err
 		}
@@ -335,12 +332,13 @@ func (d *draft) addVersion(tx *catalog.Tx) error {
 }
 
 // goLive commits a change that gives a version traffic.
-func (s *Service) goLive(ctx context.Context, m *catalog.Manifest, id blob.ID, edit func(*catalog.Tx) error) error {
-	commit := func() error { return s.update(ctx, edit) }
-	if m.Stateful() || s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)).Stateful() {
-		return s.config.CutOver(catalog.Ref{Worker: m.Worker, Manifest: id}, commit)
+func (s *Service) goLive(ctx context.Context, m *catalog.Manifest, edit func(*catalog.Tx) error) error {
+	hadHosts := s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)).Stateful()
+	err := s.update(ctx, edit)
+	if err == nil && (hadHosts || m.Stateful()) {
+		s.config.Supersede(context.WithoutCancel(ctx), m.Worker)
 	}
-	return commit()
+	return err
 }
 
 // update commits a change, and returns when the cluster serves it.

@@ -32,9 +32,8 @@ func newFixture(t *testing.T) *fixture {
 		},
 		Prestart:    func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
 		PrestartNew: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
-		CutOver: func(next catalog.Ref, commit func() error) error {
-			f.steps = append(f.steps, "cut over "+next.Worker.Name())
-			return commit()
+		Supersede: func(_ context.Context, worker catalog.WorkerKey) {
+			f.steps = append(f.steps, "supersede "+worker.Name())
 		},
 		MoveAlarms: func(context.Context, catalog.WorkerKey, catalog.WorkerKey, string) error {
 			f.steps = append(f.steps, "move alarms")
@@ -62,12 +61,12 @@ func (f *fixture) expect(t *testing.T, name string, u Upload, steps ...string) P
 
 var withClass = Upload{Classes: []DeclaredClass{{Name: "Room", State: "created"}}}
 
-func TestOnlyAStatelessVersionStartsBeforeItsCommit(t *testing.T) {
+func TestInstancesStartBeforeTheCommitAndHostsMoveAfterIt(t *testing.T) {
 	f := newFixture(t)
 	f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
 	f.expect(t, "plain", Upload{}, "check", "prestart", "announce")
-	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
-	f.expect(t, "chat", withClass, "check", "cut over chat", "announce")
+	f.expect(t, "chat", withClass, "check", "announce", "supersede chat", "prestart")
+	f.expect(t, "chat", withClass, "check", "prestart", "announce", "supersede chat")
 }
 
 func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
@@ -96,9 +95,10 @@ func TestADeployThatIsOvertakenStartsOver(t *testing.T) {
 
 func TestATransferStopsTheOldOwnerFirst(t *testing.T) {
 	f := newFixture(t)
-	old := f.expect(t, "old", withClass, "check", "cut over old", "announce")
+	old := f.expect(t, "old", withClass, "check", "announce", "supersede old", "prestart")
 	taking := Upload{Classes: []DeclaredClass{{Name: "Room", State: "expecting-transfer", TransferFrom: "old"}}}
-	taker := f.expect(t, "new", taking, "check", "check", "prestart", "cut over old", "announce", "move alarms", "cut over new", "announce")
+	taker := f.expect(t, "new", taking, "check", "check", "prestart", "announce", "supersede old", "move alarms",
+		"announce", "supersede new", "prestart")
 	if !slices.Equal(taker.Manifest.Classes, old.Manifest.Classes) {
 		t.Fatalf("the class %v became %v", old.Manifest.Classes, taker.Manifest.Classes)
 	}
@@ -112,7 +112,7 @@ func TestARedeployDoesNotTakeBackAClassThatWasTransferredMeanwhile(t *testing.T)
 	migrate := func(step MigrationStep) Upload {
 		return Upload{Migrations: &Migrations{NewTag: "v1", Steps: []MigrationStep{step}}}
 	}
-	f.expect(t, "old", migrate(MigrationStep{New: []string{"Room"}}), "check", "cut over old", "announce")
+	f.expect(t, "old", migrate(MigrationStep{New: []string{"Room"}}), "check", "announce", "supersede old", "prestart")
 	f.onCheck = func() error {
 		f.onCheck = func() error { return nil }
 		_, err := f.deploy("new", migrate(MigrationStep{Transferred: []Transfer{{From: "Room", Script: "old", To: "Room"}}}))

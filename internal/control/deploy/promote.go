@@ -65,7 +65,7 @@ func (s *Service) Promote(
 	if err := s.prepareTraffic(ctx, planned, by, manifests[0], traffic); err != nil {
 		return made, err
 	}
-	err = s.goLive(ctx, manifests[0], traffic[0].Manifest, func(tx *catalog.Tx) (err error) {
+	err = s.goLive(ctx, manifests[0], func(tx *catalog.Tx) (err error) {
 		if made, err = tx.Deploy(w.Key, catalog.Deployment{Traffic: traffic, Origin: origin}); err != nil {
 			return err
 		}

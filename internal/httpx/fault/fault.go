@@ -52,6 +52,11 @@ var (
 		Message:    "The Worker cannot be started now. The node's log has the reason.",
 		RetryAfter: time.Second,
 	}
+	NoStore = &Fault{
+		Status:     http.StatusServiceUnavailable,
+		Message:    "The store is out of reach, so Durable Objects and storage cannot be used now.",
+		RetryAfter: time.Second,
+	}
 	Lost = &Fault{
 		Status:  http.StatusBadGateway,
 		Message: "The Worker ended before it answered. It may have acted on the request.",

@@ -25,12 +25,16 @@ type Response struct {
 	unwatch  func() bool
 	upload   *upload
 	reusable bool
+	shortcut *Shortcut
 }
 
 // Close lets go of the connection. If the body was not read to its end, the
 // server sees a disconnect.
 func (r *Response) Close() {
-	if r.conn == nil {
+	if r.shortcut != nil {
+		r.shortcut.Decline()
+	}
+	if r.conn == nil || r.shortcut != nil && r.shortcut.isTaken {
 		return
 	}
 	r.upload.signal(false)
@@ -123,6 +127,9 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	_, _ = buffered.WriteString("\r\n")
 	if err := buffered.Flush(); err != nil {
 		return err
+	}
+	if r.shortcut != nil && r.shortcut.await() {
+		return nil
 	}
 	var fromServer io.Reader = r.conn.in
 	if r.Restartable {

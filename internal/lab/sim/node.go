@@ -137,7 +137,7 @@ func (n *node) admit(v *visit) admission.Verdict {
 		in := v.request.Instance()
 		// One request causes a start or a thaw. Those that join it are sampled like any others.
 		causedStart := in.Cause() == core.ForRequest && in.Admitted() == 1
-		causedThaw := v.request.Warmth() == core.Thawed && !in.HasRequestUpTo(in.Admitted()-1)
+		causedThaw := v.request.Warmth() == core.Thawed && in.InFlight() == 1
 		v.causedWait = causedStart || causedThaw
 	}
 	n.perform()
@@ -171,7 +171,7 @@ func (n *node) perform() {
 		in := action.Instance
 		switch action.Kind {
 		case core.Prepare:
-			n.core.Prepared(s.now, in, s.workerOf(in.Ref().Worker).Memory, false)
+			n.core.Prepared(s.now, in, s.workerOf(in.Ref().Worker).Memory)
 		case core.Launch:
 			n.launch(in)
 		case core.Ping:

@@ -239,13 +239,18 @@ func NameOf(worker catalog.WorkerKey) string {
 	return worker.Name()
 }
 
-// PIDs returns a Worker's processes, by node.
-func (c *Cluster) PIDs(worker string) map[string][]int {
+// PIDs returns the processes of a Worker's instances, by node.
+func (c *Cluster) PIDs(worker string) map[string][]int { return c.processes(worker, false) }
+
+// HostPIDs returns those of its hosts.
+func (c *Cluster) HostPIDs(worker string) map[string][]int { return c.processes(worker, true) }
+
+func (c *Cluster) processes(worker string, hosts bool) map[string][]int {
 	c.T.Helper()
 	pids := map[string][]int{}
 	for _, n := range c.Describe() {
 		for _, r := range n.Workers {
-			if r.Worker.Name() == worker || NameOf(r.Worker) == worker {
+			if r.Host == hosts && (r.Worker.Name() == worker || NameOf(r.Worker) == worker) {
 				pids[n.Name] = append(pids[n.Name], r.PIDs...)
 			}
 		}
@@ -253,10 +258,14 @@ func (c *Cluster) PIDs(worker string) map[string][]int {
 	return pids
 }
 
-// Instances counts a Worker's processes.
-func (c *Cluster) Instances(worker string) (count int) {
-	c.T.Helper()
-	for _, pids := range c.PIDs(worker) {
+// Instances counts a Worker's instances.
+func (c *Cluster) Instances(worker string) int { return countAll(c.PIDs(worker)) }
+
+// Hosts counts its hosts.
+func (c *Cluster) Hosts(worker string) int { return countAll(c.HostPIDs(worker)) }
+
+func countAll(byNode map[string][]int) (count int) {
+	for _, pids := range byNode {
 		count += len(pids)
 	}
 	return count

@@ -31,9 +31,8 @@ const (
 	// startSlack multiplies the CPU that top-level code may use, as this node may be slower than
 	// the one that checked the deploy.
 	startSlack = 3
-	// StatefulMemoryFactor multiplies a stateful instance's memory limit. All of a Worker's objects share
-	// an instance, and storage Workers hold KV values.
-	StatefulMemoryFactor = 4
+	// HostMemoryFactor multiplies a host's memory limit. Many objects share a host, and storage Workers hold KV values.
+	HostMemoryFactor = 4
 	// loadsPerCore bounds the loads that are under way at once.
 	loadsPerCore = 4
 	// startOverhead is about what a start takes besides the process's CPU.
@@ -111,7 +110,7 @@ func (l *Launcher) Close() {
 	l.tasks.Wait()
 }
 
-// Load makes the process of an instance. cluster is nil unless the version is stateful.
+// Load makes the process of an instance or a host. cluster is nil for an instance.
 // An error that the Worker's own code caused wraps pool.ErrBrokenCode.
 func (l *Launcher) Load(
 	ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster,
@@ -125,9 +124,13 @@ func (l *Launcher) Load(
 			pool.ErrBrokenCode, strings.Join(lost, ", "))
 	}
 	began := time.Now()
-	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref.Manifest)}
+	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref)}
 	p.caller.MapStack = l.sourceMapper(m.SourceMaps)
-	attachments := workerd.Attachments{Cluster: cluster}
+	noted, _ := l.config.Catalog.Terms(m.Worker)
+	if terms, ok := invocation.ParseTerms(m.Worker, noted); ok && ref.Host {
+		p.caller.SetTerms(terms)
+	}
+	attachments := workerd.Attachments{Cluster: cluster, GrantKey: l.config.Catalog.GrantKey(m.Worker)}
 	w := l.config.Catalog.Snapshot().Workers.Get(string(m.Worker))
 	attachments.Observed = m.LogRate > 0 || w != nil && w.LogRate > 0
 	if w != nil && l.config.Traces {
@@ -147,8 +150,8 @@ func (l *Launcher) Load(
 
 	limits := l.config.Limits
 	limits.CPU *= startSlack
-	if m.Stateful() {
-		limits.Memory *= StatefulMemoryFactor
+	if ref.Host {
+		limits.Memory *= HostMemoryFactor
 	}
 	var loaded workerd.Startup
 	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.newOutput(p.caller).take)

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -19,10 +18,10 @@ func (p *Pool) Prewarm(ref catalog.Ref) {
 	})
 }
 
-// Wake starts a version for its alarms, and keeps it from being evicted for a while. It waits for the start.
-func (p *Pool) Wake(ctx context.Context, ref catalog.Ref, keepFor time.Duration) {
+// Ensure starts a version unless the node has it, and keeps it from being evicted for a while. It waits for the start.
+func (p *Pool) Ensure(ctx context.Context, ref catalog.Ref, cause core.Cause, keepFor time.Duration) {
 	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
-		return []*core.Instance{p.core.Wake(now, ref, keepFor)}
+		return []*core.Instance{p.core.Ensure(now, ref, cause, keepFor)}
 	}))
 }
 
@@ -30,26 +29,6 @@ func (p *Pool) Wake(ctx context.Context, ref catalog.Ref, keepFor time.Duration)
 // its home at least one, and waits for them.
 func (p *Pool) Prestart(ctx context.Context, ref catalog.Ref, atHome bool) {
 	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref, atHome) }))
-}
-
-// StartSuccessor starts one instance of a version that has just been deployed. It does not wait.
-func (p *Pool) StartSuccessor(ref catalog.Ref) {
-	p.begin(func(now time.Duration) []*core.Instance {
-		p.core.StartSuccessor(now, ref)
-		return nil
-	})
-}
-
-// Replace starts a version for the work that remains in an instance which is handing over, and keeps it from
-// being evicted for a while. It waits for the start, and reports whether the instance now serves.
-func (p *Pool) Replace(ctx context.Context, ref catalog.Ref, keepFor time.Duration) bool {
-	started := p.begin(func(now time.Duration) []*core.Instance {
-		return []*core.Instance{p.core.Replace(now, ref, keepFor)}
-	})
-	awaitStarts(ctx, started)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.ContainsFunc(started, func(in *core.Instance) bool { return in != nil && in.State() == core.Serving })
 }
 
 // Adopt starts a version that is warm on another node and about to move here. It waits for the start.

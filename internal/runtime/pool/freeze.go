@@ -71,7 +71,7 @@ func (in *Instance) thaw() {
 		p.core.Thawed(p.now(), in.core, cpu)
 	}
 	p.actAndUnlock()
-	p.prewarmCallees(in.ref.Worker)
+	p.prewarmCallees(in.ref, false)
 }
 
 // noteFailure reports a failed freeze or thaw, unless the pool itself ended the instance under it.

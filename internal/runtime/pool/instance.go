@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
@@ -26,9 +26,9 @@ type Instance struct {
 	// These are closed when its memory is reserved, when its start is over, well or not, and when it has ended.
 	roomFound, ready, ended chan struct{}
 
-	// process and handOver are set under the pool's lock when it has started, and never change again.
-	process  Process
-	handOver func(context.Context)
+	// process and host are set under the pool's lock when it has started, and never change again.
+	process Process
+	host    Host
 	// startError is set under the pool's lock if it could not start.
 	startError error
 
@@ -36,14 +36,6 @@ type Instance struct {
 	// The pool's lock guards both.
 	cancelFreeze context.CancelFunc
 	freezeOver   chan struct{}
-	// drains are the calls of AwaitRequests that wait. The pool's lock guards them.
-	drains []drain
-}
-
-// drain waits for the requests up to a serial.
-type drain struct {
-	serial uint64
-	done   chan struct{}
 }
 
 func newInstance(p *Pool, in *core.Instance) *Instance {
@@ -63,7 +55,7 @@ func instanceOf(in *core.Instance) *Instance { return in.Driver.(*Instance) }
 func (in *Instance) run() {
 	p := in.pool
 	if cause := in.core.Cause(); cause == core.ForRequest || cause == core.ForHandshake {
-		p.prewarmCallees(in.ref.Worker)
+		p.prewarmCallees(in.ref, true)
 	}
 	launched, err := in.launch()
 	if err != nil {
@@ -95,7 +87,7 @@ func (in *Instance) launch() (Launched, error) {
 	estimate := core.SmallestInstance + 2*int64(m.Size())
 	p.mu.Lock()
 	p.core.SetMeter(in.core, p.catalog.Snapshot().MeterOf(in.ref.Worker))
-	p.core.Prepared(p.now(), in.core, estimate, m.Stateful())
+	p.core.Prepared(p.now(), in.core, estimate)
 	p.actAndUnlock()
 
 	select {
@@ -117,7 +109,8 @@ func (in *Instance) failed(err error) {
 	case errors.Is(err, ErrBrokenCode):
 		reason = core.BrokenStart
 	}
-	if reason != core.Retired && p.life.Err() == nil {
+	_, isExplained := errors.AsType[*fault.Fault](err)
+	if reason != core.Retired && !isExplained && p.life.Err() == nil {
 		p.log.Error("cannot start a Worker", "worker", in.ref.Worker, "error", err)
 	}
 	p.mu.Lock()
@@ -133,7 +126,7 @@ func (in *Instance) started(launched Launched) {
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	in.process = launched.Process
-	in.handOver = launched.HandOver
+	in.host = launched.Host
 	if !p.core.Started(p.now(), in.core, launched.Startup) {
 		in.process.Kill()
 	}
@@ -205,6 +198,14 @@ func (in *Instance) askIfDone() {
 	p.core.AnsweredIfDone(p.now(), in.core, err == nil && pending == 0)
 }
 
+func (in *Instance) handOver() {
+	p := in.pool
+	in.host.HandOver(p.life)
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	p.core.HandedOver(p.now(), in.core)
+}
+
 // Ref is the version that the instance runs.
 func (in *Instance) Ref() catalog.Ref { return in.ref }
 
@@ -223,18 +224,11 @@ func (in *Instance) IdleFor() time.Duration {
 	return in.core.IdleFor(in.pool.now())
 }
 
-// HasRequests reports whether the instance has a request now.
-func (in *Instance) HasRequests() bool {
+// NearMemoryLimit reports whether it was when it was last measured.
+func (in *Instance) NearMemoryLimit() bool {
 	in.pool.mu.Lock()
 	defer in.pool.mu.Unlock()
-	return in.core.HasRequestUpTo(in.core.Admitted())
-}
-
-// Memory is what it used when it was last measured.
-func (in *Instance) Memory() int64 {
-	in.pool.mu.Lock()
-	defer in.pool.mu.Unlock()
-	return in.core.Memory()
+	return in.core.NearMemoryLimit()
 }
 
 // SetWakeCost says how long its successor would take to open its objects, which makes it later to be evicted.
@@ -244,7 +238,7 @@ func (in *Instance) SetWakeCost(cost time.Duration) {
 	in.pool.core.SetWakeCost(in.core, cost)
 }
 
-// Retire takes a running instance out of service. A stateful one is then asked to hand over.
+// Retire takes a running instance out of service. A host is then asked to hand over.
 func (in *Instance) Retire() { in.RetireIfIdle(0) }
 
 // RetireIfIdle is Retire, unless the instance has had a request within the given time.
@@ -254,33 +248,5 @@ func (in *Instance) RetireIfIdle(idle time.Duration) {
 	defer p.actAndUnlock()
 	if now := p.now(); in.core.IdleFor(now) >= idle {
 		p.core.Retire(now, in.core)
-	}
-}
-
-// AwaitRequests waits until the requests that the instance has now are over. Later ones do not count.
-// It reports false if ctx ended first.
-func (in *Instance) AwaitRequests(ctx context.Context) bool {
-	p := in.pool
-	done := make(chan struct{})
-	p.mu.Lock()
-	in.drains = append(in.drains, drain{serial: in.core.Admitted(), done: done})
-	in.finishDrainsLocked()
-	p.mu.Unlock()
-
-	select {
-	case <-done:
-		return true
-	case <-ctx.Done():
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	in.drains = slices.DeleteFunc(in.drains, func(d drain) bool { return d.done == done })
-	return false
-}
-
-func (in *Instance) finishDrainsLocked() {
-	for len(in.drains) > 0 && !in.core.HasRequestUpTo(in.drains[0].serial) {
-		close(in.drains[0].done)
-		in.drains = in.drains[1:]
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
@@ -36,6 +35,8 @@ type Loan struct {
 	Memory    int64
 	// Quarantined is set if the instance takes no ordinary requests.
 	Quarantined bool
+	// Members is set for a host. See Host.Nodes.
+	Members []string
 	// Blame is set when Do fails because the instance passed a limit.
 	Blame core.Blame
 	// OnRelease, if it is set, gets the response's status, or 0, and an outcome if the request failed.
@@ -45,6 +46,8 @@ type Loan struct {
 	request  core.Request
 	// resumed is made if the request must wait, and closed when its wait is over.
 	resumed chan struct{}
+	// answered tells a host that the call needs it no longer. It may be called more than once.
+	answered func()
 
 	// invocation is nil for a visitor's request that needs none.
 	invocation *invocation.Invocation
@@ -71,53 +74,78 @@ const (
 	Previewed
 )
 
-// Acquire lends an instance to a request, and starts one if need be. The error is a Refusal, a
-// fault, or that of ctx.
-func (p *Pool) Acquire(ctx context.Context, ref catalog.Ref, offer admission.Offer, pin Pin) (*Loan, error) {
-	return p.acquire(ctx, core.Arrival{Ref: ref, Offer: offer, Count: 1}, pin)
+// Claim is a request for an instance or a host.
+type Claim struct {
+	core.Arrival
+	Pin Pin
+	// FromGroup is as in Host.Enter.
+	FromGroup bool
+	// Uncounted keeps the request out of its Worker's figures, as it is part of another.
+	Uncounted bool
 }
 
 // AcquireForSuspect is Acquire for a request that may have made an instance pass a limit. It lends an
 // instance in quarantine, whose end would fail no ordinary request. It lends an ordinary one if no
-// quarantine can be had, or if the Worker is stateful: its objects run where they are, whoever calls them.
-func (p *Pool) AcquireForSuspect(ctx context.Context, ref catalog.Ref, pin Pin) (*Loan, error) {
-	if !p.catalog.Snapshot().Workers.Get(string(ref.Worker)).Stateful() {
-		loan, err := p.acquire(ctx, core.Arrival{Ref: ref, Offer: admission.Insist, Count: 1, Quarantine: true}, pin)
-		if err == nil || ctx.Err() != nil {
+// quarantine can be had. Hosts have none: an object runs where it is, whichever host is called.
+func (p *Pool) AcquireForSuspect(ctx context.Context, claim Claim) (*Loan, error) {
+	if !claim.Ref.Host {
+		apart := claim
+		apart.Quarantine = true
+		if loan, err := p.Acquire(ctx, apart); err == nil || ctx.Err() != nil {
 			return loan, err
 		}
 	}
-	return p.Acquire(ctx, ref, admission.Insist, pin)
+	return p.Acquire(ctx, claim)
 }
 
-func (p *Pool) acquire(ctx context.Context, arrival core.Arrival, pin Pin) (*Loan, error) {
+// Acquire lends an instance to a request, and starts one if need be. The error is a Refusal, a
+// fault, or that of ctx.
+func (p *Pool) Acquire(ctx context.Context, claim Claim) (*Loan, error) {
+	claim.Count = 1
 	var waited time.Duration // for starts, on whichever instances
 	began := p.now()
 	for {
-		loan, err := p.admit(arrival, pin)
+		loan, err := p.admit(claim.Arrival, claim.Pin)
 		if err != nil {
 			return nil, err
 		}
 		err = loan.awaitTurn(ctx)
+		if err == nil && claim.Ref.Host {
+			err = loan.enterHost(ctx, claim.FromGroup)
+		}
 		waited += loan.Wait
 		if err == nil {
 			loan.Wait = waited
 			loan.began = began
-			loan.tally = core.Tally{Served: true, Waited: waited > 0 || loan.Warmth == core.Thawed}
-			p.countRequest(loan)
+			loan.tally = core.Tally{Served: true, Waited: waited > 0 || loan.Warmth == core.Thawed, Uncounted: claim.Uncounted}
+			if !claim.Uncounted {
+				p.countRequest(loan)
+			}
 			return loan, nil
 		}
 		loan.Release()
-		if errors.Is(err, ErrReplaced) {
-			// A stateful version runs only while it is live.
-			if _, deployed := p.catalog.Snapshot().LiveRef(arrival.Ref, 0); !deployed {
+		switch {
+		case errors.Is(err, ErrReplaced):
+			// A version has hosts only while it is live.
+			if _, deployed := p.catalog.Snapshot().LiveRef(claim.Ref, 0); !deployed {
 				return nil, fault.NoCode
 			}
-			pin = Unpinned
-		} else if !errors.Is(err, errRetry) {
+			claim.Pin = Unpinned
+		case errors.Is(err, ErrLeaving), errors.Is(err, errRetry) && claim.Ref.Host:
+			return nil, Refusal(admission.Moved)
+		case !errors.Is(err, errRetry):
 			return nil, err
 		}
 	}
+}
+
+func (l *Loan) enterHost(ctx context.Context, fromGroup bool) error {
+	answered, err := l.instance.host.Enter(ctx, fromGroup)
+	if err == nil {
+		l.answered = answered
+		l.Members = l.instance.host.Nodes()
+	}
+	return err
 }
 
 func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
@@ -128,7 +156,7 @@ func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
 	case Unpinned:
 		arrival.Ref, _ = snapshot.LiveRef(arrival.Ref, rand.Float64())
 	}
-	loan := new(Loan)
+	loan := &Loan{answered: func() {}}
 	loan.request.Driver = loan
 
 	p.mu.Lock()
@@ -192,6 +220,9 @@ func (l *Loan) awaitTurn(ctx context.Context) error {
 	case core.QueueTooLong:
 		return Refusal(admission.Busy)
 	case core.NoInstance:
+		if explained, ok := errors.AsType[*fault.Fault](l.instance.startError); ok {
+			return explained
+		}
 		return startError(l.instance.core.Reason())
 	}
 	return nil
@@ -233,6 +264,7 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 	if err != nil {
 		return nil, l.fail(ctx, err)
 	}
+	l.answered()
 	l.status = resp.Status
 	p := l.instance.pool
 	p.mu.Lock()
@@ -339,19 +371,19 @@ func outcomeOf(reason core.Reason) string {
 
 // Release ends the loan. Call it once.
 func (l *Loan) Release() {
+	l.answered()
 	p := l.instance.pool
 	p.mu.Lock()
 	if l.invocation != nil {
 		l.invocation.Release(l.outcome)
 	}
 	p.core.Release(p.now(), &l.request, l.tally)
-	l.instance.finishDrainsLocked()
 	tally := l.tally
 	latency := l.latency
 	outcome := l.outcome
 	p.actAndUnlock()
 
-	if tally.Served {
+	if tally.Served && !tally.Uncounted {
 		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed)
 	}
 	if l.OnRelease != nil {

@@ -75,7 +75,7 @@ func newMetrics(p *Pool, config Config) metrics {
 	}
 	// A series that is there from the start, at zero, lets an alert see its first rise.
 	for _, cause := range []core.Cause{core.ForRequest, core.ForLoad, core.ForHandshake, core.ForDeploy,
-		core.ForHandOff, core.ForFill, core.ForReplacement} {
+		core.ForHandOff, core.ForFill} {
 		m.starts.WithLabelValues(string(cause))
 	}
 	for _, reason := range []core.Reason{core.OverCPU, core.OverMemory, core.BrokenStart, core.Exit} {

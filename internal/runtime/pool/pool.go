@@ -51,7 +51,7 @@ type Pool struct {
 	epoch    time.Time
 
 	launcher       Launcher
-	prewarmCallees func(catalog.WorkerKey)
+	prewarmCallees func(ref catalog.Ref, isCold bool)
 
 	life  context.Context
 	stop  context.CancelFunc
@@ -90,7 +90,7 @@ func New(config Config) *Pool {
 //
 // It is apart from New because instances call other Workers, so what launches them is itself
 // built on the pool. prewarmCallees is told when a Worker begins to start for a visitor, or has thawed.
-func (p *Pool) Start(launcher Launcher, prewarmCallees func(catalog.WorkerKey)) {
+func (p *Pool) Start(launcher Launcher, prewarmCallees func(ref catalog.Ref, isCold bool)) {
 	p.launcher = launcher
 	p.prewarmCallees = prewarmCallees
 	p.tasks.Go(p.keepMeasuring)
@@ -138,7 +138,7 @@ func (p *Pool) performLocked(action core.Action) {
 		p.tasks.Go(in.askIfDone)
 	case core.HandOver:
 		p.metrics.countEnd(in.core.Reason())
-		p.tasks.Go(func() { in.handOver(p.life) })
+		p.tasks.Go(in.handOver)
 	case core.Kill:
 		p.metrics.countEnd(in.core.Reason())
 		in.killLocked()

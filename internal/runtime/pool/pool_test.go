@@ -13,7 +13,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
 )
@@ -30,7 +29,7 @@ func withPool(t *testing.T, test func(*testing.T, fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := fixture{t: t, catalog: catalogtest.New(t), launcher: new(pooltest.Launcher)}
 		f.Pool = pooltest.New(t, f.catalog.Catalog, 1)
-		f.Start(f.launcher, func(catalog.WorkerKey) {})
+		f.Start(f.launcher, pooltest.NoCallees)
 		test(t, f)
 	})
 }
@@ -40,14 +39,14 @@ func withFreezingPool(t *testing.T, test func(*testing.T, fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := fixture{t: t, catalog: catalogtest.New(t), launcher: new(pooltest.Launcher)}
 		f.Pool = pooltest.NewFreezing(t, f.catalog.Catalog, 10, core.FreezerConfig{After: time.Second, Disk: 1 << 30})
-		f.Start(f.launcher, func(catalog.WorkerKey) {})
+		f.Start(f.launcher, pooltest.NoCallees)
 		test(t, f)
 	})
 }
 
 func (f fixture) borrow(ref catalog.Ref) *pool.Loan {
 	f.t.Helper()
-	loan, err := f.Acquire(f.t.Context(), ref, admission.Insist, pool.Unpinned)
+	loan, err := f.Acquire(f.t.Context(), pooltest.Insist(ref))
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -79,11 +78,12 @@ func TestARequestThatWasRoutedBeforeADeployRunsTheNewVersion(t *testing.T) {
 }
 
 func TestASuspectSharesAnInstanceOnlyIfItCanHaveNoQuarantine(t *testing.T) {
-	expect := func(wantQuarantine bool, classes ...string) func(*testing.T, fixture) {
+	expect := func(wantQuarantine, isHost bool) func(*testing.T, fixture) {
 		return func(t *testing.T, f fixture) {
-			ref := f.catalog.Deploy("a", classes...)
+			ref := f.catalog.Deploy("a", "Counter")
+			ref.Host = isHost
 			defer f.borrow(ref).Release()
-			loan, err := f.AcquireForSuspect(t.Context(), ref, pool.Unpinned)
+			loan, err := f.AcquireForSuspect(t.Context(), pooltest.Insist(ref))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -93,9 +93,9 @@ func TestASuspectSharesAnInstanceOnlyIfItCanHaveNoQuarantine(t *testing.T) {
 			}
 		}
 	}
-	t.Run("with room", func(t *testing.T) { withFreezingPool(t, expect(true)) })
-	t.Run("without room", func(t *testing.T) { withPool(t, expect(false)) })
-	t.Run("stateful", func(t *testing.T) { withFreezingPool(t, expect(false, "Counter")) })
+	t.Run("with room", func(t *testing.T) { withFreezingPool(t, expect(true, false)) })
+	t.Run("without room", func(t *testing.T) { withPool(t, expect(false, false)) })
+	t.Run("a host", func(t *testing.T) { withFreezingPool(t, expect(false, true)) })
 }
 
 func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {
@@ -103,7 +103,7 @@ func TestAStartOutlivesTheRequestThatCausedIt(t *testing.T) {
 		ref := f.catalog.Deploy("a")
 		ctx, cancel := context.WithTimeout(t.Context(), pooltest.StartTime/2)
 		defer cancel()
-		_, err := f.Acquire(ctx, ref, admission.Insist, pool.Unpinned)
+		_, err := f.Acquire(ctx, pooltest.Insist(ref))
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatal(err)
 		}

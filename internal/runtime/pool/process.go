@@ -14,13 +14,13 @@ import (
 )
 
 // Launcher makes the process of an instance. In a node it is group.Groups, for every Worker: that
-// adds what a stateful one needs, and has package launcher start workerd.
+// adds what a host needs, and has package launcher start workerd.
 type Launcher interface {
 	// Launch returns once the Worker's top-level code has run. After an error no process is left.
 	Launch(ctx context.Context, in *Instance, m *catalog.Manifest) (Launched, error)
 }
 
-// Errors that a Launcher wraps. Any other is taken for a fault of the node.
+// Errors that a Launcher wraps. A fault is passed on to the requests. Any other is taken for a fault of the node.
 var (
 	// ErrBrokenCode means that another try would fail in the same way.
 	ErrBrokenCode = errors.New("its top-level code failed")
@@ -28,13 +28,27 @@ var (
 	ErrReplaced = errors.New("the version is not live")
 )
 
+// ErrLeaving means that a host takes no more calls.
+var ErrLeaving = errors.New("the host is leaving its group")
+
 // Launched is a process that is ready for requests.
 type Launched struct {
 	Process Process
 	Startup core.Startup
-	// HandOver is set for a stateful instance. It gives up the instance's objects, and ends its process.
-	// In a node it is member.handOver in package group. The pool calls it when the instance is retired.
-	HandOver func(context.Context)
+	// Host is nil for an instance.
+	Host Host
+}
+
+// Host is a host's part in its group. In a node it is a member of package group.
+type Host interface {
+	// Enter waits while objects are on the move, and lets a call in. Call answered when it has been, or has failed.
+	// A call whose flow has come from the group itself does not wait, since the move may be waiting for that flow.
+	// The error is ErrLeaving, or that of ctx.
+	Enter(ctx context.Context, fromGroup bool) (answered func(), err error)
+	// Nodes names the nodes that the group has hosts on. It is empty while this node is the only one.
+	Nodes() []string
+	// HandOver returns once the host has given up its objects. The pool calls it when the host is retired.
+	HandOver(context.Context)
 }
 
 // Process is what the pool needs of a workerd process that has loaded a Worker.

@@ -1,6 +1,7 @@
 package workerd
 
 import (
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -9,10 +10,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
-// OwnBinding gives the shim a stateful Worker's classes and Workflows. Hearth's code takes it out of env.
+// OwnBinding tells the shim of its own Worker. Hearth's code takes it out of env.
 const OwnBinding = "__hearth"
 
-// WorkflowManager, followed by a Workflow's name, is the exposed entrypoint that js/workflows.ts makes for it.
+// WorkflowManager, followed by a Workflow's name, is the entrypoint of a host that js/workflows.ts makes for it.
 const WorkflowManager = "manage:"
 
 // hearthBinding is a binding that an export of js/modules.ts makes. It gets its own name, and a way to the node.
@@ -32,7 +33,7 @@ func workerdBinding(name, module string, target designator, inner ...binding) bi
 	return wrappedBinding(name, "cloudflare-internal:"+module, "default", inner...)
 }
 
-// bindings returns a Worker's bindings, and the services that only they use. cluster is nil for a stateless one.
+// bindings returns a Worker's bindings, and the services that only they use. cluster is nil but in a host.
 func (p *Process) bindings(m *catalog.Manifest, cluster *Cluster) (all []binding, services []service, err error) {
 	for i, b := range m.Bindings {
 		if b.Type == catalog.BindWasm && m.ServiceWorker {
@@ -48,9 +49,6 @@ func (p *Process) bindings(m *catalog.Manifest, cluster *Cluster) (all []binding
 			return nil, nil, err
 		}
 		all = append(all, made)
-	}
-	if cluster != nil {
-		all = append(all, exposedState(m))
 	}
 	return all, append(services, idsWorker(m)...), nil
 }
@@ -142,24 +140,59 @@ func suppliedBinding(b catalog.Binding, ownService func() designator) binding {
 func objectsBinding(m *catalog.Manifest, b catalog.Binding, cluster *Cluster) binding {
 	class := m.Class(b.Target.ID)
 	if class == nil {
-		return hearthBinding(b.Name, "foreignObjects", classBinding("objects", foreignClass(b.Target.ID), idsService))
+		return hearthBinding(b.Name, "objects", classBinding("objects", foreignClass(b.Target.ID), idsService))
 	}
-	hints := jsonBinding("hints", jsonText(cluster != nil && cluster.LocationHints))
-	return hearthBinding(b.Name, "ownObjects", classBinding("objects", class.Name, mainService), hints)
+	return wrappedBinding(b.Name, internalModule, "objects", append(reachOfOwnObjects(cluster),
+		serviceBinding("node", to(ViaBinding)),
+		textBinding("name", catalog.ClassBinding(class.ID)),
+		classBinding("objects", class.Name, mainService),
+	)...)
 }
 
-// exposedState lets other Workers' calls reach this one's classes and Workflows, through the shim.
-func exposedState(m *catalog.Manifest) binding {
-	var exposed []binding
+// reachOfOwnObjects has the settings of the type Reach in js/objects.ts.
+func reachOfOwnObjects(cluster *Cluster) []binding {
+	return []binding{
+		jsonBinding("isHere", jsonText(cluster != nil)),
+		jsonBinding("hints", jsonText(cluster != nil && cluster.LocationHints)),
+	}
+}
+
+// ownBinding has what js/own.ts needs. It comes with the services that only it uses.
+func (p *Process) ownBinding(m *catalog.Manifest, attached Attachments) (_ binding, services []service) {
+	inner := append(reachOfOwnObjects(attached.Cluster),
+		textBinding("worker", string(m.Worker)),
+		textBinding("key", hex.EncodeToString(attached.GrantKey)),
+	)
+	classes := map[string]string{}
 	for _, class := range m.Classes {
-		exposed = append(exposed, classBinding("class:"+class.ID, class.Name, mainService))
+		// A storage Worker's engines call their objects by themselves.
+		if !m.Worker.IsStorage() {
+			classes[class.Name] = catalog.ClassBinding(class.ID)
+			inner = append(inner, classBinding(classes[class.Name], class.Name, mainService))
+		}
+	}
+	inner = append(inner, jsonBinding("classes", jsonText(classes)))
+	if attached.Cluster != nil {
+		// A Workflow's namespace is named by its key.
+		probed := m.UniqueKeys()[0]
+		if class := m.Class(probed); class != nil {
+			probed = class.Name
+		}
+		inner = append(inner, classBinding("probed", probed, mainService))
 	}
 	for _, workflow := range m.Workflows {
-		exposed = append(exposed, serviceBinding("workflow:"+workflow.Name, workflowAPI(workflow.Name)))
-		exposed = append(exposed, wrappedBinding(WorkflowManager+workflow.Name, workflowsModule, "default",
-			serviceBinding("engine", workflowAPI(workflow.Name)),
-			classBinding("objects", catalog.WorkflowKey(workflow.Name), mainService),
-		))
+		// workerd puts a Workflow in ctx.exports only where its engine runs.
+		if name := catalog.WorkflowBinding(workflow.Name); attached.Cluster == nil {
+			services = append(services, p.directService(name, name))
+			inner = append(inner, workerdBinding("export:"+workflow.Class, "workflows-api", to(name)))
+			continue
+		}
+		inner = append(inner,
+			serviceBinding(catalog.WorkflowBinding(workflow.Name), workflowAPI(workflow.Name)),
+			wrappedBinding(WorkflowManager+workflow.Name, workflowsModule, "default",
+				serviceBinding("engine", workflowAPI(workflow.Name)),
+				classBinding("objects", catalog.WorkflowKey(workflow.Name), mainService),
+			))
 	}
-	return hearthBinding(OwnBinding, "expose", exposed...)
+	return hearthBinding(OwnBinding, "describeOwn", inner...), services
 }

@@ -40,6 +40,8 @@ const (
 	ThrowHeader = "Hearth-Throw"
 	// BackgroundHeader says that waitUntil work outlives the response.
 	BackgroundHeader = "Hearth-Background"
+	// SocketHeader says that a response's WebSocket is the one that a call to an object gave, and has that call's ID.
+	SocketHeader = "Hearth-Socket"
 )
 
 // shimRPCHost is what a CONNECT to the shim names, to begin RPC.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
@@ -14,14 +15,16 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
-// Cluster is how a stateful instance joins its group, which workerd calls a cluster.
+// Cluster is how a host joins its group, which workerd calls a cluster.
 type Cluster struct {
 	// Connect is called once there is a process, before it has its config. The network is nil if it shares the machine's.
 	Connect func(*sandbox.Network) (Connections, error)
 	// Gate holds back all that the process says to the node, but for its logs and its answers to pings.
 	Gate *gate.Gate
-	// Secret is what the group's instances share.
+	// Secret is what the group's hosts share.
 	Secret string
+	// StopWithin is how long it may take to give up its objects and exit.
+	StopWithin time.Duration
 	// LocationHints is set if a location hint could lead to another data center.
 	LocationHints bool
 }
@@ -57,7 +60,10 @@ func (p *Process) connect(ctx context.Context, cluster *Cluster) (func(schema.Cl
 	}
 	p.gate.Store(cluster.Gate)
 	connections, err := cluster.Connect(p.network)
-	return func(out schema.ClusterConfig) error { return connections.fill(out, cluster.Secret) }, err
+	return func(out schema.ClusterConfig) error {
+		out.SetStopTimeoutMs(uint32(cluster.StopWithin.Milliseconds()))
+		return connections.fill(out, cluster.Secret)
+	}, err
 }
 
 func (c Connections) fill(out schema.ClusterConfig, secret string) error {

@@ -49,7 +49,9 @@ func (s Socket) name() string { return "s" + strconv.Itoa(int(s)) }
 
 // Attachments are what an instance has outside its process. They are empty for a deploy's check.
 type Attachments struct {
-	// Cluster is set for a stateful Worker.
+	// GrantKey seals the stubs that it passes to other processes. See js/grants.ts.
+	GrantKey []byte
+	// Cluster is set for a host.
 	Cluster *Cluster
 	// joinGroup is made from that, by Load.
 	joinGroup func(schema.ClusterConfig) error
@@ -96,12 +98,15 @@ func (p *Process) services(m *catalog.Manifest, attached Attachments) (services 
 	if m.Worker.IsStorage() {
 		main, services = p.storageWorker(m, attached.Cluster != nil)
 	} else {
-		main = worker{modules: modules(m, attached.Observed), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
+		main = worker{modules: modules(m, attached), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
 		main.bindings, services, err = p.bindings(m, attached.Cluster)
 		if err != nil {
 			return nil, err
 		}
 	}
+	own, ownServices := p.ownBinding(m, attached)
+	main.bindings = append(main.bindings, own)
+	services = append(services, ownServices...)
 	main.classes = m.Classes
 	if attached.Cluster != nil {
 		main.onDisk = true
@@ -239,8 +244,8 @@ func moduleOfType(name, mediaType string, content []byte) module {
 }
 
 // modules is the Worker's bundle, behind Hearth's entry module.
-func modules(m *catalog.Manifest, isObserved bool) []module {
-	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name), isObserved))}
+func modules(m *catalog.Manifest, attached Attachments) []module {
+	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name), attached))}
 	for _, file := range m.Modules {
 		mediaType := file.Type
 		if m.ServiceWorker {

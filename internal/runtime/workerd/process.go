@@ -230,7 +230,7 @@ func (p *Process) closeIdle() {
 	p.RPC.Close()
 }
 
-// Stop asks a stateful process to hand over its objects and end.
+// Stop asks a host to hand over its objects and end.
 func (p *Process) Stop() {
 	p.closeIdle()
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
@@ -269,14 +269,12 @@ func (p *Process) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
-// PauseCalls makes a stateful process pause its calls to Durable Objects, for so long from now.
-// It returns once the process has confirmed that. See js/pause.ts.
-func (p *Process) PauseCalls(ctx context.Context, lasting time.Duration) error {
-	req := &relay.Request{Method: http.MethodPut, Target: fmt.Sprint("/", lasting.Milliseconds()), Host: "hearth"}
-	resp, err := p.clients[controlSocket].Do(ctx, req)
-	if err != nil {
-		return err
+// Probe has a host look for the object of this name, in the namespace of its version's first unique key.
+// It returns when the host has given up. roster/correct.go in state says what that is for.
+func (p *Process) Probe(ctx context.Context, name string) error {
+	resp, err := p.clients[controlSocket].Do(ctx, &relay.Request{Method: http.MethodPut, Target: "/" + name, Host: "hearth"})
+	if err == nil {
+		resp.Close()
 	}
-	resp.Close()
-	return nil
+	return err
 }

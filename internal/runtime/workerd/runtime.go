@@ -36,7 +36,7 @@ var extensionSources = map[string]string{
 
 // runtimeExports is the module that the entry module imports first.
 const runtimeExports = `import { hideOwnBinding } from "` + internalModule + `";
-export { classic, control, observe, withRecords, shim, visitors } from "` + internalModule + `";
+export { classic, control, observe, proxyClass, withRecords, shim, visitors } from "` + internalModule + `";
 hideOwnBinding();`
 
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
@@ -69,7 +69,7 @@ func extensionModule(name, code string, internal bool) func(schema.Extension_Mod
 func (c runtimeCode) extension(out schema.Extension) error { return setList(out.NewModules, c.modules) }
 
 // entryCode is the main module that workerd sees: the Worker's own exports, and Hearth's entrypoints.
-func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
+func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 	classes := []string{}
 	for _, c := range m.Classes {
 		classes = append(classes, c.Name)
@@ -77,8 +77,8 @@ func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, observe, withRecords, shim, visitors } from %q;`, runtimeModule)
-	if isObserved {
+	code := fmt.Appendf(nil, `import { classic, control, observe, proxyClass, withRecords, shim, visitors } from %q;`, runtimeModule)
+	if attached.Observed {
 		code = fmt.Appendf(code, `observe();`)
 	}
 	if m.ServiceWorker {
@@ -93,11 +93,18 @@ func entryCode(m *catalog.Manifest, main string, isObserved bool) string {
 	} else {
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}
-	code = fmt.Appendf(code, `export default main.default ?? {};`)
+	if !slices.Contains(classes[:len(m.Classes)], "default") {
+		code = fmt.Appendf(code, `export default main.default ?? {};`)
+	}
 	for i, class := range m.Classes {
-		if !m.Worker.IsStorage() && !m.ServiceWorker && class.Name != "default" {
-			code = fmt.Appendf(code, `const c%d = withRecords(main, %s); export { c%[1]d as %[2]s };`, i, jsonText(class.Name))
+		if m.Worker.IsStorage() || m.ServiceWorker {
+			break
 		}
+		made := fmt.Sprintf(`proxyClass(%s)`, jsonText(catalog.ClassBinding(class.ID)))
+		if attached.Cluster != nil {
+			made = fmt.Sprintf(`withRecords(main, %s)`, jsonText(class.Name))
+		}
+		code = fmt.Appendf(code, `const c%d = %s; export { c%[1]d as %[3]s };`, i, made, jsonText(class.Name))
 	}
 	onStart := "undefined"
 	if m.Worker.IsStorage() {

@@ -13,11 +13,11 @@ const storageModule = "storage.js"
 var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATABASE", "QueueShard": "SHARD", "Schedule": "SCHEDULE"}
 
 // storageWorker is js/storage.ts around the engines that ship in workerd. The comment at the
-// top of each engine's source says which bindings it takes. clustered is false in a deploy's check.
+// top of each engine's source says which bindings it takes. clustered is set in a host.
 func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, services []service) {
 	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
 	w.modules = []module{
-		esModule(entryModule, entryCode(m, storageModule, false)),
+		esModule(entryModule, entryCode(m, storageModule, Attachments{})),
 		esModule(storageModule, p.engine.runtime.storage),
 	}
 	for _, name := range []string{"kv.js", "d1.js", "queues.js", "cron.js", "ratelimit.js"} {
@@ -25,7 +25,6 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, 
 	}
 	w.bindings = []binding{
 		hearthBinding("CALL", "caller"),
-		exposedState(m),
 		jsonBinding("LIVE", jsonText(clustered)),
 	}
 	for _, class := range m.Classes {

@@ -194,7 +194,7 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool
 	case err != nil:
 		s.schedule(key, check{at: soon, start: start})
 	case start || !due.IsZero() && time.Until(due) <= startAhead:
-		ref, _ := snapshot.LiveRef(catalog.Ref{Worker: key}, 0)
+		ref, _ := snapshot.LiveRef(catalog.Ref{Worker: key, Host: true}, 0)
 		s.config.Wake(ctx, ref, keepAwake)
 		if !due.IsZero() && time.Since(due) > overdueAfter {
 			s.config.Overdue(ctx, key)

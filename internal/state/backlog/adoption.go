@@ -3,14 +3,13 @@ package backlog
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// An instance schedules an alarm if it has set it, or has adopted it from a dead member's folder.
+// A host schedules an alarm if it has set it, or has adopted it from a dead member's folder.
 // It lists those folders every 5 s, and adopts all that it is shown. So adoption can be paced.
 
 const (
@@ -23,8 +22,6 @@ const (
 	// backlogEvery spaces the readings of a folder that has more than was shown. workerd also lists
 	// it each time that it opens one of that member's objects.
 	backlogEvery = time.Second
-	// listedFor is how long a folder counts as still being listed, which is two of workerd's rounds.
-	listedFor = 11 * time.Second
 )
 
 // folder is what the last listing of a dead member's alarms found.
@@ -36,49 +33,25 @@ type folder struct {
 	readAt time.Time
 }
 
-// Delete implements store.Store.
-func (p *Pacer) Delete(ctx context.Context, key string) error {
-	// A dead member's record is how its alarms are found, and workerd deletes it once it is shown none.
-	if instance, isRecord := p.config.Group.InstanceOf(key); isRecord {
-		if remain, err := p.alarmsRemain(ctx, instance); remain || err != nil {
-			return err
-		}
-	}
-	err := p.config.Store.Delete(ctx, key)
-	if err == nil {
-		p.noteAlarm(key, (*schedule).clear)
-	}
-	return err
-}
-
-// alarmsRemain reports whether a dead member may still have alarms. The last listing cannot show
+// AlarmsRemain reports whether a dead member may still have alarms. The last listing cannot show
 // that it has none: workerd sends a slow one again, and may have taken another's answer.
-func (p *Pacer) alarmsRemain(ctx context.Context, instance string) (bool, error) {
+func (p *Pacer) AlarmsRemain(ctx context.Context, instance string) (bool, error) {
 	p.mu.Lock()
 	last, isDead := p.dead[instance]
 	p.mu.Unlock()
 	if !isDead || last.hasHidden {
 		return last.hasHidden, nil
 	}
-	shown, found, err := p.choose(ctx, p.config.Group.StoreKey(layout.AlarmFolder)+instance+"/", "", 1)
+	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), "", 1)
 	return len(shown) > 0 || found.hasHidden, err
 }
 
-// Scan implements store.Store.
-func (p *Pacer) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
-	rest, inAlarms := strings.CutPrefix(prefix, p.config.Group.StoreKey(layout.AlarmFolder))
-	instance, isFolder := strings.CutSuffix(rest, "/")
-	if !inAlarms || !isFolder || !layout.IsInstanceID(instance) {
-		return p.config.Store.Scan(ctx, prefix, after, limit)
-	}
-	if p.pacing.Err() != nil {
-		p.noteFolder(instance, folder{hasHidden: true})
-		return nil, nil
-	}
+// Adoptable answers a listing of a dead member's alarms with those that the host may adopt now.
+func (p *Pacer) Adoptable(ctx context.Context, instance, after string, limit int) ([]store.Entry, error) {
 	if !p.beginReading(instance) {
 		return nil, nil
 	}
-	shown, found, err := p.choose(ctx, prefix, after, min(limit, maxShown))
+	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), after, min(limit, maxShown))
 	if err == nil {
 		found.readAt = time.Now()
 		p.noteFolder(instance, found)
@@ -96,7 +69,7 @@ func (p *Pacer) beginReading(instance string) bool {
 		return false
 	}
 	p.dead[instance] = folder{hasHidden: true, readAt: now}
-	return true
+	return !p.isLifted
 }
 
 func (p *Pacer) noteFolder(instance string, found folder) {
@@ -105,7 +78,7 @@ func (p *Pacer) noteFolder(instance string, found folder) {
 	p.dead[instance] = found
 }
 
-// choose returns the alarms in a dead member's folder that the instance can take on now. Of those that
+// choose returns the alarms in a dead member's folder that the host can take on now. Of those that
 // are due, that is as many as it has room for. Of the others, it is a share of that for each second.
 func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (shown []store.Entry, _ folder, _ error) {
 	now := time.Now()
@@ -121,9 +94,9 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 		}
 		hasOwnClass := false
 		for _, entry := range page {
-			alarm, ok := p.parseAlarm(entry.Key)
+			alarm := p.config.Group.Parse(entry.Key).Alarm
 			after = max(after, entry.Key)
-			if !ok || !slices.Contains(p.config.Group.Classes, alarm.Class) {
+			if !slices.Contains(p.config.Group.Classes, alarm.Class) {
 				continue
 			}
 			hasOwnClass = true
@@ -161,15 +134,16 @@ func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden boo
 	return f
 }
 
-// roomForDueAlarms is the share of each of the sharers: the folders with a backlog, which are listed all at once.
-// It is never 0, so that calls cannot keep alarms waiting for ever.
+// roomForDueAlarms is how many due alarms to adopt from each dead member. sharers counts the members that
+// have a backlog, which workerd lists all at once. The room is never 0, so that calls cannot keep alarms waiting for ever.
 func (p *Pacer) roomForDueAlarms() (room, sharers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	free := alarmShare(p.capacity) - p.opened - p.waiting
 	now := time.Now()
+	free := alarmShare(p.capacity) - p.countLocked(now).recent - len(p.queue)
 	for _, f := range p.dead {
-		if f.hasHidden && !now.Before(f.quietUntil) && now.Sub(f.readAt) < listedFor {
+		// A folder that has not been listed for two of workerd's rounds no longer is.
+		if f.hasHidden && !now.Before(f.quietUntil) && now.Sub(f.readAt) < openFor {
 			sharers++
 		}
 	}

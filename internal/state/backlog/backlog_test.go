@@ -32,41 +32,55 @@ func withPacer(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, store: new(memory.Store), group: layout.GroupOf("account/app", []string{"class"})}
 		f.Pacer = New(Config{
-			Store:         f.store,
-			Group:         f.group,
-			Memory:        capacity * objectMemory,
-			NearLimit:     f.nearLimit.Load,
-			RunsElsewhere: func(leader []byte) bool { return string(leader) == "elsewhere" },
+			Store:     f.store,
+			Group:     f.group,
+			Memory:    capacity * objectMemory,
+			NearLimit: f.nearLimit.Load,
 		})
 		test(f)
 		f.lookups.Wait()
 	})
 }
 
-func (f *fixture) leader(object string) string {
-	return f.group.AccountPrefix + "objects/" + f.group.Classes[0] + "/" + object + "/" + layout.LeaderFile
-}
+func (f *fixture) object(name string) string { return f.group.Classes[0] + "/" + name }
 
-func (f *fixture) put(in store.Store, key, value string) {
-	if err := store.Put(f.t.Context(), in, key, []byte(value)); err != nil {
+func (f *fixture) put(key string) {
+	if err := store.Put(f.t.Context(), f.store, key, nil); err != nil {
 		f.t.Fatal(err)
 	}
 }
 
-func (f *fixture) setAlarms(in store.Store, instance, name string, count int, due time.Time) {
+// setAlarms puts alarms in a member's folder. The host itself is the member "own".
+func (f *fixture) setAlarms(instance, name string, count int, due time.Time) {
 	for i := range count {
-		f.put(in, fmt.Sprintf("%salarms/%s/%s/%s/%s%d/a1", f.group.Prefix, instance, layout.AlarmsFrom(due), f.group.Classes[0], name, i), "")
+		key := fmt.Sprint(f.group.AlarmsOf(instance), layout.AlarmsFrom(due), "/", f.object(name), i, "/a1")
+		f.put(key)
+		if instance == "own" {
+			f.AlarmSet(f.group.Parse(key).Alarm)
+		}
 	}
+}
+
+func (f *fixture) alarmsRemain() bool {
+	remain, err := f.AlarmsRemain(f.t.Context(), "dead")
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return remain
 }
 
 // lookUp returns when each lookup has ended or is waiting.
 func (f *fixture) lookUp(name string, count int) {
 	for i := range count {
 		f.lookups.Go(func() {
-			if _, _, err := f.Get(f.t.Context(), f.leader(fmt.Sprint(name, i))); errors.Is(err, ErrFull) {
+			giveBack, err := f.AwaitRoom(f.t.Context(), f.object(fmt.Sprint(name, i)))
+			if errors.Is(err, ErrFull) {
 				f.refused.Add(1)
-			} else {
-				f.opened.Add(1)
+				return
+			}
+			f.opened.Add(1)
+			if name == "elsewhere" {
+				giveBack()
 			}
 		})
 	}
@@ -83,10 +97,10 @@ func (f *fixture) expect(opened, refused int64) {
 
 // adopt is one of workerd's rounds. It returns how many alarms it was shown.
 func (f *fixture) adopt() int {
-	shown, err := f.Scan(f.t.Context(), f.group.Prefix+"alarms/dead/", "", 1001)
+	shown, err := f.Adoptable(f.t.Context(), "dead", "", 1001)
 	for _, entry := range shown {
-		f.put(f, strings.Replace(entry.Key, "/dead/", "/own/", 1), "")
-		err = errors.Join(err, f.Delete(f.t.Context(), entry.Key))
+		f.AlarmSet(f.group.Parse(strings.Replace(entry.Key, "/dead/", "/own/", 1)).Alarm)
+		err = errors.Join(err, f.store.Delete(f.t.Context(), entry.Key))
 	}
 	if err != nil {
 		f.t.Fatal(err)
@@ -109,7 +123,7 @@ func TestObjectsAreOpenedAsOthersClose(t *testing.T) {
 func TestTheLookupThatConfirmsAWriteNeverWaits(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		f.lookUp("a", capacity)
-		f.put(f, strings.Replace(f.leader("b0"), layout.LeaderFile, "log/1", 1), "pages")
+		f.Wrote(f.object("b0"))
 		f.lookUp("b", 1)
 		f.expect(capacity+1, 0)
 	})
@@ -117,17 +131,14 @@ func TestTheLookupThatConfirmsAWriteNeverWaits(t *testing.T) {
 
 func TestObjectsThatRunElsewhereTakeNoRoom(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		for i := range 2 * capacity {
-			f.put(f.store, f.leader(fmt.Sprint("a", i)), "elsewhere")
-		}
-		f.lookUp("a", 2*capacity)
+		f.lookUp("elsewhere", 2*capacity)
 		f.expect(2*capacity, 0)
 	})
 }
 
 func TestAlarmsLeaveRoomForCalls(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.setAlarms(f, "own", "a", capacity, time.Now())
+		f.setAlarms("own", "a", capacity, time.Now())
 		f.lookUp("a", capacity)
 		f.expect(alarmsAtOnce, 0)
 		time.Sleep(openingLimit)
@@ -139,13 +150,12 @@ func TestAlarmsLeaveRoomForCalls(t *testing.T) {
 
 func TestAnAlarmOpensItsObjectWhenAnotherIsOpen(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.setAlarms(f, "own", "a", alarmsAtOnce, time.Now())
-		f.setAlarms(f, "own", "b", 2, time.Now())
+		f.setAlarms("own", "a", alarmsAtOnce, time.Now())
+		f.setAlarms("own", "b", 2, time.Now())
 		f.lookUp("a", alarmsAtOnce)
 		f.lookUp("b", 2)
-		f.put(f, f.leader("a0"), "here")
 		f.expect(alarmsAtOnce, 0)
-		f.put(f, strings.Replace(f.leader("a0"), layout.LeaderFile, "snapshot/1", 1), "pages")
+		f.Wrote(f.object("a0"))
 		f.expect(alarmsAtOnce+1, 0)
 	})
 }
@@ -160,9 +170,9 @@ func TestDeadMembersFoldersShareTheRoom(t *testing.T) {
 			for i := range folders {
 				name := fmt.Sprint("dead", i)
 				if round == 0 {
-					f.setAlarms(f.store, name, name+"-", capacity, time.Now())
+					f.setAlarms(name, name+"-", capacity, time.Now())
 				}
-				entries, _ := f.Scan(t.Context(), f.group.Prefix+"alarms/"+name+"/", "", 1001)
+				entries, _ := f.Adoptable(t.Context(), name, "", 1001)
 				shown += len(entries)
 			}
 		}
@@ -186,19 +196,12 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		const herd = 3000
 		due := time.Now().Add(time.Hour)
-		record := f.group.MemberKey("dead")
-		isKept := func() bool {
-			_ = f.Delete(t.Context(), record)
-			_, _, err := f.store.Get(t.Context(), record)
-			return err == nil
-		}
-		f.put(f.store, record, "{}")
-		f.setAlarms(f.store, "dead", "a", herd, due)
-		f.setAlarms(f.store, "dead", "later", 3, due.Add(time.Minute))
+		f.setAlarms("dead", "a", herd, due)
+		f.setAlarms("dead", "later", 3, due.Add(time.Minute))
 		adopted := 0
 		for ; time.Now().Before(due); time.Sleep(5 * time.Second) {
 			adopted += f.adopt()
-			if f.HerdIsNear() || !isKept() {
+			if f.HerdIsNear() || !f.alarmsRemain() {
 				f.t.Fatal("adoption has made a herd, or the dead member's record is gone")
 			}
 		}
@@ -210,12 +213,12 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 				f.t.Fatalf("%d were shown at once", shown)
 			}
 			adopted += shown
-			if isKept() && f.adopt() > 0 {
+			if f.alarmsRemain() && f.adopt() > 0 {
 				f.t.Fatal("the folder was read again at once")
 			}
 			time.Sleep(backlogEvery)
 		}
-		if adopted != herd+3 || isKept() {
+		if adopted != herd+3 || f.alarmsRemain() {
 			f.t.Fatalf("%d were adopted in all", adopted)
 		}
 	})
@@ -223,24 +226,21 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 
 func TestARecordOutlastsAListingWhoseAnswerWasDropped(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		record := f.group.MemberKey("dead")
-		f.put(f.store, record, "{}")
-		f.setAlarms(f.store, "dead", "a", 3, time.Now())
-		shown, _ := f.Scan(t.Context(), f.group.Prefix+"alarms/dead/", "", 1001)
-		_ = f.Delete(t.Context(), record)
-		if _, _, err := f.store.Get(t.Context(), record); len(shown) != 3 || err != nil {
-			f.t.Fatalf("%d were shown, and of the record: %v", len(shown), err)
+		f.setAlarms("dead", "a", 3, time.Now())
+		shown, _ := f.Adoptable(t.Context(), "dead", "", 1001)
+		if len(shown) != 3 || !f.alarmsRemain() {
+			f.t.Fatalf("%d were shown, and none is taken to remain", len(shown))
 		}
 	})
 }
 
-func TestAnInstancesOwnHerdIsSeenComing(t *testing.T) {
+func TestAHostsOwnHerdIsSeenComing(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.setAlarms(f, "own", "a", 2*capacity, time.Now().Add(time.Minute))
+		f.setAlarms("own", "a", 2*capacity, time.Now().Add(time.Minute))
 		early := f.HerdIsNear()
 		time.Sleep(42 * time.Second)
 		near := f.HerdIsNear()
-		f.setAlarms(f, "own", "a", capacity, time.Now().Add(time.Hour))
+		f.setAlarms("own", "a", capacity, time.Now().Add(time.Hour))
 		if early || !near || f.HerdIsNear() {
 			f.t.Fatalf("early: %t; near: %t; once half are put off: %t", early, near, f.HerdIsNear())
 		}
@@ -250,11 +250,11 @@ func TestAnInstancesOwnHerdIsSeenComing(t *testing.T) {
 func TestASmallerHerdCountsIfItsObjectsNeedNoLookup(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		due := time.Now().Add(herdAhead + time.Second)
-		f.setAlarms(f, "own", "adopted", capacity, due)
+		f.setAlarms("own", "adopted", capacity, due)
 		adopted := f.HerdIsNear()
 		f.lookUp("a", capacity)
-		f.setAlarms(f, "own", "a", capacity, due.Add(time.Second))
-		f.setAlarms(f, "own", "adopted", capacity, due.Add(time.Hour))
+		f.setAlarms("own", "a", capacity, due.Add(time.Second))
+		f.setAlarms("own", "adopted", capacity, due.Add(time.Hour))
 		if adopted || !f.HerdIsNear() {
 			f.t.Fatalf("with adopted alarms: %t; with its own: %t", adopted, f.HerdIsNear())
 		}
@@ -274,8 +274,8 @@ func TestObjectsThatStayBusyKeepNoOtherOut(t *testing.T) {
 
 func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.setAlarms(f, "own", "a", capacity, time.Now())
-		f.setAlarms(f.store, "dead", "b", 1, time.Now())
+		f.setAlarms("own", "a", capacity, time.Now())
+		f.setAlarms("dead", "b", 1, time.Now())
 		f.lookUp("a", capacity)
 		time.Sleep(openingLimit)
 		synctest.Wait()
@@ -290,11 +290,26 @@ func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
 func TestADeletedClassHidesNoAlarm(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		for i := range maxPages * maxShown {
-			f.put(f.store, fmt.Sprintf("%salarms/dead/%s/gone/%d/a1", f.group.Prefix, layout.AlarmsFrom(time.Now().Add(-time.Hour)), i), "")
+			f.put(fmt.Sprintf("%salarms/dead/%s/gone/%d/a1", f.group.Prefix, layout.AlarmsFrom(time.Now().Add(-time.Hour)), i))
 		}
-		f.setAlarms(f.store, "dead", "a", 1, time.Now())
+		f.setAlarms("dead", "a", 1, time.Now())
 		if shown := f.adopt(); shown != 1 {
 			f.t.Fatalf("it was shown %d alarms", shown)
 		}
+	})
+}
+
+func TestACallGoesBeforeTheAlarmsThatWait(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.lookUp("first", 1)
+		time.Sleep(time.Second)
+		f.lookUp("a", capacity-1)
+		f.setAlarms("own", "alarm", 5, time.Now())
+		f.lookUp("alarm", 5)
+		f.lookUp("call", 1)
+		time.Sleep(openFor - time.Second)
+		f.expect(capacity+1, 0)
+		f.lookUp("call", 1)
+		f.expect(capacity+2, 0)
 	})
 }

@@ -1,7 +1,6 @@
 package backlog
 
 import (
-	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -9,16 +8,16 @@ import (
 	"github.com/hearth-workers/hearth/internal/layout"
 )
 
-// Adopted alarms can be paced, but those that an instance has set itself cannot: too many at once
+// Adopted alarms can be paced, but those that a host has set itself cannot: too many at once
 // would open a connection each, and an object that was used in the last minute or two is woken with
-// no lookup that could be made to wait. An instance that has such a herd coming is therefore handed
+// no lookup that could be made to wait. A host that has such a herd coming is therefore handed
 // over, and the next one adopts them.
 
 // herdAhead is how long before it is due a herd is looked for. With less notice, the objects that set
-// the alarms are still open, and the instance has shown that it holds them.
+// the alarms are still open, and the host has shown that it holds them.
 const herdAhead = 10 * time.Second
 
-// schedule is the alarms that an instance will run.
+// schedule is the alarms that a host will run.
 type schedule struct {
 	// due has each one's Unix second, by a hash of its object.
 	due map[uint64]int64
@@ -64,24 +63,20 @@ func (s *schedule) isDue(object string, now time.Time) bool {
 	return found && second <= now.Unix()
 }
 
-func (p *Pacer) parseAlarm(key string) (_ layout.Alarm, ok bool) {
-	rest, inGroup := strings.CutPrefix(key, p.config.Group.Prefix)
-	alarm, ok := layout.ParseAlarm(rest)
-	return alarm, ok && inGroup
-}
+// AlarmSet says that an alarm was written to the index.
+func (p *Pacer) AlarmSet(alarm layout.Alarm) { p.noteAlarm(alarm, (*schedule).set) }
 
-// noteAlarm applies a write or a delete to the schedule, if it is of one of the instance's own alarms.
-func (p *Pacer) noteAlarm(key string, apply func(*schedule, layout.Alarm)) {
-	alarm, ok := p.parseAlarm(key)
-	if !ok {
-		return
-	}
+// AlarmCleared says that one was deleted from it.
+func (p *Pacer) AlarmCleared(alarm layout.Alarm) { p.noteAlarm(alarm, (*schedule).clear) }
+
+// noteAlarm applies a change to the schedule, unless the alarm is in a dead member's folder.
+func (p *Pacer) noteAlarm(alarm layout.Alarm, apply func(*schedule, layout.Alarm)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if _, isAdopted := p.dead[alarm.Instance]; !isAdopted {
 		apply(&p.alarms, alarm)
 		// An object that is not open has not set its alarm, which was adopted.
-		if p.open[alarm.Object] != nil || p.ownAlarms.has(alarm.Object) {
+		if p.useLocked(alarm.Object) != nil || p.ownAlarms.has(alarm.Object) {
 			apply(&p.ownAlarms, alarm)
 		}
 	}
@@ -93,7 +88,7 @@ func (p *Pacer) inSecond(second int64) int {
 	return p.alarms.inSecond[second]
 }
 
-// HerdIsNear reports whether the instance will soon run more alarms at once than can wait for room,
+// HerdIsNear reports whether the host will soon run more alarms at once than can wait for room,
 // or more of its own than it has memory for. Adoption alone never brings that about.
 func (p *Pacer) HerdIsNear() bool {
 	p.mu.Lock()

@@ -19,11 +19,11 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
-	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
@@ -37,6 +37,8 @@ const (
 	// releaseTime is how long a process takes to give up its objects.
 	releaseTime = 40 * time.Millisecond
 )
+
+var timing = protocol.DefaultTiming(sleepAfter)
 
 // fixture is two nodes and a stateful Worker, on a fake clock.
 type fixture struct {
@@ -61,7 +63,7 @@ func withGroupOn(t *testing.T, s store.Backend, test func(*testing.T, *fixture))
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, catalog: catalogtest.On(t, s)}
 		t.Cleanup(f.network.Close)
-		f.ref = f.catalog.Deploy("app", "Counter")
+		f.ref = hostOf(f.catalog.Deploy("app", "Counter"))
 		f.a = f.addNode("a")
 		f.b = f.addNode("b")
 		test(t, f)
@@ -70,7 +72,10 @@ func withGroupOn(t *testing.T, s store.Backend, test func(*testing.T, *fixture))
 
 func (f *fixture) Recheck(catalog.WorkerKey) {}
 
-func (f *fixture) Arm(catalog.WorkerKey) {}
+func hostOf(ref catalog.Ref) catalog.Ref {
+	ref.Host = true
+	return ref
+}
 
 func (f *fixture) DueSoon(context.Context, catalog.WorkerKey) (bool, error) {
 	return f.alarmIsNear.Load(), nil
@@ -86,18 +91,19 @@ func (f *fixture) addNode(name string) *Groups {
 	// No test starts two instances on a node at once.
 	var opened atomic.Pointer[bucket]
 	g := New(Config{
-		Catalog:        f.catalog.Catalog,
-		Cluster:        cluster,
-		Pool:           pooltest.New(f.t, f.catalog.Catalog, 4),
-		Leases:         leases,
-		Rosters:        roster.New(roster.Config{Store: f.catalog.Store, Cluster: cluster, Leases: leases}),
-		Tunnels:        tunnels,
-		Alarms:         f,
-		Policy:         policy.Adaptive,
-		SleepAfter:     sleepAfter,
-		InstanceMemory: 1 << 30,
-		AccountDisk:    accountDisk,
-		Log:            log,
+		Store:       f.catalog.Store,
+		Catalog:     f.catalog.Catalog,
+		Cluster:     cluster,
+		Pool:        pooltest.New(f.t, f.catalog.Catalog, 4),
+		Leases:      leases,
+		Rosters:     roster.New(roster.Config{Store: f.catalog.Store, Catalog: f.catalog.Catalog, Cluster: cluster, Leases: leases}),
+		Tunnels:     tunnels,
+		Alarms:      f,
+		Policy:      policy.Adaptive,
+		Timing:      timing,
+		HostMemory:  1 << 30,
+		AccountDisk: accountDisk,
+		Log:         log,
 		OpenBucket: func(folders layout.Group, view store.Store, _ *sandbox.Network) (Bucket, error) {
 			opened.Store(&bucket{folders, view})
 			return opened.Load(), nil
@@ -110,14 +116,13 @@ func (f *fixture) addNode(name string) *Groups {
 			inner, startup, err := f.launcher.Load(ref, m)
 			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), id: catalog.NewID(), address: connections.Advertise}
 			f.mu.Lock()
-			p.peersAtStart = slices.DeleteFunc(slices.Clone(f.processes), func(other *process) bool { return !other.stoppedAt.IsZero() })
 			f.processes = append(f.processes, p)
 			f.mu.Unlock()
 			p.writeRecord(time.Now().Add(time.Hour).UnixMilli())
 			return p, startup, err
 		},
 	})
-	g.config.Pool.Start(g, func(catalog.WorkerKey) {})
+	g.config.Pool.Start(g, pooltest.NoCallees)
 	return g
 }
 
@@ -129,7 +134,7 @@ func (f *fixture) all() []*process {
 
 func (f *fixture) borrow(g *Groups) *pool.Loan {
 	f.t.Helper()
-	loan, err := g.config.Pool.Acquire(f.t.Context(), f.ref, admission.Insist, pool.Unpinned)
+	loan, err := g.config.Pool.Acquire(f.t.Context(), pooltest.Insist(f.ref))
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -151,24 +156,19 @@ type bucket struct {
 func (*bucket) Access() (endpoint, name, accessKey string) { return "", "", "" }
 func (*bucket) Close()                                     {}
 
-// process stands in for a stateful workerd: it keeps a record, and obeys pauses.
+// process stands in for a host's workerd: it keeps a record, and expires that when it is stopped.
 type process struct {
 	*pooltest.Process
 	fixture     *fixture
 	bucket      *bucket
 	node        string
 	id, address string
-	// peersAtStart are the processes that had not been stopped when this one started.
-	peersAtStart []*process
-	// deaf makes it confirm no pause.
-	deaf atomic.Bool
+	// hangs makes it ignore Stop.
+	hangs atomic.Bool
 	// disk is the size of its one object.
 	disk atomic.Int64
-
-	// The fixture's lock guards these.
-	pausedUntil, stoppedAt time.Time
-	// unpausedAtStop lists the nodes whose members could still send calls when this one was stopped.
-	unpausedAtStop []string
+	// The fixture's lock guards this.
+	stoppedAt time.Time
 }
 
 func (p *process) writeRecord(expiry int64) {
@@ -178,42 +178,24 @@ func (p *process) writeRecord(expiry int64) {
 	}
 }
 
-func (p *process) PauseCalls(ctx context.Context, lasting time.Duration) error {
-	if p.deaf.Load() {
-		<-ctx.Done()
-		return ctx.Err()
-	}
-	p.fixture.mu.Lock()
-	defer p.fixture.mu.Unlock()
-	p.pausedUntil = time.Now().Add(lasting)
-	return nil
-}
+func (p *process) Probe(context.Context, string) error { return nil }
 
 func (p *process) Stop() {
 	p.fixture.mu.Lock()
 	defer p.fixture.mu.Unlock()
 	p.stoppedAt = time.Now()
-	for _, other := range p.fixture.processes {
-		if !other.Ended() && !time.Now().Before(other.pausedUntil) {
-			p.unpausedAtStop = append(p.unpausedAtStop, other.node)
-		}
+	if !p.hangs.Load() {
+		time.AfterFunc(releaseTime, func() { p.writeRecord(0) })
 	}
-	time.AfterFunc(releaseTime, func() { p.writeRecord(0) })
 }
 
 func (p *process) DiskUse() workerd.DiskUse {
 	return workerd.DiskUse{Total: p.disk.Load(), Largest: p.disk.Load()}
 }
 
-func (p *process) paused() bool {
-	p.fixture.mu.Lock()
-	defer p.fixture.mu.Unlock()
-	return time.Now().Before(p.pausedUntil)
-}
-
 // stopped returns the zero time if it has not been.
-func (p *process) stopped() (at time.Time, unpaused []string) {
+func (p *process) stopped() time.Time {
 	p.fixture.mu.Lock()
 	defer p.fixture.mu.Unlock()
-	return p.stoppedAt, p.unpausedAtStop
+	return p.stoppedAt
 }

@@ -1,23 +1,22 @@
-// Package group owns the life of a stateful instance: its start, its hand-over and its sleep.
+// Package group owns the life of a host: its start, its move and its sleep.
 //
-// A group is all the instances of one stateful Worker, on any node and of any version. workerd
-// runs them as one cluster, in which each Durable Object lives in exactly one instance. A member
-// serves the other members and runs alarms, none of which the pool sees. So the pool only says
-// when an instance should start or end, and this package does it, in phases:
+// A group is all the hosts of one Worker, on any node and of any version. workerd runs them as one
+// cluster, in which each Durable Object lives in exactly one host. A host serves the other members
+// and runs alarms, none of which the pool sees. So the pool only says when a host should start or
+// end, and this package carries that out, as package protocol decides.
 //
-//	start.go     check that the version is live, get the lease, connect and load, check members, apply pauses
-//	handover.go  drain, pause, settle, stop, resume, exit
-//	leftover.go  a leaving member that still has work is replaced, or else stays a little longer
-//	cutover.go   a deploy: pause the new version, commit, hand over the old one, resume
+//	start.go     check that the version is live, get the lease, load, meet the other members
+//	member.go    let calls in, or hold them while objects move
+//	operations.go  answer what a host asks of its bucket
+//	handover.go  give up the objects, also for a deploy or a node's stop
 //	sleep.go     hand over when the whole group is idle and no alarm is near
 //	relief.go    hand over before a herd of alarms, or when an account has too much on the node's disk
-//
-// A phase ends when it is acknowledged. Its time limit is for when no acknowledgement comes.
 package group
 
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +28,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
@@ -38,6 +38,7 @@ import (
 // Config is what Groups is made from.
 type Config struct {
 	Catalog *catalog.Catalog
+	Store   store.Store
 	Cluster *peer.Cluster
 	Pool    *pool.Pool
 	Leases  *lease.Leases
@@ -46,30 +47,28 @@ type Config struct {
 	Alarms  Alarms
 	Policy  policy.Name
 	Log     *slog.Logger
-	// SleepAfter is how long a group must have been idle before it sleeps.
-	SleepAfter time.Duration
-	// InstanceMemory is a member's limit. AccountDisk bounds the copies of objects that an account's members have here.
-	InstanceMemory, AccountDisk int64
+	Timing  protocol.Timing
+	// HostMemory is a host's limit. AccountDisk bounds the copies of objects that an account's members have here.
+	HostMemory, AccountDisk int64
 
-	// Load makes a process. cluster is nil for a stateless one.
+	// Load makes a process. cluster is nil for an instance.
 	Load func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster) (Process, core.Startup, error)
-	// OpenBucket serves an instance its view of the store, on its own network if it has one.
+	// OpenBucket serves a host its view of the store, on its own network if it has one.
 	OpenBucket func(layout.Group, store.Store, *sandbox.Network) (Bucket, error)
 }
 
 // Process is what a member needs of its workerd.
 type Process interface {
 	pool.Process
-	// PauseCalls pauses its calls to objects for so long from now, and returns once it has confirmed that.
-	// For a while after any PauseCalls, even of no length, each call first probes for its object.
-	PauseCalls(ctx context.Context, lasting time.Duration) error
+	// Probe has it look for an object of the version's first class. See roster.Listener.
+	Probe(ctx context.Context, name string) error
 	// Stop asks it to give up its objects and leave its group, and then to exit.
 	Stop()
 	// DiskUse measures its copies of objects.
 	DiskUse() workerd.DiskUse
 }
 
-// Bucket is one instance's S3 gateway.
+// Bucket is one host's S3 gateway.
 type Bucket interface {
 	Access() (endpoint, name, accessKey string)
 	Close()
@@ -77,48 +76,40 @@ type Bucket interface {
 
 // Alarms is what starts a sleeping Worker again.
 type Alarms interface {
-	// Recheck says that a Worker may now have alarms and no instance. It must not block.
+	// Recheck says that a Worker may now have alarms and no host. It must not block.
 	Recheck(catalog.WorkerKey)
-	// Arm starts a Worker, so that it sets its first alarms. It must not block.
-	Arm(catalog.WorkerKey)
 	DueSoon(context.Context, catalog.WorkerKey) (bool, error)
 }
 
 // Groups is a node's part in every group. It implements pool.Launcher.
 type Groups struct {
 	config Config
+	epoch  time.Time
 
 	mu sync.Mutex
-	// members has this node's stateful instances, from the first phase of their start until their process has ended.
+	// members has this node's hosts, from the beginning of their start until their process has ended.
 	members map[catalog.WorkerKey][]*member
-	pauses  map[pause]pauseEnd
 }
 
 // New returns Groups, which answers its peers once the node has joined.
 func New(config Config) *Groups {
-	g := &Groups{config: config, members: map[catalog.WorkerKey][]*member{}, pauses: map[pause]pauseEnd{}}
-	drainMethod.Handle(config.Cluster, g.answerDrain)
-	pauseMethod.Handle(config.Cluster, g.answerPause)
+	g := &Groups{config: config, members: map[catalog.WorkerKey][]*member{}, epoch: time.Now()}
 	supersedeMethod.Handle(config.Cluster, g.answerSupersede)
 	busyMethod.Handle(config.Cluster, g.answerBusy)
 	return g
 }
 
-// broadcast asks every node at once, and reports whether all answered within the limit.
-// This node is asked by calling local, as its peer port may have closed already. A suspect node
-// is asked like any other: it may be well, and its members must not miss a pause.
-func broadcast[In, Out any](
-	g *Groups,
-	limit time.Duration,
-	method peer.Method[In, Out],
-	local func(context.Context, In) (Out, error),
-	question In,
-) (answers []Out, complete bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	peers := g.config.Cluster.View().Peers
+func (g *Groups) now() time.Duration { return time.Since(g.epoch) }
+
+// ask calls the named nodes at once, and returns the answers that came. This node is asked by calling
+// local, as its peer port may have closed already.
+func ask[In, Out any](
+	ctx context.Context, g *Groups, nodes []string, method peer.Method[In, Out], local func(context.Context, In) (Out, error), question In,
+) (answers []Out) {
+	view := g.config.Cluster.View()
+	isLeftOut := func(p *peer.Peer) bool { return !slices.Contains(nodes, p.Name) || p.LastHealth().Silent }
 	var mu sync.Mutex
-	peer.Each(peers, func(p *peer.Peer) {
+	peer.Each(slices.DeleteFunc(slices.Clone(view.Peers), isLeftOut), func(p *peer.Peer) {
 		var answer Out
 		var err error
 		if p.Self {
@@ -132,5 +123,5 @@ func broadcast[In, Out any](
 			answers = append(answers, answer)
 		}
 	})
-	return answers, len(answers) == len(peers)
+	return answers
 }

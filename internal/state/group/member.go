@@ -4,74 +4,49 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/backlog"
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
 )
 
-// phase is where a member is in its life. It only moves forward.
-type phase uint8
-
-const (
-	// loading means that it has no process yet that could be told of a pause.
-	loading phase = iota
-	serving
-	// leaving means that its hand-over has begun.
-	leaving
-)
-
-// member is a stateful instance on this node.
+// member is a host on this node. It implements pool.Host.
 type member struct {
 	groups   *Groups
 	instance *pool.Instance
 	ref      catalog.Ref
-	// id names the pause of its own hand-over.
-	id string
 
-	// These are set during the start, before the phase becomes serving.
-	// lease is nil on a node that is cut off from the store. The member then joins nobody, and its
-	// calls to objects fail, but the Worker's other routes answer.
+	// These are set during the start, before the host serves.
 	lease   *lease.Lease
 	end     *tunnel.End
-	monitor *roster.Monitor
+	roster  *roster.Roster
 	pacer   *backlog.Pacer
 	bucket  Bucket
 	process Process
 	// unwatch undoes the watch on its lease.
 	unwatch func() bool
 
-	// objectsGone is closed once it runs no objects: it has handed them over, or it has ended.
-	objectsGone     chan struct{}
-	markObjectsGone func()
-	// telling is held while its process is told of pauses, so that the messages keep their order.
-	telling chan struct{}
+	// wroteAt is when it last wrote to the store, by the clock of groups.
+	wroteAt atomic.Int64
 
-	// The lock of groups guards the rest.
-	phase phase
-	// pausedUntil is what its process was last told.
-	pausedUntil time.Time
-	// ownPauseEnds cuts short, for this member alone, the pause of its own hand-over.
-	ownPauseEnds time.Time
+	// mu guards the rest.
+	mu   sync.Mutex
+	host *protocol.Host
+	// changed, if something waits, is closed at the host's next event.
+	changed chan struct{}
 	// disk is as it was last measured.
 	disk workerd.DiskUse
 }
 
 func (g *Groups) addMember(in *pool.Instance) *member {
-	m := &member{
-		groups:      g,
-		instance:    in,
-		ref:         in.Ref(),
-		id:          catalog.NewID(),
-		objectsGone: make(chan struct{}),
-		telling:     make(chan struct{}, 1),
-	}
-	m.markObjectsGone = sync.OnceFunc(func() { close(m.objectsGone) })
+	m := &member{groups: g, instance: in, ref: in.Ref(), host: protocol.NewHost(g.config.Timing)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.members[m.ref.Worker] = append(g.members[m.ref.Worker], m)
@@ -88,7 +63,7 @@ func (g *Groups) removeMember(m *member) {
 	}
 }
 
-// membersOf returns a Worker's members on this node that keep accepts. keep runs under the lock.
+// membersOf returns a Worker's members on this node that keep accepts.
 func (g *Groups) membersOf(worker catalog.WorkerKey, keep func(*member) bool) (found []*member) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -110,11 +85,96 @@ func (g *Groups) workers() (keys []catalog.WorkerKey) {
 	return keys
 }
 
-func (m *member) setPhase(next phase) {
-	m.groups.mu.Lock()
-	defer m.groups.mu.Unlock()
-	m.phase = next
+// report tells the host of an event.
+func (m *member) report(event func(now time.Duration)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	event(m.groups.now())
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
 }
+
+// await asks the host after each of its events, and at the deadline that it gives, until the answer is yes.
+func (m *member) await(ctx context.Context, isOver func(now time.Duration) (_ bool, deadline time.Duration)) error {
+	for {
+		m.mu.Lock()
+		now := m.groups.now()
+		over, deadline := isOver(now)
+		if over {
+			m.mu.Unlock()
+			return nil
+		}
+		if m.changed == nil {
+			m.changed = make(chan struct{})
+		}
+		changed := m.changed
+		m.mu.Unlock()
+		select {
+		case <-changed:
+		case <-time.After(deadline - now):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (m *member) phase() protocol.Phase {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.host.Phase()
+}
+
+// Enter implements pool.Host.
+func (m *member) Enter(ctx context.Context, fromGroup bool) (answered func(), _ error) {
+	var admission protocol.Admission
+	err := m.await(ctx, func(now time.Duration) (_ bool, deadline time.Duration) {
+		admission, deadline = m.host.Admit(now, fromGroup)
+		return admission != protocol.Held, deadline
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case admission == protocol.Refused:
+		return nil, pool.ErrLeaving
+	}
+	return sync.OnceFunc(func() { m.report(func(time.Duration) { m.host.Answered() }) }), nil
+}
+
+// Nodes implements pool.Host.
+func (m *member) Nodes() []string { return m.roster.Nodes() }
+
+// OtherMoves implements roster.Listener.
+func (m *member) OtherMoves(other string, isMoving bool) {
+	m.report(func(now time.Duration) {
+		if isMoving {
+			m.host.Moving(now, other)
+		} else {
+			m.host.Settled(other)
+		}
+	})
+}
+
+// AwaitCalls implements roster.Listener.
+func (m *member) AwaitCalls(ctx context.Context) {
+	began := m.groups.now()
+	_ = m.await(ctx, func(now time.Duration) (bool, time.Duration) { return m.host.Drained(now, began) })
+}
+
+// IsLeaving implements roster.Listener. A host whose version is not live leaves at the next sweep, if nothing asks it sooner.
+func (m *member) IsLeaving() bool { return m.phase() > protocol.Serving || !m.isLive() }
+
+// Probe implements roster.Listener.
+func (m *member) Probe(ctx context.Context, name string) {
+	m.instance.AwaitStart(ctx)
+	if m.phase() == protocol.Serving {
+		_ = m.process.Probe(ctx, name)
+	}
+}
+
+// Released implements roster.Listener.
+func (m *member) Released() { m.report(m.host.Released) }
 
 // isLive reports whether the member's version is in its Worker's deployment.
 func (m *member) isLive() bool { return m.groups.config.Catalog.Snapshot().Serves(m.ref) }
@@ -129,8 +189,8 @@ func (m *member) close(ctx context.Context) {
 	if m.end != nil {
 		m.end.Close()
 	}
-	if m.monitor != nil {
-		m.monitor.Close(ctx)
+	if m.roster != nil {
+		m.roster.Close(ctx)
 		m.groups.config.Alarms.Recheck(m.ref.Worker)
 	}
 	if m.unwatch != nil {
@@ -139,7 +199,7 @@ func (m *member) close(ctx context.Context) {
 	if m.lease != nil {
 		m.lease.Release()
 	}
-	m.markObjectsGone()
+	m.Released()
 }
 
 // memberProcess is a member's process as the pool has it. Closing it closes the member too.

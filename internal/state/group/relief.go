@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
-// Some of what an instance piles up goes only with its process: the alarms that it has scheduled,
+// Some of what a host piles up goes only with its process: the alarms that it has scheduled,
 // and its copies of every object that it has opened. A hand-over is the relief for both.
 
 const (
@@ -22,14 +22,14 @@ const (
 	// the limit by themselves, so it doubles while they do not help.
 	relieveEvery    = time.Minute
 	maxRelieveEvery = time.Hour
-	// wakeSpeed is about how many bytes of an object a new instance opens in a second.
+	// wakeSpeed is about how many bytes of an object a new host opens in a second.
 	wakeSpeed = 50 << 20
 )
 
 func (g *Groups) retireBeforeHerd(worker catalog.WorkerKey) {
 	for _, m := range g.servingMembers(worker) {
 		if m.pacer.HerdIsNear() {
-			g.config.Log.Info("an instance is handed over, so that its many alarms can be run at a pace", "worker", worker)
+			g.config.Log.Info("a host is handed over, so that its many alarms can be run at a pace", "worker", worker)
 			m.instance.Retire()
 		}
 	}
@@ -38,14 +38,14 @@ func (g *Groups) retireBeforeHerd(worker catalog.WorkerKey) {
 func (m *member) measureDisk() {
 	use := m.process.DiskUse()
 	m.instance.SetWakeCost(time.Duration(float64(use.Largest) / wakeSpeed * float64(time.Second)))
-	m.groups.mu.Lock()
-	defer m.groups.mu.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.disk = use
 }
 
 func (m *member) diskUse() workerd.DiskUse {
-	m.groups.mu.Lock()
-	defer m.groups.mu.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return m.disk
 }
 
@@ -97,7 +97,7 @@ func (g *Groups) relieveDisk(members []*member) (retired bool) {
 	for _, m := range members {
 		total += m.diskUse().Total
 		if total > g.config.AccountDisk {
-			g.config.Log.Warn("an instance is handed over, as its account's objects take more than --account-disk",
+			g.config.Log.Warn("a host is handed over, as its account's objects take more than --account-disk",
 				"worker", m.ref.Worker, "bytes", m.diskUse().Total)
 			m.instance.Retire()
 			retired = true

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 )
 
 const (
@@ -17,10 +18,6 @@ const (
 	// minSleepRetry is the least time between two tries to put one Worker to sleep. Each reads the store.
 	minSleepRetry    = 4 * time.Second
 	sleepTriesAtOnce = 16
-	sleepAnswerLimit = 5 * time.Second
-	// A member stays awake for Config.SleepAfter for each cheapToWake of its largest object, but not beyond maxAwake.
-	cheapToWake = 8 << 20
-	maxAwake    = 24 * time.Hour
 )
 
 // busyMethod asks whether a node has a member of the Worker's group that is not idle.
@@ -35,7 +32,7 @@ func (g *Groups) Run(ctx context.Context) {
 	ticker := time.NewTicker(findIdleEvery)
 	defer ticker.Stop()
 
-	retryAfter := max(minSleepRetry, g.config.SleepAfter/4)
+	retryAfter := max(minSleepRetry, g.config.Timing.Idle/4)
 	lastTried := map[catalog.WorkerKey]time.Time{}
 	for {
 		select {
@@ -45,7 +42,6 @@ func (g *Groups) Run(ctx context.Context) {
 		}
 		maps.DeleteFunc(lastTried, func(_ catalog.WorkerKey, at time.Time) bool { return time.Since(at) > retryAfter })
 		for _, worker := range g.workers() {
-			g.retireOutdated(worker)
 			g.retireBeforeHerd(worker)
 			_, triedLately := lastTried[worker]
 			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
@@ -61,25 +57,22 @@ func (g *Groups) Run(ctx context.Context) {
 }
 
 func (g *Groups) servingMembers(worker catalog.WorkerKey) []*member {
-	return g.membersOf(worker, func(m *member) bool { return m.phase == serving })
+	return g.membersOf(worker, func(m *member) bool { return m.phase() == protocol.Serving })
 }
 
 // isBusy reports whether one of a Worker's members on this node is starting, or has lately had
 // a request or written to the store.
 func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
-	if starting := g.membersOf(worker, func(m *member) bool { return m.phase == loading }); len(starting) > 0 {
+	if starting := g.membersOf(worker, func(m *member) bool { return m.phase() == protocol.Starting }); len(starting) > 0 {
 		return true
 	}
 	return slices.ContainsFunc(g.servingMembers(worker), func(m *member) bool {
-		return min(m.instance.IdleFor(), time.Since(m.monitor.LastWrite())) < m.sleepAfter()
+		return m.idleFor() < m.sleepAfter()
 	})
 }
 
-// sleepAfter is longer for a member that would be slow to wake, as its next instance must read each object whole.
 func (m *member) sleepAfter() time.Duration {
-	usual := m.groups.config.SleepAfter
-	scaled := float64(usual) * float64(m.diskUse().Largest) / cheapToWake
-	return max(usual, time.Duration(min(scaled, float64(maxAwake))))
+	return m.groups.config.Timing.SleepAfter(m.diskUse().Largest)
 }
 
 func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, error) {
@@ -89,17 +82,14 @@ func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, 
 // trySleep retires a Worker's idle members on this node. It leaves them if an alarm is near, or
 // if another node's member is busy, as that one's requests may be reading objects that live here.
 func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
-	ctx, cancel := context.WithTimeout(ctx, sleepAnswerLimit)
+	ctx, cancel := context.WithTimeout(ctx, g.config.Timing.Move())
 	defer cancel()
 	if dueSoon, err := g.config.Alarms.DueSoon(ctx, worker); err != nil || dueSoon {
 		return
 	}
 	members := g.servingMembers(worker)
-	if hasPeers := slices.ContainsFunc(members, func(m *member) bool { return !m.monitor.Alone() }); hasPeers {
-		answers, _ := broadcast(g, sleepAnswerLimit, busyMethod, g.answerBusy, worker)
-		if slices.Contains(answers, true) {
-			return
-		}
+	if len(members) == 0 || slices.Contains(ask(ctx, g, members[0].Nodes(), busyMethod, g.answerBusy, worker), true) {
+		return
 	}
 	for _, m := range members {
 		// It may have opened a large object since it was last measured.

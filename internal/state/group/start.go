@@ -3,11 +3,12 @@ package group
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
@@ -18,9 +19,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/roster"
 )
 
-// Launch implements pool.Launcher. A stateless instance has no group, and is only loaded.
+// Launch implements pool.Launcher. An instance has no group, and is only loaded.
 func (g *Groups) Launch(ctx context.Context, in *pool.Instance, manifest *catalog.Manifest) (pool.Launched, error) {
-	if !manifest.Stateful() {
+	if !in.Ref().Host {
 		process, startup, err := g.config.Load(ctx, in.Ref(), manifest, nil)
 		return pool.Launched{Process: process, Startup: startup}, err
 	}
@@ -34,7 +35,7 @@ func (g *Groups) Launch(ctx context.Context, in *pool.Instance, manifest *catalo
 		m.close(once)
 		return pool.Launched{}, err
 	}
-	return pool.Launched{Process: memberProcess{m.process, m}, Startup: startup, HandOver: m.handOver}, nil
+	return pool.Launched{Process: memberProcess{m.process, m}, Startup: startup, Host: m}, nil
 }
 
 // start takes a member through the phases of its start.
@@ -46,13 +47,20 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	if !m.isLive() {
 		return startup, pool.ErrReplaced
 	}
+	if !manifest.Stateful() {
+		return startup, errNoClasses
+	}
 
 	// Get the node's lease.
-	if !g.config.Leases.CutOff() {
-		m.lease, err = g.config.Leases.Acquire(ctx)
-		if err != nil && !errors.Is(err, lease.ErrCutOff) {
-			return startup, err
-		}
+	if g.config.Leases.CutOff() {
+		return startup, fault.NoStore
+	}
+	m.lease, err = g.config.Leases.Acquire(ctx)
+	if errors.Is(err, lease.ErrCutOff) {
+		return startup, fault.NoStore
+	}
+	if err != nil {
+		return startup, err
 	}
 
 	// Connect and load. The process writes its record, and so joins the group.
@@ -60,63 +68,57 @@ func (m *member) start(ctx context.Context, manifest *catalog.Manifest) (startup
 	if err != nil {
 		return startup, err
 	}
-	if m.lease != nil {
-		m.unwatch = context.AfterFunc(m.lease.Life(), m.process.Kill)
-	}
+	m.unwatch = context.AfterFunc(m.lease.Life(), m.process.Kill)
 
-	// Check the other members, and apply pauses. Its first call must know of dead instances, and of
-	// hand-overs under way. Should the store fail, members are found when workerd next asks for them.
-	checking, cancel := context.WithTimeout(ctx, checkMembersLimit)
+	// Meet the other members. Its first call must know of those that are dead or leaving.
+	// Should the store fail, members are found when workerd next asks for them.
+	meeting, cancel := context.WithTimeout(ctx, g.config.Timing.Acknowledgement())
 	defer cancel()
-	_ = m.monitor.CheckMembers(checking)
-	m.setPhase(serving)
-	_ = m.tellPauses(ctx) // If it does not answer, the pool finds it dead or over its limits.
+	_ = m.roster.CheckMembers(meeting)
+	m.report(m.host.Joined)
 	return startup, nil
 }
 
-const (
-	checkMembersLimit = 2 * time.Second
-	// nearLimitPercent is the share of its memory from which a member opens objects slowly.
-	nearLimitPercent = 80
-)
+var errNoClasses = &fault.Fault{
+	Status:  http.StatusServiceUnavailable,
+	Message: "The Worker's live version has no such class. It may be moving to another Worker. Try again.",
+}
 
 // clusterSettings says how the member reaches its bucket and the others of its group.
 func (m *member) clusterSettings(manifest *catalog.Manifest) *workerd.Cluster {
 	config := m.groups.config
-	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
-	settings := &workerd.Cluster{
-		Connect:       func(network *sandbox.Network) (workerd.Connections, error) { return m.connect(folders, network) },
+	return &workerd.Cluster{
+		Gate:          m.lease.Gate,
+		StopWithin:    config.Timing.Stop,
+		Connect:       func(network *sandbox.Network) (workerd.Connections, error) { return m.connect(manifest, network) },
 		Secret:        config.Catalog.GroupSecret(m.ref.Worker),
 		LocationHints: slices.ContainsFunc(config.Cluster.View().Peers, func(p *peer.Peer) bool { return len(p.Regions) > 0 }),
 	}
-	if m.lease != nil {
-		settings.Gate = m.lease.Gate
-	}
-	return settings
 }
 
-// connect gives the member its monitor, its end of the tunnels, its pacer and its bucket.
-func (m *member) connect(folders layout.Group, network *sandbox.Network) (c workerd.Connections, _ error) {
+// connect gives the member its roster, its end of the tunnels, its pacer and its bucket.
+func (m *member) connect(manifest *catalog.Manifest, network *sandbox.Network) (c workerd.Connections, _ error) {
+	folders := layout.GroupOf(m.ref.Worker, manifest.UniqueKeys())
 	g := m.groups
 	m.end = g.config.Tunnels.NewEnd(m.ref.Worker, m.lease, network)
 	c.Bind = m.end.Bind.String()
 	c.Advertise = m.end.Advertise.String()
-	m.monitor = g.config.Rosters.Open(roster.Membership{
-		Group:    folders,
-		Lease:    m.lease,
-		Address:  c.Advertise,
-		OnMember: m.end.Expose,
-		OnLoss:   func() { _, _ = g.turnOnProbes(context.Background(), m.ref.Worker) },
+	m.roster = g.config.Rosters.Open(roster.Membership{
+		Group:       folders,
+		Lease:       m.lease,
+		Address:     c.Advertise,
+		OnMember:    m.end.Expose,
+		Listener:    m,
+		ProbedClass: manifest.UniqueKeys()[0],
 	})
-	m.end.Start(m.monitor.Find)
+	m.end.Start(m.roster.Find)
 	m.pacer = backlog.New(backlog.Config{
-		Store:         m.monitor,
-		Group:         folders,
-		Memory:        g.config.InstanceMemory,
-		NearLimit:     func() bool { return m.instance.Memory() > g.config.InstanceMemory*nearLimitPercent/100 },
-		RunsElsewhere: m.monitor.RunsElsewhere,
+		Store:     g.config.Store,
+		Group:     folders,
+		Memory:    g.config.HostMemory,
+		NearLimit: m.instance.NearMemoryLimit,
 	})
-	bucket, err := g.config.OpenBucket(folders, m.pacer, network)
+	bucket, err := g.config.OpenBucket(folders, operations{member: m, folders: folders, store: g.config.Store}, network)
 	if err != nil {
 		return c, err
 	}
@@ -125,17 +127,8 @@ func (m *member) connect(folders layout.Group, network *sandbox.Network) (c work
 	return c, nil
 }
 
-// retireOutdated hands over the members that have no lease, once the store is back. The next request starts another.
-func (g *Groups) retireOutdated(worker catalog.WorkerKey) {
-	for _, m := range g.servingMembers(worker) {
-		if m.lease == nil && !g.config.Leases.CutOff() {
-			m.instance.Retire()
-		}
-	}
-}
-
 // Refresh has this node's members of a Worker read from the store who the others are. One that
 // died unnoticed may have left alarms, which workerd adopts only from members that it knows.
 func (g *Groups) Refresh(ctx context.Context, worker catalog.WorkerKey) {
-	each(g.servingMembers(worker), func(m *member) { _ = m.monitor.Refresh(ctx) })
+	each(g.servingMembers(worker), func(m *member) { _ = m.roster.Refresh(ctx) })
 }

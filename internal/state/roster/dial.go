@@ -16,24 +16,19 @@ type Target struct {
 }
 
 // Find returns the member at an address. It finds none but those of the instance's own group.
-func (m *Monitor) Find(address string) (_ Target, found bool) {
-	l := m.leasedRecords
+func (l *Roster) Find(address string) (_ Target, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// One that has left still sends callers on, until its process ends.
 	var best *member
 	for _, other := range l.members {
-		if r := other.record; r.Holder != nil && r.Address == address && (best == nil || !r.expired()) {
+		if other.record.Address == address && !other.record.expired() {
 			best = other
 		}
 	}
-	if best == nil || best.standing == lease.Ended {
+	if best == nil {
 		return Target{}, false
 	}
 	gone := func() {
-		if l.lives(best) {
-			l.config.OnLoss()
-		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		best.changeLocked(func() { best.record.Expires = 0 })

@@ -2,6 +2,7 @@ package roster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,26 +14,15 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// When an object's instance is dead and its record has not run out, workerd fails a fetch for the
-// object at once, and an RPC after looking up its leader for under a second. To make calls wait instead:
-//
-//  1. Each member's lease is watched.
-//  2. While one is missing, OnLoss is called, which makes stubs send a probe before each call.
-//  3. A probe is an RPC, so workerd looks up the object's leader. awaitTakeover delays the
-//     answer until the lease has been revoked, and the object can start elsewhere.
-
 const (
 	// missingLimit is how long calls wait for a member that is missing. One that has not been
 	// revoked by then still renews its lease, and is out of reach only from here.
 	missingLimit = 10 * time.Second
-	lossEvery    = time.Second
-	// cutAfter is longer than a member that has left takes to stop.
-	cutAfter = 10 * time.Second
 	// maxGone bounds the instances that are remembered to have no record.
 	maxGone = 1000
 )
 
-// member is another instance of the group. The lock of leasedRecords guards it.
+// member is another instance of the group. The lock of Roster guards it.
 type member struct {
 	record record
 	// standing is that of its lease, once checked is set.
@@ -40,8 +30,13 @@ type member struct {
 	checked  bool
 	// givenUp is set once it has been missing for missingLimit.
 	givenUp bool
-	// changed is closed at the next change of the above.
-	changed chan struct{}
+	// leaving is set once it is known to be giving up its objects.
+	leaving bool
+	// shownAlive is set from when workerd has read its record, until workerd has been corrected. See correct.go.
+	shownAlive, correcting bool
+	// changed is closed at the next change of the above, and onChange is then called.
+	changed  chan struct{}
+	onChange func()
 
 	// known ends when it is forgotten, and reach when connections to it are to be cut.
 	known, reach  context.Context
@@ -52,10 +47,29 @@ func (m *member) changeLocked(edit func()) {
 	edit()
 	close(m.changed)
 	m.changed = make(chan struct{})
+	m.onChange()
+}
+
+// isMoving reports whether calls for its objects could fail now: it is about to lose them, or workerd has yet to learn that it has.
+func (m *member) isMoving() bool {
+	if m.record.expired() {
+		return m.shownAlive
+	}
+	return m.leaving || m.standing == lease.Missing && !m.givenUp
+}
+
+// show returns a member's record for workerd.
+func (l *Roster) show(other *member) record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	other.shownAlive = other.shownAlive || !other.record.expired()
+	shown := other.record
+	shown.Holder = nil
+	return shown
 }
 
 // CheckMembers returns once the members that were there at the instance's start are known, and which of them are missing.
-func (l *leasedRecords) CheckMembers(ctx context.Context) error {
+func (l *Roster) CheckMembers(ctx context.Context) error {
 	err := l.meet(ctx)
 	l.mu.Lock()
 	members := slices.Collect(maps.Values(l.members))
@@ -68,7 +82,7 @@ func (l *leasedRecords) CheckMembers(ctx context.Context) error {
 
 // meet reads the members and tells them of this one, once it has joined and unless that is done.
 // Since an instance is in the store before it reads, of two that join at once at least one finds the other.
-func (l *leasedRecords) meet(ctx context.Context) error {
+func (l *Roster) meet(ctx context.Context) error {
 	select {
 	case l.meeting <- struct{}{}:
 		defer func() { <-l.meeting }()
@@ -84,13 +98,13 @@ func (l *leasedRecords) meet(ctx context.Context) error {
 }
 
 // Refresh reads from the store again who the members are.
-func (l *leasedRecords) Refresh(ctx context.Context) error {
+func (l *Roster) Refresh(ctx context.Context) error {
 	_, err := l.refresh(ctx)
 	return err
 }
 
 // refresh does nothing, and reports false, for an instance that is not in the store.
-func (l *leasedRecords) refresh(ctx context.Context) (done bool, _ error) {
+func (l *Roster) refresh(ctx context.Context) (done bool, _ error) {
 	l.mu.Lock()
 	own := l.instance
 	joined := l.joined
@@ -99,7 +113,7 @@ func (l *leasedRecords) refresh(ctx context.Context) (done bool, _ error) {
 	if !isStored {
 		return false, nil
 	}
-	err := eachRecord(ctx, l.monitor.store, l.group, func(ctx context.Context, instance string) error {
+	err := eachRecord(ctx, l.store, l.group, func(ctx context.Context, instance string) error {
 		if instance == own {
 			return nil
 		}
@@ -114,7 +128,10 @@ func (l *leasedRecords) refresh(ctx context.Context) (done bool, _ error) {
 	l.mu.Lock()
 	asked := maps.Clone(l.members)
 	l.mu.Unlock()
-	answers := l.rosters.tell(l.liveNodes(), news{Worker: l.group.Worker, Instance: own, Record: joined.encode()})
+	greeting := news{Worker: l.group.Worker, Instance: own, Record: joined.encode(), Catalog: l.rosters.config.Catalog.Snapshot().Number}
+	ctx, cancel := context.WithTimeout(ctx, tellTimeout)
+	defer cancel()
+	answers := l.rosters.tell(ctx, l.liveNodes(), greeting)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for instance, other := range asked {
@@ -125,19 +142,22 @@ func (l *leasedRecords) refresh(ctx context.Context) (done bool, _ error) {
 		if slices.ContainsFunc(answers, isGone) {
 			other.changeLocked(func() { other.record.Expires = 0 })
 		}
+		if slices.ContainsFunc(answers, func(there present) bool { return slices.Contains(there.Leaving, instance) }) {
+			other.changeLocked(func() { other.leaving = true })
+		}
 	}
 	return true, nil
 }
 
 // learn returns a member, or store.ErrNotFound. It reads the store only for one that it does not
 // know. Taking a member for alive is always safe, and one that is dead stays so.
-func (l *leasedRecords) learn(ctx context.Context, instance string) (*member, error) {
+func (l *Roster) learn(ctx context.Context, instance string) (*member, error) {
 	l.mu.Lock()
 	other := l.members[instance]
 	gone := l.gone[instance]
 	l.mu.Unlock()
 	switch {
-	case gone || l.config.Lease == nil:
+	case gone:
 		return nil, store.ErrNotFound
 	case other != nil:
 		return other, nil
@@ -145,9 +165,9 @@ func (l *leasedRecords) learn(ctx context.Context, instance string) (*member, er
 	return l.read(ctx, instance)
 }
 
-func (l *leasedRecords) read(ctx context.Context, instance string) (*member, error) {
+func (l *Roster) read(ctx context.Context, instance string) (*member, error) {
 	key := l.group.MemberKey(instance)
-	value, _, err := l.monitor.store.Get(ctx, key)
+	value, _, err := l.store.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		l.forget(instance)
 	}
@@ -169,7 +189,7 @@ func (l *leasedRecords) read(ctx context.Context, instance string) (*member, err
 }
 
 // note takes in a member's record. It returns nil for the instance itself, and for one that is gone.
-func (l *leasedRecords) note(instance string, r record) *member {
+func (l *Roster) note(instance string, r record) *member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if instance == l.instance || l.gone[instance] {
@@ -182,6 +202,13 @@ func (l *leasedRecords) note(instance string, r record) *member {
 		return other
 	}
 	other := &member{record: r, checked: true, changed: make(chan struct{})}
+	other.onChange = func() {
+		l.config.Listener.OtherMoves(instance, other.isMoving())
+		if other.record.expired() && other.shownAlive && !other.correcting && l.life.Err() == nil {
+			other.correcting = true
+			l.tasks.Go(func() { l.correct(instance, other) })
+		}
+	}
 	other.known, other.endKnown = context.WithCancel(l.life)
 	other.reach, other.cut = context.WithCancel(l.life)
 	l.members[instance] = other
@@ -193,14 +220,12 @@ func (l *leasedRecords) note(instance string, r record) *member {
 	return other
 }
 
-func (l *leasedRecords) forget(instance string) {
+func (l *Roster) forget(instance string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if other := l.members[instance]; other != nil {
 		other.changeLocked(func() { other.record.Expires = 0 })
 		other.endKnown()
-		// Its process may still be finishing calls.
-		time.AfterFunc(cutAfter, other.cut)
 		delete(l.members, instance)
 	}
 	if len(l.gone) == maxGone {
@@ -210,62 +235,40 @@ func (l *leasedRecords) forget(instance string) {
 }
 
 // follow keeps a member's standing up to date, until it is forgotten or its lease has ended.
-func (l *leasedRecords) follow(other *member, holder lease.Holder) {
-	stopMourning := func() {}
-	defer func() { stopMourning() }()
-	for standing := range l.rosters.config.Leases.Watch(other.known, holder) {
-		stopMourning()
-		if standing != lease.Held && l.lives(other) {
-			l.config.OnLoss()
+func (l *Roster) follow(other *member, holder lease.Holder) {
+	// giveUp fails the calls that wait for a member which stays missing.
+	giveUp := func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if other.standing == lease.Missing && !other.record.expired() {
+			other.changeLocked(func() { other.givenUp = true })
+			other.cut()
+			other.reach, other.cut = context.WithCancel(l.life)
 		}
+	}
+	stopWaiting := func() bool { return false }
+	for standing := range l.rosters.config.Leases.Watch(other.known, holder) {
+		stopWaiting()
 		l.mu.Lock()
 		other.changeLocked(func() {
 			other.standing = standing
 			other.checked = true
 			other.givenUp = false
+			if standing == lease.Ended {
+				other.record.Expires = 0
+				other.cut()
+			}
 		})
-		if standing == lease.Ended {
-			other.record.Expires = 0
-			other.cut()
-		}
 		l.mu.Unlock()
 		if standing == lease.Missing {
-			ctx, cancel := context.WithCancel(other.known)
-			stopMourning = cancel
-			l.tasks.Go(func() { l.whileMissing(ctx, other) })
+			stopWaiting = time.AfterFunc(missingLimit, giveUp).Stop
 		}
 	}
-}
-
-// whileMissing keeps probes on, and in the end fails the calls that wait for the member.
-func (l *leasedRecords) whileMissing(ctx context.Context, other *member) {
-	for waited := time.Duration(0); l.lives(other); waited += lossEvery {
-		if waited == missingLimit {
-			l.mu.Lock()
-			if ctx.Err() == nil {
-				other.changeLocked(func() { other.givenUp = true })
-				other.cut()
-				other.reach, other.cut = context.WithCancel(l.life)
-			}
-			l.mu.Unlock()
-		}
-		select {
-		case <-time.After(lossEvery):
-			l.config.OnLoss()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (l *leasedRecords) lives(other *member) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return !other.record.expired()
+	stopWaiting()
 }
 
 // await waits until a member is dead, or until done, which runs under the lock, says so.
-func (l *leasedRecords) await(ctx context.Context, other *member, done func() bool) (waited bool) {
+func (l *Roster) await(ctx context.Context, other *member, done func() bool) (waited bool) {
 	for ; ; waited = true {
 		l.mu.Lock()
 		over := other.record.expired() || done()
@@ -282,8 +285,17 @@ func (l *leasedRecords) await(ctx context.Context, other *member, done func() bo
 	}
 }
 
-// awaitTakeover waits while an instance is taken for dead, but its objects cannot be taken over yet.
-func (l *leasedRecords) awaitTakeover(ctx context.Context, instance string) (waited bool) {
+// leaderIn returns the instance that a layout.LeaderFile names, if any.
+func leaderIn(file []byte) string {
+	var leader layout.Leader
+	_ = json.Unmarshal(file, &leader)
+	return leader.Node
+}
+
+// AwaitTakeover waits while the member that a layout.LeaderFile names is missing, and its objects cannot be taken
+// over yet. workerd would fail the call that it has looked the leader up for. The Listener holds only the node's calls.
+func (l *Roster) AwaitTakeover(ctx context.Context, leader []byte) (waited bool) {
+	instance := leaderIn(leader)
 	if instance == l.ownID() || !layout.IsInstanceID(instance) {
 		return false
 	}
@@ -294,27 +306,27 @@ func (l *leasedRecords) awaitTakeover(ctx context.Context, instance string) (wai
 	return l.await(ctx, other, func() bool { return other.checked && other.standing != lease.Missing || other.givenUp })
 }
 
-func (l *leasedRecords) isLiveMember(instance string) bool {
+// RunsElsewhere reports whether a layout.LeaderFile names another member that lives.
+func (l *Roster) RunsElsewhere(leader []byte) bool {
+	instance := leaderIn(leader)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	other := l.members[instance]
 	return other != nil && !other.record.expired()
 }
 
-// Alone reports whether the instance knows of no other that lives.
-func (l *leasedRecords) Alone() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, other := range l.members {
-		if !other.record.expired() {
-			return false
-		}
+// Nodes names the nodes that have a live member. It returns none if all are on this node.
+func (l *Roster) Nodes() []string {
+	own := l.config.Lease.Node
+	others := slices.DeleteFunc(l.liveNodes(), func(node string) bool { return node == own })
+	if len(others) == 0 {
+		return nil
 	}
-	return true
+	return append(others, own)
 }
 
-// liveNodes names the nodes that have a live member.
-func (l *leasedRecords) liveNodes() (nodes []string) {
+// liveNodes names the nodes that have another live member.
+func (l *Roster) liveNodes() (nodes []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, other := range l.members {

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -20,10 +21,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/memory"
 )
 
-var (
-	group     = layout.GroupOf("account/app", nil)
-	leaderKey = group.AccountPrefix + "objects/class/object/" + layout.LeaderFile
-)
+var group = layout.GroupOf("account/app", nil)
 
 // way is one node's way to the store.
 type way struct {
@@ -76,15 +74,30 @@ func (w *way) Delete(ctx context.Context, key string) error {
 
 // instance is a node with one member, which has the node's name.
 type instance struct {
-	*Monitor
+	*Roster
 	t       *testing.T
 	name    string
 	cluster *peer.Cluster
 	way     *way
 	leases  *lease.Leases
 	lease   *lease.Lease
-	losses  atomic.Int32
+	// holding is set while another member is on the move. The host leaves once leaving is set, and has left once released is.
+	holding, leaving, released atomic.Bool
+	// probed is the member that its last probe was led to.
+	probed atomic.Value
+	// callsTake is how long its calls take to be answered.
+	callsTake time.Duration
 }
+
+func (in *instance) OtherMoves(_ string, isMoving bool) { in.holding.Store(isMoving) }
+func (in *instance) AwaitCalls(context.Context)         { time.Sleep(in.callsTake) }
+func (in *instance) Probe(_ context.Context, name string) {
+	leader, _ := in.Probed(layout.ClassFolder("") + "/" + layout.NamedObjectID("", name))
+	in.probed.Store(leaderIn(leader))
+}
+
+func (in *instance) IsLeaving() bool { return in.leaving.Load() }
+func (in *instance) Released()       { in.released.Store(true) }
 
 type fixture struct {
 	network   peer.MemoryNetwork
@@ -99,9 +112,7 @@ func withGroup(t *testing.T, test func(*testing.T, *fixture)) {
 		t.Cleanup(f.network.Close)
 		f.near = f.join(t, "near")
 		f.far = f.join(t, "far")
-		must(t, store.Put(t.Context(), f.far, leaderKey, []byte(`{"node":"far"}`)))
 		time.Sleep(time.Second)
-		f.near.losses.Store(0)
 		test(t, f)
 	})
 }
@@ -120,12 +131,12 @@ func (f *fixture) join(t *testing.T, name string) *instance {
 	var err error
 	in.lease, err = in.leases.Acquire(t.Context())
 	must(t, err)
-	in.Monitor = New(Config{Store: in.way, Cluster: in.cluster, Leases: in.leases}).Open(Membership{
+	in.Roster = New(Config{Store: in.way, Catalog: catalogtest.New(t).Catalog, Cluster: in.cluster, Leases: in.leases}).Open(Membership{
 		Group:    group,
 		Lease:    in.lease,
 		Address:  name + ":1",
 		OnMember: func(context.Context, string) {},
-		OnLoss:   func() { in.losses.Add(1) },
+		Listener: in,
 	})
 	t.Cleanup(func() { in.Close(t.Context()) })
 	must(t, in.writeRecord(name, time.Now().Add(20*time.Second).UnixMilli()))
@@ -149,11 +160,11 @@ func (in *instance) seesAlive(other string) bool {
 	return !r.expired()
 }
 
-// lookUp returns how long the instance is kept from learning who leads the object.
+// lookUp returns how long the instance is kept from learning that the far one leads an object.
 func (in *instance) lookUp() time.Duration {
 	began := time.Now()
-	_, _, err := in.Get(in.t.Context(), leaderKey)
-	must(in.t, err)
+	in.AwaitTakeover(in.t.Context(), []byte(`{"node":"far"}`))
+	synctest.Wait()
 	return time.Since(began)
 }
 
@@ -171,12 +182,12 @@ func TestAnIdleGroupAsksNothingOfTheStore(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			must(t, f.near.writeRecord("near", time.Now().Add(20*time.Second).UnixMilli()))
 			keys, err := store.List(t.Context(), f.near, group.StoreKey(layout.MemberFolder))
-			if len(keys) != 2 || !f.near.seesAlive("far") || !f.far.seesAlive("near") || f.near.Alone() {
+			if len(keys) != 2 || !f.near.seesAlive("far") || !f.far.seesAlive("near") || len(f.near.Nodes()) != 2 {
 				t.Fatalf("it sees %q (%v)", keys, err)
 			}
 		}
-		if requests := f.near.way.requests.Load(); requests > 0 || f.near.lookUp() > 0 || f.near.losses.Load() > 0 {
-			t.Errorf("%d requests, and %d losses", requests, f.near.losses.Load())
+		if requests := f.near.way.requests.Load(); requests > 0 || f.near.lookUp() > 0 || f.near.holding.Load() {
+			t.Errorf("%d requests; calls are held: %t", requests, f.near.holding.Load())
 		}
 	})
 }
@@ -186,12 +197,12 @@ func TestCallsWaitUntilADeadNodesLeaseIsRevoked(t *testing.T) {
 		f.network.Kill(f.far.cluster)
 		f.far.way.cut.Store(true)
 		time.Sleep(time.Second)
-		if f.near.losses.Load() == 0 || !f.near.seesAlive("far") {
-			t.Error("probes should be on, and the member still alive")
+		if !f.near.holding.Load() || !f.near.seesAlive("far") {
+			t.Error("calls should be held, and the member still alive")
 		}
 		target, _ := f.near.Find("far:1")
 		waited := f.near.lookUp()
-		if waited < time.Second || waited > protocol.Default.Length || f.near.seesAlive("far") || !f.near.Alone() {
+		if waited < time.Second || waited > protocol.Default.Length || f.near.seesAlive("far") || f.near.Nodes() != nil || f.near.holding.Load() {
 			t.Errorf("waited %v", waited)
 		}
 		if !f.far.isFenced() || target.Reach.Err() == nil {
@@ -228,7 +239,7 @@ func TestANodeThatIsCutOffForLongGivesUpItsObjects(t *testing.T) {
 		if !errors.Is(err, lease.ErrCutOff) || f.near.seesAlive("far") {
 			t.Errorf("got %v", err)
 		}
-		if _, _, err := f.far.Get(t.Context(), leaderKey); !errors.Is(err, gate.ErrShut) {
+		if err := f.far.lease.Gate.Wait(t.Context()); !errors.Is(err, gate.ErrShut) {
 			t.Errorf("its instance still has a way to the store: %v", err)
 		}
 		f.far.way.cut.Store(false)
@@ -257,11 +268,10 @@ func TestAProcessThatEndsLeavesAtOnce(t *testing.T) {
 			withGroup(t, func(t *testing.T, f *fixture) {
 				if !died {
 					must(t, f.far.writeRecord("far", 0))
-					<-f.far.Released()
 				}
 				f.far.Close(t.Context())
-				if f.near.seesAlive("far") || f.near.lookUp() > 0 || (f.near.losses.Load() > 0) != died {
-					t.Errorf("the other member does not know; it has had %d losses", f.near.losses.Load())
+				if f.near.seesAlive("far") || f.near.lookUp() > 0 || f.near.holding.Load() || !died && !f.far.released.Load() {
+					t.Error("the other member does not know")
 				}
 				if f.join(t, "late").seesAlive("far") {
 					t.Error("the store does not know")
@@ -320,6 +330,32 @@ func TestAMemberWhoseLeavingWasNeverStoredIsFoundOut(t *testing.T) {
 		must(t, store.Put(t.Context(), &f.store, group.MemberKey("damaged"), []byte("no record")))
 		if late := f.join(t, "late"); late.seesAlive("far") || !late.seesAlive("near") {
 			t.Error("a new member has the wrong ones for alive")
+		}
+	})
+}
+
+func TestCallsAreHeldFromAMembersLeavingUntilItHasLeft(t *testing.T) {
+	withGroup(t, func(t *testing.T, f *fixture) {
+		f.near.callsTake = 300 * time.Millisecond
+		began := time.Now()
+		f.far.leaving.Store(true)
+		f.far.TellOfLeaving(t.Context())
+		if took := time.Since(began); took != f.near.callsTake || !f.near.holding.Load() {
+			t.Errorf("the answer came after %v; calls are held: %t", took, f.near.holding.Load())
+		}
+		late := f.join(t, "late")
+		if !late.holding.Load() {
+			t.Error("a member that joined meanwhile holds no calls")
+		}
+		f.near.seesAlive("far")
+		must(t, f.far.writeRecord("far", 0))
+		// Only the workerd that has read the record has to be corrected.
+		if !f.near.holding.Load() || late.holding.Load() {
+			t.Error("the wrong member holds calls")
+		}
+		time.Sleep(2 * f.near.callsTake)
+		if f.near.holding.Load() || f.near.probed.Load() != "far" {
+			t.Error("calls are still held, or there was no probe")
 		}
 	})
 }

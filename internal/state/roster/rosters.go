@@ -27,16 +27,17 @@ const (
 // Config is what Rosters is made from.
 type Config struct {
 	Store   store.Store
+	Catalog *catalog.Catalog
 	Cluster *peer.Cluster
 	Leases  *lease.Leases
 }
 
-// Rosters is a node's part: it has the monitors of its instances, and passes news between them and other nodes.
+// Rosters is a node's part: it has the rosters of its hosts, and passes news between them and other nodes.
 type Rosters struct {
 	config Config
 
 	mu   sync.Mutex
-	open map[catalog.WorkerKey][]*leasedRecords
+	open map[catalog.WorkerKey][]*Roster
 }
 
 // news is a member's record, sent as it joins and as it leaves. A node that misses it learns the
@@ -45,68 +46,93 @@ type news struct {
 	Worker   catalog.WorkerKey `json:"worker"`
 	Instance string            `json:"instance"`
 	Record   json.RawMessage   `json:"record"`
-	// Died is set if it has left without handing over its objects.
-	Died bool `json:"died,omitempty"`
+	// Leaving is set as it begins to give up its objects. The answer waits for the calls that may be on their way to it.
+	Leaving bool `json:"leaving,omitempty"`
+	// Catalog is set as it joins. The answer is as of that change, so that it has the members which a deploy has replaced.
+	Catalog uint64 `json:"catalog,omitempty"`
 }
 
 // present is a node's answer to news: the group's instances that run there, under its lease.
 type present struct {
 	Lease     string   `json:"lease"`
 	Instances []string `json:"instances"`
+	// Leaving has those of them that are giving up their objects, or are about to.
+	Leaving []string `json:"leaving,omitempty"`
 }
 
 var newsMethod = peer.Method[news, present]("member")
 
 // New returns Rosters, which answers its peers once the node has joined.
 func New(config Config) *Rosters {
-	r := &Rosters{config: config, open: map[catalog.WorkerKey][]*leasedRecords{}}
-	newsMethod.Handle(config.Cluster, func(_ context.Context, n news) (present, error) { return r.hear(n), nil })
+	r := &Rosters{config: config, open: map[catalog.WorkerKey][]*Roster{}}
+	newsMethod.Handle(config.Cluster, func(ctx context.Context, n news) (present, error) { return r.hear(ctx, n), nil })
 	return r
 }
 
-func (r *Rosters) add(l *leasedRecords) {
+func (r *Rosters) add(l *Roster) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.open[l.group.Worker] = append(r.open[l.group.Worker], l)
 }
 
-func (r *Rosters) remove(l *leasedRecords) {
+func (r *Rosters) remove(l *Roster) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	worker := l.group.Worker
-	r.open[worker] = slices.DeleteFunc(r.open[worker], func(other *leasedRecords) bool { return other == l })
+	r.open[worker] = slices.DeleteFunc(r.open[worker], func(other *Roster) bool { return other == l })
 	if len(r.open[worker]) == 0 {
 		delete(r.open, worker)
 	}
 }
 
-func (r *Rosters) hear(n news) present {
+func (r *Rosters) hear(ctx context.Context, n news) present {
 	heard, ok := parseRecord(n.Record)
 	if !ok {
 		return present{}
 	}
+	r.config.Catalog.CatchUp(ctx, n.Catalog, tellTimeout)
 	answer := present{Lease: r.config.Cluster.View().Self.LastHealth().Lease}
+	var draining sync.WaitGroup
+	defer draining.Wait()
+	// A member that is named in the answer has heard of the sender, and so will tell it of its end.
 	r.mu.Lock()
-	listeners := slices.Clone(r.open[n.Worker])
-	r.mu.Unlock()
-	var hearing sync.WaitGroup
-	for _, l := range listeners {
-		answer.Instances = append(answer.Instances, l.ownID())
-		hearing.Go(func() {
-			if n.Died {
-				l.config.OnLoss()
-			}
-			l.note(n.Instance, heard)
-		})
+	defer r.mu.Unlock()
+	for _, l := range r.open[n.Worker] {
+		other := l.note(n.Instance, heard)
+		if other != nil && n.Leaving {
+			l.mu.Lock()
+			other.changeLocked(func() { other.leaving = true })
+			l.mu.Unlock()
+			draining.Go(func() { l.config.Listener.AwaitCalls(ctx) })
+		}
+		if !l.isOver() {
+			answer.Instances = append(answer.Instances, l.ownID())
+		}
+		if l.config.Listener.IsLeaving() {
+			answer.Leaving = append(answer.Leaving, l.ownID())
+		}
 	}
-	hearing.Wait()
 	return answer
 }
 
+// NodesOf reads from the store which nodes have a member of a Worker's group.
+func (r *Rosters) NodesOf(ctx context.Context, worker catalog.WorkerKey) (nodes []string, _ error) {
+	group := layout.GroupOf(worker, nil)
+	var mu sync.Mutex
+	err := eachRecord(ctx, r.config.Store, group, func(ctx context.Context, instance string) error {
+		value, _, err := r.config.Store.Get(ctx, group.MemberKey(instance))
+		mu.Lock()
+		defer mu.Unlock()
+		if found, ok := parseRecord(value); ok && !found.expired() && found.Holder != nil {
+			nodes = append(nodes, found.Holder.Node)
+		}
+		return err
+	})
+	return slices.Compact(slices.Sorted(slices.Values(nodes))), err
+}
+
 // tell gives news to this node's members, and to those of the named nodes. It returns the answers that came.
-func (r *Rosters) tell(nodes []string, n news) (answers []present) {
-	ctx, cancel := context.WithTimeout(context.Background(), tellTimeout)
-	defer cancel()
+func (r *Rosters) tell(ctx context.Context, nodes []string, n news) (answers []present) {
 	view := r.config.Cluster.View()
 	peers := []*peer.Peer{view.Self}
 	for _, name := range nodes {
@@ -119,7 +145,7 @@ func (r *Rosters) tell(nodes []string, n news) (answers []present) {
 		var answer present
 		var err error
 		if node.Self {
-			answer = r.hear(n)
+			answer = r.hear(ctx, n)
 		} else {
 			answer, err = newsMethod.Call(ctx, node, n)
 		}

@@ -36,13 +36,10 @@ type End struct {
 	accepting sync.WaitGroup
 }
 
-// NewEnd picks the addresses of an instance that is about to start. own is nil if it will join no group.
+// NewEnd picks the addresses of an instance that is about to start.
 func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, network *sandbox.Network) *End {
 	e := &End{tunnels: t, worker: worker, lease: own, network: network, started: make(chan struct{})}
 	e.Advertise, e.Bind = newAddresses()
-	if own == nil {
-		return e
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for t.ends[e.destination()] != nil {
@@ -60,7 +57,7 @@ func (e *End) destination() destination {
 func (e *End) Start(find func(address string) (roster.Target, bool)) {
 	e.find = find
 	close(e.started)
-	if e.lease != nil && e.network != nil {
+	if e.network != nil {
 		e.accepting.Go(func() { e.accept(e.network.Listener(workerd.MembersPort)) })
 	}
 }
@@ -120,10 +117,8 @@ func (e *End) dial(ctx context.Context) (conn net.Conn, err error) {
 
 // Close is for when the instance's process has ended, which has closed its network and its connections.
 func (e *End) Close() {
-	if e.lease != nil {
-		e.tunnels.mu.Lock()
-		delete(e.tunnels.ends, e.destination())
-		e.tunnels.mu.Unlock()
-	}
+	e.tunnels.mu.Lock()
+	delete(e.tunnels.ends, e.destination())
+	e.tunnels.mu.Unlock()
 	e.accepting.Wait()
 }

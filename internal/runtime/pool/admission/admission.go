@@ -32,14 +32,21 @@ const (
 	Full
 	// Gone means that the node cannot be reached, or is stopping.
 	Gone
+	// Moved means that the host which the call waited for is leaving. The call is placed anew.
+	Moved
 )
 
-func (v Verdict) String() string { return [...]string{"accept", "busy", "cold", "full", "gone"}[v] }
+func (v Verdict) String() string {
+	return [...]string{"accept", "busy", "cold", "full", "gone", "moved"}[v]
+}
 
 // Bounds on what waits.
 const (
 	// MaxDelay is the queueing delay past which even an insistent request is refused.
 	MaxDelay = time.Second
+	// Patience takes its place for a call to a host, and for a WebSocket's handshake. A Worker may make hundreds of
+	// such calls at once, and all its visitors reconnect after a deploy. They expect to be slowed down, and not to fail.
+	Patience = 20 * time.Second
 	// MaxInFlight is the most requests and WebSockets of one Worker version on a node.
 	MaxInFlight = 16_384
 	// shortQueue is how many may wait for an instance whatever its delay, since
@@ -60,6 +67,11 @@ type Load struct {
 	Unanswered                 int // requests whose response has not begun
 	// Delay is the shortest queueing delay among the ready instances.
 	Delay time.Duration
+
+	// Patient is set if the request may wait for Patience.
+	Patient bool
+	// OneObject is set if the calls to these hosts are all for one object, which no further host could help with.
+	OneObject bool
 }
 
 // Decide gives the verdict, and whether to start an instance.
@@ -77,10 +89,13 @@ func Decide(offer Offer, l Load) (verdict Verdict, start bool) {
 		}
 		return Accept, start
 	}
+	if l.OneObject {
+		return Accept, false
+	}
 	saturated := l.Saturated == l.Ready
 	start = saturated && l.Starting == 0 && l.Ready < l.Cores && !l.NodeSaturated && !l.NoRoom
 	switch {
-	case saturated && l.Delay > MaxDelay && l.Unanswered >= shortQueue*l.Ready:
+	case saturated && !l.Patient && l.Delay > MaxDelay && l.Unanswered >= shortQueue*l.Ready:
 		// Only the Worker's own queue counts, so the one that causes the load is refused first.
 		return Busy, start
 	case offer == Insist:

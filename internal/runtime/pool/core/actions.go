@@ -19,7 +19,7 @@ const (
 	Ping
 	// AskIfDone asks whether the process still has waitUntil work. Report AnsweredIfDone.
 	AskIfDone
-	// HandOver asks for a stateful instance to give up its objects and stop. Report Exited.
+	// HandOver asks for a host to give up its objects. Report HandedOver.
 	HandOver
 	// Kill says that the instance has ended, for its Reason. Kill its process, if it has one.
 	Kill

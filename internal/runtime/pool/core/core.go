@@ -70,6 +70,8 @@ type Core struct {
 	crowdedUntil time.Duration
 	// sweeps counts the calls of Sweep.
 	sweeps int
+	// begun counts the instances that were ever added.
+	begun uint64
 
 	saturated       int // instances, at the last tick
 	closing         bool
@@ -102,14 +104,14 @@ type worker struct {
 	takenCPU time.Duration
 	// backoff spaces the starts of crashedVersion.
 	backoff        admission.Backoff
-	crashedVersion blob.ID
+	crashedVersion catalog.Ref
 	// servedVersions are the last two that have answered a request well, as a gradual deployment has two.
 	servedVersions [2]blob.ID
 }
 
-// version is the instances of one version of a Worker that take new requests, or will once they have started.
+// version is the instances, or else the hosts, of one version of a Worker that take new requests, or will once they have started.
 type version struct {
-	manifest  blob.ID
+	ref       catalog.Ref
 	worker    *worker
 	instances []*Instance
 	// quarantine is set if these take only suspects of passing a limit. The version's other instances
@@ -119,6 +121,9 @@ type version struct {
 	previewed bool
 	// calmSince is when an instance was last saturated or added, and calmCPU what all have used since.
 	calmSince, calmCPU time.Duration
+	// lastObject is the one that its hosts were last called for, and otherObjectAt when they were for another.
+	lastObject    uint64
+	otherObjectAt time.Duration
 }
 
 // New returns a core with no instances.
@@ -150,15 +155,15 @@ func (c *Core) workerFor(key catalog.WorkerKey) *worker {
 }
 
 // find returns the version if it has an instance that takes ordinary requests, and nil otherwise. w may be nil.
-func (w *worker) find(manifest blob.ID) *version { return w.findKind(manifest, false) }
+func (w *worker) find(ref catalog.Ref) *version { return w.findKind(ref, false) }
 
 // findKind is find, for the version's quarantine or for its other instances.
-func (w *worker) findKind(manifest blob.ID, quarantine bool) *version {
+func (w *worker) findKind(ref catalog.Ref, quarantine bool) *version {
 	if w == nil {
 		return nil
 	}
 	for _, v := range w.versions {
-		if v.manifest == manifest && v.quarantine == quarantine {
+		if v.ref == ref && v.quarantine == quarantine {
 			return v
 		}
 	}
@@ -166,14 +171,12 @@ func (w *worker) findKind(manifest blob.ID, quarantine bool) *version {
 }
 
 // backoffLeft is how long a version that keeps crashing must wait before it starts again.
-func (w *worker) backoffLeft(now time.Duration, manifest blob.ID) time.Duration {
-	if w.crashedVersion != manifest {
+func (w *worker) backoffLeft(now time.Duration, ref catalog.Ref) time.Duration {
+	if w.crashedVersion != ref {
 		return 0
 	}
 	return w.backoff.Wait(now)
 }
-
-func (v *version) ref() catalog.Ref { return catalog.Ref{Worker: v.worker.key, Manifest: v.manifest} }
 
 func (v *version) restartCalm(now time.Duration) {
 	v.calmSince = now

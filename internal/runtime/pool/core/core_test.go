@@ -22,6 +22,8 @@ type driver struct {
 	*Core
 	t   *testing.T
 	now time.Duration
+	// hosts has the Workers whose requests are for their hosts.
+	hosts map[string]bool
 }
 
 // newDriver has room for so many instances.
@@ -32,7 +34,7 @@ func newDriver(t *testing.T, room int64) *driver {
 		Cores:         2,
 		MemoryPercent: func(string) int { return 0 },
 	}
-	return &driver{Core: New(config), t: t, now: time.Hour}
+	return &driver{Core: New(config), t: t, now: time.Hour, hosts: map[string]bool{}}
 }
 
 // storage names the account's storage Worker.
@@ -71,8 +73,17 @@ func (d *driver) expect(want ...string) []Action {
 
 func (d *driver) admit(name string) *Request {
 	d.t.Helper()
+	return d.admitAs(name, Arrival{})
+}
+
+func (d *driver) admitAs(name string, arrival Arrival) *Request {
+	d.t.Helper()
+	arrival.Ref = refOf(name)
+	arrival.Ref.Host = d.hosts[name]
+	arrival.Offer = admission.Insist
+	arrival.Count = 1
 	r := new(Request)
-	decision := d.Admit(d.now, Arrival{Ref: refOf(name), Offer: admission.Insist, Count: 1}, r)
+	decision := d.Admit(d.now, arrival, r)
 	if !decision.Accepted() {
 		d.t.Fatalf("%s was refused: %+v", name, decision)
 	}
@@ -87,11 +98,12 @@ func (d *driver) started(in *Instance) {
 }
 
 // warm starts a Worker for one request, and leaves it idle.
-func (d *driver) warm(name string, stateful bool) *Instance {
+func (d *driver) warm(name string, host bool) *Instance {
 	d.t.Helper()
+	d.hosts[name] = host
 	r := d.admit(name)
 	in := r.Instance()
-	d.Prepared(d.now, in, instanceMemory, stateful)
+	d.Prepared(d.now, in, instanceMemory)
 	d.started(in)
 	d.expect("prepare "+name, "launch "+name, "resume "+name)
 	d.release(r)
@@ -110,7 +122,7 @@ func TestRequestsShareAStart(t *testing.T) {
 	first := d.admit("a")
 	second := d.admit("a")
 	d.expect("prepare a")
-	d.Prepared(d.now, first.Instance(), instanceMemory, false)
+	d.Prepared(d.now, first.Instance(), instanceMemory)
 	d.expect("launch a")
 	d.now += 30 * time.Millisecond
 	d.started(first.Instance())
@@ -129,7 +141,7 @@ func TestRequestsShareAStart(t *testing.T) {
 func TestEvictionWaitsForBackgroundWork(t *testing.T) {
 	d := newDriver(t, 1)
 	old := d.warm("old", false)
-	d.Prepared(d.now, d.admit("new").Instance(), instanceMemory, false)
+	d.Prepared(d.now, d.admit("new").Instance(), instanceMemory)
 	d.expect("prepare new", "ask-if-done old")
 	d.AnsweredIfDone(d.now, old, false)
 	d.expect()
@@ -144,7 +156,7 @@ func TestARequestSavesAnInstanceThatIsBeingEvicted(t *testing.T) {
 	d := newDriver(t, 1)
 	old := d.warm("old", false)
 	waiting := d.admit("new")
-	d.Prepared(d.now, waiting.Instance(), instanceMemory, false)
+	d.Prepared(d.now, waiting.Instance(), instanceMemory)
 	d.expect("prepare new", "ask-if-done old")
 	d.admit("old")
 	d.AnsweredIfDone(d.now, old, true)
@@ -155,29 +167,6 @@ func TestARequestSavesAnInstanceThatIsBeingEvicted(t *testing.T) {
 	d.expect("resume new", "kill new")
 	if waiting.Outcome() != NoInstance || waiting.Instance().Reason() != NoRoom || old.State() != Serving {
 		t.Errorf("got %s for %s, and the old instance is %s", waiting.Outcome(), waiting.Instance().Reason(), old.State())
-	}
-}
-
-func TestAStatefulInstanceIsHandedOverAndNeverJustKilled(t *testing.T) {
-	d := newDriver(t, 1)
-	old := d.warm("old", true)
-	d.Prepared(d.now, d.admit("new").Instance(), instanceMemory, false)
-	d.expect("prepare new", "hand-over old", "launch new")
-	d.Exited(d.now, old, false)
-	d.expect("kill old")
-	if old.Reason().IsCrash() {
-		t.Errorf("its exit counts as the crash %q", old.Reason())
-	}
-}
-
-func TestAReplacementEvictsOnlyAStatelessInstance(t *testing.T) {
-	for stateful, want := range map[bool]State{false: Evicting, true: Serving} {
-		d := newDriver(t, 1)
-		other := d.warm("other", stateful)
-		d.Prepared(d.now, d.Replace(d.now, refOf("leaving"), time.Second), instanceMemory, true)
-		if other.State() != want {
-			t.Errorf("an instance with stateful=%v is %s, want %s", stateful, other.State(), want)
-		}
 	}
 }
 
@@ -196,7 +185,7 @@ func TestARetiredInstanceFinishesItsRequests(t *testing.T) {
 
 // crashUnder starts a request's instance, and has it exit before it answers.
 func (d *driver) crashUnder(r *Request, outOfMemory bool) {
-	d.Prepared(d.now, r.Instance(), SmallestInstance, false)
+	d.Prepared(d.now, r.Instance(), SmallestInstance)
 	d.started(r.Instance())
 	d.Exited(d.now, r.Instance(), outOfMemory)
 	d.Release(d.now, r, Tally{Served: true, Failed: true})
@@ -347,17 +336,19 @@ func TestAQueueThatStandsIsRefusedFromItsEnd(t *testing.T) {
 	}
 }
 
-// A stateful instance runs objects for other nodes without ever being lent to a request.
-func TestPrewarmsDisplaceOnlyStatelessPrewarms(t *testing.T) {
+// A host runs objects for other nodes without ever being lent to a request.
+func TestPrewarmsDisplaceNoHost(t *testing.T) {
 	d := newDriver(t, 100)
 	var ended []string
 	for i := range admission.MaxUnclaimed + 2 {
 		d.now += time.Second
-		d.Prewarm(d.now, refOf(fmt.Sprint("w", i)))
+		ref := refOf(fmt.Sprint("w", i))
+		ref.Host = i == 0
+		d.Prewarm(d.now, ref)
 		for _, action := range d.takeActions() {
 			switch action.Kind {
 			case Prepare:
-				d.Prepared(d.now, action.Instance, instanceMemory, i == 0)
+				d.Prepared(d.now, action.Instance, instanceMemory)
 				d.started(action.Instance)
 			case Kill:
 				ended = append(ended, action.Instance.Ref().Worker.Name())
@@ -365,7 +356,7 @@ func TestPrewarmsDisplaceOnlyStatelessPrewarms(t *testing.T) {
 		}
 	}
 	if strings.Join(ended, " ") != "w1" {
-		t.Errorf("ended %q, want only the oldest stateless one", ended)
+		t.Errorf("ended %q, want only the oldest instance", ended)
 	}
 }
 
@@ -380,23 +371,23 @@ func (s standing) IsHome(catalog.WorkerKey) bool { return s.home }
 
 func TestSweep(t *testing.T) {
 	for _, c := range []struct {
-		name     string
-		cluster  standing
-		stateful bool
-		idle     time.Duration
-		want     []string
+		name    string
+		cluster standing
+		host    bool
+		idle    time.Duration
+		want    []string
 	}{
 		{"idle at home", standing{Live, true}, false, time.Hour, nil},
 		{"idle away from home", standing{Live, false}, false, time.Hour, []string{"kill a"}},
-		{"stateful away from home", standing{Live, false}, true, time.Hour, nil},
+		{"a host away from home", standing{Live, false}, true, time.Hour, nil},
 		{"just replaced", standing{NotLive, true}, false, 0, nil},
 		{"replaced", standing{NotLive, true}, false, time.Second, []string{"ask-if-done a"}},
-		{"stateful and just replaced", standing{NotLive, true}, true, 0, []string{"hand-over a"}},
+		{"a host that was just replaced", standing{NotLive, true}, true, 0, []string{"hand-over a"}},
 		{"deleted", standing{WorkerDeleted, true}, false, 0, []string{"ask-if-done a"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := newDriver(t, 1)
-			d.warm("a", c.stateful)
+			d.warm("a", c.host)
 			d.Sweep(d.now+c.idle, c.cluster)
 			d.expect(c.want...)
 		})

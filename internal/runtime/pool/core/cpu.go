@@ -79,8 +79,8 @@ func (in *Instance) chargeCPU(used time.Duration) (overLimit bool) {
 		// The CPU may have gone to the requests that finished, so nobody is charged for it.
 		return false
 	}
-	if in.stateful {
-		// The CPU may be for an alarm, a WebSocket's message or another instance's call.
+	if in.IsHost() {
+		// A host's CPU may be for an alarm, a WebSocket's message or another host's call.
 		return false
 	}
 	if in.newest == nil {

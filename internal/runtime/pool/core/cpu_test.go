@@ -12,7 +12,7 @@ func TestChargingCPU(t *testing.T) {
 	lowLimit := 10 * time.Millisecond
 	for _, c := range []struct {
 		name     string
-		stateful bool
+		host     bool
 		requests int
 		limit    *time.Duration
 		// yields is whether the event loop answers pings.
@@ -32,12 +32,12 @@ func TestChargingCPU(t *testing.T) {
 		{name: "an idle request beside short ones", requests: 1, yields: true, progresses: true, killedAt: never},
 		{name: "a ping that waits behind short requests", requests: 1, progresses: true, killedAt: never},
 		{name: "a request that spins while visitors leave", requests: 1, leaves: true, killedAt: 200 * time.Millisecond},
-		{name: "an object that yields", stateful: true, requests: 1, yields: true, killedAt: never},
-		{name: "an object that spins", stateful: true, requests: 1, killedAt: 200 * time.Millisecond},
+		{name: "an object that yields", host: true, requests: 1, yields: true, killedAt: never},
+		{name: "an object that spins", host: true, requests: 1, killedAt: 200 * time.Millisecond},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := newDriver(t, 1)
-			in := d.warm("a", c.stateful)
+			in := d.warm("a", c.host)
 			for range c.requests {
 				d.admit("a").CPULimit = c.limit
 			}

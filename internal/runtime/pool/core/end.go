@@ -24,7 +24,7 @@ func (c *Core) Retire(now time.Duration, in *Instance) {
 		c.end(now, in, Retired)
 	case in.state == Evicting:
 		c.setState(in, Finishing)
-	case in.state == Serving && in.stateful:
+	case in.state == Serving && in.IsHost():
 		c.handOver(in, Retired)
 	case in.state == Serving:
 		c.setState(in, Draining)
@@ -53,9 +53,9 @@ func (c *Core) evict(now time.Duration, in *Instance) {
 		asking = Finishing
 	}
 	// Work that is past its limit may be ended. But it must not be frozen, and go on hours later.
-	mayHaveWork := in.state != Frozen && in.admitted > 0 && (now-in.lastUsed <= waitUntilLimit || c.freezable(in))
+	mayHaveWork := in.state != Frozen && !in.IsHost() && in.admitted > 0 && (now-in.lastUsed <= waitUntilLimit || c.freezable(in))
 	switch {
-	case in.stateful:
+	case in.IsHost() && in.state == Serving:
 		c.handOver(in, reason)
 	case mayHaveWork:
 		in.admittedWhenAsked = in.admitted
@@ -98,14 +98,23 @@ func (c *Core) AnsweredIfDone(now time.Duration, in *Instance, done bool) {
 	c.findRoom(now)
 }
 
-// handOver begins to stop a stateful instance. Its memory counts as free from now on, so that
-// the start which needs it does not wait for the hand-over.
+// handOver begins to stop a host.
 func (c *Core) handOver(in *Instance, reason Reason) {
-	c.resize(in, 0)
 	in.reason = reason
 	c.setState(in, HandingOver)
 	c.rejectQueued(in, Retry)
 	c.emit(HandOver, in)
+}
+
+// HandedOver is the event that a host runs no objects any more. It ends once its answers have been read.
+func (c *Core) HandedOver(now time.Duration, in *Instance) {
+	if in.state == Ended {
+		return
+	}
+	in.keepUntil = now
+	c.setState(in, Draining)
+	c.finishIfDrained(now, in)
+	c.findRoom(now)
 }
 
 // Exited is the event that an instance's process is gone.
@@ -115,7 +124,7 @@ func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
 		c.end(now, in, LostFrozen)
 	case outOfMemory:
 		c.end(now, in, OverMemory)
-	case in.state == HandingOver:
+	case in.IsHost() && !in.state.takesRequests():
 		c.end(now, in, Retired)
 	default:
 		c.end(now, in, Exit)
@@ -126,6 +135,16 @@ func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
 // RetireFromNowOn makes each tick from now on retire every instance, so that the pool empties as its work ends.
 // Instances still start, as that work may call other Workers.
 func (c *Core) RetireFromNowOn() { c.closing = true }
+
+// retireAll spares hosts while a request awaits its answer, as a handler may be about to call an object.
+func (c *Core) retireAll(now time.Duration) {
+	hostsAreNeeded := slices.ContainsFunc(c.instances, func(in *Instance) bool { return in.unanswered > 0 })
+	for _, in := range slices.Clone(c.instances) {
+		if !in.IsHost() || !hostsAreNeeded {
+			c.Retire(now, in)
+		}
+	}
+}
 
 // EndAll ends every instance at once.
 func (c *Core) EndAll(now time.Duration) {
@@ -139,8 +158,8 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	if in.state == Ended {
 		return
 	}
-	// workerd ends a stateful process when it loses its lease, which is not the Worker's fault.
-	lostLease := reason == Exit && in.stateful
+	// workerd ends a host when it loses its lease, which is not the Worker's fault.
+	lostLease := reason == Exit && in.IsHost()
 	if reason.IsCrash() && !lostLease && !in.ableToServe(reason) {
 		in.version.noteCrash(now)
 	}
@@ -172,8 +191,8 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 
 func (in *Instance) noteServed() {
 	in.hasServed = true
-	if served := &in.version.worker.servedVersions; !slices.Contains(served[:], in.version.manifest) {
-		*served = [2]blob.ID{in.version.manifest, served[0]}
+	if served := &in.version.worker.servedVersions; !slices.Contains(served[:], in.version.ref.Manifest) {
+		*served = [2]blob.ID{in.version.ref.Manifest, served[0]}
 	}
 }
 
@@ -183,15 +202,15 @@ func (in *Instance) ableToServe(reason Reason) bool {
 	if reason == OverCPU || reason == OverMemory {
 		// A storage Worker's code is Hearth's own, so there it is always the query.
 		w := in.version.worker
-		return w.key.IsStorage() || slices.Contains(w.servedVersions[:], in.version.manifest)
+		return w.key.IsStorage() || slices.Contains(w.servedVersions[:], in.version.ref.Manifest)
 	}
 	return in.hasServed
 }
 
 func (v *version) noteCrash(now time.Duration) {
 	w := v.worker
-	if w.crashedVersion != v.manifest {
-		w.crashedVersion = v.manifest
+	if w.crashedVersion != v.ref {
+		w.crashedVersion = v.ref
 		w.backoff = admission.Backoff{}
 	}
 	w.backoff.Crashed(now)

@@ -65,12 +65,12 @@ func (c *Core) tooManyFrozen(account string, more int64) bool {
 	return c.frozen.memoryBy[account]+more > c.quota(account)/2
 }
 
-// freezable reports whether an instance would be frozen in place of evicted. A stateful one must
-// keep its lease, and one that has siblings or is in quarantine is not missed.
+// freezable reports whether an instance would be frozen in place of evicted. Only a version's last
+// ordinary instance is. A host cannot be, as its own clock would end its lease.
 func (c *Core) freezable(in *Instance) bool {
 	inService := in.state == Serving || in.state == Evicting
 	missed := len(in.version.instances) == 1 && !in.version.quarantine
-	return c.config.Freezer.On() && !c.closing && inService && !in.stateful && missed
+	return c.config.Freezer.On() && !c.closing && inService && !in.IsHost() && missed
 }
 
 // freeze begins to freeze an instance that has no work. It reports false if that cannot be done.

@@ -67,7 +67,7 @@ func TestAnIdleInstanceIsFrozenAndARequestThawsIt(t *testing.T) {
 	}
 }
 
-func TestAStatefulInstanceIsNeverFrozen(t *testing.T) {
+func TestAHostIsNeverFrozen(t *testing.T) {
 	d := newFreezingDriver(t, 10, 100)
 	d.warm("a", true)
 	d.now += 2 * freezeAfter
@@ -161,7 +161,7 @@ func TestAHandshakeThawsAheadOfItsRequest(t *testing.T) {
 func TestAStartFreezesItsVictim(t *testing.T) {
 	d := newFreezingDriver(t, 10, 100)
 	old := d.warm("old", false)
-	d.Prepared(d.now, d.admit("large").Instance(), 10*instanceMemory-frozenMemory, false)
+	d.Prepared(d.now, d.admit("large").Instance(), 10*instanceMemory-frozenMemory)
 	d.AnsweredIfDone(d.now, old, true)
 	d.expect("prepare large", "ask-if-done old", "freeze old")
 	d.Frozen(d.now, old, frozenMemory, imageSize)
@@ -195,7 +195,7 @@ func TestAFrozenInstanceGivesUpItsProcess(t *testing.T) {
 func TestAFillIsFrozenAtOnce(t *testing.T) {
 	d := newFreezingDriver(t, 10, 100)
 	in := d.Fill(d.now, FromDailyUse(refOf("a"), 100))
-	d.Prepared(d.now, in, instanceMemory, false)
+	d.Prepared(d.now, in, instanceMemory)
 	d.started(in)
 	d.expect("prepare a", "launch a", "freeze a")
 	if d.Fill(d.now, FromDailyUse(refOf("a"), 100)) != nil {
@@ -219,7 +219,7 @@ func TestAFrozenInstanceIsEndedForMemoryOnlyAsALastResort(t *testing.T) {
 	d.frozenOne("frozen")
 	d.warm("busy", false)
 	d.admit("busy")
-	d.Prepared(d.now, d.admit("large").Instance(), 9*instanceMemory, false)
+	d.Prepared(d.now, d.admit("large").Instance(), 9*instanceMemory)
 	d.expect("prepare large")
 	d.now += lastResortAfter
 	d.Tick(d.now, nil)

@@ -36,7 +36,7 @@ const (
 	Draining
 	// Finishing means that it has drained, and is being asked whether it has waitUntil work.
 	Finishing
-	// HandingOver means that it is stateful, takes no new requests, and is giving up its objects.
+	// HandingOver means that it is a host, takes no new requests, and is giving up its objects.
 	HandingOver
 	// Ended means that the pool has let go of it.
 	Ended
@@ -54,7 +54,7 @@ var transitions = [...][]State{
 	Thawing:      {Serving, Ended},
 	Draining:     {Finishing, Ended},
 	Finishing:    {Draining, Ended},
-	HandingOver:  {Ended},
+	HandingOver:  {Draining, Ended},
 	Ended:        {},
 }
 
@@ -81,14 +81,13 @@ type Cause string
 
 // Only ForRequest has a request waiting from the beginning.
 const (
-	ForRequest     Cause = "request"
-	ForLoad        Cause = "load"
-	ForHandshake   Cause = "handshake"
-	ForDeploy      Cause = "deploy"
-	ForHandOff     Cause = "handoff"
-	ForAlarm       Cause = "alarm"
-	ForFill        Cause = "fill"
-	ForReplacement Cause = "replacement"
+	ForRequest   Cause = "request"
+	ForLoad      Cause = "load"
+	ForHandshake Cause = "handshake"
+	ForDeploy    Cause = "deploy"
+	ForHandOff   Cause = "handoff"
+	ForAlarm     Cause = "alarm"
+	ForFill      Cause = "fill"
 )
 
 // Reason is why an instance ends.
@@ -123,17 +122,18 @@ func (r Reason) IsCrash() bool {
 	return r == OverCPU || r == OverMemory || r == BrokenStart || r == Exit
 }
 
-// Instance is one process of a Worker's version, from before it starts until it has ended.
+// Instance is one process of a Worker's version, a host too, from before it starts until it has ended.
 type Instance struct {
 	// Driver is for the driver's own data. The core does not read it.
 	Driver any
 
-	version  *version
-	index    int // in Core.instances
-	cause    Cause
-	state    State
-	reason   Reason
-	stateful bool
+	version *version
+	index   int // in Core.instances
+	cause   Cause
+	state   State
+	reason  Reason
+	// serial is its place among all that the node has had.
+	serial uint64
 
 	// memory is what it counts for in the budget. While it awaits room, it is what it asks for.
 	memory    int64
@@ -171,7 +171,7 @@ type Instance struct {
 }
 
 // Ref is the version that it runs.
-func (in *Instance) Ref() catalog.Ref { return in.version.ref() }
+func (in *Instance) Ref() catalog.Ref { return in.version.ref }
 
 // State is where it is in its life.
 func (in *Instance) State() State { return in.state }
@@ -182,8 +182,8 @@ func (in *Instance) Cause() Cause { return in.cause }
 // Reason is why it is handing over or has ended. It is empty until then.
 func (in *Instance) Reason() Reason { return in.reason }
 
-// Stateful reports whether it has Durable Objects. That is known once it is prepared.
-func (in *Instance) Stateful() bool { return in.stateful }
+// IsHost reports whether it runs objects, in place of handlers.
+func (in *Instance) IsHost() bool { return in.version.ref.Host }
 
 // Quarantined reports whether it takes only suspects of passing a limit.
 func (in *Instance) Quarantined() bool { return in.version.quarantine }
@@ -200,13 +200,11 @@ func (in *Instance) Compressed() bool { return in.compressed }
 // StartCost is the time that its start took.
 func (in *Instance) StartCost() time.Duration { return in.startCost }
 
-// Admitted counts the requests that it has been given. A request's serial is its place among them.
+// Admitted counts the requests that it has been given.
 func (in *Instance) Admitted() uint64 { return in.admitted }
 
-// HasRequestUpTo reports whether a request with this serial, or an earlier one, is still in flight.
-func (in *Instance) HasRequestUpTo(serial uint64) bool {
-	return in.oldest != nil && in.oldest.serial <= serial
-}
+// InFlight counts those that have not been released.
+func (in *Instance) InFlight() int { return in.inFlight }
 
 // IdleFor is the time since it last had a request, or 0 while it has one or is starting.
 func (in *Instance) IdleFor(now time.Duration) time.Duration {

@@ -173,7 +173,7 @@ func (c *Core) evictFor(now time.Duration, newcomer *Instance, nothingToEvict *b
 
 // beingFreed reports whether an instance's memory will be free shortly, unless a request saves it. in may be nil.
 func beingFreed(in *Instance) bool {
-	return in != nil && (in.state == Evicting || in.state == Finishing || in.state == Freezing)
+	return in != nil && (in.state == Evicting || in.state == Finishing || in.state == Freezing || in.state == HandingOver)
 }
 
 // trim evicts instances while those that have grown pass the budget, or an account's quota.

@@ -28,7 +28,10 @@ func (c *chaos) oneIn(n int) bool { return c.random.IntN(n) == 0 }
 func (c *chaos) arrive() {
 	r := new(Request)
 	arrival := Arrival{Ref: refOf(fmt.Sprint(c.random.IntN(6))), Offer: admission.Offer(c.random.IntN(3)), Count: 1}
-	arrival.Quarantine = c.oneIn(8)
+	arrival.Ref.Host = arrival.Ref.Worker.Name() < "2" && c.oneIn(2)
+	arrival.Quarantine = !arrival.Ref.Host && c.oneIn(8)
+	arrival.Patient = c.oneIn(3)
+	arrival.Object = c.random.Uint64N(3)
 	if !c.Admit(c.now, arrival, r).Accepted() {
 		return
 	}
@@ -56,7 +59,7 @@ func (c *chaos) perform(action Action) {
 	in := action.Instance
 	switch action.Kind {
 	case Prepare:
-		c.later(func() { c.Prepared(c.now, in, instanceMemory, in.Ref().Worker.Name() < "2") })
+		c.later(func() { c.Prepared(c.now, in, instanceMemory) })
 	case Launch:
 		if c.oneIn(10) {
 			c.later(func() { c.StartFailed(c.now, in, BrokenStart) })
@@ -68,7 +71,10 @@ func (c *chaos) perform(action Action) {
 	case AskIfDone:
 		c.later(func() { c.AnsweredIfDone(c.now, in, !c.oneIn(3)) })
 	case HandOver:
-		c.later(func() { c.Exited(c.now, in, false) })
+		c.later(func() { c.HandedOver(c.now, in) })
+		if c.oneIn(2) {
+			c.later(func() { c.Exited(c.now, in, false) })
+		}
 	case Freeze:
 		c.later(c.anyEndOfFreeze(in))
 	case Thaw:
@@ -89,8 +95,8 @@ func (c *chaos) perform(action Action) {
 }
 
 func (c *chaos) anyEndOfFreeze(in *Instance) func() {
-	if in.stateful {
-		c.t.Fatal("a stateful instance is being frozen")
+	if in.IsHost() {
+		c.t.Fatal("a host is being frozen")
 	}
 	return func() {
 		switch {
@@ -110,7 +116,7 @@ func (c *chaos) checkKill(in *Instance) {
 	}
 	c.killed[in] = true
 	wasSent := in.oldest != nil && in.oldest.state != rejected
-	if !in.stateful && wasSent && (in.Reason() == Evicted || in.Reason() == Retired) {
+	if !in.IsHost() && wasSent && (in.Reason() == Evicted || in.Reason() == Retired) {
 		c.t.Fatalf("an instance was %s under a request", in.Reason())
 	}
 }

@@ -16,7 +16,7 @@ func (d *driver) offerSuspect(name string) (*Request, Decision) {
 func (d *driver) firstSuspect(name string) *Request {
 	d.t.Helper()
 	r, _ := d.offerSuspect(name)
-	d.Prepared(d.now, r.Instance(), instanceMemory, false)
+	d.Prepared(d.now, r.Instance(), instanceMemory)
 	d.started(r.Instance())
 	d.expect("prepare "+name, "launch "+name, "resume "+name)
 	return r
@@ -54,7 +54,7 @@ func TestAQuarantineIsEndedAndNotFrozenForItsMemory(t *testing.T) {
 	d := newFreezingDriver(t, 2, 40)
 	suspect := d.firstSuspect("a")
 	d.release(suspect)
-	d.Prepared(d.now, d.admit("b").Instance(), 2*instanceMemory, false)
+	d.Prepared(d.now, d.admit("b").Instance(), 2*instanceMemory)
 	d.AnsweredIfDone(d.now, suspect.Instance(), true)
 	d.expect("prepare b", "ask-if-done a", "kill a", "launch b")
 }
@@ -75,7 +75,7 @@ func TestAQuarantineDoesNotWaitForMemory(t *testing.T) {
 		d.admit(busy)
 	}
 	suspect, _ := d.offerSuspect("a")
-	d.Prepared(d.now, suspect.Instance(), instanceMemory, false)
+	d.Prepared(d.now, suspect.Instance(), instanceMemory)
 	if suspect.Outcome() != NoInstance || suspect.Instance().Reason() != NoRoom {
 		t.Errorf("its wait is %s, and its instance %s", suspect.Outcome(), suspect.Instance().State())
 	}

@@ -60,7 +60,7 @@ type Request struct {
 
 	instance     *Instance
 	older, newer *Request
-	serial       uint64
+	patient      bool
 	state        requestState
 	outcome      Outcome
 	warmth       Warmth
@@ -98,6 +98,10 @@ type Arrival struct {
 	Preview bool
 	// Quarantine keeps it apart from the version's ordinary requests, as it may have made an instance pass a limit.
 	Quarantine bool
+	// Patient makes it wait behind the others, and for longer, before it is refused.
+	Patient bool
+	// Object is a hash of the one that a call to a host is for.
+	Object uint64
 	// Count is how many requests it stands for. Only the simulator has more than 1.
 	Count float64
 	// Queues, if it is set, takes the place of what pings have measured. The simulator has no
@@ -119,8 +123,8 @@ func (d Decision) Accepted() bool { return d == Decision{Verdict: admission.Acce
 // If the request is accepted, r stands for it from now until Release.
 func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	w := c.workerFor(arrival.Ref.Worker)
-	v := w.findKind(arrival.Ref.Manifest, arrival.Quarantine)
-	backoff := w.backoffLeft(now, arrival.Ref.Manifest)
+	v := w.findKind(arrival.Ref, arrival.Quarantine)
+	backoff := w.backoffLeft(now, arrival.Ref)
 	if v == nil && backoff > 0 {
 		// It may crash only here, and the node that spilled has another to ask.
 		if arrival.Offer == admission.Spill {
@@ -136,27 +140,33 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 		return Decision{Verdict: admission.Full}
 	}
 
-	verdict, wantsStart := admission.Decide(arrival.Offer, c.load(now, w, v, arrival.Queues))
+	load := c.load(now, w, v, arrival.Queues)
+	load.Patient = arrival.Patient
+	load.OneObject = v != nil && v.ref.Host && v.noteObject(now, arrival.Object)
+	verdict, wantsStart := admission.Decide(arrival.Offer, load)
 	if verdict == admission.Accept || verdict == admission.Starting {
 		w.popularity.Add(now, arrival.Count)
 		c.popularityChanged(w)
 	}
 	mayStart := wantsStart && backoff == 0 && c.findProcess(now)
-	v = w.findKind(arrival.Ref.Manifest, arrival.Quarantine) // The process that was given up may have been its own.
+	v = w.findKind(arrival.Ref, arrival.Quarantine) // The process that was given up may have been its own.
 	if v == nil && wantsStart && !mayStart {
 		return Decision{Verdict: admission.Full}
 	}
 
 	in := v.bestInstance()
+	if arrival.Ref.Host && in != nil && in.state.running() {
+		in = v.hostOf(arrival.Object)
+	}
 	switch {
 	case in == nil && verdict == admission.Accept:
-		in = c.beginKind(now, w, arrival.Ref.Manifest, arrival.Quarantine, ForRequest)
+		in = c.beginKind(now, w, arrival.Ref, arrival.Quarantine, ForRequest)
 	case mayStart:
-		c.beginKind(now, w, arrival.Ref.Manifest, arrival.Quarantine, ForLoad)
+		c.beginKind(now, w, arrival.Ref, arrival.Quarantine, ForLoad)
 	}
 	if verdict == admission.Accept {
 		in.version.previewed = in.version.previewed || arrival.Preview
-		c.attach(now, in, r)
+		c.attach(now, in, r, arrival.Patient)
 	}
 	return Decision{Verdict: verdict}
 }
@@ -168,7 +178,7 @@ func (c *Core) load(now time.Duration, w *worker, v *version, queues func(*admis
 	load := admission.Load{Cores: c.config.Cores, NodeSaturated: c.nodeSaturated()}
 	if v != nil {
 		for _, in := range v.instances {
-			in.addTo(&load)
+			in.addTo(now, &load)
 		}
 	}
 	if queues != nil {
@@ -186,7 +196,7 @@ func (c *Core) load(now time.Duration, w *worker, v *version, queues func(*admis
 	return load
 }
 
-func (in *Instance) addTo(load *admission.Load) {
+func (in *Instance) addTo(now time.Duration, load *admission.Load) {
 	load.InFlight += in.inFlight
 	load.Unanswered += in.unanswered
 	if in.state.starting() {
@@ -194,10 +204,10 @@ func (in *Instance) addTo(load *admission.Load) {
 		return
 	}
 	load.Ready++
-	if delay := in.window.delay.Delay; load.Ready == 1 || delay < load.Delay {
+	if delay := in.window.delayForNewcomer(now); load.Ready == 1 || delay < load.Delay {
 		load.Delay = delay
 	}
-	if in.window.delay.Saturated() {
+	if in.window.delay.Saturated() || in.IsHost() && in.NearMemoryLimit() {
 		load.Saturated++
 	}
 }
@@ -240,12 +250,12 @@ func (in *Instance) warmth() Warmth {
 }
 
 // attach gives a request to an instance.
-func (c *Core) attach(now time.Duration, in *Instance, r *Request) {
+func (c *Core) attach(now time.Duration, in *Instance, r *Request, patient bool) {
 	*r = Request{
 		Driver:   r.Driver,
 		instance: in,
 		older:    in.newest,
-		serial:   in.admitted + 1,
+		patient:  patient,
 		warmth:   in.warmth(),
 		since:    now,
 	}
@@ -299,9 +309,9 @@ func (c *Core) Responded(now time.Duration, r *Request) {
 	in.unanswered--
 }
 
-// Tally is what a finished request adds to its Worker's usage.
-// Canceled is set if its caller left before the response began.
-type Tally struct{ Served, Waited, Failed, Canceled bool }
+// Tally is what a finished request adds to its Worker's usage. Canceled is set if its caller left before
+// the response began. Uncounted is set if it is part of another request.
+type Tally struct{ Served, Waited, Failed, Canceled, Uncounted bool }
 
 // Release is the event that a request is over, in whatever state it was.
 func (c *Core) Release(now time.Duration, r *Request, tally Tally) {
@@ -335,6 +345,9 @@ func (in *Instance) unlink(r *Request) {
 }
 
 func (w *worker) count(tally Tally) {
+	if tally.Uncounted {
+		return
+	}
 	if tally.Served {
 		w.total.Requests++
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
-	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
 const (
@@ -27,18 +26,19 @@ func (c *Core) findProcess(now time.Duration) bool {
 }
 
 // begin adds an instance for ordinary requests, and asks for it to be prepared.
-func (c *Core) begin(now time.Duration, w *worker, manifest blob.ID, cause Cause) *Instance {
-	return c.beginKind(now, w, manifest, false, cause)
+func (c *Core) begin(now time.Duration, w *worker, ref catalog.Ref, cause Cause) *Instance {
+	return c.beginKind(now, w, ref, false, cause)
 }
 
 // beginKind is begin, in the version's quarantine or outside it.
-func (c *Core) beginKind(now time.Duration, w *worker, manifest blob.ID, quarantine bool, cause Cause) *Instance {
-	v := w.findKind(manifest, quarantine)
+func (c *Core) beginKind(now time.Duration, w *worker, ref catalog.Ref, quarantine bool, cause Cause) *Instance {
+	v := w.findKind(ref, quarantine)
 	if v == nil {
-		v = &version{manifest: manifest, worker: w, quarantine: quarantine}
+		v = &version{ref: ref, worker: w, quarantine: quarantine}
 		w.versions = append(w.versions, v)
 	}
-	in := &Instance{version: v, index: len(c.instances), cause: cause, lastUsed: now}
+	c.begun++
+	in := &Instance{version: v, serial: c.begun, index: len(c.instances), cause: cause, lastUsed: now}
 	v.instances = append(v.instances, in)
 	v.restartCalm(now)
 	w.instances++
@@ -50,7 +50,7 @@ func (c *Core) beginKind(now time.Duration, w *worker, manifest blob.ID, quarant
 
 // Prepared is the event that an instance's manifest has been read. The estimate of its memory
 // is used unless the Worker has started on this node before.
-func (c *Core) Prepared(now time.Duration, in *Instance, estimate int64, stateful bool) {
+func (c *Core) Prepared(now time.Duration, in *Instance, estimate int64) {
 	if in.state == Ended {
 		return
 	}
@@ -58,7 +58,6 @@ func (c *Core) Prepared(now time.Duration, in *Instance, estimate int64, statefu
 		estimate = known
 	}
 	in.memory = estimate
-	in.stateful = stateful
 	in.waitingSince = now
 	c.setState(in, AwaitingRoom)
 	c.awaitingRoom = append(c.awaitingRoom, in)
@@ -108,32 +107,20 @@ func (c *Core) StartFailed(now time.Duration, in *Instance, reason Reason) {
 // ensure returns an instance of the version, which it starts if there is none. It returns nil if none may start.
 func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance {
 	w := c.workerFor(ref.Worker)
-	if v := w.find(ref.Manifest); v != nil {
+	if v := w.find(ref); v != nil {
 		// Traffic is on its way, so a sweep must not take the instance for one that traffic has left.
 		v.instances[0].lastUsed = now
 		return v.instances[0]
 	}
-	if w.backoffLeft(now, ref.Manifest) > 0 || !c.findProcess(now) {
+	if w.backoffLeft(now, ref) > 0 || !c.findProcess(now) {
 		return nil
 	}
-	return c.begin(now, w, ref.Manifest, cause)
+	return c.begin(now, w, ref, cause)
 }
 
-// Wake starts a version for its alarms, and keeps it from being evicted for a while.
+// Ensure starts a version unless the node has it, and keeps it from being evicted for a while.
 // It returns the instance, or nil if none may start.
-func (c *Core) Wake(now time.Duration, ref catalog.Ref, keepFor time.Duration) *Instance {
-	return c.ensureAndKeep(now, ref, ForAlarm, keepFor)
-}
-
-// Replace is Wake for the work that remains in an instance which is handing over.
-func (c *Core) Replace(now time.Duration, ref catalog.Ref, keepFor time.Duration) *Instance {
-	if c.closing {
-		return nil
-	}
-	return c.ensureAndKeep(now, ref, ForReplacement, keepFor)
-}
-
-func (c *Core) ensureAndKeep(now time.Duration, ref catalog.Ref, cause Cause, keepFor time.Duration) *Instance {
+func (c *Core) Ensure(now time.Duration, ref catalog.Ref, cause Cause, keepFor time.Duration) *Instance {
 	in := c.ensure(now, ref, cause)
 	if in != nil {
 		in.keepUntil = max(in.keepUntil, now+keepFor)
@@ -150,20 +137,19 @@ func (c *Core) Prestart(now time.Duration, ref catalog.Ref, atHome bool) []*Inst
 	w := c.workerFor(ref.Worker)
 	wanted := 0
 	for _, v := range w.versions {
-		wanted = max(wanted, len(v.instances))
+		if !v.ref.Host {
+			wanted = max(wanted, len(v.instances))
+		}
 	}
 	first := c.ensure(now, ref, ForDeploy)
 	if first == nil {
 		return nil
 	}
 	for len(first.version.instances) < wanted {
-		c.begin(now, w, ref.Manifest, ForDeploy)
+		c.begin(now, w, ref, ForDeploy)
 	}
 	return slices.Clone(first.version.instances)
 }
-
-// StartSuccessor starts one instance of a version that has just been deployed, unless there is one.
-func (c *Core) StartSuccessor(now time.Duration, ref catalog.Ref) { c.ensure(now, ref, ForDeploy) }
 
 // PlanAdoption takes over what another node knows of a version that is about to move here.
 // Such starts are spaced out, so it returns how long to wait before calling Adopt.
@@ -174,7 +160,7 @@ func (c *Core) PlanAdoption(now time.Duration, r Resident) time.Duration {
 	if w.memory == 0 && r.Frozen == 0 {
 		w.memory = r.Memory / int64(max(r.Instances, 1))
 	}
-	if w.find(r.Manifest) != nil {
+	if w.find(r.Ref) != nil {
 		return 0
 	}
 	return c.handOffStarts.Reserve(now)
@@ -202,7 +188,7 @@ func (c *Core) Adopt(now time.Duration, r Resident) *Instance {
 // Worker that has a binding to it is starting. A handshake costs its sender little, so such
 // starts are bounded in rate and in number, and cannot displace an instance that is in use.
 func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
-	existing := c.workers[ref.Worker].find(ref.Manifest).bestInstance()
+	existing := c.workers[ref.Worker].find(ref).bestInstance()
 	onItsWay := existing != nil && existing.state != Frozen && existing.state != Freezing
 	if onItsWay {
 		existing.freezeAtOnce = false
@@ -225,11 +211,11 @@ func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
 	c.ensure(now, ref, ForHandshake)
 }
 
-// unclaimedPrewarms counts the pre-warmed instances that have done nothing. A stateful one is
-// left out: it runs alarms and other instances' calls, which the pool does not see.
+// unclaimedPrewarms counts the pre-warmed instances that have done nothing. A host is
+// left out: it runs alarms and other hosts' calls, which the pool does not see.
 func (c *Core) unclaimedPrewarms() (count int, oldest *Instance) {
 	for _, in := range c.instances {
-		if !in.unclaimed(ForHandshake) || in.stateful || in.state.suspended() {
+		if !in.unclaimed(ForHandshake) || in.IsHost() || in.state.suspended() {
 			continue
 		}
 		count++

@@ -72,7 +72,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 		unanswered += in.unanswered
 	}
 	newest := v.instances[len(v.instances)-1:]
-	standing := cluster.Standing(v.ref())
+	standing := cluster.Standing(v.ref)
 
 	keepFor := keepNotLive
 	if used && !v.previewed {
@@ -85,10 +85,10 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 		return v.instances
 	case standing == NotLive && idle > keepFor:
 		return v.instances
-	case newest[0].stateful && standing == NotLive:
+	case newest[0].IsHost() && standing == NotLive:
 		// Old code must not go on running objects, even if this node missed the deploy's call to hand over.
 		return v.instances
-	case newest[0].stateful:
+	case newest[0].IsHost():
 		// It may have objects that are in use through other nodes, so only sleep or eviction ends it.
 		return nil
 	case eviction.Stray(c.config.Policy, idle, func() bool { return cluster.IsHome(v.worker.key) }):
@@ -110,7 +110,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 // RetireVersion retires a version's running instances without waiting for a sweep.
 // The simulator does this at a deploy.
 func (c *Core) RetireVersion(now time.Duration, ref catalog.Ref) {
-	if v := c.workers[ref.Worker].find(ref.Manifest); v != nil {
+	if v := c.workers[ref.Worker].find(ref); v != nil {
 		for _, in := range slices.Clone(v.instances) {
 			c.Retire(now, in)
 		}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"slices"
 	"time"
 )
 
@@ -52,7 +51,7 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 		used := reading.CPU - in.meter.cpu
 		in.meter.cpu = reading.CPU
 		c.AddCPU(in, used)
-		if in.state == Ended || in.state == HandingOver {
+		if in.state == Ended {
 			continue
 		}
 		// A process that has just died reads as having no memory.
@@ -68,9 +67,7 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 		c.lastWithinLimits = now
 	}
 	if c.closing {
-		for _, in := range slices.Clone(c.instances) {
-			c.Retire(now, in)
-		}
+		c.retireAll(now)
 	}
 	c.findRoom(now)
 }
@@ -106,7 +103,7 @@ func (c *Core) supervise(now time.Duration, in *Instance, used time.Duration) {
 	}
 	c.measureQueue(now, in, did)
 	c.shedQueue(now, in)
-	if in.window.delay.Saturated() {
+	if in.window.delay.Saturated() && in.state != HandingOver {
 		c.saturated++
 		in.version.restartCalm(now)
 	}

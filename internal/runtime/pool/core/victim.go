@@ -20,23 +20,18 @@ type victimChoice struct {
 	evenIfPopular bool
 	// onlyFreezable leaves out those that would end.
 	onlyFreezable bool
-	// onlyStateless leaves out those that would be handed over.
-	onlyStateless bool
 	// frozen chooses among the frozen ones, in place of those that run.
 	frozen bool
 }
 
 // mayDisplace says whose memory an instance that awaits room may take. That is less while its request is only a guess.
 func (in *Instance) mayDisplace() victimChoice {
-	neverVisited := in.unclaimed(ForDeploy) && in.version.worker.popularity.Count == 0 && !in.stateful
+	neverVisited := in.unclaimed(ForDeploy) && in.version.worker.popularity.Count == 0 && !in.IsHost()
 	switch {
 	case in.inFlight > 0:
 		return victimChoice{}
 	case in.state == AwaitingThaw || in.freezeAtOnce || neverVisited:
 		return victimChoice{sparingBusy: true, onlyFreezable: true}
-	case in.unclaimed(ForReplacement):
-		// A stateful victim may need a replacement of its own, and that one another.
-		return victimChoice{onlyStateless: true}
 	}
 	return victimChoice{sparingBusy: in.unclaimed(ForHandshake)}
 }
@@ -47,7 +42,7 @@ func (c *Core) allows(now time.Duration, choice victimChoice, in *Instance) bool
 		return false
 	case choice.account != "" && in.account() != choice.account:
 		return false
-	case choice.onlyFreezable && !c.freezable(in), choice.onlyStateless && in.stateful:
+	case choice.onlyFreezable && !c.freezable(in):
 		return false
 	case !choice.sparingBusy:
 		return true
@@ -111,7 +106,7 @@ func (c *Core) rank(in *Instance) float64 {
 	return eviction.Rank(c.config.Policy, w.popularity, costOfReturn, memory)
 }
 
-// SetWakeCost is the event that a stateful instance's objects have been measured.
+// SetWakeCost is the event that a host's objects have been measured.
 func (c *Core) SetWakeCost(in *Instance, cost time.Duration) {
 	if in.state != Ended {
 		in.wakeCost = cost

@@ -13,7 +13,7 @@ import (
 )
 
 // Has reports whether the node has an instance of the version that takes ordinary requests, or is starting one.
-func (c *Core) Has(ref catalog.Ref) bool { return c.workers[ref.Worker].find(ref.Manifest) != nil }
+func (c *Core) Has(ref catalog.Ref) bool { return c.workers[ref.Worker].find(ref) != nil }
 
 // Instances yields all that have not ended. No event may be reported during the loop.
 func (c *Core) Instances() iter.Seq[*Instance] { return slices.Values(c.instances) }
@@ -81,7 +81,7 @@ func (c *Core) Residents(now time.Duration, pid func(*Instance) int) []Resident 
 
 func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident {
 	w := v.worker
-	r := Resident{Ref: v.ref(), Total: w.total, Requests: w.popularity.Count, Idle: now - w.popularity.Last}
+	r := Resident{Ref: v.ref, Total: w.total, Requests: w.popularity.Count, Idle: now - w.popularity.Last}
 	for _, in := range v.instances {
 		if in.state.starting() {
 			continue

@@ -14,8 +14,9 @@ import (
 // sent counts against the window until its response begins, or until a ping that was sent after
 // it comes back. The ping waits in the same event loop, so by then the request has been taken up.
 type window struct {
-	size  admission.Window
-	queue []*Request
+	size admission.Window
+	// queue has the requests that wait, and patient those that wait behind all of these.
+	queue, patient []*Request
 
 	pings uint64 // sent so far
 	// sentSincePing counts the unanswered requests that were sent after the last ping, and
@@ -36,33 +37,53 @@ func (w *window) send(now time.Duration, r *Request) {
 	w.sentSincePing++
 }
 
-func (w *window) dequeue(r *Request) {
-	w.queue = slices.DeleteFunc(w.queue, func(other *Request) bool { return other == r })
+// queueOf returns the queue that a request waits in.
+func (w *window) queueOf(r *Request) *[]*Request {
+	if r.patient {
+		return &w.patient
+	}
+	return &w.queue
 }
 
-// longestWait is how long the first request in the queue has waited.
-func (w *window) longestWait(now time.Duration) time.Duration {
-	if len(w.queue) == 0 {
+func (w *window) queued() int { return len(w.queue) + len(w.patient) }
+
+func (w *window) dequeue(r *Request) {
+	queue := w.queueOf(r)
+	*queue = slices.DeleteFunc(*queue, func(other *Request) bool { return other == r })
+}
+
+// longestWait is how long the first request in a queue has waited.
+func longestWait(now time.Duration, queue []*Request) time.Duration {
+	if len(queue) == 0 {
 		return 0
 	}
-	return now - w.queue[0].since
+	return now - queue[0].since
 }
 
-// currentDelay is the longer of the waits of the ping that is under way and of the queue.
+// delayForNewcomer is the queueing delay of a request that is not patient, and so passes those that are.
+func (w *window) delayForNewcomer(now time.Duration) time.Duration {
+	if len(w.patient) == 0 {
+		return w.delay.Delay
+	}
+	return max(now-w.pingSentAt, longestWait(now, w.queue))
+}
+
+// currentDelay is the longer of the waits of the ping that is under way and of the queues.
 func (w *window) currentDelay(now time.Duration) time.Duration {
-	return max(now-w.pingSentAt, w.longestWait(now))
+	return max(now-w.pingSentAt, longestWait(now, w.queue), longestWait(now, w.patient))
 }
 
 // enter lets a request into its running instance and reports true, or else queues it.
 func (c *Core) enter(now time.Duration, r *Request) bool {
 	w := &r.instance.window
-	if w.hasRoom() && len(w.queue) == 0 {
+	if w.hasRoom() && w.queued() == 0 {
 		w.send(now, r)
 		return true
 	}
 	r.state = queued
 	r.since = now
-	w.queue = append(w.queue, r)
+	queue := w.queueOf(r)
+	*queue = append(*queue, r)
 	c.ping(now, r.instance)
 	return false
 }
@@ -81,14 +102,16 @@ func (c *Core) leaveWindow(now time.Duration, r *Request) {
 
 func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 	w := &in.window
-	for len(w.queue) > 0 && w.hasRoom() {
-		r := w.queue[0]
-		w.queue[0] = nil
-		w.queue = w.queue[1:]
-		w.send(now, r)
-		c.resume(r, Proceed)
+	for _, queue := range []*[]*Request{&w.queue, &w.patient} {
+		for len(*queue) > 0 && w.hasRoom() {
+			r := (*queue)[0]
+			(*queue)[0] = nil
+			*queue = (*queue)[1:]
+			w.send(now, r)
+			c.resume(r, Proceed)
+		}
 	}
-	if len(w.queue) > 0 {
+	if w.queued() > 0 {
 		c.ping(now, in)
 	}
 }
@@ -113,18 +136,19 @@ func (c *Core) Pinged(now time.Duration, in *Instance) {
 	w := &in.window
 	w.pinging = false
 	w.aheadOfPing = 0
-	w.size.Adjust(now-w.pingSentAt, len(w.queue) > 0)
+	w.size.Adjust(now-w.pingSentAt, w.queued() > 0)
 	w.delay.Observe(now, w.currentDelay(now))
 	c.advanceQueue(now, in)
 }
 
 // rejectQueued ends the wait of every request in an instance's queue.
 func (c *Core) rejectQueued(in *Instance, outcome Outcome) {
-	for _, r := range in.window.queue {
+	for _, r := range slices.Concat(in.window.queue, in.window.patient) {
 		r.state = rejected
 		c.resume(r, outcome)
 	}
 	in.window.queue = nil
+	in.window.patient = nil
 }
 
 // activity is what an instance did between two ticks.
@@ -169,13 +193,18 @@ func (c *Core) measureQueue(now time.Duration, in *Instance, did activity) {
 // the version if one is free. Otherwise those that have waited too long are refused.
 func (c *Core) shedQueue(now time.Duration, in *Instance) {
 	w := &in.window
-	if w.longestWait(now) <= admission.Interval {
+	if max(longestWait(now, w.queue), longestWait(now, w.patient)) <= admission.Interval {
 		return
 	}
 	isFree := func(other *Instance) bool { return other.state.running() && other.unanswered == 0 }
-	if slices.ContainsFunc(in.version.instances, isFree) {
+	if !in.IsHost() && slices.ContainsFunc(in.version.instances, isFree) {
 		c.rejectQueued(in, Retry)
 		return
+	}
+	for longestWait(now, w.patient) > admission.Patience {
+		w.patient[0].state = rejected
+		c.resume(w.patient[0], QueueTooLong)
+		w.patient = w.patient[1:]
 	}
 	ahead := 0
 	w.queue = slices.DeleteFunc(w.queue, func(r *Request) bool {

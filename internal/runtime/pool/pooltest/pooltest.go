@@ -25,6 +25,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
@@ -44,6 +45,8 @@ type Launcher struct {
 	Handler func(p *Process, w http.ResponseWriter, r *http.Request)
 	// Fail, if it is set, may fail a start.
 	Fail func(catalog.Ref) error
+	// Members is what its hosts say of their group.
+	Members []string
 
 	mu        sync.Mutex
 	processes []*Process
@@ -52,7 +55,22 @@ type Launcher struct {
 // Launch implements pool.Launcher.
 func (l *Launcher) Launch(_ context.Context, in *pool.Instance, m *catalog.Manifest) (pool.Launched, error) {
 	process, startup, err := l.Load(in.Ref(), m)
-	return pool.Launched{Process: process, Startup: startup}, err
+	return pool.Launched{Process: process, Startup: startup, Host: loneHost{l}}, err
+}
+
+// loneHost is in no group, and so holds no call.
+type loneHost struct{ launcher *Launcher }
+
+func (loneHost) Enter(context.Context, bool) (func(), error) { return func() {}, nil }
+func (h loneHost) Nodes() []string                           { return h.launcher.Members }
+func (loneHost) HandOver(context.Context)                    {}
+
+// NoCallees is for pool.Start.
+func NoCallees(catalog.Ref, bool) {}
+
+// Insist is the claim of a request that has nowhere else to go.
+func Insist(ref catalog.Ref) pool.Claim {
+	return pool.Claim{Arrival: core.Arrival{Ref: ref, Offer: admission.Insist}}
 }
 
 // Load makes a process, which takes StartTime.
@@ -63,7 +81,7 @@ func (l *Launcher) Load(ref catalog.Ref, m *catalog.Manifest) (*Process, core.St
 			return nil, core.Startup{}, err
 		}
 	}
-	p := &Process{Ref: ref, caller: invocation.NewCaller(m, ref.Manifest), done: make(chan struct{})}
+	p := &Process{Ref: ref, caller: invocation.NewCaller(m, ref), done: make(chan struct{})}
 	p.Resident.Store(Memory)
 	handler := func(w http.ResponseWriter, r *http.Request) {
 		if l.Handler != nil {

@@ -1,11 +1,13 @@
-// Tells the node of the invocations of Durable Objects, which do not pass through it.
+// Stands between workerd and each Durable Object, to unpack its calls and to tell the node of its invocations.
 //
 // workerd gets a stand-in for each object, and the object's code never sees that. Its class and its
 // methods stay as they are, since libraries know a method by its identity.
 
-import { isStub } from "./carry";
+import { arrived, awaitsHeader, callHeader, hasArrived, noteArrival, notYet } from "./arrivals";
+import { isStub, pack, unpack } from "./carry";
 import { describe, requestFields, tellNode } from "./invocation";
 import { type Members, type Method, NativePromise, NativeRequest, NativeResponse, wrapMethod } from "./natives";
+import { follow } from "./receiver";
 import { isObserved, owning, rayOf } from "./records";
 
 const handlers = new Set(["fetch", "alarm", "webSocketMessage", "webSocketClose", "webSocketError"]);
@@ -47,18 +49,43 @@ function invoke(place: Place, method: string, args: unknown[], work: () => unkno
   return result instanceof NativePromise ? result.then(succeed, fail) : succeed(result);
 }
 
+/** The method that takes a call with packed values: its path, its arguments unless it reads a property, and its ID. */
+export const packedMethod = "__hearth_call";
+
+/** A Proxy must give such a member as it is. */
+const isFixed = (object: object, name: string): boolean =>
+  Object.getOwnPropertyDescriptor(object, name)?.configurable === false;
+
 function standIn(object: Members, place: Place): Members {
-  return new Proxy(object, {
+  const takePacked = (path: string[], args?: unknown[], call?: string) => {
+    if (call) noteArrival(call);
+    return pack(follow(proxy, false, path, unpack(args) as unknown[] | undefined));
+  };
+  const fetch = (incoming: Request) => {
+    const awaits = incoming.headers.get(awaitsHeader);
+    if (awaits) return new NativeResponse(null, { status: hasArrived(awaits) ? arrived : notYet });
+    const call = incoming.headers.get(callHeader);
+    const request = call ? new NativeRequest(incoming) : incoming;
+    if (call) {
+      noteArrival(call);
+      request.headers.delete(callHeader);
+    }
+    if (typeof object.fetch !== "function") throw new Error("Handler does not export a fetch() function.");
+    return invoke(place, "fetch", [request], () => (object.fetch as Method)(request));
+  };
+  const proxy: Members = new Proxy(object, {
     get(_, name) {
+      if (name === packedMethod) return takePacked;
+      if (name === "fetch" && !isFixed(object, name)) return fetch;
       const member = object[name];
       const isMethod = typeof member === "function" && !isStub(member) && !(name in Object.prototype);
-      const isFixed = isMethod && Object.getOwnPropertyDescriptor(object, name)?.configurable === false;
-      if (typeof name !== "string" || !isMethod || isFixed) return member;
+      if (typeof name !== "string" || !isMethod || isFixed(object, name)) return member;
       const method = (...args: unknown[]) =>
         invoke(place, name, args, () => Reflect.apply(member as Method, object, args));
       return Object.assign(method, member);
     },
   });
+  return proxy;
 }
 
 let bookmarksAreRefused = false;

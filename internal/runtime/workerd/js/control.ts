@@ -2,7 +2,8 @@
 import environment from "cloudflare-internal:env";
 import { backgroundWork, countWaitUntil } from "./invocation";
 import { type Members, type Method, NativePromise, NativeResponse, stringify } from "./natives";
-import { pauseCalls } from "./pause";
+import { withinGroup } from "./objects";
+import { own, routeExports } from "./own";
 
 /** Hearth's own binding and entrypoints have names that begin with this. */
 const ownPrefix = "__hearth";
@@ -53,6 +54,14 @@ function collectGarbage(): void {
   }
 }
 
+/** Fetches from an object that does not exist. The node makes that fail, in a way that workerd learns from. */
+async function probe(name: string): Promise<Response> {
+  await withinGroup(own.probed, own.probed.idFromName(name))
+    .fetch("http://probe/")
+    .catch(() => {});
+  return new NativeResponse(null, { status: 204 });
+}
+
 /** onStart is for the storage Worker. It is not counted as work that an instance must finish. */
 export function control(main: Members, classes: string[], onStart?: Method): ExportedHandler<Members> {
   checkExports(main, classes);
@@ -60,10 +69,7 @@ export function control(main: Members, classes: string[], onStart?: Method): Exp
   let first = true;
   return {
     fetch(request, env, ctx) {
-      if (request.method === "PUT") {
-        pauseCalls(Number(request.url.slice(request.url.lastIndexOf("/") + 1)));
-        return new NativeResponse(null, { status: 204 });
-      }
+      if (request.method === "PUT") return probe(request.url.slice(request.url.lastIndexOf("/") + 1));
       if (request.method === "DELETE") {
         collectGarbage();
         return new NativeResponse(null, { status: 204 });
@@ -71,7 +77,9 @@ export function control(main: Members, classes: string[], onStart?: Method): Exp
       if (first) {
         first = false;
         hideOwnBinding(env);
-        hideOwnExports(ctx.exports ?? {}, main);
+        const exports = (ctx.exports ?? {}) as Members;
+        hideOwnExports(exports, main);
+        routeExports(exports);
         if (onStart) ctx.waitUntil(NativePromise.resolve(onStart(env)));
         // The class of ctx is no global, so this is the first chance to reach it.
         countWaitUntil(ctx);

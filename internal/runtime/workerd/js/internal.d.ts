@@ -1,8 +1,8 @@
 // Modules of workerd that only an extension may import.
 
 declare module "cloudflare-internal:workers" {
-  const entrypoints: Pick<typeof import("cloudflare:workers"), "WorkerEntrypoint" | "waitUntil"> &
-    Record<"DurableObject" | "RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty" | "ServiceStub", new () => object>;
+  const entrypoints: Pick<typeof import("cloudflare:workers"), "DurableObject" | "WorkerEntrypoint" | "waitUntil"> &
+    Record<"RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty" | "ServiceStub", new () => object>;
   export default entrypoints;
 }
 
@@ -24,4 +24,18 @@ declare module "node-internal:async_hooks" {
     AsyncLocalStorage: new <T>() => { getStore(): T | undefined; run<R>(store: T, run: () => R): R };
   };
   export default hooks;
+}
+
+declare module "node-internal:crypto" {
+  interface Cipher {
+    update(data: Uint8Array): ArrayBuffer;
+    final(): ArrayBuffer;
+    getAuthTag(): ArrayBuffer;
+    setAuthTag(tag: Uint8Array): void;
+  }
+  const engine: {
+    createSecretKey(key: Uint8Array): CryptoKey;
+    newHandle(mode: number, algorithm: string, key: CryptoKey, nonce: Uint8Array, tagSize: number): Cipher;
+  };
+  export default engine;
 }

@@ -21,10 +21,10 @@ export interface Invocation {
   logged?: unknown[];
 }
 
-const storage = new hooks.AsyncLocalStorage<Invocation>();
+const storage = new hooks.AsyncLocalStorage<Invocation | undefined>();
 
 export const current = (): Invocation | undefined => storage.getStore();
-export const within = <T>(invocation: Invocation, run: () => T): T => storage.run(invocation, run);
+export const within = <T>(invocation: Invocation | undefined, run: () => T): T => storage.run(invocation, run);
 
 const maxText = 8192;
 

@@ -1,15 +1,16 @@
 // Runs before a Worker's main module, in its isolate.
 import entrypoints from "cloudflare-internal:workers";
-import { carryIntoWebSockets } from "./carry";
 import { countWaitUntil, traceConsole } from "./invocation";
 import { tagCacheCalls, tagFetches } from "./outgoing";
 import { tagSockets } from "./sockets";
+import { carryIntoWebSockets, tellOfAccepts } from "./websockets";
 
 export { analytics_engine, caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
 export { withRecords } from "./classes";
 export { classic } from "./classic";
 export { control, hideOwnBinding } from "./control";
-export { expose, foreignObjects, ownObjects } from "./objects";
+export { objects, proxyClass } from "./objects";
+export { describeOwn } from "./own";
 export { observe } from "./records";
 export { shim } from "./shim";
 export { visitors } from "./visitors";
@@ -23,3 +24,4 @@ tagFetches();
 tagCacheCalls();
 tagSockets();
 carryIntoWebSockets();
+tellOfAccepts();

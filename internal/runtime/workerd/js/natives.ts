@@ -35,5 +35,12 @@ export function interceptMembers<T extends object>(
   stub: T,
   get: (prototype: Members, name: string | symbol) => unknown,
 ): T {
-  return Object.setPrototypeOf(stub, new Proxy(Object.create(Object.getPrototypeOf(stub)), { get }));
+  const has = (prototype: Members, name: string | symbol) => get(prototype, name) !== undefined;
+  return Object.setPrototypeOf(stub, new Proxy(Object.create(Object.getPrototypeOf(stub)), { get, has }));
+}
+
+export function withHeader(response: Response, name: string, value: string): Response {
+  const copy = new NativeResponse(response.body, response);
+  copy.headers.set(name, value);
+  return copy;
 }

@@ -1,54 +1,101 @@
-// Durable Object bindings. A Worker's own classes are workerd's own bindings. A
-// call to another Worker's class, or with a location hint, goes through the node.
+// Durable Object namespaces. Objects run in their Worker's hosts, so a call goes through the node.
+// Only a host calls its own classes by itself, and workerd then finds the object within the group.
 
-import { type Inner, reroute } from "./bindings";
-import { type Members, wrapMethod } from "./natives";
-import { pausable } from "./pause";
+import entrypoints from "cloudflare-internal:workers";
+import type { Inner } from "./bindings";
+import { packedMethod } from "./classes";
+import { sendNatively } from "./members";
+import { type Members, type Method, wrapMethod } from "./natives";
+import { intercept, type Route, reroute } from "./stubs";
 
-interface Objects extends Inner {
-  objects: DurableObjectNamespace;
-  hints?: boolean;
+/** How a namespace's objects are reached. name is the binding that the node knows its class by. */
+export interface Reach extends Inner {
+  /** Set in a host of the class's own Worker. */
+  isHere: boolean;
+  /** Set if a location hint could lead to another data center. */
+  hints: boolean;
 }
 
-/** The namespaces whose calls go through the node: all of them, or else those with a location hint. */
-const routed = new WeakMap<object, Inner & { always: boolean }>();
-let isWrapped = false;
+/** workerd tells an object its name only up to this length. */
+const maxName = 1024;
 
-/** All namespaces share their methods, so any one of them will do. */
-function wrapNamespaces(namespace: object): void {
-  if (isWrapped) return;
-  isWrapped = true;
+const reaches = new WeakMap<object, Reach>();
+/** A namespace for each such binding. */
+export const namespaces = new Map<string, DurableObjectNamespace>();
+let nativeGet: Method | undefined;
+
+export const idOf = (namespace: DurableObjectNamespace, id: string, name?: string): DurableObjectId =>
+  name === undefined ? namespace.idFromString(id) : namespace.idFromName(name);
+
+/** The route to an object from a host of its own Worker. call is the ID of the one call that it is for, if any. */
+export function withinGroup(namespace: DurableObjectNamespace, id: DurableObjectId, call?: string): Route {
+  const stub = Reflect.apply(nativeGet ?? namespace.get, namespace, [id]) as Fetcher;
+  return {
+    fetch: (...args) => stub.fetch(...args),
+    call: (path, args) =>
+      path[0] === tunnelMethod ? tunnel(stub, args) : sendNatively(stub, [packedMethod], [path, args, call]),
+  };
+}
+
+function wrapStub(stub: DurableObjectStub, namespace: DurableObjectNamespace, reach: Reach, hint?: string): object {
+  const { id } = stub;
+  const name = id.name !== undefined && id.name.length <= maxName ? id.name : undefined;
+  const destination = { binding: reach.name, object: id.toString(), name, hint };
+  // An object that is not running starts where it is first called.
+  if (!reach.isHere || (reach.hints && hint)) return reroute(reach.node, destination, stub);
+  return intercept(stub, reach.node, destination, withinGroup(namespace, id));
+}
+
+/** Makes a namespace give stubs that reach its objects. */
+export function route(namespace: DurableObjectNamespace, reach: Reach): DurableObjectNamespace {
+  reaches.set(namespace, reach);
+  namespaces.set(reach.name, namespace);
+  if (nativeGet) return namespace;
+  // All namespaces share their methods.
+  nativeGet = namespace.get as Method;
   for (const method of ["get", "getByName"]) {
     wrapMethod(namespace, method, (native, self, args) => {
-      const newStub = () => Reflect.apply(native, self, args) as Members;
-      const route = routed.get(self as object);
-      const hint = (args[1] as DurableObjectNamespaceGetDurableObjectOptions | undefined)?.locationHint;
-      if (!route || !(route.always || hint)) return pausable(newStub);
-      const stub = newStub();
-      const id = stub.id as DurableObjectId;
-      return reroute(stub, route.node, { binding: route.name, object: { id: id.toString(), name: id.name }, hint });
+      const stub = Reflect.apply(native, self, args) as DurableObjectStub;
+      const found = reaches.get(self as object);
+      const options = args[1] as DurableObjectNamespaceGetDurableObjectOptions | undefined;
+      return found ? wrapStub(stub, self as DurableObjectNamespace, found, options?.locationHint) : stub;
     });
   }
+  return namespace;
 }
 
-export function foreignObjects({ objects, node, name }: Objects): DurableObjectNamespace {
-  wrapNamespaces(objects);
-  routed.set(objects, { node, name, always: true });
-  return objects;
+export const objects = ({ objects, ...reach }: Reach & { objects: DurableObjectNamespace }): DurableObjectNamespace =>
+  route(objects, reach);
+
+/** A stub's connect() crosses as a call of this method, with the address and the socket's two streams. */
+const tunnelMethod = "__hearth_connect";
+
+async function tunnel(stub: Fetcher, args: unknown[] = []): Promise<void> {
+  const [address, readable, writable] = args as [string, ReadableStream, WritableStream];
+  const socket = stub.connect(address, { allowHalfOpen: true });
+  readable.pipeTo(socket.writable).catch(() => {});
+  await socket.readable.pipeTo(writable);
 }
 
-export function ownObjects({ objects, node, name, hints }: Objects): DurableObjectNamespace {
-  // An object that is not running starts where it is first called.
-  if (hints) routed.set(objects, { node, name, always: false });
-  return objects;
-}
-
-/** The Worker's classes and Workflows, for calls from elsewhere. */
-export const exposed: Members = {};
-
-export function expose(inner: Members): object {
-  Object.assign(exposed, inner);
-  const anyClass = Object.keys(inner).find((name) => name.startsWith("class:"));
-  if (anyClass) wrapNamespaces(inner[anyClass] as object);
-  return {};
+/**
+ * Returns what an instance exports in a class's place. workerd uses a stub without Hearth's routes when
+ * it connects with it, or passes it to a loaded Worker or to an entrypoint of ctx.exports. Such calls reach
+ * an object of this class, which has no state and passes them on.
+ */
+export function proxyClass(binding: string): unknown {
+  return class extends entrypoints.DurableObject<object> {
+    constructor(ctx: DurableObjectState, env: object) {
+      super(ctx, env);
+      const stub = namespaces.get(binding)?.get(ctx.id) as unknown as Members;
+      const connect = async (socket: Socket) =>
+        (stub[tunnelMethod] as Method)((await socket.opened).localAddress, socket.readable, socket.writable);
+      // biome-ignore lint/correctness/noConstructorReturn: any method may be called.
+      return new Proxy(this, {
+        get: (self, name) => {
+          if (name === "connect") return connect;
+          return Reflect.get(name in self ? self : stub, name);
+        },
+      });
+    }
+  };
 }

@@ -20,9 +20,8 @@ export async function send(
   const response = await fetcher.fetch(request, encodeResponseBody && { encodeResponseBody });
   const thrown = response.headers.get("Hearth-Throw");
   if (thrown === null) return response;
-  const { name, message, overloaded } = fromHeader<Error & { overloaded?: true }>(thrown);
-  const error = new (Object.hasOwn(errors, name) ? errors[name] : Error)(message);
-  throw overloaded ? Object.assign(error, { overloaded }) : error;
+  const { name, message, ...fields } = fromHeader<Error>(thrown);
+  throw Object.assign(new (Object.hasOwn(errors, name) ? errors[name] : Error)(message), fields);
 }
 
 export function tagFetches(): void {

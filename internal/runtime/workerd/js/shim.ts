@@ -4,8 +4,9 @@
 
 import environment from "cloudflare-internal:env";
 import entrypoints from "cloudflare-internal:workers";
-import { carry } from "./carry";
+import { pack, unpack } from "./carry";
 import { type Batch, queue, type Settlement, scheduled, tail } from "./events";
+import { callHosted, fetchHosted, type Hosted } from "./hosting";
 import {
   announceBackground,
   describe,
@@ -15,30 +16,31 @@ import {
   settle,
   within,
 } from "./invocation";
-import { fromHeader, type Members, NativeRequest, NativeResponse, parse, toHeader } from "./natives";
-import { exposed } from "./objects";
-import { follow, Receiver } from "./receiver";
+import { fromHeader, type Members, NativeRequest, NativeResponse, parse, toHeader, withHeader } from "./natives";
+import { Receiver } from "./receiver";
+import { markSocket } from "./websockets";
 
-interface Description {
+interface Description extends Hosted {
   handle: string;
   traced?: boolean;
   record?: string;
   /** An exception goes back to a Worker, not to a visitor. */
   called?: boolean;
   event?: string;
-  entrypoint?: string;
   props?: unknown;
   /** An outbound Worker's parameters. */
   env?: object;
-  detail?: { id: string; name?: string; cron?: string; queue?: string };
+  detail?: { cron?: string; queue?: string };
   path?: string[];
   read?: boolean;
 }
 
-function withHeader(response: Response, name: string, value: string): Response {
-  const copy = new NativeResponse(response.body, response);
-  copy.headers.set(name, value);
-  return copy;
+/** An object's exception has fields that tell its caller what to do, such as retryable. */
+function simpleFields(error: unknown): object {
+  const isSimple = (value: unknown) =>
+    typeof value === "boolean" || typeof value === "number" || (typeof value === "string" && value.length <= 256);
+  const fields = Object.entries(Object(error)).filter(([name, value]) => name !== "stack" && isSimple(value));
+  return Object.fromEntries(fields.slice(0, 32));
 }
 
 export function shim(main: Members): unknown {
@@ -78,7 +80,7 @@ export function shim(main: Members): unknown {
           throw error;
         }
         const { name, message } = describe(error);
-        const thrown = toHeader({ name, message });
+        const thrown = toHeader({ ...(description.object && simpleFields(error)), name, message });
         response = new NativeResponse(null, { status: 500, headers: { "Hearth-Throw": thrown } });
       }
       // The response may reach the node before a control line does.
@@ -103,12 +105,11 @@ export function shim(main: Members): unknown {
             return settled;
           }
           const path = description.path ?? [];
-          const result = await this.#run(description, invocation, (receiver) =>
-            description.event === "exposed"
-              ? follow(find(description), false, path, args)
-              : receiver().call(path, args),
+          return await this.#run(description, invocation, (receiver) =>
+            description.event === "hosted"
+              ? callHosted(description, path, args)
+              : pack(receiver().call(path, unpack(args) as unknown[] | undefined)),
           );
-          return carry(invocation, result);
         } catch (error) {
           logThrown(error, description);
           throw error;
@@ -136,7 +137,7 @@ function begin({ handle, record, traced = false }: Description): Invocation {
 
 function logThrown(error: unknown, { event, path, detail, record, called }: Description, request?: Request): void {
   // An object tells of its own.
-  if (event === "exposed") return;
+  if (event === "hosted") return;
   const handler = event ?? (request ? "fetch" : "rpc");
   logUncaught(error, { handler, detail: detail?.cron ?? detail?.queue ?? path?.join("."), request, record, called });
 }
@@ -146,15 +147,6 @@ function end(invocation: Invocation): boolean {
   if (invocation.pending > 1) announceBackground(invocation);
   settle(invocation);
   return invocation.background;
-}
-
-/** Returns a stub for the Durable Object or the Workflow that another Worker calls. */
-function find({ entrypoint = "", detail }: Description): Fetcher {
-  const found = exposed[entrypoint];
-  if (!found) throw new Error("The class is moving to another Worker. Try again.");
-  if (!detail) return found as Fetcher;
-  const objects = found as DurableObjectNamespace;
-  return objects.get(detail.name === undefined ? objects.idFromString(detail.id) : objects.idFromName(detail.name));
 }
 
 function trigger(
@@ -180,8 +172,8 @@ async function answer(receiver: () => Receiver, description: Description, reques
     await tail(receiver(), await request.json());
     return new NativeResponse(null, { status: 204 });
   }
-  if (description.event === "exposed") return find(description).fetch(request);
+  if (description.event === "hosted") return fetchHosted(description, request);
   const response = await receiver().handle("fetch", request);
-  if (response instanceof NativeResponse) return response;
+  if (response instanceof NativeResponse) return markSocket(response);
   throw new TypeError("Incorrect type for Promise: the Promise did not resolve to 'Response'.");
 }

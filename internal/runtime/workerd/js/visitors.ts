@@ -3,6 +3,7 @@ import { logUncaught } from "./invocation";
 import { type Members, NativePromise } from "./natives";
 import { Receiver } from "./receiver";
 import { isObserved, owning } from "./records";
+import { markSocket } from "./websockets";
 
 export function visitors(main: Members): ExportedHandler<object> {
   // Reading a module's exports is slow, and workerd too reads this one only once.
@@ -12,7 +13,9 @@ export function visitors(main: Members): ExportedHandler<object> {
       try {
         const handle = () => new Receiver(exported, "default", env, ctx).handle("fetch", request) as Response;
         const response = isObserved ? owning(request, handle) : handle();
-        return response instanceof NativePromise ? response.catch((error) => fail(error, request)) : response;
+        return response instanceof NativePromise
+          ? response.then(markSocket, (error) => fail(error, request))
+          : response;
       } catch (error) {
         return fail(error, request);
       }

@@ -1,3 +1,18 @@
+// Package roster is how a host knows the others of its group.
+//
+// workerd learns that from its bucket. Each host renews a record there every 3 s, reads all
+// the others', and takes over the objects of one whose record has run out. Left alone, that costs
+// requests to the store for each host, takes 20 s, and trusts every machine's clock.
+//
+// So the node answers that traffic itself. The store is told only that a host has joined, under
+// which node's lease, and that it has left. To workerd a member's record never runs out, until the
+// member has left or that lease has ended. "Instance" here is workerd's ID for a host.
+//
+//	roster.go   the host's own record, and its joining and leaving
+//	members.go  the other members, and waiting for a dead one's objects
+//	correct.go  making workerd see that a member has gone
+//	dial.go     which member an address stands for
+//	rosters.go  the news that nodes send each other
 package roster
 
 import (
@@ -12,7 +27,6 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -29,22 +43,35 @@ var errNotOwn = errors.New("an instance may write only its own record, with its 
 // Membership is how an instance belongs to its group.
 type Membership struct {
 	Group layout.Group
-	// Lease is nil on a node that is cut off from the store. The instance then joins no group and
-	// hosts no objects, and each of its calls to one fails.
 	Lease *lease.Lease
 	// Address is where the others dial it.
 	Address string
 	// OnMember is told where another member is dialed, before the instance is. It must not block.
 	// The context ends when the instance has forgotten that member.
 	OnMember func(ctx context.Context, address string)
-	// OnLoss is called when another member has died, and about once a second while one may have.
-	OnLoss func()
+	Listener Listener
+	// ProbedClass is the unique key of the class in which Listener.Probe looks.
+	ProbedClass string
 }
 
-// leasedRecords keeps the records for an instance that lives by its node's lease.
-type leasedRecords struct {
+// Listener is the host's own part in its group's moves.
+type Listener interface {
+	// OtherMoves says that another member is leaving or missing, or is so no longer. It must not block.
+	OtherMoves(instance string, isMoving bool)
+	// AwaitCalls waits, for a bounded time, for the calls that the host may have passed on to another member.
+	AwaitCalls(context.Context)
+	// Probe has the host fetch from the object of this name, and returns when that has failed.
+	Probe(ctx context.Context, name string)
+	// IsLeaving reports whether the host is giving up its objects, or is about to.
+	IsLeaving() bool
+	// Released says that it has done so, and has left the group.
+	Released()
+}
+
+// Roster keeps the folder of members' records for one host. For that folder it implements store.Store.
+type Roster struct {
 	rosters *Rosters
-	monitor *Monitor
+	store   store.Store
 	config  Membership
 	group   layout.Group
 
@@ -63,25 +90,20 @@ type leasedRecords struct {
 	// instance and joined are its ID and its record in the store, once it has tried to join.
 	instance string
 	joined   record
-	// left is set once the store has it as having left.
-	left    bool
-	members map[string]*member
+	// over is set once it has left, and left once the store has that.
+	over, left bool
+	members    map[string]*member
 	// gone has instances that have no record. They never will again.
 	gone map[string]bool
+	// probes maps each object that is being probed for to the member that it is said to run in.
+	probes sync.Map
 }
 
-// Open returns the monitor of an instance that is about to start.
-func (r *Rosters) Open(config Membership) *Monitor {
-	way := gate.New()
-	if config.Lease != nil {
-		way = config.Lease.Gate
-	} else {
-		way.Shut()
-	}
-	m := newMonitor(config.Group, r.config.Store, way)
-	l := &leasedRecords{
+// Open returns the roster of a host that is about to start.
+func (r *Rosters) Open(config Membership) *Roster {
+	l := &Roster{
 		rosters: r,
-		monitor: m,
+		store:   r.config.Store,
 		config:  config,
 		group:   config.Group,
 		meeting: make(chan struct{}, 1),
@@ -90,15 +112,12 @@ func (r *Rosters) Open(config Membership) *Monitor {
 		gone:    map[string]bool{},
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
-	m.leasedRecords = l
-	if config.Lease != nil {
-		r.add(l)
-	}
-	return m
+	r.add(l)
+	return l
 }
 
 // ownID is empty until the instance has tried to join.
-func (l *leasedRecords) ownID() string {
+func (l *Roster) ownID() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.instance
@@ -106,7 +125,8 @@ func (l *leasedRecords) ownID() string {
 
 func tagOf(value []byte) string { return fmt.Sprintf(`"%x"`, xxh3.Hash(value)) }
 
-func (l *leasedRecords) Get(ctx context.Context, key string) ([]byte, string, error) {
+// Get implements store.Store.
+func (l *Roster) Get(ctx context.Context, key string) ([]byte, string, error) {
 	l.mu.Lock()
 	value, isOwn := l.written[key]
 	l.mu.Unlock()
@@ -121,15 +141,12 @@ func (l *leasedRecords) Get(ctx context.Context, key string) ([]byte, string, er
 	if err != nil {
 		return nil, "", err
 	}
-	l.mu.Lock()
-	shown := other.record
-	l.mu.Unlock()
-	shown.Holder = nil
-	value = shown.encode()
+	value = l.show(other).encode()
 	return value, tagOf(value), nil
 }
 
-func (l *leasedRecords) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+// Scan implements store.Store.
+func (l *Roster) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
 	if err := l.meet(ctx); err != nil {
 		return nil, err
 	}
@@ -149,7 +166,8 @@ func (l *leasedRecords) Scan(ctx context.Context, prefix, after string, limit in
 	return entries, nil
 }
 
-func (l *leasedRecords) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+// Write implements store.Store.
+func (l *Roster) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
@@ -179,11 +197,11 @@ func (l *leasedRecords) Write(ctx context.Context, key string, value []byte, onl
 }
 
 // takeRecord acts on the instance's first record, and on its last. Those between are renewals.
-func (l *leasedRecords) takeRecord(ctx context.Context, instance string, value []byte, first bool) error {
+func (l *Roster) takeRecord(ctx context.Context, instance string, value []byte, first bool) error {
 	r, ok := parseRecord(value)
 	l.mu.Lock()
 	isOwn := ok && r.Address == l.config.Address && (l.instance == "" || l.instance == instance)
-	if isOwn && l.instance == "" && l.config.Lease != nil {
+	if isOwn && l.instance == "" {
 		l.instance = instance
 		l.joined = r
 		l.joined.Expires = never
@@ -196,14 +214,14 @@ func (l *leasedRecords) takeRecord(ctx context.Context, instance string, value [
 	case !isOwn:
 		return errNotOwn
 	case r.Expires == 0:
-		defer l.monitor.markReleased()
-		// If the store fails, leave tries again.
-		l.tellOfLeaving(false)
+		defer l.config.Listener.Released()
+		// If the store fails, Close tries again.
+		l.tellOfEnd()
 		_ = l.storeLeaving(ctx)
-	case first && l.config.Lease != nil:
+	case first:
 		// Nobody may find the instance named as a leader before they can find this. With its
 		// condition, a try that lands late cannot undo the leaving. What it meets is an earlier try.
-		err := store.Create(ctx, l.monitor.store, l.group.MemberKey(instance), joined.encode())
+		err := store.Create(ctx, l.store, l.group.MemberKey(instance), joined.encode())
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
@@ -212,7 +230,7 @@ func (l *leasedRecords) takeRecord(ctx context.Context, instance string, value [
 }
 
 // Delete is how workerd clears away a dead member's record, once it has adopted the alarms.
-func (l *leasedRecords) Delete(ctx context.Context, key string) error {
+func (l *Roster) Delete(ctx context.Context, key string) error {
 	instance, isRecord := l.group.InstanceOf(key)
 	l.mu.Lock()
 	if !isRecord {
@@ -224,7 +242,7 @@ func (l *leasedRecords) Delete(ctx context.Context, key string) error {
 	if !isDead {
 		return nil
 	}
-	if err := l.monitor.store.Delete(ctx, key); err != nil {
+	if err := l.store.Delete(ctx, key); err != nil {
 		return err
 	}
 	l.forget(instance)
@@ -232,7 +250,7 @@ func (l *leasedRecords) Delete(ctx context.Context, key string) error {
 }
 
 // leaving returns the instance's last record. It reports false if there is none to send or store.
-func (l *leasedRecords) leaving() (instance string, last record, owed bool) {
+func (l *Roster) leaving() (instance string, last record, owed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	last = l.joined
@@ -240,27 +258,49 @@ func (l *leasedRecords) leaving() (instance string, last record, owed bool) {
 	return l.instance, last, l.instance != "" && !l.left
 }
 
-func (l *leasedRecords) tellOfLeaving(died bool) {
+func (l *Roster) isOver() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.over
+}
+
+// tellOfEnd tells the members that it knows of. One that it hears of later is told so in the answer to its news.
+func (l *Roster) tellOfEnd() {
+	l.mu.Lock()
+	l.over = true
+	l.mu.Unlock()
 	if instance, last, owed := l.leaving(); owed {
-		l.rosters.tell(l.liveNodes(), news{Worker: l.group.Worker, Instance: instance, Record: last.encode(), Died: died})
+		ctx, cancel := context.WithTimeout(context.Background(), tellTimeout)
+		defer cancel()
+		l.rosters.tell(ctx, l.liveNodes(), news{Worker: l.group.Worker, Instance: instance, Record: last.encode()})
 	}
 }
 
-func (l *leasedRecords) storeLeaving(ctx context.Context) error {
+// TellOfLeaving makes the other members hold their calls. It returns when those that they had taken are answered.
+func (l *Roster) TellOfLeaving(ctx context.Context) {
+	l.mu.Lock()
+	own := news{Worker: l.group.Worker, Instance: l.instance, Record: l.joined.encode(), Leaving: true}
+	l.mu.Unlock()
+	l.rosters.tell(ctx, l.liveNodes(), own)
+}
+
+func (l *Roster) storeLeaving(ctx context.Context) error {
 	instance, last, owed := l.leaving()
 	if !owed {
 		return nil
 	}
-	err := store.Put(ctx, l.monitor.store, l.group.MemberKey(instance), last.encode())
+	err := store.Put(ctx, l.store, l.group.MemberKey(instance), last.encode())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.left = err == nil
 	return err
 }
 
-func (l *leasedRecords) leave(ctx context.Context) {
+// Close is for a host whose process has ended, and whose bucket is closed. If the host is still a member,
+// Close makes it leave, so that its objects can be taken over at once. It keeps trying to record that while ctx lasts.
+func (l *Roster) Close(ctx context.Context) {
 	l.rosters.remove(l)
-	l.tellOfLeaving(true)
+	l.tellOfEnd()
 	l.mu.Lock()
 	l.stop()
 	l.mu.Unlock()
