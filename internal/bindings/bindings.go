@@ -23,8 +23,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/kvcache"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/state/r2binding"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 )
@@ -47,7 +48,7 @@ type Calls struct {
 	Edge       Edge
 	KV         *kvcache.Cache
 	// Gateway has the objects of R2 buckets.
-	Gateway *s3gateway.Gateway
+	Buckets *r2.Buckets
 	Log     *slog.Logger
 
 	upgrades sync.Map // socketID to chan net.Conn
@@ -115,7 +116,7 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		message := fault.Of(err).Message
 		h1.SetReason(w, message)
 		if r2binding.IsCall(r) {
-			r2binding.SetError(w.Header(), &s3gateway.Failure{Message: message})
+			r2binding.SetError(w.Header(), &values.Failure{Message: message})
 		}
 		fault.Write(w, err)
 	}

@@ -174,7 +174,7 @@ func (c *Calls) fetchBinding(
 		return c.kv(to, w, r)
 	}
 	if to.resource != nil && to.resource.Kind == catalog.KindR2 {
-		r2binding.Serve(w, r, c.Gateway.R2(to.resource), c.Log)
+		r2binding.Serve(w, r, c.Buckets.Of(to.resource), c.Log)
 		return nil
 	}
 	delayByDefault(r.Header, to.delay)

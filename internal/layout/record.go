@@ -111,17 +111,3 @@ func (r *Record) Valid() bool {
 func (r *Record) SharesChunks() bool {
 	return slices.ContainsFunc(r.Chunks, func(c Chunk) bool { return c.Plain != "" })
 }
-
-// ChunksNotIn returns the record's chunks that another does not share.
-func (r *Record) ChunksNotIn(other *Record) (chunks []Chunk) {
-	shared := map[string]bool{}
-	for _, c := range other.Chunks {
-		shared[c.ID] = true
-	}
-	for _, c := range r.Chunks {
-		if !shared[c.ID] {
-			chunks = append(chunks, c)
-		}
-	}
-	return chunks
-}

@@ -36,7 +36,7 @@ func (n *Node) newAPI() http.Handler {
 		Catalog:       n.catalog,
 		Deploys:       deploys,
 		Store:         n.store,
-		Gateway:       n.gateway,
+		Buckets:       n.r2,
 		Rooms:         n.rooms,
 		Key:           n.key,
 		Log:           n.log,

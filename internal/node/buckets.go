@@ -11,12 +11,12 @@ import (
 
 // buildBuckets makes what serves R2 to those who are not Workers.
 func (n *Node) buildBuckets() {
-	n.buckets = s3api.New(s3api.Config{Catalog: n.catalog, Gateway: n.gateway, Announce: n.announce, Log: n.log})
+	n.buckets = s3api.New(s3api.Config{Catalog: n.catalog, Buckets: n.r2, Announce: n.announce, Log: n.log})
 	n.onClose(func(context.Context) { n.buckets.Close() })
 }
 
 func (n *Node) keepExpiring() {
-	expirer := &expiry.Expirer{Catalog: n.catalog, Gateway: n.gateway}
+	expirer := &expiry.Expirer{Catalog: n.catalog, Buckets: n.r2}
 	n.every(expiry.CheckEvery, func(ctx context.Context) {
 		if doesUpkeep(n.homes) {
 			n.logFailure("expiring objects", expirer.Run(ctx))

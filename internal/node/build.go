@@ -61,7 +61,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	}
 
 	n.buildDispatch()
-	n.buildGateway()
+	n.buildValues()
 	n.databases = &hyperdrive.Databases{Dial: func(ctx context.Context, address string) (net.Conn, error) {
 		return origins.Dial(ctx, address, false)
 	}}
@@ -73,7 +73,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Origins:    origins,
 		Dispatcher: n.dispatcher,
 		Tails:      n.tails,
-		Gateway:    n.gateway,
+		Buckets:    n.r2,
 		Log:        n.log,
 		KV:         kvcache.New(n.storeIsDown, n.metrics),
 	}

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/state/r2"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
@@ -56,37 +58,39 @@ type Node struct {
 	// FreezingGot says whether idle instances are frozen.
 	FreezingGot string
 
-	log           *slog.Logger
-	metrics       *prometheus.Registry
-	data          dataDir
-	key           clusterkey.Key
-	store         store.Backend
-	storeIsRemote bool
-	blobs         *blob.Store
-	chunks        *chunks.Cache
-	catalog       *catalog.Catalog
-	gossip        *peer.Gossip
-	cluster       *peer.Cluster
-	homes         *homes.Homes
-	confinement   workerd.Confinement
-	freezing      freezing
-	launcher      *launcher.Launcher
-	pool          *pool.Pool
-	dispatcher    *dispatch.Dispatcher
-	groups        *group.Groups
-	leases        *lease.Leases
-	gateway       *s3gateway.Gateway
-	buckets       *s3api.Server
-	alarms        *alarms.Scheduler
-	tails         *tails.Tails
-	observer      observer
-	rooms         *room.Rooms
-	edge          *edge.Edge
-	calls         *bindings.Calls
-	databases     *hyperdrive.Databases
-	cache         *cache.Cache
-	usage         usage.Log
-	tracer        *spans.Tracer
+	log         *slog.Logger
+	metrics     *prometheus.Registry
+	data        dataDir
+	key         clusterkey.Key
+	store       store.Backend
+	writes      *upkeep.WriteCounter
+	quotas      *upkeep.Quotas
+	r2          *r2.Buckets
+	blobs       *blob.Store
+	chunks      *chunks.Cache
+	catalog     *catalog.Catalog
+	gossip      *peer.Gossip
+	cluster     *peer.Cluster
+	homes       *homes.Homes
+	confinement workerd.Confinement
+	freezing    freezing
+	launcher    *launcher.Launcher
+	pool        *pool.Pool
+	dispatcher  *dispatch.Dispatcher
+	groups      *group.Groups
+	leases      *lease.Leases
+	gateway     *s3gateway.Gateway
+	buckets     *s3api.Server
+	alarms      *alarms.Scheduler
+	tails       *tails.Tails
+	observer    observer
+	rooms       *room.Rooms
+	edge        *edge.Edge
+	calls       *bindings.Calls
+	databases   *hyperdrive.Databases
+	cache       *cache.Cache
+	usage       usage.Log
+	tracer      *spans.Tracer
 
 	visitors, secure, api net.Listener
 	healthy, drained      atomic.Bool
@@ -128,10 +132,9 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(n.groups.BoundDisks)
 	myTurn := func() bool { return doesUpkeep(n.homes) }
 	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, n.catalog, myTurn, n.log) })
-	quotas := &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.askWritten}
 	n.every(upkeep.QuotasEvery, func(ctx context.Context) {
 		if myTurn() {
-			n.logFailure("measuring storage", quotas.Update(ctx))
+			n.logFailure("measuring storage", n.quotas.Update(ctx))
 		}
 	})
 	n.keepExpiring()

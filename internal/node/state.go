@@ -3,11 +3,11 @@ package node
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"net"
-	"sync"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/r2"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
@@ -27,18 +27,17 @@ import (
 	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
-func (n *Node) buildGateway() {
-	n.gateway = s3gateway.New(s3gateway.Config{
-		Store:      n.store,
-		Chunks:     n.chunks,
-		Summaries:  n.storeIsRemote,
-		Tombstones: n.storeIsRemote,
-		Suspended:  func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
-		Fullness:   n.fullness,
-		Log:        n.log,
-		Metrics:    n.metrics,
+// buildValues makes the two ways in which values reach the store.
+func (n *Node) buildValues() {
+	n.gateway = s3gateway.New(s3gateway.Config{Chunks: n.chunks, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
+	n.r2 = r2.New(r2.Config{
+		Store:     n.store,
+		Chunks:    n.chunks,
+		IsRemote:  IsRemote(n.Store),
+		Suspended: func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
+		Fullness:  n.fullness,
 	})
-	writtenMethod.Handle(n.cluster, func(context.Context, none) (map[string]int64, error) { return n.gateway.Written(), nil })
+	n.quotas = &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.writes.Share(n.cluster)}
 }
 
 // buildState makes what stateful Workers need.
@@ -100,30 +99,4 @@ func (n *Node) storeIsDown() bool { return n.leases.CutOff() || n.catalog.Failin
 func (n *Node) tellIfCutOff() {
 	cutOff := n.storeIsDown()
 	n.cluster.SetStatus(func(s *peer.Status) { s.CutOff = cutOff })
-}
-
-var writtenMethod = peer.Method[none, map[string]int64]("written")
-
-// askWritten adds up what the nodes' gateways have counted.
-func (n *Node) askWritten(ctx context.Context) upkeep.Written {
-	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
-	defer cancel()
-	peers := n.cluster.View().Peers
-	sum := upkeep.Written{Bytes: map[string]int64{}}
-	for _, p := range peers {
-		sum.Runs += fmt.Sprintln(p.Name, p.Started.UnixNano())
-	}
-	var mu sync.Mutex
-	peer.Each(peers, func(p *peer.Peer) {
-		written, err := writtenMethod.Call(ctx, p, none{})
-		mu.Lock()
-		defer mu.Unlock()
-		if err != nil {
-			sum.Runs = ""
-		}
-		for account, size := range written {
-			sum.Bytes[account] += size
-		}
-	})
-	return sum
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/hearth-workers/hearth/internal/upkeep"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
@@ -54,6 +56,9 @@ func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.Ba
 	return s, nil
 }
 
+// IsRemote reports whether a store's URL names a server.
+func IsRemote(url string) bool { return strings.HasPrefix(strings.ToLower(url), "s3://") }
+
 func connectStore(ctx context.Context, url string, server s3.Server) (store.Backend, error) {
 	scheme, rest, found := strings.Cut(url, "://")
 	switch {
@@ -61,7 +66,7 @@ func connectStore(ctx context.Context, url string, server s3.Server) (store.Back
 		return dir.Open(url)
 	case strings.EqualFold(scheme, "file"):
 		return dir.Open(rest)
-	case strings.EqualFold(scheme, "s3"):
+	case IsRemote(url):
 		return s3.OpenAt(ctx, url, server)
 	}
 	return nil, fmt.Errorf("--store has the scheme %q; give a directory or s3://bucket/prefix", scheme)
@@ -72,8 +77,8 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	if n.store, err = OpenStore(ctx, n.Store); err != nil {
 		return err
 	}
-	_, n.storeIsRemote = n.store.(*longkeys.Store)
-	n.store = metered.New(n.store, n.metrics)
+	n.writes = upkeep.CountWrites(metered.New(n.store, n.metrics))
+	n.store = n.writes
 	if err := n.loadKey(); err != nil {
 		return err
 	}

@@ -74,15 +74,31 @@ func (c *collector) collectChunks(ctx context.Context, old []store.Entry, now ti
 		accounts[parseStateKey(e.Key).account] = true
 	}
 	for account := range accounts {
-		if err := c.markAccount(ctx, account, named, now); err != nil {
+		if err := c.markAccount(ctx, account, now, func(_ store.Entry, chunk string) { named[chunk] = true }); err != nil {
 			return err
 		}
 	}
 	return c.delete(ctx, slices.DeleteFunc(old, func(e store.Entry) bool { return named[path.Base(e.Key)] }))
 }
 
-// markAccount adds to named the chunks of all of an account's records.
-func (c *collector) markAccount(ctx context.Context, account string, named map[string]bool, now time.Time) error {
+// unusedBytes is the size of an account's chunks that only wait to be collected. They do not count toward its quota.
+func (c *collector) unusedBytes(ctx context.Context, account string, now time.Time) (int64, error) {
+	chunks, err := list(ctx, c, layout.AccountPrefix(account)+"chunks/", nil)
+	if err != nil || len(chunks) == 0 {
+		return 0, err
+	}
+	inUse := map[string]bool{}
+	err = c.markAccount(ctx, account, now, func(record store.Entry, chunk string) {
+		inUse[chunk] = inUse[chunk] || parseStateKey(record.Key).area != "retired"
+	})
+	if err != nil {
+		return 0, err
+	}
+	return tally(slices.DeleteFunc(chunks, func(e store.Entry) bool { return inUse[path.Base(e.Key)] })).Bytes, nil
+}
+
+// markAccount calls named for each chunk of each of an account's records, one call at a time.
+func (c *collector) markAccount(ctx context.Context, account string, now time.Time, named func(record store.Entry, chunk string)) error {
 	// Any longer, and a retired record that it needs could be gone before it is read.
 	ctx, cancel := context.WithTimeout(ctx, retiredLife/2)
 	defer cancel()
@@ -99,7 +115,7 @@ func (c *collector) markAccount(ctx context.Context, account string, named map[s
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for _, chunk := range chunks {
-			named[chunk] = true
+			named(e, chunk)
 		}
 		if now.Sub(e.Modified) > settledAfter {
 			next.Records[id] = chunks

@@ -268,3 +268,29 @@ func TestOnlyOldTombstonesAreCollected(t *testing.T) {
 		f.expectStored(true, young, empty)
 	})
 }
+
+func TestChunksThatOnlyAwaitCollectionCountTowardNoQuota(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		id := f.Snapshot().FirstAccount()
+		err := f.Update(t.Context(), func(tx *catalog.Tx) error {
+			_, err := tx.EditAccount(id, func(a *catalog.Account) { a.Quota.Storage = 5000 })
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		quotas := Quotas{Store: f.Store, Catalog: f.Catalog.Catalog, Written: func(context.Context) Written { return Written{} }}
+		putLarge := func(chunk, record string, want catalog.Fullness) {
+			t.Helper()
+			f.put(f.putChunk(chunk, record), make([]byte, 3000))
+			err := quotas.Update(t.Context())
+			if got := f.Snapshot().Accounts.Get(id).Fullness; err != nil || got != want {
+				t.Errorf("after %s: the fullness is %d (%v)", chunk, got, err)
+			}
+		}
+		putLarge("first", "files/a", 0)
+		putLarge("replacement", "files/a", 0)
+		putLarge("deleted", "retired/b", 0)
+		putLarge("second", "files/c", catalog.Over)
+	})
+}

@@ -71,22 +71,13 @@ const (
 	QuotasEvery = time.Minute
 	// keysInAPeriod bounds the cost: an account with more keys waits more periods between measurements.
 	keysInAPeriod = 10_000
-	// An account that is over its quota is measured again after remeasureOverAfter, as what it has
-	// deleted may have gone since. Any other is after remeasureAfter.
-	remeasureOverAfter = 15 * time.Minute
-	remeasureAfter     = 24 * time.Hour
+	// remeasureAfter is for changes that no node has counted.
+	remeasureAfter = 24 * time.Hour
 )
-
-// Written is a bound on the bytes that each account has added to the store, counted by the nodes that Runs names.
-// Two can be compared only if they are of the same runs. Runs is empty if some node's count is not known.
-type Written struct {
-	Runs  string
-	Bytes map[string]int64
-}
 
 // Quotas keeps the catalog's record of which accounts are over their storage quotas.
 type Quotas struct {
-	Store   store.Store
+	Store   store.Backend
 	Catalog *catalog.Catalog
 	// Written asks the nodes.
 	Written func(context.Context) Written
@@ -111,7 +102,7 @@ func (m measurement) isDue(account *catalog.Account, runs string, written int64)
 	case runs == "" || runs != m.runs || age > remeasureAfter:
 		return true
 	case account.Fullness > 0:
-		return written != m.written || age > remeasureOverAfter
+		return written != m.written
 	}
 	return account.Quota.Fullness(m.Bytes+written-m.written) > 0
 }
@@ -132,6 +123,12 @@ func (q *Quotas) Update(ctx context.Context) (failures error) {
 		}
 		var err error
 		now.Tally, err = measure(ctx, q.Store, id)
+		if err == nil && account.Quota.Fullness(now.Bytes) > 0 {
+			// Only now is it worth reading the account's records.
+			unused, failure := (&collector{Backend: q.Store, progress: func(string, float64) {}}).unusedBytes(ctx, id, now.at)
+			now.Bytes -= unused
+			failures = errors.Join(failures, failure)
+		}
 		if err == nil && account.Quota.Fullness(now.Bytes) != account.Fullness {
 			err = q.Catalog.Update(ctx, func(tx *catalog.Tx) error {
 				_, err := tx.EditAccount(id, func(a *catalog.Account) { a.Fullness = a.Quota.Fullness(now.Bytes) })

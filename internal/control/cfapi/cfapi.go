@@ -24,7 +24,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/tails"
 )
@@ -42,7 +42,7 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Deploys *deploy.Service
 	Store   store.Store
-	Gateway *s3gateway.Gateway
+	Buckets *r2.Buckets
 	Rooms   *room.Rooms
 	Key     clusterkey.Key
 	Log     *slog.Logger

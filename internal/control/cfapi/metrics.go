@@ -11,7 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/resources"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 // Wrangler asks Cloudflare's GraphQL API for the figures of `r2 bucket info` and `d1 info`, and shows
@@ -67,8 +67,8 @@ func (a *api) bucketMetrics(c *call, account, bucket string) (object, error) {
 		return nil, err
 	}
 	var count, size int64
-	for query := (s3gateway.Query{Limit: maxObjectsListed}); ; {
-		found, err := a.Gateway.R2(r).List(c.Ctx, query)
+	for query := (values.Query{Limit: maxObjectsListed}); ; {
+		found, err := a.Buckets.Of(r).List(c.Ctx, query)
 		if err != nil {
 			return nil, a.bucketError(c, err)
 		}

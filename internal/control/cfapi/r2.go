@@ -10,8 +10,9 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/state/r2binding"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 func (a *api) routeR2() {
@@ -31,7 +32,7 @@ func (a *api) routeR2() {
 	})
 	a.route("DELETE "+one+"/objects/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
 		key := c.PathValue("key")
-		return deletedObjectView{key}, a.bucketError(c, a.Gateway.R2(r).Delete(c.Ctx, key, layout.Condition{}))
+		return deletedObjectView{key}, a.bucketError(c, a.Buckets.Of(r).Delete(c.Ctx, key, layout.Condition{}))
 	}))
 }
 
@@ -40,7 +41,7 @@ func (a *api) bucketError(c *call, err error) error {
 	if err == nil {
 		return nil
 	}
-	failure := s3gateway.Explain(c.Ctx, err, a.Log)
+	failure := values.Explain(c.Ctx, err, a.Log)
 	return apierror.New(failure.Status, r2binding.Code(failure), "%s", failure.Message)
 }
 
@@ -81,7 +82,7 @@ type deletedObjectView struct {
 }
 
 func (a *api) deleteBucket(c *call, r *catalog.Resource) (any, error) {
-	empty, err := a.Gateway.R2(r).IsEmpty(c.Ctx)
+	empty, err := a.Buckets.Of(r).IsEmpty(c.Ctx)
 	if err != nil {
 		return nil, a.bucketError(c, err)
 	}
@@ -97,10 +98,10 @@ func (a *api) deleteObjects(c *call, r *catalog.Resource) (any, error) {
 	if err := c.Decode(&keys); err != nil {
 		return nil, err
 	}
-	if err := catalog.Between("the number of keys", len(keys), 1, s3gateway.MaxDeletes); err != nil {
+	if err := catalog.Between("the number of keys", len(keys), 1, r2.MaxDeletes); err != nil {
 		return nil, err
 	}
-	return rest.Empty{}, a.bucketError(c, a.Gateway.R2(r).DeleteAll(c.Ctx, keys))
+	return rest.Empty{}, a.bucketError(c, a.Buckets.Of(r).DeleteAll(c.Ctx, keys))
 }
 
 func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
@@ -110,7 +111,7 @@ func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
 	key := c.PathValue("key")
 	metadata := layout.Metadata{StorageClass: c.Header.Get("Cf-R2-Storage-Class")}
 	metadata.HTTP.Read(c.Header)
-	record, err := a.Gateway.R2(r).Put(c.Ctx, key, s3gateway.Content{Body: c.Body, Size: c.ContentLength}, metadata, layout.Condition{})
+	record, err := a.Buckets.Of(r).Put(c.Ctx, key, values.Content{Body: c.Body, Size: c.ContentLength}, metadata, layout.Condition{})
 	if err != nil {
 		return nil, a.bucketError(c, err)
 	}
@@ -121,7 +122,7 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	if c.PathValue("key") == "" {
 		return a.listObjects(c, r)
 	}
-	objects := a.Gateway.R2(r)
+	objects := a.Buckets.Of(r)
 	record, err := objects.Head(c.Ctx, c.PathValue("key"))
 	if err != nil {
 		return nil, a.bucketError(c, err)

@@ -8,7 +8,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 const (
@@ -45,7 +45,7 @@ func (a *api) listObjects(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := a.Gateway.R2(r).List(c.Ctx, s3gateway.Query{
+	found, err := a.Buckets.Of(r).List(c.Ctx, values.Query{
 		Limit:        limit,
 		Prefix:       query.Get("prefix"),
 		Delimiter:    query.Get("delimiter"),

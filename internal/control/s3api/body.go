@@ -17,7 +17,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 // maxDocument bounds a body in XML.
@@ -40,7 +40,7 @@ var checksums = map[string]func() hash.Hash{
 
 var errIncomplete = refuse(http.StatusBadRequest, "IncompleteBody", "The body is not as long as it was said to be, or came too slowly.")
 
-// body is a request's. It implements s3gateway.CheckedBody.
+// body is a request's. It implements values.CheckedBody.
 type body struct {
 	source io.Reader
 	size   int64
@@ -91,7 +91,7 @@ func (b *body) Read(p []byte) (int, error) {
 	if b.signed != nil {
 		b.signed.Write(p[:n])
 	}
-	if _, explained := errors.AsType[*s3gateway.Failure](err); err != nil && !explained && (err != io.EOF || b.size != 0) {
+	if _, explained := errors.AsType[*values.Failure](err); err != nil && !explained && (err != io.EOF || b.size != 0) {
 		err = errIncomplete
 	}
 	return n, err

@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/resources"
 )
@@ -18,7 +20,7 @@ func listBuckets(c *call) error {
 	}
 	result.Owner.ID = c.account
 	for r := range c.snapshot.Owned(c.account, catalog.KindR2, "") {
-		result.Buckets.Bucket = append(result.Buckets.Bucket, bucket{r.Name, timestamp(r.Created)})
+		result.Buckets.Bucket = append(result.Buckets.Bucket, bucket{r.Name, s3front.Timestamp(r.Created)})
 	}
 	return c.reply("ListAllMyBucketsResult", result)
 }

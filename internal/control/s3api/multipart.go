@@ -1,8 +1,8 @@
 package s3api
 
 import (
-	"bytes"
 	"cmp"
+	"encoding/xml"
 	"net/http"
 	"slices"
 	"strconv"
@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 func beginUpload(c *call) error {
@@ -55,12 +57,12 @@ func (s *Server) serveUpload(c *call) error {
 	return c.noContent()
 }
 
-func putPart(c *call, upload s3gateway.Upload, number int) error {
+func putPart(c *call, upload r2.Upload, number int) error {
 	body, err := c.openBody()
 	if err != nil {
 		return err
 	}
-	etag, err := c.objects.PutPart(c.Context(), upload, number, s3gateway.Content{Body: body, Size: body.size})
+	etag, err := upload.PutPart(c.Context(), number, values.Content{Body: body, Size: body.size})
 	if err == nil {
 		c.w.Header().Set("ETag", etag)
 		c.w.WriteHeader(http.StatusOK)
@@ -68,20 +70,20 @@ func putPart(c *call, upload s3gateway.Upload, number int) error {
 	return err
 }
 
-func (s *Server) copyPart(c *call, upload s3gateway.Upload, number int) error {
+func (s *Server) copyPart(c *call, upload r2.Upload, number int) error {
 	from, err := s.openSource(c)
 	if err != nil {
 		return err
 	}
 	defer from.close()
-	etag, err := c.objects.PutPart(c.Context(), upload, number, from.Content)
+	etag, err := upload.PutPart(c.Context(), number, from.Content)
 	if err != nil {
 		return err
 	}
-	return c.reply("CopyPartResult", copyResult{etag, timestamp(time.Now())})
+	return c.reply("CopyPartResult", copyResult{etag, s3front.Timestamp(time.Now())})
 }
 
-func complete(c *call, upload s3gateway.Upload) error {
+func complete(c *call, upload r2.Upload) error {
 	only, err := c.condition()
 	if err != nil {
 		return err
@@ -90,10 +92,11 @@ func complete(c *call, upload s3gateway.Upload) error {
 	if err != nil {
 		return err
 	}
-	chosen, err := s3gateway.ParseCompletion(bytes.NewReader(list))
-	if err != nil {
-		return err
+	var asked struct{ Part []r2.Chosen }
+	if xml.Unmarshal(list, &asked) != nil || len(asked.Part) == 0 {
+		return refuse(http.StatusBadRequest, "MalformedXML", "The body must list the parts.")
 	}
+	chosen := asked.Part
 	if size := c.Header.Get("X-Amz-Mp-Object-Size"); size != "" {
 		whole, err := upload.Join(c.Context(), chosen)
 		if err != nil {
@@ -110,8 +113,8 @@ func complete(c *call, upload s3gateway.Upload) error {
 	return c.reply("CompleteMultipartUploadResult", struct{ Bucket, Key, ETag string }{c.bucketName, c.key, record.ETag})
 }
 
-func listParts(c *call, upload s3gateway.Upload) error {
-	limit, err := c.pageSize("max-parts")
+func listParts(c *call, upload r2.Upload) error {
+	limit, err := s3front.PageSize(c.query, "max-parts")
 	if err != nil {
 		return err
 	}
@@ -134,10 +137,10 @@ func listParts(c *call, upload s3gateway.Upload) error {
 	result.Key = c.key
 	result.MaxParts = limit
 	result.PartNumberMarker, _ = strconv.Atoi(c.query.Get("part-number-marker"))
-	parts = slices.DeleteFunc(parts, func(p s3gateway.Part) bool { return p.PartNumber <= result.PartNumberMarker })
+	parts = slices.DeleteFunc(parts, func(p r2.Part) bool { return p.PartNumber <= result.PartNumberMarker })
 	result.IsTruncated = len(parts) > limit
 	for _, p := range parts[:min(len(parts), limit)] {
-		result.Part = append(result.Part, part{p.PartNumber, p.ETag, timestamp(p.LastModified), p.Size})
+		result.Part = append(result.Part, part{p.PartNumber, p.ETag, s3front.Timestamp(p.LastModified), p.Size})
 		result.NextPartNumberMarker = p.PartNumber
 	}
 	return c.reply("ListPartsResult", result)
@@ -147,7 +150,7 @@ func listUploads(c *call) error {
 	if c.query.Get("delimiter") != "" {
 		return notImplemented("Hearth does not support a delimiter in a listing of uploads.")
 	}
-	limit, err := c.pageSize("max-uploads")
+	limit, err := s3front.PageSize(c.query, "max-uploads")
 	if err != nil {
 		return err
 	}
@@ -155,10 +158,10 @@ func listUploads(c *call) error {
 	if err != nil {
 		return err
 	}
-	order := func(a, b s3gateway.OpenUpload) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) }
+	order := func(a, b r2.OpenUpload) int { return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) }
 	// With no ID, the marker is past all of its key's uploads.
-	marker := s3gateway.OpenUpload{Key: c.query.Get("key-marker"), ID: cmp.Or(c.query.Get("upload-id-marker"), "~")}
-	uploads = slices.DeleteFunc(uploads, func(u s3gateway.OpenUpload) bool {
+	marker := r2.OpenUpload{Key: c.query.Get("key-marker"), ID: cmp.Or(c.query.Get("upload-id-marker"), "~")}
+	uploads = slices.DeleteFunc(uploads, func(u r2.OpenUpload) bool {
 		return !strings.HasPrefix(u.Key, c.query.Get("prefix")) || order(u, marker) <= 0
 	})
 	slices.SortFunc(uploads, order)
@@ -175,7 +178,7 @@ func listUploads(c *call) error {
 	result.Bucket = c.bucketName
 	result.IsTruncated = len(uploads) > limit
 	for _, u := range uploads[:min(len(uploads), limit)] {
-		result.Upload = append(result.Upload, upload{u.Key, timestamp(u.Initiated), u.ID})
+		result.Upload = append(result.Upload, upload{u.Key, s3front.Timestamp(u.Initiated), u.ID})
 		result.NextKeyMarker = u.Key
 		result.NextID = u.ID
 	}

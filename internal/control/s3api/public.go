@@ -10,7 +10,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 // The cache takes a public bucket for an origin, which it reaches inside the node.
@@ -63,10 +64,10 @@ func (s *Server) getPublic(c *call) error {
 	switch {
 	case c.Method != http.MethodGet && c.Method != http.MethodHead:
 		return errMethod
-	case c.bucket == nil || s3gateway.CheckKey(c.key) != nil:
-		return s3gateway.ErrNoKey
+	case c.bucket == nil || r2.CheckKey(c.key) != nil:
+		return values.ErrNoKey
 	}
-	c.objects = s.Gateway.R2(c.bucket)
+	c.objects = s.Buckets.Of(c.bucket)
 	record, err := c.objects.Head(c.Context(), c.key)
 	if err != nil {
 		return err

@@ -1,17 +1,16 @@
 package s3api
 
 import (
-	"fmt"
-	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 // overridable are the headers of a response that its request may set, by a parameter response-….
@@ -36,43 +35,20 @@ func getObject(c *call) error {
 	return c.send(record, header)
 }
 
-// send answers a GET or a HEAD with an object, or with the range of it that is asked for.
 func (c *call) send(record *layout.Record, header http.Header) error {
-	only, _ := conditionFrom(c.Header, "") // A browser may send any date.
-	if !only.IsUnchanged(record) {
-		return s3gateway.ErrPrecondition
-	}
-	header.Set("ETag", record.ETag)
-	header.Set("Last-Modified", record.Modified.UTC().Format(http.TimeFormat))
-	if !only.IsChanged(record) {
-		maps.Copy(c.w.Header(), header)
-		c.w.WriteHeader(http.StatusNotModified)
-		return nil
-	}
-	asked := c.Header.Get("Range")
-	if known := c.Header.Get("If-Range"); known != "" && known != record.ETag && known != header.Get("Last-Modified") {
-		asked = ""
-	}
-	from, to, partial := s3gateway.ParseRange(asked, record.Size)
-	status := http.StatusOK
-	switch {
-	case partial && from >= to:
-		c.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", record.Size))
-		return refuse(http.StatusRequestedRangeNotSatisfiable, "InvalidRange", "The object has %d bytes.", record.Size)
-	case partial:
-		status = http.StatusPartialContent
-		header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", from, to-1, record.Size))
-	}
 	// With no type, a browser would guess one.
 	if header["Content-Type"] == nil {
 		header.Set("Content-Type", "application/octet-stream")
 	}
 	header.Set("Accept-Ranges", "bytes")
-	header.Set("Content-Length", strconv.FormatInt(to-from, 10))
-	maps.Copy(c.w.Header(), header)
-	c.w.WriteHeader(status)
-	if c.Method != http.MethodHead && c.objects.Send(c.Context(), c.w, record, from, to) != nil {
-		panic(http.ErrAbortHandler)
-	}
-	return nil
+	return s3front.Send(c.w, c.Request, record, header, c.objects.Send)
+}
+
+func listObjects(c *call) error {
+	return s3front.List(c.w, c.query, c.bucketName, func(q values.Query) (values.Page, error) {
+		if max(len(q.Prefix), len(q.StartAfter)) > r2.MaxKeyLength {
+			return values.Page{}, refuse(http.StatusBadRequest, "InvalidArgument", "A prefix or a marker may have %d bytes.", r2.MaxKeyLength)
+		}
+		return c.objects.List(c.Context(), q)
+	})
 }

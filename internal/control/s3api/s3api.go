@@ -1,31 +1,29 @@
 // Package s3api serves R2's S3 API, and the objects of public buckets. It works on the store
-// through s3gateway, and so sees what an R2 binding sees.
+// through package r2, and so sees what an R2 binding sees.
 package s3api
 
 import (
 	"cmp"
 	"context"
-	"encoding/xml"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
-
-const namespace = "http://s3.amazonaws.com/doc/2006-03-01/"
 
 // Config is what a Server is made from.
 type Config struct {
 	Catalog *catalog.Catalog
-	Gateway *s3gateway.Gateway
+	Buckets *r2.Buckets
 	// Announce returns once the nodes that answer have the catalog's newest change.
 	Announce func(context.Context)
 	Log      *slog.Logger
@@ -47,30 +45,12 @@ func New(config Config) *Server {
 }
 
 func refuse(status int, code, format string, args ...any) error {
-	return s3gateway.Refusal(status, code, format, args...)
+	return values.Refusal(status, code, format, args...)
 }
 
 func (s *Server) writeError(w http.ResponseWriter, r *http.Request, err error) {
-	failure := s3gateway.Explain(r.Context(), err, s.Log)
-	writeXML(w, failure.Status, "Error", failure)
+	s3front.WriteFailure(w, values.Explain(r.Context(), err, s.Log))
 }
-
-func writeXML(w http.ResponseWriter, status int, root string, value any) {
-	var text strings.Builder
-	text.WriteString(xml.Header)
-	start := xml.StartElement{Name: xml.Name{Local: root}}
-	if status == http.StatusOK {
-		start.Name.Space = namespace
-	}
-	_ = xml.NewEncoder(&text).EncodeElement(value, start)
-	w.Header().Set("Content-Type", "application/xml")
-	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
-	w.WriteHeader(status)
-	_, _ = w.Write([]byte(text.String()))
-}
-
-// timestamp is a time as S3 writes it in XML.
-func timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
 // call is a request.
 type call struct {
@@ -85,11 +65,11 @@ type call struct {
 	signature *signature
 	token     *catalog.StoredToken
 	bucket    *catalog.Resource
-	objects   s3gateway.R2
+	objects   r2.Bucket
 }
 
 func (c *call) reply(root string, value any) error {
-	writeXML(c.w, http.StatusOK, root, value)
+	s3front.WriteXML(c.w, http.StatusOK, root, value)
 	return nil
 }
 
@@ -136,7 +116,7 @@ func (s *Server) serve(c *call) (err error) {
 		return err
 	}
 	if c.snapshot.IsSuspended(c.account) {
-		return s3gateway.ErrSuspended
+		return r2.ErrSuspended
 	}
 	if err := c.refuseUnsupported(); err != nil {
 		return err
@@ -149,7 +129,7 @@ func (s *Server) serve(c *call) (err error) {
 	case c.bucket == nil:
 		return errNoBucket
 	}
-	c.objects = s.Gateway.R2(c.bucket)
+	c.objects = s.Buckets.Of(c.bucket)
 	if c.key == "" {
 		return s.serveBucket(c)
 	}
@@ -208,7 +188,7 @@ func (s *Server) serveBucket(c *call) error {
 }
 
 func (s *Server) serveObject(c *call) error {
-	if err := s3gateway.CheckKey(c.key); err != nil {
+	if err := r2.CheckKey(c.key); err != nil {
 		return err
 	}
 	switch {

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+
 	"github.com/aws/smithy-go/encoding/httpbinding"
 )
 
@@ -111,9 +113,9 @@ func (s *signature) verify(r *http.Request, query url.Values, secret string, now
 	}
 	switch age := now.Sub(s.date); {
 	case s.life > 0 && age > s.life:
-		return refuse(http.StatusForbidden, "ExpiredRequest", "The URL expired at %s.", timestamp(s.date.Add(s.life)))
+		return refuse(http.StatusForbidden, "ExpiredRequest", "The URL expired at %s.", s3front.Timestamp(s.date.Add(s.life)))
 	case age < -maxSkew || s.life == 0 && age > maxSkew:
-		return refuse(http.StatusForbidden, "RequestTimeTooSkewed", "The request's time is far from the server's, %s.", timestamp(now))
+		return refuse(http.StatusForbidden, "RequestTimeTooSkewed", "The request's time is far from the server's, %s.", s3front.Timestamp(now))
 	}
 	return nil
 }

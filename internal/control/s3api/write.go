@@ -10,7 +10,9 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 	deletesAtOnce    = 16
 )
 
-func (c *call) put(content s3gateway.Content, metadata layout.Metadata) (*layout.Record, error) {
+func (c *call) put(content values.Content, metadata layout.Metadata) (*layout.Record, error) {
 	only, err := c.condition()
 	if err != nil {
 		return nil, err
@@ -31,7 +33,7 @@ func putObject(c *call) error {
 	if err != nil {
 		return err
 	}
-	record, err := c.put(s3gateway.Content{Body: body, Size: body.size}, withMetadataOf(c.Header, layout.Metadata{}))
+	record, err := c.put(values.Content{Body: body, Size: body.size}, withMetadataOf(c.Header, layout.Metadata{}))
 	if err == nil {
 		c.w.Header().Set("ETag", record.ETag)
 		c.w.WriteHeader(http.StatusOK)
@@ -41,7 +43,7 @@ func putObject(c *call) error {
 
 // source is the object that a copy is made of, or a range of it.
 type source struct {
-	s3gateway.Content
+	values.Content
 	record *layout.Record
 	close  func()
 }
@@ -50,15 +52,15 @@ func (s *Server) openSource(c *call) (source, error) {
 	escaped, version, _ := strings.Cut(c.Header.Get(copySourceHeader), "?")
 	path, err := url.PathUnescape(escaped)
 	name, key, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	if err != nil || key == "" || version != "" || s3gateway.CheckKey(key) != nil {
+	if err != nil || key == "" || version != "" || r2.CheckKey(key) != nil {
 		return source{}, refuse(http.StatusBadRequest, "InvalidArgument", "The source must be <bucket>/<key>, escaped as in a URL.")
 	}
 	bucket := c.snapshot.Named(c.account, catalog.KindR2, "", name)
 	if bucket == nil {
 		return source{}, errNoBucket
 	}
-	objects := s.Gateway.R2(bucket)
-	only, err := conditionFrom(c.Header, sourcePrefix)
+	objects := s.Buckets.Of(bucket)
+	only, err := s3front.Condition(c.Header, sourcePrefix)
 	if err != nil {
 		return source{}, err
 	}
@@ -67,19 +69,19 @@ func (s *Server) openSource(c *call) (source, error) {
 		return source{}, err
 	}
 	if !only.Holds(record) {
-		return source{}, s3gateway.ErrPrecondition
+		return source{}, values.ErrPrecondition
 	}
 	asked := c.Header.Get(sourcePrefix + "Range")
 	if asked != "" && !c.query.Has("uploadId") {
 		return source{}, notImplemented("Only the copy of a part takes x-amz-copy-source-range.")
 	}
-	from, to, partial := s3gateway.ParseRange(asked, record.Size)
+	from, to, partial := s3front.ParseRange(asked, record.Size)
 	if asked != "" && (!partial || from >= to) {
 		return source{}, refuse(http.StatusBadRequest, "InvalidArgument", "The range is not within the source's %d bytes.", record.Size)
 	}
 	// Each object has chunks of its own, which go when it does. So the bytes are stored again.
 	reader := objects.Open(c.Context(), record, from, to)
-	return source{Content: s3gateway.Content{Body: reader, Size: to - from}, record: record, close: func() { _ = reader.Close() }}, nil
+	return source{Content: values.Content{Body: reader, Size: to - from}, record: record, close: func() { _ = reader.Close() }}, nil
 }
 
 type copyResult struct{ ETag, LastModified string }
@@ -103,7 +105,7 @@ func (s *Server) copyObject(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply("CopyObjectResult", copyResult{record.ETag, timestamp(record.Modified)})
+	return c.reply("CopyObjectResult", copyResult{record.ETag, s3front.Timestamp(record.Modified)})
 }
 
 func deleteObject(c *call) error {
@@ -130,7 +132,7 @@ func (c *call) delete(object doomed) error {
 	if object.VersionID != "" && object.VersionID != "null" || object.LastModifiedTime != "" || object.Size != "" {
 		return notImplemented("Hearth does not support VersionId, LastModifiedTime or Size here. Use ETag as the condition.")
 	}
-	return c.objects.Delete(c.Context(), object.Key, layout.Condition{Match: etagsIn([]string{object.ETag})})
+	return c.objects.Delete(c.Context(), object.Key, layout.Condition{Match: s3front.ETags([]string{object.ETag})})
 }
 
 func (s *Server) deleteObjects(c *call) error {
@@ -142,10 +144,10 @@ func (s *Server) deleteObjects(c *call) error {
 		Quiet  bool
 		Object []doomed
 	}
-	if xml.Unmarshal(text, &asked) != nil || len(asked.Object) == 0 || len(asked.Object) > s3gateway.MaxDeletes {
-		return refuse(http.StatusBadRequest, "MalformedXML", "The body must name from 1 to %d objects.", s3gateway.MaxDeletes)
+	if xml.Unmarshal(text, &asked) != nil || len(asked.Object) == 0 || len(asked.Object) > r2.MaxDeletes {
+		return refuse(http.StatusBadRequest, "MalformedXML", "The body must name from 1 to %d objects.", r2.MaxDeletes)
 	}
-	failures := make([]*s3gateway.Failure, len(asked.Object))
+	failures := make([]*values.Failure, len(asked.Object))
 	var deletes errgroup.Group
 	deletes.SetLimit(deletesAtOnce)
 	for i, object := range asked.Object {
@@ -154,7 +156,7 @@ func (s *Server) deleteObjects(c *call) error {
 			if err == nil {
 				return nil
 			}
-			failures[i] = s3gateway.Explain(c.Context(), err, s.Log)
+			failures[i] = values.Explain(c.Context(), err, s.Log)
 			// A failure of the store fails the whole call, which clients then send again.
 			if failures[i].Status == http.StatusServiceUnavailable {
 				return failures[i]
@@ -178,4 +180,26 @@ func (s *Server) deleteObjects(c *call) error {
 		}
 	}
 	return c.reply("DeleteResult", result)
+}
+
+// The prefixes of the headers with a copy's conditions.
+const (
+	sourcePrefix      = copySourceHeader + "-"
+	destinationPrefix = "Cf-Copy-Destination-"
+)
+
+// condition is what the object must be for a write to happen. S3 and R2 name a copy's headers differently.
+func (c *call) condition() (layout.Condition, error) {
+	only, err := s3front.Condition(c.Header, "")
+	if err != nil {
+		return only, err
+	}
+	r2s, err := s3front.Condition(c.Header, destinationPrefix)
+	switch {
+	case err != nil || r2s.IsZero():
+		return only, err
+	case !only.IsZero():
+		return only, refuse(http.StatusBadRequest, "InvalidArgument", "Give either If-… headers or cf-copy-destination-if-… headers.")
+	}
+	return r2s, nil
 }

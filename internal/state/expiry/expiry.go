@@ -11,7 +11,8 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/values"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -28,7 +29,7 @@ const (
 // Expirer is for one node of a cluster at a time.
 type Expirer struct {
 	Catalog *catalog.Catalog
-	Gateway *s3gateway.Gateway
+	Buckets *r2.Buckets
 
 	// visits has the last for each bucket with rules, by its ID.
 	visits map[string]visit
@@ -61,7 +62,7 @@ func (e *Expirer) Run(ctx context.Context) (failures error) {
 }
 
 func (e *Expirer) expire(ctx context.Context, bucket *catalog.Resource) (err error) {
-	objects := e.Gateway.R2(bucket)
+	objects := e.Buckets.Of(bucket)
 	// A large bucket takes long, and a rule that is removed meanwhile must stop.
 	isCurrent := func() bool {
 		snapshot := e.Catalog.Snapshot()
@@ -79,8 +80,8 @@ func (e *Expirer) expire(ctx context.Context, bucket *catalog.Resource) (err err
 	return err
 }
 
-func deleteObjects(ctx context.Context, objects s3gateway.R2, rule catalog.LifecycleRule, isCurrent func() bool) error {
-	query := s3gateway.Query{Prefix: rule.Conditions.Prefix, Limit: pageSize}
+func deleteObjects(ctx context.Context, objects r2.Bucket, rule catalog.LifecycleRule, isCurrent func() bool) error {
+	query := values.Query{Prefix: rule.Conditions.Prefix, Limit: pageSize}
 	for {
 		page, err := objects.List(ctx, query)
 		if err != nil || !isCurrent() {
@@ -101,7 +102,7 @@ func deleteObjects(ctx context.Context, objects s3gateway.R2, rule catalog.Lifec
 }
 
 // deleteIfStillDue spares an object that has been written again since it was listed.
-func deleteIfStillDue(ctx context.Context, objects s3gateway.R2, key string, expire *catalog.Transition) error {
+func deleteIfStillDue(ctx context.Context, objects r2.Bucket, key string, expire *catalog.Transition) error {
 	record, err := objects.Head(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
@@ -116,7 +117,7 @@ func deleteIfStillDue(ctx context.Context, objects s3gateway.R2, key string, exp
 	return nil
 }
 
-func abortUploads(ctx context.Context, objects s3gateway.R2, rule catalog.LifecycleRule) error {
+func abortUploads(ctx context.Context, objects r2.Bucket, rule catalog.LifecycleRule) error {
 	uploads, err := objects.Uploads(ctx)
 	for _, open := range uploads {
 		if strings.HasPrefix(open.Key, rule.Conditions.Prefix) && rule.Abort.IsDue(open.Initiated, time.Now()) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 func FuzzRequest(f *testing.F) {
@@ -31,10 +31,10 @@ func FuzzRequest(f *testing.F) {
 }
 
 func TestAPageFitsWhatWorkerdTakes(t *testing.T) {
-	var page s3gateway.Page
+	var page values.Page
 	metadata := layout.Metadata{Custom: map[string]string{"note": strings.Repeat("<", 8000)}}
 	for i := range maxListed {
-		page.Objects = append(page.Objects, s3gateway.Listed{Key: fmt.Sprintf("%04d", i), Metadata: &metadata})
+		page.Objects = append(page.Objects, values.Listed{Key: fmt.Sprintf("%04d", i), Metadata: &metadata})
 	}
 	out := encodePage(page, []int{includeCustom})
 	text, _ := json.Marshal(out)

@@ -1,5 +1,5 @@
 // Package r2binding answers a Worker's R2 binding, in the protocol that workerd speaks for it. It only
-// decodes and encodes: s3gateway.R2 has the objects. It knows nothing of which Worker calls.
+// decodes and encodes: r2.Bucket has the objects. It knows nothing of which Worker calls.
 //
 // A read is a GET with JSON in a header. A write is a PUT whose body begins with JSON. An answer
 // begins with JSON too, and an object's bytes follow that.
@@ -13,7 +13,8 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 const (
@@ -30,7 +31,7 @@ type call struct {
 	request
 	w       http.ResponseWriter
 	r       *http.Request
-	objects s3gateway.R2
+	objects r2.Bucket
 	// size is that of the bytes which follow the request's JSON.
 	size int64
 }
@@ -41,7 +42,7 @@ func IsCall(r *http.Request) bool {
 }
 
 // Serve answers a call. It panics with http.ErrAbortHandler if an object's bytes break off.
-func Serve(w http.ResponseWriter, r *http.Request, objects s3gateway.R2, log *slog.Logger) {
+func Serve(w http.ResponseWriter, r *http.Request, objects r2.Bucket, log *slog.Logger) {
 	c := &call{w: w, r: r, objects: objects}
 	err := c.serve()
 	if err == nil {
@@ -49,7 +50,7 @@ func Serve(w http.ResponseWriter, r *http.Request, objects s3gateway.R2, log *sl
 	}
 	// workerd sends the whole body before it reads the response.
 	_, _ = io.Copy(io.Discard, r.Body)
-	failure := s3gateway.Explain(r.Context(), err, log)
+	failure := values.Explain(r.Context(), err, log)
 	SetError(w.Header(), failure)
 	w.WriteHeader(failure.Status)
 }
@@ -76,19 +77,19 @@ var errorCodes = map[string]int{
 }
 
 // Code is R2's number for a failure.
-func Code(failure *s3gateway.Failure) int {
+func Code(failure *values.Failure) int {
 	const internalError = 10001
 	return cmp.Or(errorCodes[failure.Code], internalError)
 }
 
 // SetError makes a response one that the binding throws for.
-func SetError(header http.Header, failure *s3gateway.Failure) {
+func SetError(header http.Header, failure *values.Failure) {
 	text, _ := json.Marshal(map[string]any{"version": 1, "v4code": Code(failure), "message": failure.Message})
 	header.Set(errorHeader, string(text))
 }
 
 func invalid(format string, args ...any) error {
-	return s3gateway.Refusal(http.StatusBadRequest, "InvalidArgument", format, args...)
+	return values.Refusal(http.StatusBadRequest, "InvalidArgument", format, args...)
 }
 
 func (c *call) serve() error {
@@ -132,7 +133,7 @@ func (c *call) decode() error {
 			return invalid("The call's keys and options must have a known length, of at most %d bytes.", maxRequest)
 		}
 		if text, err = io.ReadAll(io.LimitReader(c.r.Body, length)); err != nil {
-			return errIncomplete
+			return values.ErrIncomplete
 		}
 		c.size = c.r.ContentLength - length
 	}

@@ -7,7 +7,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/s3front"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
 const (
@@ -31,7 +32,7 @@ func (c *call) get() error {
 	}
 	if !c.OnlyIf.condition().Holds(record) {
 		// The Worker gets the object without its body.
-		SetError(c.w.Header(), s3gateway.ErrPrecondition)
+		SetError(c.w.Header(), values.ErrPrecondition)
 		return c.reply(http.StatusPreconditionFailed, describeRecord(c.Object, record, &span{Length: record.Size}), 0)
 	}
 	from, to, err := c.wanted(record.Size)
@@ -46,7 +47,7 @@ func (c *call) get() error {
 
 // wanted returns the bytes that a get asks for. A Range header that cannot be met asks for all of them.
 func (r *request) wanted(size int64) (from, to int64, _ error) {
-	if from, to, partial := s3gateway.ParseRange(r.RangeHeader, size); partial && from < to {
+	if from, to, partial := s3front.ParseRange(r.RangeHeader, size); partial && from < to {
 		return from, to, nil
 	}
 	asked := r.Range
@@ -56,7 +57,7 @@ func (r *request) wanted(size int64) (from, to int64, _ error) {
 	case asked.Offset.value > size && asked.Offset.given,
 		asked.Length.given && asked.Length.value == 0,
 		asked.Suffix.given && asked.Suffix.value == 0:
-		return 0, 0, s3gateway.Refusal(http.StatusRequestedRangeNotSatisfiable, "InvalidRange", "The requested range is not satisfiable")
+		return 0, 0, values.Refusal(http.StatusRequestedRangeNotSatisfiable, "InvalidRange", "The requested range is not satisfiable")
 	case asked.Suffix.given:
 		return max(size-asked.Suffix.value, 0), size, nil
 	}
@@ -76,14 +77,14 @@ func (c *call) list() error {
 		limit = *c.Limit
 	}
 	if limit < 1 || limit > maxListed {
-		return s3gateway.Refusal(http.StatusBadRequest, "InvalidMaxKeys", "The limit must be from 1 to %d.", maxListed)
+		return values.Refusal(http.StatusBadRequest, "InvalidMaxKeys", "The limit must be from 1 to %d.", maxListed)
 	}
 	// A cursor is the last key or prefix of the page before.
 	after, err := base64.RawURLEncoding.DecodeString(c.Cursor)
 	if err != nil {
 		return invalid("The cursor is not one that list() gave.")
 	}
-	page, err := c.objects.List(c.r.Context(), s3gateway.Query{
+	page, err := c.objects.List(c.r.Context(), values.Query{
 		Prefix:       c.Prefix,
 		Delimiter:    c.Delimiter,
 		StartAfter:   max(c.StartAfter, string(after)),
@@ -97,7 +98,7 @@ func (c *call) list() error {
 }
 
 // encodePage takes a page's objects and prefixes in the order of their names, for as long as they fit.
-func encodePage(page s3gateway.Page, include []int) listing {
+func encodePage(page values.Page, include []int) listing {
 	objects := map[string]json.RawMessage{}
 	names := slices.Clone(page.Prefixes)
 	for _, object := range page.Objects {

@@ -14,10 +14,9 @@ import (
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/layout"
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/r2"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
-
-var errIncomplete = s3gateway.Refusal(http.StatusBadRequest, "IncompleteBody", "The value is not as long as it was said to be.")
 
 // checksum is one that a put gave, in hex, and the hash of what has been read so far.
 type checksum struct {
@@ -25,7 +24,7 @@ type checksum struct {
 	hash.Hash
 }
 
-// body is the bytes after a request's JSON. It implements s3gateway.CheckedBody.
+// body is the bytes after a request's JSON. It implements values.CheckedBody.
 type body struct {
 	source    io.Reader
 	checksums []checksum
@@ -48,7 +47,7 @@ func (b *body) Read(p []byte) (int, error) {
 		sum.Write(p[:n])
 	}
 	if err != nil && err != io.EOF {
-		err = errIncomplete
+		err = values.ErrIncomplete
 	}
 	return n, err
 }
@@ -56,7 +55,7 @@ func (b *body) Read(p []byte) (int, error) {
 func (b *body) Check() error {
 	for _, sum := range b.checksums {
 		if actual := hex.EncodeToString(sum.Sum(nil)); !strings.EqualFold(actual, sum.given) {
-			return s3gateway.Refusal(http.StatusBadRequest, "BadDigest",
+			return values.Refusal(http.StatusBadRequest, "BadDigest",
 				"The value has the %s checksum %s, which does not match the one given, %.128s.", sum.name, actual, sum.given)
 		}
 	}
@@ -70,7 +69,7 @@ func (c *call) put() error {
 	for _, sum := range value.checksums {
 		metadata.Checksums[sum.name] = strings.ToLower(sum.given)
 	}
-	record, err := c.objects.Put(c.r.Context(), c.Object, s3gateway.Content{Body: value, Size: c.size}, metadata, c.OnlyIf.condition())
+	record, err := c.objects.Put(c.r.Context(), c.Object, values.Content{Body: value, Size: c.size}, metadata, c.OnlyIf.condition())
 	if err != nil {
 		return err
 	}
@@ -90,7 +89,7 @@ func (c *call) putPart() error {
 	if err != nil {
 		return err
 	}
-	etag, err := c.objects.PutPart(c.r.Context(), upload, c.PartNumber, s3gateway.Content{Body: c.openBody(), Size: c.size})
+	etag, err := upload.PutPart(c.r.Context(), c.PartNumber, values.Content{Body: c.openBody(), Size: c.size})
 	if err != nil {
 		return err
 	}
@@ -102,12 +101,12 @@ func (c *call) complete() error {
 	if err != nil {
 		return err
 	}
-	var chosen []s3gateway.Chosen
+	var chosen []r2.Chosen
 	for _, part := range c.Parts {
-		chosen = append(chosen, s3gateway.Chosen{PartNumber: part.Part, ETag: part.ETag})
+		chosen = append(chosen, r2.Chosen{PartNumber: part.Part, ETag: part.ETag})
 	}
 	// Unlike S3, the binding takes the parts in any order.
-	slices.SortFunc(chosen, func(a, b s3gateway.Chosen) int { return a.PartNumber - b.PartNumber })
+	slices.SortFunc(chosen, func(a, b r2.Chosen) int { return a.PartNumber - b.PartNumber })
 	record, err := upload.Complete(c.r.Context(), chosen, layout.Condition{})
 	if err != nil {
 		return err
@@ -121,7 +120,7 @@ func (c *call) abort() error {
 	if err == nil {
 		err = upload.Abort(c.r.Context())
 	}
-	if errors.Is(err, s3gateway.ErrNoUpload) {
+	if errors.Is(err, r2.ErrNoUpload) {
 		return nil
 	}
 	return err

@@ -27,12 +27,10 @@ func newGateway(t *testing.T, s store.Backend) *Gateway {
 	}
 	copies.SetLimit(0)
 	return New(Config{
-		Store:     s,
-		Chunks:    copies,
-		Fullness:  func(string) catalog.Fullness { return 0 },
-		Suspended: func(string) bool { return false },
-		Log:       slog.New(slog.DiscardHandler),
-		Metrics:   prometheus.NewRegistry(),
+		Chunks:   copies,
+		Fullness: func(string) catalog.Fullness { return 0 },
+		Log:      slog.New(slog.DiscardHandler),
+		Metrics:  prometheus.NewRegistry(),
 	})
 }
 
@@ -84,15 +82,4 @@ func TestAGroupIsConfined(t *testing.T) {
 	if len(keys) != 3 || !strings.HasPrefix(keys[0], mine.group.Prefix) || !strings.HasPrefix(keys[2], layout.Root+"b/files/") {
 		t.Fatalf("the store has %q", keys)
 	}
-}
-
-func FuzzRange(f *testing.F) {
-	f.Add("bytes=0-3", 10)
-	f.Add("bytes=-30", 10)
-	f.Fuzz(func(t *testing.T, header string, size int) {
-		size = max(size, 0)
-		if from, to, _ := ParseRange(header, int64(size)); from < 0 || to > int64(size) {
-			t.Fatalf("the range %q of %d bytes is %d to %d", header, size, from, to)
-		}
-	})
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"strings"
 
+	"github.com/hearth-workers/hearth/internal/state/values"
+
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/objectlog"
 )
@@ -20,19 +22,22 @@ func (b *Bucket) keepsHistory(key string) bool {
 }
 
 // hideHistory narrows a listing in such a log to what would be there if workerd's deletes had happened.
-func (b *Bucket) hideHistory(ctx context.Context, prefix string) (bounds keyRange, _ error) {
+func (b *Bucket) hideHistory(ctx context.Context, prefix string) (filter values.Filter, _ error) {
+	if !b.keepsHistory(prefix) {
+		return filter, nil
+	}
 	folder, name, _ := layout.SplitObjectKey(prefix)
 	_, session, _ := strings.Cut(name, "/")
 	batch, isSession := layout.ParseLogFile(layout.Batches + session + "a0")
 	if !isSession {
 		// workerd lists all sessions only to delete the earlier ones.
-		return keyRange{after: prefix + layout.PastAll}, nil
+		return values.Filter{After: prefix + layout.PastAll}, nil
 	}
 	wholeSession := layout.Position{Session: batch.Session, Frame: math.MaxUint32}
 	snapshot, err := objectlog.Log{Store: b.store, Folder: folder}.LastSnapshot(ctx, wholeSession)
 	if strings.HasPrefix(name, layout.Snapshots) {
-		return keyRange{last: snapshot.Key}, err
+		return values.Filter{Last: snapshot.Key}, err
 	}
 	batch.Frame = snapshot.Frame
-	return keyRange{after: folder + batch.Name()}, err
+	return values.Filter{After: folder + batch.Name()}, err
 }

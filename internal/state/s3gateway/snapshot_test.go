@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -41,14 +39,15 @@ type snapshots struct {
 	database []byte
 }
 
+// firstPiece is the length of the piece that has a snapshot's header.
+const firstPiece = 64 << 10
+
 func withSnapshots(t *testing.T, test func(*snapshots)) {
-	synctest.Test(t, func(t *testing.T) {
-		s := &snapshots{t: t, s: &watchedStore{afterChunk: make(chan func(), 1)}, database: make([]byte, firstPiece+2*chunkSize+5)}
-		s.Bucket = bucketInMemory(t, s.s)
-		s.group.Classes = []string{"class"}
-		_, _ = rand.NewChaCha8([32]byte{}).Read(s.database[:firstPiece+chunkSize+10])
-		test(s)
-	})
+	s := &snapshots{t: t, s: &watchedStore{afterChunk: make(chan func(), 1)}, database: make([]byte, firstPiece+2*layout.ChunkSize+5)}
+	s.Bucket = bucketInMemory(t, s.s)
+	s.group.Classes = []string{"class"}
+	_, _ = rand.NewChaCha8([32]byte{}).Read(s.database[:firstPiece+layout.ChunkSize+10])
+	test(s)
 }
 
 func snapshotKey(session string) string {
@@ -65,16 +64,15 @@ func (s *snapshots) zipped() string {
 
 func (s *snapshots) expect(status int, method, session, body string) {
 	s.t.Helper()
-	if w := send(s.Bucket, "key", method, snapshotKey(session), body); w.Code != status {
+	if w := send(s.Bucket, s.accessKey, method, snapshotKey(session), body); w.Code != status {
 		s.t.Fatalf("%s %s: %d %s", method, session, w.Code, w.Body)
 	}
 }
 
-// expectWhole also counts the store's chunks, once those that were let go are deleted.
+// expectWhole also counts the store's chunks.
 func (s *snapshots) expectWhole(session string, chunks int) {
 	s.t.Helper()
-	time.Sleep(2 * deleteChunksAfter)
-	zip, err := gzip.NewReader(send(s.Bucket, "key", http.MethodGet, snapshotKey(session), "").Body)
+	zip, err := gzip.NewReader(send(s.Bucket, s.accessKey, http.MethodGet, snapshotKey(session), "").Body)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -96,9 +94,7 @@ func TestSnapshotsShareWhatHasNotChanged(t *testing.T) {
 		// Those two pieces, and the trailer.
 		s.expectWhole("zd", 8)
 		s.expect(http.StatusNoContent, http.MethodDelete, "ze", "")
-		s.expectWhole("zd", 5)
-		s.expect(http.StatusOK, http.MethodPut, "zd", s.zipped())
-		s.expectWhole("zd", 5)
+		s.expectWhole("zd", 8)
 	})
 }
 
@@ -108,35 +104,26 @@ func TestASnapshotThatIsCutShortDestroysNothing(t *testing.T) {
 		s.expect(http.StatusOK, http.MethodPut, "ze", whole)
 		s.expect(http.StatusBadRequest, http.MethodPut, "zd", whole[:len(whole)-4])
 		s.expect(http.StatusNotFound, http.MethodGet, "zd", "")
-		s.expectWhole("ze", 5)
+		s.expectWhole("ze", 6)
 	})
 }
 
-func TestASnapshotSharesNothingWithOneThatIsDeletedMeanwhile(t *testing.T) {
+func TestASnapshotThatIsDeletedWhileTheNextIsWrittenStillNamesItsChunks(t *testing.T) {
 	withSnapshots(t, func(s *snapshots) {
 		s.expect(http.StatusOK, http.MethodPut, "ze", s.zipped())
+		var named int
 		s.s.afterChunk <- func() {
-			send(s.Bucket, "key", http.MethodDelete, snapshotKey("ze"), "")
-			time.Sleep(2 * deleteChunksAfter)
-		}
-		s.expect(http.StatusServiceUnavailable, http.MethodPut, "zd", s.zipped())
-		s.expect(http.StatusOK, http.MethodPut, "zd", s.zipped())
-		s.expectWhole("zd", 5)
-	})
-}
-
-func TestChunksOutlastEverySnapshotThatNamedThem(t *testing.T) {
-	withSnapshots(t, func(s *snapshots) {
-		s.expect(http.StatusOK, http.MethodPut, "ze", s.zipped())
-		s.expect(http.StatusOK, http.MethodPut, "zd", s.zipped())
-		s.expect(http.StatusNoContent, http.MethodDelete, "ze", "")
-		time.Sleep(deleteChunksAfter - time.Second)
-		s.expect(http.StatusNoContent, http.MethodDelete, "zd", "")
-		for _, want := range []int{5, 0} {
-			time.Sleep(deleteChunksAfter - time.Second)
-			if keys, _ := store.List(t.Context(), s.s, s.group.AccountPrefix+"chunks/"); len(keys) != want {
-				s.t.Fatalf("the store has %d chunks, want %d", len(keys), want)
+			send(s.Bucket, s.accessKey, http.MethodDelete, snapshotKey("ze"), "")
+			retired, _ := store.List(t.Context(), s.s, s.group.AccountPrefix+"retired/")
+			for _, key := range retired {
+				record, _, _ := s.values.Read(t.Context(), key)
+				named += len(record.Chunks)
 			}
+		}
+		s.expect(http.StatusOK, http.MethodPut, "zd", s.zipped())
+		s.expectWhole("zd", 7)
+		if named != 5 {
+			t.Errorf("retired records named %d chunks", named)
 		}
 	})
 }

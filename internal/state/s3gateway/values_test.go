@@ -5,10 +5,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -35,19 +31,13 @@ func (s *lossyStore) Write(ctx context.Context, key string, value []byte, only s
 	return tag, err
 }
 
-// bucketInMemory has no listener, which would stop a fake clock.
 func bucketInMemory(t *testing.T, s store.Backend) *Bucket {
-	group := layout.GroupOf(catalog.StorageOf(accountB), nil)
-	g := newGateway(t, s)
-	return &Bucket{
-		gateway: g, store: s, group: group, accessKey: "key",
-		chunks: g.config.Chunks.NewReader(), buffered: semaphore.NewWeighted(maxBuffered),
-	}
+	return openBucket(t, s, catalog.StorageOf(accountB))
 }
 
 const file = "v1/services/r2/file"
 
-func large(letter string) string { return strings.Repeat(letter, 2*maxInline) }
+func large(letter string) string { return strings.Repeat(letter, 32<<10) }
 
 func expectFile(t *testing.T, b *Bucket, want string) {
 	t.Helper()
@@ -56,8 +46,7 @@ func expectFile(t *testing.T, b *Bucket, want string) {
 			t.Fatal("the file's chunks are gone")
 		}
 	}()
-	time.Sleep(2 * deleteChunksAfter)
-	if w := send(b, "key", http.MethodGet, file, ""); w.Body.String() != want {
+	if w := send(b, b.accessKey, http.MethodGet, file, ""); w.Body.String() != want {
 		t.Fatalf("got %d %.20q", w.Code, w.Body)
 	}
 }
@@ -74,46 +63,26 @@ func TestAWriteWhoseAnswerWasLostDestroysNothing(t *testing.T) {
 		"taken for refused": {store.ErrConflict, nil, http.StatusOK, "a"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := &lossyStore{says: test.says}
-				b := bucketInMemory(t, s)
-				s.meanwhile = func() { send(b, "key", http.MethodPut, file, large("b")) }
-				if w := send(b, "key", http.MethodPut, file, large("a"), test.headers...); w.Code != test.status {
-					t.Fatalf("got %d", w.Code)
-				}
-				expectFile(t, b, large(test.holds))
-			})
+			s := &lossyStore{says: test.says}
+			b := bucketInMemory(t, s)
+			s.meanwhile = func() { send(b, b.accessKey, http.MethodPut, file, large("b")) }
+			if w := send(b, b.accessKey, http.MethodPut, file, large("a"), test.headers...); w.Code != test.status {
+				t.Fatalf("got %d", w.Code)
+			}
+			expectFile(t, b, large(test.holds))
 		})
 	}
-}
-
-func TestOverwrittenChunksAreDeletedLater(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := new(memory.Store)
-		b := bucketInMemory(t, s)
-		chunks := func() int {
-			keys, _ := store.List(t.Context(), s, b.group.AccountPrefix+"chunks/")
-			return len(keys)
-		}
-		send(b, "key", http.MethodPut, file, large("a"))
-		send(b, "key", http.MethodPut, file, large("b"))
-		before := chunks()
-		expectFile(t, b, large("b"))
-		if after := chunks(); before != 2 || after != 1 {
-			t.Fatalf("there were %d chunks, and then %d", before, after)
-		}
-	})
 }
 
 func TestAValueWhoseFirstChunkCannotBeReadGetsAnErrorAndNoHead(t *testing.T) {
 	s := new(memory.Store)
 	b := bucketInMemory(t, s)
-	send(b, "key", http.MethodPut, file, large("a"))
+	send(b, b.accessKey, http.MethodPut, file, large("a"))
 	chunks, _ := s.Scan(t.Context(), b.group.AccountPrefix+"chunks/", "", 1)
 	if err := s.Delete(t.Context(), chunks[0].Key); err != nil {
 		t.Fatal(err)
 	}
-	if w := send(b, "key", http.MethodGet, file, ""); w.Code != http.StatusServiceUnavailable {
+	if w := send(b, b.accessKey, http.MethodGet, file, ""); w.Code != http.StatusServiceUnavailable {
 		t.Fatalf("got %d", w.Code)
 	}
 }

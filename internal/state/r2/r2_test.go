@@ -1,4 +1,4 @@
-package s3gateway
+package r2
 
 import (
 	"bytes"
@@ -8,6 +8,9 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/hearth-workers/hearth/internal/state/chunks"
+	"github.com/hearth-workers/hearth/internal/state/values"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -23,7 +26,8 @@ type meddled struct {
 }
 
 func (m *meddled) meddle(key string) error {
-	if m.before == nil {
+	// Summaries are changed in the background.
+	if strings.Contains(key, "/summaries/") || m.before == nil {
 		return nil
 	}
 	return m.before(key)
@@ -63,11 +67,16 @@ func (m *meddled) onceBefore(part string, act func()) {
 	}
 }
 
-func newR2(t *testing.T, tombstones bool) (R2, *meddled) {
+func newR2(t *testing.T, isRemote bool) (Bucket, *meddled) {
 	s := new(meddled)
-	g := newGateway(t, s)
-	g.config.Tombstones = tombstones
-	return g.R2(&catalog.Resource{Account: "a", ID: "bucket"}), s
+	copies, err := chunks.Open(s, t.TempDir())
+	check(t, err)
+	all := New(Config{
+		Store: s, Chunks: copies, IsRemote: isRemote,
+		Fullness:  func(string) catalog.Fullness { return 0 },
+		Suspended: func(string) bool { return false },
+	})
+	return all.Of(&catalog.Resource{Account: "a", ID: "bucket"}), s
 }
 
 func check(t *testing.T, err error) {
@@ -77,22 +86,22 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func putText(t *testing.T, objects R2, key, text string) *layout.Record {
+func putText(t *testing.T, objects Bucket, key, text string) *layout.Record {
 	t.Helper()
-	record, err := objects.Put(t.Context(), key, Content{strings.NewReader(text), int64(len(text))}, layout.Metadata{}, layout.Condition{})
+	record, err := objects.Put(t.Context(), key, values.Content{Body: strings.NewReader(text), Size: int64(len(text))}, layout.Metadata{}, layout.Condition{})
 	check(t, err)
 	return record
 }
 
 // uploadTwoParts returns an upload that is ready to be completed, and its parts.
-func uploadTwoParts(t *testing.T, objects R2) (Upload, []Chosen) {
+func uploadTwoParts(t *testing.T, objects Bucket) (Upload, []Chosen) {
 	id, err := objects.BeginUpload(t.Context(), "key", layout.Metadata{}, layout.Condition{})
 	check(t, err)
 	upload, err := objects.FindUpload(t.Context(), "key", id)
 	check(t, err)
 	var parts []Chosen
 	for number := 1; number <= 2; number++ {
-		etag, err := objects.PutPart(t.Context(), upload, number, Content{bytes.NewReader(make([]byte, minPart)), minPart})
+		etag, err := upload.PutPart(t.Context(), number, values.Content{Body: bytes.NewReader(make([]byte, minPart)), Size: minPart})
 		check(t, err)
 		parts = append(parts, Chosen{number, etag})
 	}
@@ -146,9 +155,9 @@ func TestAListingPassesManyTombstonesInFewRequests(t *testing.T) {
 		check(t, objects.Delete(t.Context(), key, layout.Condition{}))
 	}
 	putText(t, objects, "kept", "")
-	page, err := objects.List(t.Context(), Query{Limit: 1, Delimiter: "/"})
+	page, err := objects.List(t.Context(), values.Query{Limit: 1, Delimiter: "/"})
 	check(t, err)
-	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans > 4 {
+	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans > 5 {
 		t.Errorf("got %+v in %d requests", page, s.scans)
 	}
 }

@@ -1,25 +1,25 @@
-package s3api
+package s3front
 
 import (
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/aws/smithy-go/encoding/httpbinding"
 
-	"github.com/hearth-workers/hearth/internal/state/s3gateway"
+	"github.com/hearth-workers/hearth/internal/state/values"
 )
 
-const maxPage = 1000
-
-func (c *call) pageSize(parameter string) (int, error) {
-	if !c.query.Has(parameter) {
-		return maxPage, nil
+// PageSize reads a parameter such as max-keys.
+func PageSize(query url.Values, parameter string) (int, error) {
+	if !query.Has(parameter) {
+		return values.MaxListed, nil
 	}
-	size, err := strconv.ParseUint(c.query.Get(parameter), 10, 31)
+	size, err := strconv.ParseUint(query.Get(parameter), 10, 31)
 	if err != nil {
-		return 0, refuse(http.StatusBadRequest, "InvalidArgument", "%s must be a whole number.", parameter)
+		return 0, values.Refusal(http.StatusBadRequest, "InvalidArgument", "%s must be a whole number.", parameter)
 	}
-	return min(int(size), maxPage), nil
+	return min(int(size), values.MaxListed), nil
 }
 
 type listedObject struct {
@@ -44,26 +44,24 @@ type objectList struct {
 	CommonPrefixes []commonPrefix
 }
 
-func listObjects(c *call) error {
-	limit, err := c.pageSize("max-keys")
+// List answers ListObjects for a bucket of this name.
+func List(w http.ResponseWriter, query url.Values, name string, find func(values.Query) (values.Page, error)) error {
+	limit, err := PageSize(query, "max-keys")
 	if err != nil {
 		return err
 	}
-	q := s3gateway.Query{Prefix: c.query.Get("prefix"), Delimiter: c.query.Get("delimiter"), StartAfter: c.query.Get("marker"), Limit: limit}
-	isSecondVersion := c.query.Get("list-type") == "2"
+	q := values.Query{Prefix: query.Get("prefix"), Delimiter: query.Get("delimiter"), StartAfter: query.Get("marker"), Limit: limit}
+	isSecondVersion := query.Get("list-type") == "2"
 	if isSecondVersion {
-		q.StartAfter = c.query.Get("start-after")
-		q.Token = c.query.Get("continuation-token")
+		q.StartAfter = query.Get("start-after")
+		q.Token = query.Get("continuation-token")
 	}
-	if max(len(q.Prefix), len(q.StartAfter)) > s3gateway.MaxKeyLength {
-		return refuse(http.StatusBadRequest, "InvalidArgument", "A prefix or a marker may have %d bytes.", s3gateway.MaxKeyLength)
-	}
-	page, err := c.objects.List(c.Context(), q)
+	page, err := find(q)
 	if err != nil {
 		return err
 	}
 	// XML cannot hold every character that a key can.
-	encoding := c.query.Get("encoding-type")
+	encoding := query.Get("encoding-type")
 	encode := func(text string) string {
 		if encoding == "url" {
 			return httpbinding.EscapePath(text, false)
@@ -71,7 +69,7 @@ func listObjects(c *call) error {
 		return text
 	}
 	list := objectList{
-		Name:         c.bucketName,
+		Name:         name,
 		Prefix:       encode(q.Prefix),
 		Delimiter:    encode(q.Delimiter),
 		EncodingType: encoding,
@@ -80,7 +78,7 @@ func listObjects(c *call) error {
 		IsTruncated:  page.Token != "",
 	}
 	for _, o := range page.Objects {
-		list.Contents = append(list.Contents, listedObject{encode(o.Key), timestamp(o.LastModified), o.ETag, o.Size, "STANDARD"})
+		list.Contents = append(list.Contents, listedObject{encode(o.Key), Timestamp(o.LastModified), o.ETag, o.Size, "STANDARD"})
 	}
 	for _, prefix := range page.Prefixes {
 		list.CommonPrefixes = append(list.CommonPrefixes, commonPrefix{encode(prefix)})
@@ -93,5 +91,6 @@ func listObjects(c *call) error {
 		list.Marker = encode(q.StartAfter)
 		list.NextMarker = encode(page.Last)
 	}
-	return c.reply("ListBucketResult", list)
+	WriteXML(w, http.StatusOK, "ListBucketResult", list)
+	return nil
 }

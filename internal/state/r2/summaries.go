@@ -1,12 +1,12 @@
-package s3gateway
+package r2
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"strings"
-	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/values"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,44 +21,28 @@ const (
 	readAtOnce = 32
 	// summariesAtOnce bounds a node's writes and deletes of summaries. Further ones hold up their requests.
 	summariesAtOnce = 256
-	summaryTimeout  = 10 * time.Second
 )
 
-func (b *Bucket) isR2(key string) bool {
-	return strings.HasPrefix(key, layout.FilePrefix(b.group.Worker.Account(), "r2/"))
-}
-
-func (b *Bucket) hasSummary(key string) bool { return b.gateway.config.Summaries && b.isR2(key) }
-
 // later does something to a summary in the background. Nothing is lost if it fails.
-func (g *Gateway) later(change func(context.Context) error) {
-	g.summaries.Go(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), summaryTimeout)
-		defer cancel()
-		_ = change(ctx)
-		return nil
-	})
-}
-
-func (b *Bucket) summarize(key, tag string, r *layout.Record) {
-	if b.hasSummary(key) {
-		b.gateway.later(func(ctx context.Context) error {
-			return store.Put(ctx, b.gateway.config.Store, layout.SummaryKey(key, tag, r), nil)
-		})
+func (b Bucket) later(change func(context.Context) error) {
+	if b.all.config.IsRemote {
+		b.all.summaries.Go(func() error { return change(context.Background()) })
 	}
 }
 
-// dropSummary takes an empty record for one that did not exist.
-func (b *Bucket) dropSummary(key, tag string, r *layout.Record) {
-	if b.hasSummary(key) && r.ETag != "" {
-		b.gateway.later(func(ctx context.Context) error {
-			return b.gateway.config.Store.Delete(ctx, layout.SummaryKey(key, tag, r))
-		})
+func (b Bucket) summarize(key, tag string, r *layout.Record) {
+	b.later(func(ctx context.Context) error { return store.Put(ctx, b.store, layout.SummaryKey(key, tag, r), nil) })
+}
+
+// dropSummary takes nil for a record that did not exist.
+func (b Bucket) dropSummary(key, tag string, r *layout.Record) {
+	if r != nil && r.ETag != "" {
+		b.later(func(ctx context.Context) error { return b.store.Delete(ctx, layout.SummaryKey(key, tag, r)) })
 	}
 }
 
 // describe gives listed files their sizes, ETags and times. One that has just been deleted is left out.
-func (b *Bucket) describe(ctx context.Context, files []Listed, withMetadata bool) (_ []Listed, err error) {
+func (b Bucket) describe(ctx context.Context, files []values.Listed, withMetadata bool) (_ []values.Listed, err error) {
 	var summaries map[string]layout.Summary
 	if !withMetadata {
 		if summaries, err = b.findSummaries(ctx, files); err != nil {
@@ -69,7 +53,7 @@ func (b *Bucket) describe(ctx context.Context, files []Listed, withMetadata bool
 	reads.SetLimit(readAtOnce)
 	for i := range files {
 		file := &files[i]
-		if s, found := summaries[layout.SummaryID(file.stored.Key, file.stored.Tag)]; found {
+		if s, found := summaries[layout.SummaryID(file.Stored.Key, file.Stored.Tag)]; found {
 			file.Size = s.Size
 			file.ETag = s.ETag
 			file.LastModified = s.Modified
@@ -78,11 +62,11 @@ func (b *Bucket) describe(ctx context.Context, files []Listed, withMetadata bool
 		}
 	}
 	err = reads.Wait()
-	return slices.DeleteFunc(files, func(file Listed) bool { return file.Key == "" }), err
+	return slices.DeleteFunc(files, func(file values.Listed) bool { return file.Key == "" }), err
 }
 
-func (b *Bucket) describeByRecord(ctx context.Context, file *Listed, withMetadata bool) error {
-	r, tag, err := b.read(ctx, file.stored.Key)
+func (b Bucket) describeByRecord(ctx context.Context, file *values.Listed, withMetadata bool) error {
+	r, tag, err := b.view.Read(ctx, file.Stored.Key)
 	if errors.Is(err, store.ErrNotFound) {
 		file.Key = ""
 		return nil
@@ -96,22 +80,22 @@ func (b *Bucket) describeByRecord(ctx context.Context, file *Listed, withMetadat
 	if withMetadata {
 		file.Metadata = new(r.Metadata())
 	} else {
-		b.summarize(file.stored.Key, tag, r) // It had none.
+		b.summarize(file.Stored.Key, tag, r) // It had none.
 	}
 	return nil
 }
 
 // findSummaries returns, by their IDs, the summaries from the first file to the last.
 // A listing with a delimiter leaves gaps between its files, and each page goes past the gap that it ends in.
-func (b *Bucket) findSummaries(ctx context.Context, files []Listed) (map[string]layout.Summary, error) {
+func (b Bucket) findSummaries(ctx context.Context, files []values.Listed) (map[string]layout.Summary, error) {
 	found := map[string]layout.Summary{}
-	if len(files) == 0 || !b.hasSummary(files[0].stored.Key) {
+	if len(files) == 0 || !b.all.config.IsRemote {
 		return found, nil
 	}
-	folder := layout.SummaryPrefix(layout.FilePrefix(b.group.Worker.Account(), "r2/"))
+	folder := layout.SummaryPrefix(layout.FilePrefix(b.account, "r2/"))
 	for len(files) > 0 {
-		limit := min(2*len(files), maxKeys)
-		page, err := b.store.Scan(ctx, folder, layout.SummaryPrefix(files[0].stored.Key), limit)
+		limit := min(2*len(files), values.MaxListed)
+		page, err := b.store.Scan(ctx, folder, layout.SummaryPrefix(files[0].Stored.Key), limit)
 		for _, entry := range page {
 			if id, summary, ok := layout.ParseSummary(entry.Key); ok {
 				found[id] = summary
@@ -122,7 +106,7 @@ func (b *Bucket) findSummaries(ctx context.Context, files []Listed) (map[string]
 		}
 		// The first is passed over in any case, so that a file with many old summaries cannot hold this up.
 		files = files[1:]
-		for len(files) > 0 && layout.SummaryPrefix(files[0].stored.Key) <= page[limit-1].Key {
+		for len(files) > 0 && layout.SummaryPrefix(files[0].Stored.Key) <= page[limit-1].Key {
 			files = files[1:]
 		}
 	}
