@@ -39,6 +39,7 @@ var layers = []string{
 	"cluster",
 	"store",
 	"httpx",
+	"backoff",
 	"ring", "examples",
 }
 

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
@@ -23,10 +25,10 @@ const (
 	recentUseTimeout = 10 * time.Second
 	// maxFillFailures in a row show that the trouble is the node's, such as a full disk.
 	maxFillFailures = 16
-	// A fill in which some failed is tried again after firstFillRetry, and then after twice as long each time.
-	firstFillRetry = 30 * time.Second
-	lastFillRetry  = time.Hour
 )
+
+// fillRetry spaces the fills in which some Workers failed.
+var fillRetry = backoff.Doubling{First: 30 * time.Second, Max: time.Hour}
 
 // KeepHomesFilled fills this node's homes after its start, and after each change of the ring, until ctx ends.
 func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
@@ -36,7 +38,7 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 	var recent usage.Counts
 	var readAt time.Time
 	var retry <-chan time.Time
-	retryAfter := firstFillRetry
+	var retryAfter time.Duration
 	for {
 		select {
 		case <-ctx.Done():
@@ -56,12 +58,12 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 			readAt = time.Now()
 		}
 		if failures := d.fill(ctx, rings, busiestFirst(missing, recent)); failures > 0 {
+			retryAfter = fillRetry.After(retryAfter)
 			d.config.Log.Warn("some Workers could not be started and frozen ahead of their visitors",
 				"workers", failures, "retry", retryAfter)
 			retry = time.After(retryAfter)
-			retryAfter = min(2*retryAfter, lastFillRetry)
 		} else {
-			retryAfter = firstFillRetry
+			retryAfter = 0
 		}
 	}
 }

@@ -55,17 +55,18 @@ func (n *Node) buildState() {
 		},
 		Overdue: func(ctx context.Context, worker catalog.WorkerKey) { n.groups.Refresh(ctx, worker) },
 	})
+	timing := protocol.DefaultTiming(n.SleepAfter)
 	n.groups = group.New(group.Config{
 		Store:       n.store,
 		Catalog:     n.catalog,
 		Cluster:     n.cluster,
 		Pool:        n.pool,
 		Leases:      n.leases,
-		Rosters:     roster.New(roster.Config{Store: n.store, Catalog: n.catalog, Cluster: n.cluster, Leases: n.leases}),
+		Rosters:     roster.New(roster.Config{Store: n.store, Catalog: n.catalog, Cluster: n.cluster, Leases: n.leases, Timing: timing}),
 		Tunnels:     tunnel.New(n.cluster, n.leases, n.log),
 		Alarms:      n.alarms,
 		Policy:      n.Policy,
-		Timing:      protocol.DefaultTiming(n.SleepAfter),
+		Timing:      timing,
 		HostMemory:  int64(n.InstanceMemory) * launcher.HostMemoryFactor,
 		AccountDisk: cmp.Or(int64(n.AccountDisk), n.data.space().size/4, math.MaxInt64),
 		Log:         n.log,

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -80,15 +82,10 @@ func (fs *Folders) Open(id blob.ID) (*Folder, error) {
 		f = &Folder{Path: dir, folders: fs, id: id, stop: stop}
 		fs.open[id] = f
 		f.filling.Go(func() {
-			for wait := fillAfter; ; wait = min(2*wait, time.Minute) {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(wait):
-				}
-				if f.fill(ctx, nil) == nil {
-					return
-				}
+			select {
+			case <-ctx.Done():
+			case <-time.After(fillAfter):
+				backoff.Doubling{First: fillAfter, Max: time.Minute}.Retry(ctx, func() bool { return f.fill(ctx, nil) == nil })
 			}
 		})
 	}

@@ -4,6 +4,7 @@ package kvcache
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/prometheus/client_golang/prometheus"
@@ -73,24 +76,17 @@ func (e *entry) size(n name) int {
 
 func (e *entry) hasExpired() bool { return !e.expires.IsZero() && time.Now().After(e.expires) }
 
-// flight is a read that is under way, which later readers of its key share.
-type flight struct {
-	began time.Time
-	done  chan struct{}
-	// One of these is set before done is closed.
-	found *entry
-	err   error
-}
-
 // Cache is a node's. The keys that were read longest ago go first.
 type Cache struct {
 	storeIsDown         func() bool
 	hits, misses, stale prometheus.Counter
+	reads               singleflight.Group
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[name, *entry]
 	used    int
-	flights map[name]*flight
+	// reading has the start of each read that is under way, unless a write to its key has ended since.
+	reading map[name]*time.Time
 }
 
 // New returns an empty cache. While storeIsDown says so, it answers with what it has rather than fail or wait long.
@@ -104,7 +100,7 @@ func New(storeIsDown func() bool, metrics prometheus.Registerer) *Cache {
 		hits:        reads.WithLabelValues("hit"),
 		misses:      reads.WithLabelValues("miss"),
 		stale:       reads.WithLabelValues("stale"),
-		flights:     map[name]*flight{},
+		reading:     map[name]*time.Time{},
 	}
 	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(n name, e *entry) { c.used -= e.size(n) })
 	return c
@@ -119,25 +115,21 @@ func (c *Cache) get(ctx context.Context, n name, ttl time.Duration, fetch Fetch)
 		c.hits.Inc()
 		return kept, true, nil
 	}
-	f := c.flights[n]
-	if f == nil {
-		f = &flight{began: time.Now(), done: make(chan struct{})}
-		c.flights[n] = f
-		go c.fly(n, f, fetch)
-	}
+	began := cmp.Or(c.reading[n], new(time.Now()))
 	c.mu.Unlock()
+	shared := c.reads.DoChan(n.String(), func() (any, error) { return c.readAndKeep(n, fetch) })
 
 	hasStale := kept != nil && kept.usable
 	var impatient <-chan time.Time
 	if hasStale && c.storeIsDown() {
-		impatient = time.After(time.Until(f.began.Add(patience)))
+		impatient = time.After(time.Until(began.Add(patience)))
 	}
 	select {
-	case <-f.done:
+	case result := <-shared:
 		staleWillDo := hasStale && (time.Since(kept.read) < ttl+staleFor || c.storeIsDown())
-		if f.err == nil || !staleWillDo {
+		if result.Err == nil || !staleWillDo {
 			c.misses.Inc()
-			return f.found, false, f.err
+			return result.Val.(*entry), false, result.Err
 		}
 	case <-impatient:
 	case <-ctx.Done():
@@ -150,25 +142,31 @@ func (c *Cache) get(ctx context.Context, n name, ttl time.Duration, fetch Fetch)
 	return kept, true, nil
 }
 
-func (c *Cache) fly(n name, f *flight, fetch Fetch) {
+func (n name) String() string { return n.namespace + "/" + n.key }
+
+func (c *Cache) readAndKeep(n name, fetch Fetch) (*entry, error) {
+	began := new(time.Now())
+	c.mu.Lock()
+	c.reading[n] = began
+	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), fetchLimit)
 	defer cancel()
-	defer close(f.done)
-	f.found, f.err = read(ctx, n.key, fetch)
-	if failure, ok := errors.AsType[*fault.Fault](f.err); ok && failure.Status == http.StatusInternalServerError {
-		// That is how a call ends whose object moved or died under it.
-		f.found, f.err = read(ctx, n.key, fetch)
+	found, err := read(ctx, n.key, fetch)
+	if failure, ok := errors.AsType[*fault.Fault](err); ok && failure.Status == http.StatusInternalServerError {
+		// That is how a call ends whose object died under it.
+		found, err = read(ctx, n.key, fetch)
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.flights[n] != f {
-		return // A write has ended meanwhile, and this may be the value before it.
+	// If a write has ended meanwhile, this may be the value before it.
+	if c.reading[n] == began {
+		delete(c.reading, n)
+		if err == nil {
+			c.keepLocked(n, found)
+		}
 	}
-	delete(c.flights, n)
-	if f.err == nil {
-		c.keepLocked(n, f.found)
-	}
+	return found, err
 }
 
 func (c *Cache) keepLocked(n name, e *entry) {
@@ -217,7 +215,8 @@ func (c *Cache) Answered(namespace string, req *relay.Request, resp *relay.Respo
 	n := name{namespace, key}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.flights, n)
+	c.reads.Forget(n.String())
+	delete(c.reading, n)
 	if resp != nil && resp.Status == http.StatusOK {
 		c.entries.Remove(n)
 	} else if kept, ok := c.entries.Peek(n); ok {

@@ -29,7 +29,6 @@ const (
 
 	tickEvery    = 250 * time.Millisecond
 	checksAtOnce = 16
-	checkTimeout = 5 * time.Second
 )
 
 // Config is what a Scheduler is made from.
@@ -173,7 +172,7 @@ func (s *Scheduler) takeDue() map[catalog.WorkerKey]check {
 // check starts a Worker whose alarm is near, and schedules its next check.
 // If this node is not the Worker's home, it passes the check on.
 func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, recheckAfter)
 	defer cancel()
 	snapshot := s.config.Catalog.Snapshot()
 	worker := snapshot.Workers.Get(string(key))

@@ -12,10 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -30,8 +30,7 @@ const (
 	// maxAhead is the most chunks that are fetched ahead of one reader.
 	maxAhead = 16
 	// maxInMemory bounds the chunks that one Reader holds because the disk would not take them.
-	maxInMemory  = 32 << 20
-	fetchTimeout = 2 * time.Minute
+	maxInMemory = 32 << 20
 )
 
 // file is a copy on the disk. One that an earlier run of the node left is not checked until it is first used.
@@ -40,32 +39,25 @@ type file struct {
 	checked bool
 }
 
-// fetch is a chunk on its way to the disk.
-type fetch struct {
-	done chan struct{}
-	err  error
-}
-
 // Cache is a node's copies.
 type Cache struct {
-	store store.Store
-	dir   string
-	slots *semaphore.Weighted
+	store   store.Store
+	dir     string
+	slots   *semaphore.Weighted
+	fetches singleflight.Group
 
 	mu          sync.Mutex
 	limit, used int64
 	files       *simplelru.LRU[string, file]
-	fetches     map[string]*fetch
 }
 
 // Open uses dir for the copies.
 func Open(s store.Store, dir string) (*Cache, error) {
 	c := &Cache{
-		store:   s,
-		dir:     dir,
-		slots:   semaphore.NewWeighted(fetchesAtOnce),
-		limit:   DiskLimit,
-		fetches: map[string]*fetch{},
+		store: s,
+		dir:   dir,
+		slots: semaphore.NewWeighted(fetchesAtOnce),
+		limit: DiskLimit,
 	}
 	c.files, _ = simplelru.NewLRU(math.MaxInt, func(name string, f file) {
 		c.used -= f.size
@@ -177,17 +169,16 @@ func (r *Reader) Copy(ctx context.Context, w io.Writer, accountPrefix string, ch
 	ahead := 0
 	for i, chunk := range chunks {
 		p := placeOf(accountPrefix, chunk)
-		arrival, err := r.cache.begin(ctx, p)
-		if err != nil {
-			return err
-		}
+		arrival := r.cache.fetch(p)
 		if arrival != nil {
 			ahead = min(max(2*ahead, 2), maxAhead)
 		}
 		for _, next := range chunks[i+1 : min(i+1+ahead, len(chunks))] {
-			r.cache.beginIfFree(placeOf(accountPrefix, next))
+			if r.cache.hasFreeSlot() {
+				r.cache.fetch(placeOf(accountPrefix, next))
+			}
 		}
-		if err := arrival.wait(ctx); err != nil {
+		if err := await(ctx, arrival); err != nil {
 			return err
 		}
 		if err := r.copyPart(ctx, w, p, max(from, 0), min(to, chunk.Size)); err != nil {
@@ -199,78 +190,51 @@ func (r *Reader) Copy(ctx context.Context, w io.Writer, accountPrefix string, ch
 	return nil
 }
 
-// findLocked returns a chunk's fetch if it has one, and reports whether it needs none to be begun.
-func (c *Cache) findLocked(p place) (_ *fetch, found bool) {
-	if kept, _ := c.files.Get(p.name); kept.checked || c.limit == 0 {
-		return nil, true
-	}
-	f := c.fetches[p.name]
-	return f, f != nil
-}
-
-func (c *Cache) find(p place) (_ *fetch, found bool) {
+func (c *Cache) needsFetch(p place) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.findLocked(p)
+	kept, _ := c.files.Get(p.name)
+	return !kept.checked && c.limit > 0
 }
 
-// begin sets a chunk on its way to the disk, once there is a slot. The result is nil if there is nothing to wait for.
-func (c *Cache) begin(ctx context.Context, p place) (*fetch, error) {
-	if f, found := c.find(p); found {
-		return f, nil
-	}
-	if err := c.slots.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	return c.beginInSlot(p), nil
-}
-
-func (c *Cache) beginIfFree(p place) {
-	if _, found := c.find(p); !found && c.slots.TryAcquire(1) {
-		c.beginInSlot(p)
-	}
-}
-
-func (c *Cache) beginInSlot(p place) *fetch {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if f, found := c.findLocked(p); found {
+func (c *Cache) hasFreeSlot() bool {
+	isFree := c.slots.TryAcquire(1)
+	if isFree {
 		c.slots.Release(1)
-		return f
 	}
-	f := &fetch{done: make(chan struct{})}
-	c.fetches[p.name] = f
-	go func() {
-		defer c.slots.Release(1)
-		defer close(f.done)
-		f.err = c.bringToDisk(p)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.fetches, p.name)
-	}()
-	return f
+	return isFree
 }
 
-func (f *fetch) wait(ctx context.Context) error {
-	if f == nil {
+// fetch sets a chunk on its way to the disk, unless it is on it. The result is nil if there is nothing to wait for.
+func (c *Cache) fetch(p place) <-chan singleflight.Result {
+	if !c.needsFetch(p) {
+		return nil
+	}
+	return c.fetches.DoChan(p.name, func() (any, error) { return nil, c.bringToDisk(p) })
+}
+
+func await(ctx context.Context, arrival <-chan singleflight.Result) error {
+	if arrival == nil {
 		return nil
 	}
 	select {
-	case <-f.done:
-		return f.err
+	case result := <-arrival:
+		return result.Err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
+// bringToDisk goes on if its reader leaves, as others may be waiting too.
 func (c *Cache) bringToDisk(p place) error {
+	ctx := context.Background()
+	_ = c.slots.Acquire(ctx, 1)
+	defer c.slots.Release(1)
 	path := filepath.Join(c.dir, p.name)
 	if left, err := os.ReadFile(path); err == nil && p.Matches(left) {
 		c.index(p.name, file{size: p.Size, checked: true})
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
-	defer cancel()
 	data, err := c.read(ctx, p)
 	if err == nil {
 		c.keep(p, data)

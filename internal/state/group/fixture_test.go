@@ -96,7 +96,7 @@ func (f *fixture) addNode(name string) *Groups {
 		Cluster:     cluster,
 		Pool:        pooltest.New(f.t, f.catalog.Catalog, 4),
 		Leases:      leases,
-		Rosters:     roster.New(roster.Config{Store: f.catalog.Store, Catalog: f.catalog.Catalog, Cluster: cluster, Leases: leases}),
+		Rosters:     roster.New(roster.Config{Store: f.catalog.Store, Catalog: f.catalog.Catalog, Cluster: cluster, Leases: leases, Timing: protocol.DefaultTiming(0)}),
 		Tunnels:     tunnels,
 		Alarms:      f,
 		Policy:      policy.Adaptive,

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
@@ -18,13 +20,12 @@ const (
 	// files they are spaced further, so that they take no more than one part in measureShare of a core.
 	measureEvery = 5 * time.Second
 	measureShare = 50
-	// relieveEvery spaces an account's hand-overs for its disk. The objects that are in use may be over
-	// the limit by themselves, so it doubles while they do not help.
-	relieveEvery    = time.Minute
-	maxRelieveEvery = time.Hour
 	// wakeSpeed is about how many bytes of an object a new host opens in a second.
 	wakeSpeed = 50 << 20
 )
+
+// reliefPause spaces an account's hand-overs for its disk. The objects that are in use may be over the limit by themselves.
+var reliefPause = backoff.Doubling{First: time.Minute, Max: time.Hour}
 
 func (g *Groups) retireBeforeHerd(worker catalog.WorkerKey) {
 	for _, m := range g.servingMembers(worker) {
@@ -69,7 +70,7 @@ func (g *Groups) BoundDisks(ctx context.Context) {
 				continue
 			}
 			if g.relieveDisk(members) {
-				relieved[account] = relief{at: time.Now(), pause: min(max(2*last.pause, relieveEvery), maxRelieveEvery)}
+				relieved[account] = relief{at: time.Now(), pause: reliefPause.After(last.pause)}
 			} else {
 				delete(relieved, account)
 			}

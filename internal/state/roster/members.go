@@ -129,7 +129,7 @@ func (l *Roster) refresh(ctx context.Context) (done bool, _ error) {
 	asked := maps.Clone(l.members)
 	l.mu.Unlock()
 	greeting := news{Worker: l.group.Worker, Instance: own, Record: joined.encode(), Catalog: l.rosters.config.Catalog.Snapshot().Number}
-	ctx, cancel := context.WithTimeout(ctx, tellTimeout)
+	ctx, cancel := context.WithTimeout(ctx, l.rosters.config.Timing.Message)
 	defer cancel()
 	answers := l.rosters.tell(ctx, l.liveNodes(), greeting)
 	l.mu.Lock()

@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"context"
 	"encoding/json"
 	"maps"
 	"strconv"
@@ -43,29 +42,3 @@ func (r record) encode() []byte {
 }
 
 func (r record) expired() bool { return time.Now().After(time.UnixMilli(r.Expires)) }
-
-const (
-	leaveTimeout    = 2 * time.Second
-	leaveRetryAfter = 200 * time.Millisecond
-	// leaveFor bounds the tries to record that a member has left. It is as long as workerd's own lease.
-	leaveFor = 20 * time.Second
-)
-
-// keepTrying tries at least once, even if ctx has ended.
-func keepTrying(ctx context.Context, try func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(ctx, leaveFor)
-	defer cancel()
-	for {
-		once, cancelOnce := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
-		err := try(once)
-		cancelOnce()
-		if err == nil {
-			return
-		}
-		select {
-		case <-time.After(leaveRetryAfter):
-		case <-ctx.Done():
-			return
-		}
-	}
-}

@@ -25,6 +25,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"github.com/zeebo/xxh3"
 
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -37,6 +39,9 @@ const (
 	maxOwnKeys  = 8
 	maxOwnValue = 4 << 10
 )
+
+// leaveFor bounds the tries to record that a member has left. It is as long as workerd's own lease.
+const leaveFor = 20 * time.Second
 
 var errNotOwn = errors.New("an instance may write only its own record, with its own address")
 
@@ -270,7 +275,7 @@ func (l *Roster) tellOfEnd() {
 	l.over = true
 	l.mu.Unlock()
 	if instance, last, owed := l.leaving(); owed {
-		ctx, cancel := context.WithTimeout(context.Background(), tellTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), l.rosters.config.Timing.Message)
 		defer cancel()
 		l.rosters.tell(ctx, l.liveNodes(), news{Worker: l.group.Worker, Instance: instance, Record: last.encode()})
 	}
@@ -305,5 +310,11 @@ func (l *Roster) Close(ctx context.Context) {
 	l.stop()
 	l.mu.Unlock()
 	l.tasks.Wait()
-	keepTrying(ctx, l.storeLeaving)
+	ctx, cancel := context.WithTimeout(ctx, leaveFor)
+	defer cancel()
+	backoff.Brief.Retry(ctx, func() bool {
+		once, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.rosters.config.Timing.Acknowledgement())
+		defer cancel()
+		return l.storeLeaving(once) == nil
+	})
 }

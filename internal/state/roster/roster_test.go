@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	moves "github.com/hearth-workers/hearth/internal/state/group/protocol"
+
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
@@ -131,7 +133,9 @@ func (f *fixture) join(t *testing.T, name string) *instance {
 	var err error
 	in.lease, err = in.leases.Acquire(t.Context())
 	must(t, err)
-	in.Roster = New(Config{Store: in.way, Catalog: catalogtest.New(t).Catalog, Cluster: in.cluster, Leases: in.leases}).Open(Membership{
+	in.Roster = New(Config{
+		Store: in.way, Catalog: catalogtest.New(t).Catalog, Cluster: in.cluster, Leases: in.leases, Timing: moves.DefaultTiming(0),
+	}).Open(Membership{
 		Group:    group,
 		Lease:    in.lease,
 		Address:  name + ":1",

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
+
+	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,12 +18,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-const (
-	// tellTimeout bounds the wait for a node to take news.
-	tellTimeout = time.Second
-	// readAtOnce bounds the records that are read together.
-	readAtOnce = 16
-)
+// readAtOnce bounds the records that are read together.
+const readAtOnce = 16
 
 // Config is what Rosters is made from.
 type Config struct {
@@ -30,6 +27,7 @@ type Config struct {
 	Catalog *catalog.Catalog
 	Cluster *peer.Cluster
 	Leases  *lease.Leases
+	Timing  protocol.Timing
 }
 
 // Rosters is a node's part: it has the rosters of its hosts, and passes news between them and other nodes.
@@ -90,7 +88,7 @@ func (r *Rosters) hear(ctx context.Context, n news) present {
 	if !ok {
 		return present{}
 	}
-	r.config.Catalog.CatchUp(ctx, n.Catalog, tellTimeout)
+	r.config.Catalog.CatchUp(ctx, n.Catalog, r.config.Timing.Message)
 	answer := present{Lease: r.config.Cluster.View().Self.LastHealth().Lease}
 	var draining sync.WaitGroup
 	defer draining.Wait()

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"golang.org/x/net/netutil"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -16,9 +18,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 )
-
-// acceptRetryAfter is for a node that is out of descriptors.
-const acceptRetryAfter = 50 * time.Millisecond
 
 // End is one instance's end of the tunnels.
 type End struct {
@@ -88,7 +87,8 @@ func (e *End) accept(listener net.Listener) {
 			return
 		}
 		if err != nil {
-			time.Sleep(acceptRetryAfter)
+			// The node is out of descriptors.
+			time.Sleep(backoff.Brief.First)
 			continue
 		}
 		go func() {

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
@@ -24,8 +26,7 @@ import (
 
 const (
 	// openTimeout is under the 5 s after which workerd gives up on a connection.
-	openTimeout    = 4 * time.Second
-	openRetryAfter = 100 * time.Millisecond
+	openTimeout = 4 * time.Second
 	// maxConnections bounds those that one instance has dialed. workerd keeps a few to each member.
 	maxConnections = 4096
 )
@@ -77,29 +78,26 @@ func (t *Tunnels) dialOwn(ctx context.Context, to destination) (net.Conn, error)
 }
 
 // open connects to a member on any node. It tries again while the node may only be slow.
-func (t *Tunnels) open(ctx context.Context, node string, to destination) (net.Conn, io.Reader, error) {
+func (t *Tunnels) open(ctx context.Context, node string, to destination) (conn net.Conn, reader io.Reader, err error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	for {
-		p := t.cluster.View().Find(node)
-		if p == nil || p.LastHealth().Silent {
-			return nil, nil, errors.New("the member's node is silent")
+	backoff.Brief.Retry(ctx, func() (done bool) {
+		switch p := t.cluster.View().Find(node); {
+		case p == nil || p.LastHealth().Silent:
+			err = errors.New("the member's node is silent")
+		case p.Self:
+			conn, err = t.dialOwn(ctx, to)
+			reader = conn
+		default:
+			conn, reader, err = memberStream.Open(ctx, p, to)
+			if err != nil && !errors.Is(err, peer.ErrGone) && !errors.Is(err, peer.ErrRefused) {
+				p.BeatNow()
+				return false
+			}
 		}
-		if p.Self {
-			conn, err := t.dialOwn(ctx, to)
-			return conn, conn, err
-		}
-		conn, reader, err := memberStream.Open(ctx, p, to)
-		if err == nil || errors.Is(err, peer.ErrGone) || errors.Is(err, peer.ErrRefused) {
-			return conn, reader, err
-		}
-		p.BeatNow()
-		select {
-		case <-time.After(openRetryAfter):
-		case <-ctx.Done():
-			return nil, nil, err
-		}
-	}
+		return true
+	})
+	return conn, reader, err
 }
 
 // carry joins a connection that an instance has dialed to its member, until either ends it.

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/backoff"
+
 	"github.com/zeebo/xxh3"
 
 	"github.com/hearth-workers/hearth/internal/store"
@@ -187,15 +189,14 @@ func (s *Store) locked(ctx context.Context, key string, do func() error) error {
 		return err
 	}
 	defer lock.Close()
-	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		switch err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
-		case err == nil:
-			return do()
-		case !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil:
-			return errors.Join(err, ctx.Err())
-		}
-		time.Sleep(pause)
+	backoff.Doubling{First: 50 * time.Microsecond, Max: 20 * time.Millisecond}.Retry(ctx, func() bool {
+		err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		return !errors.Is(err, syscall.EWOULDBLOCK)
+	})
+	if err != nil {
+		return errors.Join(err, ctx.Err())
 	}
+	return do()
 }
 
 // Scan implements store.Store.

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/backoff"
 )
 
 const (
@@ -14,9 +16,6 @@ const (
 	maxFailures = 8
 	// giveUpAfter is when no further try begins.
 	giveUpAfter = 25 * time.Second
-	// The pause after a failure doubles from firstPause up to maxPause, and up to half of it is left out at random.
-	firstPause = 50 * time.Millisecond
-	maxPause   = time.Second
 
 	// A try that makes no progress for its patience is given up. The patience doubles each time, up to maxPatience.
 	firstPatience = 2 * time.Second
@@ -56,7 +55,7 @@ func (a answer) turnedAway() bool {
 // passing reports whether another try may fare better.
 func (a answer) passing() bool {
 	broken := a.status >= http.StatusInternalServerError && a.status != http.StatusNotImplemented
-	return a.status == 0 || broken || a.turnedAway() || a.code == "RequestTimeout"
+	return a.status == 0 || broken || a.turnedAway() || a.code == "RequestTimeout" || a.code == skewed
 }
 
 var errStalled = errors.New("the S3 server did not answer")
@@ -68,7 +67,7 @@ type try func(ctx context.Context, progress func()) answer
 // try before that one may have been carried out.
 func retry(ctx context.Context, patience time.Duration, bodySize int, once try) (last answer, unsure bool) {
 	began := time.Now()
-	pause := firstPause
+	var pause time.Duration
 	for failures := 0; ; {
 		last = tryWithin(ctx, patience+time.Duration(bodySize/slowestUpload)*time.Second, once)
 		if !last.turnedAway() {
@@ -81,9 +80,10 @@ func retry(ctx context.Context, patience time.Duration, bodySize int, once try) 
 		if errors.Is(last.err, errStalled) {
 			patience = max(patience, min(2*patience, maxPatience))
 		}
+		pause = backoff.Brief.After(pause)
 		select {
+		// Up to half is left out at random, so that requests which failed together do not try again together.
 		case <-time.After(pause - rand.N(pause/2)):
-			pause = min(2*pause, maxPause)
 		case <-ctx.Done():
 			if !errors.Is(last.err, ctx.Err()) {
 				last.err = fmt.Errorf("%w, and then: %w", last.err, ctx.Err())

@@ -5,14 +5,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -23,9 +25,7 @@ import (
 
 // Store implements store.Backend.
 type Store struct {
-	client *awss3.Client
-	direct *direct
-	bucket string
+	client *client
 	prefix string
 	// bareTags is set for a server that takes If-Match only without quotes.
 	bareTags bool
@@ -80,15 +80,13 @@ func OpenAt(ctx context.Context, address string, server Server) (*Store, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}
-	s := &Store{bucket: u.Host, prefix: strings.TrimLeft(strings.Trim(u.Path, "/")+"/", "/")}
-	s.client = awss3.NewFromConfig(settings, func(o *awss3.Options) {
+	s := &Store{prefix: strings.TrimLeft(strings.Trim(u.Path, "/")+"/", "/")}
+	sdk := awss3.NewFromConfig(settings, func(o *awss3.Options) {
 		server.apply(o)
-		// Servers other than Amazon's seldom have a DNS name for each bucket, or its newer checksums.
+		// Servers other than Amazon's seldom have a DNS name for each bucket.
 		o.UsePathStyle = inPath || !styleGiven && o.BaseEndpoint != nil
-		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
-		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
-	if s.direct, err = newDirect(ctx, s.client.Options(), s.bucket); err != nil {
+	if s.client, err = newClient(ctx, sdk.Options(), u.Host); err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", address, err)
 	}
 	return s, nil
@@ -115,23 +113,13 @@ func (s *Store) send(ctx context.Context, r request) (_ answer, unsure bool) {
 	patience := firstPatience
 	if r.method == http.MethodDelete {
 		patience = deletePatience
+	} else if r.query != nil {
+		patience = listPatience
 	}
 	if s.bareTags {
 		r.only = store.Condition(strings.Trim(string(r.only), `"`))
 	}
-	bySDK := false
-	a, unsure := retry(ctx, patience, len(r.body), func(ctx context.Context, progress func()) answer {
-		if !bySDK {
-			a := s.direct.send(ctx, r, progress)
-			if a.err == nil || a.conflict() || a.passing() && !errors.Is(a.err, errUnsigned) {
-				return a
-			}
-			bySDK = true
-		}
-		return s.sendBySDK(ctx, r, progress)
-	})
-	// The SDK makes further tries of its own.
-	return a, unsure || bySDK
+	return retry(ctx, patience, len(r.body), func(ctx context.Context, progress func()) answer { return s.client.send(ctx, r, progress) })
 }
 
 // Get implements store.Store.
@@ -170,38 +158,40 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 	return "", store.ErrMaybeWritten
 }
 
+// listing is a page of ListObjectsV2.
+type listing struct {
+	XMLName               xml.Name `xml:"ListBucketResult"`
+	IsTruncated           bool
+	NextContinuationToken string
+	Contents              []struct {
+		Key, ETag    string
+		Size         int64
+		LastModified time.Time
+	}
+}
+
 // Scan implements store.Store.
 func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, err error) {
-	in := &awss3.ListObjectsV2Input{
-		Bucket:  &s.bucket,
-		Prefix:  new(s.prefix + prefix),
-		MaxKeys: new(int32(min(limit, 1000))),
-	}
+	query := url.Values{"list-type": {"2"}, "prefix": {s.prefix + prefix}, "max-keys": {strconv.Itoa(min(limit, 1000))}}
 	if after != "" {
-		in.StartAfter = new(s.prefix + after)
+		query.Set("start-after", s.prefix+after)
 	}
-	oneTry := func(o *awss3.Options) { o.RetryMaxAttempts = 1 }
-	for pages := awss3.NewListObjectsV2Paginator(s.client, in); pages.HasMorePages() && len(entries) < limit; {
-		var page *awss3.ListObjectsV2Output
-		a, _ := retry(ctx, listPatience, 0, func(ctx context.Context, _ func()) answer {
-			if page, err = pages.NextPage(ctx, oneTry); err != nil {
-				return failureOf(err)
-			}
-			return answer{status: http.StatusOK}
-		})
+	for more := true; more && len(entries) < limit; {
+		a, _ := s.send(ctx, request{method: http.MethodGet, query: query})
 		if a.err != nil {
 			return nil, a.err
 		}
+		var page listing
+		if err := xml.Unmarshal(a.body, &page); err != nil {
+			return nil, fmt.Errorf("the S3 server's listing cannot be read: %w", err)
+		}
 		for _, object := range page.Contents {
-			if key := strings.TrimPrefix(aws.ToString(object.Key), s.prefix); !strings.HasSuffix(key, "/") && key != after {
-				entries = append(entries, store.Entry{
-					Key:      key,
-					Size:     aws.ToInt64(object.Size),
-					Modified: aws.ToTime(object.LastModified),
-					Tag:      strings.Trim(aws.ToString(object.ETag), `"`),
-				})
+			if key := strings.TrimPrefix(object.Key, s.prefix); !strings.HasSuffix(key, "/") && key != after {
+				entries = append(entries, store.Entry{Key: key, Size: object.Size, Modified: object.LastModified, Tag: strings.Trim(object.ETag, `"`)})
 			}
 		}
+		more = page.IsTruncated && page.NextContinuationToken != ""
+		query.Set("continuation-token", page.NextContinuationToken)
 	}
 	return entries[:min(len(entries), limit)], nil
 }

@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"cmp"
 	"crypto/md5"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ func (s *server) carry(r *http.Request) *http.Response {
 	case exists && r.Header.Get("If-None-Match") == "*", match != "" && match != current:
 		return failure(http.StatusPreconditionFailed, "PreconditionFailed")
 	default:
-		value, _ := io.ReadAll(r.Body)
+		value, _ := io.ReadAll(cmp.Or(r.Body, io.ReadCloser(http.NoBody)))
 		s.objects[r.URL.Path] = object{string(value), r.Header.Get(writeIDHeader)}
 		w.Header().Set("ETag", s.objects[r.URL.Path].tag())
 	}
@@ -88,17 +89,17 @@ func (s *server) carry(r *http.Request) *http.Response {
 func withServer(t *testing.T, test func(*testing.T, *server, *Store)) {
 	synctest.Test(t, func(t *testing.T) {
 		behind := &server{objects: map[string]object{}}
-		s := &Store{bucket: "bucket", client: awss3.New(awss3.Options{
+		c, err := newClient(t.Context(), awss3.New(awss3.Options{
 			Region:       "auto",
 			BaseEndpoint: aws.String("http://s3.invalid"),
 			UsePathStyle: true,
 			HTTPClient:   behind,
 			Credentials:  credentials.NewStaticCredentialsProvider("id", "secret", ""),
-		})}
-		var err error
-		if s.direct, err = newDirect(t.Context(), s.client.Options(), s.bucket); err != nil {
+		}).Options(), "bucket")
+		if err != nil {
 			t.Fatal(err)
 		}
+		s := &Store{client: c}
 		test(t, behind, s)
 	})
 }
@@ -215,11 +216,40 @@ func TestTheURLChoosesWhereTheBucketIsNamed(t *testing.T) {
 		"s3://bucket/prefix?style=virtual": "https://bucket.s3.invalid",
 	} {
 		s, err := Open(t.Context(), address)
-		if err != nil || s.direct.bucket.String() != want || s.prefix != "prefix/" {
+		if err != nil || s.client.bucket.String() != want || s.prefix != "prefix/" {
 			t.Errorf("%s: got %+v (%v)", address, s, err)
 		}
 	}
 	if _, err := Open(t.Context(), "s3://bucket?style=host"); err == nil || !strings.Contains(err.Error(), "style=virtual") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAClockThatIsOffIsCorrectedByTheServers(t *testing.T) {
+	withServer(t, func(t *testing.T, behind *server, s *Store) {
+		behind.mischief = func(_ int, r *http.Request, carry func() *http.Response) (*http.Response, error) {
+			now := time.Now().Add(time.Hour)
+			if signed, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")); now.Sub(signed).Abs() < time.Minute {
+				return carry(), nil
+			}
+			refusal := failure(http.StatusForbidden, skewed)
+			refusal.Header.Set("Date", now.UTC().Format(http.TimeFormat))
+			return refusal, nil
+		}
+		err := errors.Join(store.Create(t.Context(), s, "a", nil), store.Create(t.Context(), s, "b", []byte("value")))
+		if err != nil || len(behind.tries) != 3 {
+			t.Errorf("after %d tries: %v", len(behind.tries), err)
+		}
+	})
+}
+
+func TestARefusalIsNotSentAgain(t *testing.T) {
+	withServer(t, func(t *testing.T, behind *server, s *Store) {
+		behind.mischief = func(int, *http.Request, func() *http.Response) (*http.Response, error) {
+			return failure(http.StatusForbidden, "AccessDenied"), nil
+		}
+		if _, err := s.Scan(t.Context(), "", "", 1); err == nil || !strings.Contains(err.Error(), "AccessDenied") || len(behind.tries) != 1 {
+			t.Errorf("after %d tries: %v", len(behind.tries), err)
+		}
+	})
 }

@@ -1,31 +1,35 @@
 package admission
 
-import "time"
+import (
+	"time"
+
+	"github.com/hearth-workers/hearth/internal/backoff"
+)
+
+var crashPause = backoff.Doubling{First: 500 * time.Millisecond, Max: 30 * time.Second}
 
 const (
-	freeCrashes  = 2
-	firstBackoff = 500 * time.Millisecond
-	maxBackoff   = 30 * time.Second
+	freeCrashes = 2
 	// forgiveAfter is how long a Worker must go without a crash for its count to clear.
 	forgiveAfter = time.Minute
 )
 
 // Backoff spaces the starts of a Worker version that keeps crashing.
 type Backoff struct {
-	crashes int
-	until   time.Duration
+	crashes      int
+	pause, until time.Duration
 }
 
 // Crashed records a failed start, a crash, or a kill for exceeding a limit.
 func (b *Backoff) Crashed(now time.Duration) {
 	if now-b.until > forgiveAfter {
-		b.crashes = 0
+		*b = Backoff{}
 	}
 	b.crashes++
-	b.until = now
 	if b.crashes > freeCrashes {
-		b.until += min(firstBackoff<<min(b.crashes-freeCrashes-1, 10), maxBackoff)
+		b.pause = crashPause.After(b.pause)
 	}
+	b.until = now + b.pause
 }
 
 // Wait is how long until the Worker may start again.

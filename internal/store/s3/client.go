@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -22,27 +23,30 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// direct sends the requests that every write of a Durable Object makes, without the
-// SDK's middleware, which takes more CPU than the request. Any answer that is
-// neither a plain one nor a passing failure is left to the SDK, which asks again and knows the errors.
-type direct struct {
+// client sends requests to one bucket. The SDK gives it the settings, the credentials and the signature.
+// The SDK's own middleware would take more CPU than the request, on the path of every write to an object.
+type client struct {
 	options awss3.Options
 	signer  *v4.Signer
 	bucket  url.URL
+	// skew is how far the server's clock is ahead, once the server has refused a signature for its date.
+	skew atomic.Int64
 }
 
-func newDirect(ctx context.Context, o awss3.Options, bucket string) (*direct, error) {
+func newClient(ctx context.Context, o awss3.Options, bucket string) (*client, error) {
 	endpoint, err := o.EndpointResolverV2.ResolveEndpoint(ctx, awss3.EndpointParameters{
 		Bucket: &bucket, Region: &o.Region, Endpoint: o.BaseEndpoint, ForcePathStyle: &o.UsePathStyle,
 		UseFIPS:      new(o.EndpointOptions.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled),
 		UseDualStack: new(o.EndpointOptions.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled),
 	})
-	return &direct{o, v4.NewSigner(func(s *v4.SignerOptions) { s.DisableURIPathEscaping = true }), endpoint.URI}, err
+	signer := v4.NewSigner(func(s *v4.SignerOptions) { s.DisableURIPathEscaping = true })
+	return &client{options: o, signer: signer, bucket: endpoint.URI}, err
 }
 
-// request is one for an object.
+// request is for an object, or with a query for the bucket.
 type request struct {
 	method, key string
+	query       url.Values
 	body        []byte
 	// only is the condition of a PUT, as this server wants it, and writeID what is kept with the value if it has one.
 	only    store.Condition
@@ -71,32 +75,21 @@ func (r request) header() http.Header {
 	return header
 }
 
-// errUnsigned means that there are no credentials here to sign with. The SDK may have other ways.
-var errUnsigned = errors.New("the request could not be signed")
-
-// send calls progress whenever some of the answer has come.
-func (d *direct) send(ctx context.Context, r request, progress func()) answer {
-	if d.options.Credentials == nil {
-		return answer{err: errUnsigned}
-	}
-	credentials, err := d.options.Credentials.Retrieve(ctx)
-	if err != nil {
-		return answer{err: errUnsigned}
-	}
-	target := d.bucket
+// send makes one try. It calls progress whenever some of the answer has come.
+func (c *client) send(ctx context.Context, r request, progress func()) answer {
+	target := c.bucket
 	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + r.key
 	target.RawPath = httpbinding.EscapePath(target.Path, false)
+	target.RawQuery = r.query.Encode()
 	req := (&http.Request{Method: r.method, URL: &target, Header: r.header(), ContentLength: int64(len(r.body))}).WithContext(ctx)
 	if len(r.body) > 0 {
 		req.Body = io.NopCloser(bytes.NewReader(r.body))
 	}
-	sum := sha256.Sum256(r.body)
-	hash := hex.EncodeToString(sum[:])
-	req.Header.Set("X-Amz-Content-Sha256", hash)
-	if d.signer.SignHTTP(ctx, credentials, req, hash, "s3", d.options.Region, time.Now()) != nil {
-		return answer{err: errUnsigned}
+	if err := c.sign(ctx, req, r.body); err != nil {
+		// The SDK has made tries of its own to get credentials.
+		return answer{status: http.StatusUnauthorized, err: err}
 	}
-	resp, err := d.options.HTTPClient.Do(req)
+	resp, err := c.options.HTTPClient.Do(req)
 	if err != nil {
 		return answer{err: err}
 	}
@@ -112,7 +105,29 @@ func (d *direct) send(ctx context.Context, r request, progress func()) answer {
 		a.code = failure.Code
 		a.err = fmt.Errorf("the S3 server answered %d %.100s %.300s", a.status, failure.Code, failure.Message)
 	}
+	if a.code == skewed {
+		if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+			c.skew.Store(int64(time.Until(date)))
+		}
+	}
 	return a
+}
+
+// skewed is S3's code for a signature whose date is too far from the server's.
+const skewed = "RequestTimeTooSkewed"
+
+func (c *client) sign(ctx context.Context, req *http.Request, body []byte) error {
+	if c.options.Credentials == nil {
+		return errors.New("there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	}
+	credentials, err := c.options.Credentials.Retrieve(ctx)
+	if err != nil {
+		return err
+	}
+	sum := sha256.Sum256(body)
+	hash := hex.EncodeToString(sum[:])
+	req.Header.Set("X-Amz-Content-Sha256", hash)
+	return c.signer.SignHTTP(ctx, credentials, req, hash, "s3", c.options.Region, time.Now().Add(time.Duration(c.skew.Load())))
 }
 
 func readBody(body io.Reader, size int64, progress func()) ([]byte, error) {
