@@ -89,6 +89,11 @@ func (tr *load) flow(t *testing.T, requests int64) {
 func (tr *load) expectNoFailure(t *testing.T) {
 	t.Helper()
 	tr.flow(t, 50)
+	tr.expectNoFailureSoFar(t)
+}
+
+func (tr *load) expectNoFailureSoFar(t *testing.T) {
+	t.Helper()
 	tr.stop()
 	if len(tr.failures) > 0 {
 		t.Fatalf("%d of %d requests failed, the first with %s", len(tr.failures), tr.sent.Load(), tr.failures[0])

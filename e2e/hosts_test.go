@@ -132,7 +132,7 @@ func TestNoMoveFailsACallThatIsPassedOn(t *testing.T) {
 		equal(t, "after its node has stopped", post(c.Nodes[0], "app/"+paths[5]).Body, "3")
 		last.Start()
 	}
-	slow.expectNoFailure(t)
+	slow.expectNoFailureSoFar(t)
 	traffic.expectNoFailure(t)
 	for i, path := range paths[:4] {
 		equal(t, path, post(last, "app/"+path).Body, fmt.Sprint(counts[i].Load()+1))

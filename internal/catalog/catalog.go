@@ -46,8 +46,8 @@ type Catalog struct {
 	current atomic.Pointer[Snapshot]
 	peers   atomic.Pointer[Peers]
 	failing atomic.Bool
-	// nudge wakes the loop that reads the log, and overdue the one that writes checkpoints.
-	nudge, overdue chan struct{}
+	// overdue wakes the loop that writes checkpoints.
+	overdue chan struct{}
 	// checkpointed is the number of the last checkpoint that this node knows of.
 	checkpointed atomic.Uint64
 	// ignoreCheckpoints is for a check of the whole history.
@@ -76,7 +76,6 @@ func newCatalog(s store.Store, log *slog.Logger) *Catalog {
 	c := &Catalog{
 		store:    s,
 		log:      log,
-		nudge:    make(chan struct{}, 1),
 		overdue:  make(chan struct{}, 1),
 		reading:  make(chan struct{}, 1),
 		advanced: make(chan struct{}),
@@ -274,9 +273,6 @@ func signal(to chan<- struct{}) {
 	}
 }
 
-// Nudge makes Run look for changes now.
-func (c *Catalog) Nudge() { signal(c.nudge) }
-
 // Failing reports whether Run's last look at the store failed.
 func (c *Catalog) Failing() bool { return c.failing.Load() }
 
@@ -292,7 +288,6 @@ func (c *Catalog) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-poll.C:
-		case <-c.nudge:
 		}
 		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
 		_, err := c.Sync(attempt)

@@ -97,13 +97,22 @@ func (c *Catalog) commitQueue() {
 				q.decide(Verdict{}, err)
 			}
 			waiting = nil
-		case won:
-			for _, q := range batch {
-				q.decide(Verdict{Number: base.Number + 1}, nil)
-			}
+		case won != nil:
+			// The next batch need not wait for the other nodes.
+			go c.announce(*won, batch)
 		default:
 			waiting = append(batch, later...)
 		}
+	}
+}
+
+// announce gives a batch its verdict once the nodes that answer have the change, so that they all serve it by then.
+func (c *Catalog) announce(a Announcement, batch []*queued) {
+	if peers := c.peers.Load(); peers != nil {
+		(*peers).Announce(a)
+	}
+	for _, q := range batch {
+		q.decide(Verdict{Number: a.Number}, nil)
 	}
 }
 
@@ -152,8 +161,8 @@ func (q *queued) judge(last uint64, recent []*change) (_ Verdict, settled bool) 
 	return Verdict{}, false
 }
 
-// writeBatch reports false if another node has taken the next number. This one has then caught up.
-func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won bool, _ error) {
+// writeBatch returns nil if another node has taken the next number. This one has then caught up.
+func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won *Announcement, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	next := &change{Format: Format, edit: edit{ID: NewID()}}
@@ -161,32 +170,29 @@ func (c *Catalog) writeBatch(base *Snapshot, batch []*queued) (won bool, _ error
 		next.Edits = append(next.Edits, q.Edit)
 	}
 	won, err := c.write(ctx, base.Number+1, next)
-	if err == nil && !won {
+	if err == nil && won == nil {
 		_, err = c.Sync(ctx)
 	}
 	return won, err
 }
 
-// write reports whether a change has got its number, or another has. In the first case it applies and announces it.
-func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won bool, _ error) {
+// write applies a change that gets its number. It returns nil if another has got that.
+func (c *Catalog) write(ctx context.Context, number uint64, next *change) (won *Announcement, _ error) {
 	encoded, err := json.Marshal(next)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	writeErr := store.Create(ctx, c.store, changeKey(number), encoded)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
 	winner, err := c.findWinner(ctx, number, next, writeErr)
 	if err != nil || winner.ID != next.ID {
-		return false, err
+		return nil, err
 	}
 	if err := c.advance(number, next); err != nil {
-		return false, err
+		return nil, err
 	}
-	if peers := c.peers.Load(); peers != nil {
-		go (*peers).Announce(Announcement{Number: number, Change: encoded})
-	}
-	return true, nil
+	return &Announcement{Number: number, Change: encoded}, nil
 }
 
 // findWinner returns the change that has a number, after a write of one to it.

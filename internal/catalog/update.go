@@ -15,7 +15,7 @@ import (
 type Peers interface {
 	// Propose has the catalog's home call Commit. After any error but ErrNotProposed, it may have.
 	Propose(context.Context, Proposal) (Verdict, error)
-	// Announce has every other node call Learn.
+	// Announce has every other node call Learn, and returns when those that answer have.
 	Announce(Announcement)
 	IsHome() bool
 }
@@ -67,7 +67,7 @@ func (c *Catalog) Await(ctx context.Context, number uint64) (*Snapshot, error) {
 
 // Update commits what apply does to a Tx, all or nothing. If another edit changes something that
 // it read or wrote, apply runs again on the newer state. Edits run side by side, and only what apply
-// reads from the Tx's tables is checked. After nil, the node's snapshot has the edit.
+// reads from the Tx's tables is checked. After nil, every node that answers has the edit.
 func (c *Catalog) Update(ctx context.Context, apply func(*Tx) error) error {
 	done, err := c.tryUpdate(ctx, apply)
 	if done || err != nil {

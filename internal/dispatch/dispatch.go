@@ -69,7 +69,6 @@ type Dispatcher struct {
 	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
 	hintSlots chan struct{}
 	hinting   sync.WaitGroup
-	suspects  suspects
 	// reweighing allows one change of this node's weight at a time.
 	reweighing sync.Mutex
 }
@@ -246,7 +245,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 		case <-tick.C:
 		}
 		rings := d.config.Homes.Now()
-		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.AtHome(string(key)) })
+		d.config.Pool.Sweep(func(key catalog.WorkerKey) bool { return rings.Workers.Home(string(key), homes.Warming).Self })
 		d.sweepCopies()
 		d.forgetMembers()
 		for key := range d.spreads.Range {

@@ -50,7 +50,7 @@ func withCluster(t *testing.T, test func(*testing.T, *cluster)) {
 		c.ref = c.catalog.Deploy("app")
 		c.home = c.addNode("a")
 		c.other = c.addNode("b")
-		if !c.home.config.Homes.Now().Workers.Home(string(c.ref.Worker)).Self {
+		if !c.home.config.Homes.Now().Workers.Home(string(c.ref.Worker), homes.Serving).Self {
 			c.home, c.other = c.other, c.home
 		}
 		test(t, c)

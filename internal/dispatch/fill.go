@@ -71,7 +71,7 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 // missingAtHome lists the live versions whose home is this node, and of which it has no instance.
 func (d *Dispatcher) missingAtHome(rings *homes.Rings) (missing []catalog.Ref) {
 	for _, w := range d.config.Catalog.Snapshot().Workers.Prefix("") {
-		if w.Key.IsStorage() || !rings.Workers.AtHome(string(w.Key)) {
+		if w.Key.IsStorage() || !rings.Workers.Home(string(w.Key), homes.Warming).Self {
 			continue
 		}
 		for _, t := range w.Live {

@@ -88,8 +88,7 @@ func (d *Dispatcher) callHost(ctx context.Context, call *Call) (Result, error) {
 // placeHost lists the nodes to offer a call to: the members', then those of the Worker's ranking, and at last this one.
 func (d *Dispatcher) placeHost(call *Call) []*peer.Peer {
 	rings := d.config.Homes.Now()
-	canHost := func(p *peer.Peer) bool { return p != nil && p.Weight > 0 && !p.LastHealth().CutOff }
-	if d.config.Policy == policy.Local && canHost(rings.Self) {
+	if d.config.Policy == policy.Local && homes.Storing.Fits(rings.Self) {
 		return []*peer.Peer{rings.Self}
 	}
 	var nodes []*peer.Peer
@@ -100,7 +99,7 @@ func (d *Dispatcher) placeHost(call *Call) []*peer.Peer {
 	nodes = append(nodes, rings.Workers.Place(string(call.Worker), make([]*peer.Peer, 0, len(nodes)+1+placement.Reach))...)
 	var usable []*peer.Peer
 	for _, p := range nodes {
-		if canHost(p) && !slices.Contains(usable, p) {
+		if homes.Storing.Fits(p) && !slices.Contains(usable, p) {
 			usable = append(usable, p)
 		}
 	}
@@ -121,7 +120,7 @@ func (d *Dispatcher) membersFor(call *Call, rings *homes.Rings) (nodes []*peer.P
 	names := group.nodes
 	group.mu.Unlock()
 	for _, name := range names {
-		if p := rings.Find(name); p != nil && p.Datacenter == rings.Self.Datacenter && !p.Suspect() {
+		if p := rings.Find(name); p != nil && p.Datacenter == rings.Self.Datacenter {
 			nodes = append(nodes, p)
 		}
 	}

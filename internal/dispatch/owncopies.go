@@ -3,6 +3,8 @@ package dispatch
 import (
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/homes"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
@@ -18,7 +20,7 @@ func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) 
 		return false
 	}
 	// Without the store, a new copy would fail the KV reads that its home can still answer from memory.
-	if request.Self.LastHealth().CutOff && !d.config.Pool.Has(call.Ref) {
+	if !homes.Storing.Fits(request.Self) && !d.config.Pool.Has(call.Ref) {
 		return false
 	}
 	return !call.Worker.IsStorage()

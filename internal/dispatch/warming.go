@@ -51,7 +51,11 @@ func (d *Dispatcher) handleWarming() {
 
 // Prewarm starts a version on the node that a request for it would go to. It does not wait.
 func (d *Dispatcher) Prewarm(ref catalog.Ref) {
-	home := d.config.Homes.Now().Workers.Home(string(ref.Worker))
+	job := homes.Serving
+	if ref.Host {
+		job = homes.Storing
+	}
+	home := d.config.Homes.Now().Workers.Home(string(ref.Worker), job)
 	hasCopy := d.keepsCopy(ref.Worker) || d.config.Policy == policy.Home && d.config.Pool.Has(ref)
 	if d.config.Policy == policy.Local || hasCopy && !ref.Host {
 		home = d.config.Cluster.View().Self
@@ -85,7 +89,7 @@ func (d *Dispatcher) Prestart(ctx context.Context, key catalog.WorkerKey, traffi
 // is called. The homes in others are known only there.
 func (d *Dispatcher) PrestartNew(ctx context.Context, key catalog.WorkerKey, traffic []catalog.Traffic) {
 	rings := d.config.Homes.Now()
-	nodes := []*peer.Peer{rings.Workers.Home(string(key))}
+	nodes := []*peer.Peer{rings.Workers.Home(string(key), homes.Serving)}
 	for _, p := range rings.Peers {
 		if p.Datacenter != rings.Self.Datacenter {
 			nodes = append(nodes, p)
@@ -109,7 +113,7 @@ func (d *Dispatcher) prestartOn(ctx context.Context, nodes []*peer.Peer, key cat
 	peer.Each(nodes, func(p *peer.Peer) {
 		if p.Self {
 			d.prestartHere(ctx, refs)
-		} else if !p.LastSuspect() {
+		} else if homes.Warming.Fits(p) {
 			_, _ = prestartMethod.Call(ctx, p, refs)
 		}
 	})
@@ -118,7 +122,7 @@ func (d *Dispatcher) prestartOn(ctx context.Context, nodes []*peer.Peer, key cat
 func (d *Dispatcher) prestartHere(ctx context.Context, refs []catalog.Ref) {
 	rings := d.config.Homes.Now()
 	for _, ref := range refs {
-		atHome := rings.Self.Weight > 0 && rings.Workers.AtHome(string(ref.Worker))
+		atHome := rings.Self.Weight > 0 && rings.Workers.Home(string(ref.Worker), homes.Warming).Self
 		d.config.Pool.Prestart(ctx, ref, atHome)
 	}
 }
@@ -160,8 +164,8 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 	snapshot := d.config.Catalog.Snapshot()
 	moves := map[*peer.Peer][]core.Resident{}
 	for _, r := range d.config.Pool.Residents() {
-		home := next.Home(string(r.Worker))
-		moving := !home.Self && home.Name != now.Home(string(r.Worker)).Name
+		home := next.Home(string(r.Worker), homes.Serving)
+		moving := !home.Self && home.Name != now.Home(string(r.Worker), homes.Serving).Name
 		// A host that leaves has no successor until it has begun to, so that no call is passed on to it.
 		moving = moving && !(r.Host && change.Node != "" && change.Weight == 0)
 		if moving && snapshot.Serves(r.Ref) && r.WorthHandingOff() {

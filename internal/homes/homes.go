@@ -195,33 +195,16 @@ func (p *Pair) Place(key string, into []*peer.Peer) []*peer.Peer {
 	return chosen.Ranked(key, into)
 }
 
-// Home is the key's first choice, or this node if there is none.
-func (p *Pair) Home(key string) *peer.Peer {
-	var one [1]*peer.Peer
+// Home is the first node in the key's ranking that can do the job.
+func (p *Pair) Home(key string, job Job) *peer.Peer {
 	chosen, _ := p.Choose(key)
-	if ranked := chosen.Ranked(key, one[:0]); len(ranked) > 0 {
-		return ranked[0]
-	}
-	return p.view.Self
+	return job.first(p.view, chosen.ring.Walk(key))
 }
 
-// AtHome reports whether this node is the key's Home, by heartbeats that may be some seconds old.
-// It is for work in the background, which goes through many keys and sends their homes nothing.
-func (p *Pair) AtHome(key string) bool {
-	chosen, _ := p.Choose(key)
-	for name := range chosen.ring.Walk(key) {
-		if node := chosen.view.Find(name); !node.LastSuspect() {
-			return node.Self
-		}
-	}
-	return true
-}
-
-// Ranked fills into, up to its capacity, with the nodes that a key prefers. It
-// passes over those to which a send just failed.
+// Ranked fills into, up to its capacity, with the nodes that a key prefers, and that can serve.
 func (r *Ring) Ranked(key string, into []*peer.Peer) []*peer.Peer {
 	for name := range r.ring.Walk(key) {
-		if p := r.view.Find(name); !p.Suspect() {
+		if p := r.view.Find(name); Serving.Fits(p) {
 			into = append(into, p)
 			if len(into) == cap(into) {
 				break
@@ -271,7 +254,7 @@ func (p *Pair) Explain(key string) Explanation {
 	for _, r := range slices.DeleteFunc([]*Ring{p.current, p.next}, func(r *Ring) bool { return r == nil }) {
 		answer := RingAnswer{RingVersion: r.RingVersion, Chosen: r == chosen}
 		for name := range r.ring.Walk(key) {
-			if p.view.Find(name).Suspect() {
+			if !Serving.Fits(p.view.Find(name)) {
 				answer.Avoided = append(answer.Avoided, name)
 			}
 			answer.Ranking = append(answer.Ranking, name)
@@ -295,7 +278,7 @@ func (r *Rings) InRegion(region, key string) *peer.Peer {
 		return nil
 	}
 	for name := range regional.Walk(key) {
-		if p := r.Find(name); !p.Suspect() {
+		if p := r.Find(name); Storing.Fits(p) {
 			return p
 		}
 	}
@@ -329,4 +312,10 @@ func (h *Homes) Global(key string) *peer.Peer {
 	r := h.Now()
 	name, _ := r.everywhere().Pick(key)
 	return cmp.Or(r.Find(name), r.Self)
+}
+
+// GlobalFor is Global for work that any node can take over at any moment. It passes over those that cannot do the job.
+func (h *Homes) GlobalFor(key string, job Job) *peer.Peer {
+	r := h.Now()
+	return job.first(r.View, r.everywhere().Walk(key))
 }

@@ -18,7 +18,7 @@ import (
 
 // newAPI returns both halves of the API, behind one check of tokens.
 func (n *Node) newAPI() http.Handler {
-	server := rest.New(rest.Config{Catalog: n.catalog, Announce: n.announce, Resolver: n.resolver(), Log: n.log})
+	server := rest.New(rest.Config{Catalog: n.catalog, Resolver: n.resolver(), Log: n.log})
 	deploys := deploy.New(deploy.Config{
 		Catalog:     n.catalog,
 		MaxBundle:   int64(n.MaxBundle),
@@ -30,7 +30,6 @@ func (n *Node) newAPI() http.Handler {
 		MoveAlarms: func(ctx context.Context, from, to catalog.WorkerKey, class string) error {
 			return alarms.Move(ctx, n.store, from, to, class)
 		},
-		Announce: n.announce,
 	})
 	cfapi.Register(server, cfapi.Config{
 		Catalog:       n.catalog,
@@ -54,7 +53,7 @@ func (n *Node) newAPI() http.Handler {
 		Catalog:   n.catalog,
 		Cluster:   control{n},
 		Placement: control{n},
-		RotateKey: n.rotateKey,
+		RotateKey: n.rotator.Rotate,
 		Figures:   n.newFigureReader(),
 		Store:     n.store,
 		Rooms:     n.rooms,

@@ -241,6 +241,7 @@ func (n *Node) join(ctx context.Context) error {
 		return err
 	}
 	n.answerPeers()
+	catalogPeers := n.homes.CatalogPeers()
 	if err := n.gossip.Join(ctx); err != nil {
 		return err
 	}
@@ -248,6 +249,10 @@ func (n *Node) join(ctx context.Context) error {
 	if _, err := n.catalog.Sync(ctx); err != nil {
 		return err
 	}
-	n.connectCatalog()
+	n.catalog.Connect(catalogPeers)
+	n.every(time.Second, func(context.Context) {
+		n.tellIfCutOff()
+		n.gossip.UseCurrentKey()
+	})
 	return nil
 }

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/control/rotation"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
@@ -28,10 +31,15 @@ var (
 )
 
 func (n *Node) answerPeers() {
-	n.answerCatalog()
-	keyMethod.Handle(n.cluster, n.answerKey)
+	n.rotator = rotation.New(rotation.Config{
+		Catalog:            n.catalog,
+		Cluster:            n.cluster,
+		Key:                n.key,
+		Switched:           n.useCurrentKey,
+		ResealCertificates: func(ctx context.Context) error { return certs.Reseal(ctx, n.store, n.key) },
+		Prestart:           n.dispatcher.Prestart,
+	})
 	recentMethod.Handle(n.cluster, n.answerRecent)
-	n.answerAnnouncements()
 	describeMethod.Handle(n.cluster, func(context.Context, none) (apitypes.Node, error) { return n.describe(), nil })
 	examineMethod.Handle(n.cluster, func(ctx context.Context, _ none) ([]apitypes.Finding, error) {
 		return n.examine(ctx), nil
@@ -64,7 +72,7 @@ func (n *Node) describe() apitypes.Node {
 	}
 	if n.healthy.Load() {
 		d.State = "serving"
-		if n.disk.low.Load() {
+		if n.disk.IsLow() {
 			d.State = "low on disk"
 		}
 	}
@@ -151,7 +159,7 @@ func (c control) FlushUsage(ctx context.Context) {
 }
 
 func (c control) Home(key catalog.WorkerKey) string {
-	return c.homes.Now().Workers.Home(string(key)).Name
+	return c.homes.Now().Workers.Home(string(key), homes.Serving).Name
 }
 
 func (c control) PrepareRings(ctx context.Context, next catalog.Rings) {

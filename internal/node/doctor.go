@@ -79,7 +79,7 @@ func (n *Node) examine(ctx context.Context) []apitypes.Finding {
 		finding("workerd", n.Workerd+", "+workerd.Version, workerd.CheckVersion(ctx, n.Workerd)),
 		sandboxFinding(n.confinement.Sandbox, n.SandboxGot+"; cgroups: "+n.CgroupsGot, nil),
 		n.freezing.finding(),
-		finding("disk", n.data.space().String(), n.diskProblem()),
+		finding("disk", n.diskSpace().String(), n.diskProblem()),
 	}
 	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
 }

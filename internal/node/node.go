@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/control/rotation"
+	"github.com/hearth-workers/hearth/internal/node/disk"
+
 	"github.com/hearth-workers/hearth/internal/state/r2"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -96,8 +99,8 @@ type Node struct {
 	healthy, drained      atomic.Bool
 	// wantedWeight is the operator's last word. The node has it whenever it is in the ring.
 	wantedWeight atomic.Int64
-	disk         diskWatch
-	announced    announced
+	disk         disk.Watch
+	rotator      *rotation.Rotator
 	// undo takes the parts down, last first.
 	undo []func(context.Context)
 }
@@ -147,7 +150,7 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 
 // doesUpkeep reports whether this node looks after the store. All data centers
 // share that, so one node of them all does.
-func doesUpkeep(h *homes.Homes) bool { return h.Global("upkeep").Self }
+func doesUpkeep(h *homes.Homes) bool { return h.GlobalFor("upkeep", homes.Upkeep).Self }
 
 func (n *Node) onClose(undo func(context.Context)) { n.undo = append(n.undo, undo) }
 

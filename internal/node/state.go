@@ -68,7 +68,7 @@ func (n *Node) buildState() {
 		Policy:      n.Policy,
 		Timing:      timing,
 		HostMemory:  int64(n.InstanceMemory) * launcher.HostMemoryFactor,
-		AccountDisk: cmp.Or(int64(n.AccountDisk), n.data.space().size/4, math.MaxInt64),
+		AccountDisk: cmp.Or(int64(n.AccountDisk), n.diskSpace().Size/4, math.MaxInt64),
 		Log:         n.log,
 		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
 			return n.launcher.Load(ctx, ref, m, c)

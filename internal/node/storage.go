@@ -3,7 +3,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -144,7 +143,7 @@ func (n *Node) loadKey() (err error) {
 // bootstrap makes the first account. The operator's token is derived from the
 // cluster key unless it is given, so that every node can tell it to `hearth env`.
 func (n *Node) bootstrap(ctx context.Context) error {
-	token := cmp.Or(strings.TrimSpace(n.APIToken), derivedToken(n.key))
+	token := cmp.Or(strings.TrimSpace(n.APIToken), n.key.APIToken())
 	if err := n.catalog.Update(ctx, func(tx *catalog.Tx) error {
 		return tx.Bootstrap(token, n.APIToken != "")
 	}); err != nil {
@@ -164,4 +163,13 @@ func (n *Node) bootstrap(ctx context.Context) error {
 	return n.data.writeAccess(n.Access)
 }
 
-func derivedToken(key clusterkey.Key) string { return hex.EncodeToString(key.Derive("api-token")[:20]) }
+// useCurrentKey follows a rotation: on the peer port, and in what `hearth env` prints.
+func (n *Node) useCurrentKey(snapshot *catalog.Snapshot) error {
+	n.gossip.UseCurrentKey()
+	if snapshot.Authenticate(n.key.APIToken()) == nil {
+		return nil
+	}
+	access := n.Access
+	access.Token = n.key.APIToken()
+	return n.data.writeAccess(access)
+}

@@ -236,7 +236,7 @@ func (t *Tails) send(ctx context.Context, r report) bool {
 	to := t.config.Cluster.View().Find(r.Tail.Node)
 	for range 3 {
 		if to == nil {
-			to = t.config.Homes.Now().Workers.Home(r.Tail.Flow)
+			to = t.config.Homes.Now().Workers.Home(r.Tail.Flow, homes.Serving)
 		}
 		if to.Self {
 			t.collect(r)

@@ -128,3 +128,6 @@ func (k Key) Reseal(owner string, sealed []byte) []byte {
 	}
 	return k.Seal(owner, secret)
 }
+
+// APIToken is the operator's token, unless one was given.
+func (k Key) APIToken() string { return hex.EncodeToString(k.Derive("api-token")[:20]) }

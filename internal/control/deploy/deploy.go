@@ -51,8 +51,6 @@ type Config struct {
 	Supersede func(context.Context, catalog.WorkerKey)
 	// MoveAlarms gives a Worker the alarms of a class that it takes from another.
 	MoveAlarms func(ctx context.Context, from, to catalog.WorkerKey, class string) error
-	// Announce returns once the nodes that answer have the catalog's newest change.
-	Announce func(context.Context)
 }
 
 // Service deploys Workers.
@@ -297,7 +295,7 @@ func (s *Service) prepareTraffic(
 
 func (s *Service) commit(ctx context.Context, d *draft) error {
 	if !d.goLive {
-		return s.update(ctx, d.addVersion)
+		return s.config.Catalog.Update(ctx, d.addVersion)
 	}
 	return s.goLive(ctx, d.manifest, func(tx *catalog.Tx) error {
 		if err := d.addVersion(tx); err != nil {
@@ -334,20 +332,11 @@ func (d *draft) addVersion(tx *catalog.Tx) error {
 // goLive commits a change that gives a version traffic.
 func (s *Service) goLive(ctx context.Context, m *catalog.Manifest, edit func(*catalog.Tx) error) error {
 	hadHosts := s.config.Catalog.Snapshot().Workers.Get(string(m.Worker)).Stateful()
-	err := s.update(ctx, edit)
+	err := s.config.Catalog.Update(ctx, edit)
 	if err == nil && (hadHosts || m.Stateful()) {
 		s.config.Supersede(context.WithoutCancel(ctx), m.Worker)
 	}
 	return err
-}
-
-// update commits a change, and returns when the cluster serves it.
-func (s *Service) update(ctx context.Context, edit func(*catalog.Tx) error) error {
-	if err := s.config.Catalog.Update(ctx, edit); err != nil {
-		return err
-	}
-	s.config.Announce(context.WithoutCancel(ctx))
-	return nil
 }
 
 // amend deploys a version of a Worker that differs from its live one by an edit. r says all but

@@ -17,6 +17,7 @@ type fixture struct {
 	*Service
 	catalog *catalogtest.Catalog
 	steps   []string
+	noted   uint64
 	// onCheck runs during the check, and its error is the check's.
 	onCheck func() error
 }
@@ -27,25 +28,35 @@ func newFixture(t *testing.T) *fixture {
 		Catalog:   f.catalog.Catalog,
 		MaxBundle: 1 << 10,
 		Check: func(context.Context, *catalog.Manifest) (workerd.Startup, error) {
-			f.steps = append(f.steps, "check")
+			f.note("check")
 			return workerd.Startup{}, f.onCheck()
 		},
-		Prestart:    func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
-		PrestartNew: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.steps = append(f.steps, "prestart") },
+		Prestart:    func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.note("prestart") },
+		PrestartNew: func(context.Context, catalog.WorkerKey, []catalog.Traffic) { f.note("prestart") },
 		Supersede: func(_ context.Context, worker catalog.WorkerKey) {
-			f.steps = append(f.steps, "supersede "+worker.Name())
+			f.note("supersede " + worker.Name())
 		},
 		MoveAlarms: func(context.Context, catalog.WorkerKey, catalog.WorkerKey, string) error {
-			f.steps = append(f.steps, "move alarms")
+			f.note("move alarms")
 			return nil
 		},
-		Announce: func(context.Context) { f.steps = append(f.steps, "announce") },
 	})
 	return f
 }
 
+// note records a step, after "commit" if the catalog has changed since the last.
+func (f *fixture) note(steps ...string) {
+	if number := f.catalog.Snapshot().Number; number != f.noted {
+		f.noted = number
+		f.steps = append(f.steps, "commit")
+	}
+	f.steps = append(f.steps, steps...)
+}
+
 func (f *fixture) deploy(name string, u Upload) (Published, error) {
+	f.note()
 	f.steps = nil
+	defer f.note()
 	u.Manifest.Modules = []catalog.Module{{Name: "index.js", Content: catalog.Content{Data: []byte("code")}}}
 	return f.Upload(context.Background(), f.catalog.KeyOf(name), Author{}, &u, true)
 }
@@ -63,15 +74,15 @@ var withClass = Upload{Classes: []DeclaredClass{{Name: "Room", State: "created"}
 
 func TestInstancesStartBeforeTheCommitAndHostsMoveAfterIt(t *testing.T) {
 	f := newFixture(t)
-	f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
-	f.expect(t, "plain", Upload{}, "check", "prestart", "announce")
-	f.expect(t, "chat", withClass, "check", "announce", "supersede chat", "prestart")
-	f.expect(t, "chat", withClass, "check", "prestart", "announce", "supersede chat")
+	f.expect(t, "plain", Upload{}, "check", "commit", "prestart")
+	f.expect(t, "plain", Upload{}, "check", "prestart", "commit")
+	f.expect(t, "chat", withClass, "check", "commit", "supersede chat", "prestart")
+	f.expect(t, "chat", withClass, "check", "prestart", "commit", "supersede chat")
 }
 
 func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
 	f := newFixture(t)
-	live := f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
+	live := f.expect(t, "plain", Upload{}, "check", "commit", "prestart")
 	f.onCheck = func() error { return &workerd.StartError{Message: "Uncaught Error"} }
 	_, err := f.deploy("plain", Upload{})
 	ref := catalog.Ref{Worker: live.Manifest.Worker, Manifest: live.Version.Manifest}
@@ -82,23 +93,23 @@ func TestAFailedCheckLeavesTheLiveVersion(t *testing.T) {
 
 func TestADeployThatIsOvertakenStartsOver(t *testing.T) {
 	f := newFixture(t)
-	f.expect(t, "plain", Upload{}, "check", "announce", "prestart")
+	f.expect(t, "plain", Upload{}, "check", "commit", "prestart")
 	overtake := sync.OnceFunc(func() { f.catalog.Deploy("plain") })
 	f.onCheck = func() error {
 		overtake()
 		return nil
 	}
-	if last := f.expect(t, "plain", Upload{}, "check", "prestart", "check", "prestart", "announce"); last.Version.Number != 3 {
+	if last := f.expect(t, "plain", Upload{}, "check", "commit", "prestart", "check", "prestart", "commit"); last.Version.Number != 3 {
 		t.Fatalf("got version %d", last.Version.Number)
 	}
 }
 
 func TestATransferStopsTheOldOwnerFirst(t *testing.T) {
 	f := newFixture(t)
-	old := f.expect(t, "old", withClass, "check", "announce", "supersede old", "prestart")
+	old := f.expect(t, "old", withClass, "check", "commit", "supersede old", "prestart")
 	taking := Upload{Classes: []DeclaredClass{{Name: "Room", State: "expecting-transfer", TransferFrom: "old"}}}
-	taker := f.expect(t, "new", taking, "check", "check", "prestart", "announce", "supersede old", "move alarms",
-		"announce", "supersede new", "prestart")
+	taker := f.expect(t, "new", taking, "check", "check", "prestart", "commit", "supersede old", "move alarms",
+		"commit", "supersede new", "prestart")
 	if !slices.Equal(taker.Manifest.Classes, old.Manifest.Classes) {
 		t.Fatalf("the class %v became %v", old.Manifest.Classes, taker.Manifest.Classes)
 	}
@@ -112,7 +123,7 @@ func TestARedeployDoesNotTakeBackAClassThatWasTransferredMeanwhile(t *testing.T)
 	migrate := func(step MigrationStep) Upload {
 		return Upload{Migrations: &Migrations{NewTag: "v1", Steps: []MigrationStep{step}}}
 	}
-	f.expect(t, "old", migrate(MigrationStep{New: []string{"Room"}}), "check", "announce", "supersede old", "prestart")
+	f.expect(t, "old", migrate(MigrationStep{New: []string{"Room"}}), "check", "commit", "supersede old", "prestart")
 	f.onCheck = func() error {
 		f.onCheck = func() error { return nil }
 		_, err := f.deploy("new", migrate(MigrationStep{Transferred: []Transfer{{From: "Room", Script: "old", To: "Room"}}}))

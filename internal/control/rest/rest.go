@@ -22,8 +22,6 @@ const maxDrained = 1 << 30
 // Config is what a Server is made from.
 type Config struct {
 	Catalog *catalog.Catalog
-	// Announce returns once the nodes that answer have the catalog's newest change.
-	Announce func(context.Context)
 	// Resolver looks up the records by which tenants prove that a domain is theirs.
 	Resolver *net.Resolver
 	Log      *slog.Logger
@@ -125,7 +123,6 @@ func (c *Call) Update(edit func(*catalog.Tx) error) error {
 		return err
 	}
 	c.Refresh()
-	c.server.config.Announce(context.WithoutCancel(c.Ctx))
 	return nil
 }
 

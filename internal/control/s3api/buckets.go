@@ -1,7 +1,6 @@
 package s3api
 
 import (
-	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -44,9 +43,6 @@ func (s *Server) update(c *call, edit func(*catalog.Tx) error) error {
 	})
 	if errors.Is(err, catalog.ErrInvalid) {
 		return refuse(http.StatusBadRequest, "InvalidRequest", "%v", err)
-	}
-	if err == nil {
-		s.Announce(context.WithoutCancel(ctx))
 	}
 	return err
 }

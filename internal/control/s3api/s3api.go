@@ -4,7 +4,6 @@ package s3api
 
 import (
 	"cmp"
-	"context"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -24,9 +23,7 @@ import (
 type Config struct {
 	Catalog *catalog.Catalog
 	Buckets *r2.Buckets
-	// Announce returns once the nodes that answer have the catalog's newest change.
-	Announce func(context.Context)
-	Log      *slog.Logger
+	Log     *slog.Logger
 }
 
 // Server answers R2's S3 API.

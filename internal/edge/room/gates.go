@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-workers/hearth/internal/homes"
+
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/edge/room/tickets"
 )
@@ -97,7 +99,7 @@ func (r *Rooms) gate(room string, now time.Time) *gate {
 }
 
 func (r *Rooms) links(room string, contact *contact) tickets.Links {
-	localCounter := func() *peer.Peer { return r.Homes.Now().Workers.Home("room/" + room) }
+	localCounter := func() *peer.Peer { return r.Homes.Now().Workers.Home("room/"+room, homes.Serving) }
 	return tickets.Links{
 		Now: func() tickets.Time { return clock(time.Now()) }, Rand: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		IsLocalCounter: func() bool { return localCounter().Self },
@@ -105,7 +107,7 @@ func (r *Rooms) links(room string, contact *contact) tickets.Links {
 		AskLocalCounter: func(ask tickets.Ask) (tickets.Reply, bool) {
 			ctx, cancel := context.WithTimeout(r.life, callTimeout)
 			defer cancel()
-			if to := localCounter(); !to.Self && !to.Suspect() {
+			if to := localCounter(); !to.Self {
 				reply, err := askLocalCounter.Call(ctx, to, roomMessage[tickets.Ask]{room, ask})
 				return reply, err == nil
 			}

@@ -33,12 +33,10 @@ type Loan struct {
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
-	// Quarantined is set if the instance takes no ordinary requests.
-	Quarantined bool
 	// Members is set for a host. See Host.Nodes.
 	Members []string
-	// Blame is set when Do fails because the instance passed a limit.
-	Blame core.Blame
+	// WasAlone is set when Do fails because the instance has ended, and it had been sent no other request.
+	WasAlone bool
 	// OnRelease, if it is set, gets the response's status, or 0, and an outcome if the request failed.
 	OnRelease func(status int, outcome string)
 
@@ -91,6 +89,7 @@ func (p *Pool) AcquireForSuspect(ctx context.Context, claim Claim) (*Loan, error
 	if !claim.Ref.Host {
 		apart := claim
 		apart.Quarantine = true
+		apart.Patient = true
 		if loan, err := p.Acquire(ctx, apart); err == nil || ctx.Err() != nil {
 			return loan, err
 		}
@@ -197,7 +196,6 @@ func (l *Loan) describeLocked() {
 	l.Wait = l.request.StartWait()
 	l.StartCost = in.StartCost()
 	l.Memory = in.Memory()
-	l.Quarantined = in.Quarantined()
 }
 
 // awaitTurn waits until the instance runs and has room for the request.
@@ -344,7 +342,7 @@ func (l *Loan) fail(ctx context.Context, err error) error {
 		return err
 	}
 	l.outcome = outcomeOf(in.core.Reason())
-	l.Blame = l.request.Blame()
+	l.WasAlone = l.request.WasAlone()
 	switch reason := in.core.Reason(); {
 	case errors.Is(err, relay.ErrNotSent):
 		return err

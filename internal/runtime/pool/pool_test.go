@@ -82,14 +82,15 @@ func TestASuspectSharesAnInstanceOnlyIfItCanHaveNoQuarantine(t *testing.T) {
 		return func(t *testing.T, f fixture) {
 			ref := f.catalog.Deploy("a", "Counter")
 			ref.Host = isHost
-			defer f.borrow(ref).Release()
+			ordinary := f.borrow(ref)
+			defer ordinary.Release()
 			loan, err := f.AcquireForSuspect(t.Context(), pooltest.Insist(ref))
 			if err != nil {
 				t.Fatal(err)
 			}
 			defer loan.Release()
-			if loan.Quarantined != wantQuarantine {
-				t.Errorf("in quarantine: %v, want %v", loan.Quarantined, wantQuarantine)
+			if isApart := loan.Caller() != ordinary.Caller(); isApart != wantQuarantine {
+				t.Errorf("in quarantine: %v, want %v", isApart, wantQuarantine)
 			}
 		}
 	}

@@ -182,7 +182,8 @@ func (p *Process) ownBinding(m *catalog.Manifest, attached Attachments) (_ bindi
 	}
 	for _, workflow := range m.Workflows {
 		// workerd puts a Workflow in ctx.exports only where its engine runs.
-		if name := catalog.WorkflowBinding(workflow.Name); attached.Cluster == nil {
+		if attached.Cluster == nil {
+			name := catalog.WorkflowBinding(workflow.Name)
 			services = append(services, p.directService(name, name))
 			inner = append(inner, workerdBinding("export:"+workflow.Class, "workflows-api", to(name)))
 			continue

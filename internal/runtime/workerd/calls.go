@@ -92,7 +92,7 @@ func (p *Process) nodeService(name string, rpcPort int, headers ...func(schema.H
 func (p *Process) ServeCalls(
 	onRequest http.HandlerFunc, onRPC func(binding string, conn net.Conn, in *bufio.Reader), log *slog.Logger,
 ) {
-	calls := &feeder{Listener: p.calls}
+	calls := &callListener{Listener: p.calls}
 	route := func(w http.ResponseWriter, r *http.Request) {
 		port, isRPC := strings.CutPrefix(r.RequestURI, p.rpcHost)
 		if r.Method != http.MethodConnect || !isRPC {
@@ -115,21 +115,21 @@ func (p *Process) ServeCalls(
 	<-p.done
 }
 
-// spoon is what a connection holds once more than core.FullSpeedCalls are open.
-const spoon = 4 << 10
+// smallSendBuffer is the size of a socket's buffer once more than core.FullSpeedCalls are open.
+const smallSendBuffer = 4 << 10
 
-// feeder takes a process's calls. workerd buffers some twenty reads of each body that it passes on
+// callListener takes a process's calls. workerd buffers some twenty reads of each body that it passes on
 // to a slow reader, and each read takes all that the socket holds. So once many calls are open,
 // new connections hold little. That is slower, and takes a quarter of the memory.
-type feeder struct {
+type callListener struct {
 	net.Listener
 	open atomic.Int64
 }
 
-func (f *feeder) Accept() (net.Conn, error) {
+func (f *callListener) Accept() (net.Conn, error) {
 	conn, err := f.Listener.Accept()
 	if socket, ok := conn.(*net.UnixConn); ok && f.open.Load() > core.FullSpeedCalls {
-		_ = socket.SetWriteBuffer(spoon)
+		_ = socket.SetWriteBuffer(smallSendBuffer)
 	}
 	return conn, err
 }

@@ -5,6 +5,7 @@ package alarms
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -126,15 +127,18 @@ func (s *Scheduler) Run(ctx context.Context) {
 	defer ticker.Stop()
 
 	var lastRings *homes.Rings
+	var lastUnfit []string
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		if rings := s.config.Homes.Now(); rings != lastRings {
+		rings := s.config.Homes.Now()
+		if unfit := rings.Unfit(homes.Upkeep); rings != lastRings || !slices.Equal(unfit, lastUnfit) {
+			s.checkAllAtHome(rings, rings != lastRings)
 			lastRings = rings
-			s.checkAllAtHome(rings)
+			lastUnfit = unfit
 		}
 		for worker, due := range s.takeDue() {
 			running.Go(func() error {
@@ -145,12 +149,12 @@ func (s *Scheduler) Run(ctx context.Context) {
 	}
 }
 
-// checkAllAtHome follows a change of the rings: homes have moved, or a node has died with
-// instances whose end nobody will report.
-func (s *Scheduler) checkAllAtHome(rings *homes.Rings) {
+// checkAllAtHome follows a move of homes. If the nodes themselves have changed, one may have died with
+// hosts whose end nobody will report, and before it had armed their triggers.
+func (s *Scheduler) checkAllAtHome(rings *homes.Rings, nodesChanged bool) {
 	for _, worker := range s.config.Catalog.Snapshot().Workers.Prefix("") {
-		if mayHaveAlarms(worker) && rings.Workers.Home(string(worker.Key)).Self {
-			s.schedule(worker.Key, check{start: worker.Delivers})
+		if mayHaveAlarms(worker) && rings.Workers.Home(string(worker.Key), homes.Upkeep).Self {
+			s.schedule(worker.Key, check{start: nodesChanged && worker.Delivers})
 		}
 	}
 }
@@ -180,7 +184,7 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool
 		return
 	}
 	soon := time.Now().Add(recheckAfter)
-	if home := s.config.Homes.Now().Workers.Home(string(key)); !home.Self {
+	if home := s.config.Homes.Now().Workers.Home(string(key), homes.Upkeep); !home.Self {
 		request := checkRequest{Worker: key, Start: start, Catalog: snapshot.Number}
 		if _, err := checkMethod.Call(ctx, home, request); err != nil {
 			s.schedule(key, check{at: soon, start: start})

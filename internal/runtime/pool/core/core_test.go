@@ -261,41 +261,19 @@ func TestAnAllowanceFallsLateAndLeavesRoomToGrow(t *testing.T) {
 	}
 }
 
-func TestBlameIsForRequestsThatTheInstanceHadTakenUp(t *testing.T) {
-	for _, before := range []int{1, 2} {
+func TestARequestKnowsWhetherItWasAloneInItsInstance(t *testing.T) {
+	for _, count := range []int{1, 2} {
 		d := newDriver(t, 1)
 		in := d.warm("a", false)
-		var requests []*Request
-		for range before {
-			requests = append(requests, d.admit("a"))
+		var last *Request
+		for range count {
+			last = d.admit("a")
 		}
 		d.tick(in, TickEvery)
-		want := Guilty
-		if before > 1 {
-			want = Suspect
-		}
-		d.tick(in, TickEvery)
-		late := d.admit("a")
 		d.tick(in, time.Hour)
-		if late.Blame() != Cleared {
-			t.Error("a request that came after the stall is blamed")
+		if in.Reason() != OverCPU || last.WasAlone() != (count == 1) {
+			t.Errorf("with %d: ended for %q, and alone is %t", count, in.Reason(), last.WasAlone())
 		}
-		if got := requests[0].Blame(); in.Reason() != OverCPU || got != want {
-			t.Errorf("with %d before the stall: ended for %q, with the blame %d", before, in.Reason(), got)
-		}
-	}
-}
-
-func TestARequestThatMayHaveOvertakenThePingIsASuspect(t *testing.T) {
-	d := newDriver(t, 1)
-	in := d.warm("a", false)
-	before := d.admit("a")
-	d.tick(in, 0)
-	d.expect("ping a")
-	justAfter := d.admit("a")
-	d.tick(in, time.Hour)
-	if before.Blame() != Suspect || justAfter.Blame() != Suspect {
-		t.Errorf("their blames are %d and %d", before.Blame(), justAfter.Blame())
 	}
 }
 

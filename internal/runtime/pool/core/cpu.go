@@ -118,38 +118,3 @@ func (in *Instance) chargeNewest(used time.Duration) (overLimit bool) {
 	r.cpu += used / time.Duration(sharers)
 	return r.cpu > in.cpuLimitOf(r)+cpuGrace
 }
-
-// Blame is how likely it is that a request made its instance pass a limit.
-type Blame uint8
-
-const (
-	// Unjudged means that the instance has passed no limit.
-	Unjudged Blame = iota
-	// Cleared means that the instance had not taken it up.
-	Cleared
-	// Suspect means that it is one of several that may have.
-	Suspect
-	// Guilty means that the instance had taken up no other request.
-	Guilty
-)
-
-// Blame is known once the request's instance has ended.
-func (r *Request) Blame() Blame { return r.blame }
-
-func (in *Instance) layBlame() {
-	stalled := in.window.pinging && in.stalledTooLong()
-	var suspects []*Request
-	for r := in.oldest; r != nil; r = r.newer {
-		// The ping has its own connection, so a request that was sent just after it may have overtaken it.
-		behindPing := r.sentAfterPing == in.window.pings && r.sentIntoStall
-		if r.Waiting() || stalled && behindPing {
-			r.blame = Cleared
-		} else {
-			r.blame = Suspect
-			suspects = append(suspects, r)
-		}
-	}
-	if len(suspects) == 1 {
-		suspects[0].blame = Guilty
-	}
-}

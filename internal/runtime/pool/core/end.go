@@ -163,8 +163,10 @@ func (c *Core) end(now time.Duration, in *Instance, reason Reason) {
 	if reason.IsCrash() && !lostLease && !in.ableToServe(reason) {
 		in.version.noteCrash(now)
 	}
-	if reason == OverCPU || reason == OverMemory {
-		in.layBlame()
+	if in.inFlight-in.window.queued() == 1 {
+		for r := in.oldest; r != nil; r = r.newer {
+			r.wasAlone = true
+		}
 	}
 	if in.state == AwaitingRoom || in.state == AwaitingThaw {
 		c.awaitingRoom = slices.DeleteFunc(c.awaitingRoom, func(other *Instance) bool { return other == in })

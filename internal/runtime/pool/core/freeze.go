@@ -69,8 +69,8 @@ func (c *Core) tooManyFrozen(account string, more int64) bool {
 // ordinary instance is. A host cannot be, as its own clock would end its lease.
 func (c *Core) freezable(in *Instance) bool {
 	inService := in.state == Serving || in.state == Evicting
-	missed := len(in.version.instances) == 1 && !in.version.quarantine
-	return c.config.Freezer.On() && !c.closing && inService && !in.IsHost() && missed
+	isLast := len(in.version.instances) == 1 && !in.version.quarantine
+	return c.config.Freezer.On() && !c.closing && inService && !in.IsHost() && isLast
 }
 
 // freeze begins to freeze an instance that has no work. It reports false if that cannot be done.
@@ -99,7 +99,7 @@ func (c *Core) freeze(now time.Duration, in *Instance) bool {
 
 // evictFrozen ends the frozen instance that is worth least, and reports whether there was one.
 func (c *Core) evictFrozen(now time.Duration) bool {
-	victim := c.chooseVictim(now, victimChoice{frozen: true})
+	victim := c.chooseVictim(now, victimChoice{below: needed, frozen: true})
 	if victim != nil {
 		c.end(now, victim, Evicted)
 	}
@@ -208,12 +208,12 @@ func (c *Core) freezeAhead(now time.Duration, idleToo bool) {
 	shortOfProcesses := len(c.instances)-c.frozen.count > c.config.MaxInstances/2
 	c.aheadVictim = nil
 	if shortOfMemory() || shortOfProcesses {
-		c.aheadVictim = c.chooseVictim(now, victimChoice{
-			sparingBusy: true,
-			// Instances that only just fit are left to run. Once they do not, some must be frozen anyway.
-			evenIfPopular: now < c.crowdedUntil,
-			onlyFreezable: true,
-		})
+		choice := victimChoice{below: popular, onlyFreezable: true}
+		// Popular instances that only just fit are left to run. Once they do not, some must be frozen anyway.
+		if now < c.crowdedUntil {
+			choice.below = awaited
+		}
+		c.aheadVictim = c.chooseVictim(now, choice)
 	}
 	if c.aheadVictim == nil && idleToo {
 		c.aheadVictim = c.longIdle(now)

@@ -156,7 +156,7 @@ func (c *Core) evictFor(now time.Duration, newcomer *Instance, nothingToEvict *b
 		lastResort := fitsWithoutFrozen && now-newcomer.waitingSince >= lastResortAfter
 		victim := c.chooseEitherKind(now, choice, lastResort)
 		if victim == nil {
-			mayEvictAny := choice == victimChoice{}
+			mayEvictAny := choice == victimChoice{below: needed}
 			*nothingToEvict = mayEvictAny
 			return noVictim
 		}
@@ -180,7 +180,7 @@ func beingFreed(in *Instance) bool {
 func (c *Core) trim(now time.Duration) {
 	lastResort := now-c.lastWithinLimits >= lastResortAfter
 	for c.used > c.config.Memory && len(c.instances) > 1 && !beingFreed(c.trimVictim) {
-		c.trimVictim = c.chooseEitherKind(now, victimChoice{}, lastResort)
+		c.trimVictim = c.chooseEitherKind(now, victimChoice{below: needed}, lastResort)
 		if c.trimVictim == nil {
 			break
 		}
@@ -195,7 +195,7 @@ func (c *Core) trim(now time.Duration) {
 	slices.Sort(over)
 	for _, account := range over {
 		for c.overQuota(account) && !beingFreed(c.trimVictim) {
-			victim := c.chooseEitherKind(now, victimChoice{account: account}, lastResort)
+			victim := c.chooseEitherKind(now, victimChoice{below: needed, account: account}, lastResort)
 			// An account's only instance may be larger than its quota.
 			if victim == nil || victim.memory == c.usedBy[account] {
 				break

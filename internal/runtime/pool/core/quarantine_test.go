@@ -80,3 +80,23 @@ func TestAQuarantineDoesNotWaitForMemory(t *testing.T) {
 		t.Errorf("its wait is %s, and its instance %s", suspect.Outcome(), suspect.Instance().State())
 	}
 }
+
+func TestAQuarantineRunsOneRequestAtATime(t *testing.T) {
+	d := newDriver(t, 2)
+	first := d.firstSuspect("a")
+	second, _ := d.offerSuspect("a")
+	third, _ := d.offerSuspect("a")
+	d.Responded(d.now, first)
+	if !second.Waiting() {
+		t.Fatal("the second could cut off the body of the first")
+	}
+	d.release(first)
+	if second.Waiting() || !third.Waiting() {
+		t.Fatal("the second does not have the quarantine to itself")
+	}
+	d.now += turnLimit
+	d.tick(second.Instance(), 0)
+	if third.Waiting() {
+		t.Error("a long response holds up the next for ever")
+	}
+}

@@ -64,14 +64,12 @@ type Request struct {
 	state        requestState
 	outcome      Outcome
 	warmth       Warmth
-	blame        Blame
+	wasAlone     bool
 
 	since     time.Duration // when its current wait began
 	startWait time.Duration
 	// sentAfterPing is how many pings the instance had been sent when this request was.
 	sentAfterPing uint64
-	// sentIntoStall is set if the last of those had by then waited a whole tick for a busy event loop.
-	sentIntoStall bool
 	cpu           time.Duration // charged to it so far
 }
 
@@ -83,6 +81,9 @@ func (r *Request) Waiting() bool { return r.state == awaitingStart || r.state ==
 
 // Outcome is how its wait ended.
 func (r *Request) Outcome() Outcome { return r.outcome }
+
+// WasAlone reports whether its instance had no other request when it ended.
+func (r *Request) WasAlone() bool { return r.wasAlone }
 
 // Warmth is what it found.
 func (r *Request) Warmth() Warmth { return r.warmth }
@@ -324,6 +325,10 @@ func (c *Core) Release(now time.Duration, r *Request, tally Tally) {
 	in.version.worker.count(tally)
 	if tally.Served && !tally.Failed && !tally.Canceled && in.state != Ended {
 		in.noteServed()
+	}
+	if in.window.turn == r {
+		in.window.turn = nil
+		c.advanceQueue(now, in)
 	}
 	if in.inFlight == 0 {
 		c.finishIfDrained(now, in)

@@ -102,6 +102,9 @@ func (c *Core) supervise(now time.Duration, in *Instance, used time.Duration) {
 		in.meter.lastWorked = now
 	}
 	c.measureQueue(now, in, did)
+	if in.Quarantined() {
+		c.advanceQueue(now, in)
+	}
 	c.shedQueue(now, in)
 	if in.window.delay.Saturated() && in.state != HandingOver {
 		c.saturated++

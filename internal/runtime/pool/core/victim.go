@@ -10,49 +10,61 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
 )
 
+// priority is how much an instance's memory is wanted. A start displaces only instances of a lower priority than its own.
+type priority uint8
+
+const (
+	idle priority = iota
+	// popular is for an instance in regular use, and for a start whose request is only a guess.
+	popular
+	// awaited is for one that was just started or thawed for a request to come.
+	awaited
+	// needed is for a start that is certain to be used. It may displace any instance that has no request.
+	needed
+)
+
+func (c *Core) priorityOf(now time.Duration, in *Instance) priority {
+	awaitsRequest := (in.admitted == 0 || in.justThawed) && now-in.lastUsed < admission.ClaimWithin
+	// A deploy's instance does not wait for any one visitor, and loses little by being frozen.
+	losesLittle := in.cause == ForDeploy && !in.justThawed && c.freezable(in)
+	switch {
+	case awaitsRequest && !losesLittle:
+		return awaited
+	case in.version.worker.popularity.Busy(now):
+		return popular
+	}
+	return idle
+}
+
 // victimChoice narrows which instances may lose their memory.
 type victimChoice struct {
+	below priority
 	// account, if it is set, allows only that account's.
 	account string
-	// sparingBusy leaves out those that are in regular use, or were just started or thawed for a request to come.
-	sparingBusy bool
-	// evenIfPopular takes back the first half of that.
-	evenIfPopular bool
 	// onlyFreezable leaves out those that would end.
 	onlyFreezable bool
 	// frozen chooses among the frozen ones, in place of those that run.
 	frozen bool
 }
 
-// mayDisplace says whose memory an instance that awaits room may take. That is less while its request is only a guess.
+// mayDisplace says whose memory an instance that awaits room may take.
 func (in *Instance) mayDisplace() victimChoice {
 	neverVisited := in.unclaimed(ForDeploy) && in.version.worker.popularity.Count == 0 && !in.IsHost()
 	switch {
 	case in.inFlight > 0:
-		return victimChoice{}
 	case in.state == AwaitingThaw || in.freezeAtOnce || neverVisited:
-		return victimChoice{sparingBusy: true, onlyFreezable: true}
+		return victimChoice{below: popular, onlyFreezable: true}
+	case in.unclaimed(ForHandshake):
+		return victimChoice{below: popular}
 	}
-	return victimChoice{sparingBusy: in.unclaimed(ForHandshake)}
+	return victimChoice{below: needed}
 }
 
 func (c *Core) allows(now time.Duration, choice victimChoice, in *Instance) bool {
-	switch {
-	case choice.frozen != (in.state == Frozen), !in.evictable(now):
-		return false
-	case choice.account != "" && in.account() != choice.account:
-		return false
-	case choice.onlyFreezable && !c.freezable(in):
-		return false
-	case !choice.sparingBusy:
-		return true
-	}
-	awaitsRequest := (in.admitted == 0 || in.justThawed) && now-in.lastUsed < admission.ClaimWithin
-	// A deploy's instance is not in wait for any one visitor, and loses little by being frozen.
-	if in.cause == ForDeploy && !in.justThawed && c.freezable(in) {
-		awaitsRequest = false
-	}
-	return !awaitsRequest && (choice.evenIfPopular || !in.version.worker.popularity.Busy(now))
+	return choice.frozen == (in.state == Frozen) && in.evictable(now) &&
+		(choice.account == "" || in.account() == choice.account) &&
+		(!choice.onlyFreezable || c.freezable(in)) &&
+		c.priorityOf(now, in) < choice.below
 }
 
 // lastResortAfter is how long memory must have been short before frozen instances are ended for it.
@@ -62,12 +74,12 @@ const lastResortAfter = time.Second
 // chooseEitherKind prefers an instance that runs, as freezing loses less than ending. It takes a
 // frozen one if there are too many, or if lastResort is set and no other will do.
 func (c *Core) chooseEitherKind(now time.Duration, choice victimChoice, lastResort bool) *Instance {
-	amongFrozen := victimChoice{account: choice.account, frozen: true}
+	amongFrozen := victimChoice{below: needed, account: choice.account, frozen: true}
 	if c.tooManyFrozen(choice.account, 0) {
 		return c.chooseVictim(now, amongFrozen)
 	}
 	victim := c.chooseVictim(now, choice)
-	if victim == nil && !choice.sparingBusy && lastResort && !c.memoryIsComing() {
+	if victim == nil && choice.below == needed && lastResort && !c.memoryIsComing() {
 		return c.chooseVictim(now, amongFrozen)
 	}
 	return victim

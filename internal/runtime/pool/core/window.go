@@ -26,14 +26,26 @@ type window struct {
 	pinging    bool
 	pingSentAt time.Duration
 	delay      admission.Queue
+
+	// turn is the request that has a quarantine to itself, until it is released or until turnEnds.
+	turn     *Request
+	turnEnds time.Duration
 }
 
-func (w *window) hasRoom() bool { return w.sentSincePing+w.aheadOfPing < w.size.Size() }
+// turnLimit keeps a stream or a WebSocket in a quarantine from holding up the requests behind it.
+const turnLimit = 2 * time.Second
+
+func (w *window) hasRoom(now time.Duration) bool {
+	return w.sentSincePing+w.aheadOfPing < w.size.Size() && (w.turn == nil || now >= w.turnEnds)
+}
 
 func (w *window) send(now time.Duration, r *Request) {
 	r.state = sent
 	r.sentAfterPing = w.pings
-	r.sentIntoStall = w.pinging && now-w.pingSentAt >= TickEvery && r.instance.meter.stalledCPU > 0
+	if r.instance.Quarantined() {
+		w.turn = r
+		w.turnEnds = now + turnLimit
+	}
 	w.sentSincePing++
 }
 
@@ -76,7 +88,7 @@ func (w *window) currentDelay(now time.Duration) time.Duration {
 // enter lets a request into its running instance and reports true, or else queues it.
 func (c *Core) enter(now time.Duration, r *Request) bool {
 	w := &r.instance.window
-	if w.hasRoom() && w.queued() == 0 {
+	if w.hasRoom(now) && w.queued() == 0 {
 		w.send(now, r)
 		return true
 	}
@@ -103,7 +115,7 @@ func (c *Core) leaveWindow(now time.Duration, r *Request) {
 func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 	w := &in.window
 	for _, queue := range []*[]*Request{&w.queue, &w.patient} {
-		for len(*queue) > 0 && w.hasRoom() {
+		for len(*queue) > 0 && w.hasRoom(now) {
 			r := (*queue)[0]
 			(*queue)[0] = nil
 			*queue = (*queue)[1:]
@@ -111,7 +123,8 @@ func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 			c.resume(r, Proceed)
 		}
 	}
-	if w.queued() > 0 {
+	// In a quarantine, no ping would let the next request in.
+	if w.queued() > 0 && !in.Quarantined() {
 		c.ping(now, in)
 	}
 }
