@@ -53,7 +53,6 @@ func TestWranglerManagesWorkflowInstances(t *testing.T) {
 	contains(t, w.Fail("workflows", "instances", "describe", "flow", "nobody"), "no such instance")
 
 	inOwnAccount(t, c.Nodes[0], http.MethodPost, "/workflows/flow/instances/batch", []object{{"instance_id": "second"}, {"instance_id": "third"}}, nil)
-	instances("terminate-all", "flow")
 	listed := func(args ...string) string {
 		var ids []string
 		for _, in := range decode[[]instance](t, instances(append([]string{"list", "flow", "--json"}, args...)...)) {
@@ -61,8 +60,9 @@ func TestWranglerManagesWorkflowInstances(t *testing.T) {
 		}
 		return strings.Join(ids, " ")
 	}
-	equal(t, "those terminated", listed("--status", "terminated"), "third second")
 	equal(t, "the second page", listed("--per-page", "2", "--page", "2"), "first")
+	instances("terminate-all", "flow")
+	equal(t, "those terminated", listed("--status", "terminated"), "third second")
 	instances("restart", "flow", "first")
 	await("first", func(in instance) bool { return in.Status != "complete" })
 	instances("delete", "flow", "second", "third")

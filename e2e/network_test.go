@@ -164,7 +164,9 @@ func TestStateOnARealNetwork(t *testing.T) {
 
 	step("calls wait for the objects of a node that has died silently", func() {
 		for _, register := range []string{"e", "f"} {
-			equal(t, register+" is written", h.call(machines[2].Node, register, "read"), true)
+			if reply, ok := h.record(testbed.Visitor, machines[2].Node, register, "read"); !ok {
+				t.Fatalf("%s: %v", register, reply)
+			}
 		}
 		machines[2].DieSilently()
 		// Calls that are sent before its heartbeats are missed may have run, and so fail.

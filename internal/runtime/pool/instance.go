@@ -151,7 +151,7 @@ func (in *Instance) killLocked() {
 		in.tellOfCrashLocked(reason)
 		// The log may block, and the lock is held.
 		in.pool.tasks.Go(func() {
-			in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason))
+			in.pool.log.Warn("an instance ended", "worker", in.ref.Worker, "reason", string(reason), "host", in.ref.Host)
 		})
 	}
 }

@@ -371,3 +371,22 @@ func TestSweep(t *testing.T) {
 		})
 	}
 }
+
+func TestSocketsOpenAFewAtATimeAndHoldUpNoOtherRequest(t *testing.T) {
+	d := newDriver(t, 1)
+	in := d.warm("a", false)
+	sockets := make([]Request, maxOpening+1)
+	for i := range sockets {
+		d.Admit(d.now, Arrival{Ref: refOf("a"), Offer: admission.Insist, Count: 1, Patient: true}, &sockets[i])
+		if in.window.pinging {
+			d.Pinged(d.now, in)
+		}
+	}
+	if sockets[maxOpening-1].Waiting() || !sockets[maxOpening].Waiting() || d.admit("a").Waiting() {
+		t.Fatal("the last socket, and nothing else, should wait")
+	}
+	d.Responded(d.now, &sockets[0])
+	if sockets[maxOpening].Waiting() {
+		t.Error("it still waits")
+	}
+}

@@ -22,6 +22,8 @@ type window struct {
 	// sentSincePing counts the unanswered requests that were sent after the last ping, and
 	// aheadOfPing those that were sent before the ping that is under way.
 	sentSincePing, aheadOfPing int
+	// opening counts the WebSockets among all unanswered requests that were sent.
+	opening int
 
 	pinging    bool
 	pingSentAt time.Duration
@@ -32,11 +34,20 @@ type window struct {
 	turnEnds time.Duration
 }
 
-// turnLimit keeps a stream or a WebSocket in a quarantine from holding up the requests behind it.
-const turnLimit = 2 * time.Second
+const (
+	// turnLimit keeps a stream or a WebSocket in a quarantine from holding up the requests behind it.
+	turnLimit = 2 * time.Second
+	// maxOpening bounds the WebSockets that an instance is opening. After a deploy, thousands reconnect at
+	// once, and each would wait in the instance's memory for its object to start.
+	maxOpening = 128
+)
 
-func (w *window) hasRoom(now time.Duration) bool {
-	return w.sentSincePing+w.aheadOfPing < w.size.Size() && (w.turn == nil || now >= w.turnEnds)
+func (w *window) isFull() bool { return w.sentSincePing+w.aheadOfPing >= w.size.Size() }
+
+func (r *Request) opensSocket() bool { return r.patient && !r.instance.IsHost() }
+
+func (w *window) hasRoomFor(now time.Duration, r *Request) bool {
+	return !w.isFull() && (w.turn == nil || now >= w.turnEnds) && (w.opening < maxOpening || !r.opensSocket())
 }
 
 func (w *window) send(now time.Duration, r *Request) {
@@ -47,6 +58,9 @@ func (w *window) send(now time.Duration, r *Request) {
 		w.turnEnds = now + turnLimit
 	}
 	w.sentSincePing++
+	if r.opensSocket() {
+		w.opening++
+	}
 }
 
 // queueOf returns the queue that a request waits in.
@@ -77,7 +91,14 @@ func (w *window) delayForNewcomer(now time.Duration) time.Duration {
 	if len(w.patient) == 0 {
 		return w.delay.Delay
 	}
-	return max(now-w.pingSentAt, longestWait(now, w.queue))
+	return max(w.pingWait(now), longestWait(now, w.queue))
+}
+
+func (w *window) pingWait(now time.Duration) time.Duration {
+	if !w.pinging {
+		return 0
+	}
+	return now - w.pingSentAt
 }
 
 // currentDelay is the longer of the waits of the ping that is under way and of the queues.
@@ -88,7 +109,7 @@ func (w *window) currentDelay(now time.Duration) time.Duration {
 // enter lets a request into its running instance and reports true, or else queues it.
 func (c *Core) enter(now time.Duration, r *Request) bool {
 	w := &r.instance.window
-	if w.hasRoom(now) && w.queued() == 0 {
+	if w.hasRoomFor(now, r) && len(w.queue) == 0 && len(*w.queueOf(r)) == 0 {
 		w.send(now, r)
 		return true
 	}
@@ -103,6 +124,9 @@ func (c *Core) enter(now time.Duration, r *Request) bool {
 // leaveWindow frees the place of a request that was sent, if a ping has not freed it already.
 func (c *Core) leaveWindow(now time.Duration, r *Request) {
 	w := &r.instance.window
+	if r.opensSocket() {
+		w.opening--
+	}
 	switch {
 	case r.sentAfterPing == w.pings:
 		w.sentSincePing--
@@ -115,7 +139,7 @@ func (c *Core) leaveWindow(now time.Duration, r *Request) {
 func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 	w := &in.window
 	for _, queue := range []*[]*Request{&w.queue, &w.patient} {
-		for len(*queue) > 0 && w.hasRoom(now) {
+		for len(*queue) > 0 && w.hasRoomFor(now, (*queue)[0]) {
 			r := (*queue)[0]
 			(*queue)[0] = nil
 			*queue = (*queue)[1:]
@@ -123,8 +147,7 @@ func (c *Core) advanceQueue(now time.Duration, in *Instance) {
 			c.resume(r, Proceed)
 		}
 	}
-	// In a quarantine, no ping would let the next request in.
-	if w.queued() > 0 && !in.Quarantined() {
+	if w.queued() > 0 && w.isFull() {
 		c.ping(now, in)
 	}
 }

@@ -53,8 +53,11 @@ export function routeExports(exports: Members): void {
   exported = exports;
   for (const [name, value] of Object.entries(exports)) {
     if (Object.hasOwn(own.classes, name)) route(value as DurableObjectNamespace, reachOf(own.classes[name]));
-    else if (own[`export:${name}`]) exports[name] = own[`export:${name}`];
     else if (value instanceof entrypoints.ServiceStub) exports[name] = notingProps(name, value as Members & Method);
+  }
+  // workerd lists a Workflow only where its engine runs.
+  for (const name of Object.keys(own)) {
+    if (name.startsWith("export:")) exports[name.slice("export:".length)] = own[name];
   }
 }
 
