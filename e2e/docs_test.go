@@ -116,7 +116,7 @@ func TestTheDocsCommands(t *testing.T) {
 }
 
 func TestTheWorkerdPageNamesTestsThatExist(t *testing.T) {
-	page, err := os.ReadFile(testbed.Root("docs", "workerd.md"))
+	page, err := os.ReadFile(testbed.Root("docs", "contributing", "workerd.md"))
 	must(t, err)
 	expectTestsExist(t, string(page))
 }

@@ -1,7 +1,7 @@
 package e2e
 
 // These tests pin what Hearth assumes of workerd, where no other test would fail for that reason
-// alone. docs/workerd.md has the whole list.
+// alone. docs/contributing/workerd.md has the whole list.
 
 import (
 	"encoding/json"

@@ -126,7 +126,7 @@ func TestImportsPointDown(t *testing.T) {
 		}
 		depth := depthOf(file.folder)
 		if depth < 0 {
-			t.Errorf("%s is in no layer. Add it to layers, and to docs/architecture.md", file.folder)
+			t.Errorf("%s is in no layer. Add it to layers, and to docs/contributing/architecture.md", file.folder)
 			continue
 		}
 		own, _ := file.imports()

@@ -1,7 +1,7 @@
 // Package layout says where state is kept in the store, and how workerd names it. It does no I/O.
 //
 // workerd sees one bucket for each group. How it lays that out is no public contract, so all that
-// Hearth relies on of it is in this file and objects.go, and docs/workerd.md names the tests that pin it.
+// Hearth relies on of it is in this file and objects.go, and docs/contributing/workerd.md names the tests that pin it.
 package layout
 
 import (

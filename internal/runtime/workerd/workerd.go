@@ -1,6 +1,6 @@
 // Package workerd knows where to get workerd, how to write its config, and how to run and
 // watch one process of it. It does not decide when a process starts or ends.
-// docs/workerd.md lists all that Hearth assumes of workerd, here and in other packages.
+// docs/contributing/workerd.md lists all that Hearth assumes of workerd, here and in other packages.
 package workerd
 
 import (
