@@ -89,7 +89,7 @@ type thawedApp struct {
 var thawedApps = []thawedApp{
 	{label: "Hono", name: "hono", littleDisk: "24MiB"},
 	{"React Router", "react-router", "48MiB", "react-router build", "wrangler deploy"},
-	{"Next.js", "next", "160MiB", "opennextjs-cloudflare build", "wrangler deploy --config stateless.json"},
+	{"Next.js", "next", "160MiB", "opennextjs-cloudflare build", "wrangler deploy"},
 }
 
 func (a thawedApp) deployTo(r *run, clusters ...*testbed.Cluster) {

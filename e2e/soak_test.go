@@ -3,6 +3,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -158,8 +159,8 @@ func (s *soak) count(v visit) {
 func (s *soak) killInstance(worker string, random *rand.Rand) {
 	var pids []int
 	eventually(s.t, worker+" has an instance", func() bool {
-		for _, some := range s.c.PIDs(worker) {
-			pids = append(pids, some...)
+		for _, onNodes := range []map[string][]int{s.c.PIDs(worker), s.c.HostPIDs(worker)} {
+			pids = append(pids, slices.Concat(slices.Collect(maps.Values(onNodes))...)...)
 		}
 		return len(pids) > 0
 	})

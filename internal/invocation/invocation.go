@@ -150,7 +150,9 @@ func (in *Invocation) Release(outcome string) {
 		return
 	}
 	in.phase = released
-	switch wait := waitAfterRelease(in.background, in.Entry.IsRPC(), outcome != ""); wait {
+	// An object's work is never its caller's, so no line follows an untraced call to a host.
+	awaitsLine := in.Entry.IsRPC() && (in.Entry.Event != EventHosted || in.trace != nil)
+	switch wait := waitAfterRelease(in.background, awaitsLine, outcome != ""); wait {
 	case 0:
 		in.endLocked()
 	case BackgroundLimit:

@@ -4,6 +4,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -85,8 +86,22 @@ type conn struct {
 	end  func()
 }
 
-func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+func (c *conn) Read(p []byte) (int, error) { return c.readFrom(c.Conn, p) }
+
+// Through returns another reader and writer of the socket, whose reads wait for the gate too. See h1.Direct.
+func (c *conn) Through(open func(net.Conn) io.ReadWriter) io.ReadWriter {
+	return through{open(c.Conn), c}
+}
+
+type through struct {
+	io.ReadWriter
+	conn *conn
+}
+
+func (t through) Read(p []byte) (int, error) { return t.conn.readFrom(t.ReadWriter, p) }
+
+func (c *conn) readFrom(socket io.Reader, p []byte) (int, error) {
+	n, err := socket.Read(p)
 	if n > 0 {
 		if err := c.gate.Wait(c.life); err != nil {
 			return 0, err

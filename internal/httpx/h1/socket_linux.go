@@ -30,6 +30,11 @@ type call struct {
 
 // Direct returns a faster reader and writer of a connection, for one goroutine each.
 func Direct(nc net.Conn) io.ReadWriter {
+	if gated, ok := nc.(interface {
+		Through(func(net.Conn) io.ReadWriter) io.ReadWriter
+	}); ok {
+		return gated.Through(Direct)
+	}
 	sc, ok := nc.(syscall.Conn)
 	if !ok {
 		return nc

@@ -24,8 +24,20 @@ const reaches = new WeakMap<object, Reach>();
 export const namespaces = new Map<string, DurableObjectNamespace>();
 let nativeGet: Method | undefined;
 
-export const idOf = (namespace: DurableObjectNamespace, id: string, name?: string): DurableObjectId =>
-  name === undefined ? namespace.idFromString(id) : namespace.idFromName(name);
+/** Making an ID takes two HMACs, so the last few are kept. */
+const maxIDs = 1024;
+const ids = new WeakMap<object, Map<string, DurableObjectId>>();
+
+export function idOf(namespace: DurableObjectNamespace, id: string, name?: string): DurableObjectId {
+  const known = ids.get(namespace) ?? new Map<string, DurableObjectId>();
+  let found = known.get(id);
+  if (!found || found.name !== name) {
+    found = name === undefined ? namespace.idFromString(id) : namespace.idFromName(name);
+    if (known.size === maxIDs) known.clear();
+    ids.set(namespace, known.set(id, found));
+  }
+  return found;
+}
 
 /** The route to an object from a host of its own Worker. call is the ID of the one call that it is for, if any. */
 export function withinGroup(namespace: DurableObjectNamespace, id: DurableObjectId, call?: string): Route {

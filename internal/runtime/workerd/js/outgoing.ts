@@ -13,10 +13,17 @@ export async function send(
   input: RequestInfo | URL,
   init?: RequestInit,
 ): Promise<Response> {
-  const request = new NativeRequest(input, init);
+  return await sendCopy(fetcher, to, new NativeRequest(input, init), init?.encodeResponseBody);
+}
+
+/** Is send for a request that Worker code does not hold. A copy has lost encodeResponseBody. */
+export async function sendCopy(
+  fetcher: Pick<Fetcher, "fetch">,
+  to: string,
+  request: Request,
+  encodeResponseBody?: RequestInit["encodeResponseBody"],
+): Promise<Response> {
   request.headers.set("Hearth-Ticket", `${current()?.handle ?? "-"} ${to}`);
-  // A copy of a request, such as fetch() makes, loses this option.
-  const encodeResponseBody = init?.encodeResponseBody;
   const response = await fetcher.fetch(request, encodeResponseBody && { encodeResponseBody });
   const thrown = response.headers.get("Hearth-Throw");
   if (thrown === null) return response;

@@ -9,7 +9,7 @@ import { current } from "./invocation";
 import { member, type Send, sendNatively } from "./members";
 import { interceptMembers, NativeRequest, toHeader } from "./natives";
 import { Channel } from "./order";
-import { send } from "./outgoing";
+import { send, sendCopy } from "./outgoing";
 import { snapshot } from "./values";
 import { fromObjects } from "./websockets";
 
@@ -39,8 +39,8 @@ function inOrder(node: Fetcher, destination: Destination): Route {
   const hasArrived = async (awaits: string) =>
     (await throughNode(node, { ...destination, awaits }).fetch("http://object/")).status === arrived;
   const channel = new Channel(hasArrived, pause);
-  const add = <T>(sendBy: (route: Route, call: string) => Promise<T>): Promise<T> => {
-    const { outcome, over } = channel.add((call) => sendBy(throughNode(node, { ...destination, call }), call));
+  const add = <T>(sendTo: (to: Destination, call: string) => Promise<T>): Promise<T> => {
+    const { outcome, over } = channel.add((call) => sendTo({ ...destination, call }, call));
     // A call that nobody awaits would arrive almost at once within one process. Here it must outlast its request.
     entrypoints.waitUntil(over);
     return outcome;
@@ -49,15 +49,15 @@ function inOrder(node: Fetcher, destination: Destination): Route {
     async fetch(input, init) {
       const request = new NativeRequest(input, init);
       const encodeResponseBody = init?.encodeResponseBody;
-      return add(async (route, call) => {
-        const response = await route.fetch(request, encodeResponseBody && { encodeResponseBody });
+      return add(async (to, call) => {
+        const response = await sendCopy(node, toHeader(to), request, encodeResponseBody);
         if (response.webSocket) fromObjects.set(response.webSocket, call);
         return response;
       });
     },
     call(path, given) {
       const args = given && channel.isBusy ? snapshot(given) : given;
-      return add((route) => route.call(path, args));
+      return add((to) => throughNode(node, to).call(path, args));
     },
   };
 }
