@@ -76,7 +76,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 	for _, way := range []string{"off", "required", "required, as a service's user"} {
 		t.Run(way, func(t *testing.T) {
 			mode, _, service := strings.Cut(way, ",")
-			c := testbed.NewCluster(t, "--sandbox", mode, "--policy", "local")
+			c := testbed.NewCluster(t, "--sandbox", mode, "--policy", "local", "--sleep-after", "1h")
 			honest := c.Add()
 			second := c.Add()
 			n := c.Add("--workerd", intruder)
