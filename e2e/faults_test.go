@@ -157,7 +157,7 @@ func TestFaults(t *testing.T) {
 			}
 		}
 		time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
-		// A node with no stateful instance would make a fault that tests nothing.
+		// A node with no host would make a fault that tests nothing.
 		n := machines[random.IntN(3)]
 		for len(hostPIDs(c, n.Node)) == 0 {
 			n = machines[random.IntN(3)]

@@ -38,7 +38,7 @@ func NodeLease(id string) string { return NodeLeases + id + ".json" }
 const (
 	// BucketRoot has all the others.
 	BucketRoot = "v1/"
-	// MemberFolder has a record, <instance>.json, for each instance of the group. workerd calls those leases.
+	// MemberFolder has a record, <instance>.json, for each host of the group. workerd calls those leases.
 	MemberFolder = BucketRoot + "nodes/"
 	// DeployFolder is for workerd's own way to deploy, which Hearth does not use.
 	DeployFolder = BucketRoot + "deploy/"
@@ -52,10 +52,10 @@ const (
 
 var instanceID = regexp.MustCompile(`^[0-9a-z]{1,64}$`)
 
-// IsInstanceID reports whether text could be the name that workerd gives an instance.
+// IsInstanceID reports whether text could be the name that workerd gives a host.
 func IsInstanceID(text string) bool { return instanceID.MatchString(text) }
 
-// LeaderFile is in each object's folder, and names the instance that runs the object.
+// LeaderFile is in each object's folder, and names the host that runs the object.
 const LeaderFile = "leader.json"
 
 // IsObjectLog reports whether a key of the bucket holds writes to an object.
@@ -97,7 +97,7 @@ type Alarm struct {
 	Object string
 }
 
-// AlarmsFrom is where, in an instance's folder of alarms, those that are due from a time on begin.
+// AlarmsFrom is where, in a host's folder of alarms, those that are due from a time on begin.
 func AlarmsFrom(due time.Time) string { return "k" + strconv.FormatInt(due.UnixMilli(), 16) }
 
 // ParseAlarm reads a key below a group's folder, or below BucketRoot.
@@ -154,7 +154,7 @@ func GroupOf(worker catalog.WorkerKey, uniqueKeys []string) Group {
 // StoreKey is the store's key for a member's record or an alarm of the bucket, or for a folder of them.
 func (g Group) StoreKey(key string) string { return g.Prefix + strings.TrimPrefix(key, BucketRoot) }
 
-// MemberKey is the store's key for an instance's record.
+// MemberKey is the store's key for a host's record.
 func (g Group) MemberKey(instance string) string {
 	return g.StoreKey(MemberFolder) + instance + ".json"
 }

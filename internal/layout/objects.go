@@ -20,9 +20,9 @@ import (
 
 // Leader is a LeaderFile.
 type Leader struct {
-	// Node is the instance that runs the object, if any.
+	// Node is the host that runs the object, if any.
 	Node string `json:"node"`
-	// Epoch rises with each claim to the object, after which the instance before can commit nothing.
+	// Epoch rises with each claim to the object, after which the host before can commit nothing.
 	Epoch uint32 `json:"epoch"`
 	// From is the last session. It has the number of the epoch that began it.
 	From uint32 `json:"from"`

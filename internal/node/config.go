@@ -58,7 +58,7 @@ type Config struct {
 	Spares     int           `default:"4" help:"Processes kept waiting for a cold start."`
 	Workerd    string        `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
 
-	FreezeAfter time.Duration `default:"10m" help:"How long a stateless instance runs with no request before it is frozen, although there is room."`
+	FreezeAfter time.Duration `default:"10m" help:"How long an instance runs with no request before it is frozen, although there is room."`
 	FreezeDisk  bytesize.Size `default:"8GiB" help:"Disk for the images of frozen instances. With 0 they are evicted instead."`
 
 	CacheSize     bytesize.Size  `default:"1GiB" help:"Disk for the HTTP cache, and so this node's share of its URLs. With 0 it owns none."`

@@ -145,7 +145,7 @@ type Claim struct {
 	unchanged store.Condition
 }
 
-// Claim takes the object as an instance would, but leaves its leader's name, so that calls still go there.
+// Claim takes the object as a host would, but leaves its leader's name, so that calls still go there.
 // That instance must be holding them back, and must then reopen the object.
 func (l Log) Claim(ctx context.Context) (Claim, error) {
 	leader, unchanged, err := l.Leader(ctx)

@@ -24,7 +24,7 @@ const (
 
 // Status is what a node says in answer to a heartbeat.
 type Status struct {
-	// Lease names the lease under which it runs stateful instances, if it has one.
+	// Lease names the lease under which it runs hosts, if it has one.
 	Lease string `json:"lease,omitempty"`
 	// CutOff is set while it cannot use the store.
 	CutOff bool `json:"cut_off,omitempty"`

@@ -29,7 +29,7 @@ type Cluster struct {
 	LocationHints bool
 }
 
-// Connections is where a stateful process finds its bucket, and is found by the others of its group.
+// Connections is where a host finds its bucket, and is found by the others of its group.
 type Connections struct {
 	// Endpoint, Bucket and AccessKey reach the S3 gateway.
 	Endpoint, Bucket, AccessKey string
@@ -37,7 +37,7 @@ type Connections struct {
 	Bind, Advertise string
 }
 
-// The ports on which the node listens in a stateful process's own network.
+// The ports on which the node listens in a host's own network.
 const (
 	GatewayPort = 7300
 	MembersPort = 7301
@@ -162,7 +162,7 @@ func workflowEngine(m *catalog.Manifest) service {
 	return w.service(workflowService)
 }
 
-// DiskUse is what a stateful process has on its disk, in bytes.
+// DiskUse is what a host has on its disk, in bytes.
 type DiskUse struct {
 	Total int64
 	// Largest is the size of its largest file, which is about that of its largest object.

@@ -39,7 +39,7 @@ type Process struct {
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
 	calls   net.Listener
-	// network and gate are set for a stateful process, as far as it has them.
+	// network and gate are set for a host, as far as it has them.
 	network *sandbox.Network
 	gate    atomic.Pointer[gate.Gate]
 	// rpcHost is a secret, so that Worker code cannot write Cap'n Proto of its own with connect().

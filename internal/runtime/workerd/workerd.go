@@ -23,7 +23,7 @@ type Engine struct {
 	Confinement
 	workerd string
 	dir     string
-	disks   string // below it, stateful instances have their copies of objects
+	disks   string // below it, hosts have their copies of objects
 	empty   string // a folder
 	runtime runtimeCode
 	serial  atomic.Uint64

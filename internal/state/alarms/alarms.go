@@ -83,7 +83,7 @@ func New(config Config) *Scheduler {
 	return s
 }
 
-// Recheck has a Worker's home look at its alarms again, as after one of its instances has ended. It does not wait.
+// Recheck has a Worker's home look at its alarms again, as after one of its hosts has ended. It does not wait.
 func (s *Scheduler) Recheck(worker catalog.WorkerKey) { s.schedule(worker, check{}) }
 
 // Arm has a Worker's home start it, so that it sets the alarms of new queue consumers and cron

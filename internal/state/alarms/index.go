@@ -46,7 +46,7 @@ func (s *Scheduler) next(ctx context.Context, worker *catalog.Worker) (first tim
 }
 
 // Move copies the alarms of a class to the Worker that takes the class over.
-// Its instances adopt them, as they would those of a dead instance.
+// Its hosts adopt them, as they would those of a dead host.
 func Move(ctx context.Context, s store.Store, from, to catalog.WorkerKey, uniqueKey string) error {
 	source := layout.GroupOf(from, nil)
 	target := layout.GroupOf(to, nil)

@@ -82,7 +82,7 @@ func (p *Pacer) noteFolder(instance string, found folder) {
 // are due, that is as many as it has room for. Of the others, it is a share of that for each second.
 func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (shown []store.Entry, _ folder, _ error) {
 	now := time.Now()
-	room, sharers := p.roomForDueAlarms()
+	room, deadMembers := p.roomForDueAlarms()
 	added := map[int64]int{}
 	var firstHidden time.Time
 	// workerd gives up on a listing after a few seconds, so alarms that are due are read no further than needed.
@@ -105,7 +105,7 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 			switch {
 			case len(shown) == limit || isDue && len(shown) == room:
 				return shown, folder{hasHidden: true}, nil
-			case isDue || p.inSecond(second)+added[second]*sharers < p.capacity/8:
+			case isDue || p.inSecond(second)+added[second]*deadMembers < p.capacity/8:
 				shown = append(shown, entry)
 				added[second]++
 			default:
@@ -134,9 +134,9 @@ func restOfFolder(now time.Time, shown int, firstHidden time.Time, hasHidden boo
 	return f
 }
 
-// roomForDueAlarms is how many due alarms to adopt from each dead member. sharers counts the members that
+// roomForDueAlarms is how many due alarms to adopt from each dead member. deadMembers counts the members that
 // have a backlog, which workerd lists all at once. The room is never 0, so that calls cannot keep alarms waiting for ever.
-func (p *Pacer) roomForDueAlarms() (room, sharers int) {
+func (p *Pacer) roomForDueAlarms() (room, deadMembers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -144,10 +144,10 @@ func (p *Pacer) roomForDueAlarms() (room, sharers int) {
 	for _, f := range p.dead {
 		// A folder that has not been listed for two of workerd's rounds no longer is.
 		if f.hasHidden && !now.Before(f.quietUntil) && now.Sub(f.readAt) < openFor {
-			sharers++
+			deadMembers++
 		}
 	}
-	sharers = max(sharers, 1)
+	deadMembers = max(deadMembers, 1)
 	room = min(max(free, p.capacity/32), p.capacity/2)
-	return max(room/sharers, 1), sharers
+	return max(room/deadMembers, 1), deadMembers
 }

@@ -1,4 +1,4 @@
-// Package lease is a node's right to run stateful instances. A node that has any holds one lease
+// Package lease is a node's right to run hosts. A node that has any holds one lease
 // for them all. While that is not valid the node is fenced: its gate lets nothing out of them.
 // When a node falls silent, the others revoke its lease, and its objects start elsewhere.
 //
@@ -62,7 +62,7 @@ func New(config Config) *Leases {
 	return l
 }
 
-// Close gives up the node's lease. Its instances must have ended.
+// Close gives up the node's lease. Its hosts must have ended.
 func (l *Leases) Close() {
 	l.mu.Lock()
 	l.stop()

@@ -37,7 +37,7 @@ type Lease struct {
 // Life ends when the lease has. Instances that are left must then be killed.
 func (l *Lease) Life() context.Context { return l.life }
 
-// Acquire returns the node's lease once that is valid. Call Release when the instance has ended.
+// Acquire returns the node's lease once that is valid. Call Release when the host has ended.
 func (l *Leases) Acquire(ctx context.Context) (*Lease, error) {
 	for {
 		own, err := l.use()
@@ -122,7 +122,7 @@ func (l *Lease) hold() {
 func (l *Lease) lose(revoked bool, cause error) {
 	leases := l.leases
 	if revoked {
-		leases.config.Log.Warn("another node has revoked this one's lease, so its stateful instances end")
+		leases.config.Log.Warn("another node has revoked this one's lease, so its hosts end")
 	} else if leases.setCutOff(true) {
 		leases.config.Log.Error("cannot renew this node's lease; its Workers run without their objects", "error", cause)
 	}

@@ -18,7 +18,7 @@ const (
 	Held
 	// Missing means that its node is silent, or is gone, or no longer names it. It may be revoked soon.
 	Missing
-	// Ended means that it was revoked or given up, so that nothing more comes out of its instances.
+	// Ended means that it was revoked or given up, so that nothing more comes out of its hosts.
 	Ended
 )
 

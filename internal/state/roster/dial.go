@@ -6,7 +6,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/lease"
 )
 
-// Target is a member that an instance dials.
+// Target is a member that a host dials.
 type Target struct {
 	lease.Holder
 	// Reach ends when connections to it are to be cut, as they would otherwise wait for a dead machine.
@@ -15,7 +15,7 @@ type Target struct {
 	Gone func()
 }
 
-// Find returns the member at an address. It finds none but those of the instance's own group.
+// Find returns the member at an address. It finds none but those of the host's own group.
 func (l *Roster) Find(address string) (_ Target, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

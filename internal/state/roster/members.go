@@ -18,11 +18,11 @@ const (
 	// missingLimit is how long calls wait for a member that is missing. One that has not been
 	// revoked by then still renews its lease, and is out of reach only from here.
 	missingLimit = 10 * time.Second
-	// maxGone bounds the instances that are remembered to have no record.
+	// maxGone bounds the hosts that are remembered to have no record.
 	maxGone = 1000
 )
 
-// member is another instance of the group. The lock of Roster guards it.
+// member is another host of the group. The lock of Roster guards it.
 type member struct {
 	record record
 	// standing is that of its lease, once checked is set.
@@ -68,7 +68,7 @@ func (l *Roster) show(other *member) record {
 	return shown
 }
 
-// CheckMembers returns once the members that were there at the instance's start are known, and which of them are missing.
+// CheckMembers returns once the members that were there at the host's start are known, and which of them are missing.
 func (l *Roster) CheckMembers(ctx context.Context) error {
 	err := l.meet(ctx)
 	l.mu.Lock()
@@ -81,7 +81,7 @@ func (l *Roster) CheckMembers(ctx context.Context) error {
 }
 
 // meet reads the members and tells them of this one, once it has joined and unless that is done.
-// Since an instance is in the store before it reads, of two that join at once at least one finds the other.
+// Since a host is in the store before it reads, of two that join at once at least one finds the other.
 func (l *Roster) meet(ctx context.Context) error {
 	select {
 	case l.meeting <- struct{}{}:
@@ -103,7 +103,7 @@ func (l *Roster) Refresh(ctx context.Context) error {
 	return err
 }
 
-// refresh does nothing, and reports false, for an instance that is not in the store.
+// refresh does nothing, and reports false, for a host that is not in the store.
 func (l *Roster) refresh(ctx context.Context) (done bool, _ error) {
 	l.mu.Lock()
 	own := l.instance
@@ -188,7 +188,7 @@ func (l *Roster) read(ctx context.Context, instance string) (*member, error) {
 	return nil, store.ErrNotFound
 }
 
-// note takes in a member's record. It returns nil for the instance itself, and for one that is gone.
+// note takes in a member's record. It returns nil for the host itself, and for one that is gone.
 func (l *Roster) note(instance string, r record) *member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -285,7 +285,7 @@ func (l *Roster) await(ctx context.Context, other *member, done func() bool) (wa
 	}
 }
 
-// leaderIn returns the instance that a layout.LeaderFile names, if any.
+// leaderIn returns the host that a layout.LeaderFile names, if any.
 func leaderIn(file []byte) string {
 	var leader layout.Leader
 	_ = json.Unmarshal(file, &leader)

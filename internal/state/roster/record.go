@@ -14,7 +14,7 @@ const never = 7_258_118_400_000
 
 // record is a member's, as workerd writes it and the store keeps it.
 type record struct {
-	// Address is where the group's other instances dial it.
+	// Address is where the group's other hosts dial it.
 	Address string `json:"address"`
 	// Expires is in Unix milliseconds. It is 0 once the member has left.
 	Expires int64 `json:"expires_ms"`

@@ -45,14 +45,14 @@ const leaveFor = 20 * time.Second
 
 var errNotOwn = errors.New("an instance may write only its own record, with its own address")
 
-// Membership is how an instance belongs to its group.
+// Membership is how a host belongs to its group.
 type Membership struct {
 	Group layout.Group
 	Lease *lease.Lease
 	// Address is where the others dial it.
 	Address string
-	// OnMember is told where another member is dialed, before the instance is. It must not block.
-	// The context ends when the instance has forgotten that member.
+	// OnMember is told where another member is dialed, before the host is. It must not block.
+	// The context ends when the host has forgotten that member.
 	OnMember func(ctx context.Context, address string)
 	Listener Listener
 	// ProbedClass is the unique key of the class in which Listener.Probe looks.
@@ -83,14 +83,14 @@ type Roster struct {
 	life  context.Context
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
-	// writing is held for each of the instance's writes.
+	// writing is held for each of the host's writes.
 	writing sync.Mutex
 	// meeting is held by meet, and guards met.
 	meeting chan struct{}
 	met     bool
 
 	mu sync.Mutex
-	// written has what the instance has written in the folder. The store gets none of it as it is.
+	// written has what the host has written in the folder. The store gets none of it as it is.
 	written map[string][]byte
 	// instance and joined are its ID and its record in the store, once it has tried to join.
 	instance string
@@ -121,7 +121,7 @@ func (r *Rosters) Open(config Membership) *Roster {
 	return l
 }
 
-// ownID is empty until the instance has tried to join.
+// ownID is empty until the host has tried to join.
 func (l *Roster) ownID() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -201,7 +201,7 @@ func (l *Roster) Write(ctx context.Context, key string, value []byte, only store
 	return tagOf(value), nil
 }
 
-// takeRecord acts on the instance's first record, and on its last. Those between are renewals.
+// takeRecord acts on the host's first record, and on its last. Those between are renewals.
 func (l *Roster) takeRecord(ctx context.Context, instance string, value []byte, first bool) error {
 	r, ok := parseRecord(value)
 	l.mu.Lock()
@@ -224,7 +224,7 @@ func (l *Roster) takeRecord(ctx context.Context, instance string, value []byte, 
 		l.tellOfEnd()
 		_ = l.storeLeaving(ctx)
 	case first:
-		// Nobody may find the instance named as a leader before they can find this. With its
+		// Nobody may find the host named as a leader before they can find this. With its
 		// condition, a try that lands late cannot undo the leaving. What it meets is an earlier try.
 		err := store.Create(ctx, l.store, l.group.MemberKey(instance), joined.encode())
 		if !errors.Is(err, store.ErrConflict) {
@@ -254,7 +254,7 @@ func (l *Roster) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// leaving returns the instance's last record. It reports false if there is none to send or store.
+// leaving returns the host's last record. It reports false if there is none to send or store.
 func (l *Roster) leaving() (instance string, last record, owed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -50,7 +50,7 @@ type news struct {
 	Catalog uint64 `json:"catalog,omitempty"`
 }
 
-// present is a node's answer to news: the group's instances that run there, under its lease.
+// present is a node's answer to news: the group's hosts that run there, under its lease.
 type present struct {
 	Lease     string   `json:"lease"`
 	Instances []string `json:"instances"`
@@ -158,7 +158,7 @@ func (r *Rosters) tell(ctx context.Context, nodes []string, n news) (answers []p
 
 var errDamaged = errors.New("the record is damaged")
 
-// eachRecord calls read for each instance that has a record in the store, several at once. One that
+// eachRecord calls read for each host that has a record in the store, several at once. One that
 // has gone or is damaged must not keep the others from being known.
 func eachRecord(
 	ctx context.Context, s store.Store, group layout.Group, read func(ctx context.Context, instance string) error,

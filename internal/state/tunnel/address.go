@@ -14,7 +14,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
-// newAddresses makes up an instance's addresses. workerd's handshake covers the address that was
+// newAddresses makes up a host's addresses. workerd's handshake covers the address that was
 // dialed, so it must be the same on every node. Two members of a group draw the same one once in
 // 16 million times, and calls between them then fail.
 func newAddresses() (advertise, bind netip.AddrPort) {

@@ -19,15 +19,15 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/roster"
 )
 
-// End is one instance's end of the tunnels.
+// End is one host's end of the tunnels.
 type End struct {
-	// Advertise is where the other members dial the instance, and Bind where it listens for its node.
+	// Advertise is where the other members dial the host, and Bind where it listens for its node.
 	Advertise, Bind netip.AddrPort
 
 	tunnels *Tunnels
 	worker  catalog.WorkerKey
 	lease   *lease.Lease
-	// network is nil for an instance that shares the machine's.
+	// network is nil for a host that shares the machine's.
 	network *sandbox.Network
 	find    func(address string) (roster.Target, bool)
 	// started is closed once find is set.
@@ -35,7 +35,7 @@ type End struct {
 	accepting sync.WaitGroup
 }
 
-// NewEnd picks the addresses of an instance that is about to start.
+// NewEnd picks the addresses of a host that is about to start.
 func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, network *sandbox.Network) *End {
 	e := &End{tunnels: t, worker: worker, lease: own, network: network, started: make(chan struct{})}
 	e.Advertise, e.Bind = newAddresses()
@@ -52,7 +52,7 @@ func (e *End) destination() destination {
 	return destination{Worker: e.worker, Lease: e.lease.Lease, Address: e.Advertise.String()}
 }
 
-// Start begins to carry the connections that the instance dials. find says which member has an address.
+// Start begins to carry the connections that the host dials. find says which member has an address.
 func (e *End) Start(find func(address string) (roster.Target, bool)) {
 	e.find = find
 	close(e.started)
@@ -61,7 +61,7 @@ func (e *End) Start(find func(address string) (roster.Target, bool)) {
 	}
 }
 
-// Expose makes a member's address lead to this end, until ctx ends. In a network of the instance's
+// Expose makes a member's address lead to this end, until ctx ends. In a network of the host's
 // own they all do already.
 func (e *End) Expose(ctx context.Context, address string) {
 	if e.network != nil {
@@ -102,7 +102,7 @@ func (e *End) accept(listener net.Listener) {
 	}
 }
 
-// dial connects to the instance.
+// dial connects to the host.
 func (e *End) dial(ctx context.Context) (conn net.Conn, err error) {
 	if e.network != nil {
 		conn, err = e.network.Dial(ctx, e.Bind)
@@ -115,7 +115,7 @@ func (e *End) dial(ctx context.Context) (conn net.Conn, err error) {
 	return e.lease.Gate.Conn(conn), nil
 }
 
-// Close is for when the instance's process has ended, which has closed its network and its connections.
+// Close is for when the host's process has ended, which has closed its network and its connections.
 func (e *End) Close() {
 	e.tunnels.mu.Lock()
 	delete(e.tunnels.ends, e.destination())

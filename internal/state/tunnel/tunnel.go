@@ -1,8 +1,8 @@
-// Package tunnel carries what the instances of a group say to each other.
+// Package tunnel carries what the hosts of a group say to each other.
 //
-// An instance has no way to another machine. Each has a made-up address on loopback, and its node
+// A host has no way to another machine. Each has a made-up address on loopback, and its node
 // listens wherever the others' addresses lead. What is dialed there goes over the peer port to the
-// member's node, which dials the member. An instance so reaches only its own group, nothing is in
+// member's node, which dials the member. A host so reaches only its own group, nothing is in
 // clear between machines, and a fenced node can hold it all back.
 package tunnel
 
@@ -27,7 +27,7 @@ import (
 const (
 	// openTimeout is under the 5 s after which workerd gives up on a connection.
 	openTimeout = 4 * time.Second
-	// maxConnections bounds those that one instance has dialed. workerd keeps a few to each member.
+	// maxConnections bounds those that one host has dialed. workerd keeps a few to each member.
 	maxConnections = 4096
 )
 
@@ -100,7 +100,7 @@ func (t *Tunnels) open(ctx context.Context, node string, to destination) (conn n
 	return conn, reader, err
 }
 
-// carry joins a connection that an instance has dialed to its member, until either ends it.
+// carry joins a connection that a host has dialed to its member, until either ends it.
 func (t *Tunnels) carry(from net.Conn, to destination, target roster.Target) {
 	far, reader, err := t.open(target.Reach, target.Node, to)
 	if errors.Is(err, peer.ErrGone) {

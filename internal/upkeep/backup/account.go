@@ -21,7 +21,7 @@ import (
 const (
 	// learnTime is how long nodes take to read a change that nobody tells them of.
 	learnTime = 6 * time.Second
-	// deadAfter is longer than a node that cannot renew its lease keeps its instances.
+	// deadAfter is longer than a node that cannot renew its lease keeps its hosts.
 	deadAfter = 12 * time.Second
 	stopLimit = 2 * time.Minute
 )
@@ -136,7 +136,7 @@ func (v *Vault) valuesOf(ctx context.Context, s Summary, account string, rows *c
 	return values, cmp.Or(dataErr, err)
 }
 
-// awaitStop waits until none of an account's stateful instances runs: each has left its group, or its node is dead.
+// awaitStop waits until none of an account's hosts runs: each has left its group, or its node is dead.
 func awaitStop(ctx context.Context, s store.Store, account string, progress upkeep.Progress) error {
 	type sighting struct {
 		tag   string
@@ -172,7 +172,7 @@ func awaitStop(ctx context.Context, s store.Store, account string, progress upke
 	return errors.New("some of the account's Workers still run. Is something deploying them? Run this again")
 }
 
-// leasesOfMembers returns the leases that an account's stateful instances live by.
+// leasesOfMembers returns the leases that an account's hosts live by.
 func leasesOfMembers(ctx context.Context, s store.Store, account string) (leases []string, _ error) {
 	keys, err := store.List(ctx, s, layout.AccountPrefix(account)+"groups/")
 	if err != nil {

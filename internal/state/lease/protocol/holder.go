@@ -59,5 +59,5 @@ func (h *Holder) ValidUntil() time.Time { return h.validUntil }
 // Ended reports whether the lease was revoked, or could not be renewed for too long. The holder then has no more requests.
 func (h *Holder) Ended() bool { return h.revoked || h.gaveUp }
 
-// Revoked reports whether it was the first.
+// Revoked reports whether another node has revoked the lease.
 func (h *Holder) Revoked() bool { return h.revoked }
