@@ -82,7 +82,7 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 
 func TestARequestOutlastsAHandOver(t *testing.T) {
 	underLoad(t, func(t *testing.T, c *testbed.Cluster, _ *testbed.FarS3) {
-		// The object is over this limit, so the instance is handed over when its disk is next measured.
+		// The object is over this limit, so its host is handed over when its disk is next measured.
 		n := c.Grow(1, "--account-disk", "1MiB").Nodes[0]
 		c.DeployClocks(true)
 		// No other request comes, which would start an instance. A POST is never sent again.

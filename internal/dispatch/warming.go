@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -110,13 +111,8 @@ func (d *Dispatcher) prestartOn(ctx context.Context, nodes []*peer.Peer, key cat
 	}
 	ctx, cancel := context.WithTimeout(ctx, prestartTimeout)
 	defer cancel()
-	peer.Each(nodes, func(p *peer.Peer) {
-		if p.Self {
-			d.prestartHere(ctx, refs)
-		} else if homes.Warming.Fits(p) {
-			_, _ = prestartMethod.Call(ctx, p, refs)
-		}
-	})
+	isUnfit := func(p *peer.Peer) bool { return !p.Self && !homes.Warming.Fits(p) }
+	prestartMethod.CallAll(ctx, slices.DeleteFunc(slices.Clone(nodes), isUnfit), refs)
 }
 
 func (d *Dispatcher) prestartHere(ctx context.Context, refs []catalog.Ref) {
@@ -148,9 +144,7 @@ func (d *Dispatcher) PrepareMove(ctx context.Context, change homes.Change, choos
 	ctx, cancel := context.WithTimeout(ctx, admission.HandOffFor)
 	defer cancel()
 	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
-		if choose(p) && p.Self {
-			d.handOff(ctx, change)
-		} else if choose(p) {
+		if choose(p) {
 			_, _ = handOffMethod.Call(ctx, p, change)
 		}
 	})
@@ -166,7 +160,7 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 	for _, r := range d.config.Pool.Residents() {
 		home := next.Home(string(r.Worker), homes.Serving)
 		moving := !home.Self && home.Name != now.Home(string(r.Worker), homes.Serving).Name
-		// A host that leaves has no successor until it has begun to, so that no call is passed on to it.
+		// A draining node's hosts are not started ahead. A successor would pass calls on to the host that is about to stop.
 		moving = moving && !(r.Host && change.Node != "" && change.Weight == 0)
 		if moving && snapshot.Serves(r.Ref) && r.WorthHandingOff() {
 			moves[home] = append(moves[home], r)

@@ -192,7 +192,6 @@ func (n *Node) buildDispatch() {
 		Metrics:      n.metrics,
 	})
 	n.usage.Store = n.store
-	n.usage.Take = n.pool.TakeUsage
 	n.onClose(n.flushUsage)
 
 	n.tails = tails.New(tails.Config{

@@ -155,7 +155,7 @@ func (c control) Drain(ctx context.Context, name string, undo bool) error {
 func (c control) FlushUsage(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
-	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) { _, _ = flushMethod.Call(ctx, p, none{}) })
+	flushMethod.CallAll(ctx, c.cluster.View().Peers, none{})
 }
 
 func (c control) Home(key catalog.WorkerKey) string {

@@ -188,6 +188,7 @@ func (n *Node) logFailure(doing string, err error) {
 func (n *Node) flushUsage(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
+	n.countUsage()
 	n.logFailure("writing usage", n.usage.Flush(ctx, time.Now()))
 }
 

@@ -83,16 +83,21 @@ func (n *Node) buildObserver(tracer *spans.Tracer) {
 	n.background(n.observer.logs.Run)
 }
 
-func (n *Node) countCPU() {
-	for worker, used := range n.pool.TakeCPU() {
-		n.observer.Add(worker, figures.Figure{CPU: used})
+// countUsage passes what Workers have used on to the figures and to the log of usage.
+func (n *Node) countUsage() {
+	counts := n.pool.TakeUsage()
+	n.usage.Add(counts)
+	for worker, used := range counts {
+		if used.CPU > 0 {
+			n.observer.Add(worker, figures.Figure{CPU: used.CPU})
+		}
 	}
 }
 
 func (n *Node) flushFigures(ctx context.Context, all bool) {
 	ctx, cancel := context.WithTimeout(ctx, figures.FlushEvery)
 	defer cancel()
-	n.countCPU()
+	n.countUsage()
 	// The store's troubles are logged elsewhere, and this is tried again.
 	_ = n.observer.Flush(ctx, time.Now(), all)
 }

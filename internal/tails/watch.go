@@ -91,14 +91,7 @@ func (t *Tails) Watch(ctx context.Context, worker catalog.WorkerKey, filters []F
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
 		view := t.config.Cluster.View()
-		peer.Each(view.Peers, func(p *peer.Peer) {
-			w := watch{Worker: worker, Node: view.Self.Name}
-			if p.Self {
-				t.remember(w)
-			} else {
-				_, _ = watchMethod.Call(ctx, p, w)
-			}
-		})
+		watchMethod.CallAll(ctx, view.Peers, watch{Worker: worker, Node: view.Self.Name})
 	}
 	renew()
 	go func() {

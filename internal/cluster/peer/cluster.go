@@ -31,6 +31,8 @@ type Cluster struct {
 	network network
 	server  *h1.Server
 	methods *http.ServeMux
+	// handlers maps the name of each Method to its handler.
+	handlers sync.Map
 	// relayed maps a kind to its http.HandlerFunc.
 	relayed sync.Map
 	view    atomic.Pointer[View]
@@ -81,6 +83,12 @@ func (v *View) Find(name string) *Peer {
 	return v.Peers[i]
 }
 
+// Answering returns those of the named nodes that answer heartbeats.
+func (v *View) Answering(names []string) []*Peer {
+	isLeftOut := func(p *Peer) bool { return !slices.Contains(names, p.Name) || !p.Self && p.LastHealth().Silent }
+	return slices.DeleteFunc(slices.Clone(v.Peers), isLeftOut)
+}
+
 // Outdated is closed when the cluster has a newer View.
 func (v *View) Outdated() <-chan struct{} { return v.outdated }
 
@@ -127,6 +135,7 @@ func (c *Cluster) connectLocked(p *Peer) {
 	}
 	p.link = c.newLink(p.Address, timeout)
 	if p.Self {
+		p.handlers = &c.handlers
 		return
 	}
 	c.log.Info("a node joined", "node", p.Name, "datacenter", p.Datacenter, "address", p.Address)

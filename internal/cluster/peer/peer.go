@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,7 +68,9 @@ type Peer struct {
 // link lasts as long as the node's process does.
 type link struct {
 	// Client carries requests to the node.
-	Client   *relay.Client
+	Client *relay.Client
+	// handlers is set in this node's link to itself. See Cluster.handlers.
+	handlers *sync.Map
 	failedAt atomic.Pointer[time.Time]
 	heartbeats
 	stopBeating context.CancelFunc
@@ -111,47 +114,92 @@ func (r refusal) Is(target error) bool { return target == ErrRefused }
 // Method is a call that nodes make to each other, with JSON both ways.
 type Method[In, Out any] string
 
-// Call calls the method on a peer.
-func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, err error) {
-	body, err := json.Marshal(in)
+// handler answers a method, from JSON to JSON.
+type handler func(ctx context.Context, question []byte) (answer []byte, _ error)
+
+// Call calls the method on a node. This node is called without the network, so also after its peer port has closed.
+func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, _ error) {
+	question, err := json.Marshal(in)
 	if err != nil {
 		return out, err
 	}
-	resp, err := p.Client.Do(ctx, &relay.Request{
-		Method: http.MethodPost, Target: "/" + string(m), Host: serverName,
-		Body: relay.NewBody(bytes.NewReader(body), int64(len(body))),
-	})
+	send := p.post
+	if p.Self {
+		send = p.callOwn
+	}
+	answer, err := send(ctx, string(m), question)
 	if err != nil {
 		return out, fmt.Errorf("node %s: %w", p.Name, err)
+	}
+	err = json.Unmarshal(answer, &out)
+	return out, err
+}
+
+// CallAll calls the method on several nodes at once, and returns the answers that came, in no order.
+func (m Method[In, Out]) CallAll(ctx context.Context, peers []*Peer, in In) (answers []Out) {
+	var mu sync.Mutex
+	Each(peers, func(p *Peer) {
+		if answer, err := m.Call(ctx, p, in); err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			answers = append(answers, answer)
+		}
+	})
+	return answers
+}
+
+func (l *link) post(ctx context.Context, method string, question []byte) ([]byte, error) {
+	resp, err := l.Client.Do(ctx, &relay.Request{
+		Method: http.MethodPost, Target: "/" + method, Host: serverName,
+		Body: relay.NewBody(bytes.NewReader(question), int64(len(question))),
+	})
+	if err != nil {
+		return nil, err
 	}
 	defer resp.Close()
 	answer, err := io.ReadAll(io.LimitReader(resp, maxMessage))
 	if err == nil && resp.Status != http.StatusOK {
-		err = fmt.Errorf("node %s: %w", p.Name, refusal(bytes.TrimSpace(answer)))
+		err = refusal(bytes.TrimSpace(answer))
 	}
-	if err == nil {
-		err = json.Unmarshal(answer, &out)
+	return answer, err
+}
+
+func (l *link) callOwn(ctx context.Context, method string, question []byte) ([]byte, error) {
+	handle, isHandled := l.handlers.Load(method)
+	if !isHandled {
+		return nil, refusal("it has no method " + method)
 	}
-	return out, err
+	answer, err := handle.(handler)(ctx, question)
+	if err != nil {
+		return nil, refusal(err.Error())
+	}
+	return answer, nil
 }
 
 // Handle makes this node answer the method. Call it before Join.
 func (m Method[In, Out]) Handle(c *Cluster, handle func(context.Context, In) (Out, error)) {
-	c.methods.HandleFunc("POST /"+string(m), func(w http.ResponseWriter, r *http.Request) {
+	answer := handler(func(ctx context.Context, question []byte) ([]byte, error) {
 		var in In
-		var out Out
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessage))
-		if err == nil {
-			err = json.Unmarshal(body, &in)
+		if err := json.Unmarshal(question, &in); err != nil {
+			return nil, err
 		}
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(out)
+	})
+	c.handlers.Store(string(m), answer)
+	c.methods.HandleFunc("POST /"+string(m), func(w http.ResponseWriter, r *http.Request) {
+		text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxMessage))
 		if err == nil {
-			out, err = handle(r.Context(), in)
+			text, err = answer(r.Context(), text)
 		}
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		_ = json.NewEncoder(w).Encode(out)
+		_, _ = w.Write(text)
 	})
 }
 

@@ -8,7 +8,8 @@
 //	stage   store its blobs, and start it at its home and wherever else the Worker is
 //	commit  add it to the catalog in one change
 //
-// Until the commit, a failure leaves the live version as it was.
+// Until the commit, a failure leaves the Worker's live version as it was. The transfer of a class
+// changes the Worker that loses the class sooner, while staging.
 package deploy
 
 import (
@@ -47,7 +48,7 @@ type Config struct {
 	Prestart func(context.Context, catalog.WorkerKey, []catalog.Traffic)
 	// PrestartNew is Prestart for a Worker's first version.
 	PrestartNew func(context.Context, catalog.WorkerKey, []catalog.Traffic)
-	// Supersede returns when a Worker's objects have left the hosts of its versions that are no longer live.
+	// Supersede waits, for a bounded time, until a Worker's objects have left the hosts of versions that are no longer live.
 	Supersede func(context.Context, catalog.WorkerKey)
 	// MoveAlarms gives a Worker the alarms of a class that it takes from another.
 	MoveAlarms func(ctx context.Context, from, to catalog.WorkerKey, class string) error

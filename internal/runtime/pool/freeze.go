@@ -32,9 +32,9 @@ func (in *Instance) freeze(ctx context.Context, plan freezer.Plan) {
 	defer p.actAndUnlock()
 	switch {
 	case canceled:
-		p.core.FreezeCanceled(p.now(), in.core, cpu)
+		p.core.Thawed(p.now(), in.core, cpu)
 	case err != nil:
-		p.core.FreezeFailed(p.now(), in.core)
+		p.core.Failed(p.now(), in.core, core.Evicted)
 	default:
 		p.metrics.freezes.Inc()
 		p.core.Frozen(p.now(), in.core, cost.Memory, cost.Disk)
@@ -65,7 +65,7 @@ func (in *Instance) thaw() {
 
 	p.mu.Lock()
 	if err != nil {
-		p.core.ThawFailed(p.now(), in.core)
+		p.core.Failed(p.now(), in.core, core.LostFrozen)
 	} else {
 		p.metrics.thaws.Inc()
 		p.core.Thawed(p.now(), in.core, cpu)

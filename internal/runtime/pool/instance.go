@@ -116,7 +116,7 @@ func (in *Instance) failed(err error) {
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	in.startError = err
-	p.core.StartFailed(p.now(), in.core, reason)
+	p.core.Failed(p.now(), in.core, reason)
 }
 
 func (in *Instance) started(launched Launched) {

@@ -236,13 +236,6 @@ func (p *Pool) CPU() time.Duration {
 	return p.core.CPU()
 }
 
-// TakeCPU returns the CPU that Workers have used since it was last called.
-func (p *Pool) TakeCPU() map[catalog.WorkerKey]time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.core.TakeCPU()
-}
-
 // TakeUsage returns what Workers have used since it was last called.
 func (p *Pool) TakeUsage() usage.Counts {
 	p.mu.Lock()

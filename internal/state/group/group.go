@@ -16,7 +16,6 @@ package group
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -100,28 +99,3 @@ func New(config Config) *Groups {
 }
 
 func (g *Groups) now() time.Duration { return time.Since(g.epoch) }
-
-// ask calls the named nodes at once, and returns the answers that came. This node is asked by calling
-// local, as its peer port may have closed already.
-func ask[In, Out any](
-	ctx context.Context, g *Groups, nodes []string, method peer.Method[In, Out], local func(context.Context, In) (Out, error), question In,
-) (answers []Out) {
-	view := g.config.Cluster.View()
-	isLeftOut := func(p *peer.Peer) bool { return !slices.Contains(nodes, p.Name) || p.LastHealth().Silent }
-	var mu sync.Mutex
-	peer.Each(slices.DeleteFunc(slices.Clone(view.Peers), isLeftOut), func(p *peer.Peer) {
-		var answer Out
-		var err error
-		if p.Self {
-			answer, err = local(ctx, question)
-		} else {
-			answer, err = method.Call(ctx, p, question)
-		}
-		if err == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			answers = append(answers, answer)
-		}
-	})
-	return answers
-}

@@ -76,14 +76,14 @@ type supersedeRequest struct {
 
 var supersedeMethod = peer.Method[supersedeRequest, struct{}]("supersede")
 
-// Supersede follows a deploy's commit. It returns once the hosts of the versions that are no longer live
-// have given up their objects. Calls do not depend on it: a new host holds them while it knows of such a member.
+// Supersede follows a deploy's commit. It returns once the hosts of the versions that are no longer live have
+// given up their objects, or after Timing.Move. A node that it does not reach retires those hosts at its next sweep.
 func (g *Groups) Supersede(ctx context.Context, worker catalog.WorkerKey) {
 	ctx, cancel := context.WithTimeout(ctx, g.config.Timing.Move())
 	defer cancel()
 	nodes, err := g.config.Rosters.NodesOf(ctx, worker)
 	request := supersedeRequest{Worker: worker, Catalog: g.config.Catalog.Snapshot().Number}
-	if answers := ask(ctx, g, nodes, supersedeMethod, g.answerSupersede, request); err != nil || len(answers) < len(nodes) {
+	if answers := supersedeMethod.CallAll(ctx, g.config.Cluster.View().Answering(nodes), request); err != nil || len(answers) < len(nodes) {
 		g.config.Log.Warn("a node has not confirmed a deploy; the old version's objects may run there for a little longer",
 			"worker", worker)
 	}

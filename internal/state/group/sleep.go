@@ -88,7 +88,7 @@ func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
 		return
 	}
 	members := g.servingMembers(worker)
-	if len(members) == 0 || slices.Contains(ask(ctx, g, members[0].Nodes(), busyMethod, g.answerBusy, worker), true) {
+	if len(members) == 0 || slices.Contains(busyMethod.CallAll(ctx, g.config.Cluster.View().Answering(members[0].Nodes()), worker), true) {
 		return
 	}
 	for _, m := range members {

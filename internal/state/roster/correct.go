@@ -15,10 +15,8 @@ import (
 
 // correct makes workerd read the record of a member that has gone.
 func (l *Roster) correct(instance string, gone *member) {
-	ctx, cancel := context.WithTimeout(l.life, missingLimit)
-	defer cancel()
 	// Its process may still be there, and would answer for the object. First its last answers must be read.
-	l.config.Listener.AwaitCalls(ctx)
+	l.config.Listener.AwaitCalls(l.life)
 	l.mu.Lock()
 	gone.cut()
 	l.mu.Unlock()
@@ -27,6 +25,8 @@ func (l *Roster) correct(instance string, gone *member) {
 	object := layout.ClassFolder(l.config.ProbedClass) + "/" + layout.NamedObjectID(l.config.ProbedClass, name)
 	l.probes.Store(object, instance)
 	defer l.probes.Delete(object)
+	ctx, cancel := context.WithTimeout(l.life, l.rosters.config.Timing.Hold())
+	defer cancel()
 	l.config.Listener.Probe(ctx, name)
 
 	l.mu.Lock()

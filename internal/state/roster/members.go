@@ -124,7 +124,8 @@ func (l *Roster) refresh(ctx context.Context) (done bool, _ error) {
 		return false, err
 	}
 
-	// The store may have failed to record that a member left. Its own node knows, and had it before the store did.
+	// The store may have failed to record that a member left. So ask the member's node, which learns
+	// of a host before the store does: a host that the node does not name has left.
 	l.mu.Lock()
 	asked := maps.Clone(l.members)
 	l.mu.Unlock()

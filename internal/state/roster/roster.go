@@ -40,7 +40,7 @@ const (
 	maxOwnValue = 4 << 10
 )
 
-// leaveFor bounds the tries to record that a member has left. It is as long as workerd's own lease.
+// leaveFor bounds the tries to record that a member has left. It is as long as a record that workerd wrote would last.
 const leaveFor = 20 * time.Second
 
 var errNotOwn = errors.New("an instance may write only its own record, with its own address")
@@ -222,10 +222,11 @@ func (l *Roster) takeRecord(ctx context.Context, instance string, value []byte, 
 		defer l.config.Listener.Released()
 		// If the store fails, Close tries again.
 		l.tellOfEnd()
-		_ = l.storeLeaving(ctx)
+		_ = l.storeLastRecord(ctx)
 	case first:
-		// Nobody may find the host named as a leader before they can find this. With its
-		// condition, a try that lands late cannot undo the leaving. What it meets is an earlier try.
+		// The record must be in the store before the host can lead an object. It is only ever created,
+		// so a try that lands late cannot replace the record that says that the host has left.
+		// A conflict means that an earlier try has landed.
 		err := store.Create(ctx, l.store, l.group.MemberKey(instance), joined.encode())
 		if !errors.Is(err, store.ErrConflict) {
 			return err
@@ -254,8 +255,8 @@ func (l *Roster) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// leaving returns the host's last record. It reports false if there is none to send or store.
-func (l *Roster) leaving() (instance string, last record, owed bool) {
+// lastRecord returns the record which says that the host has left. It reports false if there is none to send or store.
+func (l *Roster) lastRecord() (instance string, last record, owed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	last = l.joined
@@ -274,7 +275,7 @@ func (l *Roster) tellOfEnd() {
 	l.mu.Lock()
 	l.over = true
 	l.mu.Unlock()
-	if instance, last, owed := l.leaving(); owed {
+	if instance, last, owed := l.lastRecord(); owed {
 		ctx, cancel := context.WithTimeout(context.Background(), l.rosters.config.Timing.Message)
 		defer cancel()
 		l.rosters.tell(ctx, l.liveNodes(), news{Worker: l.group.Worker, Instance: instance, Record: last.encode()})
@@ -289,8 +290,8 @@ func (l *Roster) TellOfLeaving(ctx context.Context) {
 	l.rosters.tell(ctx, l.liveNodes(), own)
 }
 
-func (l *Roster) storeLeaving(ctx context.Context) error {
-	instance, last, owed := l.leaving()
+func (l *Roster) storeLastRecord(ctx context.Context) error {
+	instance, last, owed := l.lastRecord()
 	if !owed {
 		return nil
 	}
@@ -315,6 +316,6 @@ func (l *Roster) Close(ctx context.Context) {
 	backoff.Brief.Retry(ctx, func() bool {
 		once, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.rosters.config.Timing.Acknowledgement())
 		defer cancel()
-		return l.storeLeaving(once) == nil
+		return l.storeLastRecord(once) == nil
 	})
 }

@@ -46,7 +46,8 @@ type news struct {
 	Record   json.RawMessage   `json:"record"`
 	// Leaving is set as it begins to give up its objects. The answer waits for the calls that may be on their way to it.
 	Leaving bool `json:"leaving,omitempty"`
-	// Catalog is set as it joins. The answer is as of that change, so that it has the members which a deploy has replaced.
+	// Catalog is set as the member joins. The other node catches up to this change before it answers,
+	// so that it names as leaving the hosts whose version the change has replaced.
 	Catalog uint64 `json:"catalog,omitempty"`
 }
 
@@ -130,30 +131,9 @@ func (r *Rosters) NodesOf(ctx context.Context, worker catalog.WorkerKey) (nodes 
 }
 
 // tell gives news to this node's members, and to those of the named nodes. It returns the answers that came.
-func (r *Rosters) tell(ctx context.Context, nodes []string, n news) (answers []present) {
+func (r *Rosters) tell(ctx context.Context, nodes []string, n news) []present {
 	view := r.config.Cluster.View()
-	peers := []*peer.Peer{view.Self}
-	for _, name := range nodes {
-		if node := view.Find(name); node != nil && !node.Self && !node.LastHealth().Silent {
-			peers = append(peers, node)
-		}
-	}
-	var mu sync.Mutex
-	peer.Each(peers, func(node *peer.Peer) {
-		var answer present
-		var err error
-		if node.Self {
-			answer = r.hear(ctx, n)
-		} else {
-			answer, err = newsMethod.Call(ctx, node, n)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if err == nil {
-			answers = append(answers, answer)
-		}
-	})
-	return answers
+	return newsMethod.CallAll(ctx, view.Answering(append(nodes, view.Self.Name)), n)
 }
 
 var errDamaged = errors.New("the record is damaged")

@@ -66,9 +66,12 @@ type file struct {
 // Log is a node's part.
 type Log struct {
 	Store store.Store
-	// Take returns what has been used since it was last called.
-	Take func() Counts
 
+	addedMu sync.Mutex
+	// added is what has been used since the last Flush.
+	added Counts
+
+	// mu is held for each Flush.
 	mu        sync.Mutex
 	day, name string
 	today     Counts
@@ -76,6 +79,16 @@ type Log struct {
 }
 
 func dayFolder(at time.Time) string { return folder + at.UTC().Format(time.DateOnly) + "/" }
+
+// Add counts use, for the next Flush to write.
+func (l *Log) Add(counts Counts) {
+	l.addedMu.Lock()
+	defer l.addedMu.Unlock()
+	if l.added == nil {
+		l.added = Counts{}
+	}
+	l.added.add(counts)
+}
 
 // Flush writes what is new.
 func (l *Log) Flush(ctx context.Context, now time.Time) error {
@@ -86,7 +99,10 @@ func (l *Log) Flush(ctx context.Context, now time.Time) error {
 		l.name = rand.Text() + ".json"
 		l.today = Counts{}
 	}
-	taken := l.Take()
+	l.addedMu.Lock()
+	taken := l.added
+	l.added = nil
+	l.addedMu.Unlock()
 	l.today.add(taken)
 	if len(taken) == 0 && !l.unwritten {
 		return nil

@@ -11,9 +11,9 @@ type Action struct {
 type ActionKind uint8
 
 const (
-	// Prepare asks for the version's manifest to be read. Report Prepared or StartFailed.
+	// Prepare asks for the version's manifest to be read. Report Prepared or Failed.
 	Prepare ActionKind = iota
-	// Launch asks for a process, now that its memory is reserved. Report Started or StartFailed.
+	// Launch asks for a process, now that its memory is reserved. Report Started or Failed.
 	Launch
 	// Ping asks for a question to be sent through the process's event loop. Report Pinged.
 	Ping
@@ -26,11 +26,11 @@ const (
 	// Resume says that a request's wait is over, with its Outcome.
 	Resume
 	// Freeze asks for the process's memory to go to an image of at most Instance.Disk, Compressed or not.
-	// Report Frozen or FreezeFailed.
+	// Report Frozen or Failed.
 	Freeze
-	// CancelFreeze asks for that to be given up, if it is not too late. Then report FreezeCanceled in place of Frozen.
+	// CancelFreeze asks for that to be given up, if it is not too late. Then report Thawed in place of Frozen.
 	CancelFreeze
-	// Thaw asks for a frozen process to go on, now that its memory is reserved. Report Thawed or ThawFailed.
+	// Thaw asks for a frozen process to go on, now that its memory is reserved. Report Thawed or Failed.
 	Thaw
 )
 

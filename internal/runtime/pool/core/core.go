@@ -100,8 +100,6 @@ type worker struct {
 	meter catalog.WorkerKey
 	// total is its use on this node. reported is the part of that which TakeUsage has returned.
 	total, reported usage.Count
-	// takenCPU is the part that TakeCPU has returned.
-	takenCPU time.Duration
 	// backoff spaces the starts of crashedVersion.
 	backoff        admission.Backoff
 	crashedVersion catalog.Ref

@@ -117,6 +117,13 @@ func (c *Core) HandedOver(now time.Duration, in *Instance) {
 	c.findRoom(now)
 }
 
+// Failed is the event that an instance could not be started, frozen or thawed. After a start the reason is BrokenStart,
+// NodeFault, or Retired if its version was replaced meanwhile. After a freeze it is Evicted, and after a thaw LostFrozen.
+func (c *Core) Failed(now time.Duration, in *Instance, reason Reason) {
+	c.end(now, in, reason)
+	c.findRoom(now)
+}
+
 // Exited is the event that an instance's process is gone.
 func (c *Core) Exited(now time.Duration, in *Instance, outOfMemory bool) {
 	switch {

@@ -131,12 +131,6 @@ func (c *Core) Frozen(now time.Duration, in *Instance, memory, disk int64) {
 	c.freezeAhead(now, c.moreIdle)
 }
 
-// FreezeFailed is the event that an instance could not be frozen, as when the disk is full.
-func (c *Core) FreezeFailed(now time.Duration, in *Instance) {
-	c.end(now, in, Evicted)
-	c.findRoom(now)
-}
-
 // thaw sets a suspended instance on its way to running again, unless it is on it.
 func (c *Core) thaw(now time.Duration, in *Instance) {
 	switch in.state {
@@ -170,17 +164,6 @@ func (c *Core) Thawed(now time.Duration, in *Instance, cpu time.Duration) {
 	c.admitWaiting(now, in)
 	c.findRoom(now)
 	c.freezeAhead(now, false)
-}
-
-// FreezeCanceled is the event that a freeze was given up in time. To its requests, that is a thaw.
-func (c *Core) FreezeCanceled(now time.Duration, in *Instance, cpu time.Duration) {
-	c.Thawed(now, in, cpu)
-}
-
-// ThawFailed is the event that a frozen instance cannot go on. Its requests get a new one.
-func (c *Core) ThawFailed(now time.Duration, in *Instance) {
-	c.end(now, in, LostFrozen)
-	c.findRoom(now)
 }
 
 // crowdedFor is how long a node takes itself to have too little memory, after a request has had to wait for some.

@@ -117,7 +117,7 @@ func TestARequestDuringAFreeze(t *testing.T) {
 		in := d.freezing("a")
 		d.admit("a")
 		d.expect("cancel-freeze a")
-		d.FreezeCanceled(d.now, in, 0)
+		d.Thawed(d.now, in, 0)
 		d.expect("resume a")
 	})
 	t.Run("that comes too late thaws it", func(t *testing.T) {
@@ -131,7 +131,7 @@ func TestARequestDuringAFreeze(t *testing.T) {
 
 func TestRequestsTryAgainWhenAFrozenInstanceIsLost(t *testing.T) {
 	for name, lose := range map[string]func(*driver, *Instance){
-		"damaged": func(d *driver, in *Instance) { d.ThawFailed(d.now, in) },
+		"damaged": func(d *driver, in *Instance) { d.Failed(d.now, in, LostFrozen) },
 		"killed":  func(d *driver, in *Instance) { d.Exited(d.now, in, false) },
 	} {
 		t.Run(name, func(t *testing.T) {

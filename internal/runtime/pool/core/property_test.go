@@ -62,7 +62,7 @@ func (c *chaos) perform(action Action) {
 		c.later(func() { c.Prepared(c.now, in, instanceMemory) })
 	case Launch:
 		if c.oneIn(10) {
-			c.later(func() { c.StartFailed(c.now, in, BrokenStart) })
+			c.later(func() { c.Failed(c.now, in, BrokenStart) })
 		} else {
 			c.later(func() { c.started(in) })
 		}
@@ -79,7 +79,7 @@ func (c *chaos) perform(action Action) {
 		c.later(c.anyEndOfFreeze(in))
 	case Thaw:
 		if c.oneIn(10) {
-			c.later(func() { c.ThawFailed(c.now, in) })
+			c.later(func() { c.Failed(c.now, in, LostFrozen) })
 		} else {
 			c.later(func() { c.Thawed(c.now, in, 0) })
 		}
@@ -101,9 +101,9 @@ func (c *chaos) anyEndOfFreeze(in *Instance) func() {
 	return func() {
 		switch {
 		case in.thawWanted && c.oneIn(2):
-			c.FreezeCanceled(c.now, in, 0)
+			c.Thawed(c.now, in, 0)
 		case c.oneIn(10):
-			c.FreezeFailed(c.now, in)
+			c.Failed(c.now, in, Evicted)
 		default:
 			c.Frozen(c.now, in, frozenMemory, min(imageSize, in.Disk()))
 		}

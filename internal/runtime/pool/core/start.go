@@ -97,13 +97,6 @@ func (c *Core) Started(now time.Duration, in *Instance, startup Startup) bool {
 	return true
 }
 
-// StartFailed is the event that an instance will not run. The reason is BrokenStart or NodeFault,
-// or Retired if its version was replaced meanwhile.
-func (c *Core) StartFailed(now time.Duration, in *Instance, reason Reason) {
-	c.end(now, in, reason)
-	c.findRoom(now)
-}
-
 // ensure returns an instance of the version, which it starts if there is none. It returns nil if none may start.
 func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance {
 	w := c.workerFor(ref.Worker)

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// keepReplaced is how long a version stays idle after a deploy has replaced it.
+	// keepReplaced is how long a version that a deploy has replaced is kept after its last request.
 	keepReplaced = 200 * time.Millisecond
 	// keepNotLive is how long one stays that is previewed, or was started for a deploy to come.
 	keepNotLive = 30 * time.Second

@@ -119,7 +119,6 @@ func (c *Core) SetMeter(in *Instance, meter catalog.WorkerKey) {
 		c.replaced[w.meter] = c.replaced[w.meter].Plus(w.total, 1).Plus(w.reported, -1)
 		w.total = usage.Count{}
 		w.reported = usage.Count{}
-		w.takenCPU = 0
 	}
 	w.meter = meter
 }
@@ -141,15 +140,3 @@ func (c *Core) TakeUsage() usage.Counts {
 
 // CPU returns what all instances have used so far.
 func (c *Core) CPU() time.Duration { return c.cpu }
-
-// TakeCPU returns the CPU that Workers have used since it was last called.
-func (c *Core) TakeCPU() map[catalog.WorkerKey]time.Duration {
-	used := map[catalog.WorkerKey]time.Duration{}
-	for _, w := range c.workerList {
-		if w.total.CPU != w.takenCPU {
-			used[cmp.Or(w.meter, w.key)] = w.total.CPU - w.takenCPU
-			w.takenCPU = w.total.CPU
-		}
-	}
-	return used
-}

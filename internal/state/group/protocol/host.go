@@ -13,8 +13,8 @@ const (
 	Starting Phase = iota
 	// Serving means that it takes calls, unless they are held.
 	Serving
-	// Draining, Stopping and Left are the phases of its move.
-	Draining
+	// Leaving, Stopping and Left are the phases of its move.
+	Leaving
 	Stopping
 	Left
 )
@@ -54,7 +54,7 @@ func (h *Host) Joined(now time.Duration) { h.advance(now, Serving) }
 // Moving is the event that another member is leaving, or that its node is missing.
 func (h *Host) Moving(now time.Duration, member string) {
 	if _, known := h.holds[member]; !known {
-		h.holds[member] = now + h.timing.Hold
+		h.holds[member] = now + h.timing.Hold()
 	}
 }
 
@@ -73,7 +73,8 @@ const (
 	Refused
 )
 
-// Admit decides about a call. One whose flow has come from the group is not held, as the move may be waiting for it.
+// Admit decides about a call. fromGroup is set if one of the group's own objects caused the call, by way of
+// a handler. Such a call is not held, as the move may be waiting for that object.
 func (h *Host) Admit(now time.Duration, fromGroup bool) (_ Admission, deadline time.Duration) {
 	if h.phase > Serving {
 		return Refused, Never
@@ -88,7 +89,8 @@ func (h *Host) Admit(now time.Duration, fromGroup bool) (_ Admission, deadline t
 	return Taken, Never
 }
 
-// Answered is the event that a call which was taken has been answered, or has failed.
+// Answered is the event that a call which was taken is over for the purpose of a move: a fetch has its
+// response's headers, an RPC session has closed, or the call has failed.
 func (h *Host) Answered() { h.calls-- }
 
 // Drained reports whether a move that began at some time need wait no longer for this host's calls.
@@ -98,7 +100,7 @@ func (h *Host) Drained(now, began time.Duration) (drained bool, deadline time.Du
 }
 
 // Retire begins its move. Tell the other members' nodes, and report Acknowledged.
-func (h *Host) Retire(now time.Duration) { h.advance(now, Draining) }
+func (h *Host) Retire(now time.Duration) { h.advance(now, Leaving) }
 
 // Acknowledged is the event that all of those have answered.
 func (h *Host) Acknowledged() { h.acknowledged = true }
@@ -123,7 +125,7 @@ const (
 // Next returns the next step of a host that has been retired.
 func (h *Host) Next(now time.Duration) (_ Step, deadline time.Duration) {
 	switch h.phase {
-	case Draining:
+	case Leaving:
 		drained, deadline := h.Drained(now, h.since)
 		if drained {
 			deadline = h.since + h.timing.Acknowledgement()

@@ -263,7 +263,7 @@ func TestEveryMoveAndEveryHoldEndsWhateverIsLost(t *testing.T) {
 			t.Fatalf("seed %d: %d of %d calls were answered", seed, w.answered, w.begun)
 		}
 	}
-	if longest < DefaultTiming(0).Hold {
+	if longest < DefaultTiming(0).Hold() {
 		t.Errorf("no hold ran to its limit; the longest took %v", longest)
 	}
 }
@@ -276,16 +276,5 @@ func TestACallFromTheGroupItselfIsNotHeld(t *testing.T) {
 	fromGroup, _ := h.Admit(0, true)
 	if fromOutside != Held || fromGroup != Taken {
 		t.Errorf("got %v from outside, and %v from the group", fromOutside, fromGroup)
-	}
-}
-
-func TestTheTimingsRelationsHold(t *testing.T) {
-	timing := DefaultTiming(time.Minute)
-	if err := timing.Check(); err != nil {
-		t.Error(err)
-	}
-	timing.Stop = timing.Hold
-	if timing.Check() == nil {
-		t.Error("a stop that outlasts the hold was taken")
 	}
 }

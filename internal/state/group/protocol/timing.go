@@ -5,7 +5,7 @@
 // host which is stopping, with the same error as for a call that has run. So a host stops only
 // once no call is on its way to it:
 //
-//	Draining  It takes no more calls, and tells the other members' nodes. Their hosts hold new calls,
+//	Leaving   It takes no more calls, and tells the other members' nodes. Their hosts hold new calls,
 //	          and acknowledge when those that they had taken are answered.
 //	Stopping  workerd lets the objects finish their work, releases them, and leaves the group.
 //	Left      The others hear of that, and let the held calls in once their workerd knows it too.
@@ -15,27 +15,24 @@
 package protocol
 
 import (
-	"errors"
 	"time"
 )
 
-// Timing has all the limits of a move, and of a host's sleep.
+// Timing has the time limits of a move, and of a host's sleep. Limits that must outlast others are worked out from them.
 type Timing struct {
-	// Drain is how long a move waits for the calls that a host had taken.
+	// Drain is how long a move waits for the calls that a host had taken. A call that takes longer goes on into Stop.
 	Drain time.Duration
 	// Message is how long a message to a node and its answer may take.
 	Message time.Duration
 	// Stop is workerd's limit for its stop. Work in an object gets half of it.
 	Stop time.Duration
-	// Hold is how long calls are held for a member whose leaving, or return, is never heard of.
-	Hold time.Duration
 	// Idle is how long a group must have had nothing to do before it sleeps.
 	Idle time.Duration
 }
 
 // DefaultTiming returns the timing of a node whose groups sleep after so long.
 func DefaultTiming(idle time.Duration) Timing {
-	return Timing{Drain: time.Second, Message: time.Second, Stop: 8 * time.Second, Hold: 12 * time.Second, Idle: idle}
+	return Timing{Drain: time.Second, Message: time.Second, Stop: 8 * time.Second, Idle: idle}
 }
 
 // Acknowledgement is how long a leaving host waits for the other members' nodes.
@@ -44,16 +41,8 @@ func (t Timing) Acknowledgement() time.Duration { return t.Drain + t.Message }
 // Move is the longest time from a host's retirement until the others know that it has left.
 func (t Timing) Move() time.Duration { return t.Acknowledgement() + t.Stop + t.Message }
 
-// Check reports a timing with which calls would fail although every node is well.
-func (t Timing) Check() error {
-	switch {
-	case min(t.Drain, t.Message, t.Stop) <= 0:
-		return errors.New("a limit of a move is not above 0")
-	case t.Hold < t.Move():
-		return errors.New("calls would be let in before a move has ended")
-	}
-	return nil
-}
+// Hold is how long calls are held at most. After a move, the others wait once more for their own calls.
+func (t Timing) Hold() time.Duration { return t.Move() + t.Drain }
 
 const (
 	// cheapToWake is the size of an object that adds little to the start of a host.
