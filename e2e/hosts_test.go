@@ -264,3 +264,56 @@ func TestSocketsThatReconnectAfterADeployWaitTheirTurn(t *testing.T) {
 	n.Kill()
 	sockets.Wait()
 }
+
+func TestACallWhoseHostDiesRunsOnceAndThrowsRetryable(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(2)
+	deployWithRoom(c, "app", `import { DurableObject } from "cloudflare:workers";
+		export class Room extends DurableObject {
+			count() { return this.ctx.storage.kv.get("n") ?? 0 }
+			async rpc() { this.ctx.storage.kv.put("n", this.count() + 1); await scheduler.wait(20_000) }
+			fetch() { return this.rpc().then(() => new Response()) }
+		}
+		export default { fetch: (request, env) => env.ROOMS.getByName("a")[request.url.split("/").pop()]("http://room/")
+			.then((count) => new Response(count), (error) => new Response("retryable: " + error.retryable)) }`, true)
+	for i, method := range []string{"fetch", "rpc", "fetch", "rpc"} {
+		n := c.Nodes[i/2]
+		replies := make(chan testbed.Reply)
+		go func() { replies <- post(n, "app/"+method) }()
+		eventually(t, "the call has written", func() bool { return n.Get("app/count").Body == fmt.Sprint(i+1) })
+		killHosts(t, c, "app")
+		equal(t, method, (<-replies).Body, "retryable: true")
+		n.Expect("app/count", fmt.Sprint(i+1))
+	}
+}
+
+func TestALongCallHoldsUpNeitherItsStubNorOthersSubrequests(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	c.Deploy("other", `export default { fetch: () => new Response("other") }`)
+	c.Deploy("app", `import { DurableObject } from "cloudflare:workers";
+		export class Room extends DurableObject {
+			nothing() {}
+			async await() { return await Promise.race([new Promise((resolve) => { this.wake = resolve }), scheduler.wait(50_000)]) }
+			notify() { this.wake("woken") }
+			async call(count) { for (let i = 0; i < count; i++) await this.env.OTHER.fetch("http://other/") }
+			async cycle() { return await (await this.env.SELF.fetch("http://app/cycle")).text() }
+		}
+		export default { async fetch(request, env) {
+			const room = () => env.ROOMS.getByName("a");
+			if (request.url.endsWith("/cycle")) return new Response(await room().cycle().catch((error) => error.message));
+			const stub = room(), woken = stub.await();
+			for (let i = 0; i < 4200; i++) await room().nothing();
+			for (let i = 0; i < 5; i++) await room().call(3);
+			const tooMany = await room().call(7).catch((error) => error.message);
+			// Without a confirmed arrival, this call would be sent only after ten seconds.
+			const notified = await Promise.race([stub.notify().then(() => woken), scheduler.wait(9000)]);
+			return Response.json([notified, tooMany]);
+		} }`, append(roomSettings(true,
+		object{"type": "service", "name": "OTHER", "service": "other"},
+		object{"type": "service", "name": "SELF", "service": "app"}), "limits", object{"subrequests": 3})...)
+	c.Nodes[0].Expect("app", `["woken","Too many subrequests."]`)
+	if reply := c.Nodes[0].Get("app/cycle"); !strings.Contains(reply.Body, "Look for a cycle") {
+		t.Errorf("a cycle through an object: %v", reply)
+	}
+}

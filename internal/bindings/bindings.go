@@ -108,7 +108,7 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 	}
 	if err != nil && callHeader != "" {
 		// Only Hearth's own code in the isolate sends a call header, and it throws this.
-		thrown := exception{Message: fault.Of(err).Message, Overloaded: errors.Is(err, fault.Overloaded)}
+		thrown := exception{Message: fault.Of(err).Message, Retryable: fault.Of(err).Retryable, Overloaded: errors.Is(err, fault.Overloaded)}
 		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(thrown))
 		w.WriteHeader(http.StatusBadGateway)
 	} else if err != nil {
@@ -127,6 +127,7 @@ type exception struct {
 	Message string `json:"message"`
 	// Overloaded says that the call was shed, and has not run. workerd marks such errors in the same way.
 	Overloaded bool `json:"overloaded,omitempty"`
+	Retryable  bool `json:"retryable,omitempty"`
 }
 
 func refusal(message string) error {

@@ -83,12 +83,15 @@ func (c *Calls) resolveObject(caller *invocation.Caller, handle string, b *catal
 		}
 		return to, err
 	}
+	// Nor is the question whether a call has arrived. It sets no terms for the host, and carries none to another Worker's.
 	from, err := caller.Find(handle)
 	if err == nil {
 		to.context, err = from.OwnObject(entry)
 	}
-	// Nor is the question whether a call has arrived, but that sets no terms for the host.
 	to.context.Own = d.Awaits == ""
+	if to.worker != caller.Worker {
+		to.context.Terms = invocation.Terms{}
+	}
 	return to, err
 }
 

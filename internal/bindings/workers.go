@@ -205,10 +205,7 @@ func (c *Calls) ServeRPC(caller *invocation.Caller, binding string, conn net.Con
 		if binding != "" {
 			s.Opening.Path = slices.Insert(s.Opening.Path, 0, directCallHeader(binding))
 		}
-		if err := c.session(ctx, caller, s); err != nil {
-			return fault.Of(err)
-		}
-		return nil
+		return c.session(ctx, caller, s)
 	})
 }
 

@@ -139,6 +139,7 @@ func parseCall(r *http.Request) (*Call, admission.Offer, error) {
 		if call.Context.Owner != call.Worker.Account() {
 			return nil, 0, errOtherAccount
 		}
+		call.Request.Once = call.Context.CallsObject()
 	}
 	return call, line.offer, nil
 }

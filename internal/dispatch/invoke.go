@@ -33,18 +33,19 @@ func (d *Dispatcher) Call(ctx context.Context, call *Call) (Result, error) {
 	call.Host = call.Resource != nil || call.Context != nil && call.Context.Entry.Event == invocation.EventHosted
 	snapshot := d.config.Catalog.Snapshot()
 	worker := snapshot.Workers.Get(string(call.Worker))
-	live, deployed := ChooseVersion(worker, call.Request.Header)
-	if !deployed {
+	if worker == nil || len(worker.Live) == 0 {
 		return Result{}, NotFound(call.Worker.Name())
 	}
 	call.Catalog = snapshot.Number
 	if !call.Host {
+		live, _ := ChooseVersion(worker, call.Request.Header)
 		call.Manifest = live.Manifest
 		return d.Do(ctx, call)
 	}
 	// In a gradual deployment, each object keeps to one version.
-	live, _ = worker.LiveVersion("", drawOf(call.objectHash()))
+	live, _ := worker.LiveVersion("", drawOf(call.objectHash()))
 	call.Manifest = live.Manifest
+	call.Request.Once = call.Context.CallsObject()
 	return d.callHost(ctx, call)
 }
 
@@ -146,6 +147,9 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 		result.Restartable = call.Host
 		if shortcut := loan.Caller().Shortcut(result.Header.Get(workerd.SocketHeader)); shortcut != nil {
 			result.Response = shortcut.Take(result.Response)
+		} else {
+			// It may be an object's socket, passed on in a way that the shim does not see.
+			loan.Caller().DeclineShortcuts()
 		}
 	}
 	return result, nil

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
@@ -43,9 +42,9 @@ type Caller struct {
 	mu   sync.Mutex
 	open map[string]*Invocation // by handle
 	// standing stands for the work of a user Worker's host outside any call, such as an alarm. It has
-	// the terms of the Worker's last call to its objects, and counts subrequests from standingSince.
-	standing      *Invocation
-	standingSince time.Time
+	// the terms of the Worker's last call to its objects.
+	standing *Invocation
+	count    hostCount
 }
 
 // NewCaller returns the caller for a process of a version.
@@ -129,6 +128,13 @@ func (c *Caller) Shortcut(call string) *relay.Shortcut {
 	found, _ := c.Shortcuts.Load(call)
 	shortcut, _ := found.(*relay.Shortcut)
 	return shortcut
+}
+
+// DeclineShortcuts lets the frames of all such WebSockets pass through the process.
+func (c *Caller) DeclineShortcuts() {
+	for _, shortcut := range c.Shortcuts.Range {
+		shortcut.(*relay.Shortcut).Decline()
+	}
 }
 
 // HostOf returns the host by which an invocation's flow came in, or "" if the handle names no invocation.

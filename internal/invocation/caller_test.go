@@ -74,7 +74,7 @@ func TestAUserWorkersHostKeepsItsTermsOutsideAnyCall(t *testing.T) {
 					t.Fatalf("got %v for %+v, want %v", err, in.Context, want)
 				}
 			}
-			time.Sleep(2 * standingWindow)
+			time.Sleep(2 * countWindow)
 		}
 	})
 }

@@ -197,6 +197,12 @@ func (c *Context) PassesThrough() bool {
 	return c != nil && (c.Own || c.Entry.Object != nil && c.Entry.Object.Awaits != "")
 }
 
+// CallsObject reports whether a Durable Object's code is to run. Such a call is never sent twice, as
+// apps change their objects with fetch()'s default method, GET. c may be nil.
+func (c *Context) CallsObject() bool {
+	return c != nil && c.Entry.Object != nil && c.Entry.Object.Awaits == ""
+}
+
 // ByURL is the context of a Worker that is fetched by its URL, after so many others. It may be another account's.
 func ByURL(worker catalog.WorkerKey, depth int, parent string) (Context, error) {
 	if depth >= MaxDepth {

@@ -94,6 +94,7 @@ func (c *Caller) Open(context Context, trace *Trace, report func(*Context, *Trac
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.open[in.Handle] = in
+	c.count = hostCount{}
 	return in
 }
 
@@ -124,7 +125,8 @@ func (in *Invocation) Description() Description {
 // Record is the invocation's ID in the kept logs. It has too little of the handle to stand for that.
 func (in *Invocation) Record() string { return in.Ray + "/" + in.Handle[:8] }
 
-// Responded records a response's head. hasWork is set if that said that waitUntil work goes on.
+// Responded records a response's head, or with a status of 0 the return of a session's first call.
+// hasWork is set if that said that waitUntil work goes on.
 func (in *Invocation) Responded(status int, hasWork bool) {
 	in.caller.mu.Lock()
 	defer in.caller.mu.Unlock()
@@ -134,7 +136,7 @@ func (in *Invocation) Responded(status int, hasWork bool) {
 	if hasWork && !heardLine {
 		in.background = announced
 	}
-	if in.trace != nil && in.trace.Event.Request != nil {
+	if status != 0 && in.trace != nil && in.trace.Event.Request != nil {
 		in.trace.Event.Response = &ResponseInfo{status}
 	}
 }

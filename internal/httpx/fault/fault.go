@@ -17,6 +17,8 @@ type Fault struct {
 	Code       int
 	Message    string
 	RetryAfter time.Duration
+	// Retryable is set if the trouble is Hearth's and may pass. A Worker's exception gets a property of that name.
+	Retryable bool
 }
 
 func (f *Fault) Error() string { return f.Message }
@@ -51,15 +53,18 @@ var (
 		Status:     http.StatusServiceUnavailable,
 		Message:    "The Worker cannot be started now. The node's log has the reason.",
 		RetryAfter: time.Second,
+		Retryable:  true,
 	}
 	NoStore = &Fault{
 		Status:     http.StatusServiceUnavailable,
 		Message:    "The store is out of reach, so Durable Objects and storage cannot be used now.",
 		RetryAfter: time.Second,
+		Retryable:  true,
 	}
 	Lost = &Fault{
-		Status:  http.StatusBadGateway,
-		Message: "The Worker ended before it answered. It may have acted on the request.",
+		Status:    http.StatusBadGateway,
+		Message:   "The Worker ended before it answered. It may have acted on the request.",
+		Retryable: true,
 	}
 	BadBody = &Fault{
 		Status:  http.StatusBadRequest,

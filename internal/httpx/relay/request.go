@@ -32,6 +32,8 @@ type Request struct {
 	// InterimTo, if it is set, gets the server's interim responses, such as 103 Early Hints.
 	// Only Do's own goroutine writes to it.
 	InterimTo http.ResponseWriter
+	// Once is set if the request must not run twice, whatever its method.
+	Once bool
 }
 
 // Field is a header that is added for one hop.
@@ -68,7 +70,9 @@ func dropListed(header http.Header, connection []string) {
 
 // Repeatable reports whether the request may be sent again after it may have run. HTTP allows that
 // for PUT and DELETE too, but apps insert rows and send mail under those methods.
-func (r *Request) Repeatable() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+func (r *Request) Repeatable() bool {
+	return !r.Once && (r.Method == http.MethodGet || r.Method == http.MethodHead)
+}
 
 // Rewind prepares to send the request again, and reports whether it can be.
 func (r *Request) Rewind() bool { return r.Body == nil || r.Body.rewind() }

@@ -72,7 +72,7 @@ func socketFor(in *invocation.Invocation) workerd.Socket {
 
 // OpenSession implements pool.Process.
 func (p *Process) OpenSession(
-	ctx context.Context, in *invocation.Invocation, frames io.Reader, explain func() string,
+	ctx context.Context, in *invocation.Invocation, frames io.Reader, explain func() error, onReturn func(),
 ) (io.ReadCloser, error) {
 	if err := p.AwaitGate(ctx); err != nil {
 		return nil, err
@@ -86,6 +86,10 @@ func (p *Process) OpenSession(
 		return nil, err
 	}
 	exchange.Explain = explain
+	exchange.OnReturn = func() {
+		in.Responded(0, false)
+		onReturn()
+	}
 	return exchange, nil
 }
 

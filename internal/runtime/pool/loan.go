@@ -262,20 +262,16 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 	if err != nil {
 		return nil, l.fail(ctx, err)
 	}
-	l.answered()
 	l.status = resp.Status
-	p := l.instance.pool
-	p.mu.Lock()
-	defer p.actAndUnlock()
-	p.core.Answered(&l.request)
-	l.respondedLocked(resp.Status >= http.StatusInternalServerError)
+	l.noteAnswer()
+	l.responded(resp.Status >= http.StatusInternalServerError)
 	return resp, nil
 }
 
 // Session begins an RPC session, and returns what the instance sends. Closing that releases the loan.
 func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, error) {
-	explain := func() string { return fault.Of(l.fail(ctx, io.ErrUnexpectedEOF)).Message }
-	answers, err := l.instance.process.OpenSession(ctx, l.invocation, frames, explain)
+	explain := func() error { return l.fail(ctx, io.ErrUnexpectedEOF) }
+	answers, err := l.instance.process.OpenSession(ctx, l.invocation, frames, explain, l.noteAnswer)
 	if err != nil {
 		return nil, l.fail(ctx, err)
 	}
@@ -283,22 +279,17 @@ func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, er
 	return &session{ReadCloser: answers, loan: l}, nil
 }
 
-type session struct {
-	io.ReadCloser
-	loan     *Loan
-	answered bool
+// noteAnswer records that the process itself has answered: with a response's head, or by returning from a session's first call.
+func (l *Loan) noteAnswer() {
+	l.answered()
+	l.instance.pool.mu.Lock()
+	defer l.instance.pool.mu.Unlock()
+	l.instance.pool.core.Answered(&l.request)
 }
 
-func (s *session) Read(frames []byte) (int, error) {
-	n, err := s.ReadCloser.Read(frames)
-	if n > 0 && !s.answered {
-		s.answered = true
-		p := s.loan.instance.pool
-		p.mu.Lock()
-		p.core.Answered(&s.loan.request)
-		p.mu.Unlock()
-	}
-	return n, err
+type session struct {
+	io.ReadCloser
+	loan *Loan
 }
 
 func (s *session) Close() error {
@@ -310,11 +301,6 @@ func (l *Loan) responded(withError bool) {
 	p := l.instance.pool
 	p.mu.Lock()
 	defer p.actAndUnlock()
-	l.respondedLocked(withError)
-}
-
-func (l *Loan) respondedLocked(withError bool) {
-	p := l.instance.pool
 	l.tally.Failed = l.tally.Failed || withError
 	now := p.now()
 	l.latency = now - l.began

@@ -63,8 +63,8 @@ type Process interface {
 	// Fetch sends it a request. The invocation is nil for a visitor's request that needs none.
 	Fetch(ctx context.Context, in *invocation.Invocation, req *relay.Request, extra ...relay.Field) (*relay.Response, error)
 	// OpenSession begins an RPC session, and returns the frames that the process sends.
-	// explain gives the caller's exception if they break off.
-	OpenSession(ctx context.Context, in *invocation.Invocation, frames io.Reader, explain func() string) (io.ReadCloser, error)
+	// explain gives the caller's exception if they break off. onReturn is called when the first call has returned.
+	OpenSession(ctx context.Context, in *invocation.Invocation, frames io.Reader, explain func() error, onReturn func()) (io.ReadCloser, error)
 	// Ping waits in the event loop as a request does. It returns how many promises given to waitUntil are pending.
 	Ping(ctx context.Context) (pending int, err error)
 

@@ -27,7 +27,6 @@ const (
 )
 
 // Headers between the node and Hearth's code in the isolate. Worker code can set and read them too.
-// Their values are older than their names, and some pass between nodes of different releases.
 const (
 	// CallHeader comes with a call from an instance. It has the handle of the invocation that makes
 	// the call, a space, and what is called.

@@ -179,7 +179,7 @@ func (p *Process) Fetch(
 	return p.client.Do(ctx, req, extra...)
 }
 
-func (p *Process) OpenSession(context.Context, *invocation.Invocation, io.Reader, func() string) (io.ReadCloser, error) {
+func (p *Process) OpenSession(context.Context, *invocation.Invocation, io.Reader, func() error, func()) (io.ReadCloser, error) {
 	return nil, errors.ErrUnsupported
 }
 

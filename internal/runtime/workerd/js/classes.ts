@@ -3,7 +3,7 @@
 // workerd gets a stand-in for each object, and the object's code never sees that. Its class and its
 // methods stay as they are, since libraries know a method by its identity.
 
-import { arrived, awaitsHeader, callHeader, hasArrived, noteArrival, notYet } from "./arrivals";
+import { arrive, arrived, awaitsHeader, callHeader, hasArrived, notYet } from "./arrivals";
 import { isStub, pack, unpack } from "./carry";
 import { describe, requestFields, tellNode } from "./invocation";
 import { type Members, type Method, NativePromise, NativeRequest, NativeResponse, wrapMethod } from "./natives";
@@ -57,21 +57,16 @@ const isFixed = (object: object, name: string): boolean =>
   Object.getOwnPropertyDescriptor(object, name)?.configurable === false;
 
 function standIn(object: Members, place: Place): Members {
-  const takePacked = (path: string[], args?: unknown[], call?: string) => {
-    if (call) noteArrival(call);
-    return pack(follow(proxy, false, path, unpack(args) as unknown[] | undefined));
-  };
+  const takePacked = (path: string[], args?: unknown[], call?: string) =>
+    arrive(call, () => pack(follow(proxy, false, path, unpack(args) as unknown[] | undefined)));
   const fetch = (incoming: Request) => {
     const awaits = incoming.headers.get(awaitsHeader);
     if (awaits) return new NativeResponse(null, { status: hasArrived(awaits) ? arrived : notYet });
     const call = incoming.headers.get(callHeader);
     const request = call ? new NativeRequest(incoming) : incoming;
-    if (call) {
-      noteArrival(call);
-      request.headers.delete(callHeader);
-    }
+    if (call) request.headers.delete(callHeader);
     if (typeof object.fetch !== "function") throw new Error("Handler does not export a fetch() function.");
-    return invoke(place, "fetch", [request], () => (object.fetch as Method)(request));
+    return arrive(call ?? undefined, () => invoke(place, "fetch", [request], () => (object.fetch as Method)(request)));
   };
   const proxy: Members = new Proxy(object, {
     get(_, name) {

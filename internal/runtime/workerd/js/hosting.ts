@@ -2,7 +2,7 @@
 
 import { arrived, awaitsHeader, callHeader, hasArrived } from "./arrivals";
 import { pack, packFailure, unpack } from "./carry";
-import { NativeResponse } from "./natives";
+import { NativePromise, NativeResponse } from "./natives";
 import { idOf, withinGroup } from "./objects";
 import { own } from "./own";
 import { follow } from "./receiver";
@@ -25,13 +25,26 @@ function routeTo(hosted: Hosted): Route {
   return withinGroup(namespace, idOf(namespace, id, name), call);
 }
 
+/**
+ * The object may run in another host, and must then answer for itself. Its answer waits for its
+ * writes to be stored, so an arrival in this host is watched for meanwhile.
+ */
+async function awaitArrival(hosted: Hosted, question: Request, call: string): Promise<Response> {
+  question.headers.set(awaitsHeader, call);
+  let answer: Promise<Response> | undefined;
+  for (let pause = 1; !hasArrived(call); pause++) {
+    answer ??= routeTo(hosted).fetch(question);
+    const response = await NativePromise.race([answer, scheduler.wait(pause)]);
+    if (response) return response;
+  }
+  return new NativeResponse(null, { status: arrived });
+}
+
 /** May change the request's headers. */
 export function fetchHosted(hosted: Hosted, request: Request): Response | Promise<Response> {
   if (!hosted.object) return (find(hosted) as Fetcher).fetch(request);
   const { call, awaits } = hosted.object;
-  if (awaits && hasArrived(awaits)) return new NativeResponse(null, { status: arrived });
-  // The object may still be opening, or run in another host. It then answers for itself.
-  if (awaits) request.headers.set(awaitsHeader, awaits);
+  if (awaits) return awaitArrival(hosted, request, awaits);
   if (call) request.headers.set(callHeader, call);
   return routeTo(hosted).fetch(request);
 }

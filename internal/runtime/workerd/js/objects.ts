@@ -2,6 +2,7 @@
 // Only a host calls its own classes by itself, and workerd then finds the object within the group.
 
 import entrypoints from "cloudflare-internal:workers";
+import { arrive } from "./arrivals";
 import type { Inner } from "./bindings";
 import { packedMethod } from "./classes";
 import { sendNatively } from "./members";
@@ -45,7 +46,9 @@ export function withinGroup(namespace: DurableObjectNamespace, id: DurableObject
   return {
     fetch: (...args) => stub.fetch(...args),
     call: (path, args) =>
-      path[0] === tunnelMethod ? tunnel(stub, args) : sendNatively(stub, [packedMethod], [path, args, call]),
+      path[0] === tunnelMethod
+        ? arrive(call, () => tunnel(stub, args))
+        : sendNatively(stub, [packedMethod], [path, args, call]),
   };
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"capnproto.org/go/capnp/v3/std/capnp/rpc"
 
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 )
 
@@ -105,21 +106,26 @@ var ErrNotSent = errors.New("the call was not sent")
 // Exchange is a session at its callee's end. Read gives what the callee sends.
 type Exchange struct {
 	// Explain says why the callee ended early. The caller gets it as an exception.
-	Explain func() string
+	Explain func() error
+	// OnReturn is called from Read, when the session's first call has returned.
+	OnReturn func()
 
-	pool   *ConnPool
-	conn   *pooledConn
-	sent   chan struct{} // closed when the caller's frames have ended
-	whole  atomic.Bool   // they ended with the session
-	unread []byte
-	end    error
-	clean  bool
+	pool  *ConnPool
+	conn  *pooledConn
+	sent  chan struct{} // closed when the caller's frames have ended
+	whole atomic.Bool   // they ended with the session
+	// opening is the question of the session's first call.
+	opening uint32
+	unread  []byte
+	end     error
+	clean   bool
 }
 
 // Begin sends a session's frames to the callee, with path in place of that of its opening call.
 func (p *ConnPool) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 	in, done := buffered(frames)
 	var first []byte
+	var opening uint32
 	for opened := false; !opened; {
 		frame, err := readFrame(in)
 		var message rpc.Message
@@ -129,6 +135,8 @@ func (p *ConnPool) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 		if err == nil {
 			_, opened = callParams(message)
 			if opened {
+				call, _ := message.Call()
+				opening = call.QuestionId()
 				frame, err = withPath(frame, path...)
 			}
 		}
@@ -149,7 +157,7 @@ func (p *ConnPool) Begin(frames io.Reader, path ...string) (*Exchange, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	e := &Exchange{pool: p, conn: kept, sent: make(chan struct{})}
+	e := &Exchange{pool: p, conn: kept, opening: opening, sent: make(chan struct{})}
 	go func() {
 		defer close(e.sent)
 		defer done()
@@ -180,13 +188,17 @@ func (e *Exchange) Read(p []byte) (int, error) {
 		if err == nil {
 			frame, err = readFrame(e.conn.in)
 		}
+		if err == nil && e.OnReturn != nil && answers(frame, e.opening) {
+			e.OnReturn()
+			e.OnReturn = nil
+		}
 		if err != nil {
 			frame = nil
 			e.end = io.EOF
 			if !e.whole.Load() {
 				frame = build(func(message rpc.Message) {
 					exception, _ := message.NewAbort()
-					throw(exception, e.Explain())
+					throw(exception, fault.Of(e.Explain()))
 				})
 			}
 		}

@@ -13,6 +13,8 @@ import (
 
 	"capnproto.org/go/capnp/v3"
 	"capnproto.org/go/capnp/v3/std/capnp/rpc"
+
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
 const (
@@ -72,8 +74,13 @@ func build(fill func(rpc.Message)) []byte {
 	return frame
 }
 
-// throw fills in an exception that JavaScript gets as an Error with this message.
-func throw(e rpc.Exception, message string) { _ = e.SetReason("jsg.Error: " + message) }
+// throw fills in an exception that JavaScript gets as an Error with the fault's message.
+func throw(e rpc.Exception, f *fault.Fault) {
+	_ = e.SetReason("jsg.Error: " + f.Message)
+	if f.Retryable {
+		e.SetType(rpc.Exception_Type_disconnected)
+	}
+}
 
 // Opening is the first call of a session.
 type Opening struct {
@@ -93,6 +100,16 @@ func callParams(m rpc.Message) (capnp.Struct, bool) {
 	content, _ := payload.Content()
 	return content.Struct(), call.InterfaceId() == targetInterface && call.MethodId() == 0 &&
 		content.Struct().Size().PointerCount > 0
+}
+
+// answers reports whether a frame is the return of a question.
+func answers(frame []byte, question uint32) bool {
+	message, err := open(frame)
+	if err != nil || message.Which() != rpc.Message_Which_return {
+		return false
+	}
+	ret, _ := message.Return()
+	return ret.AnswerId() == question
 }
 
 func readOpening(params capnp.Struct) Opening {

@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"capnproto.org/go/capnp/v3/std/capnp/rpc"
+
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
 const (
@@ -17,13 +19,13 @@ const (
 	maxQueued = 64 << 20
 	// maxEntries bounds a connection's calls and stubs.
 	maxEntries = 1 << 20
-
-	lost = "The Worker ended before the call did. It may have acted on it."
 )
+
+var lost = &fault.Fault{Message: "The Worker ended before the call did. It may have acted on it.", Retryable: true}
 
 // Route carries a session to its callee, until the session is over. Reading the
 // session gives what the caller sends; what the callee sends goes to Receive. An
-// error's text becomes the caller's exception.
+// error's fault becomes the caller's exception.
 type Route func(context.Context, *Session) error
 
 // Mux is a caller's connection.
@@ -58,7 +60,7 @@ type Session struct {
 	out     queue
 	routed  bool
 	over    bool
-	failure string
+	failure *fault.Fault
 }
 
 // Serve splits a connection until it ends. Its sessions end with it.
@@ -131,12 +133,13 @@ func (m *Mux) take(from side, s *Session, frame []byte) (err error) {
 		return err
 	case m.closed || len(m.entries) > maxEntries:
 		return net.ErrClosed
-	case from == callee && (s.over || s.failure != ""):
+	case from == callee && (s.over || s.failure != nil):
 		return nil
 	case from == callee && message.Which() == rpc.Message_Which_abort:
 		exception, _ := message.Abort()
 		reason, _ := exception.Reason()
-		m.fail(s, strings.TrimPrefix(reason, "jsg.Error: "))
+		isRetryable := exception.Type() == rpc.Exception_Type_disconnected
+		m.fail(s, &fault.Fault{Message: strings.TrimPrefix(reason, "jsg.Error: "), Retryable: isRetryable})
 		return nil
 	case from == caller && message.Which() == rpc.Message_Which_bootstrap:
 		m.bootstrap(message)
@@ -147,7 +150,7 @@ func (m *Mux) take(from side, s *Session, frame []byte) (err error) {
 		}
 	}
 	m.send(from.other(), s, frame)
-	if params, ok := callParams(message); ok && !s.routed && s.failure == "" {
+	if params, ok := callParams(message); ok && !s.routed && s.failure == nil {
 		s.routed = true
 		s.Opening = readOpening(params)
 		m.tasks.Go(s.run)
@@ -159,13 +162,13 @@ func (m *Mux) take(from side, s *Session, frame []byte) (err error) {
 // review ends a session that has nothing left.
 func (m *Mux) review(s *Session, last rpc.Message) {
 	switch {
-	case s.failure != "":
+	case s.failure != nil:
 		m.standIn(s)
 	case len(s.entries) == 0:
 		s.over = true
 		s.out.ready.Signal()
 	case !s.routed && last.Which() == rpc.Message_Which_finish && s.abandoned():
-		m.fail(s, "The call was not made.")
+		m.fail(s, &fault.Fault{Message: "The call was not made."})
 	}
 }
 
@@ -196,7 +199,7 @@ func (m *Mux) send(to side, s *Session, frame []byte) {
 	q := &m.out
 	if to == callee {
 		q = &s.out
-		if s.failure != "" {
+		if s.failure != nil {
 			return
 		}
 		m.queued += len(frame)
@@ -205,9 +208,9 @@ func (m *Mux) send(to side, s *Session, frame []byte) {
 	q.ready.Signal()
 }
 
-func (m *Mux) fail(s *Session, message string) {
-	if s.failure == "" {
-		s.failure = message
+func (m *Mux) fail(s *Session, failure *fault.Fault) {
+	if s.failure == nil {
+		s.failure = failure
 		m.queued = m.queued - len(s.out.data)
 		s.out.data = nil
 		m.room.Broadcast()
@@ -217,13 +220,13 @@ func (m *Mux) fail(s *Session, message string) {
 }
 
 func (s *Session) run() {
-	message := lost
+	failure := lost
 	if err := s.mux.route(s.mux.ctx, s); err != nil {
-		message = err.Error()
+		failure = fault.Of(err)
 	}
 	s.mux.mu.Lock()
 	defer s.mux.mu.Unlock()
-	s.mux.fail(s, message)
+	s.mux.fail(s, failure)
 }
 
 // Read gives what the caller has sent. io.EOF means that neither side holds anything of the other's.
@@ -235,7 +238,7 @@ func (s *Session) Read(p []byte) (int, error) {
 		switch {
 		case s.over:
 			return 0, io.EOF
-		case s.failure != "" || m.closed:
+		case s.failure != nil || m.closed:
 			return 0, io.ErrUnexpectedEOF
 		}
 		s.out.ready.Wait()

@@ -3,6 +3,8 @@ package rpc
 import (
 	"capnproto.org/go/capnp/v3"
 	"capnproto.org/go/capnp/v3/std/capnp/rpc"
+
+	"github.com/hearth-workers/hearth/internal/httpx/fault"
 )
 
 // This file keeps the four tables of Cap'n Proto's protocol for each session. A
@@ -244,7 +246,7 @@ func (m *Mux) bookCall(from side, s *Session, message rpc.Message) *Session {
 	} else if from == caller {
 		s = m.orphan()
 	} else {
-		m.fail(s, "The Worker called something that it had released.")
+		m.fail(s, &fault.Fault{Message: "The Worker called something that it had released."})
 		return nil
 	}
 	q := m.add(s, name{from, question, call.QuestionId()})

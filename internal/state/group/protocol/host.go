@@ -90,7 +90,7 @@ func (h *Host) Admit(now time.Duration, fromGroup bool) (_ Admission, deadline t
 }
 
 // Answered is the event that a call which was taken is over for the purpose of a move: a fetch has its
-// response's headers, an RPC session has closed, or the call has failed.
+// response's headers, an RPC call has returned, or the call has failed.
 func (h *Host) Answered() { h.calls-- }
 
 // Drained reports whether a move that began at some time need wait no longer for this host's calls.
