@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setImmediate as turn } from "node:timers/promises";
-import { hasArrived, noteArrival } from "./arrivals";
+import { arrive, hasArrived } from "./arrivals";
 import { fromHeader, toHeader, wrapMethod } from "./natives";
 import { Channel } from "./order";
 import { contains, copy, isJSON, snapshot } from "./values";
@@ -66,12 +66,18 @@ test("a call that never arrives does not hold up its stub for ever", async () =>
   assert.equal(await channel.add(async () => "sent").outcome, "sent");
 });
 
-test("arrivals are remembered for thousands of calls, and then forgotten", () => {
-  for (let i = 0; i < 10_000; i++) noteArrival(`call ${i}`);
+test("an arrival is remembered while its call runs and for thousands of calls, and then forgotten", async () => {
+  let end;
+  arrive("long", () => new Promise((resolve) => (end = resolve)));
+  for (let i = 0; i < 10_000; i++) arrive(`call ${i}`, () => {});
   assert.deepEqual(
     [0, 8000, 9999, 10_000].map((i) => hasArrived(`call ${i}`)),
     [false, true, true, false],
   );
+  assert.equal(hasArrived("long"), true);
+  end();
+  await turn();
+  assert.equal(hasArrived("long"), false);
 });
 
 test("a copy keeps cycles and shared parts, and replaces only what is asked for", () => {
