@@ -57,7 +57,7 @@ func TestAHerdOfAlarmsRuns(t *testing.T) {
 		c.DeployClocks(true)
 		home := homeOf(c, "clocks/hello")
 		entry := c.Others(home)[0]
-		size := pick(480, 6000)
+		size := pick(360, 6000)
 		if far != nil {
 			size = 4000
 		}

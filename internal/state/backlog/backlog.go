@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// objectMemory is about what a host needs for each object that is open.
-	objectMemory = 512 << 10
+	// A host needs about baseMemory with no object open, and objectMemory for each that is.
+	baseMemory, objectMemory = 32 << 20, 512 << 10
 	// maxOpen keeps the files of open objects well below a process's usual limit.
 	maxOpen = 4096
 	// openFor is how long an object stays open after it was last used.
@@ -87,7 +87,7 @@ type lookup struct {
 func New(config Config) *Pacer {
 	p := &Pacer{
 		config:    config,
-		capacity:  int(min(max(config.Memory/objectMemory, 64), maxOpen)),
+		capacity:  int(min(max((config.Memory-baseMemory)/objectMemory, 64), maxOpen)),
 		open:      map[string]*object{},
 		alarms:    newSchedule(),
 		ownAlarms: newSchedule(),

@@ -34,7 +34,7 @@ func withPacer(t *testing.T, test func(*fixture)) {
 		f.Pacer = New(Config{
 			Store:     f.store,
 			Group:     f.group,
-			Memory:    capacity * objectMemory,
+			Memory:    baseMemory + capacity*objectMemory,
 			NearLimit: f.nearLimit.Load,
 		})
 		test(f)
