@@ -3,12 +3,11 @@ package dispatch
 import (
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/homes"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/dispatch/placement"
+	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 )
 

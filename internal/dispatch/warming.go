@@ -2,8 +2,8 @@ package dispatch
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -143,11 +143,8 @@ func (d *Dispatcher) PrepareMove(ctx context.Context, change homes.Change, choos
 	}
 	ctx, cancel := context.WithTimeout(ctx, admission.HandOffFor)
 	defer cancel()
-	peer.Each(d.config.Cluster.View().Peers, func(p *peer.Peer) {
-		if choose(p) {
-			_, _ = handOffMethod.Call(ctx, p, change)
-		}
-	})
+	isPassedOver := func(p *peer.Peer) bool { return !choose(p) }
+	handOffMethod.CallAll(ctx, slices.DeleteFunc(slices.Clone(d.config.Cluster.View().Peers), isPassedOver), change)
 }
 
 // handOff starts this node's warm Workers on their next homes: on all of those
@@ -166,16 +163,12 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 			moves[home] = append(moves[home], r)
 		}
 	}
-	var sends sync.WaitGroup
-	for home, residents := range moves {
-		sends.Go(func() {
-			for _, r := range residents {
-				if _, err := adoptMethod.Call(ctx, home, r); err != nil {
-					d.config.Log.Warn("a hand-off stopped early; the rest will start cold", "to", home.Name, "error", err)
-					return
-				}
+	peer.Each(slices.Collect(maps.Keys(moves)), func(home *peer.Peer) {
+		for _, r := range moves[home] {
+			if _, err := adoptMethod.Call(ctx, home, r); err != nil {
+				d.config.Log.Warn("a hand-off stopped early; the rest will start cold", "to", home.Name, "error", err)
+				return
 			}
-		})
-	}
-	sends.Wait()
+		}
+	})
 }

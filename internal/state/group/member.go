@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -76,13 +77,10 @@ func (g *Groups) membersOf(worker catalog.WorkerKey, keep func(*member) bool) (f
 }
 
 // workers lists those that have a member on this node.
-func (g *Groups) workers() (keys []catalog.WorkerKey) {
+func (g *Groups) workers() []catalog.WorkerKey {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for key := range g.members {
-		keys = append(keys, key)
-	}
-	return keys
+	return slices.Collect(maps.Keys(g.members))
 }
 
 // report tells the host of an event.

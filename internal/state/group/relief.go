@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/backoff"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )

@@ -63,12 +63,8 @@ func (g *Groups) servingMembers(worker catalog.WorkerKey) []*member {
 // isBusy reports whether one of a Worker's members on this node is starting, or has lately had
 // a request or written to the store.
 func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
-	if starting := g.membersOf(worker, func(m *member) bool { return m.phase() == protocol.Starting }); len(starting) > 0 {
-		return true
-	}
-	return slices.ContainsFunc(g.servingMembers(worker), func(m *member) bool {
-		return m.idleFor() < m.sleepAfter()
-	})
+	members := g.membersOf(worker, func(m *member) bool { return m.phase() <= protocol.Serving })
+	return slices.ContainsFunc(members, func(m *member) bool { return m.phase() == protocol.Starting || m.idleFor() < m.sleepAfter() })
 }
 
 func (m *member) sleepAfter() time.Duration {

@@ -120,9 +120,6 @@ func (c *Core) RetireVersion(now time.Duration, ref catalog.Ref) {
 // forgetSome drops the records of some Workers that no longer affect any decision.
 func (c *Core) forgetSome(now time.Duration) {
 	for range min(forgetPerSweep, len(c.workerList)) {
-		if len(c.workerList) == 0 {
-			return
-		}
 		c.forgetCursor = (c.forgetCursor + 1) % len(c.workerList)
 		w := c.workerList[c.forgetCursor]
 		if w.instances == 0 && w.total == w.reported && w.backoff.Wait(now) == 0 && w.popularity.Forgettable(now) {
