@@ -60,6 +60,9 @@ func TestWranglerManagesWorkflowInstances(t *testing.T) {
 		}
 		return strings.Join(ids, " ")
 	}
+	// A new host opens the first instance again, and replaces its log by a snapshot.
+	w.Run("deploy")
+	await("first", func(in instance) bool { return in.Status == "complete" })
 	equal(t, "the second page", listed("--per-page", "2", "--page", "2"), "first")
 	instances("terminate-all", "flow")
 	equal(t, "those terminated", listed("--status", "terminated"), "third second")

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -188,8 +189,13 @@ func (r *Resource) UniqueKey() string {
 	return r.ID
 }
 
+const workflowKeyPrefix = "miniflare-workflows-"
+
 // WorkflowKey is the unique key that workerd gives a Workflow's instances.
-func WorkflowKey(name string) string { return "miniflare-workflows-" + name }
+func WorkflowKey(name string) string { return workflowKeyPrefix + name }
+
+// IsWorkflowKey reports whether a unique key is one of those.
+func IsWorkflowKey(uniqueKey string) bool { return strings.HasPrefix(uniqueKey, workflowKeyPrefix) }
 
 // SealSecret and OpenSecret bind a value to its secret.
 func (c *Catalog) SealSecret(r *Resource, value string) []byte {

@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -137,8 +138,8 @@ type Group struct {
 	Worker catalog.WorkerKey
 	// AccountPrefix and Prefix are the folders of its account and of the group itself.
 	AccountPrefix, Prefix string
-	// Classes are the folder names of its Durable Object classes.
-	Classes []string
+	// Classes are the folder names of its Durable Object classes, and workflows of those that are Workflows.
+	Classes, workflows []string
 }
 
 // GroupOf returns the group of a Worker whose classes have these unique keys.
@@ -147,8 +148,16 @@ func GroupOf(worker catalog.WorkerKey, uniqueKeys []string) Group {
 	g.Prefix = g.AccountPrefix + "groups/" + GroupFolder(worker) + "/"
 	for _, key := range uniqueKeys {
 		g.Classes = append(g.Classes, ClassFolder(key))
+		if catalog.IsWorkflowKey(key) {
+			g.workflows = append(g.workflows, ClassFolder(key))
+		}
 	}
 	return g
+}
+
+// IsWorkflowInstance takes <class>/<object>.
+func (g Group) IsWorkflowInstance(object string) bool {
+	return slices.Contains(g.workflows, path.Dir(object))
 }
 
 // StoreKey is the store's key for a member's record or an alarm of the bucket, or for a folder of them.

@@ -9,6 +9,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 )
@@ -17,6 +18,22 @@ import (
 // a session, with a snapshot of what it found, if that was anything. It then adds a batch of frames for
 // each commit, and now and then another snapshot. The object is the newest snapshot of its last
 // session, and the batches after that.
+
+// creationMarks is a folder that Hearth adds to the folder of a Workflow's instance. The name of its file is when
+// the instance was first opened. The log cannot tell that, as its earlier files go when a snapshot replaces them.
+const creationMarks = "created/"
+
+// CreationMark returns the store's key for a mark, given that of the object's LeaderFile.
+func CreationMark(leaderKey string, now time.Time) string {
+	return strings.TrimSuffix(leaderKey, LeaderFile) + creationMarks + strconv.FormatInt(now.UnixMicro(), 10)
+}
+
+// ParseCreationMark takes a key below an object's folder. It reports false for any other than a mark.
+func ParseCreationMark(name string) (_ time.Time, ok bool) {
+	digits, isMark := strings.CutPrefix(name, creationMarks)
+	micros, err := strconv.ParseInt(digits, 10, 64)
+	return time.UnixMicro(micros), isMark && err == nil
+}
 
 // Leader is a LeaderFile.
 type Leader struct {

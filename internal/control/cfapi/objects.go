@@ -19,8 +19,25 @@ const maxObjectIDsListed = 10_000
 // storedObject is a Durable Object that has been written to.
 type storedObject struct {
 	id string
-	// since is the time of its oldest write that the store has.
+	// since is when it was created, if it has a mark of that, and otherwise the time of its oldest write that the store has.
 	since time.Time
+	// hasData is false for one that has only been opened.
+	hasData bool
+}
+
+// add takes in one of the files in its folder.
+func (o *storedObject) add(file string, written time.Time) {
+	if file == layout.LeaderFile {
+		return
+	}
+	if created, isMark := layout.ParseCreationMark(file); isMark {
+		written = created
+	} else {
+		o.hasData = true
+	}
+	if o.since.IsZero() || written.Before(o.since) {
+		o.since = written
+	}
 }
 
 // storedObjects yields the objects of a class or a Workflow whose IDs come after one, in order.
@@ -37,19 +54,15 @@ func (a *api) storedObjects(ctx context.Context, r *catalog.Resource, after stri
 				return
 			}
 			id, file, _ := strings.Cut(strings.TrimPrefix(entry.Key, prefix), "/")
-			switch {
-			case file == layout.LeaderFile:
-			case id == current.id:
-				if entry.Modified.Before(current.since) {
-					current.since = entry.Modified
+			if id != current.id {
+				if current.hasData && !yield(current, nil) {
+					return
 				}
-			case current.id != "" && !yield(current, nil):
-				return
-			default:
-				current = storedObject{id: id, since: entry.Modified}
+				current = storedObject{id: id}
 			}
+			current.add(file, entry.Modified)
 		}
-		if current.id != "" {
+		if current.hasData {
 			yield(current, nil)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
@@ -69,6 +70,12 @@ func (o operations) Write(ctx context.Context, key string, value []byte, only st
 	o.wroteAt.Store(int64(o.groups.now()))
 	if err := o.lease.Gate.Wait(ctx); err != nil {
 		return "", err
+	}
+	if parsed.Kind == layout.Lookup && only == store.Nothing && o.folders.IsWorkflowInstance(parsed.Object) {
+		var marking sync.WaitGroup
+		defer marking.Wait()
+		// Should this fail, lists place the instance by its oldest write.
+		marking.Go(func() { _ = store.Put(ctx, o.store, layout.CreationMark(key, time.Now()), []byte("{}")) })
 	}
 	tag, err := o.store.Write(ctx, key, value, only)
 	switch {

@@ -55,11 +55,11 @@ func (r *run) copyState(ctx context.Context, snapshot *catalog.Snapshot) error {
 		accounts = append(accounts, account)
 		uploads, uploadsErr := r.list(ctx, layout.AccountPrefix(account)+"uploads/")
 		own, filesErr := r.list(ctx, layout.FilePrefix(account, ""))
-		listed, err := r.listObjects(ctx, account)
+		listed, marks, err := r.listObjects(ctx, account)
 		if err := errors.Join(uploadsErr, filesErr, err); err != nil {
 			return err
 		}
-		files = append(append(files, uploads...), own...)
+		files = append(files, slices.Concat(uploads, own, marks)...)
 		objects = append(objects, listed...)
 	}
 	if err := r.copyEntries(ctx, "Copying files", files); err != nil {
@@ -70,14 +70,19 @@ func (r *run) copyState(ctx context.Context, snapshot *catalog.Snapshot) error {
 	})
 }
 
-func (r *run) listObjects(ctx context.Context, account string) ([]listedObject, error) {
+// listObjects also returns the marks of when objects were created, which are copied like files.
+func (r *run) listObjects(ctx context.Context, account string) (_ []listedObject, marks []store.Entry, _ error) {
 	objects := map[string]listedObject{}
 	for e, err := range store.All(ctx, r.source, layout.AccountPrefix(account)+"objects/") {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		folder, _, inObject := layout.SplitObjectKey(e.Key)
-		if !inObject {
+		folder, name, inObject := layout.SplitObjectKey(e.Key)
+		_, isMark := layout.ParseCreationMark(name)
+		if isMark {
+			marks = append(marks, e)
+		}
+		if !inObject || isMark {
 			continue
 		}
 		o, isKnown := objects[folder]
@@ -92,7 +97,7 @@ func (r *run) listObjects(ctx context.Context, account string) ([]listedObject, 
 	for _, marker := range markers {
 		delete(objects, layout.DatabasePrefix(account)+path.Base(marker.Key)+"/")
 	}
-	return slices.Collect(maps.Values(objects)), err
+	return slices.Collect(maps.Values(objects)), marks, err
 }
 
 func (r *run) copyObject(ctx context.Context, o listedObject) error {
