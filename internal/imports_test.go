@@ -39,7 +39,7 @@ var layers = []string{
 	"cluster",
 	"store",
 	"httpx",
-	"backoff",
+	"backoff", "parallel",
 	"ring", "examples",
 }
 

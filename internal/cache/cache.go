@@ -23,6 +23,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 // Config is what a Cache is made from.
@@ -325,7 +326,7 @@ func (c *Cache) invalidate(ctx context.Context, ask *Ask, skip int) {
 	defer cancel()
 	notice := ask.notice(Delete)
 	holders := c.holders(notice, true)
-	peer.Each(holders[min(skip, len(holders)):], func(p *peer.Peer) {
+	parallel.Each(holders[min(skip, len(holders)):], func(p *peer.Peer) {
 		if p.Self {
 			c.forget(ctx, idOf(notice), notice)
 		} else if resp, err := c.send(ctx, p, notice); err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 // A node that gets very many requests for another's URL borrows a copy of the response, so that the
@@ -256,7 +257,7 @@ func (c *Cache) recallCopies(ctx context.Context, url id, ask *Ask) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), copyLifetime)
 	defer cancel()
 	notice := ask.notice(recall)
-	peer.Each(borrowers, func(p *peer.Peer) {
+	parallel.Each(borrowers, func(p *peer.Peer) {
 		if resp, err := c.send(ctx, p, notice); err == nil {
 			resp.Close()
 		}

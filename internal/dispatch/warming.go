@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
@@ -163,7 +164,7 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 			moves[home] = append(moves[home], r)
 		}
 	}
-	peer.Each(slices.Collect(maps.Keys(moves)), func(home *peer.Peer) {
+	parallel.Each(slices.Collect(maps.Keys(moves)), func(home *peer.Peer) {
 		for _, r := range moves[home] {
 			if _, err := adoptMethod.Call(ctx, home, r); err != nil {
 				d.config.Log.Warn("a hand-off stopped early; the rest will start cold", "to", home.Name, "error", err)

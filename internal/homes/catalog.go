@@ -6,6 +6,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 const (
@@ -48,7 +49,7 @@ func (p catalogPeers) Propose(ctx context.Context, proposal catalog.Proposal) (c
 func (p catalogPeers) Announce(a catalog.Announcement) {
 	ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
 	defer cancel()
-	peer.Each(p.cluster.View().Peers, func(to *peer.Peer) {
+	parallel.Each(p.cluster.View().Peers, func(to *peer.Peer) {
 		if !to.Self {
 			_, _ = announceMethod.Call(ctx, to, a)
 		}

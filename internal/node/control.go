@@ -8,15 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/control/rotation"
-	"github.com/hearth-workers/hearth/internal/edge/certs"
-
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/control/rotation"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 const describeTimeout = 5 * time.Second
@@ -109,7 +109,7 @@ func (c control) Nodes(ctx context.Context) []apitypes.Node {
 	defer cancel()
 	peers := c.cluster.View().Peers
 	nodes := make([]apitypes.Node, len(peers))
-	peer.Each(peers, func(p *peer.Peer) {
+	parallel.Each(peers, func(p *peer.Peer) {
 		described, err := describeMethod.Call(ctx, p, none{})
 		if err != nil {
 			described = apitypes.Node{Info: p.Info, State: "unreachable", Error: err.Error()}

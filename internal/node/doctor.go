@@ -11,6 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/node/version"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -89,7 +90,7 @@ func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {
 	peers := n.cluster.View().Peers
 	reach := finding("peers", fmt.Sprintf("reaches all %d nodes", len(peers)), nil)
 	clocks := finding("clocks", fmt.Sprint("all within ", maxSkew), nil)
-	peer.Each(peers, func(p *peer.Peer) {
+	parallel.Each(peers, func(p *peer.Peer) {
 		sent := time.Now()
 		beat, err := clockMethod.Call(ctx, p, none{})
 		// Its time was read somewhere between the two of ours.
@@ -116,7 +117,7 @@ func (c control) Examine(ctx context.Context) map[string][]apitypes.Finding {
 	defer cancel()
 	var mu sync.Mutex
 	all := map[string][]apitypes.Finding{}
-	peer.Each(c.cluster.View().Peers, func(p *peer.Peer) {
+	parallel.Each(c.cluster.View().Peers, func(p *peer.Peer) {
 		findings, err := examineMethod.Call(ctx, p, none{})
 		if err != nil {
 			findings = []apitypes.Finding{finding("peers", "", fmt.Errorf("it did not answer: %w", err))}

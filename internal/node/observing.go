@@ -13,6 +13,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
@@ -137,7 +138,7 @@ func (n *Node) newFigureReader() (reader *figures.Reader) {
 		defer cancel()
 		var mu sync.Mutex
 		all := map[string]figures.ByWorker{}
-		peer.Each(view.Peers, func(p *peer.Peer) {
+		parallel.Each(view.Peers, func(p *peer.Peer) {
 			files, _ := recentMethod.Call(ctx, p, workers)
 			mu.Lock()
 			defer mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -79,7 +80,7 @@ func askWritten(ctx context.Context, cluster *peer.Cluster) Written {
 		sum.Runs += fmt.Sprintln(p.Name, p.Started.UnixNano())
 	}
 	var mu sync.Mutex
-	peer.Each(peers, func(p *peer.Peer) {
+	parallel.Each(peers, func(p *peer.Peer) {
 		written, err := writtenMethod.Call(ctx, p, struct{}{})
 		mu.Lock()
 		defer mu.Unlock()

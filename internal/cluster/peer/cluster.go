@@ -109,15 +109,6 @@ func (c *Cluster) ownInfo() Info {
 	return c.self
 }
 
-// Each calls do for several nodes at once, and waits.
-func Each(peers []*Peer, do func(*Peer)) {
-	var calls sync.WaitGroup
-	for _, p := range peers {
-		calls.Go(func() { do(p) })
-	}
-	calls.Wait()
-}
-
 func (c *Cluster) newLink(address string, timeout time.Duration) *link {
 	dial := func(ctx context.Context) (net.Conn, error) { return c.network.dialPeer(ctx, address, timeout) }
 	l := &link{Client: &relay.Client{IdleFor: idleConnection, AwaitsContinue: true, Dial: dial}, stopBeating: func() {}}

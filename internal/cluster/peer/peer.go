@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 // suspectFor is how long a peer is passed over after a send to it failed.
@@ -138,7 +139,7 @@ func (m Method[In, Out]) Call(ctx context.Context, p *Peer, in In) (out Out, _ e
 // CallAll calls the method on several nodes at once, and returns the answers that came, in no order.
 func (m Method[In, Out]) CallAll(ctx context.Context, peers []*Peer, in In) (answers []Out) {
 	var mu sync.Mutex
-	Each(peers, func(p *Peer) {
+	parallel.Each(peers, func(p *Peer) {
 		if answer, err := m.Call(ctx, p, in); err == nil {
 			mu.Lock()
 			defer mu.Unlock()

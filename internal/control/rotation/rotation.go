@@ -15,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 const askTimeout = 5 * time.Second
@@ -70,7 +71,7 @@ func (r *Rotator) askAboutKey(ctx context.Context, q keyQuestion) (failures erro
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var mu sync.Mutex
-	peer.Each(r.config.Cluster.View().Peers, func(p *peer.Peer) {
+	parallel.Each(r.config.Cluster.View().Peers, func(p *peer.Peer) {
 		if _, err := keyMethod.Call(ctx, p, q); err != nil {
 			mu.Lock()
 			defer mu.Unlock()

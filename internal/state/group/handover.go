@@ -6,6 +6,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 )
@@ -51,7 +52,7 @@ func (g *Groups) startSuccessor(ctx context.Context, worker catalog.WorkerKey) {
 
 // handOverAll retires members, and waits until their objects have left them.
 func handOverAll(ctx context.Context, members []*member) {
-	each(members, func(m *member) {
+	parallel.Each(members, func(m *member) {
 		m.instance.AwaitStart(ctx)
 		m.instance.Retire()
 		_ = m.await(ctx, func(time.Duration) (bool, time.Duration) { return m.host.Phase() == protocol.Left, protocol.Never })

@@ -210,12 +210,3 @@ func (p memberProcess) Close(ctx context.Context) {
 	p.Process.Close(ctx)
 	p.member.close(ctx)
 }
-
-// each does something to several members at once, and waits.
-func each(members []*member, do func(*member)) {
-	var work sync.WaitGroup
-	for _, m := range members {
-		work.Go(func() { do(m) })
-	}
-	work.Wait()
-}

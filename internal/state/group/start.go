@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
@@ -130,5 +131,5 @@ func (m *member) connect(manifest *catalog.Manifest, network *sandbox.Network) (
 // Refresh has this node's members of a Worker read from the store who the others are. One that
 // died unnoticed may have left alarms, which workerd adopts only from members that it knows.
 func (g *Groups) Refresh(ctx context.Context, worker catalog.WorkerKey) {
-	each(g.servingMembers(worker), func(m *member) { _ = m.roster.Refresh(ctx) })
+	parallel.Each(g.servingMembers(worker), func(m *member) { _ = m.roster.Refresh(ctx) })
 }
