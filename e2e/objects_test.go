@@ -28,6 +28,23 @@ func deployCounters(c *testbed.Cluster, name string, first bool) {
 	c.Deploy(name, objectsWorker, pairs...)
 }
 
+// A stopping node answers no heartbeats, and gives up its lease. That must not be taken for its death.
+func TestARequestOutlastsTheLeaseOfItsStoppingNode(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--drain-delay", "0s").Grow(1)
+	stopping := c.Nodes[0]
+	entry := c.Add("--weight", "0").Start()
+	deployCounters(c, "app", true)
+	c.Deploy("slow", `export default { async fetch() { console.log("it has begun"); await scheduler.wait(7000); return new Response("done") } }`,
+		"observability", object{"enabled": true})
+	entry.Expect("app/a/add/1", "1")
+	answered := make(chan testbed.Reply, 1)
+	go func() { answered <- post(entry, "slow") }()
+	eventually(t, "the request runs", func() bool { return strings.Contains(stopping.Output(), "it has begun") })
+	stopping.Stop()
+	equal(t, "the reply", (<-answered).Body, "done")
+}
+
 func TestClassMigrations(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t).Grow(2)

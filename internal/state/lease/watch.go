@@ -124,8 +124,10 @@ func (l *Leases) follow(ctx context.Context, holder Holder, w *watch) {
 			answer, _ := l.ask(ctx, holder, observer.Next(time.Now(), standing != Missing))
 			pause = observer.Answered(time.Now(), answer)
 		}
-		if observer.Ended() {
+		if observer.Revoked() {
 			l.abandon(node)
+		}
+		if observer.Ended() {
 			l.setStanding(w, Ended)
 			return
 		}
@@ -151,11 +153,11 @@ func judge(holder Holder, health *peer.Health, recent bool) Standing {
 	return unknown
 }
 
-// abandon fails the requests that wait for a silent node whose lease has ended. The store has
-// then confirmed what gossip would take some seconds more to declare.
+// abandon fails the requests that wait for a silent node whose lease has been revoked. The store has then confirmed
+// what gossip would take some seconds more to declare. A node that is stopping is silent too, but finishes its requests.
 func (l *Leases) abandon(node *peer.Peer) {
 	if node != nil && node.LastHealth().Silent {
-		l.config.Log.Warn("a silent node's lease has ended, and its objects start elsewhere", "node", node.Name)
+		l.config.Log.Warn("a silent node's lease is revoked, and its objects start elsewhere", "node", node.Name)
 		node.Client.Abort()
 	}
 }

@@ -12,6 +12,7 @@ type Observer struct {
 	confirmed bool
 	revoking  bool
 	ended     bool
+	revoked   bool
 }
 
 // NewObserver returns an observer that has read nothing yet.
@@ -35,6 +36,7 @@ func (o *Observer) Answered(now time.Time, answer Answer) (pause time.Duration) 
 		return o.timing.RetryAfter
 	case o.revoking, answer.Outcome == Absent, answer.Record.Revoked:
 		o.ended = true
+		o.revoked = answer.Outcome != Absent
 		return 0
 	case answer.Tag != o.tag:
 		o.tag = answer.Tag
@@ -49,3 +51,6 @@ func (o *Observer) Answered(now time.Time, answer Answer) (pause time.Duration) 
 
 // Ended reports whether the lease is over, so that its holder's objects may run elsewhere.
 func (o *Observer) Ended() bool { return o.ended }
+
+// Revoked reports whether it ended because its holder was taken for dead. A holder that gives its lease up is alive.
+func (o *Observer) Revoked() bool { return o.revoked }
