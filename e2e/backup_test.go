@@ -129,7 +129,11 @@ func TestABackupUnderWritesAndDeploys(t *testing.T) {
 	}
 	n.Expect(testbed.Query("DB", "PRAGMA quick_check"), `["ok"]`)
 	n.Expect("counters/sleeper/grow/0", "6000000")
-	eventually(t, "the alarm rings", func() bool { return number(t, "0"+n.Get("counters/sleeper/late").Body) > 0 })
+	eventually(t, "the alarm rings", func() bool {
+		// An alarm that is on time is 0 ms late.
+		_, err := strconv.Atoi(n.Get("counters/sleeper/late").Body)
+		return err == nil
+	})
 }
 
 func TestBackupsAreIncrementalAndNeverHalfTaken(t *testing.T) {

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -183,6 +185,11 @@ func TestTheDashboardsPages(t *testing.T) {
 	d.look("queues", account+"/storage/queues", "dead: 1 waiting")
 	d.look("queue", account+"/storage/queues/dead", `"poison"`)
 	d.look("usage", account+"/usage", "of 1 GiB", "/workers/scripts/app")
+	// The page shows what has been kept by the time it is opened.
+	eventually(t, "the errors are kept", func() bool {
+		kept, _ := json.Marshal(keptLogs(t, n.API, "app", "errors=true"))
+		return bytes.Contains(kept, []byte("onerror")) && bytes.Contains(kept, []byte("limit of memory"))
+	})
 	d.look("logs", app+"/logs?errors=true", "RangeError: "+markup, "limit of memory")
 	d.open(app)
 	eventually(t, "a minute has begun", func() bool { return time.Now().Second() < 5 || d.has("the cron threw") })

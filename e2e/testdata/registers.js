@@ -27,8 +27,9 @@ export default {
     const value = Number(text);
     if (register.startsWith("D")) {
       const db = env[register];
-      return Response.json(
-        (await db.batch([db.prepare(schema), db.prepare(statements[operation]).bind(value)]))[1].results,
+      return db.batch([db.prepare(schema), db.prepare(statements[operation]).bind(value)]).then(
+        (answers) => Response.json(answers[1].results),
+        (error) => new Response(error.message, { status: 500 }),
       );
     }
     const object = env.REGISTERS.getByName(register);
