@@ -159,7 +159,8 @@ func (d *Dispatcher) handOff(ctx context.Context, change homes.Change) {
 		home := next.Home(string(r.Worker), homes.Serving)
 		moving := !home.Self && home.Name != now.Home(string(r.Worker), homes.Serving).Name
 		// A draining node's hosts are not started ahead. A successor would pass calls on to the host that is about to stop.
-		moving = moving && !(r.Host && change.Node != "" && change.Weight == 0)
+		isHandedOver := r.Host && change.Node != "" && change.Weight == 0
+		moving = moving && !isHandedOver
 		if moving && snapshot.Serves(r.Ref) && r.WorthHandingOff() {
 			moves[home] = append(moves[home], r)
 		}
