@@ -81,8 +81,7 @@ func TestTheCompatibilityPageIsTrue(t *testing.T) {
 			`"workflows.schedules"`:   workflow("schedules", []object{{"cron": "* * * * *"}}),
 			`"workflows.concurrency"`: workflow("concurrency", object{"limit": 1}),
 		},
-		"Jurisdictions":  {`"jurisdiction"`: post("/d1/database", object{"name": "eu", "jurisdiction": "eu"})},
-		"Pull consumers": {"http_pull": post("/queues/jobs/consumers", object{"type": "http_pull"})},
+		"Jurisdictions": {`"jurisdiction"`: post("/d1/database", object{"name": "eu", "jurisdiction": "eu"})},
 		"R2's locks, event notifications and Sippy": {
 			"/lock": get("/r2/buckets/files/lock"), "/sippy": get("/r2/buckets/files/sippy"),
 			"/event_notifications": get("/event_notifications/r2/files/configuration"),

@@ -29,9 +29,9 @@ const (
 	pastPatience = 22 * time.Second
 )
 
-// hostPIDs returns the processes that may have registers, on one node or with nil on all.
+// hostPIDs returns the processes that may have registers or background work, on one node or with nil on all.
 func hostPIDs(c *testbed.Cluster, on *testbed.Node) (pids []int) {
-	for _, worker := range []string{"registers", testbed.Storage} {
+	for _, worker := range []string{"registers", testbed.Storage, "work", "storage"} {
 		all := c.HostPIDs(worker)
 		for _, n := range c.Nodes {
 			if on == nil || on == n {
@@ -48,7 +48,32 @@ type faultKind struct {
 	make   func(*testbed.Machine)
 }
 
-func faultsFor(t *testing.T, c *testbed.Cluster, machines []*testbed.Machine, random *rand.Rand) []faultKind {
+// chooseFault returns one of each kind in turn, and after that one by their weights.
+func chooseFault(faults []faultKind, turn int, random *rand.Rand) faultKind {
+	if turn < len(faults) {
+		return faults[turn]
+	}
+	total := 0
+	for _, kind := range faults {
+		total += kind.weight
+	}
+	i := 0
+	for draw := random.IntN(total); draw >= faults[i].weight; i++ {
+		draw -= faults[i].weight
+	}
+	return faults[i]
+}
+
+// chooseMachine returns one that has a host, as a fault in any other would test nothing.
+func chooseMachine(c *testbed.Cluster, machines []*testbed.Machine, random *rand.Rand) *testbed.Machine {
+	for {
+		if m := machines[random.IntN(len(machines))]; len(hostPIDs(c, m.Node)) > 0 {
+			return m
+		}
+	}
+}
+
+func faultsFor(c *testbed.Cluster, machines []*testbed.Machine, random *rand.Rand, deploy func()) []faultKind {
 	upTo := func(limit time.Duration) time.Duration { return time.Duration(random.Int64N(int64(limit))) }
 	others := func(m *testbed.Machine) []*testbed.Machine {
 		return slices.DeleteFunc(slices.Clone(machines), func(other *testbed.Machine) bool { return other == m })
@@ -79,7 +104,7 @@ func faultsFor(t *testing.T, c *testbed.Cluster, machines []*testbed.Machine, ra
 				_ = syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL)
 			}
 		}},
-		{"a deploy", 12, func(*testbed.Machine) { must(t, deployRegisters(c)) }},
+		{"a deploy", 12, func(*testbed.Machine) { deploy() }},
 		{"a node restarts", 4, func(m *testbed.Machine) {
 			m.Stop()
 			m.Start()
@@ -130,7 +155,7 @@ func TestFaults(t *testing.T) {
 	_, c, machines := threeMachines(t, "adaptive", "adaptive", "local")
 	h := newHistory(t, c)
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
-	faults := faultsFor(t, c, machines, random)
+	faults := faultsFor(c, machines, random, func() { must(t, deployRegisters(c)) })
 
 	var stopped atomic.Bool
 	var clients sync.WaitGroup
@@ -149,22 +174,12 @@ func TestFaults(t *testing.T) {
 	made := map[string]int{}
 	for i := range len(faults) + *faultCount {
 		h.recover()
-		kind := i
-		if i >= len(faults) {
-			draw := random.IntN(100)
-			for kind = 0; draw >= faults[kind].weight; kind++ {
-				draw -= faults[kind].weight
-			}
-		}
+		kind := chooseFault(faults, i, random)
 		time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
-		// A node with no host would make a fault that tests nothing.
-		n := machines[random.IntN(3)]
-		for len(hostPIDs(c, n.Node)) == 0 {
-			n = machines[random.IntN(3)]
-		}
-		t.Logf("%.0f s: fault %d, %s (%s)", time.Since(h.began).Seconds(), i+1, faults[kind].name, n.Name)
-		faults[kind].make(n)
-		made[faults[kind].name]++
+		n := chooseMachine(c, machines, random)
+		t.Logf("%.0f s: fault %d, %s (%s)", time.Since(h.began).Seconds(), i+1, kind.name, n.Name)
+		kind.make(n)
+		made[kind.name]++
 	}
 	h.recover()
 	stop()

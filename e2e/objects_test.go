@@ -166,7 +166,6 @@ func TestDeploysAndRestartsLoseNoWrite(t *testing.T) {
 		before := entry.Get("app/a/where").Body
 		deployCounters(c, "app", false)
 		eventually(t, "the object runs the new version", func() bool { return strings.Fields(entry.Get("app/a/where").Body)[1] != strings.Fields(before)[1] })
-		// A new consumer is a new version of the storage Worker.
 		create(c, "queues", object{"queue_name": fmt.Sprint("q", i)})
 		create(c, fmt.Sprint("queues/q", i, "/consumers"), object{"script_name": "rows"})
 		traffic.flow(t, 300)

@@ -79,7 +79,6 @@ func TestQueues(t *testing.T) {
 	consume(c, "jobs", object{"dead_letter_queue": "dead", "settings": object{"batch_size": 1, "max_wait_time_ms": 0, "max_retries": 1, "max_concurrency": 1}})
 	consume(c, "dead", object{"settings": object{"max_wait_time_ms": 0}})
 	eventually(t, "a message from before the consumer arrives", func() bool { return len(happened(t, n)) > 0 })
-	eventually(t, "one version of the storage Worker is left", func() bool { return c.Hosts("storage") == 1 })
 	for _, path := range []string{"send/again", "send/poison", "batch", "delay/2"} {
 		c.Nodes[1].Expect("app/"+path, `"sent"`)
 	}

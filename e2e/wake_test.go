@@ -79,8 +79,6 @@ func TestACronTickWakesItsWorkerOnce(t *testing.T) {
 	tick := time.Now().UTC().Add(90 * time.Second).Truncate(time.Minute)
 	cron := fmt.Sprint(tick.Minute(), " * * * *")
 	must(t, schedule(cron))
-	eventually(t, "the schedule is set", func() bool { return c.Hosts("storage") > 0 })
-	eventually(t, "the storage Worker sleeps", func() bool { return c.Hosts("storage") == 0 })
 	for _, n := range c.Nodes {
 		n.Stop()
 	}

@@ -24,6 +24,7 @@ var layers = []string{
 	"migrate",
 	"edge",
 	"bindings",
+	"cron",
 	"dispatch",
 	"state",
 	"cache",
@@ -46,6 +47,7 @@ var layers = []string{
 // pure lists the packages that make decisions for both a node and the
 // simulators. They are told the time, and reach no network, disk or process.
 var pure = []string{
+	"cron/ticks",
 	"dispatch/placement",
 	"edge/room/tickets",
 	"runtime/pool/admission",

@@ -40,6 +40,20 @@ groups:
         labels: { severity: warning }
         annotations:
           { summary: "Instances keep ending, for the reason {{ $labels.reason }}. The nodes' logs name the Workers." }
+      - alert: HearthAlarmsAreLate
+        # An alarm counts until it has finished, and may run for 15 minutes.
+        expr: hearth_alarm_lateness_seconds > 16 * 60
+        labels: { severity: warning }
+        annotations: { summary: "An alarm at {{ $labels.instance }} is long overdue. See: hearth status" }
+      - alert: HearthTicksAreLate
+        expr: histogram_quantile(0.99, sum by (le) (rate(hearth_tick_lateness_seconds_bucket[15m]))) > 60
+        labels: { severity: warning }
+        annotations: { summary: "Over 1% of cron ticks are a minute late. Raise --memory or add nodes." }
+      - alert: HearthMessagesAreLate
+        expr: histogram_quantile(0.5, sum by (le) (rate(hearth_message_lateness_seconds_bucket[15m]))) > 60
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Most queue batches wait over a minute for their consumers. See: hearth status" }
       - alert: HearthRunsOutOfDescriptors
         expr: process_open_fds{job="hearth"} / process_max_fds{job="hearth"} > 0.8
         for: 5m

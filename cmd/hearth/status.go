@@ -54,7 +54,7 @@ func describeInstances(byNode, frozen map[string]int) string {
 
 func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 	var o apitypes.Overview
-	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?search="+url.QueryEscape(c.Search), nil,
+	if err := remote.Call(ctx, http.MethodGet, "/hearth/v1/overview?background&search="+url.QueryEscape(c.Search), nil,
 		&o); err != nil {
 		return err
 	}
@@ -71,6 +71,7 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 					describeInstances(w.Instances, w.Frozen),
 					w.Requests, percent(w.Requests-w.Waited, w.Requests), w.Errors, w.LastHour.Errors}
 			}))
+	err = cmp.Or(err, printBackground(shown))
 	if len(o.Rooms) > 0 {
 		fmt.Println()
 		err = cmp.Or(err,

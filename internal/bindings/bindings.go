@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -50,6 +52,8 @@ type Calls struct {
 	// Gateway has the objects of R2 buckets.
 	Buckets *r2.Buckets
 	Log     *slog.Logger
+	// BatchLateness is in seconds.
+	BatchLateness prometheus.Observer
 
 	upgrades sync.Map // socketID to chan net.Conn
 }
@@ -84,6 +88,7 @@ func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
+	defer caller.CallOut()()
 	var err error
 	via := r.Header.Get(workerd.ViaHeader)
 	callHeader := r.Header.Get(workerd.CallHeader)

@@ -19,7 +19,7 @@ func gone(b *catalog.Binding, kind catalog.Kind) error {
 }
 
 // resolveState is resolve for a binding that leads to state. Such a call is no subrequest.
-func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d destination) (to callee, err error) {
+func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding) (to callee, err error) {
 	account := caller.Worker.Account()
 	to.worker = catalog.StorageOf(account)
 	to.context = invocation.Stored(caller.Worker, invocation.Entry{})
@@ -32,14 +32,6 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding, d de
 	case catalog.BindRateLimit:
 		entry.Entrypoint = "RateLimit"
 		entry.Props = b.Target.Props
-	case catalog.BindConsumer, catalog.BindSchedule:
-		to.worker = catalog.KeyOf(account, b.Target.Service)
-		to.context.Depth = 1
-		entry.Event = invocation.EventQueue
-		entry.Detail = d.Detail
-		if b.Type == catalog.BindSchedule {
-			entry.Event = invocation.EventScheduled
-		}
 	case catalog.BindWorkflow:
 		r := c.Catalog.Snapshot().Named(account, catalog.KindWorkflow, "", b.Target.ID)
 		if r == nil {

@@ -41,8 +41,10 @@ type destination struct {
 	Grant *grant `json:",omitempty"`
 	// Exported is the entrypoint that a stub from ctx.exports leads to. It has Props too.
 	Exported string `json:",omitempty"`
-	// Detail describes a cron tick or a queue's batch.
-	Detail json.RawMessage `json:",omitempty"`
+	// ConsumerOf takes the place of Binding for a queue's batch, which Detail describes. Late is in milliseconds.
+	ConsumerOf string          `json:",omitempty"`
+	Detail     json.RawMessage `json:",omitempty"`
+	Late       float64         `json:",omitempty"`
 }
 
 // callee is a Worker that is about to be called.
@@ -73,6 +75,9 @@ func (c *Calls) resolve(ctx context.Context, caller *invocation.Caller, callHead
 	if jsonheader.Decode(text, &d) != nil {
 		return to, errNoBinding
 	}
+	if d.ConsumerOf != "" {
+		return c.resolveConsumer(caller, d)
+	}
 	b, err := c.bindingOf(ctx, caller, &d)
 	if err != nil {
 		return to, err
@@ -92,7 +97,7 @@ func (c *Calls) resolve(ctx context.Context, caller *invocation.Caller, callHead
 		return c.resolveObject(caller, handle, b, d)
 	}
 	if !b.CallsWorker() {
-		return c.resolveState(caller, b, d)
+		return c.resolveState(caller, b)
 	}
 	if to.from, err = caller.Charge(handle); err != nil {
 		return to, err
@@ -202,6 +207,7 @@ func (c *Calls) relay(to callee, w http.ResponseWriter, r *http.Request) error {
 // ServeRPC answers an instance's RPC calls, until their connection ends.
 func (c *Calls) ServeRPC(caller *invocation.Caller, binding string, conn net.Conn, in *bufio.Reader) {
 	rpc.Serve(conn, in, func(ctx context.Context, s *rpc.Session) error {
+		defer caller.CallOut()()
 		if binding != "" {
 			s.Opening.Path = slices.Insert(s.Opening.Path, 0, directCallHeader(binding))
 		}
@@ -231,8 +237,12 @@ func (c *Calls) session(ctx context.Context, caller *invocation.Caller, s *rpc.S
 	call := dispatch.Call{
 		Request: &relay.Request{Method: http.MethodPost, Target: "/", Host: "rpc", Body: relay.NewBody(s, -1)},
 	}
-	return c.call(ctx, to, call, func(result dispatch.Result) error {
+	err = c.call(ctx, to, call, func(result dispatch.Result) error {
 		defer result.Frames.Close()
 		return s.Receive(result.Frames)
 	})
+	if entry.Event == invocation.EventQueue {
+		return explainToQueue(err)
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -84,7 +85,7 @@ func (e *Earlier) SplitStorage(ctx context.Context, account string) error {
 	if err != nil {
 		return err
 	}
-	return e.Update(ctx, func(tx *Tx) error { return tx.RefreshStorage(account) })
+	return e.Update(ctx, func(tx *Tx) error { return tx.EnsureStorage(account) })
 }
 
 // earlierR2Storage names the storage Worker that ran an account's R2 buckets in format 2.
@@ -100,6 +101,45 @@ func (e *Earlier) DropR2Storage(ctx context.Context) error {
 		remove(tx, &tx.Workers, key)
 		return nil
 	})
+}
+
+// EarlierCronClass is the unique key of the class that ran cron triggers in the first storage Worker.
+const EarlierCronClass = "cron"
+
+// HasEarlierCrons reports whether AdoptEarlierCrons has anything to do for an account.
+func (s *Snapshot) HasEarlierCrons(account string) bool {
+	storage := s.Workers.Get(string(StorageOf(account)))
+	return storage != nil && slices.Contains(storage.Classes, EarlierCronClass) || len(s.withEarlierCrons(account)) > 0
+}
+
+func (s *Snapshot) withEarlierCrons(account string) (keys []string) {
+	for key, w := range s.Workers.Prefix(account + "/") {
+		if len(w.EarlierCrons) > 0 {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// AdoptEarlierCrons turns an account's cron triggers into schedules, and takes their class out of its storage Worker.
+// It is also for an account that has come from an earlier backup.
+func (c *Catalog) AdoptEarlierCrons(ctx context.Context, account string, since func(*Worker) time.Time) error {
+	err := updateEach(ctx, c, c.Snapshot().withEarlierCrons(account), func(tx *Tx, key string) error {
+		if old := tx.Workers.Get(key); old != nil && len(old.EarlierCrons) > 0 {
+			w := *old
+			from := since(old)
+			for _, cron := range w.EarlierCrons {
+				w.Schedules = addSchedule(slices.Clip(w.Schedules), nil, Schedule{Cron: cron, Since: from})
+			}
+			w.EarlierCrons = nil
+			put(tx, &tx.Workers, key, w)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.Update(ctx, func(tx *Tx) error { return tx.EnsureStorage(account) })
 }
 
 // SealTokens moves each token to the table in which its signing key is sealed.

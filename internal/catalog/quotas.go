@@ -90,3 +90,9 @@ func (tx *Tx) checkWorkerQuota(id string) error {
 	}
 	return nil
 }
+
+// MayWriteObjects reports whether an account's Durable Objects, and all that is built on them, can commit.
+func (s *Snapshot) MayWriteObjects(id string) bool {
+	account := s.Accounts.Get(id)
+	return account == nil || account.Fullness < TwiceOver
+}

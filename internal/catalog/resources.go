@@ -51,33 +51,6 @@ type Resource struct {
 	Settings json.RawMessage `json:"settings,omitempty"`
 }
 
-// Queue is a queue's settings.
-type Queue struct {
-	// Log names its messages in workerd. A purge gives it a new one.
-	Log      string    `json:"log"`
-	Delay    int       `json:"delay,omitempty"`
-	Paused   bool      `json:"paused,omitempty"`
-	Consumer *Consumer `json:"consumer,omitempty"`
-}
-
-// Consumer is the Worker that gets a queue's messages.
-type Consumer struct {
-	ID     string `json:"id"`
-	Worker string `json:"worker"`
-	// DeadLetters is a queue's ID.
-	DeadLetters string           `json:"dead_letters,omitempty"`
-	Settings    ConsumerSettings `json:"settings"`
-}
-
-// ConsumerSettings have the names of Cloudflare's API.
-type ConsumerSettings struct {
-	BatchSize   int `json:"batch_size"`
-	WaitMillis  int `json:"max_wait_time_ms"`
-	Retries     int `json:"max_retries"`
-	RetryDelay  int `json:"retry_delay"`
-	Concurrency int `json:"max_concurrency,omitempty"`
-}
-
 // IsForWorkers reports whether a stored secret's scopes let a Worker be bound to it.
 func (s *Secret) IsForWorkers() bool {
 	return len(s.Scopes) == 0 || slices.Contains(s.Scopes, "workers")
@@ -159,7 +132,9 @@ func (tx *Tx) PutResource(r *Resource) error {
 	if r.Created.IsZero() {
 		r.Created = tx.now
 	}
-	if old := tx.Resource(r.Account, r.Kind, r.ID); old != nil {
+	old := tx.Resource(r.Account, r.Kind, r.ID)
+	r.reviseQueue(old)
+	if old != nil {
 		tx.DeleteResource(old)
 	} else {
 		count := 0
@@ -191,7 +166,7 @@ func (r *Resource) UniqueKey() string {
 
 const workflowKeyPrefix = "miniflare-workflows-"
 
-// WorkflowKey is the unique key that workerd gives a Workflow's instances.
+// WorkflowKey is the unique key of a Workflow's instances. It is the one that workerd would choose, and is part of the store's format.
 func WorkflowKey(name string) string { return workflowKeyPrefix + name }
 
 // IsWorkflowKey reports whether a unique key is one of those.

@@ -69,10 +69,10 @@ type Worker struct {
 	// Classes are the unique keys of its live classes and Workflows. With any it is stateful.
 	Classes []string `json:"classes,omitempty"`
 	// Migration is the tag of its last Durable Object migration.
-	Migration string   `json:"migration,omitempty"`
-	Crons     []string `json:"crons,omitempty"`
-	// Delivers is set for a storage Worker that has consumers or cron triggers.
-	Delivers bool `json:"delivers,omitempty"`
+	Migration string     `json:"migration,omitempty"`
+	Schedules []Schedule `json:"schedules,omitempty"`
+	// EarlierCrons are its cron triggers in store formats 1 and 2, until AdoptEarlierCrons.
+	EarlierCrons []string `json:"crons,omitempty"`
 	// LogRate is the share of its invocations that are kept, and of its console output that goes to the node's log.
 	LogRate float64 `json:"log_rate,omitempty"`
 	LogPolicy

@@ -55,9 +55,9 @@ func (d *Dispatcher) Local(ctx context.Context, call *Call) (Result, error) {
 	return d.runHere(ctx, call, admission.Insist, nil)
 }
 
-// Invoke runs a handler that takes a body and has no response.
-func (d *Dispatcher) Invoke(ctx context.Context, worker catalog.WorkerKey, c invocation.Context, body []byte) error {
-	result, err := d.Call(ctx, &Call{
+// EventCall is the call for a handler that takes a body and has no response.
+func EventCall(worker catalog.WorkerKey, c invocation.Context, body []byte) *Call {
+	return &Call{
 		Ref:     catalog.Ref{Worker: worker},
 		Context: &c,
 		Scheme:  "http",
@@ -67,7 +67,12 @@ func (d *Dispatcher) Invoke(ctx context.Context, worker catalog.WorkerKey, c inv
 			Host:   "hearth",
 			Body:   relay.NewBody(bytes.NewReader(body), int64(len(body))),
 		},
-	})
+	}
+}
+
+// Invoke makes an EventCall.
+func (d *Dispatcher) Invoke(ctx context.Context, worker catalog.WorkerKey, c invocation.Context, body []byte) error {
+	result, err := d.Call(ctx, EventCall(worker, c, body))
 	if err == nil {
 		result.Close()
 	}

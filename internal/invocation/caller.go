@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
@@ -31,6 +32,10 @@ type Caller struct {
 
 	// Shortcuts maps the ID of a call to an object to the *relay.Shortcut of the WebSocket that it has given.
 	Shortcuts sync.Map
+
+	// callsOut counts a host's calls and sockets that are open, and lastCallOut is when one last ended.
+	callsOut    atomic.Int32
+	lastCallOut atomic.Pointer[time.Time]
 
 	needsContext atomic.Bool
 	limits       Limits
@@ -197,4 +202,24 @@ func (o *Outbound) same(other *Outbound) bool {
 		return o == other
 	}
 	return o.Worker == other.Worker && o.Entrypoint == other.Entrypoint && bytes.Equal(o.Params, other.Params)
+}
+
+// CallOut notes that a call or a socket from a host has begun. An instance's calls need no count, as each belongs to a request.
+func (c *Caller) CallOut() (ended func()) {
+	if !c.isHost {
+		return func() {}
+	}
+	c.callsOut.Add(1)
+	return func() {
+		c.lastCallOut.Store(new(time.Now()))
+		c.callsOut.Add(-1)
+	}
+}
+
+// QuietFor is how long a host has had no call or socket open.
+func (c *Caller) QuietFor() time.Duration {
+	if c.callsOut.Load() > 0 {
+		return 0
+	}
+	return time.Since(*cmp.Or(c.lastCallOut.Load(), new(time.Time)))
 }

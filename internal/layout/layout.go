@@ -26,6 +26,7 @@ import (
 //	chunks/, uploads/ their bytes, and multipart uploads that are under way
 //	summaries/        what a listing needs to know of each R2 object
 //	retired/          records of snapshots and large KV values that have been deleted, for a day
+//	ticks/            a record of its cron ticks for each Worker that has had any
 //	scratch/          a mark for each copy of a database that an import or an export works on
 const Root = "state/1/"
 
@@ -129,6 +130,14 @@ func ObjectPrefix(account, uniqueKey string) string {
 
 // AccountPrefix is the store's folder for an account's state.
 func AccountPrefix(account string) string { return Root + account + "/" }
+
+// TicksPrefix is the store's folder for the records of an account's cron ticks.
+func TicksPrefix(account string) string { return AccountPrefix(account) + "ticks/" }
+
+// TicksKey is the store's key for a Worker's. A later Worker of the same name has another.
+func TicksKey(w *catalog.Worker) string {
+	return TicksPrefix(w.Key.Account()) + catalog.StableID(string(w.Key), w.Tag) + ".json"
+}
 
 // GroupFolder is the name of a Worker's group.
 func GroupFolder(worker catalog.WorkerKey) string { return catalog.StableID(string(worker)) }

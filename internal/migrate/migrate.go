@@ -15,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/alarms"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 // Store does nothing to one that is new, or has this release's format. With the wrong key it writes nothing.
@@ -29,6 +30,7 @@ func Store(ctx context.Context, s store.Store, blobs *blob.Store, key clusterkey
 		func(ctx context.Context) error { return splitStorage(ctx, s, earlier) },
 		// From format 2.
 		earlier.DropR2Storage,
+		func(ctx context.Context) error { return carryOverWork(ctx, s, earlier) },
 		earlier.SealTokens,
 		earlier.EraseSigningKeys,
 
@@ -49,6 +51,19 @@ func splitStorage(ctx context.Context, s store.Store, earlier *catalog.Earlier) 
 			return err
 		}
 		if err := earlier.SplitStorage(ctx, account); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// carryOverWork is for cron triggers and queues' consumers, which were part of the storage Worker's manifest.
+func carryOverWork(ctx context.Context, s store.Store, earlier *catalog.Earlier) error {
+	for account := range earlier.Snapshot().Accounts.Prefix("") {
+		if err := upkeep.CarryOverCrons(ctx, s, earlier.Catalog, account); err != nil {
+			return err
+		}
+		if err := earlier.ResendQueues(ctx, account); err != nil {
 			return err
 		}
 	}

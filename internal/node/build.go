@@ -12,6 +12,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/cron"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/homes"
@@ -23,6 +24,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/queues"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
@@ -66,16 +68,17 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		return origins.Dial(ctx, address, false)
 	}}
 	n.calls = &bindings.Calls{
-		Databases:  n.databases,
-		Tracer:     n.tracer,
-		Catalog:    n.catalog,
-		Cache:      n.cache,
-		Origins:    origins,
-		Dispatcher: n.dispatcher,
-		Tails:      n.tails,
-		Buckets:    n.r2,
-		Log:        n.log,
-		KV:         kvcache.New(n.storeIsDown, n.metrics),
+		Databases:     n.databases,
+		Tracer:        n.tracer,
+		Catalog:       n.catalog,
+		Cache:         n.cache,
+		Origins:       origins,
+		Dispatcher:    n.dispatcher,
+		Tails:         n.tails,
+		Buckets:       n.r2,
+		Log:           n.log,
+		KV:            kvcache.New(n.storeIsDown, n.metrics),
+		BatchLateness: bindings.NewBatchLateness(n.metrics),
 	}
 	n.launcher = launcher.New(launcher.Config{
 		Engine:     engine,
@@ -111,6 +114,17 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		n.tails.Close(ctx)
 		n.pool.Close(ctx)
 	})
+	n.crons = cron.New(cron.Config{
+		Catalog: n.catalog,
+		Homes:   n.homes,
+		Leases:  n.leases,
+		Store:   n.store,
+		Log:     n.log,
+		Metrics: n.metrics,
+		Call:    cron.CallBy(n.dispatcher),
+	})
+	n.onClose(n.crons.Close)
+	n.queues = &queues.Sender{Catalog: n.catalog, Homes: n.homes, Log: n.log, Call: n.callState}
 	return nil
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/s3api"
+	"github.com/hearth-workers/hearth/internal/cron"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
@@ -40,6 +41,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/state/group"
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/queues"
 	"github.com/hearth-workers/hearth/internal/state/s3gateway"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
@@ -85,6 +87,8 @@ type Node struct {
 	gateway     *s3gateway.Gateway
 	buckets     *s3api.Server
 	alarms      *alarms.Scheduler
+	crons       *cron.Scheduler
+	queues      *queues.Sender
 	tails       *tails.Tails
 	observer    observer
 	rooms       *room.Rooms
@@ -131,6 +135,8 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 		n.background(n.dispatcher.KeepHomesFilled)
 	}
 	n.background(n.alarms.Run)
+	n.background(n.crons.Run)
+	n.background(n.queues.Run)
 	n.background(n.groups.Run)
 	n.background(n.groups.BoundDisks)
 	myTurn := func() bool { return doesUpkeep(n.homes) }

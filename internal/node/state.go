@@ -49,6 +49,7 @@ func (n *Node) buildState() {
 		Cluster:      n.cluster,
 		Homes:        n.homes,
 		Store:        n.store,
+		Metrics:      n.metrics,
 		CountRequest: n.gateway.CountRequest,
 		Wake: func(ctx context.Context, ref catalog.Ref, keepFor time.Duration) {
 			n.pool.Ensure(ctx, ref, core.ForAlarm, keepFor)

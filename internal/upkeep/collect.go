@@ -203,6 +203,9 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 	folders := map[stateKey]bool{}
 	for _, w := range snapshot.Workers.Prefix("") {
 		folders[stateKey{w.Key.Account(), "groups", layout.GroupFolder(w.Key)}] = true
+		if len(w.Schedules) > 0 {
+			folders[parseStateKey(layout.TicksKey(w))] = true
+		}
 		for _, class := range w.Classes {
 			folders[stateKey{w.Key.Account(), "objects", layout.ClassFolder(class)}] = true
 		}
@@ -220,7 +223,7 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 // keepsFolder reports whether an entry keeps its folder, even if the catalog does not name that.
 func (c *collector) keepsFolder(e store.Entry, now time.Time) bool {
 	switch folderOf(e).area {
-	case "objects", "groups":
+	case "objects", "groups", "ticks":
 		return !c.isOld(e)
 	case "retired":
 		return !c.isOld(e) || now.Sub(e.Modified) < retiredLife

@@ -4,6 +4,7 @@ package adminapi
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
@@ -45,10 +46,13 @@ type Config struct {
 	Placement Placement
 	// RotateKey changes to the next cluster key.
 	RotateKey func(context.Context) (apitypes.Rotation, error)
-	Store     store.Store
-	Rooms     *room.Rooms
-	Figures   *figures.Reader
-	Log       *slog.Logger
+	// NextAlarm is when a Worker's first alarm is due, or zero. QueueLateness is how long a queue's next batch has been due.
+	NextAlarm     func(context.Context, *catalog.Worker) (time.Time, error)
+	QueueLateness func(context.Context, *catalog.Resource) (time.Duration, error)
+	Store         store.Store
+	Rooms         *room.Rooms
+	Figures       *figures.Reader
+	Log           *slog.Logger
 	// Domain is the cluster's.
 	Domain string
 }

@@ -47,6 +47,7 @@ func pageOf[T any](all []T, page, size int) []T {
 }
 
 // overview has all its parts, or with "only" in the query that one: nodes, workers or rooms.
+// With "background" in the query, the first Workers have their background work described.
 func (a *api) overview(c *rest.Call) (_ any, err error) {
 	query := c.URL.Query()
 	f := filter{Call: c, account: query.Get("account"), search: strings.ToLower(strings.TrimSpace(query.Get("search")))}
@@ -73,6 +74,9 @@ func (a *api) overview(c *rest.Call) (_ any, err error) {
 	if wants("workers") {
 		o.Workers, o.WorkerCount = a.workerStates(f, instancesOf(nodes))
 		o.LastHourUnknown = a.addLastHour(c.Ctx, c.Snapshot, o.Workers) != nil
+		if query.Has("background") {
+			a.addBackground(c, o.Workers)
+		}
 	}
 	if wants("rooms") && c.Token.Allows("zones", false) {
 		o.Rooms, o.RoomCount = a.roomStates(f)

@@ -30,6 +30,7 @@ func (a *api) routeWorkers() {
 		a.server.Route("GET "+worker+"/logs", rest.ReadWorkers, withWorker(a.searchLogs))
 		a.server.Route("GET "+worker+"/figures", rest.ReadWorkers, withWorker(a.series))
 	}
+	a.server.Route("GET "+account+"/workers/{script}/background", rest.ReadWorkers, withWorker(a.getBackground))
 }
 
 func withWorker(handle func(*rest.Call, *catalog.Worker) (any, error)) rest.Handler {
@@ -54,9 +55,12 @@ func (a *api) describeWorker(c *rest.Call, w *catalog.Worker) (any, error) {
 	view := apitypes.Worker{
 		Routes:  []string{},
 		Domains: rest.List(w.Domains),
-		Crons:   rest.List(w.Crons),
+		Crons:   []string{},
 		Queues:  []string{},
 		LogRate: w.LogRate,
+	}
+	for _, schedule := range w.Schedules {
+		view.Crons = append(view.Crons, schedule.Cron)
 	}
 	if w.Key.Namespace() != "" {
 		return view, nil

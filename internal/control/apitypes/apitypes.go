@@ -109,6 +109,8 @@ type WorkerState struct {
 	usage.Count
 	// LastHour is from the kept figures.
 	LastHour Figure `json:"last_hour"`
+	// Background is there only if it was asked for.
+	Background *Background `json:"background,omitempty"`
 }
 
 // RoomState is a waiting room, and what its counter says.

@@ -29,6 +29,40 @@ type Worker struct {
 	LogRate float64  `json:"log_rate"`
 }
 
+// Background is how a Worker's background work stands.
+type Background struct {
+	Crons []Cron `json:"crons"`
+	// NextAlarm is the first of its objects' and Workflows' alarms that has not finished.
+	NextAlarm       time.Time       `json:"next_alarm,omitzero"`
+	AlarmLateMillis int64           `json:"alarm_late_ms"`
+	Queues          []ConsumedQueue `json:"queues"`
+}
+
+// ConsumedQueue is a queue whose messages go to the Worker.
+type ConsumedQueue struct {
+	Name   string `json:"name"`
+	Paused bool   `json:"paused,omitempty"`
+	// LateMillis is how long its next batch has been due.
+	LateMillis int64 `json:"late_ms"`
+}
+
+// Cron is how one of a Worker's cron triggers stands.
+type Cron struct {
+	Cron string `json:"cron"`
+	// Last is the latest tick that has ended. Next is the first that no node has taken up, and is in the past if it is late.
+	Last *Tick     `json:"last,omitempty"`
+	Next time.Time `json:"next"`
+	// UnderWay counts the ticks that are running, or wait for room.
+	UnderWay int `json:"under_way"`
+}
+
+// Tick is one that has ended.
+type Tick struct {
+	Scheduled  time.Time `json:"scheduled"`
+	LateMillis int64     `json:"late_ms"`
+	Outcome    string    `json:"outcome"`
+}
+
 // Figure is a Worker's kept figures for some time, with percentiles of its latency in place of the counts.
 type Figure struct {
 	figures.Figure

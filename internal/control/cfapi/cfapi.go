@@ -23,7 +23,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
-	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/state/queues"
 	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/tails"
@@ -43,6 +43,7 @@ type Config struct {
 	Deploys *deploy.Service
 	Store   store.Store
 	Buckets *r2.Buckets
+	Queues  *queues.Sender
 	Rooms   *room.Rooms
 	Key     clusterkey.Key
 	Log     *slog.Logger
@@ -54,14 +55,10 @@ type Config struct {
 	// MaxBundle is in bytes, uncompressed.
 	MaxBundle int64
 
-	// Check runs a Worker's top-level code.
-	Check func(context.Context, *catalog.Manifest) (workerd.Startup, error)
 	// CallState sends a request to the Worker that has a resource: a storage Worker, or one with a Workflow.
 	CallState func(context.Context, *catalog.Resource, invocation.Entry, *relay.Request) (*relay.Response, error)
 	// CheckDatabase logs in to a database, and out again.
 	CheckDatabase func(ctx context.Context, database catalog.Database, password string) error
-	// ArmTriggers has a storage Worker started, so that it takes up new consumers and cron triggers. It does not wait.
-	ArmTriggers func(catalog.WorkerKey)
 	// Watch gives a Worker's traces, as JSON, until ctx ends.
 	Watch func(context.Context, catalog.WorkerKey, []tails.Filter) <-chan []byte
 }

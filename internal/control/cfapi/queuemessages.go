@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-// backlog is a queue's, as workerd's engine gives it. backlogView has the API's names for the same.
+// backlog is a queue's, as its object gives it. backlogView has the API's names for the same.
 type backlog struct {
 	Count  int64   `json:"backlogCount"`
 	Bytes  int64   `json:"backlogBytes"`
@@ -29,7 +29,7 @@ func (a *api) getBacklog(c *call, r *catalog.Resource) (any, error) {
 	return backlogView(found), err
 }
 
-// queuedMessage is in the form of workerd's engine.
+// queuedMessage is in the form that workerd's binding sends.
 type queuedMessage struct {
 	Body  []byte `json:"body"`
 	Type  string `json:"contentType"`

@@ -57,20 +57,14 @@ func newResource(c *call, kind catalog.Kind, name string) *catalog.Resource {
 	return r
 }
 
-// updateStorage commits a change, with what it means for the storage Worker.
-func (a *api) updateStorage(c *call, edit func(*catalog.Tx) error) error {
-	key := catalog.StorageOf(c.Token.Account)
-	before := c.Snapshot.Workers.Get(string(key))
-	err := c.Update(func(tx *catalog.Tx) error {
+// updateStorage commits a change to an account's storage.
+func (c *call) updateStorage(edit func(*catalog.Tx) error) error {
+	return c.Update(func(tx *catalog.Tx) error {
 		if err := edit(tx); err != nil {
 			return err
 		}
-		return tx.RefreshStorage(c.Token.Account)
+		return tx.EnsureStorage(c.Token.Account)
 	})
-	if after := c.Snapshot.Workers.Get(string(key)); err == nil && after.Delivers && after != before {
-		a.ArmTriggers(key)
-	}
-	return err
 }
 
 // creating makes a resource from a body that has its name in a field. Where it is kept is the operator's choice.
@@ -85,7 +79,7 @@ func creating[V any](a *api, kind catalog.Kind, field string, view viewer[V]) ha
 		if err := cmp.Or(fields.take(field, &r.Name), fields.refuseRest(""), refuseJurisdiction(c)); err != nil {
 			return nil, err
 		}
-		err := a.updateStorage(c, func(tx *catalog.Tx) error { return resources.Put(tx, r) })
+		err := c.updateStorage(func(tx *catalog.Tx) error { return resources.Put(tx, r) })
 		return view(c, r), err
 	}
 }
@@ -98,7 +92,7 @@ func refuseJurisdiction(c *call) error {
 }
 
 func (a *api) remove(c *call, r *catalog.Resource) (any, error) {
-	return nil, a.updateStorage(c, func(tx *catalog.Tx) error {
+	return nil, c.updateStorage(func(tx *catalog.Tx) error {
 		tx.DeleteResource(r)
 		return nil
 	})

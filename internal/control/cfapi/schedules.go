@@ -1,65 +1,56 @@
 package cfapi
 
 import (
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
-const maxCrons = 250
-
 func (a *api) routeSchedules() {
 	a.route("GET "+script+"/schedules", rest.ReadWorkers, withWorker(func(_ *call, w *catalog.Worker) (any, error) {
-		return viewSchedules(w.Crons), nil
+		return viewSchedules(w.Schedules), nil
 	}))
 	a.route("PUT "+script+"/schedules", rest.WriteWorkers, withWorker(a.putSchedules))
 }
 
-type schedule struct {
+type scheduleView struct {
 	Cron string `json:"cron"`
+	// A trigger cannot be changed, only replaced, so these are the same.
+	Created  time.Time `json:"created_on"`
+	Modified time.Time `json:"modified_on"`
 }
 
 type schedulesView struct {
-	Schedules []schedule `json:"schedules"`
+	Schedules []scheduleView `json:"schedules"`
 }
 
-func viewSchedules(crons []string) schedulesView {
-	view := schedulesView{Schedules: []schedule{}}
-	for _, cron := range crons {
-		view.Schedules = append(view.Schedules, schedule{cron})
+func viewSchedules(schedules []catalog.Schedule) schedulesView {
+	view := schedulesView{Schedules: []scheduleView{}}
+	for _, s := range schedules {
+		view.Schedules = append(view.Schedules, scheduleView{Cron: s.Cron, Created: s.Since, Modified: s.Since})
 	}
 	return view
 }
 
 func (a *api) putSchedules(c *call, w *catalog.Worker) (any, error) {
-	var given []schedule
+	var given []struct {
+		Cron string `json:"cron"`
+	}
 	if err := c.Decode(&given); err != nil {
 		return nil, err
 	}
-	if len(given) > maxCrons {
-		return nil, apierror.Invalid("a Worker may have %d cron triggers", maxCrons)
-	}
 	var crons []string
 	for _, g := range given {
-		crons = append(crons, strings.TrimSpace(g.Cron))
+		crons = append(crons, g.Cron)
 	}
-	if slices.Equal(crons, w.Crons) {
-		return viewSchedules(crons), nil
-	}
-	// workerd's own parser judges them, as it loads.
-	trial := catalog.StorageManifest(c.Token.Account,
-		catalog.Schedule(&catalog.Worker{Key: w.Key, Crons: rest.List(crons)}))
-	if _, err := a.Check(c.Ctx, &trial); err != nil {
-		reason, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "Uncaught Error: "), "\n")
-		return nil, apierror.Rejected("%.600s", reason)
-	}
-	return viewSchedules(crons), a.updateStorage(c, func(tx *catalog.Tx) error {
-		return tx.EditWorker(w.Key, func(w *catalog.Worker) error {
-			w.Crons = crons
-			return nil
-		})
+	var view schedulesView
+	err := c.Update(func(tx *catalog.Tx) error {
+		err := tx.SetSchedules(w.Key, crons)
+		if err == nil {
+			view = viewSchedules(tx.Workers.Get(string(w.Key)).Schedules)
+		}
+		return err
 	})
+	return view, err
 }

@@ -60,7 +60,7 @@ func (a *api) askJSON(ctx context.Context, r *catalog.Resource, req *relay.Reque
 
 // discard deletes a KV namespace, a D1 database or an R2 bucket. Its data stays for the retention.
 func (a *api) discard(c *call, r *catalog.Resource) (any, error) {
-	return nil, a.updateStorage(c, func(tx *catalog.Tx) error {
+	return nil, c.updateStorage(func(tx *catalog.Tx) error {
 		if current := tx.Resource(r.Account, r.Kind, r.ID); current != nil {
 			tx.Discard(current)
 		}

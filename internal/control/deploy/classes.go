@@ -228,7 +228,7 @@ func recordState(tx *catalog.Tx, m *catalog.Manifest) error {
 	}
 	// Rate limits are kept by the account's storage Worker, which may not exist yet.
 	if slices.ContainsFunc(m.Bindings, func(b catalog.Binding) bool { return b.Type == catalog.BindRateLimit }) {
-		if err := tx.RefreshStorage(m.Worker.Account()); err != nil {
+		if err := tx.EnsureStorage(m.Worker.Account()); err != nil {
 			return err
 		}
 	}

@@ -39,7 +39,7 @@ func (s *Server) update(c *call, edit func(*catalog.Tx) error) error {
 		if err := edit(tx); err != nil {
 			return err
 		}
-		return tx.RefreshStorage(c.account)
+		return tx.EnsureStorage(c.account)
 	})
 	if errors.Is(err, catalog.ErrInvalid) {
 		return refuse(http.StatusBadRequest, "InvalidRequest", "%v", err)

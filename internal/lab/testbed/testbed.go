@@ -5,6 +5,7 @@ package testbed
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -106,8 +107,14 @@ func Address() string {
 // Eventually waits for a condition, and ends the test if it takes over a minute.
 func Eventually(t T, what string, holds func() bool) {
 	t.Helper()
+	EventuallyWithin(t, time.Minute, what, holds)
+}
+
+// EventuallyWithin is Eventually for what may take longer.
+func EventuallyWithin(t T, patience time.Duration, what string, holds func() bool) {
+	t.Helper()
 	for start := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
+		if time.Since(start) > patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
@@ -251,6 +258,29 @@ func BuildCommit(t T, commit string) string {
 		if said, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("building %s: %v\n%s", commit, err, said)
 		}
+	}
+	return filepath.Join(dir, "hearth")
+}
+
+// BuildEdited builds this tree's hearth with one text replaced by another in each of some files.
+func BuildEdited(t T, edits map[string][2]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	replaced := map[string]string{}
+	for path, edit := range edits {
+		source, err := os.ReadFile(Root(path))
+		Must(t, err)
+		Contains(t, string(source), edit[0])
+		name := fmt.Sprint(len(replaced), ".go")
+		WriteFiles(t, dir, name, strings.Replace(string(source), edit[0], edit[1], 1))
+		replaced[Root(path)] = filepath.Join(dir, name)
+	}
+	overlay, _ := json.Marshal(map[string]any{"Replace": replaced})
+	WriteFiles(t, dir, "overlay.json", string(overlay))
+	build := exec.Command("go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir, "./cmd/hearth")
+	build.Dir = Root()
+	if said, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building hearth: %v\n%s", err, said)
 	}
 	return filepath.Join(dir, "hearth")
 }

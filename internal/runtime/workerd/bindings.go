@@ -173,15 +173,14 @@ func (p *Process) ownBinding(m *catalog.Manifest, attached Attachments) (_ bindi
 	}
 	inner = append(inner, jsonBinding("classes", jsonText(classes)))
 	if attached.Cluster != nil {
-		// A Workflow's namespace is named by its key.
 		probed := m.UniqueKeys()[0]
 		if class := m.Class(probed); class != nil {
-			probed = class.Name
+			inner = append(inner, classBinding("probed", class.Name, mainService))
+		} else {
+			inner = append(inner, instancesBinding("probed", probed))
 		}
-		inner = append(inner, classBinding("probed", probed, mainService))
 	}
 	for _, workflow := range m.Workflows {
-		// workerd puts a Workflow in ctx.exports only where its engine runs.
 		if attached.Cluster == nil {
 			name := catalog.WorkflowBinding(workflow.Name)
 			services = append(services, p.directService(name, name))
@@ -189,10 +188,11 @@ func (p *Process) ownBinding(m *catalog.Manifest, attached Attachments) (_ bindi
 			continue
 		}
 		inner = append(inner,
+			workerdBinding("export:"+workflow.Class, "workflows-api", workflowAPI(workflow.Name)),
 			serviceBinding(catalog.WorkflowBinding(workflow.Name), workflowAPI(workflow.Name)),
 			wrappedBinding(WorkflowManager+workflow.Name, workflowsModule, "default",
 				serviceBinding("engine", workflowAPI(workflow.Name)),
-				classBinding("objects", catalog.WorkflowKey(workflow.Name), mainService),
+				instancesBinding("objects", catalog.WorkflowKey(workflow.Name)),
 			))
 	}
 	return hearthBinding(OwnBinding, "describeOwn", inner...), services

@@ -129,8 +129,6 @@ type worker struct {
 	classes  []catalog.Class
 	// onDisk keeps its objects on the process's disk. Otherwise they are in memory.
 	onDisk bool
-	// workflows is nil unless it has any.
-	workflows func(schema.WorkflowsEngine) error
 }
 
 func (w worker) service(name string) service {
@@ -158,9 +156,6 @@ func (w worker) fill(out schema.Worker) error {
 		err = errors.Join(err, out.DurableObjectStorage().SetLocalDisk(diskService))
 	} else if len(w.classes) > 0 {
 		out.DurableObjectStorage().SetInMemory()
-	}
-	if w.workflows != nil {
-		err = errors.Join(err, setStruct(out.NewWorkflowsEngine, w.workflows))
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package workerd
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"path/filepath"
@@ -117,50 +116,6 @@ func idsWorker(m *catalog.Manifest) []service {
 }
 
 func foreignClass(id string) string { return "C" + id }
-
-func workflowAPI(name string) designator {
-	return withProps(toEntrypoint(workflowService, "WorkflowBinding"), map[string]string{"workflow": name})
-}
-
-// workflowSettings tells workerd which of the Worker's classes are Workflows, and what runs them.
-func workflowSettings(m *catalog.Manifest) func(schema.WorkflowsEngine) error {
-	var workflows []func(schema.WorkflowsEngine_Workflow) error
-	for _, workflow := range m.Workflows {
-		workflows = append(workflows, func(w schema.WorkflowsEngine_Workflow) error {
-			return errors.Join(
-				w.SetClassName(workflow.Class),
-				w.SetName(workflow.Name),
-				setStruct(w.NewBindingService, workflowAPI(workflow.Name)),
-			)
-		})
-	}
-	return func(e schema.WorkflowsEngine) error {
-		return errors.Join(
-			setStruct(e.NewActorClass, toEntrypoint(workflowService, "Engine")),
-			setList(e.NewWorkflows, workflows),
-		)
-	}
-}
-
-// workflowEngine is the service that runs the Worker's Workflows. Its code ships inside workerd.
-func workflowEngine(m *catalog.Manifest) service {
-	w := worker{modules: []module{bundledModule("workflows.js")}, date: bundledDate, onDisk: true}
-	// The engine acts on this flag for the Worker.
-	const preserve, preserveSince = "workflows_preserve_non_retryable_error_message", "2026-05-14"
-	if m.CompatibilityDate >= preserveSince || slices.Contains(m.CompatibilityFlags, preserve) {
-		w.flags = []string{preserve}
-	}
-	settings := map[string]json.RawMessage{}
-	for _, workflow := range m.Workflows {
-		instances := classBinding("workflow:"+workflow.Name, catalog.WorkflowKey(workflow.Name), mainService)
-		w.bindings = append(w.bindings, instances)
-		if workflow.Settings != nil {
-			settings[workflow.Name] = workflow.Settings
-		}
-	}
-	w.bindings = append(w.bindings, jsonBinding("WORKFLOWS", jsonText(settings)))
-	return w.service(workflowService)
-}
 
 // DiskUse is what a host has on its disk, in bytes.
 type DiskUse struct {

@@ -112,8 +112,7 @@ func (p *Process) services(m *catalog.Manifest, attached Attachments) (services 
 		main.onDisk = true
 		services = append(services, writableDisk(p.disk))
 		if len(m.Workflows) > 0 {
-			main.workflows = workflowSettings(m)
-			services = append(services, workflowEngine(m))
+			services = append(services, p.engine.runtime.workflowEngine(m))
 		}
 	}
 	services = append(services,

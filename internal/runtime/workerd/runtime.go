@@ -42,7 +42,8 @@ hideOwnBinding();`
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
 type runtimeCode struct {
 	modules []func(schema.Extension_Module) error
-	storage string
+	// storage and instances are the main modules of a storage Worker, and of the service that runs Workflows.
+	storage, instances string
 }
 
 func compileRuntime() (code runtimeCode, err error) {
@@ -55,8 +56,10 @@ func compileRuntime() (code runtimeCode, err error) {
 		code.modules = append(code.modules, extensionModule(name, string(compiled), true))
 	}
 	storage, err := esbundle.Embedded(js.Source, "storage.ts")
+	instances, instancesErr := esbundle.Embedded(js.Source, "instances.ts")
 	code.storage = string(storage)
-	return code, err
+	code.instances = string(instances)
+	return code, errors.Join(err, instancesErr)
 }
 
 func extensionModule(name, code string, internal bool) func(schema.Extension_Module) error {
@@ -106,11 +109,7 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 		}
 		code = fmt.Appendf(code, `const c%d = %s; export { c%[1]d as %[3]s };`, i, made, jsonText(class.Name))
 	}
-	onStart := "undefined"
-	if m.Worker.IsStorage() {
-		onStart = "main.default.onStart"
-	}
-	code = fmt.Appendf(code, `export const %s = control(main, %s, %s);`, controlEntrypoint, jsonText(classes), onStart)
+	code = fmt.Appendf(code, `export const %s = control(main, %s);`, controlEntrypoint, jsonText(classes))
 	code = fmt.Appendf(code, `export const %s = visitors(main);`, visitorsEntrypoint)
 	code = fmt.Appendf(code, `export const %s = shim(main);`, shimEntrypoint)
 	return string(code)

@@ -1,4 +1,4 @@
-// Package alarms starts sleeping Workers in time for their alarms. Queues and cron triggers are
+// Package alarms starts sleeping Workers in time for their alarms. Queues are
 // built on alarms, so it wakes those too. A Worker's home keeps the time of its next alarm in
 // memory, so a sleeping Worker costs the store nothing.
 package alarms
@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -38,6 +39,7 @@ type Config struct {
 	Cluster *peer.Cluster
 	Homes   *homes.Homes
 	Store   store.Store
+	Metrics prometheus.Registerer
 	// CountRequest is called for each look at the store.
 	CountRequest func()
 	// Wake starts a version on this node, keeps it from being evicted for a while, and waits for the start.
@@ -49,23 +51,18 @@ type Config struct {
 // Scheduler is a node's part.
 type Scheduler struct {
 	config Config
+	putOff *prometheus.CounterVec
 
 	mu sync.Mutex
-	// checks has the next check of each Worker that needs one.
-	checks map[catalog.WorkerKey]check
-}
-
-// check is a look at a Worker's alarms. The zero value is one that is due now.
-type check struct {
-	at time.Time
-	// start is set to start the Worker even if it has no alarm, so that it can set its first.
-	start bool
+	// checks has the time of the next look at each Worker's alarms, if it needs one.
+	checks map[catalog.WorkerKey]time.Time
+	// overdue has the time of the first alarm of each Worker that had one due at its last check.
+	overdue map[catalog.WorkerKey]time.Time
 }
 
 // checkRequest asks a Worker's home to make a check.
 type checkRequest struct {
 	Worker catalog.WorkerKey `json:"worker"`
-	Start  bool              `json:"start,omitempty"`
 	// Catalog is the change that the asking node has reached.
 	Catalog uint64 `json:"catalog"`
 }
@@ -74,29 +71,26 @@ var checkMethod = peer.Method[checkRequest, struct{}]("alarms")
 
 // New returns a Scheduler that answers its peers once the node has joined.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, checks: map[catalog.WorkerKey]check{}}
+	s := &Scheduler{config: config, checks: map[catalog.WorkerKey]time.Time{}, overdue: map[catalog.WorkerKey]time.Time{}}
+	s.register(config.Metrics)
 	checkMethod.Handle(config.Cluster, func(ctx context.Context, r checkRequest) (struct{}, error) {
 		config.Catalog.CatchUp(ctx, r.Catalog, time.Second)
-		s.schedule(r.Worker, check{start: r.Start})
+		s.Recheck(r.Worker)
 		return struct{}{}, nil
 	})
 	return s
 }
 
 // Recheck has a Worker's home look at its alarms again, as after one of its hosts has ended. It does not wait.
-func (s *Scheduler) Recheck(worker catalog.WorkerKey) { s.schedule(worker, check{}) }
-
-// Arm has a Worker's home start it, so that it sets the alarms of new queue consumers and cron
-// triggers. It does not wait.
-func (s *Scheduler) Arm(worker catalog.WorkerKey) { s.schedule(worker, check{start: true}) }
+func (s *Scheduler) Recheck(worker catalog.WorkerKey) { s.schedule(worker, time.Time{}) }
 
 // DueSoon reports whether a Worker that went to sleep now would have to start again almost at once.
 func (s *Scheduler) DueSoon(ctx context.Context, key catalog.WorkerKey) (bool, error) {
 	worker := s.config.Catalog.Snapshot().Workers.Get(string(key))
-	if !mayHaveAlarms(worker) {
+	if !s.config.Catalog.Snapshot().MayWriteObjects(key.Account()) {
 		return false, nil
 	}
-	due, err := s.next(ctx, worker)
+	due, err := s.Next(ctx, worker)
 	return !due.IsZero() && time.Until(due) < startAhead+keepAwake, err
 }
 
@@ -105,17 +99,13 @@ func mayHaveAlarms(w *catalog.Worker) bool {
 	return w != nil && len(w.Live) > 0 && len(w.Classes) > 0 && !w.Key.IsDatabase()
 }
 
-// schedule merges a check with the one that the Worker may have already. The earlier time wins.
-func (s *Scheduler) schedule(worker catalog.WorkerKey, next check) {
+// schedule has a Worker checked no later than a time.
+func (s *Scheduler) schedule(worker catalog.WorkerKey, at time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old, ok := s.checks[worker]; ok {
-		next.start = next.start || old.start
-		if old.at.Before(next.at) {
-			next.at = old.at
-		}
+	if old, ok := s.checks[worker]; !ok || at.Before(old) {
+		s.checks[worker] = at
 	}
-	s.checks[worker] = next
 }
 
 // Run makes the checks as they come due, until ctx ends.
@@ -136,37 +126,35 @@ func (s *Scheduler) Run(ctx context.Context) {
 		}
 		rings := s.config.Homes.Now()
 		if unfit := rings.Unfit(homes.Upkeep); rings != lastRings || !slices.Equal(unfit, lastUnfit) {
-			s.checkAllAtHome(rings, rings != lastRings)
+			s.checkAllAtHome(rings)
 			lastRings = rings
 			lastUnfit = unfit
 		}
-		for worker, due := range s.takeDue() {
+		for _, worker := range s.takeDue() {
 			running.Go(func() error {
-				s.check(ctx, worker, due.start)
+				s.check(ctx, worker)
 				return nil
 			})
 		}
 	}
 }
 
-// checkAllAtHome follows a move of homes. If the nodes themselves have changed, one may have died with
-// hosts whose end nobody will report, and before it had armed their triggers.
-func (s *Scheduler) checkAllAtHome(rings *homes.Rings, nodesChanged bool) {
+// checkAllAtHome follows a move of homes. A node may have died with hosts whose end nobody will report.
+func (s *Scheduler) checkAllAtHome(rings *homes.Rings) {
 	for _, worker := range s.config.Catalog.Snapshot().Workers.Prefix("") {
 		if mayHaveAlarms(worker) && rings.Workers.Home(string(worker.Key), homes.Upkeep).Self {
-			s.schedule(worker.Key, check{start: nodesChanged && worker.Delivers})
+			s.Recheck(worker.Key)
 		}
 	}
 }
 
-func (s *Scheduler) takeDue() map[catalog.WorkerKey]check {
+func (s *Scheduler) takeDue() (due []catalog.WorkerKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	due := map[catalog.WorkerKey]check{}
-	for worker, c := range s.checks {
-		if !c.at.After(now) {
-			due[worker] = c
+	for worker, at := range s.checks {
+		if !at.After(now) {
+			due = append(due, worker)
 			delete(s.checks, worker)
 		}
 	}
@@ -175,9 +163,11 @@ func (s *Scheduler) takeDue() map[catalog.WorkerKey]check {
 
 // check starts a Worker whose alarm is near, and schedules its next check.
 // If this node is not the Worker's home, it passes the check on.
-func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool) {
+func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey) {
 	ctx, cancel := context.WithTimeout(ctx, recheckAfter)
 	defer cancel()
+	var due time.Time
+	defer func() { s.noteFirstAlarm(key, due) }()
 	snapshot := s.config.Catalog.Snapshot()
 	worker := snapshot.Workers.Get(string(key))
 	if !mayHaveAlarms(worker) {
@@ -185,25 +175,30 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey, start bool
 	}
 	soon := time.Now().Add(recheckAfter)
 	if home := s.config.Homes.Now().Workers.Home(string(key), homes.Upkeep); !home.Self {
-		request := checkRequest{Worker: key, Start: start, Catalog: snapshot.Number}
+		request := checkRequest{Worker: key, Catalog: snapshot.Number}
 		if _, err := checkMethod.Call(ctx, home, request); err != nil {
-			s.schedule(key, check{at: soon, start: start})
+			s.schedule(key, soon)
 		}
 		return
 	}
 
-	due, err := s.next(ctx, worker)
+	if !snapshot.MayWriteObjects(key.Account()) {
+		// Its alarms wait until there is room, and need no host meanwhile.
+		s.schedule(key, soon)
+		return
+	}
+	due, err := s.Next(ctx, worker)
 	switch {
 	case err != nil:
-		s.schedule(key, check{at: soon, start: start})
-	case start || !due.IsZero() && time.Until(due) <= startAhead:
+		s.schedule(key, soon)
+	case !due.IsZero() && time.Until(due) <= startAhead:
 		ref, _ := snapshot.LiveRef(catalog.Ref{Worker: key, Host: true}, 0)
 		s.config.Wake(ctx, ref, keepAwake)
 		if !due.IsZero() && time.Since(due) > overdueAfter {
 			s.config.Overdue(ctx, key)
 		}
-		s.schedule(key, check{at: soon})
+		s.schedule(key, soon)
 	case !due.IsZero():
-		s.schedule(key, check{at: due.Add(-startAhead)})
+		s.schedule(key, due.Add(-startAhead))
 	}
 }

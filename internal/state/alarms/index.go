@@ -15,9 +15,12 @@ import (
 
 const scanPage = 100
 
-// next returns when a Worker's first alarm is due, or the zero time if it has none. An alarm
+// Next returns when a Worker's first alarm is due, or the zero time if it has none. An alarm
 // stays in the index while it runs, and for a few seconds after.
-func (s *Scheduler) next(ctx context.Context, worker *catalog.Worker) (first time.Time, _ error) {
+func (s *Scheduler) Next(ctx context.Context, worker *catalog.Worker) (first time.Time, _ error) {
+	if !mayHaveAlarms(worker) {
+		return first, nil
+	}
 	s.config.CountRequest()
 	group := layout.GroupOf(worker.Key, worker.Classes)
 	folder := group.StoreKey(layout.AlarmFolder)

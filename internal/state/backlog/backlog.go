@@ -6,6 +6,7 @@
 //	backlog.go   An object's first lookup waits in a queue until the host has room. Calls go before alarms.
 //	adoption.go  The host is shown a dead member's alarms only as fast as it can run them.
 //	schedule.go  The alarms that it will run are counted, so that a herd is seen coming.
+//	failures.go  An alarm is not run again and again by an object that cannot commit.
 package backlog
 
 import (
@@ -45,6 +46,10 @@ type Config struct {
 	// Memory is the host's limit, and NearLimit reports whether it has used nearly all of that.
 	Memory    int64
 	NearLimit func() bool
+	// MayWrite reports whether the account's quota lets objects commit.
+	MayWrite func() bool
+	// PutOff is told of each alarm that is refused because of that, or of a failed commit.
+	PutOff func(reason string)
 }
 
 // Pacer decides when one host may open objects and adopt alarms.
@@ -65,6 +70,8 @@ type Pacer struct {
 	alarms, ownAlarms schedule
 	// dead has the folders of alarms that the host has listed, by the member whose they were.
 	dead map[string]folder
+	// failures has the objects whose last commit has failed.
+	failures map[string]failure
 }
 
 // object is one that the host has open, or is opening.
@@ -92,6 +99,7 @@ func New(config Config) *Pacer {
 		alarms:    newSchedule(),
 		ownAlarms: newSchedule(),
 		dead:      map[string]folder{},
+		failures:  map[string]failure{},
 	}
 	p.recheck = time.AfterFunc(openFor, func() { p.change(func() {}) })
 	p.recheck.Stop()
@@ -107,6 +115,9 @@ func (p *Pacer) Lift() { p.change(func() { p.isLifted = true }) }
 
 // AwaitRoom is for a lookup of an object's leader. It counts the object as open, unless giveBack is called.
 func (p *Pacer) AwaitRoom(ctx context.Context, name string) (giveBack func(), _ error) {
+	if err := p.checkAlarm(name); err != nil {
+		return nil, err
+	}
 	p.mu.Lock()
 	wasOpen := p.useLocked(name) != nil
 	p.mu.Unlock()
@@ -138,10 +149,11 @@ func (p *Pacer) AwaitRoom(ctx context.Context, name string) (giveBack func(), _ 
 	return nil, ErrFull
 }
 
-// Wrote says that an object has written to its log. It may have stayed open with no lookup for
+// Wrote says that an object has written to its log, or has failed to. It may have stayed open with no lookup for
 // long, and the lookup that confirms this write must not wait.
-func (p *Pacer) Wrote(name string) {
+func (p *Pacer) Wrote(name string, succeeded bool) {
 	p.mu.Lock()
+	p.noteCommitLocked(name, succeeded)
 	o := p.useLocked(name)
 	if o == nil {
 		o = &object{openedAt: time.Now(), usedAt: time.Now()}

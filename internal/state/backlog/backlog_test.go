@@ -19,10 +19,10 @@ const capacity = 128
 
 type fixture struct {
 	*Pacer
-	t         *testing.T
-	store     *memory.Store
-	group     layout.Group
-	nearLimit atomic.Bool
+	t                    *testing.T
+	store                *memory.Store
+	group                layout.Group
+	nearLimit, overQuota atomic.Bool
 	// opened and refused count the lookups that have ended.
 	opened, refused atomic.Int64
 	lookups         sync.WaitGroup
@@ -36,6 +36,8 @@ func withPacer(t *testing.T, test func(*fixture)) {
 			Group:     f.group,
 			Memory:    baseMemory + capacity*objectMemory,
 			NearLimit: f.nearLimit.Load,
+			MayWrite:  func() bool { return !f.overQuota.Load() },
+			PutOff:    func(string) {},
 		})
 		test(f)
 		f.lookups.Wait()
@@ -74,7 +76,7 @@ func (f *fixture) lookUp(name string, count int) {
 	for i := range count {
 		f.lookups.Go(func() {
 			giveBack, err := f.AwaitRoom(f.t.Context(), f.object(fmt.Sprint(name, i)))
-			if errors.Is(err, ErrFull) {
+			if err != nil {
 				f.refused.Add(1)
 				return
 			}
@@ -123,7 +125,7 @@ func TestObjectsAreOpenedAsOthersClose(t *testing.T) {
 func TestTheLookupThatConfirmsAWriteNeverWaits(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		f.lookUp("a", capacity)
-		f.Wrote(f.object("b0"))
+		f.Wrote(f.object("b0"), true)
 		f.lookUp("b", 1)
 		f.expect(capacity+1, 0)
 	})
@@ -155,7 +157,7 @@ func TestAnAlarmOpensItsObjectWhenAnotherIsOpen(t *testing.T) {
 		f.lookUp("a", alarmsAtOnce)
 		f.lookUp("b", 2)
 		f.expect(alarmsAtOnce, 0)
-		f.Wrote(f.object("a0"))
+		f.Wrote(f.object("a0"), true)
 		f.expect(alarmsAtOnce+1, 0)
 	})
 }
@@ -311,5 +313,37 @@ func TestACallGoesBeforeTheAlarmsThatWait(t *testing.T) {
 		f.expect(capacity+1, 0)
 		f.lookUp("call", 1)
 		f.expect(capacity+2, 0)
+	})
+}
+
+func TestAnAlarmWhoseCommitsFailRunsEverMoreRarely(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.setAlarms("own", "a", 1, time.Now())
+		runs := 0
+		for began := time.Now(); time.Since(began) < 5*time.Minute; time.Sleep(50 * time.Millisecond) {
+			if _, err := f.AwaitRoom(f.t.Context(), f.object("a0")); err == nil {
+				runs++
+				f.Wrote(f.object("a0"), false)
+				f.Wrote(f.object("a0"), false)
+			}
+		}
+		if runs < 8 || runs > 11 {
+			t.Errorf("it ran %d times", runs)
+		}
+		f.Wrote(f.object("a0"), true)
+		f.lookUp("a", 1)
+		f.expect(1, 0)
+	})
+}
+
+func TestAlarmsWaitForRoomInTheQuotaAndReadsDoNot(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.setAlarms("own", "a", 1, time.Now())
+		f.overQuota.Store(true)
+		f.lookUp("a", 2)
+		f.expect(1, 1)
+		f.overQuota.Store(false)
+		f.lookUp("a", 1)
+		f.expect(2, 1)
 	})
 }

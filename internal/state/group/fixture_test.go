@@ -71,6 +71,7 @@ func withGroupOn(t *testing.T, s store.Backend, test func(*testing.T, *fixture))
 }
 
 func (f *fixture) Recheck(catalog.WorkerKey) {}
+func (f *fixture) CountPutOff(string)        {}
 
 func hostOf(ref catalog.Ref) catalog.Ref {
 	ref.Host = true

@@ -77,6 +77,8 @@ type Bucket interface {
 type Alarms interface {
 	// Recheck says that a Worker may now have alarms and no host. It must not block.
 	Recheck(catalog.WorkerKey)
+	// CountPutOff counts an alarm that is kept from running.
+	CountPutOff(reason string)
 	DueSoon(context.Context, catalog.WorkerKey) (bool, error)
 }
 

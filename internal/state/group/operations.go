@@ -80,7 +80,7 @@ func (o operations) Write(ctx context.Context, key string, value []byte, only st
 	tag, err := o.store.Write(ctx, key, value, only)
 	switch {
 	case parsed.Kind == layout.Log:
-		o.pacer.Wrote(parsed.Object)
+		o.pacer.Wrote(parsed.Object, err == nil || errors.Is(err, store.ErrConflict))
 	case parsed.Kind == layout.PendingAlarm && err == nil:
 		o.pacer.AlarmSet(parsed.Alarm)
 	}
@@ -120,7 +120,7 @@ func (o operations) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-// idleFor is the time since the host last had a call, or wrote to the store.
+// idleFor is the time since the host last had a call, made one, or wrote to the store.
 func (m *member) idleFor() time.Duration {
-	return min(m.instance.IdleFor(), m.groups.now()-time.Duration(m.wroteAt.Load()))
+	return min(m.instance.IdleFor(), m.process.Caller().QuietFor(), m.groups.now()-time.Duration(m.wroteAt.Load()))
 }

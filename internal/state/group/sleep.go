@@ -18,6 +18,9 @@ const (
 	// minSleepRetry is the least time between two tries to put one Worker to sleep. Each reads the store.
 	minSleepRetry    = 4 * time.Second
 	sleepTriesAtOnce = 16
+	// maxSilentWork is how long a promise that was given to waitUntil keeps an idle host awake. It is
+	// Cloudflare's limit for background work. The promise of an object that was reset never settles.
+	maxSilentWork = 15 * time.Minute
 )
 
 // busyMethod asks whether a node has a member of the Worker's group that is not idle.
@@ -61,7 +64,7 @@ func (g *Groups) servingMembers(worker catalog.WorkerKey) []*member {
 }
 
 // isBusy reports whether one of a Worker's members on this node is starting, or has lately had
-// a request or written to the store.
+// a request, made a call or written to the store.
 func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
 	members := g.membersOf(worker, func(m *member) bool { return m.phase() <= protocol.Serving })
 	return slices.ContainsFunc(members, func(m *member) bool { return m.phase() == protocol.Starting || m.idleFor() < m.sleepAfter() })
@@ -69,6 +72,13 @@ func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
 
 func (m *member) sleepAfter() time.Duration {
 	return m.groups.config.Timing.SleepAfter(m.diskUse().Largest)
+}
+
+// hasWorkInFlight asks the process, as the node sees nothing of work that only waits for a timer. Alarms, batches
+// and Workflows' steps need no asking: each keeps an alarm near for as long as it runs.
+func (m *member) hasWorkInFlight(ctx context.Context) bool {
+	pending, _ := m.process.Ping(ctx)
+	return pending > 0 && m.idleFor() < maxSilentWork
 }
 
 func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, error) {
@@ -84,6 +94,9 @@ func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
 		return
 	}
 	members := g.servingMembers(worker)
+	if slices.ContainsFunc(members, func(m *member) bool { return m.hasWorkInFlight(ctx) }) {
+		return
+	}
 	if len(members) == 0 || slices.Contains(busyMethod.CallAll(ctx, g.config.Cluster.View().Answering(members[0].Nodes()), worker), true) {
 		return
 	}

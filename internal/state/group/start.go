@@ -118,6 +118,8 @@ func (m *member) connect(manifest *catalog.Manifest, network *sandbox.Network) (
 		Group:     folders,
 		Memory:    g.config.HostMemory,
 		NearLimit: m.instance.NearMemoryLimit,
+		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
+		PutOff:    g.config.Alarms.CountPutOff,
 	})
 	bucket, err := g.config.OpenBucket(folders, operations{member: m, folders: folders, store: g.config.Store}, network)
 	if err != nil {

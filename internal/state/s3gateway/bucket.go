@@ -39,6 +39,10 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		failure = denial("The node is cut off from the store.")
 	case errors.Is(err, backlog.ErrFull):
 		failure = denial("The host is opening too many objects.")
+	case errors.Is(err, backlog.ErrOverQuota):
+		failure = values.ErrOverQuota
+	case errors.Is(err, backlog.ErrFailing):
+		failure = denial("The object's last commit has failed.")
 	case failure == values.ErrStore:
 		b.logStoreError(r.Context(), err)
 	}

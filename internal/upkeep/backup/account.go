@@ -89,7 +89,10 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 	if time.Since(began) > upkeep.Grace {
 		return nil, fmt.Errorf("that took over %v, after which what the catalog does not name is collected. Restore the whole cluster", upkeep.Grace)
 	}
-	return account, r.Catalog.Transplant(ctx, account, rows)
+	if err := r.Catalog.Transplant(ctx, account, rows); err != nil {
+		return nil, err
+	}
+	return account, errors.Join(upkeep.CarryOverCrons(ctx, r.To, r.Catalog, account.ID), r.Catalog.ResendQueues(ctx, account.ID))
 }
 
 // findAccount returns the account as it is to be, and its rows, if the cluster can take them.

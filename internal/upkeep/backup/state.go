@@ -55,11 +55,12 @@ func (r *run) copyState(ctx context.Context, snapshot *catalog.Snapshot) error {
 		accounts = append(accounts, account)
 		uploads, uploadsErr := r.list(ctx, layout.AccountPrefix(account)+"uploads/")
 		own, filesErr := r.list(ctx, layout.FilePrefix(account, ""))
+		ticks, ticksErr := r.list(ctx, layout.TicksPrefix(account))
 		listed, marks, err := r.listObjects(ctx, account)
-		if err := errors.Join(uploadsErr, filesErr, err); err != nil {
+		if err := errors.Join(uploadsErr, filesErr, ticksErr, err); err != nil {
 			return err
 		}
-		files = append(files, slices.Concat(uploads, own, marks)...)
+		files = append(files, slices.Concat(uploads, own, ticks, marks)...)
 		objects = append(objects, listed...)
 	}
 	if err := r.copyEntries(ctx, "Copying files", files); err != nil {

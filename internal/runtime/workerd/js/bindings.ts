@@ -1,6 +1,7 @@
 // Bindings that the node serves. Each call names its binding, which the node checks against the version's own list.
 
 import entrypoints from "cloudflare-internal:workers";
+import type { Destination } from "./grants";
 import { toHeader } from "./natives";
 import { send } from "./outgoing";
 import { reroute, throughNode } from "./stubs";
@@ -69,9 +70,9 @@ export function analytics_engine({ node, name }: Inner): AnalyticsEngineDataset 
   });
 }
 
-/** Runs the handler that a storage Worker's binding stands for. The detail is for the trace. */
-export type Call = (binding: string, detail: object, event: object) => Promise<unknown>;
+/** Runs a queue's consumer on a batch. */
+export type Call = (destination: Destination, batch: object) => Promise<unknown>;
 
 export function caller({ node }: Inner): Call {
-  return (binding, detail, event) => throughNode(node, { binding, detail }).call(["run"], [event]);
+  return (destination, batch) => throughNode(node, destination).call(["run"], [batch]);
 }

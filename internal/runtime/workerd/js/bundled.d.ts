@@ -1,4 +1,4 @@
-// The engines that ship in workerd, as far as storage.ts uses them.
+// The engines that ship in workerd, as far as Hearth uses them.
 
 declare module "kv.js" {
   import { DurableObject } from "cloudflare:workers";
@@ -19,25 +19,17 @@ declare module "d1.js" {
   export default class extends WorkerEntrypoint<object> {}
 }
 
-declare module "queues.js" {
-  import { DurableObject } from "cloudflare:workers";
-
-  export { default } from "kv.js";
-  export class QueueShard extends DurableObject {
-    call(queue: string, path: string, ...rest: unknown[]): unknown;
-  }
-}
-
-declare module "cron.js" {
-  export { KVNamespace as Schedule } from "kv.js";
-
-  const engine: { scheduled(): Promise<void> };
-  export default engine;
-}
-
 declare module "ratelimit.js" {
   import { WorkerEntrypoint } from "cloudflare:workers";
   export class RateLimit extends WorkerEntrypoint {
     limit(options: unknown): unknown;
   }
+}
+
+declare module "workflows.js" {
+  import { DurableObject, WorkerEntrypoint } from "cloudflare:workers";
+  export class Engine extends DurableObject<object> {
+    alarm(): Promise<void>;
+  }
+  export class WorkflowBinding extends WorkerEntrypoint {}
 }

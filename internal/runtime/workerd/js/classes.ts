@@ -5,7 +5,7 @@
 
 import { arrive, arrived, awaitsHeader, callHeader, hasArrived, notYet } from "./arrivals";
 import { isStub, pack, unpack } from "./carry";
-import { describe, requestFields, tellNode } from "./invocation";
+import { countWaitUntil, describe, requestFields, tellNode } from "./invocation";
 import { type Members, type Method, NativePromise, NativeRequest, NativeResponse, wrapMethod } from "./natives";
 import { follow } from "./receiver";
 import { isObserved, owning, rayOf } from "./records";
@@ -83,17 +83,24 @@ function standIn(object: Members, place: Place): Members {
   return proxy;
 }
 
-let bookmarksAreRefused = false;
-
 /** workerd would give a bookmark that nothing can restore, and an app would learn that only when it needs to. */
-function refuseBookmarks(storage?: DurableObjectStorage): void {
-  if (bookmarksAreRefused || !storage?.getCurrentBookmark) return;
-  bookmarksAreRefused = true;
+function refuseBookmarks(storage: DurableObjectStorage): void {
+  if (!storage.getCurrentBookmark) return;
   wrapMethod(storage, "getCurrentBookmark", async () => {
     throw new Error(
       "Hearth has no point-in-time recovery for Durable Objects, so getCurrentBookmark() has none to give.",
     );
   });
+}
+
+let stateIsWrapped = false;
+
+/** All objects share these methods. Their classes are no globals, so the first object is the first chance to reach them. */
+function wrapState(state: DurableObjectState): void {
+  if (stateIsWrapped) return;
+  stateIsWrapped = true;
+  refuseBookmarks(state.storage);
+  countWaitUntil(state);
 }
 
 /** Returns what the entry module exports in a class's place. */
@@ -103,7 +110,7 @@ export function withRecords(main: Members, entrypoint: string): unknown {
   return new Proxy(own, {
     construct(_, args) {
       const { id, storage } = (args[0] ?? {}) as Partial<DurableObjectState>;
-      refuseBookmarks(storage);
+      if (storage) wrapState(args[0]);
       const place = { entrypoint, object: String(id?.name ?? id).slice(0, 200) };
       return standIn(invoke(place, "constructor", args, () => Reflect.construct(own, args)) as Members, place);
     },

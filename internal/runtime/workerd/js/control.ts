@@ -1,7 +1,7 @@
 // The entrypoint that answers the node's questions. The node calls it before any request.
 import environment from "cloudflare-internal:env";
 import { backgroundWork, countWaitUntil } from "./invocation";
-import { type Members, type Method, NativePromise, NativeResponse, stringify } from "./natives";
+import { type Members, NativeResponse, stringify } from "./natives";
 import { withinGroup } from "./objects";
 import { own, routeExports } from "./own";
 
@@ -62,8 +62,7 @@ async function probe(name: string): Promise<Response> {
   return new NativeResponse(null, { status: 204 });
 }
 
-/** onStart is for the storage Worker. It is not counted as work that an instance must finish. */
-export function control(main: Members, classes: string[], onStart?: Method): ExportedHandler<Members> {
+export function control(main: Members, classes: string[]): ExportedHandler<Members> {
   checkExports(main, classes);
   const handlers = stringify(handlersOf(main));
   let first = true;
@@ -80,7 +79,6 @@ export function control(main: Members, classes: string[], onStart?: Method): Exp
         const exports = (ctx.exports ?? {}) as Members;
         hideOwnExports(exports, main);
         routeExports(exports);
-        if (onStart) ctx.waitUntil(NativePromise.resolve(onStart(env)));
         // The class of ctx is no global, so this is the first chance to reach it.
         countWaitUntil(ctx);
       }

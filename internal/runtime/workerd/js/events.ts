@@ -18,7 +18,7 @@ export async function tail(receiver: Receiver, traces: Trace[]): Promise<void> {
 }
 
 /** Resolves when the work that a handler gave to waitUntil has ended, and rejects if any failed. */
-type Finished = () => Promise<void>;
+export type Finished = () => Promise<void>;
 
 export async function scheduled(receiver: Receiver, tick: object, finished: Finished): Promise<void> {
   await receiver.handle("scheduled", { ...tick, type: "scheduled", noRetry() {} });

@@ -55,7 +55,7 @@ export function routeExports(exports: Members): void {
     if (Object.hasOwn(own.classes, name)) route(value as DurableObjectNamespace, reachOf(own.classes[name]));
     else if (value instanceof entrypoints.ServiceStub) exports[name] = notingProps(name, value as Members & Method);
   }
-  // workerd lists a Workflow only where its engine runs.
+  // workerd does not know which classes are Workflows.
   for (const name of Object.keys(own)) {
     if (name.startsWith("export:")) exports[name.slice("export:".length)] = own[name];
   }

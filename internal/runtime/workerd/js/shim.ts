@@ -5,7 +5,7 @@
 import environment from "cloudflare-internal:env";
 import entrypoints from "cloudflare-internal:workers";
 import { pack, unpack } from "./carry";
-import { type Batch, queue, type Settlement, scheduled, tail } from "./events";
+import { type Batch, type Finished, queue, type Settlement, scheduled, tail } from "./events";
 import { callHosted, fetchHosted, type Hosted } from "./hosting";
 import {
   announceBackground,
@@ -64,6 +64,35 @@ export function shim(main: Members): unknown {
       }
     }
 
+    /** Runs an event that ends with its waitUntil work, and reports whether it succeeded. An exception is only logged. */
+    async #trigger(
+      description: Description,
+      invocation: Invocation,
+      event: (receiver: Receiver, finished: Finished) => Promise<void>,
+    ): Promise<boolean> {
+      const work: Promise<unknown>[] = [];
+      const logged: unknown[] = [];
+      invocation.work = work;
+      invocation.logged = logged;
+      const finished = async () => {
+        while (work.length > 0) await work.shift();
+      };
+      try {
+        await this.#run(description, invocation, (receiver) => event(receiver(), finished));
+        return true;
+      } catch (error) {
+        if (!logged.includes(error)) logThrown(error, { ...description, called: false });
+        return false;
+      }
+    }
+
+    async #tick(description: Description, invocation: Invocation): Promise<Response> {
+      const succeeded = await this.#trigger(description, invocation, (receiver, finished) =>
+        scheduled(receiver, description.detail ?? {}, finished),
+      );
+      return new NativeResponse(null, { status: 204, headers: succeeded ? {} : { "Hearth-Throw": toHeader({}) } });
+    }
+
     override async fetch(incoming: Request): Promise<Response> {
       const description: Description = fromHeader(incoming.headers.get("Hearth-Envelope") ?? "");
       const invocation = begin(description);
@@ -72,7 +101,9 @@ export function shim(main: Members): unknown {
       request.headers.delete("Hearth-Envelope");
       let response: Response;
       try {
-        response = await this.#run(description, invocation, (receiver) => answer(receiver, description, request));
+        response = await (description.event === "scheduled"
+          ? this.#tick(description, invocation)
+          : this.#run(description, invocation, (receiver) => answer(receiver, description, request)));
       } catch (error) {
         logThrown(error, description, request);
         if (!description.called) {
@@ -94,14 +125,11 @@ export function shim(main: Members): unknown {
       const call = async (description: Description, args?: unknown[]) => {
         const invocation = begin(description);
         try {
-          if (description.event === "queue" || description.event === "scheduled") {
+          if (description.event === "queue") {
             const settled: Settlement[] = [];
-            // The exception is the Worker's own affair, and is in its trace.
-            await this.#run(description, invocation, (receiver) =>
-              trigger(receiver(), description, invocation, args?.[0], settled),
-            ).catch((error) => {
-              if (!invocation.logged?.includes(error)) logThrown(error, { ...description, called: false });
-            });
+            await this.#trigger(description, invocation, (receiver, finished) =>
+              queue(receiver, args?.[0] as Batch, settled, finished),
+            );
             return settled;
           }
           const path = description.path ?? [];
@@ -147,24 +175,6 @@ function end(invocation: Invocation): boolean {
   if (invocation.pending > 1) announceBackground(invocation);
   settle(invocation);
   return invocation.background;
-}
-
-function trigger(
-  receiver: Receiver,
-  description: Description,
-  invocation: Invocation,
-  event: unknown,
-  settled: Settlement[],
-): Promise<void> {
-  const work: Promise<unknown>[] = [];
-  invocation.work = work;
-  invocation.logged = [];
-  const finished = async () => {
-    while (work.length > 0) await work.shift();
-  };
-  return description.event === "queue"
-    ? queue(receiver, event as Batch, settled, finished)
-    : scheduled(receiver, event as object, finished);
 }
 
 async function answer(receiver: () => Receiver, description: Description, request: Request): Promise<Response> {

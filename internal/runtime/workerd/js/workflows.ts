@@ -108,6 +108,8 @@ function beginStep(kind: string, event: LogEvent): Span {
   return { ...step, type, config: event.config, attempts: [], success: null };
 }
 
+const cutError = { name: "WorkflowInternalError", message: "Its host ended. The attempt does not count." };
+
 function stepsOf(events: LogEvent[]): Span[] {
   const steps = new Map<string, Span>();
   for (const event of events) {
@@ -118,6 +120,8 @@ function stepsOf(events: LogEvent[]): Span[] {
     steps.set(key, step);
     const outcome = { end: timeOf(event), success: what === "completed", error: event.error ?? null };
     if (kind === "attempt" && what === "started") {
+      const last = step.attempts?.at(-1);
+      if (last?.end === null) Object.assign(last, { end: timeOf(event), success: false, error: cutError });
       step.attempts?.push({ start: timeOf(event) as string, end: null, success: null, error: null });
     } else if (kind === "attempt") {
       Object.assign(step.attempts?.at(-1) ?? {}, outcome);

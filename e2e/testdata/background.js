@@ -1,0 +1,75 @@
+// A Worker with background work of each kind. Each piece reports its start and its end to a ledger.
+import { DurableObject, WorkflowEntrypoint } from "cloudflare:workers";
+
+async function report(env, event, kind, id, attempt) {
+  for (;;) {
+    const url = `${env.LEDGER}/${event}?${new URLSearchParams({ kind, id, attempt })}`;
+    const response = await fetch(url, { method: "POST", signal: AbortSignal.timeout(5000) }).catch(() => {});
+    if (response?.status === 204) return;
+    await scheduler.wait(100);
+  }
+}
+
+async function work(env, kind, { id, lasting = 0 }, attempt = 1) {
+  await report(env, "start", kind, id, attempt);
+  if (lasting > 0) await scheduler.wait(lasting);
+  await report(env, "end", kind, id, attempt);
+}
+
+export class Timer extends DurableObject {
+  async arm(job) {
+    this.ctx.storage.kv.put("job", job);
+    await this.ctx.storage.setAlarm(job.at ?? Date.now() + (job.after ?? 0));
+  }
+
+  alarm(info) {
+    return work(this.env, "alarm", this.ctx.storage.kv.get("job"), info.retryCount + 1);
+  }
+
+  linger(job) {
+    this.ctx.waitUntil(work(this.env, "waitUntil", job));
+  }
+
+  /** The ledger answers only after the time that the job lasts. Nothing waits for that but the socket. */
+  dangle(job) {
+    fetch(`${this.env.LEDGER}/wait?ms=${job.lasting}`).then(() => work(this.env, "socket", { id: job.id }));
+  }
+}
+
+export class Flow extends WorkflowEntrypoint {
+  async run({ payload }, step) {
+    if (payload.after) await step.sleep("before", payload.after);
+    await step.do("work", { retries: { limit: 0, delay: 0 } }, ({ attempt }) =>
+      work(this.env, "step", payload, attempt),
+    );
+  }
+}
+
+const padded = (job) => ({ ...job, padding: "x".repeat(job.size ?? 0) });
+
+const begin = {
+  alarm: (env, job) => env.TIMERS.getByName(job.id).arm(job),
+  waitUntil: (env, job) => env.TIMERS.getByName(job.id).linger(job),
+  socket: (env, job) => env.TIMERS.getByName(job.id).dangle(job),
+  message: (env, job) => env.QUEUE.send(padded(job), { delaySeconds: Math.ceil((job.after ?? 0) / 1000) }),
+  step: (env, job) => env.FLOW.create({ id: job.id, params: job }),
+};
+
+export default {
+  /** Takes a list of jobs, and answers with the IDs of those that were accepted. */
+  async fetch(request, env) {
+    const jobs = await request.json();
+    const results = await Promise.allSettled(jobs.map((job) => begin[job.kind](env, job)));
+    const failure = results.find(({ reason }) => reason)?.reason;
+    const accepted = jobs.filter((_, i) => results[i].status === "fulfilled").map(({ id }) => id);
+    return Response.json({ accepted, failure: failure && String(failure) });
+  },
+
+  async queue({ messages }, env) {
+    await Promise.all(messages.map(({ body, attempts }) => work(env, "message", body, attempts)));
+  },
+
+  scheduled({ cron, scheduledTime }, env) {
+    return work(env, "tick", { id: `${env.NAME} ${cron} ${scheduledTime}`, lasting: env.TICKS_LAST });
+  },
+};

@@ -1,0 +1,274 @@
+// The messages in one shard of a queue: a table in a Durable Object's database. Every method runs
+// to its end without waiting, so each is one transaction. queue.ts has the whole of a queue.
+
+/** A message's format, as the table numbers it. */
+export const formats = ["v8", "text", "json", "bytes"] as const;
+
+/** A message that is sent to a queue. A dead letter keeps the ID and the time of its first sending. */
+export interface Letter {
+  format: number;
+  body: ArrayBuffer;
+  delayMs: number;
+  id?: string;
+  timestamp?: number;
+}
+
+export type Row = {
+  seq: number;
+  id: string;
+  format: number;
+  body: ArrayBuffer;
+  timestamp: number;
+  visible_at: number;
+  /** Counts those that have failed. */
+  attempts: number;
+};
+
+/** A queue's settings, as far as its shards need them. Times are in milliseconds. */
+export interface Rules {
+  retention: number;
+  /** Absent if the queue has no consumer. */
+  consumer?: { batchSize: number; batchWait: number; retries: number; keepsDeadLetters: boolean };
+}
+
+/** What a queue must know of a shard to tell when it has work. A time is Infinity if there is no such message. */
+export interface Summary {
+  count: number;
+  bytes: number;
+  /** When the oldest message was sent. */
+  oldest: number;
+  /** When the first message can be delivered, the first that has failed before, and a whole batch. */
+  visibleAt: number;
+  retryAt: number;
+  fullAt: number;
+  /** When a pull consumer's first lease ends. */
+  timeoutAt: number;
+  hasDeadLetters: boolean;
+  /** Some messages are out with a Worker, or on their way to the dead letter queue. */
+  hasLeases: boolean;
+}
+
+export const emptySummary: Summary = {
+  count: 0,
+  bytes: 0,
+  oldest: Infinity,
+  visibleAt: Infinity,
+  retryAt: Infinity,
+  fullAt: Infinity,
+  timeoutAt: Infinity,
+  hasDeadLetters: false,
+  hasLeases: false,
+};
+
+/** A message that has failed has waited for its batch once already. */
+export const batchDueAt = (summary: Summary, { consumer }: Rules): number =>
+  consumer ? Math.min(summary.fullAt, summary.retryAt, summary.visibleAt + consumer.batchWait) : Infinity;
+
+/** When a message must next be dropped for its age, or be taken back from a pull consumer. */
+export const sweepDueAt = (summary: Summary, rules: Rules): number =>
+  Math.min(summary.oldest + rules.retention, summary.timeoutAt);
+
+/** What a queue asks a shard for. */
+export interface Order {
+  /** How many batches it may take. No further one is begun once they have so many bytes. */
+  batches: number;
+  bytes: number;
+  deadLetters: boolean;
+  /** If given, these are the only leases that are still held. The messages of any other become free. */
+  held?: number[];
+}
+
+/** Messages that are out, under one number. */
+export interface Lease {
+  id: number;
+  rows: Row[];
+  /** When the batch could first have been delivered. It is absent for dead letters. */
+  dueAt?: number;
+}
+
+/**
+ * What has come of a message that was out. "failed" uses up an attempt, and "cut" does not.
+ * The ID tells the message from a later one that has its row's number.
+ */
+export type Outcome = { seq: number; id: string } & (
+  | { kind: "done" }
+  | { kind: "failed" | "cut"; attempts: number; delayMs: number }
+);
+
+// This is a stored format. lease is NULL for a message that is not out, and 0 for one that a pull
+// consumer has until leased_until. dead marks a message that has no attempts left.
+const schema = `
+  CREATE TABLE IF NOT EXISTS messages (
+    seq INTEGER PRIMARY KEY, id TEXT NOT NULL, format INTEGER NOT NULL, body BLOB NOT NULL,
+    size INTEGER NOT NULL, timestamp REAL NOT NULL, visible_at REAL NOT NULL,
+    attempts INTEGER NOT NULL DEFAULT 0, dead INTEGER NOT NULL DEFAULT 0, lease INTEGER, leased_until REAL);
+  CREATE INDEX IF NOT EXISTS age ON messages (timestamp);
+  CREATE INDEX IF NOT EXISTS visible ON messages (visible_at, seq) WHERE lease IS NULL AND dead = 0;
+  CREATE INDEX IF NOT EXISTS retried ON messages (visible_at) WHERE lease IS NULL AND dead = 0 AND attempts > 0;
+  CREATE INDEX IF NOT EXISTS buried ON messages (visible_at) WHERE lease IS NULL AND dead = 1;
+  CREATE INDEX IF NOT EXISTS leased ON messages (lease) WHERE lease IS NOT NULL;
+  CREATE INDEX IF NOT EXISTS pulled ON messages (leased_until) WHERE lease = 0;`;
+
+const isFree = "lease IS NULL AND dead = 0";
+const isDead = "lease IS NULL AND dead = 1";
+
+/** Bounds the rows that one transaction drops or takes back. */
+const maxSwept = 1000;
+const maxDeadLetters = 100;
+
+export const bytesOf = (messages: { body: ArrayBuffer }[]): number =>
+  messages.reduce((sum, { body }) => sum + body.byteLength, 0);
+
+const randomLease = (): number => 1 + Math.floor(Math.random() * 2 ** 48);
+
+export class Messages {
+  readonly #sql: SqlStorage;
+  /** Until a message is added there is no table, so that a look at a queue stores nothing. */
+  #hasTable: boolean;
+  #count = 0;
+  #bytes = 0;
+
+  constructor(sql: SqlStorage) {
+    this.#sql = sql;
+    this.#hasTable = sql.exec("SELECT 1 FROM sqlite_master WHERE name = 'messages'").toArray().length > 0;
+    if (!this.#hasTable) return;
+    sql.exec(schema);
+    // length() is read from a row's header, where size comes after the whole body.
+    const totals = "SELECT count(*) AS count, total(length(body)) AS bytes FROM messages";
+    ({ count: this.#count, bytes: this.#bytes } = sql.exec<{ count: number; bytes: number }>(totals).one());
+  }
+
+  /** Whether the shard has ever had a message. */
+  isUsed(): boolean {
+    return this.#hasTable;
+  }
+
+  summary(rules: Rules): Summary {
+    if (this.#count === 0) return emptySummary;
+    const first = (column: string, where: string, skipped = "0") =>
+      `(SELECT ${column} FROM messages WHERE ${where} ORDER BY ${column} LIMIT 1 OFFSET ${skipped})`;
+    const query = `SELECT ${first("timestamp", "1")} AS oldest, ${first("visible_at", isFree)} AS visibleAt,
+      ${first("visible_at", `${isFree} AND attempts > 0`)} AS retryAt, ${first("visible_at", isFree, "?")} AS fullAt,
+      ${first("leased_until", "lease = 0")} AS timeoutAt,
+      EXISTS (SELECT 1 FROM messages WHERE ${isDead}) AS dead, EXISTS (SELECT 1 FROM messages WHERE lease > 0) AS leased`;
+    const found = this.#sql.exec<Record<string, number | null>>(query, (rules.consumer?.batchSize ?? 1) - 1).one();
+    return {
+      count: this.#count,
+      bytes: this.#bytes,
+      oldest: found.oldest ?? Infinity,
+      visibleAt: found.visibleAt ?? Infinity,
+      retryAt: found.retryAt ?? Infinity,
+      fullAt: found.fullAt ?? Infinity,
+      timeoutAt: found.timeoutAt ?? Infinity,
+      hasDeadLetters: found.dead === 1,
+      hasLeases: found.leased === 1,
+    };
+  }
+
+  add(_: Rules, letters: Letter[]): void {
+    if (!this.#hasTable) this.#sql.exec(schema);
+    this.#hasTable = true;
+    const now = Date.now();
+    for (const { format, body, delayMs, id = crypto.randomUUID().replaceAll("-", ""), timestamp = now } of letters) {
+      const insert = "INSERT INTO messages (id, format, body, size, timestamp, visible_at) VALUES (?, ?, ?, ?, ?, ?)";
+      this.#sql.exec(insert, id, format, body, body.byteLength, timestamp, now + delayMs);
+      this.#count++;
+      this.#bytes += body.byteLength;
+    }
+  }
+
+  /** Does what is due, and leases the messages that are to go out. */
+  work(rules: Rules, order: Order): Lease[] {
+    if (this.#count === 0) return [];
+    if (order.held) {
+      const lapsed = "lease > 0 AND lease NOT IN (SELECT value FROM json_each(?))";
+      this.#sql.exec(`UPDATE messages SET lease = NULL WHERE ${lapsed}`, JSON.stringify(order.held));
+    }
+    if (!this.#sweep(rules)) return [];
+    const leases: Lease[] = [];
+    for (let bytes = 0; leases.length < order.batches && bytes < order.bytes; ) {
+      const dueAt = batchDueAt(this.summary(rules), rules);
+      if (dueAt > Date.now() || !rules.consumer) break;
+      const id = randomLease();
+      const rows = this.#lease(id, null, isFree, rules.consumer.batchSize);
+      leases.push({ id, rows, dueAt });
+      bytes += bytesOf(rows);
+    }
+    if (order.deadLetters && this.summary(rules).hasDeadLetters) {
+      const id = randomLease();
+      leases.push({ id, rows: this.#lease(id, null, isDead, maxDeadLetters) });
+    }
+    return leases;
+  }
+
+  /** Leases messages to a pull consumer. */
+  pull(rules: Rules, count: number, timeoutMs: number): Row[] {
+    return this.#count > 0 && this.#sweep(rules) ? this.#lease(0, Date.now() + timeoutMs, isFree, count) : [];
+  }
+
+  /** A message is done with whoever has it now. Any other outcome counts only for the attempt that it names. */
+  settle(rules: Rules, outcomes: Outcome[]): void {
+    if (this.#count === 0) return;
+    for (const outcome of outcomes) {
+      const { seq, id } = outcome;
+      if (outcome.kind === "done") {
+        this.#drop("seq = ? AND id = ?", seq, id);
+        continue;
+      }
+      const isOut = "seq = ? AND id = ? AND attempts = ? AND lease IS NOT NULL";
+      const used = outcome.kind === "failed" ? 1 : 0;
+      this.#takeBack(rules, used, outcome.delayMs, isOut, seq, id, outcome.attempts);
+    }
+    this.#dropDead(rules);
+  }
+
+  /** The oldest messages, with their bodies cut short. */
+  peek(_: Rules, count: number): (Omit<Row, "seq" | "visible_at"> & { size: number })[] {
+    const columns = "id, format, substr(body, 1, 2000) AS body, size, timestamp, attempts";
+    const query = `SELECT ${columns} FROM messages ORDER BY seq LIMIT ?`;
+    return this.#count > 0 ? this.#sql.exec<Row & { size: number }>(query, count).toArray() : [];
+  }
+
+  purge(_: Rules): void {
+    if (this.#count > 0) this.#drop("1");
+  }
+
+  /** Drops the messages that are too old, and takes back those that a pull consumer has had for too long. Reports whether that was all. */
+  #sweep(rules: Rules): boolean {
+    const now = Date.now();
+    const some = (where: string) => `seq IN (SELECT seq FROM messages WHERE ${where} LIMIT ${maxSwept})`;
+    const dropped = this.#drop(some("timestamp <= ?"), now - rules.retention);
+    this.#takeBack(rules, 1, 0, some("lease = 0 AND leased_until <= ?"), now);
+    this.#dropDead(rules);
+    return dropped < maxSwept;
+  }
+
+  #lease(id: number, until: number | null, among: string, count: number): Row[] {
+    // A dead letter waits for no delay.
+    const visibleBy = among === isDead ? Number.MAX_VALUE : Date.now();
+    const chosen = `SELECT seq FROM messages WHERE ${among} AND visible_at <= ? ORDER BY visible_at, seq LIMIT ?`;
+    const query = `UPDATE messages SET lease = ?, leased_until = ? WHERE seq IN (${chosen})
+      RETURNING seq, id, format, body, timestamp, visible_at, attempts`;
+    const rows = this.#sql.exec<Row>(query, id, until, visibleBy, count).toArray();
+    return rows.sort((a, b) => a.visible_at - b.visible_at || a.seq - b.seq);
+  }
+
+  #takeBack(rules: Rules, attemptsUsed: number, delayMs: number, where: string, ...values: unknown[]): void {
+    const query = `UPDATE messages SET lease = NULL, leased_until = NULL, visible_at = ?,
+      attempts = attempts + ?, dead = dead OR (? > 0 AND attempts >= ?) WHERE ${where}`;
+    const retries = rules.consumer?.retries ?? Number.MAX_SAFE_INTEGER;
+    this.#sql.exec(query, Date.now() + delayMs, attemptsUsed, attemptsUsed, retries, ...values);
+  }
+
+  #dropDead({ consumer }: Rules): void {
+    if (consumer && !consumer.keepsDeadLetters) this.#drop(isDead);
+  }
+
+  #drop(where: string, ...values: unknown[]): number {
+    const query = `DELETE FROM messages WHERE ${where} RETURNING size`;
+    const dropped = this.#sql.exec<{ size: number }>(query, ...values).toArray();
+    this.#count -= dropped.length;
+    for (const { size } of dropped) this.#bytes -= size;
+    return dropped.length;
+  }
+}
