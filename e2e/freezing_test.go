@@ -191,7 +191,7 @@ func TestAFullDiskCostsOneStart(t *testing.T) {
 		t.Fatal("the disk is not full")
 	}
 	eventually(t, "a freeze fails", func() bool { return c.Sum("freezer_failures_total.freeze") > 0 })
-	contains(t, n.Output(), "the disk is nearly full")
+	eventually(t, "the log names the cause", func() bool { return strings.Contains(n.Output(), "the disk is nearly full") })
 	equal(t, "Hearth-Start", n.Expect("probe", "ok").Warmth(), "cold")
 
 	must(t, os.Remove(seen("filler")))
