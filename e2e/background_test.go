@@ -54,8 +54,16 @@ func TestWorkThatIsCutRunsAgainSoonAndUsesNoRetry(t *testing.T) {
 		consumeOnce(c, nil)
 		kinds := []string{"alarm", "message", "step"}
 		for _, kind := range kinds {
-			l.begin(n, job{Kind: kind, ID: kind, Lasting: 8000})
+			l.begin(n, job{Kind: kind, ID: kind, Lasting: 20_000, Format: "v8"})
 		}
+		l.begin(n, job{Kind: "step", ID: "woken", Lasting: 20_000, AwaitsEvent: true})
+		eventually(t, "an instance waits for its event", func() bool {
+			var instance struct{ Status string }
+			inOwnAccount(t, n, http.MethodGet, "/workflows/flow/instances/woken", nil, &instance)
+			return instance.Status == "waiting"
+		})
+		inOwnAccount(t, n, http.MethodPost, "/workflows/flow/instances/woken/events/go", object{}, nil)
+		kinds = append(kinds, "woken")
 		l.awaitStart(kinds...)
 		l.during(func() {
 			l.redeploy(c)
@@ -67,6 +75,28 @@ func TestWorkThatIsCutRunsAgainSoonAndUsesNoRetry(t *testing.T) {
 			eventually(t, "the "+kind+" starts again", func() bool { return len(l.piece(kind).starts) > 1 })
 		}
 		l.expectWhole(time.Minute)
+	})
+}
+
+func TestABatchThatKeepsEndingItsConsumerFailsAtLast(t *testing.T) {
+	withLedger(t, nil, func(t *testing.T, c *testbed.Cluster, l *ledger) {
+		n := c.Grow(1).Nodes[0]
+		l.deploy(c)
+		consumeOnce(c, nil)
+		l.begin(n, job{Kind: "message", ID: "poison", Lasting: 600_000})
+		// The pauses between tries grow to half a minute, so the short form ends early.
+		const freeCuts = 10
+		for cuts := range pick(2, freeCuts+1) {
+			eventually(t, "the batch runs again", func() bool { return len(l.piece("poison").starts) > cuts })
+			for _, pid := range c.PIDs("work")[n.Name] {
+				must(t, syscall.Kill(pid, syscall.SIGKILL))
+			}
+		}
+		eventually(t, "the message is tried again, or has been dropped", func() bool {
+			count, _ := backlogOf(t, n)
+			return pick(len(l.piece("poison").starts) > 2, count == 0)
+		})
+		equal(t, "its attempts", l.piece("poison").lastAttempt, 1)
 	})
 }
 

@@ -29,6 +29,9 @@ type job struct {
 	After   int64  `json:"after,omitempty"`
 	Lasting int64  `json:"lasting,omitempty"`
 	Size    int    `json:"size,omitempty"`
+	// Format is a message's content type. With AwaitsEvent, a Workflow waits for the event "go" before its step.
+	Format      string `json:"format,omitempty"`
+	AwaitsEvent bool   `json:"awaitsEvent,omitempty"`
 }
 
 // piece is what a ledger knows of one piece of work.

@@ -39,6 +39,7 @@ export class Timer extends DurableObject {
 export class Flow extends WorkflowEntrypoint {
   async run({ payload }, step) {
     if (payload.after) await step.sleep("before", payload.after);
+    if (payload.awaitsEvent) await step.waitForEvent("go", { type: "go" });
     await step.do("work", { retries: { limit: 0, delay: 0 } }, ({ attempt }) =>
       work(this.env, "step", payload, attempt),
     );
@@ -51,7 +52,8 @@ const begin = {
   alarm: (env, job) => env.TIMERS.getByName(job.id).arm(job),
   waitUntil: (env, job) => env.TIMERS.getByName(job.id).linger(job),
   socket: (env, job) => env.TIMERS.getByName(job.id).dangle(job),
-  message: (env, job) => env.QUEUE.send(padded(job), { delaySeconds: Math.ceil((job.after ?? 0) / 1000) }),
+  message: (env, job) =>
+    env.QUEUE.send(padded(job), { contentType: job.format, delaySeconds: Math.ceil((job.after ?? 0) / 1000) }),
   step: (env, job) => env.FLOW.create({ id: job.id, params: job }),
 };
 

@@ -13,8 +13,10 @@ import (
 
 // A queue hands a batch to its consumer by a call that names the queue. The catalog says which Worker that is now.
 
-// errNoConsumer is for a queue that has yet to learn of a change, or for a node that has.
-var errNoConsumer = &fault.Fault{Status: http.StatusServiceUnavailable, Message: "No Worker takes the queue's messages now.", Retryable: true}
+// notBegun is the error for a batch of which none of the consumer's code has run. js/deliveries.ts in package workerd knows it by its first words.
+func notBegun(reason string) error {
+	return &fault.Fault{Status: http.StatusServiceUnavailable, Message: "The batch was not begun. " + reason}
+}
 
 // NewBatchLateness returns a Calls.BatchLateness.
 func NewBatchLateness(metrics prometheus.Registerer) prometheus.Histogram {
@@ -32,7 +34,8 @@ func (c *Calls) resolveConsumer(caller *invocation.Caller, d destination) (to ca
 	}
 	r := c.Catalog.Snapshot().Resource(account, catalog.KindQueue, d.ConsumerOf)
 	if r == nil || r.Queue.Paused || r.Queue.Consumer == nil || r.Queue.Consumer.Pulls() {
-		return to, errNoConsumer
+		// The queue has yet to learn of a change, or this node has.
+		return to, notBegun("No Worker takes the queue's messages now.")
 	}
 	c.BatchLateness.Observe(d.Late / 1000)
 	to.worker = catalog.KeyOf(account, r.Queue.Consumer.Worker)
@@ -44,7 +47,10 @@ func (c *Calls) resolveConsumer(caller *invocation.Caller, d destination) (to ca
 // explainToQueue tells a queue that a batch which found no room has used no attempt.
 func explainToQueue(err error) error {
 	if f := fault.Of(err); err != nil && f.RetryAfter > 0 {
-		return &fault.Fault{Status: f.Status, Message: f.Message, Retryable: true}
+		return notBegun(f.Message)
 	}
 	return err
 }
+
+// producerPaths are those that workerd's binding calls. A queue has others, which are for the API alone.
+var producerPaths = []string{"/message", "/batch", "/metrics"}

@@ -182,6 +182,9 @@ func (c *Calls) fetchBinding(
 		r2binding.Serve(w, r, c.Buckets.Of(to.resource), c.Log)
 		return nil
 	}
+	if to.resource != nil && to.resource.Queue != nil && !slices.Contains(producerPaths, r.URL.EscapedPath()) {
+		return refusal("The binding has no such method.")
+	}
 	delayByDefault(r.Header, to.delay)
 	return c.relay(to, w, r)
 }

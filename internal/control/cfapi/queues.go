@@ -202,11 +202,9 @@ func (a *api) deleteQueue(c *call, r *catalog.Resource) (any, error) {
 				other.Name)
 		}
 	}
-	if _, err := a.remove(c, r); err != nil {
+	// Once the queue is deleted, nothing could reach its messages.
+	if err := a.dropMessages(c, r); err != nil {
 		return nil, err
 	}
-	if err := a.dropMessages(c, r); err != nil {
-		a.Log.Info("a deleted queue's messages stay until their retention ends", "account", r.Account, "queue", r.Name, "error", err)
-	}
-	return nil, nil
+	return a.remove(c, r)
 }

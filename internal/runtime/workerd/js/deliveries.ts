@@ -1,13 +1,14 @@
-// The way from a queue to the Worker that consumes it. Only workerd can read a message in the format
-// "v8", and it does so only for a queue() handler. So each batch passes through one, here.
+// The way from a queue to the Worker that consumes it.
 
-import { exports, WorkerEntrypoint } from "cloudflare:workers";
+import { env, exports, WorkerEntrypoint } from "cloudflare:workers";
 import type { Call } from "./bindings";
 import type { Batch, Settlement } from "./events";
 import { formats, type Row } from "./messages";
 
 /** Cloudflare's limit for a consumer's invocation. */
 const runLimit = 15 * 60_000;
+/** How the node's error begins if none of the consumer's code has run. See bindings/consumers.go. */
+const notBegun = "The batch was not begun";
 
 export interface Metrics {
   backlogCount: number;
@@ -23,72 +24,77 @@ export interface Delivery {
   late: number;
 }
 
-/** What a Fetcher's queue() resolves with. */
-interface Result {
-  outcome: string;
-  explicitAcks: string[];
-  retryBatch: { retry: boolean };
-  retryMessages: { msgId: string; delaySeconds?: number }[];
-}
+/** Where Deserializer leaves each batch's bodies, by the name that it was given for a queue's. */
+const deserialized = new Map<string, unknown[]>();
 
-type Triggers = (options: { props: Delivery }) => {
-  queue(name: string, messages: object[], metadata: object): Promise<Result>;
-};
-
-const decoder = new TextDecoder();
-
-function bodyOf({ format, body }: Row): object {
-  switch (formats[format]) {
-    case "text":
-      return { body: decoder.decode(body) };
-    case "json":
-      return { body: JSON.parse(decoder.decode(body)) };
-    case "bytes":
-      return { body };
-    default:
-      return { serializedBody: new Uint8Array(body) };
+/** Only workerd can read the format "v8", and it does so only for a queue() handler. */
+export class Deserializer extends WorkerEntrypoint {
+  override async queue({ queue, messages }: MessageBatch): Promise<void> {
+    deserialized.set(
+      queue,
+      messages.map(({ body }) => body),
+    );
   }
 }
 
-/** Returns what becomes of each message, or "cut" if Hearth could not begin or finish the invocation. */
-export async function deliver(delivery: Delivery, rows: Row[], metrics: Metrics): Promise<Settlement[] | "cut"> {
-  const messages = rows.map((row, i) => ({
-    // The handler's answer names messages by ID, and a dead letter that was sent twice has its ID twice.
-    id: `${i} ${row.id}`,
-    timestamp: new Date(row.timestamp),
-    attempts: row.attempts + 1,
-    ...bodyOf(row),
+async function deserialize(rows: Row[]): Promise<unknown[]> {
+  if (rows.length === 0) return [];
+  const name = crypto.randomUUID();
+  const messages = rows.map(({ id, body }) => ({
+    id,
+    timestamp: new Date(),
+    attempts: 1,
+    serializedBody: new Uint8Array(body),
   }));
-  const trigger = (exports as unknown as { Trigger: Triggers }).Trigger({ props: delivery });
-  const result = await trigger.queue(delivery.queue, messages, { metrics });
-  if (result.retryBatch.retry) return "cut";
-  const acknowledged = new Set(result.explicitAcks);
-  const delays = new Map(result.retryMessages.map(({ msgId, delaySeconds }) => [msgId, delaySeconds]));
-  return messages.map(({ id }) => (acknowledged.has(id) ? "ack" : { delaySeconds: delays.get(id) }));
+  const handler = (exports as unknown as { Deserializer: { queue(...batch: unknown[]): Promise<unknown> } })
+    .Deserializer;
+  await handler.queue(name, messages);
+  const bodies = deserialized.get(name);
+  deserialized.delete(name);
+  if (!bodies) throw new Error("A message in the format v8 is damaged.");
+  return bodies;
 }
 
-export class Trigger extends WorkerEntrypoint<{ CALL: Call }, Delivery> {
-  override async queue(batch: MessageBatch): Promise<void> {
-    const { id, queue, late } = this.ctx.props;
-    const messages = batch.messages.map(({ id, timestamp, body, attempts }) => ({
-      id: id.slice(id.indexOf(" ") + 1),
-      timestamp,
-      body,
-      attempts,
-    }));
-    const sent: Batch = { queue, messages, metadata: batch.metadata };
-    const call = this.env.CALL({ consumerOf: id, late, detail: { queue, batchSize: messages.length } }, sent);
-    let settled: Settlement[] = [];
-    try {
-      settled = (await Promise.race([call, scheduler.wait(runLimit).then(() => [])])) as Settlement[];
-    } catch (error) {
-      // Otherwise the consumer went over a limit or cannot start, which is a failure of its own.
-      if ((error as { retryable?: boolean }).retryable) return batch.retryAll();
-    }
-    for (const [i, message] of batch.messages.entries()) {
-      const settlement = settled[i] ?? {};
-      if (settlement === "ack") message.ack();
-      else message.retry(settlement);
-    }
+const decoder = new TextDecoder();
+
+async function messagesOf(rows: Row[]): Promise<Batch["messages"]> {
+  const inV8 = await deserialize(rows.filter(({ format }) => formats[format] === "v8"));
+  const read = {
+    v8: () => inV8.shift(),
+    text: (body: ArrayBuffer) => decoder.decode(body),
+    json: (body: ArrayBuffer) => JSON.parse(decoder.decode(body)),
+    bytes: (body: ArrayBuffer) => body,
+  };
+  return rows.map(({ id, timestamp, attempts, format, body }) => ({
+    id,
+    timestamp: new Date(timestamp),
+    attempts: attempts + 1,
+    body: read[formats[format]](body),
+  }));
+}
+
+/**
+ * Returns what becomes of each message, and nothing for those that have failed. "refused" means that
+ * the invocation could not begin, and "cut" that it ended with its process, for no limit of its own.
+ */
+export async function deliver(
+  { id, queue, late }: Delivery,
+  rows: Row[],
+  metrics: Metrics,
+): Promise<Settlement[] | "refused" | "cut"> {
+  const batch: Batch = { queue, messages: await messagesOf(rows), metadata: { metrics } };
+  const destination = { consumerOf: id, late, detail: { queue, batchSize: rows.length } };
+  const call = (env as { CALL: Call }).CALL(destination, batch) as Promise<Settlement[]> & Partial<Disposable>;
+  const overdue = Promise.withResolvers<Settlement[]>();
+  const timer = setTimeout(overdue.resolve, runLimit, []);
+  try {
+    return await Promise.race([call, overdue.promise]);
+  } catch (error) {
+    const { message, retryable } = error as Error & { retryable?: boolean };
+    if (message.startsWith(notBegun)) return "refused";
+    return retryable ? "cut" : [];
+  } finally {
+    clearTimeout(timer);
+    call[Symbol.dispose]?.();
   }
 }

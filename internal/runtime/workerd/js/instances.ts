@@ -8,9 +8,6 @@ export { WorkflowBinding } from "workflows.js";
 
 interface Meta {
   status: string;
-  /** When a long sleep or wait ends, and when a finished instance is deleted. */
-  dormant?: number;
-  expires?: number;
 }
 
 interface StepRecord {
@@ -45,12 +42,19 @@ class Engine extends StockEngine {
       this.#alarmAt = at;
     };
     // The engine only ever moves its alarm forward, and takes one that comes early in its stride.
-    storage.setAlarm = async (at) => this.#armBy(Number(at));
+    storage.setAlarm = async (at) => this.#armBy(Number(at), runsCode.has(this.#status));
+    const deleteAlarm = storage.deleteAlarm.bind(storage);
+    storage.deleteAlarm = () => {
+      this.#alarmAt = Infinity;
+      return deleteAlarm();
+    };
     // It passes each run() to waitUntil as that begins.
     const waitUntil = ctx.waitUntil.bind(ctx);
     ctx.waitUntil = (run) => {
-      this.#armBy(Infinity);
-      waitUntil(run.then(() => this.#rest()));
+      this.#armBy(Infinity, true);
+      // An alarm makes the engine plan anew. That spares an instance which has finished, or sleeps for
+      // long, from being opened again only to move its alarm.
+      waitUntil(run.then(() => this.alarm()));
     };
     this.#forgiveCuts();
   }
@@ -60,25 +64,17 @@ class Engine extends StockEngine {
     return super.alarm();
   }
 
-  get #meta(): Meta | undefined {
-    return this.ctx.storage.kv.get("meta");
+  get #status(): string {
+    return this.ctx.storage.kv.get<Meta>("meta")?.status ?? "";
   }
 
-  #armBy(wanted: number): void {
-    const watchAt = runsCode.has(this.#meta?.status ?? "") ? Date.now() + watchEvery : Infinity;
-    this.#setAlarm(Math.min(wanted, watchAt, this.#alarmAt));
-  }
-
-  /** Spares an instance that has finished, or sleeps for long, from being opened only to move its alarm. */
-  #rest(): void {
-    const meta = this.#meta;
-    const until = meta?.status === "waiting" ? meta.dormant : meta?.expires;
-    if (until !== undefined) this.#setAlarm(until);
+  #armBy(wanted: number, isRunning: boolean): void {
+    this.#setAlarm(Math.min(wanted, isRunning ? Date.now() + watchEvery : Infinity, this.#alarmAt));
   }
 
   /** An attempt that has begun and not ended, when the object is opened, was cut. */
   #forgiveCuts(): void {
-    if (!runsCode.has(this.#meta?.status ?? "")) return;
+    if (!runsCode.has(this.#status)) return;
     const { kv } = this.ctx.storage;
     const cut = new Map<string, StepRecord>();
     for (const [key, step] of kv.list<StepRecord>({ prefix: "s:do:" })) {

@@ -4,13 +4,12 @@
 /** A message's format, as the table numbers it. */
 export const formats = ["v8", "text", "json", "bytes"] as const;
 
-/** A message that is sent to a queue. A dead letter keeps the ID and the time of its first sending. */
+/** A message that is sent to a queue. A dead letter keeps its ID, but its retention begins anew. */
 export interface Letter {
   format: number;
   body: ArrayBuffer;
   delayMs: number;
   id?: string;
-  timestamp?: number;
 }
 
 export type Row = {
@@ -26,6 +25,8 @@ export type Row = {
 
 /** A queue's settings, as far as its shards need them. Times are in milliseconds. */
 export interface Rules {
+  /** Shards may be on nodes whose clocks differ, so all go by that of the first. */
+  now: number;
   retention: number;
   /** Absent if the queue has no consumer. */
   consumer?: { batchSize: number; batchWait: number; retries: number; keepsDeadLetters: boolean };
@@ -165,13 +166,12 @@ export class Messages {
     };
   }
 
-  add(_: Rules, letters: Letter[]): void {
+  add({ now }: Rules, letters: Letter[]): void {
     if (!this.#hasTable) this.#sql.exec(schema);
     this.#hasTable = true;
-    const now = Date.now();
-    for (const { format, body, delayMs, id = crypto.randomUUID().replaceAll("-", ""), timestamp = now } of letters) {
+    for (const { format, body, delayMs, id = crypto.randomUUID().replaceAll("-", "") } of letters) {
       const insert = "INSERT INTO messages (id, format, body, size, timestamp, visible_at) VALUES (?, ?, ?, ?, ?, ?)";
-      this.#sql.exec(insert, id, format, body, body.byteLength, timestamp, now + delayMs);
+      this.#sql.exec(insert, id, format, body, body.byteLength, now, now + delayMs);
       this.#count++;
       this.#bytes += body.byteLength;
     }
@@ -188,22 +188,22 @@ export class Messages {
     const leases: Lease[] = [];
     for (let bytes = 0; leases.length < order.batches && bytes < order.bytes; ) {
       const dueAt = batchDueAt(this.summary(rules), rules);
-      if (dueAt > Date.now() || !rules.consumer) break;
+      if (dueAt > rules.now || !rules.consumer) break;
       const id = randomLease();
-      const rows = this.#lease(id, null, isFree, rules.consumer.batchSize);
+      const rows = this.#lease(rules, id, null, isFree, rules.consumer.batchSize);
       leases.push({ id, rows, dueAt });
       bytes += bytesOf(rows);
     }
     if (order.deadLetters && this.summary(rules).hasDeadLetters) {
       const id = randomLease();
-      leases.push({ id, rows: this.#lease(id, null, isDead, maxDeadLetters) });
+      leases.push({ id, rows: this.#lease(rules, id, null, isDead, maxDeadLetters) });
     }
     return leases;
   }
 
   /** Leases messages to a pull consumer. */
   pull(rules: Rules, count: number, timeoutMs: number): Row[] {
-    return this.#count > 0 && this.#sweep(rules) ? this.#lease(0, Date.now() + timeoutMs, isFree, count) : [];
+    return this.#count > 0 && this.#sweep(rules) ? this.#lease(rules, 0, rules.now + timeoutMs, isFree, count) : [];
   }
 
   /** A message is done with whoever has it now. Any other outcome counts only for the attempt that it names. */
@@ -235,7 +235,7 @@ export class Messages {
 
   /** Drops the messages that are too old, and takes back those that a pull consumer has had for too long. Reports whether that was all. */
   #sweep(rules: Rules): boolean {
-    const now = Date.now();
+    const { now } = rules;
     const some = (where: string) => `seq IN (SELECT seq FROM messages WHERE ${where} LIMIT ${maxSwept})`;
     const dropped = this.#drop(some("timestamp <= ?"), now - rules.retention);
     this.#takeBack(rules, 1, 0, some("lease = 0 AND leased_until <= ?"), now);
@@ -243,9 +243,9 @@ export class Messages {
     return dropped < maxSwept;
   }
 
-  #lease(id: number, until: number | null, among: string, count: number): Row[] {
+  #lease(rules: Rules, id: number, until: number | null, among: string, count: number): Row[] {
     // A dead letter waits for no delay.
-    const visibleBy = among === isDead ? Number.MAX_VALUE : Date.now();
+    const visibleBy = among === isDead ? Number.MAX_VALUE : rules.now;
     const chosen = `SELECT seq FROM messages WHERE ${among} AND visible_at <= ? ORDER BY visible_at, seq LIMIT ?`;
     const query = `UPDATE messages SET lease = ?, leased_until = ? WHERE seq IN (${chosen})
       RETURNING seq, id, format, body, timestamp, visible_at, attempts`;
@@ -257,7 +257,7 @@ export class Messages {
     const query = `UPDATE messages SET lease = NULL, leased_until = NULL, visible_at = ?,
       attempts = attempts + ?, dead = dead OR (? > 0 AND attempts >= ?) WHERE ${where}`;
     const retries = rules.consumer?.retries ?? Number.MAX_SAFE_INTEGER;
-    this.#sql.exec(query, Date.now() + delayMs, attemptsUsed, attemptsUsed, retries, ...values);
+    this.#sql.exec(query, rules.now + delayMs, attemptsUsed, attemptsUsed, retries, ...values);
   }
 
   #dropDead({ consumer }: Rules): void {

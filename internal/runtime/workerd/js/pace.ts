@@ -8,6 +8,9 @@ const most = 250;
 const firstPause = 500;
 const longestPause = 30_000;
 
+/** Takes the last pause after a failure, or 0. */
+export const longerPause = (last: number): number => Math.min(2 * last || firstPause, longestPause);
+
 export class Pace {
   #size = usual;
   #pause = 0;
@@ -35,7 +38,7 @@ export class Pace {
   cut(now: number): void {
     if (now < this.pausedUntil) return;
     this.#size = Math.max(this.#size >> 1, 1);
-    this.#pause = Math.min(2 * this.#pause || firstPause, longestPause);
+    this.#pause = longerPause(this.#pause);
     this.pausedUntil = now + this.#pause;
   }
 }

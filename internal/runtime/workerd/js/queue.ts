@@ -50,6 +50,11 @@ const maxBytesInFlight = 16 * 2 ** 20;
 /** While messages are out, the alarm is no further off than this. If the host dies, that is what wakes the queue. */
 const watchEvery = 10 * second;
 
+/** A message may be what ends its consumer's process, so further cuts count as failed attempts. */
+const maxFreeCuts = 10;
+/** Bounds the messages whose cuts are remembered. */
+const maxCutMessages = 100_000;
+
 /** The objects that a queue calls. */
 export interface Others {
   store(name: string): Store;
@@ -67,6 +72,8 @@ export class Queue {
   /** The leases that are held, with the size of each. */
   readonly #batches = new Map<number, number>();
   readonly #deadLetters = new Set<number>();
+  /** Counts the cuts of each message that has had any, by its ID. */
+  readonly #cuts = new Map<string, number>();
   #isWorking = false;
   #alarmAt = Infinity;
 
@@ -89,6 +96,7 @@ export class Queue {
   get #rules(): Rules {
     const { retention, consumer } = this.#settings;
     return {
+      now: Date.now(),
       retention: retention * second,
       consumer: consumer && {
         batchSize: consumer.batch_size,
@@ -143,7 +151,9 @@ export class Queue {
   }
 
   async pull(count: number, timeoutMs: number): Promise<(Row & { receipt: Receipt })[]> {
-    const shard = this.#earliest(({ summary }) => Math.min(summary.visibleAt, summary.timeoutAt));
+    const shard = this.#earliest(({ summary, retryAt }) =>
+      Math.max(Math.min(summary.visibleAt, summary.timeoutAt), retryAt),
+    );
     const rows = await this.#changing(shard.do(this.#rules, "pull", count, timeoutMs));
     return rows.map((row) => ({
       ...row,
@@ -193,13 +203,14 @@ export class Queue {
   #next(): { shard: Shard; at: number } {
     const rules = this.#rules;
     const hasRoom = this.#room().batches > 0;
-    const dueAt = ({ summary, isStale, mayHaveLapsed }: Shard) =>
+    const workAt = ({ summary, isStale, mayHaveLapsed }: Shard) =>
       Math.min(
         isStale || (mayHaveLapsed && summary.hasLeases) ? 0 : Infinity,
         sweepDueAt(summary, rules),
         hasRoom ? batchDueAt(summary, rules) : Infinity,
         summary.hasDeadLetters ? this.#deadLettersAt() : Infinity,
       );
+    const dueAt = (shard: Shard) => Math.max(workAt(shard), shard.retryAt);
     const shard = this.#earliest(dueAt);
     return { shard, at: Math.max(dueAt(shard), this.#pace.pausedUntil) };
   }
@@ -219,14 +230,10 @@ export class Queue {
 
   async #work(): Promise<void> {
     this.#isWorking = true;
-    try {
-      for (let next = this.#next(); next.at <= Date.now(); next = this.#next()) {
-        await this.#workOn(next.shard);
-        await this.state.storage.sync();
-      }
-    } catch (error) {
-      console.error(`queue ${this.#settings.name}: ${error}`);
-      this.#pace.cut(Date.now());
+    for (let next = this.#next(); next.at <= Date.now(); next = this.#next()) {
+      await this.#workOn(next.shard).catch((error) => console.error(`queue ${this.#settings.name}: ${error}`));
+      // If this fails, workerd resets the object.
+      await this.state.storage.sync();
     }
     this.#isWorking = false;
     this.#advance();
@@ -246,8 +253,11 @@ export class Queue {
 
   async #sendOut(shard: Shard, lease: Lease): Promise<void> {
     const outcomes = await (lease.dueAt === undefined ? this.#bury(lease) : this.#deliver(lease, lease.dueAt));
-    // If this fails, the shard's next work frees the lease.
-    await shard.do(this.#rules, "settle", outcomes).catch(() => this.#pace.cut(Date.now()));
+    const settle = () => shard.do(this.#rules, "settle", outcomes);
+    // A first failure may be only that of a stub to an object that has moved. After a second, the shard's next work frees the lease.
+    await settle()
+      .catch(settle)
+      .catch(() => {});
     this.#batches.delete(lease.id);
     this.#deadLetters.delete(lease.id);
     this.#advance();
@@ -260,13 +270,20 @@ export class Queue {
       console.error(`queue ${name}: a batch cannot be read: ${error}`);
       return [];
     });
-    if (settled === "cut") {
+    if (typeof settled === "string") {
       this.#pace.cut(Date.now());
-      return rows.map(cut);
+      return rows.map((row) => (settled === "refused" || this.#isFreeCut(row) ? cut(row) : this.#outcome(row, {})));
     }
     if (settled.includes("ack")) this.#pace.succeeded(this.#batches.size);
     else this.#pace.failed();
     return rows.map((row, i) => this.#outcome(row, settled[i] ?? {}));
+  }
+
+  #isFreeCut({ id }: Row): boolean {
+    if (this.#cuts.size === maxCutMessages) this.#cuts.clear();
+    const cuts = this.#cuts.get(id) ?? 0;
+    this.#cuts.set(id, cuts + 1);
+    return cuts < maxFreeCuts;
   }
 
   #outcome({ seq, id, attempts }: Pick<Row, "seq" | "id" | "attempts">, settlement: Settlement): Outcome {
@@ -278,7 +295,7 @@ export class Queue {
   /** Dead letters are dropped here only once their queue has them. */
   async #bury({ rows }: Lease): Promise<Outcome[]> {
     const log = this.#settings.consumer?.dead_letters;
-    const letters = rows.map(({ id, timestamp, format, body }) => ({ id, timestamp, format, body, delayMs: 0 }));
+    const letters = rows.map(({ id, format, body }) => ({ id, format, body, delayMs: 0 }));
     const isSent = log !== undefined && (await this.others.send(log, letters).catch(() => undefined));
     if (!isSent) {
       this.#deadLetterPace.cut(Date.now());

@@ -3,6 +3,7 @@
 // only store. The first shard keeps a summary of each, and opens one only when it has work there.
 
 import { emptySummary, type Messages, type Rules, type Summary } from "./messages";
+import { longerPause } from "./pace";
 
 const mebibyte = 2 ** 20;
 const firstShardBytes = 16 * mebibyte;
@@ -35,6 +36,9 @@ export class Shard {
   mayHaveLapsed = true;
   /** Set if a call has failed since the summary was made. */
   isStale = false;
+  /** After such a failure it is left alone until this time, so that it holds up no other shard. */
+  retryAt = 0;
+  #pause = 0;
   #store?: Store;
   #sent = 0;
   #heard = 0;
@@ -57,6 +61,7 @@ export class Shard {
     const number = ++this.#sent;
     try {
       const { result, summary } = await this.#store.perform(rules, operation, args);
+      this.#pause = 0;
       if (number > this.#heard) {
         this.#heard = number;
         if (JSON.stringify(summary) !== JSON.stringify(this.summary)) this.onChange(summary);
@@ -67,6 +72,8 @@ export class Shard {
       this.#store = undefined;
       this.mayHaveLapsed = true;
       this.isStale = true;
+      this.#pause = longerPause(this.#pause);
+      this.retryAt = Date.now() + this.#pause;
       throw error;
     }
   }
@@ -109,7 +116,8 @@ export class Shards {
 
   /** Returns the shard that takes new messages, unless the queue is full. */
   withRoom(): Shard | undefined {
-    const found = this.all.find((shard) => shard.hasRoom);
+    const open = this.all.filter((shard) => shard.hasRoom);
+    const found = open.find((shard) => !shard.isStale) ?? open.at(0);
     for (let number = 1; !found && number <= maxFurtherShards; number++) {
       const name = `${this.state.id}+${number}`;
       if (!this.named(name)) return this.all[this.all.push(this.#further(name)) - 1];

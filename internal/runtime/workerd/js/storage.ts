@@ -5,7 +5,7 @@ import { RateLimit as Limiter } from "ratelimit.js";
 
 export { KVNamespace } from "kv.js";
 export { D1, D1Database, DatabaseAdmin } from "./database";
-export { Trigger } from "./deliveries";
+export { Deserializer } from "./deliveries";
 export { entrypoint as Queue, QueueShard } from "./queues";
 
 interface Env {
