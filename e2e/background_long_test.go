@@ -240,8 +240,11 @@ func TestBackgroundWorkCarriesOverFromTheLastRelease(t *testing.T) {
 	inOwnAccount(t, n, "PATCH", "/queues/jobs", object{"settings": object{"delivery_paused": true}}, nil)
 	consumeOnce(c, nil)
 	const cron = "* * * * *"
+	// With so little notice, the tick's alarm may be run from a replaced host's part of the index, and stay there.
+	const notice = 4 * time.Second
+	first, _ := nextMinute(notice)
+	time.Sleep(time.Until(first.Add(-notice)))
 	setCrons(t, n.API, "work", cron)
-	first, _ := nextMinute(0)
 	for _, kind := range []string{"alarm", "step"} {
 		l.begin(n, job{Kind: kind, ID: kind, After: time.Until(first.Add(70 * time.Second)).Milliseconds()})
 	}

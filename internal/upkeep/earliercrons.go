@@ -54,7 +54,8 @@ func CarryOverCrons(ctx context.Context, s store.Store, c *catalog.Catalog, acco
 // lastCommit returns the zero time for an object that has made none since it was opened.
 func lastCommit(ctx context.Context, log objectlog.Log) (time.Time, error) {
 	files, err := log.State(ctx)
-	if err != nil || len(files) == 0 || files[len(files)-1].Snapshot {
+	// A snapshot soon replaces a commit's batch. The one that an object writes as it is opened has frame 0.
+	if err != nil || objectlog.End(files).Frame == 0 {
 		return time.Time{}, err
 	}
 	return files[len(files)-1].Modified, nil
