@@ -240,7 +240,7 @@ func TestBackgroundWorkCarriesOverFromTheLastRelease(t *testing.T) {
 	inOwnAccount(t, n, "PATCH", "/queues/jobs", object{"settings": object{"delivery_paused": true}}, nil)
 	consumeOnce(c, nil)
 	const cron = "* * * * *"
-	// With so little notice, the tick's alarm may be run from a replaced host's part of the index, and stay there.
+	// With so little notice, the index of alarms may still show the tick after it has run.
 	const notice = 4 * time.Second
 	first, _ := nextMinute(notice)
 	time.Sleep(time.Until(first.Add(-notice)))
