@@ -19,7 +19,7 @@ async function work(env, kind, { id, lasting = 0 }, attempt = 1) {
 export class Timer extends DurableObject {
   async arm(job) {
     this.ctx.storage.kv.put("job", job);
-    await this.ctx.storage.setAlarm(job.at ?? Date.now() + (job.after ?? 0));
+    await this.ctx.storage.setAlarm(Date.now() + (job.after ?? 0));
   }
 
   alarm(info) {

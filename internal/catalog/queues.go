@@ -71,6 +71,16 @@ func (r *Resource) reviseQueue(old *Resource) {
 	r.Queue = &next
 }
 
+// ConsumedBy returns the queues whose messages go to a Worker.
+func (s *Snapshot) ConsumedBy(worker WorkerKey) (queues []*Resource) {
+	for r := range s.Owned(worker.Account(), KindQueue, "") {
+		if c := r.Queue.Consumer; c != nil && KeyOf(r.Account, c.Worker) == worker {
+			queues = append(queues, r)
+		}
+	}
+	return queues
+}
+
 // UnsentQueues gives every account's queues whose objects may not have their settings.
 func (s *Snapshot) UnsentQueues() iter.Seq[*Resource] {
 	return func(yield func(*Resource) bool) {

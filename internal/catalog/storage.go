@@ -100,14 +100,12 @@ func (tx *Tx) dropState(w *Worker) error {
 			tx.DeleteResource(r)
 		}
 	}
-	for _, r := range slices.Collect(tx.Owned(account, KindQueue, "")) {
-		if c := r.Queue.Consumer; c != nil && KeyOf(account, c.Worker) == w.Key {
-			next := *r
-			next.Queue = new(*r.Queue)
-			next.Queue.Consumer = nil
-			if err := tx.PutResource(&next); err != nil {
-				return err
-			}
+	for _, r := range tx.ConsumedBy(w.Key) {
+		next := *r
+		next.Queue = new(*r.Queue)
+		next.Queue.Consumer = nil
+		if err := tx.PutResource(&next); err != nil {
+			return err
 		}
 	}
 	return nil

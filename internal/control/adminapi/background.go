@@ -58,12 +58,7 @@ func (a *api) describeBackground(ctx context.Context, snapshot *catalog.Snapshot
 
 // describeQueues starts no host: a queue with no alarm near has nothing due.
 func (a *api) describeQueues(ctx context.Context, snapshot *catalog.Snapshot, w *catalog.Worker) (views []apitypes.ConsumedQueue, _ error) {
-	var consumed []*catalog.Resource
-	for r := range snapshot.Owned(w.Key.Account(), catalog.KindQueue, "") {
-		if c := r.Queue.Consumer; c != nil && catalog.KeyOf(r.Account, c.Worker) == w.Key {
-			consumed = append(consumed, r)
-		}
-	}
+	consumed := snapshot.ConsumedBy(w.Key)
 	views = make([]apitypes.ConsumedQueue, len(consumed))
 	if len(consumed) == 0 {
 		return views, nil

@@ -73,10 +73,8 @@ func (a *api) describeWorker(c *rest.Call, w *catalog.Worker) (any, error) {
 	for _, pattern := range w.Routes {
 		view.Routes = append(view.Routes, fmt.Sprint(pattern))
 	}
-	for queue := range c.Snapshot.Owned(c.Token.Account, catalog.KindQueue, "") {
-		if consumer := queue.Queue.Consumer; consumer != nil && consumer.Worker == w.Key.Name() {
-			view.Queues = append(view.Queues, queue.Name)
-		}
+	for _, queue := range c.Snapshot.ConsumedBy(w.Key) {
+		view.Queues = append(view.Queues, queue.Name)
 	}
 	return view, nil
 }

@@ -79,10 +79,8 @@ func consumerViews(c *call, r *catalog.Resource) []consumerView {
 // listConsumersOf has an entry for each queue that the Worker consumes.
 func listConsumersOf(c *call, w *catalog.Worker) (any, error) {
 	views := []consumerView{}
-	for r := range c.Snapshot.Owned(c.Token.Account, catalog.KindQueue, "") {
-		if consumer := r.Queue.Consumer; consumer != nil && consumer.Worker == w.Key.Name() {
-			views = append(views, consumerViews(c, r)...)
-		}
+	for _, r := range c.Snapshot.ConsumedBy(w.Key) {
+		views = append(views, consumerViews(c, r)...)
 	}
 	return views, nil
 }

@@ -86,11 +86,11 @@ func (s *Scheduler) Recheck(worker catalog.WorkerKey) { s.schedule(worker, time.
 
 // DueSoon reports whether a Worker that went to sleep now would have to start again almost at once.
 func (s *Scheduler) DueSoon(ctx context.Context, key catalog.WorkerKey) (bool, error) {
-	worker := s.config.Catalog.Snapshot().Workers.Get(string(key))
-	if !s.config.Catalog.Snapshot().MayWriteObjects(key.Account()) {
+	snapshot := s.config.Catalog.Snapshot()
+	if !snapshot.MayWriteObjects(key.Account()) {
 		return false, nil
 	}
-	due, err := s.Next(ctx, worker)
+	due, err := s.Next(ctx, snapshot.Workers.Get(string(key)))
 	return !due.IsZero() && time.Until(due) < startAhead+keepAwake, err
 }
 
@@ -194,7 +194,7 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey) {
 	case !due.IsZero() && time.Until(due) <= startAhead:
 		ref, _ := snapshot.LiveRef(catalog.Ref{Worker: key, Host: true}, 0)
 		s.config.Wake(ctx, ref, keepAwake)
-		if !due.IsZero() && time.Since(due) > overdueAfter {
+		if time.Since(due) > overdueAfter {
 			s.config.Overdue(ctx, key)
 		}
 		s.schedule(key, soon)
