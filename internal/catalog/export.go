@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -68,3 +69,27 @@ func ExportFrom(ctx context.Context, s store.Store) (*Export, error) {
 
 // ParseCheckpoint reads an Export's.
 func ParseCheckpoint(packed []byte) (*Snapshot, error) { return parseCheckpoint(packed) }
+
+// ResendRestoredQueues is ResendQueues for all accounts of a store that has just been made from an Export. A backup
+// copies objects after the catalog, so a queue's object may have later settings. It needs no cluster key.
+func ResendRestoredQueues(ctx context.Context, s store.Store) error {
+	var record clusterRecord
+	text, _, err := s.Get(ctx, clusterRecordKey)
+	if err == nil {
+		err = decode("the store's "+clusterRecordKey, text, &record)
+	}
+	// A store of an earlier format has them sent by its migration.
+	if err != nil || !record.isCurrent() {
+		return err
+	}
+	c, err := load(ctx, s, nil, clusterkey.Key{}, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	for account := range c.Snapshot().Accounts.Prefix("") {
+		if err := c.ResendQueues(ctx, account); err != nil {
+			return err
+		}
+	}
+	return nil
+}

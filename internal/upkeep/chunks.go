@@ -66,17 +66,14 @@ func (c *collector) writeIndex(ctx context.Context, account string, index chunkI
 	return store.Put(ctx, c, indexKey(account), packed.Bytes())
 }
 
-// collectChunks deletes those of the old chunks that no record names.
-func (c *collector) collectChunks(ctx context.Context, old []store.Entry, now time.Time) error {
-	accounts := map[string]bool{}
-	named := map[string]bool{}
-	for _, e := range old {
-		accounts[parseStateKey(e.Key).account] = true
+// collectChunks deletes those of an account's old chunks that no record names.
+func (c *collector) collectChunks(ctx context.Context, account string, old []store.Entry, now time.Time) error {
+	if len(old) == 0 {
+		return nil
 	}
-	for account := range accounts {
-		if err := c.markAccount(ctx, account, now, func(_ store.Entry, chunk string) { named[chunk] = true }); err != nil {
-			return err
-		}
+	named := map[string]bool{}
+	if err := c.markAccount(ctx, account, now, func(_ store.Entry, chunk string) { named[chunk] = true }); err != nil {
+		return err
 	}
 	return c.delete(ctx, slices.DeleteFunc(old, func(e store.Entry) bool { return named[path.Base(e.Key)] }))
 }
@@ -148,7 +145,7 @@ func (c *collector) readChunks(ctx context.Context, key string) ([]string, error
 	}
 	record, err := layout.ParseRecord(value)
 	if err != nil || record == nil && parseStateKey(key).area == "files" {
-		return nil, fmt.Errorf("no chunk is collected while %s is damaged. Run: hearth store check", key)
+		return nil, fmt.Errorf("no chunk of its account is collected while %s is damaged. Run: hearth store check", key)
 	}
 	if record != nil {
 		for _, chunk := range record.Chunks {

@@ -116,16 +116,37 @@ func TestABlobCanStillBeReadForAGraceAfterItIsSetAside(t *testing.T) {
 	})
 }
 
-func TestADamagedRecordSavesEveryChunk(t *testing.T) {
+func TestADamagedRecordSavesEveryChunkOfItsAccountAndNoOther(t *testing.T) {
 	withStore(t, func(t *testing.T, f fixture) {
 		chunk := f.putChunk("perhaps-named", "")
 		f.put(f.account+"files/value", []byte("no record"))
+		var others []string
+		for _, id := range []string{"0", "z"} {
+			other := f
+			other.account = layout.AccountPrefix(id)
+			others = append(others, other.putChunk("unnamed", ""))
+		}
 		time.Sleep(2 * Grace)
 		_, err := Collect(t.Context(), f.Store, Grace, func(string, float64) {})
 		if err == nil || !strings.Contains(err.Error(), "files/value is damaged") {
 			t.Errorf("got %v", err)
 		}
 		f.expectStored(true, chunk)
+		f.expectStored(false, others...)
+	})
+}
+
+func TestACollectionThatFailsIsTriedAgainSoon(t *testing.T) {
+	withStore(t, func(t *testing.T, f fixture) {
+		chunk := f.putChunk("unnamed", "")
+		damaged := f.put(f.account+"files/value", []byte("no record"))
+		time.Sleep(2 * Grace)
+		go KeepCollecting(t.Context(), f.Store, f.Catalog.Catalog, func() bool { return true }, slog.New(slog.DiscardHandler))
+		time.Sleep(time.Hour + time.Minute)
+		f.expectStored(true, chunk)
+		f.put(damaged, new(layout.Record).Encode())
+		time.Sleep(2 * time.Hour)
+		f.expectStored(false, chunk)
 	})
 }
 

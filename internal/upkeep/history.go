@@ -20,11 +20,11 @@ func expiredBy(snapshot *catalog.Snapshot, moment time.Time) []catalog.Deleted {
 	return slices.DeleteFunc(snapshot.DeletedOf(""), func(d catalog.Deleted) bool { return !d.Until.Before(moment) })
 }
 
-// findOutdated returns the keys, among the entries of all state, that are due for those reasons.
-func (c *collector) findOutdated(ctx context.Context, snapshot *catalog.Snapshot, entries []store.Entry) (map[string]bool, error) {
+// findOutdated returns the keys, among the entries of an account, that are due for those reasons.
+func (c *collector) findOutdated(ctx context.Context, needed needs, entries []store.Entry) (map[string]bool, error) {
 	// Each of these is an object's folder, or a prefix of files.
 	gone := map[string]bool{}
-	for _, d := range expiredBy(snapshot, c.old) {
+	for _, d := range needed.expired {
 		switch d.Kind {
 		case catalog.KindD1:
 			gone[layout.DatabaseFolder(d.Account, d.ID)] = true
@@ -56,7 +56,7 @@ func (c *collector) findOutdated(ctx context.Context, snapshot *catalog.Snapshot
 		}
 	}
 	for folder, files := range logs {
-		start, err := c.historyStart(ctx, folder, files, c.old.Add(-snapshot.Retention()))
+		start, err := c.historyStart(ctx, folder, files, c.old.Add(-needed.retention))
 		if err != nil {
 			return nil, err
 		}

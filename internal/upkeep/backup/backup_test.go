@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -82,6 +83,22 @@ func TestEachBackupRestoresItsOwnMomentAndCopiesOnlyWhatIsNew(t *testing.T) {
 		second, _ := backUp(t, v, source)
 		expectRestored(t, v, first, "first")
 		expectRestored(t, v, second, "second")
+	})
+}
+
+func TestARestoredQueueIsSentItsSettingsAgain(t *testing.T) {
+	withVault(t, func(t *testing.T, source *catalogtest.Catalog, v *Vault) {
+		queue := catalog.Resource{
+			Account: source.Snapshot().FirstAccount(), Kind: catalog.KindQueue, ID: catalog.NewID(), Name: "jobs", Queue: &catalog.Queue{Log: "jobs"},
+		}
+		must(t, source.Update(t.Context(), func(tx *catalog.Tx) error { return tx.PutResource(&queue) }))
+		summary, _ := backUp(t, v, source)
+		to := new(memory.Store)
+		must(t, v.Restore(t.Context(), summary, to, quietly))
+		unsent := func(c *catalogtest.Catalog) int { return len(slices.Collect(c.Snapshot().UnsentQueues())) }
+		if before, after := unsent(source), unsent(catalogtest.On(t, to)); before != 0 || after != 1 {
+			t.Errorf("%d queues were unsent before, and %d are after", before, after)
+		}
 	})
 }
 

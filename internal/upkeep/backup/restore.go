@@ -112,5 +112,8 @@ func (v *Vault) Restore(ctx context.Context, s Summary, to store.Store, progress
 	if err := v.restoreValues(ctx, "Restoring", values, to, false, progress); err != nil {
 		return err
 	}
+	if err := catalog.ResendRestoredQueues(ctx, to); err != nil {
+		return err
+	}
 	return to.Delete(ctx, catalog.CopyMarker)
 }
