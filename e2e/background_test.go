@@ -35,12 +35,16 @@ func (l *ledger) awaitStart(ids ...string) {
 
 func TestWorkInFlightKeepsItsHostAwake(t *testing.T) {
 	withLedger(t, pick([]string{"--sleep-after", "1s"}, nil), func(t *testing.T, c *testbed.Cluster, l *ledger) {
-		// Each kind has a cluster's quiet to itself, so that no other keeps the host awake for it.
+		t.Parallel()
 		n := c.Grow(1).Nodes[0]
 		l.deploy(c)
+		// The long form outlasts the 140 s after which workerd ends an object that nothing calls.
 		lasting := pick(8*time.Second, 150*time.Second)
-		for _, kind := range []string{"waitUntil", "socket", "step"} {
-			l.begin(n, job{Kind: kind, ID: kind, Lasting: lasting.Milliseconds()})
+		// Each round has a cluster's quiet to itself, so that no other keeps the host awake for it.
+		for _, round := range [][]string{{"waitUntil"}, {"fetch", "socket", "webSocket", "upgrade"}, {"step"}} {
+			for _, kind := range round {
+				l.begin(n, job{Kind: kind, ID: kind, Lasting: lasting.Milliseconds()})
+			}
 			l.expectWhole(lasting + 10*time.Second)
 		}
 		testbed.EventuallyWithin(t, 3*time.Minute, "the host sleeps", func() bool { return c.Hosts("work") == 0 })
@@ -80,6 +84,7 @@ func TestWorkThatIsCutRunsAgainSoonAndUsesNoRetry(t *testing.T) {
 
 func TestABatchThatKeepsEndingItsConsumerFailsAtLast(t *testing.T) {
 	withLedger(t, nil, func(t *testing.T, c *testbed.Cluster, l *ledger) {
+		t.Parallel()
 		n := c.Grow(1).Nodes[0]
 		l.deploy(c)
 		consumeOnce(c, nil)

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coder/websocket"
+
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -73,6 +75,13 @@ func newLedger(t *testing.T, address string) *ledger {
 func (l *ledger) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	if millis, err := strconv.Atoi(query.Get("ms")); err == nil {
+		if r.Header.Get("Upgrade") != "" {
+			socket, err := websocket.Accept(w, r, nil)
+			if err != nil {
+				return
+			}
+			defer socket.Close(websocket.StatusNormalClosure, "")
+		}
 		select {
 		case <-time.After(time.Duration(millis) * time.Millisecond):
 		case <-r.Context().Done():

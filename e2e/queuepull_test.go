@@ -51,7 +51,7 @@ func TestAPullConsumer(t *testing.T) {
 	equal(t, "what is not leased", len(pull("jobs", object{"visibility_timeout_ms": 200})), 1)
 	var answer struct {
 		AckCount, RetryCount int
-		Warnings             []string
+		Warnings             map[string]string
 	}
 	must(t, call("jobs/messages/ack", object{
 		"acks": []object{{"lease_id": first[0].LeaseID}, {"lease_id": "nonsense"}}, "retries": []object{{"lease_id": first[1].LeaseID}},

@@ -16,11 +16,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 	"github.com/hearth-workers/hearth/internal/migrate"
@@ -68,6 +70,9 @@ func writeFixture(t *testing.T, path string) {
 	cli.Run("account", "quota", "acme", "--workers", "7")
 	cli.Run("token", "create", "acme", "ci", "--scopes", "workers:read")
 	cli.Run("room", "create", "sale", "example.com/sale", "--total-active-users", "1", "--queue-all", "--status-code", "202")
+	c.Deploy("ticker", `export default { scheduled() {} }`)
+	setCrons(t, n.API, "ticker", "* * * * *")
+	testbed.EventuallyWithin(t, 2*time.Minute, "a tick is on record", func() bool { return lastTick(t, n, "ticker") != nil })
 	n.Stop()
 	backups := filepath.Join(t.TempDir(), "backups")
 	cli.Run("store", "backup", c.Store, backups)
@@ -108,6 +113,11 @@ func TestEarlierStoresOpen(t *testing.T) {
 			contains(t, cli.Run("token", "list"), "workers:read")
 			contains(t, cli.Run("account", "audit", "acme"), "/workers/scripts/app")
 			contains(t, cli.Run("account", "usage", n.API.Account), "counters")
+			waiting, _ := backlogOf(t, n)
+			equal(t, "messages that wait", waiting, 1)
+			if strings.Contains(fixture, "format-3") {
+				equal(t, "the last tick", lastTick(t, n, "ticker").Outcome, "ok")
+			}
 			deployCounters(c, "counters", false)
 			n.Expect("counters/a/add/1", "43")
 			expectAccess(t, n, n.API, "bucket")
@@ -117,6 +127,14 @@ func TestEarlierStoresOpen(t *testing.T) {
 			}
 		})
 	}
+}
+
+// lastTick is that of a Worker's first trigger, or nil if none has ended.
+func lastTick(t *testing.T, n *testbed.Node, worker string) *apitypes.Tick {
+	t.Helper()
+	var background apitypes.Background
+	must(t, n.API.Call(t.Context(), http.MethodGet, "/hearth/v1/accounts/{account}/workers/"+worker+"/background", nil, &background))
+	return background.Crons[0].Last
 }
 
 func unpack(t *testing.T, fixture string) string {

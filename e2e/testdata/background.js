@@ -1,4 +1,5 @@
 // A Worker with background work of each kind. Each piece reports its start and its end to a ledger.
+import { connect } from "cloudflare:sockets";
 import { DurableObject, WorkflowEntrypoint } from "cloudflare:workers";
 
 async function report(env, event, kind, id, attempt) {
@@ -16,6 +17,26 @@ async function work(env, kind, { id, lasting = 0 }, attempt = 1) {
   await report(env, "end", kind, id, attempt);
 }
 
+const closing = (socket) =>
+  new Promise((resolve) => {
+    socket.onclose = resolve;
+  });
+
+const waits = {
+  fetch: (url) => fetch(url),
+  async socket({ host, pathname, search }) {
+    const socket = connect(host);
+    await socket.writable.getWriter().write(new TextEncoder().encode(`GET ${pathname}${search} HTTP/1.0\r\n\r\n`));
+    await new Response(socket.readable).text();
+  },
+  webSocket: (url) => closing(new WebSocket(url.href.replace("http", "ws"))),
+  async upgrade(url) {
+    const { webSocket } = await fetch(url, { headers: { Upgrade: "websocket" } });
+    webSocket.accept();
+    await closing(webSocket);
+  },
+};
+
 export class Timer extends DurableObject {
   async arm(job) {
     this.ctx.storage.kv.put("job", job);
@@ -30,9 +51,9 @@ export class Timer extends DurableObject {
     this.ctx.waitUntil(work(this.env, "waitUntil", job));
   }
 
-  /** The ledger answers only after the time that the job lasts. Nothing waits for that but the socket. */
-  dangle(job) {
-    fetch(`${this.env.LEDGER}/wait?ms=${job.lasting}`).then(() => work(this.env, "socket", { id: job.id }));
+  /** The ledger answers, or hangs up, only after the time that the job lasts. Nothing waits for that but the socket. */
+  dangle({ kind, id, lasting }) {
+    waits[kind](new URL(`${this.env.LEDGER}/wait?ms=${lasting}`)).then(() => work(this.env, kind, { id }));
   }
 }
 
@@ -48,10 +69,11 @@ export class Flow extends WorkflowEntrypoint {
 
 const padded = (job) => ({ ...job, padding: "x".repeat(job.size ?? 0) });
 
+const dangle = (env, job) => env.TIMERS.getByName(job.id).dangle(job);
+
 const begin = {
   alarm: (env, job) => env.TIMERS.getByName(job.id).arm(job),
   waitUntil: (env, job) => env.TIMERS.getByName(job.id).linger(job),
-  socket: (env, job) => env.TIMERS.getByName(job.id).dangle(job),
   message: (env, job) =>
     env.QUEUE.send(padded(job), { contentType: job.format, delaySeconds: Math.ceil((job.after ?? 0) / 1000) }),
   step: (env, job) => env.FLOW.create({ id: job.id, params: job }),
@@ -61,7 +83,7 @@ export default {
   /** Takes a list of jobs, and answers with the IDs of those that were accepted. */
   async fetch(request, env) {
     const jobs = await request.json();
-    const results = await Promise.allSettled(jobs.map((job) => begin[job.kind](env, job)));
+    const results = await Promise.allSettled(jobs.map((job) => (begin[job.kind] ?? dangle)(env, job)));
     const failure = results.find(({ reason }) => reason)?.reason;
     const accepted = jobs.filter((_, i) => results[i].status === "fulfilled").map(({ id }) => id);
     return Response.json({ accepted, failure: failure && String(failure) });

@@ -88,17 +88,12 @@ func New(config Config) *Scheduler {
 // Run looks at each Worker when its time comes, until ctx ends.
 func (s *Scheduler) Run(ctx context.Context) {
 	var lastSnapshot *catalog.Snapshot
-	var lastRings *homes.Rings
-	var lastUnfit []string
+	moves := homes.Moves{Job: homes.Upkeep}
 	for {
 		snapshot := s.config.Catalog.Snapshot()
-		rings := s.config.Homes.Now()
-		unfit := rings.Unfit(homes.Upkeep)
-		if snapshot != lastSnapshot || rings != lastRings || !slices.Equal(unfit, lastUnfit) {
+		if moves.Happened(s.config.Homes.Now()) || snapshot != lastSnapshot {
 			s.replan(snapshot)
 			lastSnapshot = snapshot
-			lastRings = rings
-			lastUnfit = unfit
 		}
 		s.lookAtDue(time.Now())
 		select {

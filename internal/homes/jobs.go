@@ -3,6 +3,7 @@ package homes
 import (
 	"cmp"
 	"iter"
+	"slices"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 )
@@ -55,12 +56,23 @@ func (j Job) first(view *peer.View, names iter.Seq[string]) *peer.Peer {
 	return cmp.Or(answering, view.Self)
 }
 
-// Unfit lists the nodes that cannot do the job now. When the list changes, so do some keys' homes.
-func (r *Rings) Unfit(job Job) (names []string) {
-	for _, p := range r.Peers {
-		if !job.Fits(p) {
-			names = append(names, p.Name)
+// Moves notices when the homes for a job may have moved: the rings are new, or other nodes can do the job.
+type Moves struct {
+	Job   Job
+	rings *Rings
+	unfit []string
+}
+
+// Happened reports whether that is so since its last call, and is true at the first.
+func (m *Moves) Happened(rings *Rings) bool {
+	var unfit []string
+	for _, p := range rings.Peers {
+		if !m.Job.Fits(p) {
+			unfit = append(unfit, p.Name)
 		}
 	}
-	return names
+	happened := rings != m.rings || !slices.Equal(unfit, m.unfit)
+	m.rings = rings
+	m.unfit = unfit
+	return happened
 }

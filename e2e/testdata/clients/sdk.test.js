@@ -237,6 +237,23 @@ test("R2", async () => {
   assert.deepEqual((await buckets.list(account)).buckets, []);
 });
 
+test("a queue's messages are pulled, retried and acknowledged", async () => {
+  const { queues } = client;
+  const { queue_id } = await queues.create({ ...account, queue_name: "pulled" });
+  await queues.consumers.create(queue_id, { ...account, type: "http_pull" });
+  await queues.messages.push(queue_id, { ...account, body: "text", content_type: "text" });
+  const pull = async () => (await queues.messages.pull(queue_id, { ...account, batch_size: 5 })).messages;
+  const [first] = await pull();
+  const retries = [{ lease_id: first.lease_id, delay_seconds: 0 }];
+  assert.equal((await queues.messages.ack(queue_id, { ...account, retries })).retryCount, 1);
+  const [second] = await pull();
+  assert.deepEqual([second.id, second.body, second.attempts], [first.id, "text", 2]);
+  const acks = [{ lease_id: second.lease_id }, { lease_id: "nonsense" }];
+  const { ackCount, warnings } = await queues.messages.ack(queue_id, { ...account, acks });
+  assert.deepEqual([ackCount, Object.keys(warnings), await pull()], [1, ["nonsense"], []]);
+  await queues.delete(queue_id, account);
+});
+
 test("queues, Durable Objects and Workflows", async () => {
   const { queues, durableObjects, workflows } = client;
   const { queue_id } = await queues.create({ ...account, queue_name: "jobs" });

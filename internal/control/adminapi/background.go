@@ -34,6 +34,11 @@ func (a *api) getBackground(c *rest.Call, w *catalog.Worker) (any, error) {
 func (a *api) addBackground(c *rest.Call, states []apitypes.WorkerState) {
 	ctx, cancel := context.WithTimeout(c.Ctx, backgroundLimit)
 	defer cancel()
+	release, err := a.histories.Take(ctx, c.Token.Account)
+	if err != nil {
+		return
+	}
+	defer release()
 	var chosen []*apitypes.WorkerState
 	for i := range min(len(states), withBackground) {
 		chosen = append(chosen, &states[i])

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -92,9 +91,10 @@ func (a *api) pullMessages(c *call, r *catalog.Resource) (any, error) {
 }
 
 type acknowledgedView struct {
-	Acknowledged int      `json:"ackCount"`
-	Retried      int      `json:"retryCount"`
-	Warnings     []string `json:"warnings"`
+	Acknowledged int `json:"ackCount"`
+	Retried      int `json:"retryCount"`
+	// Warnings are by lease ID.
+	Warnings map[string]string `json:"warnings"`
 }
 
 func (a *api) acknowledgeMessages(c *call, r *catalog.Resource) (any, error) {
@@ -109,14 +109,14 @@ func (a *api) acknowledgeMessages(c *call, r *catalog.Resource) (any, error) {
 	if err := catalog.Between("the number of acks and retries", len(body.Acks)+len(body.Retries), 0, maxSettled); err != nil {
 		return nil, err
 	}
-	view := acknowledgedView{Warnings: []string{}}
+	view := acknowledgedView{Warnings: map[string]string{}}
 	settled := [][2]any{}
 	settle := func(leaseID string, settlement any, count *int) {
 		if found, ok := parseLeaseID(leaseID); ok {
 			settled = append(settled, [2]any{found, settlement})
 			*count++
 		} else {
-			view.Warnings = append(view.Warnings, fmt.Sprintf("%.100q is no lease_id that a pull has given", leaseID))
+			view.Warnings[leaseID] = "no pull has given this lease_id"
 		}
 	}
 	for _, ack := range body.Acks {

@@ -5,7 +5,6 @@ package alarms
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -116,19 +115,15 @@ func (s *Scheduler) Run(ctx context.Context) {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
 
-	var lastRings *homes.Rings
-	var lastUnfit []string
+	moves := homes.Moves{Job: homes.Upkeep}
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		rings := s.config.Homes.Now()
-		if unfit := rings.Unfit(homes.Upkeep); rings != lastRings || !slices.Equal(unfit, lastUnfit) {
+		if rings := s.config.Homes.Now(); moves.Happened(rings) {
 			s.checkAllAtHome(rings)
-			lastRings = rings
-			lastUnfit = unfit
 		}
 		for _, worker := range s.takeDue() {
 			running.Go(func() error {

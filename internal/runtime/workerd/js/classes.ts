@@ -5,6 +5,7 @@
 
 import { arrive, arrived, awaitsHeader, callHeader, hasArrived, notYet } from "./arrivals";
 import { isStub, pack, unpack } from "./carry";
+import { Keeper } from "./expiry";
 import { countWaitUntil, describe, requestFields, tellNode } from "./invocation";
 import { type Members, type Method, NativePromise, NativeRequest, NativeResponse, wrapMethod } from "./natives";
 import { follow } from "./receiver";
@@ -17,6 +18,7 @@ const { random } = Math;
 interface Place {
   entrypoint: string;
   object: string;
+  keeper: Keeper;
 }
 
 /** Runs work as an invocation of an object. */
@@ -28,8 +30,17 @@ function invoke(place: Place, method: string, args: unknown[], work: () => unkno
   const tell = (fields: object) => {
     const what =
       handlers.has(method) || method === "constructor" ? { event: method } : { event: "rpc", detail: method };
+    const { entrypoint, object } = place;
     tellNode("-", {
-      ended: { id: id ?? newID(), ...place, ...what, ...requestFields(request), ms: now() - began, ...fields },
+      ended: {
+        id: id ?? newID(),
+        entrypoint,
+        object,
+        ...what,
+        ...requestFields(request),
+        ms: now() - began,
+        ...fields,
+      },
     });
   };
   const succeed = (result: unknown) => {
@@ -42,7 +53,7 @@ function invoke(place: Place, method: string, args: unknown[], work: () => unkno
   };
   let result: unknown;
   try {
-    result = id ? owning(id, work) : work();
+    result = place.keeper.run(id ? () => owning(id, work) : work);
   } catch (error) {
     return fail(error);
   }
@@ -103,15 +114,25 @@ function wrapState(state: DurableObjectState): void {
   countWaitUntil(state);
 }
 
-/** Returns what the entry module exports in a class's place. */
-export function withRecords(main: Members, entrypoint: string): unknown {
+/** Sends a request to an object of one of the Worker's classes. */
+export type FetchOwn = (className: string, id: DurableObjectId, request: Request) => Promise<Response>;
+
+/** Returns a class whose objects have stand-ins. */
+export function withStandIns(main: Members, entrypoint: string, fetchOwn: FetchOwn): unknown {
   const own = main[entrypoint];
   if (typeof own !== "function") return own;
   return new Proxy(own, {
     construct(_, args) {
       const { id, storage } = (args[0] ?? {}) as Partial<DurableObjectState>;
       if (storage) wrapState(args[0]);
-      const place = { entrypoint, object: String(id?.name ?? id).slice(0, 200) };
+      // The stand-in itself answers a question about a call.
+      const touch = async () =>
+        fetchOwn(
+          entrypoint,
+          id as DurableObjectId,
+          new NativeRequest("http://object/", { headers: { [awaitsHeader]: "-" } }),
+        );
+      const place = { entrypoint, object: String(id?.name ?? id).slice(0, 200), keeper: new Keeper(touch) };
       return standIn(invoke(place, "constructor", args, () => Reflect.construct(own, args)) as Members, place);
     },
   });

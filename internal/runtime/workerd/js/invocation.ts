@@ -2,6 +2,7 @@
 // output as control lines, which are not lost when the process is killed.
 
 import hooks from "node-internal:async_hooks";
+import { keepObjectUntil } from "./expiry";
 import { NativePromise, print, stringify, wrapMethod } from "./natives";
 import { currentRecord, marked, rayOf } from "./records";
 
@@ -129,7 +130,7 @@ export function countWaitUntil(object: object): void {
     if (invocation && invocation.pending++ === 0) announceBackground(invocation);
     invocation?.work?.push(promise);
     const record = invocation?.record ?? currentRecord();
-    const watched = promise
+    const watched = keepObjectUntil(promise)
       .catch((error) => {
         if (invocation) reportException(invocation, error);
         invocation?.logged?.push(error);

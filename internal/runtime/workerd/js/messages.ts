@@ -21,6 +21,8 @@ export type Row = {
   visible_at: number;
   /** Counts those that have failed. */
   attempts: number;
+  /** Counts the times that its batch has ended with the consumer's process. */
+  cuts: number;
 };
 
 /** A queue's settings, as far as its shards need them. Times are in milliseconds. */
@@ -88,12 +90,12 @@ export interface Lease {
 }
 
 /**
- * What has come of a message that was out. "failed" uses up an attempt, and "cut" does not.
+ * What has come of a message that was out. "failed" uses up an attempt, "cut" a cut, and "returned" nothing.
  * The ID tells the message from a later one that has its row's number.
  */
 export type Outcome = { seq: number; id: string } & (
   | { kind: "done" }
-  | { kind: "failed" | "cut"; attempts: number; delayMs: number }
+  | { kind: "failed" | "cut" | "returned"; attempts: number; delayMs: number }
 );
 
 // This is a stored format. lease is NULL for a message that is not out, and 0 for one that a pull
@@ -102,7 +104,8 @@ const schema = `
   CREATE TABLE IF NOT EXISTS messages (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, format INTEGER NOT NULL, body BLOB NOT NULL,
     size INTEGER NOT NULL, timestamp REAL NOT NULL, visible_at REAL NOT NULL,
-    attempts INTEGER NOT NULL DEFAULT 0, dead INTEGER NOT NULL DEFAULT 0, lease INTEGER, leased_until REAL);
+    attempts INTEGER NOT NULL DEFAULT 0, dead INTEGER NOT NULL DEFAULT 0, lease INTEGER, leased_until REAL,
+    cuts INTEGER NOT NULL DEFAULT 0);
   CREATE INDEX IF NOT EXISTS age ON messages (timestamp);
   CREATE INDEX IF NOT EXISTS visible ON messages (visible_at, seq) WHERE lease IS NULL AND dead = 0;
   CREATE INDEX IF NOT EXISTS retried ON messages (visible_at) WHERE lease IS NULL AND dead = 0 AND attempts > 0;
@@ -131,8 +134,12 @@ export class Messages {
 
   constructor(sql: SqlStorage) {
     this.#sql = sql;
-    this.#hasTable = sql.exec("SELECT 1 FROM sqlite_master WHERE name = 'messages'").toArray().length > 0;
+    const columns = sql.exec<{ name: string }>("PRAGMA table_info(messages)").toArray();
+    this.#hasTable = columns.length > 0;
     if (!this.#hasTable) return;
+    // workerd's own engine made the table without this.
+    if (!columns.some(({ name }) => name === "cuts"))
+      sql.exec("ALTER TABLE messages ADD cuts INTEGER NOT NULL DEFAULT 0");
     sql.exec(schema);
     // length() is read from a row's header, where size comes after the whole body.
     const totals = "SELECT count(*) AS count, total(length(body)) AS bytes FROM messages";
@@ -216,14 +223,13 @@ export class Messages {
         continue;
       }
       const isOut = "seq = ? AND id = ? AND attempts = ? AND lease IS NOT NULL";
-      const used = outcome.kind === "failed" ? 1 : 0;
-      this.#takeBack(rules, used, outcome.delayMs, isOut, seq, id, outcome.attempts);
+      this.#takeBack(rules, outcome.kind, outcome.delayMs, isOut, seq, id, outcome.attempts);
     }
     this.#dropDead(rules);
   }
 
   /** The oldest messages, with their bodies cut short. */
-  peek(_: Rules, count: number): (Omit<Row, "seq" | "visible_at"> & { size: number })[] {
+  peek(_: Rules, count: number): (Omit<Row, "seq" | "visible_at" | "cuts"> & { size: number })[] {
     const columns = "id, format, substr(body, 1, 2000) AS body, size, timestamp, attempts";
     const query = `SELECT ${columns} FROM messages ORDER BY seq LIMIT ?`;
     return this.#count > 0 ? this.#sql.exec<Row & { size: number }>(query, count).toArray() : [];
@@ -238,7 +244,7 @@ export class Messages {
     const { now } = rules;
     const some = (where: string) => `seq IN (SELECT seq FROM messages WHERE ${where} LIMIT ${maxSwept})`;
     const dropped = this.#drop(some("timestamp <= ?"), now - rules.retention);
-    this.#takeBack(rules, 1, 0, some("lease = 0 AND leased_until <= ?"), now);
+    this.#takeBack(rules, "failed", 0, some("lease = 0 AND leased_until <= ?"), now);
     this.#dropDead(rules);
     return dropped < maxSwept;
   }
@@ -248,16 +254,17 @@ export class Messages {
     const visibleBy = among === isDead ? Number.MAX_VALUE : rules.now;
     const chosen = `SELECT seq FROM messages WHERE ${among} AND visible_at <= ? ORDER BY visible_at, seq LIMIT ?`;
     const query = `UPDATE messages SET lease = ?, leased_until = ? WHERE seq IN (${chosen})
-      RETURNING seq, id, format, body, timestamp, visible_at, attempts`;
+      RETURNING seq, id, format, body, timestamp, visible_at, attempts, cuts`;
     const rows = this.#sql.exec<Row>(query, id, until, visibleBy, count).toArray();
     return rows.sort((a, b) => a.visible_at - b.visible_at || a.seq - b.seq);
   }
 
-  #takeBack(rules: Rules, attemptsUsed: number, delayMs: number, where: string, ...values: unknown[]): void {
-    const query = `UPDATE messages SET lease = NULL, leased_until = NULL, visible_at = ?,
+  #takeBack(rules: Rules, why: Outcome["kind"], delayMs: number, where: string, ...values: unknown[]): void {
+    const query = `UPDATE messages SET lease = NULL, leased_until = NULL, visible_at = ?, cuts = cuts + ?,
       attempts = attempts + ?, dead = dead OR (? > 0 AND attempts >= ?) WHERE ${where}`;
     const retries = rules.consumer?.retries ?? Number.MAX_SAFE_INTEGER;
-    this.#sql.exec(query, rules.now + delayMs, attemptsUsed, attemptsUsed, retries, ...values);
+    const failures = Number(why === "failed");
+    this.#sql.exec(query, rules.now + delayMs, Number(why === "cut"), failures, failures, retries, ...values);
   }
 
   #dropDead({ consumer }: Rules): void {

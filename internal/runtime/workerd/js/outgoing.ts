@@ -1,8 +1,10 @@
 // Puts the invocation's handle on what a Worker fetches, and turns what the
 // node could not do into an exception.
 
+import { isInObject, keepObjectUntil } from "./expiry";
 import { current } from "./invocation";
 import { fromHeader, NativeRequest, wrapMethod } from "./natives";
+import { noteOutgoing } from "./websockets";
 
 const errors: Record<string, ErrorConstructor> = { TypeError, RangeError, SyntaxError, ReferenceError };
 
@@ -33,9 +35,11 @@ export async function sendCopy(
 
 export function tagFetches(): void {
   wrapMethod(globalThis, "fetch", (native, self, args) => {
-    if (!current() || args.length === 0) return Reflect.apply(native, self, args);
-    const fetcher = { fetch: native.bind(self) as Fetcher["fetch"] };
-    return send(fetcher, "", args[0] as RequestInfo, args[1] as RequestInit);
+    const response =
+      current() && args.length > 0
+        ? send({ fetch: native.bind(self) as Fetcher["fetch"] }, "", args[0] as RequestInfo, args[1] as RequestInit)
+        : (Reflect.apply(native, self, args) as Promise<Response>);
+    return isInObject() ? keepObjectUntil(response).then(noteOutgoing) : response;
   });
 }
 

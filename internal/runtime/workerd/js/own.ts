@@ -3,9 +3,10 @@
 import entrypoints from "cloudflare-internal:workers";
 import { services } from "./bindings";
 import { exchangeBy, originals } from "./carry";
+import { withStandIns } from "./classes";
 import { type Destination, Issuer } from "./grants";
 import type { Members, Method } from "./natives";
-import { idOf, namespaces, type Reach, route } from "./objects";
+import { idOf, namespaces, type Reach, route, withinGroup } from "./objects";
 import { destinations, reroute } from "./stubs";
 import { isJSON } from "./values";
 
@@ -35,6 +36,12 @@ export function describeOwn(inner: Own): object {
   });
   return {};
 }
+
+/** Returns what a host's entry module exports in a class's place. */
+export const withRecords = (main: Members, entrypoint: string): unknown =>
+  withStandIns(main, entrypoint, (className, id, request) =>
+    withinGroup(own[own.classes[className]] as DurableObjectNamespace, id).fetch(request),
+  );
 
 const reachOf = (name: string): Reach => ({ node: own.node, name, isHere: own.isHere, hints: own.hints });
 

@@ -52,8 +52,6 @@ const watchEvery = 10 * second;
 
 /** A message may be what ends its consumer's process, so further cuts count as failed attempts. */
 const maxFreeCuts = 10;
-/** Bounds the messages whose cuts are remembered. */
-const maxCutMessages = 100_000;
 
 /** The objects that a queue calls. */
 export interface Others {
@@ -72,8 +70,6 @@ export class Queue {
   /** The leases that are held, with the size of each. */
   readonly #batches = new Map<number, number>();
   readonly #deadLetters = new Set<number>();
-  /** Counts the cuts of each message that has had any, by its ID. */
-  readonly #cuts = new Map<string, number>();
   #isWorking = false;
   #alarmAt = Infinity;
 
@@ -272,18 +268,12 @@ export class Queue {
     });
     if (typeof settled === "string") {
       this.#pace.cut(Date.now());
-      return rows.map((row) => (settled === "refused" || this.#isFreeCut(row) ? cut(row) : this.#outcome(row, {})));
+      if (settled === "refused") return rows.map((row) => unsettled(row, "returned"));
+      return rows.map((row) => (row.cuts < maxFreeCuts ? unsettled(row, "cut") : this.#outcome(row, {})));
     }
     if (settled.includes("ack")) this.#pace.succeeded(this.#batches.size);
     else this.#pace.failed();
     return rows.map((row, i) => this.#outcome(row, settled[i] ?? {}));
-  }
-
-  #isFreeCut({ id }: Row): boolean {
-    if (this.#cuts.size === maxCutMessages) this.#cuts.clear();
-    const cuts = this.#cuts.get(id) ?? 0;
-    this.#cuts.set(id, cuts + 1);
-    return cuts < maxFreeCuts;
   }
 
   #outcome({ seq, id, attempts }: Pick<Row, "seq" | "id" | "attempts">, settlement: Settlement): Outcome {
@@ -299,11 +289,17 @@ export class Queue {
     const isSent = log !== undefined && (await this.others.send(log, letters).catch(() => undefined));
     if (!isSent) {
       this.#deadLetterPace.cut(Date.now());
-      return rows.map(cut);
+      return rows.map((row) => unsettled(row, "returned"));
     }
     this.#deadLetterPace.succeeded(1);
     return rows.map(({ seq, id }) => ({ seq, id, kind: "done" }));
   }
 }
 
-const cut = ({ seq, id, attempts }: Row): Outcome => ({ seq, id, kind: "cut", attempts, delayMs: 0 });
+const unsettled = ({ seq, id, attempts }: Row, kind: "cut" | "returned"): Outcome => ({
+  seq,
+  id,
+  kind,
+  attempts,
+  delayMs: 0,
+});

@@ -4,6 +4,7 @@ import { setImmediate as turn } from "node:timers/promises";
 import { arrive, hasArrived } from "./arrivals";
 import { fromHeader, toHeader, wrapMethod } from "./natives";
 import { Channel } from "./order";
+import { Pace } from "./pace";
 import { contains, copy, isJSON, snapshot } from "./values";
 
 /** A generator of numbers below 1, which gives the same ones for a seed. */
@@ -128,4 +129,40 @@ test("a wrapped method keeps its name, its length and its place", () => {
     [new Native().add(1, 2), object.add.name, object.add.length, Object.keys(object)],
     [30, "add", 2, []],
   );
+});
+
+/** Lets all the batches that a pace allows go out and succeed. */
+function round(pace, maxConcurrency = 0) {
+  for (let inFlight = pace.limit(maxConcurrency); inFlight > 0; inFlight--) pace.succeeded(inFlight);
+  return pace.limit(maxConcurrency);
+}
+
+test("a consumer with a backlog gets more batches at once, up to its limit", () => {
+  const pace = new Pace();
+  const sizes = Array.from({ length: 12 }, () => round(pace));
+  assert.ok(sizes[0] > 8 && sizes.every((size, i) => i === 0 || size >= sizes[i - 1]), String(sizes));
+  assert.deepEqual([sizes.at(-1), pace.limit(3)], [250, 3]);
+});
+
+test("a consumer that keeps up gets no more batches at once, and one that fails no fewer than at first", () => {
+  const pace = new Pace();
+  for (let i = 0; i < 100; i++) pace.succeeded(1);
+  assert.equal(pace.limit(0), 8);
+  round(pace);
+  for (let i = 0; i < 100; i++) pace.failed();
+  assert.deepEqual([pace.limit(0), pace.pausedUntil], [8, 0]);
+});
+
+test("batches that are cut together cause one pause, and pauses grow until a batch succeeds", () => {
+  const pace = new Pace();
+  const pause = () => {
+    const now = pace.pausedUntil;
+    pace.cut(now);
+    pace.cut(now + 1);
+    return pace.pausedUntil - now;
+  };
+  assert.deepEqual(Array.from({ length: 8 }, pause), [500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000]);
+  assert.equal(pace.limit(0), 1);
+  pace.succeeded(1);
+  assert.equal(pause(), 500);
 });

@@ -2,14 +2,21 @@
 // the node does the TLS, and learns what is wanted from a prefix of the hostname.
 
 import sockets from "cloudflare-internal:sockets";
+import { isInObject, keepObjectUntil } from "./expiry";
 import { current } from "./invocation";
 import { wrapMethod } from "./natives";
 
 type Mode = "off" | "on" | "starttls" | "upgrade";
 
 export function tagSockets(): void {
-  const native = sockets.connect.bind(sockets);
+  const connect = sockets.connect.bind(sockets);
   let serial = 0;
+
+  function native(address: string | SocketAddress, options?: SocketOptions): Socket {
+    const socket = connect(address, options);
+    if (isInObject()) keepObjectUntil(socket.closed).catch(() => {});
+    return socket;
+  }
 
   function open(mode: Mode, id: number, { hostname, port }: SocketAddress, allowHalfOpen: boolean): Socket {
     const host = hostname.includes(":") ? `6${hostname.replace(/[[\]]/g, "").replaceAll(":", "_")}` : `4${hostname}`;

@@ -1,7 +1,8 @@
 // What the shim adds to WebSockets.
 
+import { isInObject, keepObjectUntil } from "./expiry";
 import { current, tellNode, within } from "./invocation";
-import { type Method, withHeader, wrapMethod } from "./natives";
+import { type Method, NativePromise, withHeader, wrapMethod } from "./natives";
 
 /** The sockets that have come from objects, each with the ID of its call. internal/httpx/relay/shortcut.go says why. */
 export const fromObjects = new WeakMap<object, string>();
@@ -12,12 +13,40 @@ export function markSocket(response: Response): Response {
   return call ? withHeader(response, "Hearth-Socket", call) : response;
 }
 
-export function tellOfAccepts(): void {
+/** The sockets that objects have got from fetch(). One that is never accepted is only passed on. */
+const outgoing = new WeakSet<object>();
+
+export function noteOutgoing(response: Response): Response {
+  if (response.webSocket) outgoing.add(response.webSocket);
+  return response;
+}
+
+function keepObjectUntilClosed(socket: WebSocket): WebSocket {
+  if (!isInObject()) return socket;
+  const { promise, resolve } = NativePromise.withResolvers();
+  socket.addEventListener("close", resolve);
+  socket.addEventListener("error", resolve);
+  keepObjectUntil(promise);
+  return socket;
+}
+
+export function watchAccepts(): void {
   wrapMethod(WebSocket.prototype, "accept", (native, socket, args) => {
     const accepted = fromObjects.get(socket as object);
     if (accepted) tellNode("-", { accepted });
-    return Reflect.apply(native, socket, args);
+    const result = Reflect.apply(native, socket, args);
+    if (outgoing.delete(socket as object)) keepObjectUntilClosed(socket as WebSocket);
+    return result;
   });
+}
+
+export function watchNewWebSockets(): void {
+  const watched: typeof WebSocket = new Proxy(WebSocket, {
+    construct: (native, args, target) =>
+      keepObjectUntilClosed(Reflect.construct(native, args, target === watched ? native : target)),
+  });
+  Object.defineProperty(WebSocket.prototype, "constructor", { value: watched });
+  Object.defineProperty(globalThis, "WebSocket", { value: watched });
 }
 
 /** workerd calls a WebSocket's listeners with no async context. These keep their invocation. */
