@@ -5,23 +5,26 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // A host schedules an alarm if it has set it, or has adopted it from a dead member's folder.
-// It lists those folders every 5 s, and adopts all that it is shown. So adoption can be paced.
+// It lists those folders in rounds, 5 s apart, and adopts all that it is shown. So adoption can be paced.
 
 const (
-	// maxShown is the most alarms in one listing, which is then one page.
+	// maxShown is the most alarms in one page of a listing. Only alarms that are due go beyond the first page.
 	maxShown = 1000
 	// maxPages bounds the requests to the store for one listing.
 	maxPages = 4
 	// relistAfter bounds how long a folder is taken to have nothing more. A class's transfer adds to folders.
 	relistAfter = time.Minute
-	// backlogEvery spaces the readings of a folder that has more than was shown. workerd also lists
-	// it each time that it opens one of that member's objects.
-	backlogEvery = time.Second
+	// backlogEvery spaces the readings of a folder that has more than was shown, since workerd also lists
+	// it each time that it opens one of that member's objects. The burst keeps workerd's periodic
+	// listing, which only asks whether any alarm is left, from taking a round's turn.
+	backlogEvery, backlogBurst = time.Second, 3
 )
 
 // folder is what the last listing of a dead member's alarms found.
@@ -30,7 +33,10 @@ type folder struct {
 	hasHidden  bool
 	quietUntil time.Time
 	// readAt is when its last reading began or ended.
-	readAt time.Time
+	readAt   time.Time
+	readings *rate.Limiter
+	// shown counts the alarms in the listing's pages so far.
+	shown int
 }
 
 // AlarmsRemain reports whether a dead member may still have alarms. The last listing cannot show
@@ -42,47 +48,56 @@ func (p *Pacer) AlarmsRemain(ctx context.Context, instance string) (bool, error)
 	if !isDead || last.hasHidden {
 		return last.hasHidden, nil
 	}
-	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), "", 1)
+	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), "", 0, 1)
 	return len(shown) > 0 || found.hasHidden, err
 }
 
 // Adoptable answers a listing of a dead member's alarms with those that the host may adopt now.
 func (p *Pacer) Adoptable(ctx context.Context, instance, after string, limit int) ([]store.Entry, error) {
-	if !p.beginReading(instance) {
+	shownBefore, isTime := p.beginReading(instance, after != "")
+	if !isTime {
 		return nil, nil
 	}
-	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), after, min(limit, maxShown))
+	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), after, shownBefore, limit)
 	if err == nil {
 		found.readAt = time.Now()
+		found.shown = shownBefore + len(shown)
 		p.noteFolder(instance, found)
 	}
 	return shown, err
 }
 
 // beginReading reports whether it is time to read a folder. Until that is done, it may have hidden alarms.
-func (p *Pacer) beginReading(instance string) bool {
+func (p *Pacer) beginReading(instance string, isLaterPage bool) (shownBefore int, isTime bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := p.dead[instance]
 	now := time.Now()
-	if now.Before(last.quietUntil) || last.hasHidden && now.Sub(last.readAt) < backlogEvery {
-		return false
+	if isLaterPage {
+		shownBefore = last.shown
+	} else if now.Before(last.quietUntil) || last.hasHidden && !last.readings.Allow() {
+		return 0, false
 	}
-	p.dead[instance] = folder{hasHidden: true, readAt: now}
-	return !p.isLifted
+	if last.readings == nil {
+		last.readings = rate.NewLimiter(rate.Every(backlogEvery), backlogBurst)
+	}
+	p.dead[instance] = folder{hasHidden: true, readAt: now, readings: last.readings}
+	return shownBefore, !p.isLifted
 }
 
 func (p *Pacer) noteFolder(instance string, found folder) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	found.readings = p.dead[instance].readings
 	p.dead[instance] = found
 }
 
 // choose returns the alarms in a dead member's folder that the host can take on now. Of those that
 // are due, that is as many as it has room for. Of the others, it is a share of that for each second.
-func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (shown []store.Entry, _ folder, _ error) {
+func (p *Pacer) choose(ctx context.Context, prefix, after string, shownBefore, limit int) (shown []store.Entry, _ folder, _ error) {
 	now := time.Now()
 	room, deadMembers := p.roomForDueAlarms()
+	room = max(room-shownBefore, 0)
 	added := map[int64]int{}
 	var firstHidden time.Time
 	// workerd gives up on a listing after a few seconds, so alarms that are due are read no further than needed.
@@ -103,7 +118,7 @@ func (p *Pacer) choose(ctx context.Context, prefix, after string, limit int) (sh
 			isDue := !alarm.Due.After(now)
 			second := alarm.Due.Unix()
 			switch {
-			case len(shown) == limit || isDue && len(shown) == room:
+			case len(shown) == limit || isDue && len(shown) == room || !isDue && shownBefore+len(shown) >= maxShown:
 				return shown, folder{hasHidden: true}, nil
 			case isDue || p.inSecond(second)+added[second]*deadMembers < p.capacity/8:
 				shown = append(shown, entry)
@@ -140,7 +155,10 @@ func (p *Pacer) roomForDueAlarms() (room, deadMembers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	free := alarmShare(p.capacity) - p.countLocked(now).recent - len(p.queue)
+	// A round and its pause last about as long as an object stays open. So the objects that alarms have opened
+	// are not counted: their room would stand empty until the next round, unless an alarm is waiting for it.
+	used := p.countLocked(now)
+	free := alarmShare(p.capacity) - (used.recent - used.forAlarms) - len(p.queue)
 	for _, f := range p.dead {
 		// A folder that has not been listed for two of workerd's rounds no longer is.
 		if f.hasHidden && !now.Before(f.quietUntil) && now.Sub(f.readAt) < openFor {
@@ -148,6 +166,5 @@ func (p *Pacer) roomForDueAlarms() (room, deadMembers int) {
 		}
 	}
 	deadMembers = max(deadMembers, 1)
-	room = min(max(free, p.capacity/32), p.capacity/2)
-	return max(room/deadMembers, 1), deadMembers
+	return max(max(free, p.capacity/32)/deadMembers, 1), deadMembers
 }

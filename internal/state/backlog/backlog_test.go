@@ -178,7 +178,7 @@ func TestDeadMembersFoldersShareTheRoom(t *testing.T) {
 				shown += len(entries)
 			}
 		}
-		if shown != capacity/2 {
+		if shown != alarmShare(capacity) {
 			f.t.Fatalf("%d were shown in one round", shown)
 		}
 	})
@@ -211,17 +211,78 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 			f.t.Fatalf("%d were adopted before they were due", adopted)
 		}
 		for shown := f.adopt(); shown > 0; shown = f.adopt() {
-			if shown > capacity/2 {
+			if shown > alarmShare(capacity) {
 				f.t.Fatalf("%d were shown at once", shown)
 			}
 			adopted += shown
-			if f.alarmsRemain() && f.adopt() > 0 {
-				f.t.Fatal("the folder was read again at once")
-			}
 			time.Sleep(backlogEvery)
 		}
 		if adopted != herd+3 || f.alarmsRemain() {
 			f.t.Fatalf("%d were adopted in all", adopted)
+		}
+	})
+}
+
+func TestAdoptedAlarmsLeaveNoRoomEmpty(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		const waves = 10
+		herd := waves * alarmShare(capacity)
+		f.setAlarms("dead", "a", herd, time.Now())
+		for began := time.Now(); time.Since(began) < waves*openFor; time.Sleep(5 * time.Second) {
+			shown, _ := f.Adoptable(f.t.Context(), "dead", "", 1001)
+			for _, entry := range shown {
+				alarm := f.group.Parse(strings.Replace(entry.Key, "/dead/", "/own/", 1)).Alarm
+				f.AlarmSet(alarm)
+				f.lookups.Go(func() {
+					if _, err := f.AwaitRoom(f.t.Context(), alarm.Object); err == nil {
+						f.opened.Add(1)
+						f.Wrote(alarm.Object, true)
+					}
+				})
+				if err := f.store.Delete(f.t.Context(), entry.Key); err != nil {
+					f.t.Fatal(err)
+				}
+			}
+		}
+		f.expect(int64(herd), 0)
+	})
+}
+
+func TestOnlyDueAlarmsGoBeyondAListingsFirstPage(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.capacity = maxOpen
+		f.setAlarms("due", "a", maxOpen, time.Now())
+		for i := range 4 {
+			f.setAlarms("later", fmt.Sprint("b", i, "-"), maxShown/2, time.Now().Add(time.Duration(i+1)*time.Hour))
+		}
+		for instance, want := range map[string]int{"due": alarmShare(maxOpen), "later": maxShown} {
+			time.Sleep(openFor)
+			shown, after := 0, ""
+			for hasMore := true; hasMore; {
+				page, _ := f.Adoptable(f.t.Context(), instance, after, 100)
+				shown += len(page)
+				if hasMore = len(page) == 100; hasMore {
+					after = page[99].Key
+				}
+			}
+			if shown != want {
+				f.t.Errorf("of the alarms that are %s, %d were shown and not %d", instance, shown, want)
+			}
+		}
+	})
+}
+
+func TestAFolderIsReadForAFewListingsAtOnceAndNoMore(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.setAlarms("dead", "a", 10*capacity, time.Now())
+		f.adopt()
+		time.Sleep(5 * time.Second)
+		answered := 0
+		for range 10 {
+			answered += min(f.adopt(), 1)
+		}
+		if answered != backlogBurst {
+			f.t.Fatalf("%d listings were answered", answered)
 		}
 	})
 }
