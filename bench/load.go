@@ -1,17 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,54 +30,6 @@ func timed(r *run, n *testbed.Node, url string) time.Duration {
 func expectNoKill(r *run, c *testbed.Cluster) {
 	if killed := c.Sum("crashes_total."); killed > 0 {
 		r.Fatalf("%v instances were killed", killed)
-	}
-}
-
-// alarmHerds has alarms come due at one instant, while another object is called.
-func alarmHerds(r *run) {
-	heading("alarms", "until the last has run", "for each", "against the first row", "a call meanwhile, median", "longest")
-	var first time.Duration
-	for _, herd := range []struct {
-		size int
-		kill bool
-	}{{pick(r, 2000, 20), false}, {pick(r, 6000, 60), false}, {pick(r, 20_000, 200), false}, {pick(r, 20_000, 200), true}} {
-		c := newCluster(r, "--allow-outbound", "127.0.0.0/8").Grow(2)
-		c.DeployClocks(true)
-		timed(r, c.Nodes[0], "clocks/hello")
-		at := home(c, "clocks")
-		entry := c.Others(at)[0]
-		// Setting an alarm makes its object, which takes up to 11 ms on a slow disk.
-		armed := entry.ArmHerd("", herd.size, 25*time.Second+time.Duration(herd.size)*13*time.Millisecond)
-		time.Sleep(time.Until(armed.Due))
-		// Calls that are in a node as it is killed fail, so they end before that.
-		calledFor := herd.size
-		label := fmt.Sprint(herd.size)
-		if herd.kill {
-			calledFor /= 2
-			label += ", with the node killed half-way"
-		}
-		var calls []time.Duration
-		var done atomic.Bool
-		var calling sync.WaitGroup
-		calling.Go(func() {
-			for i := 0; i == 0 || !done.Load(); i++ {
-				calls = append(calls, timed(r, entry, fmt.Sprint("clocks/count?name=other", i)))
-				time.Sleep(200 * time.Millisecond)
-			}
-		})
-		armed.Await(calledFor)
-		done.Store(true)
-		calling.Wait()
-		expectNoKill(r, c)
-		if herd.kill {
-			at.Kill()
-		}
-		took := armed.Await(herd.size)
-		expectNoKill(r, c)
-		each := took / time.Duration(herd.size)
-		first = cmp.Or(first, each)
-		row(label, took, each, ratio(each, first), median(calls), slices.Max(calls))
-		r.finish()
 	}
 }
 
@@ -200,12 +148,8 @@ func slowDownloads(r *run) {
 	sum := n.Upload("film", pick[int64](r, 8e6, 1e6))
 	testbed.Must(r, n.DownloadSlowly("stores/download?key=film", sum, visitors, pick(r, 15*time.Second, 0)))
 	expectNoKill(r, c)
-	largest := 0
-	for _, pid := range c.PIDs("stores")[n.Name] {
-		largest = max(largest, peakOf(pid))
-	}
 	heading("downloads, all whole", "the node's peak memory", "the Worker's")
-	row(visitors, peak(r, n), fmt.Sprint(largest/1e6, " MB"))
+	row(visitors, peak(r, n), fmt.Sprint(largestProcess(c, "stores")/1e6, " MB"))
 }
 
 // warmKVRead times a key's reads from inside a Worker, a hundred to a request.

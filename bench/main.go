@@ -47,6 +47,7 @@ var benchmarks = []benchmark{
 	{"catalog", farCatalog},
 	{"r2", largeObject},
 	{"alarms", alarmHerds},
+	{"drain", drainedBacklog},
 	{"neighbours", besideAnEndlessQuery},
 	{"wake", largeDatabase},
 	{"downloads", slowDownloads},
@@ -61,7 +62,7 @@ var benchmarks = []benchmark{
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "release", "stubs", "s3", "objects", "takeover", "catalog", "alarms", "wake", "kv", "worlds", "steps", "commits", "stream",
+	"tls", "thaw", "release", "stubs", "s3", "objects", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
 }
 
 func main() {

@@ -54,7 +54,7 @@ func deployThings(c *testbed.Cluster) {
 // objectCalls compares the way from a handler to an object with a service binding, and with the last release.
 func objectCalls(r *run) {
 	var nodes [2]*testbed.Node
-	for side, program := range [2]string{earlier: testbed.BuildCommit(r, *released), current: testbed.Hearth(r)} {
+	for side, program := range programs(r) {
 		c := clusterOf(r, program, 1, "--cores", "1")
 		deployThings(c)
 		nodes[side] = c.Nodes[0]

@@ -16,9 +16,16 @@ const (
 	current
 )
 
+// programs builds both sides.
+func programs(r *run) [2]string {
+	return [2]string{earlier: testbed.BuildCommit(r, *released), current: testbed.Hearth(r)}
+}
+
+func sideNames() [2]string { return [2]string{earlier: "`" + *released + "`", current: "this tree"} }
+
 // againstRelease has an earlier commit and this tree take turns at a warm request, a hop and a cold start.
 func againstRelease(r *run) {
-	programs := [2]string{earlier: testbed.BuildCommit(r, *released), current: testbed.Hearth(r)}
+	programs := programs(r)
 	code := hono(r)
 	var rates [2][]float64
 	var warm, forwarded, cold [2][]time.Duration
