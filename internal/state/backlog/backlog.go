@@ -23,6 +23,8 @@ import (
 const (
 	// A host needs about baseMemory with no object open, and objectMemory for each that is.
 	baseMemory, objectMemory = 32 << 20, 512 << 10
+	// leftoverMemory is about what workerd keeps of each object that it has closed, until the process ends.
+	leftoverMemory = 8 << 10
 	// maxOpen keeps the files of open objects well below a process's usual limit.
 	maxOpen = 4096
 	// openFor is how long an object stays open after it was last used.
@@ -62,6 +64,8 @@ type Pacer struct {
 	// open has the objects that have been looked up or written. Those that have closed are dropped by count.
 	open      map[string]*object
 	countedAt time.Time
+	// closed counts the objects that have been dropped from open.
+	closed int64
 	// queue has the lookups that wait for room, in the order in which they came. recheck lets them in as time passes.
 	queue    []*lookup
 	recheck  *time.Timer
@@ -112,6 +116,15 @@ func alarmShare(capacity int) int { return capacity * 3 / 4 }
 // Lift is for a host that is handing over. Calls must finish before it can, so from now on they
 // wait for no room. Alarms that find none, and those of dead members, are left to its successor.
 func (p *Pacer) Lift() { p.change(func() { p.isLifted = true }) }
+
+// IsFillingWithLeftovers reports whether the host is near its memory limit, and closed objects take
+// enough of that for a new host to be better off. A host that is only full of open objects would fill again.
+func (p *Pacer) IsFillingWithLeftovers() bool {
+	nearLimit := p.config.NearLimit()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return nearLimit && p.closed*leftoverMemory >= p.config.Memory/16
+}
 
 // AwaitRoom is for a lookup of an object's leader. It counts the object as open, unless giveBack is called.
 func (p *Pacer) AwaitRoom(ctx context.Context, name string) (giveBack func(), _ error) {
@@ -210,6 +223,7 @@ func (p *Pacer) countLocked(now time.Time) usage {
 	for name, o := range p.open {
 		if now.Sub(o.usedAt) >= openFor {
 			delete(p.open, name)
+			p.closed++
 		} else {
 			u.add(o, now)
 		}

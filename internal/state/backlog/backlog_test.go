@@ -194,6 +194,24 @@ func TestFewObjectsAreOpenedNearTheMemoryLimitAndAllInAHandOver(t *testing.T) {
 	})
 }
 
+func TestOnlyAHostNearItsLimitThatHasClosedManyObjectsIsFillingWithLeftovers(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.lookUp("first", capacity)
+		f.nearLimit.Store(true)
+		withOpenObjects := f.IsFillingWithLeftovers()
+		f.nearLimit.Store(false)
+		for wave := range 8 {
+			time.Sleep(openFor)
+			f.lookUp(fmt.Sprint("wave", wave, "-"), capacity)
+		}
+		withRoom := f.IsFillingWithLeftovers()
+		f.nearLimit.Store(true)
+		if withOpenObjects || withRoom || !f.IsFillingWithLeftovers() {
+			f.t.Fatalf("with open objects: %t; with room: %t; with neither: %t", withOpenObjects, withRoom, f.IsFillingWithLeftovers())
+		}
+	})
+}
+
 func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		const herd = 3000
@@ -257,7 +275,8 @@ func TestOnlyDueAlarmsGoBeyondAListingsFirstPage(t *testing.T) {
 		}
 		for instance, want := range map[string]int{"due": alarmShare(maxOpen), "later": maxShown} {
 			time.Sleep(openFor)
-			shown, after := 0, ""
+			shown := 0
+			after := ""
 			for hasMore := true; hasMore; {
 				page, _ := f.Adoptable(f.t.Context(), instance, after, 100)
 				shown += len(page)

@@ -12,7 +12,7 @@ import (
 )
 
 // Some of what a host piles up goes only with its process: the alarms that it has scheduled,
-// and its copies of every object that it has opened. A hand-over is the relief for both.
+// and the files and memory that every object leaves behind. A hand-over is the relief for all of these.
 
 const (
 	// measureEvery is the least time between two measurements of the members' disks. With many
@@ -26,10 +26,15 @@ const (
 // reliefPause spaces an account's hand-overs for its disk. The objects that are in use may be over the limit by themselves.
 var reliefPause = backoff.Doubling{First: time.Minute, Max: time.Hour}
 
-func (g *Groups) retireBeforeHerd(worker catalog.WorkerKey) {
+// relieveMemory retires a Worker's hosts that would otherwise run out of memory.
+func (g *Groups) relieveMemory(worker catalog.WorkerKey) {
 	for _, m := range g.servingMembers(worker) {
-		if m.pacer.HerdIsNear() {
+		switch {
+		case m.pacer.HerdIsNear():
 			g.config.Log.Info("a host is handed over, so that its many alarms can be run at a pace", "worker", worker)
+			m.instance.Retire()
+		case m.pacer.IsFillingWithLeftovers():
+			g.config.Log.Info("a host is handed over, to free the memory that its closed objects have left", "worker", worker)
 			m.instance.Retire()
 		}
 	}

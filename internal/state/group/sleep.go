@@ -45,7 +45,7 @@ func (g *Groups) Run(ctx context.Context) {
 		}
 		maps.DeleteFunc(lastTried, func(_ catalog.WorkerKey, at time.Time) bool { return time.Since(at) > retryAfter })
 		for _, worker := range g.workers() {
-			g.retireBeforeHerd(worker)
+			g.relieveMemory(worker)
 			_, triedLately := lastTried[worker]
 			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
 				continue

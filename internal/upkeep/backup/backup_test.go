@@ -96,7 +96,8 @@ func TestARestoredQueueIsSentItsSettingsAgain(t *testing.T) {
 		to := new(memory.Store)
 		must(t, v.Restore(t.Context(), summary, to, quietly))
 		unsent := func(c *catalogtest.Catalog) int { return len(slices.Collect(c.Snapshot().UnsentQueues())) }
-		if before, after := unsent(source), unsent(catalogtest.On(t, to)); before != 0 || after != 1 {
+		before := unsent(source)
+		if after := unsent(catalogtest.On(t, to)); before != 0 || after != 1 {
 			t.Errorf("%d queues were unsent before, and %d are after", before, after)
 		}
 	})
