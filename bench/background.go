@@ -29,11 +29,13 @@ func alarmHerds(r *run) {
 		herd := entry.ArmHerd("", size, 25*time.Second+time.Duration(size)*13*time.Millisecond)
 		time.Sleep(time.Until(herd.Due))
 		var calls []time.Duration
+		var most int
 		var done atomic.Bool
 		var calling sync.WaitGroup
 		calling.Go(func() {
 			for i := 0; i == 0 || !done.Load(); i++ {
 				calls = append(calls, timed(r, entry, fmt.Sprint("clocks/count?name=other", i)))
+				most = max(most, largestProcess(c, "clocks"))
 				time.Sleep(200 * time.Millisecond)
 			}
 		})
@@ -44,15 +46,17 @@ func alarmHerds(r *run) {
 		if side == earlier {
 			first = took
 		}
-		row(sideNames()[side], took, ratio(took, first), median(calls), slices.Max(calls), fmt.Sprint(largestProcess(c, "clocks")/1e6, " MB"))
+		row(sideNames()[side], took, ratio(took, first), median(calls), slices.Max(calls), fmt.Sprint(most/1e6, " MB"))
 		r.finish()
 	}
 }
 
 // largestProcess is the peak memory of the largest process that a Worker has now.
 func largestProcess(c *testbed.Cluster, worker string) (largest int) {
+	instances := c.PIDs(worker)
+	hosts := c.HostPIDs(worker)
 	for _, n := range c.Nodes {
-		for _, pid := range slices.Concat(c.PIDs(worker)[n.Name], c.HostPIDs(worker)[n.Name]) {
+		for _, pid := range slices.Concat(instances[n.Name], hosts[n.Name]) {
 			largest = max(largest, peakOf(pid))
 		}
 	}

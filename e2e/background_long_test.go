@@ -33,6 +33,18 @@ func (l *ledger) accepted() (counts, repeats map[string]int) {
 	return counts, repeats
 }
 
+// countUnhit counts the pieces that no fault met, so that a repeat of any would have been a complaint.
+func (l *ledger) countUnhit() (count int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, p := range l.pieces {
+		if len(p.starts) > 0 && !p.wasHit(p.starts[0], time.Now(), l.faults) {
+			count++
+		}
+	}
+	return count
+}
+
 func TestBackgroundWorkUnderFaults(t *testing.T) {
 	if !inOwnNetwork(t) {
 		return
@@ -49,18 +61,27 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 	consumeOnce(c, nil)
 	const hogs = 24
 	for i := range hogs {
-		c.Deploy(fmt.Sprint("hog", i), `let held; export default { fetch: () => new Response("" + (held ??= new Uint8Array(90 << 20).fill(1))[7]) }`)
+		c.Deploy(fmt.Sprint("hog", i), `let held; export default { async fetch() {
+			held ??= new Uint8Array(90 << 20).fill(1);
+			await scheduler.wait(3000);
+			return new Response("" + held[7]);
+		} }`)
 	}
 	const cron = "* * * * *"
 	setCrons(t, c.Nodes[0].API, "work", cron)
 	firstTick, _ := nextMinute(0)
 
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
+	var evictions float64
 	faults := append(faultsFor(c, machines, random, func() { l.redeploy(c) }),
 		faultKind{"memory is short", 6, func(m *testbed.Machine) {
+			// Together they want three times the node's memory, and are busy for long enough that work must wait for it.
+			var hogging sync.WaitGroup
 			for i := range hogs {
-				m.Get(fmt.Sprint("hog", i))
+				hogging.Go(func() { m.Get(fmt.Sprint("hog", i)) })
 			}
+			hogging.Wait()
+			evictions = max(evictions, c.Sum("evictions_total"))
 		}},
 		faultKind{"the account is over its quota", 4, func(m *testbed.Machine) {
 			setStorageQuota(t, m.Node, 1)
@@ -120,7 +141,12 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 	}
 	l.expectWhole(2 * time.Minute)
 	counts, repeats := l.accepted()
-	t.Logf("seed %d: accepted %v, of which repeated %v", *faultSeed, counts, repeats)
+	t.Logf("seed %d: accepted %v, of which repeated %v; %d met no fault", *faultSeed, counts, repeats, l.countUnhit())
+	// 300 faults must come with 10,000 pieces of each kind.
+	least := (len(faults) + *faultCount) * 10_000 / 300
+	equal(t, "there was enough work", min(counts["alarm"], counts["message"], counts["step"]) >= least, true)
+	equal(t, "enough of it had no excuse for a repeat", l.countUnhit() >= least/10, true)
+	equal(t, "memory was short", evictions > 0, true)
 }
 
 func TestTheLedgerCatchesABrokenScheduler(t *testing.T) {
@@ -193,7 +219,11 @@ func TestThousandsOfAccountsTick(t *testing.T) {
 		}
 		slices.Sort(late)
 		t.Logf("late by: median %v, 99%% %v, most %v", late[accounts/2], late[accounts*99/100], late[accounts-1])
+		equal(t, "99% are within 30 s", late[accounts*99/100] <= 30*time.Second, true)
 	}
+	// The last period's repeats would come after its ends.
+	time.Sleep(time.Minute)
+	l.expectWhole(0)
 	equal(t, "hosts of storage Workers", c.Hosts("storage"), 0)
 }
 

@@ -41,7 +41,7 @@ func TestWorkInFlightKeepsItsHostAwake(t *testing.T) {
 		// The long form outlasts the 140 s after which workerd ends an object that nothing calls.
 		lasting := pick(8*time.Second, 150*time.Second)
 		// Each round has a cluster's quiet to itself, so that no other keeps the host awake for it.
-		for _, round := range [][]string{{"waitUntil"}, {"fetch", "socket", "webSocket", "upgrade"}, {"step"}} {
+		for _, round := range [][]string{{"waitUntil"}, {"fetch", "socket", "webSocket", "reconnect", "upgrade"}, {"step"}} {
 			for _, kind := range round {
 				l.begin(n, job{Kind: kind, ID: kind, Lasting: lasting.Milliseconds()})
 			}

@@ -30,6 +30,15 @@ const waits = {
     await new Response(socket.readable).text();
   },
   webSocket: (url) => closing(new WebSocket(url.href.replace("http", "ws"))),
+  /** Each socket is opened by a listener of the one before, and only the last stays open for long. */
+  reconnect: (url) =>
+    new Promise((resolve) => {
+      const lasting = url.href.replace("http", "ws");
+      const brief = lasting.replace(/\d+$/, "0");
+      new WebSocket(brief).addEventListener("close", () => {
+        new WebSocket(brief).onclose = () => resolve(closing(new WebSocket(lasting)));
+      });
+    }),
   async upgrade(url) {
     const { webSocket } = await fetch(url, { headers: { Upgrade: "websocket" } });
     webSocket.accept();

@@ -35,8 +35,8 @@ type folder struct {
 	// readAt is when its last reading began or ended.
 	readAt   time.Time
 	readings *rate.Limiter
-	// shown counts the alarms in the listing's pages so far.
-	shown int
+	// listed has the keys in the pages of the latest listing, from which a later page knows its place.
+	listed []string
 }
 
 // AlarmsRemain reports whether a dead member may still have alarms. The last listing cannot show
@@ -54,35 +54,43 @@ func (p *Pacer) AlarmsRemain(ctx context.Context, instance string) (bool, error)
 
 // Adoptable answers a listing of a dead member's alarms with those that the host may adopt now.
 func (p *Pacer) Adoptable(ctx context.Context, instance, after string, limit int) ([]store.Entry, error) {
-	shownBefore, isTime := p.beginReading(instance, after != "")
+	listed, isTime := p.beginReading(instance, after)
 	if !isTime {
 		return nil, nil
 	}
-	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), after, shownBefore, limit)
+	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), after, len(listed), limit)
 	if err == nil {
 		found.readAt = time.Now()
-		found.shown = shownBefore + len(shown)
+		found.listed = listed
+		for _, entry := range shown {
+			found.listed = append(found.listed, entry.Key)
+		}
 		p.noteFolder(instance, found)
 	}
 	return shown, err
 }
 
 // beginReading reports whether it is time to read a folder. Until that is done, it may have hidden alarms.
-func (p *Pacer) beginReading(instance string, isLaterPage bool) (shownBefore int, isTime bool) {
+// For a later page, it returns the keys of the pages before.
+func (p *Pacer) beginReading(instance, after string) (listed []string, isTime bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	last := p.dead[instance]
 	now := time.Now()
-	if isLaterPage {
-		shownBefore = last.shown
+	if after != "" {
+		at, isKnown := slices.BinarySearch(last.listed, after)
+		if !isKnown {
+			return nil, false
+		}
+		listed = slices.Clone(last.listed[:at+1])
 	} else if now.Before(last.quietUntil) || last.hasHidden && !last.readings.Allow() {
-		return 0, false
+		return nil, false
 	}
 	if last.readings == nil {
 		last.readings = rate.NewLimiter(rate.Every(backlogEvery), backlogBurst)
 	}
-	p.dead[instance] = folder{hasHidden: true, readAt: now, readings: last.readings}
-	return shownBefore, !p.isLifted
+	p.dead[instance] = folder{hasHidden: true, readAt: now, readings: last.readings, listed: last.listed}
+	return listed, !p.isLifted
 }
 
 func (p *Pacer) noteFolder(instance string, found folder) {

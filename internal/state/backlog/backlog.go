@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -64,8 +66,8 @@ type Pacer struct {
 	// open has the objects that have been looked up or written. Those that have closed are dropped by count.
 	open      map[string]*object
 	countedAt time.Time
-	// closed counts the objects that have been dropped from open.
-	closed int64
+	// closed has a hash of each object that has been dropped from open, until there are enough for their leftovers to matter.
+	closed map[uint64]struct{}
 	// queue has the lookups that wait for room, in the order in which they came. recheck lets them in as time passes.
 	queue    []*lookup
 	recheck  *time.Timer
@@ -100,6 +102,7 @@ func New(config Config) *Pacer {
 		config:    config,
 		capacity:  int(min(max((config.Memory-baseMemory)/objectMemory, 64), maxOpen)),
 		open:      map[string]*object{},
+		closed:    map[uint64]struct{}{},
 		alarms:    newSchedule(),
 		ownAlarms: newSchedule(),
 		dead:      map[string]folder{},
@@ -123,7 +126,12 @@ func (p *Pacer) IsFillingWithLeftovers() bool {
 	nearLimit := p.config.NearLimit()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return nearLimit && p.closed*leftoverMemory >= p.config.Memory/16
+	return nearLimit && p.hasManyLeftoversLocked()
+}
+
+// hasManyLeftoversLocked is true only of more objects than would fit in memory, so most of them have really closed.
+func (p *Pacer) hasManyLeftoversLocked() bool {
+	return int64(len(p.closed))*leftoverMemory >= p.config.Memory/16
 }
 
 // AwaitRoom is for a lookup of an object's leader. It counts the object as open, unless giveBack is called.
@@ -223,7 +231,9 @@ func (p *Pacer) countLocked(now time.Time) usage {
 	for name, o := range p.open {
 		if now.Sub(o.usedAt) >= openFor {
 			delete(p.open, name)
-			p.closed++
+			if !p.hasManyLeftoversLocked() {
+				p.closed[xxh3.HashString(name)] = struct{}{}
+			}
 		} else {
 			u.add(o, now)
 		}

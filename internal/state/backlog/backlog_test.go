@@ -196,7 +196,10 @@ func TestFewObjectsAreOpenedNearTheMemoryLimitAndAllInAHandOver(t *testing.T) {
 
 func TestOnlyAHostNearItsLimitThatHasClosedManyObjectsIsFillingWithLeftovers(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.lookUp("first", capacity)
+		for range 10 {
+			time.Sleep(openFor)
+			f.lookUp("same", capacity)
+		}
 		f.nearLimit.Store(true)
 		withOpenObjects := f.IsFillingWithLeftovers()
 		f.nearLimit.Store(false)
@@ -279,6 +282,10 @@ func TestOnlyDueAlarmsGoBeyondAListingsFirstPage(t *testing.T) {
 			after := ""
 			for hasMore := true; hasMore; {
 				page, _ := f.Adoptable(f.t.Context(), instance, after, 100)
+				if after == "" {
+					// workerd's other listings may come between two pages.
+					_, _ = f.Adoptable(f.t.Context(), instance, "", 200)
+				}
 				shown += len(page)
 				if hasMore = len(page) == 100; hasMore {
 					after = page[99].Key

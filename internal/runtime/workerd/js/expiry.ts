@@ -11,7 +11,7 @@ const { now } = Date;
 const setTimer = setTimeout.bind(globalThis);
 const clearTimer = clearTimeout.bind(globalThis);
 
-const keepers = new hooks.AsyncLocalStorage<Keeper>();
+const keepers = new hooks.AsyncLocalStorage<Keeper | undefined>();
 
 /** Keeps one object from expiring. */
 export class Keeper {
@@ -59,6 +59,10 @@ export class Keeper {
     this.#plan();
   }
 }
+
+/** These two carry an object's Keeper into a callback that workerd calls with no async context. */
+export const currentKeeper = (): Keeper | undefined => keepers.getStore();
+export const keptBy = <T>(keeper: Keeper | undefined, run: () => T): T => keepers.run(keeper, run);
 
 /** Reports whether the code that runs is an object's. */
 export const isInObject = (): boolean => keepers.getStore() !== undefined;

@@ -22,10 +22,13 @@ export function wrapMethod(
   name: string,
   apply: (native: Method, self: unknown, args: unknown[]) => unknown,
 ): void {
-  let holder = object as Record<string, Method>;
-  while (!Object.hasOwn(holder, name)) holder = Object.getPrototypeOf(holder);
-  Object.defineProperty(holder, name, { value: new Proxy(holder[name], { apply }) });
+  const holder = holderOf(object, name);
+  Object.defineProperty(holder, name, { value: new Proxy(holder[name] as Method, { apply }) });
 }
+
+/** Returns the object, or the prototype of it, that has a member as its own. */
+export const holderOf = (object: object, name: string): Members =>
+  Object.hasOwn(object, name) ? (object as Members) : holderOf(Object.getPrototypeOf(object), name);
 
 /**
  * Decides what reading a stub's members gives. Only the stub's prototype is replaced, so that

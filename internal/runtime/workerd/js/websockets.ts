@@ -1,8 +1,8 @@
 // What the shim adds to WebSockets.
 
-import { isInObject, keepObjectUntil } from "./expiry";
+import { currentKeeper, isInObject, keepObjectUntil, keptBy } from "./expiry";
 import { current, tellNode, within } from "./invocation";
-import { type Method, NativePromise, withHeader, wrapMethod } from "./natives";
+import { holderOf, type Method, NativePromise, withHeader, wrapMethod } from "./natives";
 
 /** The sockets that have come from objects, each with the ID of its call. internal/httpx/relay/shortcut.go says why. */
 export const fromObjects = new WeakMap<object, string>();
@@ -21,11 +21,14 @@ export function noteOutgoing(response: Response): Response {
   return response;
 }
 
+/** A subclass may have its own, which cannot be called until its constructor has run. */
+const { addEventListener } = WebSocket.prototype;
+
 function keepObjectUntilClosed(socket: WebSocket): WebSocket {
   if (!isInObject()) return socket;
   const { promise, resolve } = NativePromise.withResolvers();
-  socket.addEventListener("close", resolve);
-  socket.addEventListener("error", resolve);
+  addEventListener.call(socket, "close", resolve);
+  addEventListener.call(socket, "error", resolve);
   keepObjectUntil(promise);
   return socket;
 }
@@ -46,21 +49,42 @@ export function watchNewWebSockets(): void {
       keepObjectUntilClosed(Reflect.construct(native, args, target === watched ? native : target)),
   });
   Object.defineProperty(WebSocket.prototype, "constructor", { value: watched });
-  Object.defineProperty(globalThis, "WebSocket", { value: watched });
+  Object.defineProperty(holderOf(globalThis, "WebSocket"), "WebSocket", { value: watched });
 }
 
-/** workerd calls a WebSocket's listeners with no async context. These keep their invocation. */
+/** workerd calls a WebSocket's listeners with no async context. These keep their invocation and their object's Keeper. */
 export function carryIntoWebSockets(): void {
   const wrappers = new WeakMap<object, WeakMap<object, Method>>();
+  const listeners = new WeakMap<object, unknown>();
   const NativeWebSocket = WebSocket;
-  wrapMethod(WebSocket.prototype, "addEventListener", (native, target, args) => {
-    const listener = args[1];
+  const wrap = (target: unknown, listener: unknown): unknown => {
     const invocation = current();
-    if (invocation && target instanceof NativeWebSocket && typeof listener === "function") {
-      const own = wrappers.get(target) ?? new WeakMap();
-      args[1] = own.get(listener) ?? ((event: unknown) => within(invocation, () => listener.call(target, event)));
-      wrappers.set(target, own.set(listener, args[1] as Method));
+    const keeper = currentKeeper();
+    if (!(invocation || keeper) || !(target instanceof NativeWebSocket) || typeof listener !== "function") {
+      return listener;
     }
+    const own = wrappers.get(target) ?? new WeakMap<object, Method>();
+    const wrapper =
+      own.get(listener) ??
+      ((event: unknown) => within(invocation, () => keptBy(keeper, () => listener.call(target, event))));
+    wrappers.set(target, own.set(listener, wrapper));
+    listeners.set(wrapper, listener);
+    return wrapper;
+  };
+  for (const name of ["onopen", "onmessage", "onclose", "onerror"]) {
+    const { get, set } = Object.getOwnPropertyDescriptor(WebSocket.prototype, name) as { get: Method; set: Method };
+    Object.defineProperty(WebSocket.prototype, name, {
+      get: new Proxy(get, {
+        apply(native, target) {
+          const handler = native.call(target);
+          return listeners.get(handler as object) ?? handler;
+        },
+      }),
+      set: new Proxy(set, { apply: (native, target, [handler]) => native.call(target, wrap(target, handler)) }),
+    });
+  }
+  wrapMethod(WebSocket.prototype, "addEventListener", (native, target, args) => {
+    if (args.length > 1) args[1] = wrap(target, args[1]);
     return Reflect.apply(native, target, args);
   });
   wrapMethod(WebSocket.prototype, "removeEventListener", (native, target, args) => {
