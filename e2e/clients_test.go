@@ -31,7 +31,7 @@ func TestCloudflaresJavaScriptClients(t *testing.T) {
 			node.Dir = testbed.Root("e2e", "testdata", "clients")
 			node.Env = append(testbed.Variables(c.Nodes[1].API), "SDK="+major, "VISITORS="+c.Nodes[0].Listen+","+c.Nodes[1].Listen)
 			said, _ := node.CombinedOutput()
-			contains(t, string(said), "# pass 9\n", "# fail 0\n")
+			contains(t, string(said), "# pass 10\n", "# fail 0\n")
 		})
 	}
 }
