@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -21,10 +19,6 @@ const (
 	maxPages = 4
 	// relistAfter bounds how long a folder is taken to have nothing more. A class's transfer adds to folders.
 	relistAfter = time.Minute
-	// backlogEvery spaces the readings of a folder that has more than was shown, since workerd also lists
-	// it each time that it opens one of that member's objects. The burst keeps workerd's periodic
-	// listing, which only asks whether any alarm is left, from taking a round's turn.
-	backlogEvery, backlogBurst = time.Second, 3
 )
 
 // folder is what the last listing of a dead member's alarms found.
@@ -33,9 +27,8 @@ type folder struct {
 	hasHidden  bool
 	quietUntil time.Time
 	// readAt is when its last reading began or ended.
-	readAt   time.Time
-	readings *rate.Limiter
-	// listed has the keys in the pages of the latest listing, from which a later page knows its place.
+	readAt time.Time
+	// listed has the keys in the pages of the last listing, from which a later page knows its place.
 	listed []string
 }
 
@@ -43,10 +36,10 @@ type folder struct {
 // that it has none: workerd sends a slow one again, and may have taken another's answer.
 func (p *Pacer) AlarmsRemain(ctx context.Context, instance string) (bool, error) {
 	p.mu.Lock()
-	last, isDead := p.dead[instance]
+	last := p.dead[instance]
 	p.mu.Unlock()
-	if !isDead || last.hasHidden {
-		return last.hasHidden, nil
+	if last.hasHidden {
+		return true, nil
 	}
 	shown, found, err := p.choose(ctx, p.config.Group.AlarmsOf(instance), "", 0, 1)
 	return len(shown) > 0 || found.hasHidden, err
@@ -83,20 +76,16 @@ func (p *Pacer) beginReading(instance, after string) (listed []string, isTime bo
 			return nil, false
 		}
 		listed = slices.Clone(last.listed[:at+1])
-	} else if now.Before(last.quietUntil) || last.hasHidden && !last.readings.Allow() {
+	} else if now.Before(last.quietUntil) {
 		return nil, false
 	}
-	if last.readings == nil {
-		last.readings = rate.NewLimiter(rate.Every(backlogEvery), backlogBurst)
-	}
-	p.dead[instance] = folder{hasHidden: true, readAt: now, readings: last.readings, listed: last.listed}
+	p.dead[instance] = folder{hasHidden: true, readAt: now, listed: last.listed}
 	return listed, !p.isLifted
 }
 
 func (p *Pacer) noteFolder(instance string, found folder) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	found.readings = p.dead[instance].readings
 	p.dead[instance] = found
 }
 

@@ -167,7 +167,7 @@ func TestDeadMembersFoldersShareTheRoom(t *testing.T) {
 		const folders = 8
 		shown := 0
 		for round := range 2 {
-			time.Sleep(backlogEvery)
+			time.Sleep(time.Second)
 			shown = 0
 			for i := range folders {
 				name := fmt.Sprint("dead", i)
@@ -236,7 +236,7 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 				f.t.Fatalf("%d were shown at once", shown)
 			}
 			adopted += shown
-			time.Sleep(backlogEvery)
+			time.Sleep(time.Second)
 		}
 		if adopted != herd+3 || f.alarmsRemain() {
 			f.t.Fatalf("%d were adopted in all", adopted)
@@ -282,10 +282,6 @@ func TestOnlyDueAlarmsGoBeyondAListingsFirstPage(t *testing.T) {
 			after := ""
 			for hasMore := true; hasMore; {
 				page, _ := f.Adoptable(f.t.Context(), instance, after, 100)
-				if after == "" {
-					// workerd's other listings may come between two pages.
-					_, _ = f.Adoptable(f.t.Context(), instance, "", 200)
-				}
 				shown += len(page)
 				if hasMore = len(page) == 100; hasMore {
 					after = page[99].Key
@@ -298,17 +294,12 @@ func TestOnlyDueAlarmsGoBeyondAListingsFirstPage(t *testing.T) {
 	})
 }
 
-func TestAFolderIsReadForAFewListingsAtOnceAndNoMore(t *testing.T) {
+func TestAlarmsRemainInAFolderThatWasNeverListed(t *testing.T) {
 	withPacer(t, func(f *fixture) {
-		f.setAlarms("dead", "a", 10*capacity, time.Now())
-		f.adopt()
-		time.Sleep(5 * time.Second)
-		answered := 0
-		for range 10 {
-			answered += min(f.adopt(), 1)
-		}
-		if answered != backlogBurst {
-			f.t.Fatalf("%d listings were answered", answered)
+		whenEmpty := f.alarmsRemain()
+		f.setAlarms("dead", "a", 1, time.Now().Add(time.Hour))
+		if whenEmpty || !f.alarmsRemain() {
+			f.t.Fatalf("when it is empty: %t; when it is not: %t", whenEmpty, f.alarmsRemain())
 		}
 	})
 }

@@ -104,10 +104,6 @@ func (o operations) Scan(ctx context.Context, prefix, after string, limit int) (
 func (o operations) Delete(ctx context.Context, key string) error {
 	parsed := o.folders.Parse(key)
 	if parsed.Kind == layout.Member {
-		// A dead member's record is how its alarms are found, and workerd deletes it once it is shown none.
-		if remain, err := o.pacer.AlarmsRemain(ctx, parsed.Instance); remain || err != nil {
-			return err
-		}
 		return o.roster.Delete(ctx, key)
 	}
 	err := o.lease.Gate.Wait(ctx)

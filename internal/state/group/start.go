@@ -104,15 +104,6 @@ func (m *member) connect(manifest *catalog.Manifest, network *sandbox.Network) (
 	m.end = g.config.Tunnels.NewEnd(m.ref.Worker, m.lease, network)
 	c.Bind = m.end.Bind.String()
 	c.Advertise = m.end.Advertise.String()
-	m.roster = g.config.Rosters.Open(roster.Membership{
-		Group:       folders,
-		Lease:       m.lease,
-		Address:     c.Advertise,
-		OnMember:    m.end.Expose,
-		Listener:    m,
-		ProbedClass: manifest.UniqueKeys()[0],
-	})
-	m.end.Start(m.roster.Find)
 	m.pacer = backlog.New(backlog.Config{
 		Store:     g.config.Store,
 		Group:     folders,
@@ -121,6 +112,16 @@ func (m *member) connect(manifest *catalog.Manifest, network *sandbox.Network) (
 		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
 		PutOff:    g.config.Alarms.CountPutOff,
 	})
+	m.roster = g.config.Rosters.Open(roster.Membership{
+		Group:       folders,
+		Lease:       m.lease,
+		Address:     c.Advertise,
+		OnMember:    m.end.Expose,
+		Listener:    m,
+		HasAlarms:   m.pacer.AlarmsRemain,
+		ProbedClass: manifest.UniqueKeys()[0],
+	})
+	m.end.Start(m.roster.Find)
 	bucket, err := g.config.OpenBucket(folders, operations{member: m, folders: folders, store: g.config.Store}, network)
 	if err != nil {
 		return c, err

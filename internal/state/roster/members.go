@@ -18,6 +18,10 @@ const (
 	// missingLimit is how long calls wait for a member that is missing. One that has not been
 	// revoked by then still renews its lease, and is out of reach only from here.
 	missingLimit = 10 * time.Second
+	// shownDeadFor is how long ago a dead member's record is shown to have run out. At over 200 s, workerd would
+	// clear the record away itself, in the middle of a round of reading the records. A round ends by taking what
+	// it has read for the truth, so one that waited for the store could undo a correction. See correct.go.
+	shownDeadFor = time.Minute
 	// maxGone bounds the hosts that are remembered to have no record.
 	maxGone = 1000
 )
@@ -34,6 +38,8 @@ type member struct {
 	leaving bool
 	// shownAlive is set from when workerd has read its record, until workerd has been corrected. See correct.go.
 	shownAlive, correcting bool
+	// clearing is set while clearAway runs for it.
+	clearing bool
 	// changed is closed at the next change of the above, and onChange is then called.
 	changed  chan struct{}
 	onChange func()
@@ -65,7 +71,21 @@ func (l *Roster) show(other *member) record {
 	other.shownAlive = other.shownAlive || !other.record.expired()
 	shown := other.record
 	shown.Holder = nil
+	if shown.expired() {
+		shown.Expires = time.Now().Add(-shownDeadFor).UnixMilli()
+	}
 	return shown
+}
+
+// clearAway deletes a dead member's record, unless its alarms must still be found by that. Each of workerd's rounds tries again.
+func (l *Roster) clearAway(instance string, dead *member) {
+	hasAlarms, err := l.config.HasAlarms(l.life, instance)
+	if err == nil && !hasAlarms && l.store.Delete(l.life, l.group.MemberKey(instance)) == nil {
+		l.forget(instance)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	dead.clearing = false
 }
 
 // CheckMembers returns once the members that were there at the host's start are known, and which of them are missing.

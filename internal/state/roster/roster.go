@@ -55,6 +55,8 @@ type Membership struct {
 	// The context ends when the host has forgotten that member.
 	OnMember func(ctx context.Context, address string)
 	Listener Listener
+	// HasAlarms reports whether a dead member may have alarms that no other has adopted.
+	HasAlarms func(ctx context.Context, instance string) (bool, error)
 	// ProbedClass is the unique key of the class in which Listener.Probe looks.
 	ProbedClass string
 }
@@ -158,8 +160,12 @@ func (l *Roster) Scan(ctx context.Context, prefix, after string, limit int) ([]s
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	keys := slices.Collect(maps.Keys(l.written))
-	for instance := range l.members {
+	for instance, other := range l.members {
 		keys = append(keys, l.group.MemberKey(instance))
+		if other.record.expired() && !other.clearing && l.life.Err() == nil {
+			other.clearing = true
+			l.tasks.Go(func() { l.clearAway(instance, other) })
+		}
 	}
 	slices.Sort(keys)
 	var entries []store.Entry
@@ -235,23 +241,13 @@ func (l *Roster) takeRecord(ctx context.Context, instance string, value []byte, 
 	return nil
 }
 
-// Delete is how workerd clears away a dead member's record, once it has adopted the alarms.
-func (l *Roster) Delete(ctx context.Context, key string) error {
-	instance, isRecord := l.group.InstanceOf(key)
-	l.mu.Lock()
-	if !isRecord {
+// Delete implements store.Store, for the host's own keys. Members' records are the node's to delete; see clearAway.
+func (l *Roster) Delete(_ context.Context, key string) error {
+	if _, isRecord := l.group.InstanceOf(key); !isRecord {
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		delete(l.written, key)
 	}
-	other := l.members[instance]
-	isDead := other != nil && other.record.expired()
-	l.mu.Unlock()
-	if !isDead {
-		return nil
-	}
-	if err := l.store.Delete(ctx, key); err != nil {
-		return err
-	}
-	l.forget(instance)
 	return nil
 }
 

@@ -105,6 +105,8 @@ type fixture struct {
 	network   peer.MemoryNetwork
 	store     memory.Store
 	near, far *instance
+	// hasAlarms says whether a dead member has any.
+	hasAlarms atomic.Bool
 }
 
 // withGroup has two members on a fake clock. The far one leads an object.
@@ -136,11 +138,12 @@ func (f *fixture) join(t *testing.T, name string) *instance {
 	in.Roster = New(Config{
 		Store: in.way, Catalog: catalogtest.New(t).Catalog, Cluster: in.cluster, Leases: in.leases, Timing: moves.DefaultTiming(0),
 	}).Open(Membership{
-		Group:    group,
-		Lease:    in.lease,
-		Address:  name + ":1",
-		OnMember: func(context.Context, string) {},
-		Listener: in,
+		Group:     group,
+		Lease:     in.lease,
+		Address:   name + ":1",
+		OnMember:  func(context.Context, string) {},
+		Listener:  in,
+		HasAlarms: func(context.Context, string) (bool, error) { return f.hasAlarms.Load(), nil },
 	})
 	t.Cleanup(func() { in.Close(t.Context()) })
 	must(t, in.writeRecord(name, time.Now().Add(20*time.Second).UnixMilli()))
@@ -160,6 +163,9 @@ func (in *instance) seesAlive(other string) bool {
 	r, _ := parseRecord(value)
 	if r.Holder != nil || string(r.fields["write"]) != "7" {
 		in.t.Errorf("workerd is shown %s", value)
+	}
+	if time.Since(time.UnixMilli(r.Expires)) > 200*time.Second {
+		in.t.Errorf("workerd would wait for the store after reading %s", value)
 	}
 	return !r.expired()
 }
@@ -280,9 +286,14 @@ func TestAProcessThatEndsLeavesAtOnce(t *testing.T) {
 				if f.join(t, "late").seesAlive("far") {
 					t.Error("the store does not know")
 				}
-				must(t, f.near.Delete(t.Context(), group.MemberKey("far")))
-				if _, _, err := f.store.Get(t.Context(), group.MemberKey("far")); !errors.Is(err, store.ErrNotFound) {
-					t.Errorf("its record was not cleared away: %v", err)
+				for _, hasAlarms := range []bool{true, false} {
+					f.hasAlarms.Store(hasAlarms)
+					_, err := f.near.Scan(t.Context(), group.StoreKey(layout.MemberFolder), "", 10)
+					must(t, err)
+					synctest.Wait()
+					if _, _, err := f.store.Get(t.Context(), group.MemberKey("far")); errors.Is(err, store.ErrNotFound) == hasAlarms {
+						t.Errorf("with alarms: %t; reading its record: %v", hasAlarms, err)
+					}
 				}
 			})
 		})
