@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -43,6 +45,23 @@ func (l *ledger) countUnhit() (count int) {
 		}
 	}
 	return count
+}
+
+// describeLostInstances logs what the engine knows of each Workflow whose step never ended: whether it has failed, or still waits.
+func (l *ledger) describeLostInstances(n *testbed.Node) {
+	l.mu.Lock()
+	var lost []string
+	for id, p := range l.pieces {
+		if p.kind == "step" && p.isAccepted && len(p.ends) == 0 {
+			lost = append(lost, id)
+		}
+	}
+	l.mu.Unlock()
+	for _, id := range lost {
+		var description json.RawMessage
+		err := n.API.Call(l.t.Context(), http.MethodGet, "/accounts/{account}/workflows/flow/instances/"+id, nil, &description)
+		l.t.Logf("%s: %s (%v)", id, description, err)
+	}
 }
 
 func TestBackgroundWorkUnderFaults(t *testing.T) {
@@ -140,6 +159,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 		l.expectTick("work", cron, at)
 	}
 	l.expectWhole(2 * time.Minute)
+	l.describeLostInstances(c.Live())
 	counts, repeats := l.accepted()
 	t.Logf("seed %d: accepted %v, of which repeated %v; %d met no fault", *faultSeed, counts, repeats, l.countUnhit())
 	// 300 faults must come with 10,000 pieces of each kind.
