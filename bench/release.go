@@ -57,7 +57,7 @@ func againstRelease(r *run) {
 		}
 	}
 
-	heading("median", "`"+*released+"`", "this tree", "ratio")
+	heading("median", sideNames()[earlier], sideNames()[current], "ratio")
 	row("warm, requests/s", int(median(rates[earlier])), int(median(rates[current])),
 		ratio(median(rates[current]), median(rates[earlier])))
 	compare := func(what string, took [2][]time.Duration) {

@@ -161,11 +161,12 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 	l.expectWhole(2 * time.Minute)
 	l.describeLostInstances(c.Live())
 	counts, repeats := l.accepted()
-	t.Logf("seed %d: accepted %v, of which repeated %v; %d met no fault", *faultSeed, counts, repeats, l.countUnhit())
+	unhit := l.countUnhit()
+	t.Logf("seed %d: accepted %v, of which repeated %v; %d met no fault", *faultSeed, counts, repeats, unhit)
 	// 300 faults must come with 10,000 pieces of each kind.
 	least := (len(faults) + *faultCount) * 10_000 / 300
 	equal(t, "there was enough work", min(counts["alarm"], counts["message"], counts["step"]) >= least, true)
-	equal(t, "enough of it had no excuse for a repeat", l.countUnhit() >= least/10, true)
+	equal(t, "enough of it had no excuse for a repeat", unhit >= least/10, true)
 	equal(t, "memory was short", evictions > 0, true)
 }
 

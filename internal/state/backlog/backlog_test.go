@@ -97,17 +97,19 @@ func (f *fixture) expect(opened, refused int64) {
 	}
 }
 
-// adopt is one of workerd's rounds. It returns how many alarms it was shown.
-func (f *fixture) adopt() int {
+// adopt is one of workerd's rounds. It returns the alarms that it was shown, as the host's own.
+func (f *fixture) adopt() (adopted []layout.Alarm) {
 	shown, err := f.Adoptable(f.t.Context(), "dead", "", 1001)
 	for _, entry := range shown {
-		f.AlarmSet(f.group.Parse(strings.Replace(entry.Key, "/dead/", "/own/", 1)).Alarm)
+		alarm := f.group.Parse(strings.Replace(entry.Key, "/dead/", "/own/", 1)).Alarm
+		f.AlarmSet(alarm)
+		adopted = append(adopted, alarm)
 		err = errors.Join(err, f.store.Delete(f.t.Context(), entry.Key))
 	}
 	if err != nil {
 		f.t.Fatal(err)
 	}
-	return len(shown)
+	return adopted
 }
 
 func TestObjectsAreOpenedAsOthersClose(t *testing.T) {
@@ -223,7 +225,7 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 		f.setAlarms("dead", "later", 3, due.Add(time.Minute))
 		adopted := 0
 		for ; time.Now().Before(due); time.Sleep(5 * time.Second) {
-			adopted += f.adopt()
+			adopted += len(f.adopt())
 			if f.HerdIsNear() || !f.alarmsRemain() {
 				f.t.Fatal("adoption has made a herd, or the dead member's record is gone")
 			}
@@ -231,7 +233,7 @@ func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 		if adopted != capacity/8+3 {
 			f.t.Fatalf("%d were adopted before they were due", adopted)
 		}
-		for shown := f.adopt(); shown > 0; shown = f.adopt() {
+		for shown := len(f.adopt()); shown > 0; shown = len(f.adopt()) {
 			if shown > alarmShare(capacity) {
 				f.t.Fatalf("%d were shown at once", shown)
 			}
@@ -250,19 +252,13 @@ func TestAdoptedAlarmsLeaveNoRoomEmpty(t *testing.T) {
 		herd := waves * alarmShare(capacity)
 		f.setAlarms("dead", "a", herd, time.Now())
 		for began := time.Now(); time.Since(began) < waves*openFor; time.Sleep(5 * time.Second) {
-			shown, _ := f.Adoptable(f.t.Context(), "dead", "", 1001)
-			for _, entry := range shown {
-				alarm := f.group.Parse(strings.Replace(entry.Key, "/dead/", "/own/", 1)).Alarm
-				f.AlarmSet(alarm)
+			for _, alarm := range f.adopt() {
 				f.lookups.Go(func() {
 					if _, err := f.AwaitRoom(f.t.Context(), alarm.Object); err == nil {
 						f.opened.Add(1)
 						f.Wrote(alarm.Object, true)
 					}
 				})
-				if err := f.store.Delete(f.t.Context(), entry.Key); err != nil {
-					f.t.Fatal(err)
-				}
 			}
 		}
 		f.expect(int64(herd), 0)
@@ -361,7 +357,7 @@ func TestAHandOverLeavesAlarmsToTheSuccessor(t *testing.T) {
 		synctest.Wait()
 		f.Lift()
 		f.expect(capacity*3/4, capacity/4)
-		if shown := f.adopt(); shown > 0 {
+		if shown := len(f.adopt()); shown > 0 {
 			f.t.Fatalf("it was shown %d alarms", shown)
 		}
 	})
@@ -373,7 +369,7 @@ func TestADeletedClassHidesNoAlarm(t *testing.T) {
 			f.put(fmt.Sprintf("%salarms/dead/%s/gone/%d/a1", f.group.Prefix, layout.AlarmsFrom(time.Now().Add(-time.Hour)), i))
 		}
 		f.setAlarms("dead", "a", 1, time.Now())
-		if shown := f.adopt(); shown != 1 {
+		if shown := len(f.adopt()); shown != 1 {
 			f.t.Fatalf("it was shown %d alarms", shown)
 		}
 	})
