@@ -122,7 +122,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 			for i := 0; !stopped.Load(); i++ {
 				j := job{Kind: kind, ID: fmt.Sprint(kind, "-", client, "-", i), After: own.Int64N(2) * own.Int64N(3000), Lasting: own.Int64N(500)}
 				l.tryToBegin(c.Nodes[own.IntN(3)], j)
-				time.Sleep(time.Duration(own.IntN(600)) * time.Millisecond)
+				time.Sleep(time.Duration(own.IntN(400)) * time.Millisecond)
 			}
 		})
 	}

@@ -67,7 +67,9 @@ func TestWorkThatIsCutRunsAgainSoonAndUsesNoRetry(t *testing.T) {
 			return instance.Status == "waiting"
 		})
 		inOwnAccount(t, n, http.MethodPost, "/workflows/flow/instances/woken/events/go", object{}, nil)
-		kinds = append(kinds, "woken")
+		// The engine takes this one for still waiting, as it has begun no step since its sleep.
+		l.begin(n, job{Kind: "step", ID: "between-steps", After: 100, Lasting: 20_000, OutsideStep: true})
+		kinds = append(kinds, "woken", "between-steps")
 		l.awaitStart(kinds...)
 		l.during(func() {
 			l.redeploy(c)

@@ -34,6 +34,8 @@ type job struct {
 	// Format is a message's content type. With AwaitsEvent, a Workflow waits for the event "go" before its step.
 	Format      string `json:"format,omitempty"`
 	AwaitsEvent bool   `json:"awaitsEvent,omitempty"`
+	// OutsideStep has a Workflow do its work in run() itself.
+	OutsideStep bool `json:"outsideStep,omitempty"`
 }
 
 // piece is what a ledger knows of one piece of work.

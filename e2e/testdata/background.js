@@ -70,6 +70,7 @@ export class Flow extends WorkflowEntrypoint {
   async run({ payload }, step) {
     if (payload.after) await step.sleep("before", payload.after);
     if (payload.awaitsEvent) await step.waitForEvent("go", { type: "go" });
+    if (payload.outsideStep) return work(this.env, "step", payload);
     await step.do("work", { retries: { limit: 0, delay: 0 } }, ({ attempt }) =>
       work(this.env, "step", payload, attempt),
     );

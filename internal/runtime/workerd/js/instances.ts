@@ -56,12 +56,21 @@ class Engine extends StockEngine {
       // long, from being opened again only to move its alarm.
       waitUntil(run.then(() => this.alarm()));
     };
+    // It counts each event in this key. The Worker's code may go on after any, although the status stays
+    // "waiting" from the end of a wait until the next step begins, and the engine then keeps no alarm.
+    const put = storage.kv.put.bind(storage.kv);
+    storage.kv.put = (key, value) => {
+      put(key, value);
+      if (key === "logs" && (runsCode.has(this.#status) || this.#status === "waiting")) this.#armBy(Infinity, true);
+    };
     this.#forgiveCuts();
   }
 
-  override alarm(): Promise<void> {
+  override async alarm(): Promise<void> {
     this.#alarmAt = Infinity;
-    return super.alarm();
+    await super.alarm();
+    const waitsForNothing = this.#status === "waiting" && this.#alarmAt === Infinity;
+    if (waitsForNothing) this.#armBy(Infinity, true);
   }
 
   get #status(): string {
