@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
-	"github.com/hearth-workers/hearth/internal/node"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -109,7 +109,7 @@ func plainDownload(r *run, c *testbed.Cluster, far *testbed.FarS3, megabytes int
 		name, value, _ := strings.Cut(variable, "=")
 		testbed.Must(r, os.Setenv(name, value))
 	}
-	s, err := node.OpenStore(r.Context(), c.Store)
+	s, err := stores.Open(r.Context(), c.Store, stores.Options{})
 	testbed.Must(r, err)
 	file, err := os.Create(filepath.Join(r.TempDir(), "download"))
 	testbed.Must(r, err)

@@ -148,14 +148,39 @@ func faultsFor(c *testbed.Cluster, machines []*testbed.Machine, random *rand.Ran
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
+	if inOwnNetwork(t) {
+		runFaults(t, testbed.NewNetwork(t), slices.Clone)
+	}
+}
+
+func TestFaultsOnPostgres(t *testing.T) {
+	t.Parallel()
 	if !inOwnNetwork(t) {
 		return
 	}
+	network := testbed.NewNetwork(t).OnPostgres()
+	runFaults(t, network, func(faults []faultKind) []faultKind {
+		if *faultCount == 0 {
+			// The other faults meet the same code as on S3.
+			faults = slices.DeleteFunc(faults, func(f faultKind) bool { return !strings.Contains(f.name, "store") })
+		}
+		return append(faults,
+			faultKind{"PostgreSQL restarts", 6, func(*testbed.Machine) {
+				network.Postgres.Primary.Crash()
+				network.Postgres.Primary.Start()
+			}},
+			faultKind{"PostgreSQL fails over", 6, func(*testbed.Machine) { network.Postgres.FailOver() }},
+		)
+	})
+}
+
+// runFaults checks the registers' history through the faults that choose makes of the usual ones.
+func runFaults(t *testing.T, network *testbed.Network, choose func([]faultKind) []faultKind) {
 	// The third node keeps what enters it, so that a group has instances on several.
-	_, c, machines := threeMachines(t, "adaptive", "adaptive", "local")
+	c, machines := threeMachinesOn(t, network, "adaptive", "adaptive", "local")
 	h := newHistory(t, c)
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
-	faults := faultsFor(c, machines, random, func() { must(t, deployRegisters(c)) })
+	faults := choose(faultsFor(c, machines, random, func() { must(t, deployRegisters(c)) }))
 
 	var stopped atomic.Bool
 	var clients sync.WaitGroup

@@ -19,6 +19,11 @@ import (
 // threeMachines starts a node for each policy. The second is behind NAT.
 func threeMachines(t *testing.T, policies ...string) (*testbed.Network, *testbed.Cluster, []*testbed.Machine) {
 	network := testbed.NewNetwork(t)
+	c, machines := threeMachinesOn(t, network, policies...)
+	return network, c, machines
+}
+
+func threeMachinesOn(t *testing.T, network *testbed.Network, policies ...string) (*testbed.Cluster, []*testbed.Machine) {
 	c := testbed.NewCluster(t, "--drain-delay", "0s", "--sandbox", "required")
 	machines := []*testbed.Machine{
 		network.Add(c, "--policy", policies[0]),
@@ -28,7 +33,7 @@ func threeMachines(t *testing.T, policies ...string) (*testbed.Network, *testbed
 	for _, m := range machines {
 		m.Start()
 	}
-	return network, c, machines
+	return c, machines
 }
 
 // expectWrites writes to every register through each node at once, and waits as long as it takes.

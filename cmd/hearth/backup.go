@@ -7,13 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
-	"github.com/hearth-workers/hearth/internal/node"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/store/s3"
@@ -22,10 +21,7 @@ import (
 
 // openBackups opens the place that has them. On S3 that may be another server than the cluster's own.
 func openBackups(ctx context.Context, url string, create bool) (*backup.Vault, error) {
-	if _, err := os.Stat(url); err != nil && !create && !strings.Contains(url, "://") {
-		return nil, err
-	}
-	s, err := node.OpenPlainStore(ctx, url, s3.Server{
+	s, err := stores.OpenPlain(ctx, url, create, s3.Server{
 		Endpoint:     os.Getenv("BACKUP_AWS_ENDPOINT_URL"),
 		Region:       os.Getenv("BACKUP_AWS_REGION"),
 		AccessKey:    os.Getenv("BACKUP_AWS_ACCESS_KEY_ID"),
@@ -39,7 +35,7 @@ func openBackups(ctx context.Context, url string, create bool) (*backup.Vault, e
 }
 
 type storeBackup struct {
-	From string `arg:"" help:"The cluster's store: a directory, or s3://bucket/prefix."`
+	From string `arg:"" help:"The cluster's store: a directory, postgres://user@host/database, or s3://bucket/prefix."`
 	To   string `arg:"" help:"The place for its backups: one that is empty, or has earlier ones."`
 	Keep int    `env:"-" placeholder:"N" help:"Afterwards, delete all but the newest N backups."`
 }
@@ -105,6 +101,7 @@ type storeRestore struct {
 	Account string `env:"-" placeholder:"NAME" help:"Restore only this account. It needs HEARTH_CLUSTER_KEY."`
 	As      string `env:"-" placeholder:"NAME" help:"A new name for the account, if the cluster has another with its own."`
 	Replace bool   `env:"-" help:"If the cluster has the account, lose all that that has now."`
+	Bucket  string `env:"-" placeholder:"URL" help:"s3://bucket/prefix, for the large values of a destination on PostgreSQL."`
 
 	ClusterKey string `placeholder:"KEY" help:"The running cluster's key."`
 	BackupKey  string `placeholder:"KEY" help:"The backup's key, if that is another."`
@@ -113,6 +110,9 @@ type storeRestore struct {
 func (c storeRestore) Run(ctx context.Context) error {
 	if c.Account == "" && (c.As != "" || c.Replace) {
 		return errors.New("--as and --replace go with --account")
+	}
+	if c.Account != "" && c.Bucket != "" {
+		return errors.New("--bucket is for an empty store. That of a running cluster knows its own")
 	}
 	vault, err := openBackups(ctx, c.From, false)
 	if err != nil {
@@ -125,7 +125,7 @@ func (c storeRestore) Run(ctx context.Context) error {
 	if c.Account != "" {
 		return c.restoreAccount(ctx, vault, chosen)
 	}
-	to, err := node.OpenStore(ctx, c.To)
+	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket})
 	if err != nil {
 		return err
 	}

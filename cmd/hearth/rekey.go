@@ -15,7 +15,7 @@ import (
 )
 
 type storeRekey struct {
-	Store      string `arg:"" help:"A directory, or s3://bucket/prefix."`
+	Store      string `arg:"" help:"A directory, postgres://user@host/database, or s3://bucket/prefix."`
 	ClusterKey string `placeholder:"KEY" help:"The new key. When unset, it is the one in --data, which is made if there is none."`
 	Data       string `type:"path" default:"${data}" placeholder:"DIR" help:"The files of the node that will open the store (${data})."`
 }

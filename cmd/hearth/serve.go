@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/hearth-workers/hearth/internal/node"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 )
 
 type serveCommand struct {
@@ -66,7 +67,7 @@ func (c *serveCommand) Run(ctx context.Context) error {
 	}
 	scheme, _, _ := strings.Cut(n.Access.BaseURL, ":")
 	fmt.Fprintf(out, "  API       %s://%s  (and the dashboard)\n  peers     %s\n  store     %s\n", scheme, n.APIListen,
-		n.PeerListen, n.Store)
+		n.PeerListen, stores.Name(n.Store))
 	fmt.Fprintf(out, "  sandbox   %s\n  cgroups   %s\n  freezing  %s\n", n.SandboxGot, n.CgroupsGot, n.FreezingGot)
 	if n.KeyFile != "" {
 		fmt.Fprintf(out,

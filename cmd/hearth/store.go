@@ -2,13 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/hearth-workers/hearth/internal/node"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/upkeep"
 )
@@ -23,12 +25,13 @@ type storeCommand struct {
 	Collect storeCollect `cmd:"" help:"Delete what nothing needs. Nodes do this once a day."`
 }
 
-// openExisting does not make a directory for a mistyped path.
-func openExisting(ctx context.Context, url string) (store.Backend, error) {
-	if _, err := os.Stat(url); err != nil && !strings.Contains(url, "://") {
+// openExisting does not make a directory or a table for a mistyped URL.
+func openExisting(ctx context.Context, url string) (*stores.Store, error) {
+	s, err := stores.Open(ctx, url, stores.Options{})
+	if errors.Is(err, fs.ErrNotExist) && !strings.Contains(url, "://") {
 		return nil, fmt.Errorf("%w. A node's default store is the folder \"store\" in its --data", err)
 	}
-	return node.OpenStore(ctx, url)
+	return s, err
 }
 
 func describeTally(t upkeep.Tally) string {
@@ -36,8 +39,9 @@ func describeTally(t upkeep.Tally) string {
 }
 
 type storeCopy struct {
-	From string `arg:"" help:"A directory, or s3://bucket/prefix."`
-	To   string `arg:"" help:"One that is empty, or an unfinished copy."`
+	From   string `arg:"" help:"A directory, postgres://user@host/database, or s3://bucket/prefix."`
+	To     string `arg:"" help:"One that is empty, or an unfinished copy."`
+	Bucket string `env:"-" placeholder:"URL" help:"s3://bucket/prefix, for the large values of a destination on PostgreSQL."`
 }
 
 func (storeCopy) Help() string {
@@ -50,7 +54,7 @@ func (c storeCopy) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	to, err := node.OpenStore(ctx, c.To)
+	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket})
 	if err != nil {
 		return err
 	}
@@ -70,7 +74,7 @@ func (c storeCopy) Run(ctx context.Context) error {
 }
 
 type storeCheck struct {
-	Store string `arg:"" help:"A directory, or s3://bucket/prefix."`
+	Store string `arg:"" help:"A directory, postgres://user@host/database, or s3://bucket/prefix."`
 }
 
 func (c storeCheck) Run(ctx context.Context) error {
@@ -95,7 +99,7 @@ func (c storeCheck) Run(ctx context.Context) error {
 }
 
 type storeCollect struct {
-	Store string        `arg:"" help:"A directory, or s3://bucket/prefix."`
+	Store string        `arg:"" help:"A directory, postgres://user@host/database, or s3://bucket/prefix."`
 	Grace time.Duration `default:"6h" help:"Spare what is younger. Beside running nodes, it must be longer than any deploy or upload takes."`
 }
 

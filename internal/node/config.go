@@ -19,8 +19,9 @@ import (
 
 // Config is a node's settings. Its tags make the flags of `hearth serve`.
 type Config struct {
-	Data  string `type:"path" default:"${data}" placeholder:"DIR" help:"This node's files; the default store is inside (${data})."`
-	Store string `placeholder:"URL" help:"A directory, or s3://bucket/prefix. Nodes that share a store are a cluster."`
+	Data   string `type:"path" default:"${data}" placeholder:"DIR" help:"This node's files; the default store is inside (${data})."`
+	Store  string `placeholder:"URL" help:"A directory, postgres://user@host/database, or s3://bucket/prefix. Nodes that share a store are a cluster."`
+	Bucket string `placeholder:"URL" help:"s3://bucket/prefix, for the large values of a store on PostgreSQL. The store remembers it."`
 
 	Listen        string   `default:"127.0.0.1:8787" help:"Address for visitors."`
 	TLSListen     string   `placeholder:"ADDR" help:"Address for visitors over TLS."`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/node/version"
 	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
@@ -48,13 +49,28 @@ func sandboxFinding(box *sandbox.Sandbox, got string, err error) apitypes.Findin
 	return f
 }
 
-func examineStore(ctx context.Context, s store.Store, url string) []apitypes.Finding {
+func examineStore(ctx context.Context, s *stores.Store) []apitypes.Finding {
 	began := time.Now()
 	if _, err := s.Scan(ctx, "nodes/", "", 1); err != nil {
 		return []apitypes.Finding{finding("store", "", err)}
 	}
-	reached := finding("store", fmt.Sprintf("%s answered in %v", url, time.Since(began).Round(100*time.Microsecond)), nil)
-	return []apitypes.Finding{reached, finding("conditional writes", "honoured", store.CheckConditions(ctx, s))}
+	findings := []apitypes.Finding{
+		finding("store", fmt.Sprintf("%s answered in %v", s.Name, time.Since(began).Round(100*time.Microsecond)), nil),
+		finding("conditional writes", "honoured", store.CheckConditions(ctx, s)),
+	}
+	if s.Postgres == nil {
+		return findings
+	}
+	description, isSafe, err := s.Postgres.DescribeStandbys(ctx)
+	standbys := finding("standbys", description, err)
+	if err == nil && !isSafe {
+		standbys.Verdict = apitypes.Doubtful
+	}
+	findings = append(findings, standbys)
+	if hasBucket, err := s.Postgres.CheckBucket(ctx); hasBucket {
+		findings = append(findings, finding("bucket", "has this store's large values", err))
+	}
+	return findings
 }
 
 // Examine checks what a node with the config would need of this machine. None need be running.
@@ -65,12 +81,11 @@ func Examine(ctx context.Context, c Config, progress io.Writer) []apitypes.Findi
 		box, got, err := sandbox.Open(c.Sandbox, workerd, "--version")
 		findings = append(findings, sandboxFinding(box, got, err), examineFreezing(ctx, c, workerd, box))
 	}
-	url := cmp.Or(c.Store, dataDir(c.Data).path("store"))
-	s, err := OpenStore(ctx, url)
+	s, err := stores.Open(ctx, cmp.Or(c.Store, dataDir(c.Data).path("store")), stores.Options{Create: true, Bucket: c.Bucket})
 	if err != nil {
 		return append(findings, finding("store", "", err))
 	}
-	return append(findings, examineStore(ctx, s, url)...)
+	return append(findings, examineStore(ctx, s)...)
 }
 
 func (n *Node) examine(ctx context.Context) []apitypes.Finding {
@@ -82,7 +97,7 @@ func (n *Node) examine(ctx context.Context) []apitypes.Finding {
 		n.freezing.finding(),
 		finding("disk", n.diskSpace().String(), n.diskProblem()),
 	}
-	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.store, n.Store)...)
+	return append(append(findings, n.examinePeers(ctx)...), examineStore(ctx, n.backend)...)
 }
 
 func (n *Node) examinePeers(ctx context.Context) []apitypes.Finding {

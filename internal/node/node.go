@@ -33,6 +33,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/homes"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/runtime/hyperdrive"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
@@ -67,6 +68,7 @@ type Node struct {
 	metrics     *prometheus.Registry
 	data        dataDir
 	key         clusterkey.Key
+	backend     *stores.Store
 	store       store.Backend
 	writes      *upkeep.WriteCounter
 	quotas      *upkeep.Quotas

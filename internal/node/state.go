@@ -33,7 +33,7 @@ func (n *Node) buildValues() {
 	n.r2 = r2.New(r2.Config{
 		Store:     n.store,
 		Chunks:    n.chunks,
-		IsRemote:  IsRemote(n.Store),
+		IsRemote:  n.backend.IsRemote,
 		Suspended: func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
 		Fullness:  n.fullness,
 	})

@@ -15,68 +15,19 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/migrate"
+	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/state/chunks"
-	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/blob"
-	"github.com/hearth-workers/hearth/internal/store/dir"
 	"github.com/hearth-workers/hearth/internal/store/fsync"
-	"github.com/hearth-workers/hearth/internal/store/longkeys"
 	"github.com/hearth-workers/hearth/internal/store/metered"
-	"github.com/hearth-workers/hearth/internal/store/s3"
 )
-
-// OpenStore opens a directory, or s3://bucket/prefix. It writes nothing to one of a later release.
-func OpenStore(ctx context.Context, url string) (store.Backend, error) {
-	s, err := connectStore(ctx, url, s3.Server{})
-	if err != nil {
-		return nil, err
-	}
-	bucket, remote := s.(*s3.Store)
-	if err = catalog.CheckFormat(ctx, s); errors.Is(err, catalog.ErrUnavailable) && remote {
-		err = fmt.Errorf("%w. Check that the bucket exists, and AWS_ENDPOINT_URL and the credentials", err)
-	} else if err == nil && remote {
-		err = bucket.Check(ctx)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot use %s as the store: %w", url, err)
-	}
-	if remote {
-		return longkeys.New(s, bucket.LongestKey()), nil
-	}
-	return s, nil
-}
-
-// OpenPlainStore opens one that no cluster runs on, and so need not honour conditions.
-func OpenPlainStore(ctx context.Context, url string, server s3.Server) (store.Backend, error) {
-	s, err := connectStore(ctx, url, server)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use %s: %w", url, err)
-	}
-	return s, nil
-}
-
-// IsRemote reports whether a store's URL names a server.
-func IsRemote(url string) bool { return strings.HasPrefix(strings.ToLower(url), "s3://") }
-
-func connectStore(ctx context.Context, url string, server s3.Server) (store.Backend, error) {
-	scheme, rest, found := strings.Cut(url, "://")
-	switch {
-	case !found:
-		return dir.Open(url)
-	case strings.EqualFold(scheme, "file"):
-		return dir.Open(rest)
-	case IsRemote(url):
-		return s3.OpenAt(ctx, url, server)
-	}
-	return nil, fmt.Errorf("--store has the scheme %q; give a directory or s3://bucket/prefix", scheme)
-}
 
 func (n *Node) openCatalog(ctx context.Context) (err error) {
 	n.Store = cmp.Or(n.Store, n.data.path("store"))
-	if n.store, err = OpenStore(ctx, n.Store); err != nil {
+	if n.backend, err = stores.Open(ctx, n.Store, stores.Options{Create: true, Bucket: n.Bucket}); err != nil {
 		return err
 	}
-	n.writes = upkeep.CountWrites(metered.New(n.store, n.metrics))
+	n.writes = upkeep.CountWrites(metered.New(n.backend, n.metrics))
 	n.store = n.writes
 	if err := n.loadKey(); err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,10 +46,7 @@ func TestS3(t *testing.T) {
 		t.Skip("needs SeaweedFS. Run scripts/test")
 	}
 	server := testbed.StartS3(t)
-	for _, variable := range server.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	server.UseEnv(t)
 	contract(t, func() (store.Backend, error) { return s3.Open(t.Context(), server.URL) })
 
 	behind, _ := url.Parse(os.Getenv("AWS_ENDPOINT_URL"))

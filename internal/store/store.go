@@ -20,6 +20,8 @@ var (
 	// ErrMaybeWritten is an ErrConflict for a write that was sent more than once. The other writer
 	// may have been its own first try, whose answer was lost.
 	ErrMaybeWritten = fmt.Errorf("%w, or by an earlier try of this write", ErrConflict)
+	// ErrLost means that the store has the key, and something has destroyed its value.
+	ErrLost = errors.New("the value is lost")
 )
 
 // Condition is what a key must hold for a write to happen: Anything, Nothing, or a value with this tag.
@@ -44,7 +46,7 @@ type Entry struct {
 // fails with a plain ErrConflict has not happened. After any other error, ErrMaybeWritten
 // included, it may or may not have.
 //
-// A try that the S3 client gave up on can still land after a later one has succeeded. So a key whose
+// A try that a client gave up on can still land after a later one has succeeded. So a key whose
 // later values must stand is written with a condition.
 //
 // A key is a path with "/" between parts, none of which starts with a dot. No
@@ -68,6 +70,8 @@ type Backend interface {
 	// DeleteIf removes the key if it holds the value with this tag, and otherwise fails as a write does.
 	// The error is errors.ErrUnsupported if the store cannot do that, as many S3 servers cannot.
 	DeleteIf(ctx context.Context, key, tag string) error
+	// DeleteLeftovers frees what belongs to no key, and was written before a time. A crash in the middle of a write leaves such.
+	DeleteLeftovers(ctx context.Context, before time.Time) error
 }
 
 // Create writes the value if the key is absent.

@@ -72,6 +72,10 @@ func (c *checker) checkState(ctx context.Context, e store.Entry) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return nil // A running node has deleted it.
 	}
+	if errors.Is(err, store.ErrLost) {
+		c.found("%s: %v", e.Key, err)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -89,7 +93,7 @@ func (c *checker) checkState(ctx context.Context, e store.Entry) error {
 	case record != nil:
 		for _, chunk := range record.Chunks {
 			data, _, err := c.Get(ctx, k.folder()+chunk.Key())
-			if err != nil && !errors.Is(err, store.ErrNotFound) {
+			if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrLost) {
 				return err
 			}
 			if err == nil && chunk.Matches(data) {

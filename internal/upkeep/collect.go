@@ -31,6 +31,9 @@ const (
 	// tombstoneLife is how long a tombstone is kept, however short the grace. A request's signature is good for a quarter of that.
 	tombstoneLife = time.Hour
 
+	// leftoverLife is how long what a write has left in the store is kept, however short the grace. The write may be under way.
+	leftoverLife = 24 * time.Hour
+
 	// collectedKey is written when a collection has succeeded.
 	collectedKey = "collected.json"
 	collectEvery = 24 * time.Hour
@@ -78,6 +81,7 @@ func Collect(ctx context.Context, s store.Backend, grace time.Duration, progress
 	temporary, err := list(ctx, s, "temp/", c.isOld)
 	leases, leasesErr := list(ctx, s, layout.NodeLeases, func(e store.Entry) bool { return now.Sub(e.Modified) > leaseLife })
 	err = errors.Join(err, leasesErr, c.delete(ctx, append(temporary, leases...)), c.collectBlobs(ctx, snapshot), c.collectState(ctx, snapshot, now))
+	err = errors.Join(err, s.DeleteLeftovers(ctx, now.Add(-leftoverLife)))
 	if err == nil {
 		err = store.Put(ctx, s, collectedKey, []byte(`{"format":1}`))
 	}

@@ -39,7 +39,7 @@ func Copy(ctx context.Context, from, to store.Store, progress Progress) (Tally, 
 		return Tally{}, err
 	}
 	if _, _, err := to.Get(ctx, catalog.CopyMarker); errors.Is(err, store.ErrNotFound) && len(there) > 0 {
-		return Tally{}, fmt.Errorf("the destination is not empty: it has %s. Give a new directory or prefix", there[0].Key)
+		return Tally{}, fmt.Errorf("the destination is not empty: it has %s. Give a new directory, prefix or table", there[0].Key)
 	} else if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Tally{}, err
 	}

@@ -57,37 +57,27 @@ func WriteKeyPair(t T, dir string, pair *tls.Certificate) {
 	}
 }
 
-func startDatabase(t T, cmd *exec.Cmd, whenReady string) {
+func startDatabase(t T, cmd *exec.Cmd, whenReady string) *Process {
 	t.Helper()
 	p := Start(t, cmd)
 	Eventually(t, "the database is ready", func() bool { return p.Ended() || strings.Contains(p.Output(), whenReady) })
 	if p.Ended() {
 		t.Fatalf("the database did not start")
 	}
+	return p
 }
 
 // StartPostgres returns the connection string of a new server, which has its default settings.
 // With secure it takes only TLS, and otherwise has none.
 func StartPostgres(t T, secure bool) string {
 	t.Helper()
-	dir := WriteFiles(t, t.TempDir(), "password", DatabasePassword)
-	data := filepath.Join(dir, "data")
-	run(t, notAsRoot("initdb", "--no-sync", "--username=app", "--pwfile", filepath.Join(dir, "password"),
-		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", data), "postgresql")
-	create := notAsRoot("postgres", "--single", "-F", "-D", data, "postgres")
-	create.Stdin = strings.NewReader("CREATE DATABASE shop\n")
-	run(t, create, "postgresql")
-
-	address := Address()
-	host, port, _ := net.SplitHostPort(address)
-	args := []string{"postgres", "-D", data, "-h", host, "-p", port, "-k", ""}
-	if secure {
-		writeCertificate(t, data)
-		WriteFiles(t, data, "pg_hba.conf", "hostssl all all all scram-sha-256\n")
-		args = append(args, "--ssl=on", "--ssl_cert_file=cert.pem", "--ssl_key_file=key.pem")
+	p := NewPostgres(t)
+	if !secure {
+		return p.Start().URL()
 	}
-	startDatabase(t, notAsRoot(args...), "ready to accept connections")
-	return "postgres://app:" + DatabasePassword + "@" + address + "/shop"
+	writeCertificate(t, p.data)
+	WriteFiles(t, p.data, "pg_hba.conf", "hostssl all all all scram-sha-256\n")
+	return p.Start("--ssl=on", "--ssl_cert_file=cert.pem", "--ssl_key_file=key.pem").URL()
 }
 
 // StartMariaDB is StartPostgres for MariaDB.

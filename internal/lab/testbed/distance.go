@@ -1,7 +1,6 @@
 package testbed
 
 import (
-	"io"
 	"net"
 	"time"
 )
@@ -12,7 +11,7 @@ import (
 func (n *Node) Distance(roundTrip time.Duration) *Wire {
 	t := n.cluster.T
 	own := Address()
-	w := startWire(t, own, roundTrip/2)
+	w := startWire(t, Address(), own, roundTrip/2)
 	packets, err := net.ListenPacket("udp", w.Address)
 	Must(t, err)
 	t.Cleanup(func() { _ = packets.Close() })
@@ -31,33 +30,9 @@ func (w *Wire) passPackets(packets net.PacketConn, to net.Addr) {
 			return
 		}
 		w.mu.Lock()
-		if !w.cut {
+		if w.trouble != Down {
 			time.AfterFunc(w.delay, func() { _, _ = packets.WriteTo(packet[:size], to) })
 		}
 		w.mu.Unlock()
-	}
-}
-
-// copyLate delivers each read after the wire's delay.
-func (w *Wire) copyLate(to io.Writer, from io.Reader) {
-	type parcel struct {
-		due  time.Time
-		data []byte
-	}
-	parcels := make(chan parcel, 1024)
-	go func() {
-		defer close(parcels)
-		buffer := make([]byte, 32<<10)
-		for {
-			size, err := from.Read(buffer)
-			parcels <- parcel{time.Now().Add(w.delay), append([]byte(nil), buffer[:size]...)}
-			if err != nil {
-				return
-			}
-		}
-	}()
-	for p := range parcels {
-		time.Sleep(time.Until(p.due))
-		_, _ = to.Write(p.data)
 	}
 }

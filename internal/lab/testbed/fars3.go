@@ -26,7 +26,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/layout"
 )
 
-// Trouble is what a FarS3 does to requests, beyond delaying them.
+// Trouble is what a FarS3 or a Wire does to requests, beyond delaying them.
 type Trouble uint8
 
 const (

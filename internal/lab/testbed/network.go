@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const (
@@ -40,6 +41,9 @@ func InOwnNetwork(args ...string) *exec.Cmd {
 
 // Network is a bridge with machines on it, each a network namespace with a firewall.
 type Network struct {
+	// Postgres is set by OnPostgres.
+	Postgres *PostgresPair
+
 	t     T
 	s3    *S3
 	count int
@@ -54,6 +58,12 @@ func NewNetwork(t T) *Network {
 	namespace{t: t}.run("ip", "link set lo up", "link add name bridge0 type bridge",
 		"address add "+BridgeAddress+"/24 dev bridge0", "link set bridge0 up")
 	return &Network{t: t, s3: StartS3(t)}
+}
+
+// OnPostgres makes a pair of servers the store of the machines that are added later, with the S3 server as its bucket.
+func (w *Network) OnPostgres() *Network {
+	w.Postgres = StartPostgresPair(w.t)
+	return w
 }
 
 // namespace is a network namespace, named by a process in it. With 0 it is the test's own.
@@ -94,9 +104,20 @@ type Machine struct {
 	*Node
 	// Address is where the others reach it.
 	Address string
-	Store   *FarS3
+	// Store is its ways to the store's servers.
+	Store Ways
 	// outside is the namespace that is on the bridge: its own, or its router's.
 	outside namespace
+}
+
+// Ways can be troubled together.
+type Ways []interface{ Set(Trouble) }
+
+// Set begins a trouble on each, and ends the one before.
+func (ways Ways) Set(trouble Trouble) {
+	for _, way := range ways {
+		way.Set(trouble)
+	}
 }
 
 // Add gives a cluster a node that has not started, on a machine of its own.
@@ -139,7 +160,6 @@ func (w *Network) plugIn(c *Cluster, flags []string) *Machine {
 	m := &Machine{
 		Node:    c.Add(flags...),
 		Address: fmt.Sprint("10.77.0.", 10+w.count),
-		Store:   w.s3.Far(w.t, BridgeAddress),
 		outside: newNamespace(w.t),
 	}
 	port := fmt.Sprint("port", w.count)
@@ -150,8 +170,7 @@ func (w *Network) plugIn(c *Cluster, flags []string) *Machine {
 		"add chain inet test arriving { type filter hook prerouting priority raw; }",
 		"add chain inet test leaving { type filter hook postrouting priority raw; }")
 
-	c.Store = w.s3.URL
-	m.Env = m.Store.Env
+	w.connectToStore(c, m)
 	m.Listen = fmt.Sprint(m.Address, ":", visitorPort)
 	m.TLSListen = fmt.Sprint(m.Address, ":", securePort)
 	m.APIListen = fmt.Sprint(m.Address, ":", apiPort)
@@ -159,6 +178,24 @@ func (w *Network) plugIn(c *Cluster, flags []string) *Machine {
 	m.Flags = append(slices.Clone(m.Flags),
 		"--peer-listen", fmt.Sprint("0.0.0.0:", peerPort), "--peer-advertise", fmt.Sprint(m.Address, ":", peerPort))
 	return m
+}
+
+func (w *Network) connectToStore(c *Cluster, m *Machine) {
+	far := w.s3.Far(w.t, BridgeAddress)
+	c.Store = w.s3.URL
+	m.Env = far.Env
+	m.Store = Ways{far}
+	if w.Postgres == nil {
+		return
+	}
+	var addresses []string
+	for _, server := range []*Postgres{w.Postgres.Primary, w.Postgres.Standby} {
+		wire := startWire(w.t, BridgeAddress+":0", server.Address, time.Millisecond/2)
+		addresses = append(addresses, wire.Address)
+		m.Store = append(m.Store, wire)
+	}
+	// These take the place of the cluster's own.
+	m.Flags = append(slices.Clone(m.Flags), "--store", PostgresURL(addresses...), "--bucket", w.s3.URL)
 }
 
 // DropFrom drops the packets that come from other machines. Its own still reach them.

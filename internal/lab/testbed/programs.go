@@ -195,3 +195,11 @@ func InApp(t T, n *Node, app string) Command {
 		"npm_config_update_notifier=false", "NODE_EXTRA_CA_CERTS="+filepath.Join(n.Data, "ca.pem"))
 	return c
 }
+
+// UseEnv gives this process what a client needs to reach the server.
+func (s *S3) UseEnv(t interface{ Setenv(name, value string) }) {
+	for _, variable := range s.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+}

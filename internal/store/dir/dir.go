@@ -40,15 +40,18 @@ func Open(root string) (*Store, error) {
 	if err := fsync.MkdirAll(s.work); err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", root, err)
 	}
-	// What is a day old was left by a crash, not by a node that is writing.
-	left, _ := os.ReadDir(s.work)
+	return s, nil
+}
+
+// DeleteLeftovers implements store.Backend.
+func (s *Store) DeleteLeftovers(_ context.Context, before time.Time) error {
+	left, err := os.ReadDir(s.work)
 	for _, entry := range left {
-		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), ".tmp-") &&
-			time.Since(info.ModTime()) > 24*time.Hour {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), ".tmp-") && info.ModTime().Before(before) {
 			_ = os.Remove(filepath.Join(s.work, entry.Name()))
 		}
 	}
-	return s, nil
+	return err
 }
 
 func (s *Store) path(ctx context.Context, key string) (string, error) {

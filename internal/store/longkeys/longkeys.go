@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
@@ -162,4 +163,9 @@ func (s *Store) lengthen(ctx context.Context, e *store.Entry) error {
 	e.Key = key
 	e.Size -= int64(len(key) + 1)
 	return nil
+}
+
+// DeleteLeftovers implements store.Backend.
+func (s *Store) DeleteLeftovers(ctx context.Context, before time.Time) error {
+	return s.inner.DeleteLeftovers(ctx, before)
 }

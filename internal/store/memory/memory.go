@@ -100,3 +100,6 @@ func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
 	delete(s.values, key)
 	return nil
 }
+
+// DeleteLeftovers implements store.Backend. A write leaves none.
+func (*Store) DeleteLeftovers(context.Context, time.Time) error { return nil }

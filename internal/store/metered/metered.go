@@ -3,6 +3,7 @@ package metered
 
 import (
 	"context"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -67,4 +68,9 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
 	s.deletes.Inc()
 	return s.inner.DeleteIf(ctx, key, tag)
+}
+
+// DeleteLeftovers implements store.Backend.
+func (s *Store) DeleteLeftovers(ctx context.Context, before time.Time) error {
+	return s.inner.DeleteLeftovers(ctx, before)
 }

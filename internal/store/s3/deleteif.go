@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/retry"
 )
 
 // DeleteIf implements store.Backend. Servers differ on an absent key, and may report success for it.
@@ -39,7 +40,7 @@ func (s *Store) checkDeleteIf(ctx context.Context) error {
 		}
 		a, _ := s.send(ctx, request{method: http.MethodDelete, key: s.prefix + key, only: store.Condition(outdated)})
 		_ = s.Delete(ctx, key)
-		if a.passing() {
+		if a.ending() != retry.Answered {
 			return a.err
 		}
 		s.honoursDeleteIf = new(a.status == http.StatusPreconditionFailed)

@@ -21,6 +21,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/retry"
 )
 
 // Store implements store.Backend.
@@ -64,11 +65,11 @@ func OpenAt(ctx context.Context, address string, server Server) (*Store, error) 
 	u, err := url.Parse(address)
 	if err != nil || u.Host == "" || u.User != nil {
 		return nil, errors.New(
-			"the store's URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+			"the URL must be s3://bucket/prefix; give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	inPath, styleGiven := styles[u.RawQuery]
 	if u.RawQuery != "" && !styleGiven {
-		return nil, errors.New("the store's URL may end only in ?style=virtual or ?style=path; " +
+		return nil, errors.New("the URL may end only in ?style=virtual or ?style=path; " +
 			"give the server in AWS_ENDPOINT_URL, and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion("us-east-1"), config.WithHTTPClient(
@@ -109,17 +110,22 @@ func (s *Store) Check(ctx context.Context) error {
 }
 
 // send carries out a request, with as many tries as it takes. unsure is set if it may have been carried out twice.
-func (s *Store) send(ctx context.Context, r request) (_ answer, unsure bool) {
-	patience := firstPatience
+func (s *Store) send(ctx context.Context, r request) (last answer, unsure bool) {
+	patience := retry.Patience
 	if r.method == http.MethodDelete {
-		patience = deletePatience
+		patience = retry.DeletePatience
 	} else if r.query != nil {
-		patience = listPatience
+		patience = retry.ListPatience
 	}
 	if s.bareTags {
 		r.only = store.Condition(strings.Trim(string(r.only), `"`))
 	}
-	return retry(ctx, patience, len(r.body), func(ctx context.Context, progress func()) answer { return s.client.send(ctx, r, progress) })
+	unsure, err := retry.Do(ctx, patience, len(r.body), func(ctx context.Context, progress func()) (retry.Ending, error) {
+		last = s.client.send(ctx, r, progress)
+		return last.ending(), last.err
+	})
+	last.err = err
+	return last, unsure
 }
 
 // Get implements store.Store.
@@ -206,3 +212,6 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 
 // LongestKey is the most bytes that a key may have, after the store's prefix.
 func (s *Store) LongestKey() int { return 1024 - len(s.prefix) }
+
+// DeleteLeftovers implements store.Backend. A write leaves none.
+func (*Store) DeleteLeftovers(context.Context, time.Time) error { return nil }

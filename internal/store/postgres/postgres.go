@@ -1,0 +1,205 @@
+// Package postgres is a store in one table of a PostgreSQL database, with its large values in an S3 bucket if it has one.
+//
+// It keeps no state in a session, so it works through a pooler that shares connections by transaction.
+//
+//	postgres.go  the store's methods
+//	table.go     the table, and the statements on it
+//	connect.go   connections, and which failures are worth another try
+//	commit.go    how writes that arrive together share a transaction
+//	bucket.go    large values
+//	server.go    what the server must be like
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/hearth-workers/hearth/internal/store"
+	"github.com/hearth-workers/hearth/internal/store/retry"
+)
+
+// LongestKey is the most bytes that a key may have. An entry of PostgreSQL's index takes up to 2,704.
+const LongestKey = 2600
+
+// Store implements store.Backend.
+type Store struct {
+	table       table
+	connections *connections
+	committer   *committer
+	// bucket is nil while the store is not known to have one.
+	bucket atomic.Pointer[bucket]
+}
+
+// Options are what Open needs beside the URL.
+type Options struct {
+	// Create makes the table if there is none.
+	Create bool
+	// Bucket is s3://bucket/prefix. The store remembers it, so it may be left out the next time.
+	Bucket string
+}
+
+// Open connects to postgres://user@host/database. No error has the URL's password.
+func Open(ctx context.Context, url string, options Options) (_ *Store, err error) {
+	connections, tableName, err := connect(url)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{table: newTable(tableName), connections: connections, committer: &committer{connections: connections}}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if err := s.checkServer(ctx, options.Create); err != nil {
+		return nil, err
+	}
+	return s, s.openBucket(ctx, options.Bucket)
+}
+
+// Close ends the store's connections.
+func (s *Store) Close() { s.connections.close() }
+
+// A tag is new for each write, and so names the write as well as the value.
+func quoted(tag string) string { return `"` + tag + `"` }
+
+func unquoted(tag string) string { return strings.Trim(tag, `"`) }
+
+// row is a key's, as Get reads it. If object is set, the value is in the bucket under that name.
+type row struct {
+	value       []byte
+	tag, object pgtype.Text
+}
+
+// Get implements store.Store.
+func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
+	var gone pgtype.Text
+	for {
+		r, err := s.readRow(ctx, key)
+		switch {
+		case err != nil:
+			return nil, "", err
+		case !r.tag.Valid:
+			return nil, "", store.ErrNotFound
+		case !r.object.Valid:
+			return r.value, quoted(r.tag.String), nil
+		case r.object == gone:
+			return nil, "", fmt.Errorf("%w: the bucket lacks %s, which is that of %s", store.ErrLost, gone.String, key)
+		}
+		value, err := s.readObject(ctx, r.object.String)
+		if !errors.Is(err, store.ErrNotFound) {
+			return value, quoted(r.tag.String), err
+		}
+		// The key may have been deleted since its row was read.
+		gone = r.object
+	}
+}
+
+func (s *Store) readRow(ctx context.Context, key string) (row, error) {
+	fields := func(r *row) []any { return []any{&r.value, &r.tag, &r.object} }
+	rows, err := read(ctx, s.connections, retry.Patience, fields, s.table.get, []byte(key))
+	if err != nil {
+		return row{}, err
+	}
+	return rows[0], nil
+}
+
+// listed is a row as Scan reads it. Its key is nil if there are none.
+type listed struct {
+	key      []byte
+	size     pgtype.Int8
+	modified pgtype.Timestamptz
+	tag      pgtype.Text
+}
+
+// Scan implements store.Store.
+func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, _ error) {
+	from := max(prefix, after+"\x00")
+	// No key has this byte, which UTF-8 does not use.
+	to := prefix + "\xff"
+	fields := func(r *listed) []any { return []any{&r.key, &r.size, &r.modified, &r.tag} }
+	rows, err := read(ctx, s.connections, retry.ListPatience, fields, s.table.scan, []byte(from), []byte(to), limit)
+	for _, r := range rows {
+		if r.key != nil {
+			entries = append(entries, store.Entry{Key: string(r.key), Size: r.size.Int64, Modified: r.modified.Time, Tag: r.tag.String})
+		}
+	}
+	return entries, err
+}
+
+// Write implements store.Store. A further try takes the write's own tag for a condition that holds. So a write whose
+// answer was lost is committed again, and not merely found: the server may show it before a standby has it.
+func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	if len(key) > LongestKey {
+		return "", fmt.Errorf("a key has %d bytes; the limit is %d", len(key), LongestKey)
+	}
+	tag := rand.Text()
+	size := len(value)
+	object, err := s.writeObject(ctx, tag, value)
+	if err != nil {
+		return "", err
+	}
+	if object.Valid {
+		value = nil
+	}
+	c := change{key: key, size: len(value), sql: s.table.put, arguments: []any{[]byte(key), value, object, size, tag}}
+	switch only {
+	case store.Anything:
+	case store.Nothing:
+		c.sql = s.table.create
+	default:
+		c.sql = s.table.swap
+		c.arguments = append(c.arguments, unquoted(string(only)))
+	}
+	if _, err = s.apply(ctx, retry.Patience, c); err == nil {
+		return quoted(tag), nil
+	}
+	if errors.Is(err, store.ErrConflict) && !errors.Is(err, store.ErrMaybeWritten) {
+		s.deleteObject(ctx, object)
+	}
+	return "", err
+}
+
+// Delete implements store.Store.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	err := s.remove(ctx, change{key: key, sql: s.table.delete, arguments: []any{[]byte(key)}})
+	if errors.Is(err, store.ErrConflict) {
+		return nil
+	}
+	return err
+}
+
+// DeleteIf implements store.Backend.
+func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
+	return s.remove(ctx, change{key: key, sql: s.table.deleteIf, arguments: []any{[]byte(key), unquoted(tag)}})
+}
+
+func (s *Store) remove(ctx context.Context, c change) error {
+	object, err := s.apply(ctx, retry.DeletePatience, c)
+	if err == nil {
+		s.deleteObject(ctx, object)
+	}
+	return err
+}
+
+// apply commits a change, and returns the object that its row names. A change that met no row is a conflict.
+func (s *Store) apply(ctx context.Context, patience time.Duration, c change) (object pgtype.Text, _ error) {
+	var last outcome
+	unsure, err := retry.Do(ctx, patience, c.size, func(ctx context.Context, _ func()) (retry.Ending, error) {
+		last = s.committer.commit(ctx, c)
+		return last.ending, last.err
+	})
+	switch {
+	case err != nil || last.hasChanged:
+		return last.object, err
+	case unsure:
+		return object, store.ErrMaybeWritten
+	}
+	return object, store.ErrConflict
+}

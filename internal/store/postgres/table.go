@@ -1,0 +1,80 @@
+package postgres
+
+import (
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	defaultTable = "hearth_store"
+	// tableFormat is the comment on the table, and the version of its columns and of its use of the bucket.
+	tableFormat = "Hearth store, table format 1"
+)
+
+// table has the statements for one.
+type table struct {
+	// name is quoted.
+	name string
+	// define makes the table, unless another node has just done so.
+	define string
+	// Each read yields at least one row, whose first column says whether the server is a standby.
+	get, scan, unnamed string
+	// Each change yields the row's object if it has happened, and otherwise nothing.
+	put, create, swap, delete, deleteIf string
+}
+
+// Keys are bytes, so that they sort as on any other store, whatever the database's locale and encoding.
+//
+// A lease's row is rewritten each second. No indexed column changes then, so PostgreSQL reuses the room by itself.
+// Logs are written and soon deleted, so the table is vacuumed by a count of dead rows, however large it is. It is never
+// truncated, which would lock it. A commit of up to a page stays in its row, and is not compressed.
+const definition = `
+	SELECT pg_advisory_xact_lock(hashtext('hearth'));
+	CREATE TABLE IF NOT EXISTS {table} (
+		key      bytea PRIMARY KEY,
+		size     bigint NOT NULL,
+		modified timestamptz NOT NULL,
+		tag      text NOT NULL,
+		object   text,
+		value    bytea
+	) WITH (
+		fillfactor = 90,
+		toast_tuple_target = 8160,
+		vacuum_truncate = false,
+		autovacuum_vacuum_scale_factor = 0.01,
+		autovacuum_vacuum_threshold = 2000,
+		autovacuum_vacuum_cost_limit = 2000,
+		toast.vacuum_truncate = false,
+		toast.autovacuum_vacuum_scale_factor = 0.01,
+		toast.autovacuum_vacuum_threshold = 2000,
+		toast.autovacuum_vacuum_cost_limit = 2000
+	);
+	ALTER TABLE {table} ALTER value SET STORAGE EXTERNAL;
+	CREATE INDEX IF NOT EXISTS {index} ON {table} (object) WHERE object IS NOT NULL;
+	COMMENT ON TABLE {table} IS '` + tableFormat + `'`
+
+func newTable(name string) table {
+	t := table{name: pgx.Identifier{name}.Sanitize()}
+	fill := strings.NewReplacer("{table}", t.name, "{index}", pgx.Identifier{name + "_objects"}.Sanitize()).Replace
+	read := func(query string) string {
+		return fill(`SELECT pg_is_in_recovery(), found.* FROM (SELECT) AS one LEFT JOIN (` + query + `) AS found ON true`)
+	}
+	const (
+		assignments = `value = $2, object = $3, size = $4, tag = $5, modified = clock_timestamp()`
+		upsert      = `INSERT INTO {table} AS stored (key, value, object, size, tag, modified) VALUES ($1, $2, $3, $4, $5, clock_timestamp())
+			ON CONFLICT (key) DO UPDATE
+			SET value = excluded.value, object = excluded.object, size = excluded.size, tag = excluded.tag, modified = excluded.modified`
+	)
+	t.define = fill(definition)
+	t.get = read(`SELECT value, tag, object FROM {table} WHERE key = $1`)
+	t.scan = read(`SELECT key, size, modified, tag FROM {table}
+		WHERE key >= $1 AND key < $2 AND key <> '`+bucketKey+`' ORDER BY key LIMIT $3`) + ` ORDER BY key`
+	t.unnamed = read(`SELECT name FROM unnest($1::text[]) AS name WHERE NOT EXISTS (SELECT FROM {table} WHERE object = name)`)
+	t.put = fill(upsert + ` RETURNING object`)
+	t.create = fill(upsert + ` WHERE stored.tag = excluded.tag RETURNING object`)
+	t.swap = fill(`UPDATE {table} SET ` + assignments + ` WHERE key = $1 AND tag IN ($5, $6) RETURNING object`)
+	t.delete = fill(`DELETE FROM {table} WHERE key = $1 RETURNING object`)
+	t.deleteIf = fill(`DELETE FROM {table} WHERE key = $1 AND tag = $2 RETURNING object`)
+	return t
+}
