@@ -42,6 +42,9 @@ var benchmarks = []benchmark{
 	{"stubs", objectCalls},
 	{"namespace", namespace},
 	{"objects", objectWrites},
+	{"asleep", fromSleep},
+	{"writes", dataWrites},
+	{"sleepers", manySleeping},
 	{"takeover", takeover},
 	{"cost", storeCost},
 	{"catalog", farCatalog},
@@ -62,7 +65,7 @@ var benchmarks = []benchmark{
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "release", "stubs", "s3", "objects", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
+	"tls", "thaw", "release", "stubs", "s3", "objects", "asleep", "writes", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
 }
 
 func main() {

@@ -32,7 +32,7 @@ func simulated(r *run) {
 	heading("`hearth simulate`", "warm: `local`", "`home`", "`adaptive`", "`home`: evictions against `local`",
 		"`home`: forwarded", "`adaptive`: forwarded", "cold starts", "wait against `home`", "latency added against `home`")
 	const tailAlone = "--heavy 0 --rate 1400"
-	for _, flags := range []string{"", "--zipf 1.1", tailAlone, tailAlone + " --scenario deploys,restart"} {
+	for _, flags := range []string{"", "--zipf 1.1", "--data-share 0.5", tailAlone, tailAlone + " --scenario deploys,restart"} {
 		results := simulate(r, flags)
 		local := results[0]
 		home := results[1]

@@ -60,8 +60,8 @@ func objectWrites(r *run) {
 	compareWrites(r, c, far.URL, objectLoad{"far S3: one client", 1, 1}, objectLoad{"far S3: 32 clients, 32 objects", 32, 32})
 }
 
-// compareWrites takes a cluster with no node yet, and the address of its S3 server.
-func compareWrites(r *run, c *testbed.Cluster, endpoint string, loads ...objectLoad) {
+// plainCounter starts workerd in cluster mode on an S3 server, and returns its address.
+func plainCounter(r *run, endpoint string) string {
 	front := testbed.Address()
 	plainWorkerd(r, compileConfig(r, counterCode, `
 		services = [(name = "disk", disk = (path = "`+r.TempDir()+`", writable = true)), (name = "main", worker = (
@@ -72,6 +72,12 @@ func compareWrites(r *run, c *testbed.Cluster, endpoint string, loads ...objectL
 		cluster = (bucket = "s3://hearth/plain", address = "127.0.0.1:0", key = "`+strings.Repeat("k", 32)+`", bucketOptions = [
 			"aws_endpoint=`+endpoint+`", "aws_region=us-east-1", "aws_access_key_id=test", "aws_secret_access_key=test-secret"])`),
 		"tcp", front, "--experimental")
+	return front
+}
+
+// compareWrites takes a cluster with no node yet, and the address of its S3 server.
+func compareWrites(r *run, c *testbed.Cluster, endpoint string, loads ...objectLoad) {
+	front := plainCounter(r, endpoint)
 	deployCounter(c.Grow(1))
 	for _, address := range []string{front, c.Nodes[0].Listen} {
 		first := connect(r, address)

@@ -144,8 +144,12 @@ func (c caller) get(host, path string) time.Duration {
 
 // latencies takes turns between the requests, a hundred at a time, and returns each one's median.
 func latencies(r *run, requests ...func() time.Duration) []time.Duration {
+	return latenciesOf(pick(r, 120, 4), requests...)
+}
+
+// latenciesOf is latencies for so many rounds, of which the first quarter does not count.
+func latenciesOf(rounds int, requests ...func() time.Duration) []time.Duration {
 	samples := make([][]time.Duration, len(requests))
-	rounds := pick(r, 120, 4)
 	for round := range rounds {
 		for i, request := range requests {
 			for range 100 {

@@ -206,27 +206,33 @@ func longRuns(r *run) {
 	}
 }
 
-// stepCommits counts what a run of sequential steps commits, on a far S3 server.
+// stepCommits times a run of sequential steps on a far S3 server, where it counts the commits, and on PostgreSQL.
 func stepCommits(r *run) {
 	c := newCluster(r, "--allow-outbound", "127.0.0.0/8")
 	far := c.OnFarS3()
 	w := testbed.InstallWorld(c.Grow(1))
+	near := newCluster(r, "--allow-outbound", "127.0.0.0/8")
+	onPostgres(near)
+	nearWorld := testbed.InstallWorld(near.Grow(1))
 	project := testbed.Project(r, testbed.SDK, "test/app")
 	w.Workflow(project).Run("build")
-	steps := pick(r, 2000, 20)
-	heading(fmt.Sprint(steps, " sequential steps"), "time", "a step", "commits a step")
-	measure := func(name string, app *testbed.App) {
+	steps := workload{"sequential", pick(r, 2000, 20)}
+	heading(fmt.Sprint(steps.steps, " sequential steps"), "on the far S3", "a step", "commits a step", "on PostgreSQL", "against the far S3")
+	measure := func(name string, start func(*testbed.World) *testbed.App) {
+		app := start(w)
 		before := far.Commits.Load()
-		took, err := workload{"sequential", steps}.time(app)
+		took, err := steps.time(app)
 		testbed.Must(r, err)
-		each := float64(far.Commits.Load()-before) / float64(steps)
+		each := float64(far.Commits.Load()-before) / float64(steps.steps)
 		if each < 1 {
 			r.Fatalf("%.2f commits a step were counted, but each step's result must be stored", each)
 		}
-		row(name, took, took/time.Duration(steps), fmt.Sprintf("%.2f", each))
+		tookNear, err := steps.time(start(nearWorld))
+		testbed.Must(r, err)
+		row(name, took, took/time.Duration(steps.steps), fmt.Sprintf("%.2f", each), tookNear, ratio(tookNear, took))
 	}
-	measure("as a Worker", workerApp(r, w))
-	measure("on Node", w.NodeApp(project, "server.js"))
+	measure("as a Worker", func(w *testbed.World) *testbed.App { return workerApp(r, w) })
+	measure("on Node", func(w *testbed.World) *testbed.App { return w.NodeApp(project, "server.js") })
 }
 
 // largeStream has a step write a stream, and then reads it more slowly than it could come.

@@ -78,7 +78,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 	l := newLedger(t, testbed.BridgeAddress)
 	l.deploy(c)
 	consumeOnce(c, nil)
-	const hogs = 24
+	const hogs, piecesPerFault = 24, 34
 	for i := range hogs {
 		c.Deploy(fmt.Sprint("hog", i), `let held; export default { async fetch() {
 			held ??= new Uint8Array(90 << 20).fill(1);
@@ -122,7 +122,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 			for i := 0; !stopped.Load(); i++ {
 				j := job{Kind: kind, ID: fmt.Sprint(kind, "-", client, "-", i), After: own.Int64N(2) * own.Int64N(3000), Lasting: own.Int64N(500)}
 				l.tryToBegin(c.Nodes[own.IntN(3)], j)
-				time.Sleep(time.Duration(own.IntN(400)) * time.Millisecond)
+				time.Sleep(time.Duration(own.IntN(300)) * time.Millisecond)
 			}
 		})
 	}
@@ -153,6 +153,11 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 		})
 		// Work that begins and ends between two faults has no excuse for a repeat.
 		time.Sleep(time.Duration(random.Int64N(int64(2 * (feltFor + recordedWithin)))))
+		// On a busy machine the faults wait for the work, since 300 of them must come with 10,000 pieces of each kind.
+		eventually(t, "there has been enough work", func() bool {
+			counts, _ := l.accepted()
+			return min(counts["alarm"], counts["message"], counts["step"]) >= (i+1)*piecesPerFault
+		})
 	}
 	stop()
 	for at := firstTick; at.Before(time.Now()); at = at.Add(time.Minute) {
@@ -163,10 +168,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 	counts, repeats := l.accepted()
 	unhit := l.countUnhit()
 	t.Logf("seed %d: accepted %v, of which repeated %v; %d met no fault", *faultSeed, counts, repeats, unhit)
-	// 300 faults must come with 10,000 pieces of each kind.
-	least := (len(faults) + *faultCount) * 10_000 / 300
-	equal(t, "there was enough work", min(counts["alarm"], counts["message"], counts["step"]) >= least, true)
-	equal(t, "enough of it had no excuse for a repeat", unhit >= least/10, true)
+	equal(t, "enough of the work had no excuse for a repeat", unhit >= (len(faults)+*faultCount)*piecesPerFault/10, true)
 	equal(t, "memory was short", evictions > 0, true)
 }
 

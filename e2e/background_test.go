@@ -239,7 +239,10 @@ func TestWorkThatCannotBeRecordedWaitsForRoom(t *testing.T) {
 
 func setStorageQuota(t *testing.T, n *testbed.Node, bytes int64) {
 	t.Helper()
-	must(t, n.API.Call(t.Context(), http.MethodPatch, "/hearth/v1/accounts/{account}/quota", apitypes.QuotaChange{Storage: &bytes}, nil))
+	// This lists the account, which a busy S3 server can fail to do in time.
+	testbed.EventuallyWithin(t, 3*time.Minute, "the quota is set", func() bool {
+		return n.API.Call(t.Context(), http.MethodPatch, "/hearth/v1/accounts/{account}/quota", apitypes.QuotaChange{Storage: &bytes}, nil) == nil
+	})
 }
 
 func TestTicksNeedLittleRoomAndMayOverlap(t *testing.T) {

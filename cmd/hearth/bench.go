@@ -17,6 +17,7 @@ type benchCommand struct {
 	Zipf       float64       `default:"1.3" help:"Exponent of the Workers' popularity."`
 	Heavy      int           `help:"Workers that stand above that curve."`
 	HeavyShare float64       `help:"Their share of all requests."`
+	DataShare  float64       `placeholder:"SHARE" help:"Share of the Workers that read a Durable Object in each request."`
 	Warmup     time.Duration `default:"1m" help:"Time before figures are taken."`
 	Duration   time.Duration `default:"1m" help:"Time in which figures are taken."`
 	Seed       uint64        `default:"1" help:"The seed."`
@@ -29,7 +30,7 @@ func (c *benchCommand) Run(ctx context.Context, remote client.Client) (err error
 	var bar progress
 	defer bar.clear()
 	b := drive.Bench{API: remote, Warmup: c.Warmup, Duration: c.Duration, Progress: bar.show, Model: traffic.Model{
-		Workers: c.Workers, Rate: c.Rate, Zipf: c.Zipf, Heavy: c.Heavy, HeavyShare: c.HeavyShare, Seed: c.Seed,
+		Workers: c.Workers, Rate: c.Rate, Zipf: c.Zipf, Heavy: c.Heavy, HeavyShare: c.HeavyShare, DataShare: c.DataShare, Seed: c.Seed,
 	}}
 	if err := b.Model.Check(); err != nil {
 		return err

@@ -35,6 +35,7 @@ type simulateWorkers struct {
 	Cores       int           `env:"-" default:"8" help:"Each node's cores."`
 	RequestCPU  time.Duration `env:"-" default:"1ms" help:"CPU that a request takes."`
 	Hop         time.Duration `env:"-" default:"300us" help:"Time that a hop to another node adds."`
+	StoreTrip   time.Duration `env:"-" default:"2ms" help:"Time that a request to the store takes; about 45ms for a bucket."`
 	FreezeAfter time.Duration `env:"-" default:"10m" help:"As for serve."`
 	FreezeDisk  bytesize.Size `env:"-" default:"8GiB" help:"As for serve."`
 	Busy        float64       `placeholder:"SHARE" help:"Share of the time in which a node is saturated by other work."`
@@ -44,6 +45,7 @@ type simulateWorkers struct {
 	Zipf       float64 `default:"1.25" help:"Exponent of the Workers' popularity."`
 	Heavy      int     `default:"5" help:"Workers that stand above that curve."`
 	HeavyShare float64 `default:"0.9972" help:"Their share of all requests."`
+	DataShare  float64 `placeholder:"SHARE" help:"Share of the Workers that read a Durable Object in each request."`
 
 	Warmup   *time.Duration `placeholder:"TIME" help:"Time before figures are taken (30m, or none for logs)."`
 	Duration time.Duration  `default:"5m" help:"Time in which figures are taken. Logs have their own."`
@@ -61,6 +63,7 @@ func (c *simulateWorkers) model(seed uint64) traffic.Model {
 		Zipf:       c.Zipf,
 		Heavy:      c.Heavy,
 		HeavyShare: c.HeavyShare,
+		DataShare:  c.DataShare,
 		Seed:       seed,
 	}
 }
@@ -73,8 +76,8 @@ func (c *simulateWorkers) Validate() error {
 		return fmt.Errorf("--memory is %s, and the smallest Worker needs more. Give a unit, as in 3GiB", c.Memory)
 	case c.Cores < 1 || c.Seeds < 1 || c.Seeds > 1000 || len(c.Policy) == 0:
 		return errors.New("give at least one core and one policy, and 1 to 1000 seeds")
-	case c.Hop < 0 || c.FreezeAfter <= 0:
-		return errors.New("--freeze-after must be above zero, and --hop not below it")
+	case c.Hop < 0 || c.StoreTrip < 0 || c.FreezeAfter <= 0:
+		return errors.New("--freeze-after must be above zero, and --hop and --store-trip not below it")
 	case !(c.Busy >= 0 && c.Busy <= 1):
 		return errors.New("--busy is a share, from 0 to 1")
 	case c.Duration < time.Second || c.RequestCPU <= 0 || c.Warmup != nil && *c.Warmup < 0:
@@ -85,14 +88,14 @@ func (c *simulateWorkers) Validate() error {
 
 // setup returns a maker of each seed's setup.
 func (c *simulateWorkers) setup() (func(seed uint64) sim.Setup, string, error) {
-	base := sim.Setup{RequestCPU: c.RequestCPU, Hop: c.Hop, Busy: c.Busy, Duration: c.Duration}
+	base := sim.Setup{RequestCPU: c.RequestCPU, Hop: c.Hop, StoreTrip: c.StoreTrip, Busy: c.Busy, Duration: c.Duration}
 	node := sim.Node{
 		Memory:  int64(c.Memory),
 		Cores:   c.Cores,
 		Freezer: core.FreezerConfig{After: c.FreezeAfter, Disk: int64(c.FreezeDisk)},
 	}
-	what := fmt.Sprintf("%d Workers (Zipf %g; %d heavy ones have %g%%), %g requests a second", c.Workers, c.Zipf, c.Heavy,
-		100*c.HeavyShare*float64(min(c.Heavy, 1)), c.Rate)
+	what := fmt.Sprintf("%d Workers (Zipf %g; %d heavy ones have %g%%; %g%% have data), %g requests a second", c.Workers, c.Zipf, c.Heavy,
+		100*c.HeavyShare*float64(min(c.Heavy, 1)), 100*c.DataShare, c.Rate)
 	if len(c.Replay) == 0 {
 		base.Nodes = sim.Equal(cmp.Or(c.Nodes, 300), node)
 		base.Warmup = *cmp.Or(c.Warmup, new(30*time.Minute))

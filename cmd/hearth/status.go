@@ -132,6 +132,7 @@ func (c *whyCommand) Run(ctx context.Context, remote client.Client) error {
 	if why.Worker != "" {
 		rows = append(rows,
 			[]string{"instances", describeInstances(why.Instances, why.Frozen)},
+			[]string{"asleep", cmp.Or(strings.Join(why.Asleep, ", "), "nothing that it uses")},
 			[]string{"warm", why.Reason})
 	}
 	return printTable(rows)

@@ -58,29 +58,6 @@ type Calls struct {
 	upgrades sync.Map // socketID to chan net.Conn
 }
 
-// PrewarmCallees starts the Workers that one has bindings to, so that their starts overlap with its own.
-// The Worker's own host joins in only with a cold start. It loads the same code, and would slow a thaw down.
-func (c *Calls) PrewarmCallees(caller catalog.Ref, isCold bool) {
-	snapshot := c.Catalog.Snapshot()
-	w := snapshot.Workers.Get(string(caller.Worker))
-	if w == nil || w.Key.IsStorage() && !caller.Host {
-		return
-	}
-	prewarm := func(callee catalog.Ref) {
-		if ref, deployed := snapshot.LiveRef(callee, 0); deployed {
-			c.Dispatcher.Prewarm(ref)
-		}
-	}
-	if isCold && !caller.Host && w.Stateful() {
-		prewarm(catalog.Ref{Worker: w.Key, Host: true})
-	}
-	for _, use := range w.Uses {
-		if callee := use.Callee(w.Key.Account()); callee != w.Key {
-			prewarm(catalog.Ref{Worker: callee, Host: use.CallsHost()})
-		}
-	}
-}
-
 // Logged implements launcher.Calls.
 func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 	c.Tails.Stray(caller, level, text)

@@ -3,6 +3,7 @@ package bindings
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/dispatch"
@@ -12,6 +13,7 @@ import (
 // kv answers a call to a KV namespace, from this node's cache if it can. An error means that nothing was written.
 func (c *Calls) kv(to callee, w http.ResponseWriter, r *http.Request) error {
 	fetch := func(ctx context.Context, req *relay.Request) (*relay.Response, error) {
+		began := time.Now()
 		result, err := c.Dispatcher.Call(ctx, &dispatch.Call{
 			Ref:      catalog.Ref{Worker: to.worker},
 			Resource: to.resource,
@@ -19,6 +21,7 @@ func (c *Calls) kv(to callee, w http.ResponseWriter, r *http.Request) error {
 			Request:  req,
 			Scheme:   "http",
 		})
+		to.noteIfCold(&result, began)
 		return result.Response, err
 	}
 	req := relay.From(r)

@@ -63,7 +63,6 @@ func (c *Calls) resolveObject(caller *invocation.Caller, handle string, b *catal
 	}
 	to.worker = catalog.WorkerKey(r.Owner)
 	to.region = d.Hint
-	to.caller = caller
 	entry := invocation.Entry{
 		Event:      invocation.EventHosted,
 		Entrypoint: catalog.ClassBinding(r.ID),

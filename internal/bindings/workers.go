@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/dispatch"
@@ -59,13 +60,13 @@ type callee struct {
 	// version is set if the call is for the caller's own.
 	version blob.ID
 	region  string
-	// caller is set in a call to an object.
-	caller *invocation.Caller
-	delay  int // seconds, for a queue's messages
+	caller  *invocation.Caller
+	delay   int // seconds, for a queue's messages
 }
 
 // resolve charges a call to its invocation, and works out the next context.
 func (c *Calls) resolve(ctx context.Context, caller *invocation.Caller, callHeader string) (to callee, err error) {
+	defer func() { to.caller = caller }()
 	handle, text := splitCallHeader(callHeader)
 	if len(text) > maxCallHeader {
 		return to, refusal(fmt.Sprintf("The props and outbound parameters have %d bytes as escaped JSON; the limit is %d.",
@@ -149,7 +150,9 @@ func (c *Calls) call(ctx context.Context, to callee, call dispatch.Call, pass fu
 		call.Manifest = to.version
 		run = c.Dispatcher.Local
 	}
+	began := time.Now()
 	result, err := run(ctx, &call)
+	to.noteIfCold(&result, began)
 	first := to.context
 	if call.Resent {
 		to.from.AddChild(to.worker, &first)(invocation.Lost)

@@ -36,6 +36,10 @@ func (c *Catalog) grantSeed() string {
 
 // GroupSecret is what the hosts of a stateful Worker share.
 func (c *Catalog) GroupSecret(worker WorkerKey) string {
+	if worker.KeepsObjectsOpen() {
+		// Such a host is loaded before its Worker is known. Tunnels keep the groups apart.
+		return hex.EncodeToString(c.GrantKey("storage hosts"))
+	}
 	s := c.Snapshot()
 	if noted := s.setting(groupSecretSetting + string(worker)); noted != "" {
 		return noted

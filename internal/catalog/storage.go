@@ -32,6 +32,9 @@ func (k WorkerKey) IsDatabase() bool {
 	return k.IsStorage() && strings.HasPrefix(k.Name(), "storage"+databaseStorage)
 }
 
+// KeepsObjectsOpen reports whether the key is that of a storage Worker for KV or D1, whose objects stay open while its host is awake.
+func (k WorkerKey) KeepsObjectsOpen() bool { return k.IsDatabase() || k == KVStorageOf(k.Account()) }
+
 // The Durable Object classes of storage Workers.
 var (
 	KVClass       = Class{ID: "kv", Name: "KVNamespace", SQLite: true}

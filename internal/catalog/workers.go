@@ -132,6 +132,23 @@ func (use Use) Callee(account string) WorkerKey {
 	return StorageFor(&Resource{Account: account, Kind: use.Kind, ID: use.Resource})
 }
 
+// HostsUsedBy lists the Workers whose hosts have a Worker's data: its own classes, and what it has bindings to.
+func (s *Snapshot) HostsUsedBy(key WorkerKey) (hosts []WorkerKey) {
+	w := s.Workers.Get(string(key))
+	if w == nil {
+		return nil
+	}
+	if w.Stateful() {
+		hosts = append(hosts, key)
+	}
+	for _, use := range w.Uses {
+		if callee := use.Callee(key.Account()); use.CallsHost() && callee != "" && !slices.Contains(hosts, callee) {
+			hosts = append(hosts, callee)
+		}
+	}
+	return hosts
+}
+
 var workerName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_-]{0,254}$`)
 
 // CheckWorkerName applies Cloudflare's rule for names.

@@ -4,6 +4,7 @@
 //	cron.go     which Workers are at home here, and when each must be looked at
 //	tracker.go  keeps one Worker's record up to date while it has ticks under way
 //	run.go      calls the Worker, and tries again
+//	turns.go    spaces the starts of ticks that are due together
 //	ticks/      decides what is due, and has the protocol
 package cron
 

@@ -29,23 +29,31 @@ const overRunLimit = "exceededWallTime"
 
 // Called is what came of a tick that its Worker ran to the end.
 type Called struct {
-	// Wait is how long the tick waited for a start or a thaw.
+	// Wait is how long the tick waited for its turn, and for a start or a thaw.
 	Wait  time.Duration
 	Threw bool
 }
 
 // CallBy returns a Config.Call that runs ticks wherever requests would run.
-func CallBy(dispatcher *dispatch.Dispatcher) func(context.Context, catalog.WorkerKey, ticks.Tick) (Called, error) {
+func CallBy(dispatcher *dispatch.Dispatcher, cores int) func(context.Context, catalog.WorkerKey, ticks.Tick) (Called, error) {
+	const startsPerCore = 4
+	starts := newTurns(startsPerCore * cores)
 	return func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick) (Called, error) {
+		began := time.Now()
+		placed := starts.await(ctx, dispatcher.IsResident(worker))
+		defer placed()
+		waited := time.Since(began)
 		c := invocation.Root(worker)
 		c.Entry.Event = invocation.EventScheduled
 		c.Entry.Detail, _ = json.Marshal(tick)
-		result, err := dispatcher.Call(ctx, dispatch.EventCall(worker, c, nil))
+		call := dispatch.EventCall(worker, c, nil)
+		call.OnPlaced = placed
+		result, err := dispatcher.Call(ctx, call)
 		if err != nil {
 			return Called{}, err
 		}
 		defer result.Close()
-		return Called{Wait: result.Wait, Threw: result.Status != http.StatusNoContent || result.Header[workerd.ThrowHeader] != nil}, nil
+		return Called{Wait: waited + result.Wait, Threw: result.Status != http.StatusNoContent || result.Header[workerd.ThrowHeader] != nil}, nil
 	}
 }
 

@@ -50,6 +50,8 @@ type Config struct {
 	Cores  int
 	// RecentUse reads what Workers have used lately, in the whole cluster.
 	RecentUse func(context.Context) (usage.Counts, error)
+	// ExpectCall is told of the store's folder for an object whose host is waking. It must not block.
+	ExpectCall func(folder string)
 	// RefuseAll makes the node refuse every request that a peer sends, to test shedding.
 	RefuseAll bool
 }
@@ -66,7 +68,7 @@ type Dispatcher struct {
 	members     sync.Map
 	ownCopiesMu sync.Mutex
 	ownCopies   *placement.OwnCopies[catalog.WorkerKey]
-	// hintSlots has a slot for each pre-warm hint that is on its way to another node.
+	// hintSlots has a slot for each pre-warm hint that is being passed on or acted on.
 	hintSlots chan struct{}
 	hinting   sync.WaitGroup
 	// reweighing allows one change of this node's weight at a time.
@@ -105,6 +107,8 @@ type Call struct {
 	Resource *catalog.Resource
 	// Parent is the traceparent of a visitor's request, if it is traced.
 	Parent string
+	// OnPlaced, if it is set, is called each time that the call has an instance here, or is sent to another node.
+	OnPlaced func()
 	// Resent is set by Do if a node that stopped answering may have run it too.
 	Resent bool
 }
@@ -155,9 +159,12 @@ func (d *Dispatcher) Do(ctx context.Context, call *Call) (Result, error) {
 // offer runs a call on a node, unless that refuses it. hasOthers is set if another node could be tried.
 func (d *Dispatcher) offer(ctx context.Context, call *Call, node *peer.Peer, offer admission.Offer, hasOthers bool) (Result, error) {
 	if !node.Self {
+		if call.OnPlaced != nil {
+			call.OnPlaced()
+		}
 		return d.send(ctx, call, node, offer)
 	}
-	result, err := d.runHere(ctx, call, offer, nil)
+	result, err := d.runHere(ctx, call, offer, call.OnPlaced)
 	if offer != admission.Insist && hasOthers {
 		err = refuseIfNoCode(call, err)
 	}
@@ -177,6 +184,9 @@ func (c *Call) claim(offer admission.Offer) pool.Claim {
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
 func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
+	if call.Host && call.Context != nil && !d.config.Pool.IsRunning(call.Ref) {
+		d.expect(call)
+	}
 	loan, err := d.config.Pool.Acquire(ctx, call.claim(offer))
 	if err != nil {
 		return Result{}, err
@@ -254,6 +264,12 @@ func (d *Dispatcher) Run(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// IsResident reports whether this node has a live version of a Worker running or frozen.
+func (d *Dispatcher) IsResident(worker catalog.WorkerKey) bool {
+	ref, deployed := d.config.Catalog.Snapshot().LiveRef(catalog.Ref{Worker: worker}, 0)
+	return deployed && d.config.Pool.Has(ref)
 }
 
 // StopAccepting makes the node refuse what peers still send.

@@ -45,6 +45,9 @@ func (c *Call) objectHash() uint64 {
 	switch {
 	case c.Context == nil || !c.Host:
 		return 0
+	case c.Worker.KeepsObjectsOpen():
+		// Several entrypoints lead to one namespace or database.
+		return xxh3.Hash(c.Context.Entry.Props)
 	case c.Context.Entry.Object != nil:
 		return xxh3.HashString(c.Context.Entry.Object.ID)
 	}
@@ -163,7 +166,7 @@ func (d *Dispatcher) growIfAllAreBusy(ref catalog.Ref, nodes []*peer.Peer) {
 	for _, p := range nodes[1:] {
 		if !slices.Contains(group.nodes, p.Name) {
 			if p.Weight > 0 && d.config.Policy == policy.Adaptive {
-				d.prewarmAt(p, ref)
+				d.hintAt(p, hint{Ref: ref})
 			}
 			return
 		}

@@ -147,6 +147,8 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 		return result, err
 	}
 	result.OnClose = loan.Release
+	result.Warmth = loan.Warmth
+	result.Wait = loan.Wait
 	if result.Status == http.StatusSwitchingProtocols {
 		// workerd drops an object's WebSockets without a word when it hands the object over.
 		result.Restartable = call.Host

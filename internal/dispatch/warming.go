@@ -8,33 +8,26 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
-	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
-const (
-	// maxHints bounds the pre-warm hints that one node has on their way.
-	maxHints    = 64
-	hintTimeout = time.Second
-	// prestartTimeout is the longest that a deploy waits for its instances.
-	prestartTimeout = 5 * time.Second
-)
+// prestartTimeout is the longest that a deploy waits for its instances.
+const prestartTimeout = 5 * time.Second
 
 type none = struct{}
 
 var (
-	prewarmMethod  = peer.Method[catalog.Ref, none]("prewarm")
 	prestartMethod = peer.Method[[]catalog.Ref, none]("prestart")
 	handOffMethod  = peer.Method[homes.Change, none]("hand-off")
 	adoptMethod    = peer.Method[core.Resident, none]("adopt")
 )
 
 func (d *Dispatcher) handleWarming() {
-	prewarmMethod.Handle(d.config.Cluster, func(_ context.Context, ref catalog.Ref) (none, error) {
-		d.config.Pool.Prewarm(ref)
+	prewarmMethod.Handle(d.config.Cluster, func(_ context.Context, h hint) (none, error) {
+		d.takeHint(h)
 		return none{}, nil
 	})
 	prestartMethod.Handle(d.config.Cluster, func(ctx context.Context, refs []catalog.Ref) (none, error) {
@@ -49,37 +42,6 @@ func (d *Dispatcher) handleWarming() {
 		d.config.Pool.Adopt(ctx, r)
 		return none{}, nil
 	})
-}
-
-// Prewarm starts a version on the node that a request for it would go to. It does not wait.
-func (d *Dispatcher) Prewarm(ref catalog.Ref) {
-	job := homes.Serving
-	if ref.Host {
-		job = homes.Storing
-	}
-	home := d.config.Homes.Now().Workers.Home(string(ref.Worker), job)
-	hasCopy := d.keepsCopy(ref.Worker) || d.config.Policy == policy.Home && d.config.Pool.Has(ref)
-	if d.config.Policy == policy.Local || hasCopy && !ref.Host {
-		home = d.config.Cluster.View().Self
-	}
-	d.prewarmAt(home, ref)
-}
-
-func (d *Dispatcher) prewarmAt(node *peer.Peer, ref catalog.Ref) {
-	if node.Self {
-		d.config.Pool.Prewarm(ref)
-		return
-	}
-	select {
-	case d.hintSlots <- none{}:
-		d.hinting.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), hintTimeout)
-			defer cancel()
-			_, _ = prewarmMethod.Call(ctx, node, ref)
-			<-d.hintSlots
-		})
-	default:
-	}
 }
 
 // Prestart starts instances of the versions at their Worker's homes, and on every node that has it.

@@ -32,6 +32,7 @@ type Caller struct {
 
 	// Shortcuts maps the ID of a call to an object to the *relay.Shortcut of the WebSocket that it has given.
 	Shortcuts sync.Map
+	ColdCalls ColdCalls
 
 	// callsOut counts a host's calls and sockets that are open, and lastCallOut is when one last ended.
 	callsOut    atomic.Int32

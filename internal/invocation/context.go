@@ -147,6 +147,13 @@ func StorageEntry(r *catalog.Resource) Entry {
 	return Entry{Entrypoint: entrypoint, Props: []byte(`{"` + prop + `":"` + id + `"}`)}
 }
 
+// StoredName returns the name of the KV namespace or the database that the entry leads to.
+func (e *Entry) StoredName() string {
+	var props struct{ Namespace, Database string }
+	_ = json.Unmarshal(e.Props, &props)
+	return props.Namespace + props.Database
+}
+
 // Root is the context of a Worker that no other called.
 func Root(worker catalog.WorkerKey) Context {
 	return Context{Version: version, Owner: worker.Account(), Depth: 1}

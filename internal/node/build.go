@@ -103,7 +103,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 	n.buildBuckets()
 
 	// Workers call Workers, and Tail Workers are Workers, so these two close a circle.
-	n.pool.Start(n.groups, n.calls.PrewarmCallees)
+	n.pool.Start(n.groups, n.dispatcher.PrewarmCallees)
 	n.tails.Start(n.dispatcher.Invoke)
 
 	// Each of these needs the ones after it: peers' requests run in instances, instances make
@@ -121,7 +121,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Store:   n.store,
 		Log:     n.log,
 		Metrics: n.metrics,
-		Call:    cron.CallBy(n.dispatcher),
+		Call:    cron.CallBy(n.dispatcher, n.Cores),
 	})
 	n.onClose(n.crons.Close)
 	n.queues = &queues.Sender{Catalog: n.catalog, Homes: n.homes, Log: n.log, Call: n.callState}
@@ -217,19 +217,20 @@ func (n *Node) buildDispatch() {
 	})
 
 	n.dispatcher = dispatch.New(dispatch.Config{
-		Policy:    n.Policy,
-		Pool:      n.pool,
-		Catalog:   n.catalog,
-		Cluster:   n.cluster,
-		Homes:     n.homes,
-		Tails:     n.tails,
-		Tracer:    n.tracer,
-		Logs:      n.observer.logs,
-		Log:       n.log,
-		Metrics:   n.metrics,
-		RefuseAll: n.DebugRefuse,
-		Memory:    int64(n.Memory),
-		Cores:     n.Cores,
+		Policy:     n.Policy,
+		Pool:       n.pool,
+		Catalog:    n.catalog,
+		Cluster:    n.cluster,
+		Homes:      n.homes,
+		Tails:      n.tails,
+		Tracer:     n.tracer,
+		Logs:       n.observer.logs,
+		Log:        n.log,
+		Metrics:    n.metrics,
+		ExpectCall: func(folder string) { n.groups.ExpectCall(folder) },
+		RefuseAll:  n.DebugRefuse,
+		Memory:     int64(n.Memory),
+		Cores:      n.Cores,
 		RecentUse: func(ctx context.Context) (usage.Counts, error) {
 			byMeter, err := usage.Recent(ctx, n.store, time.Now())
 			return byMeter.ByWorker(n.catalog.Snapshot()), err

@@ -55,7 +55,7 @@ type Config struct {
 	Policy     policy.Name   `default:"adaptive" enum:"local,home,adaptive" help:"Where Workers run: ${enum}."`
 	Memory     bytesize.Size `placeholder:"SIZE" help:"Budget for instances (half of the machine's memory)."`
 	Cores      int           `placeholder:"N" help:"Cores that instances may fill (all of them)."`
-	SleepAfter time.Duration `default:"1m" help:"How long a stateful Worker stays up with no request, write or alarm."`
+	SleepAfter time.Duration `default:"6h" help:"How long a host stays awake with no request, write or alarm, although there is room."`
 	Spares     int           `default:"4" help:"Processes kept waiting for a cold start."`
 	Workerd    string        `placeholder:"PATH" help:"The workerd to run, in place of the pinned one."`
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"net"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/state/r2"
@@ -14,7 +13,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/launcher"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
-	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
 	"github.com/hearth-workers/hearth/internal/state/group"
@@ -74,20 +72,10 @@ func (n *Node) buildState() {
 		Load: func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (group.Process, core.Startup, error) {
 			return n.launcher.Load(ctx, ref, m, c)
 		},
-		OpenBucket: n.openBucket,
+		OpenBucket: func(folders layout.Group, view store.Store, host workerd.Connections) group.Bucket {
+			return n.gateway.Open(folders, view, host)
+		},
 	})
-}
-
-func (n *Node) openBucket(folders layout.Group, view store.Store, network *sandbox.Network) (group.Bucket, error) {
-	if network != nil {
-		return n.gateway.Open(folders, view, network.Listener(workerd.GatewayPort)), nil
-	}
-	// workerd takes no other kind of socket than TCP.
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	return n.gateway.Open(folders, view, listener), nil
 }
 
 func (n *Node) fullness(account string) catalog.Fullness {

@@ -79,7 +79,11 @@ func TestPostgres(t *testing.T) {
 			for _, size := range []int{1, 5000, 9 << 20} {
 				key := fmt.Sprint(`sizes/'); --\$1 é`, size)
 				value := bytes.Repeat([]byte("\x00'\\\xff"), size)[:size]
-				testbed.Must(t, store.Create(t.Context(), s, key, value))
+				next := &store.FollowUp{Key: "counter"}
+				testbed.Must(t, store.Create(store.WithFollowUp(t.Context(), next), s, key, value))
+				if value, tag, _ := s.Get(t.Context(), next.Key); !next.IsRead || !bytes.Equal(next.Value, value) || next.Tag != tag {
+					t.Errorf("the read that followed a write: %+v", next)
+				}
 				expectValue(t, s, key, value)
 			}
 		})

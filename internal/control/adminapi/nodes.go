@@ -3,12 +3,15 @@ package adminapi
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 )
 
 func (a *api) routeNodes() {
@@ -73,7 +76,17 @@ func (a *api) why(c *rest.Call) (any, error) {
 	if way.Worker == "" {
 		return apitypes.Why{Why: way}, nil
 	}
-	state := instancesOf(a.Cluster.Nodes(c.Ctx))[way.Worker]
+	nodes := a.Cluster.Nodes(c.Ctx)
+	var awake []catalog.WorkerKey
+	for i := range nodes {
+		nodes[i].Workers = slices.DeleteFunc(nodes[i].Workers, func(r core.Resident) bool {
+			if r.Host && r.Instances > r.Frozen {
+				awake = append(awake, r.Worker)
+			}
+			return r.Host
+		})
+	}
+	state := instancesOf(nodes)[way.Worker]
 	home := a.Placement.Home(way.Worker)
 	why := apitypes.Why{
 		Why:       way,
@@ -81,15 +94,21 @@ func (a *api) why(c *rest.Call) (any, error) {
 		Frozen:    state.Frozen,
 		Warm:      state.Instances[home] > state.Frozen[home],
 	}
-	switch w := c.Snapshot.Workers.Get(string(way.Worker)); {
+	for _, host := range c.Snapshot.HostsUsedBy(way.Worker) {
+		if !slices.Contains(awake, host) {
+			why.Asleep = append(why.Asleep, host.Name())
+		}
+	}
+	switch {
+	case why.Warm && len(why.Asleep) > 0:
+		why.Warm = false
+		why.Reason = "not for its data: its home has an instance, but a request wakes " + strings.Join(why.Asleep, ", ")
 	case why.Warm:
 		why.Reason = "yes: its home has an instance"
 	case state.Frozen[home] > 0:
 		why.Reason = "no: it is frozen at its home, and a request thaws it"
 	case len(state.Instances) > 0:
 		why.Reason = "not at its home: its instances are where an earlier ring, load or the policy put them"
-	case w != nil && len(w.Classes) > 0:
-		why.Reason = "no: it has state, and sleeps until a request or an alarm"
 	default:
 		why.Reason = "no: its home has not started it yet, or it was evicted to make room"
 	}

@@ -69,8 +69,10 @@ type Why struct {
 	Instances map[string]int `json:"instances,omitempty"`
 	// Frozen says how many of each node's instances are.
 	Frozen map[string]int `json:"frozen,omitempty"`
-	Warm   bool           `json:"warm"`
-	Reason string         `json:"reason,omitempty"`
+	// Asleep names the Workers that have its data, and no host awake. It may be among them itself.
+	Asleep []string `json:"asleep,omitempty"`
+	Warm   bool     `json:"warm"`
+	Reason string   `json:"reason,omitempty"`
 }
 
 // Overview is the cluster at a glance, for `hearth status` and the dashboard.

@@ -45,7 +45,12 @@ func Bundle(w traffic.Worker) []byte {
 	fmt.Fprintf(&code,
 		"const x = ((x) => { for (let i = 0; i < %d; i++) x = (Math.imul(x, 31) + i) & 0xffffff; return x; })(1);\n",
 		int(w.Init.Seconds()*1000*roundsPerMillisecond))
-	code.WriteString("export default { fetch: () => new Response(`ok ${x}`) };\n")
+	if w.HasData {
+		code.WriteString("export class Data { constructor(ctx) { this.kv = ctx.storage.kv } fetch() { return new Response(`ok ${this.kv.get('x') ?? x}`) } }\n")
+		code.WriteString("export default { fetch: (request, env) => env.DATA.getByName('one').fetch(request) };\n")
+	} else {
+		code.WriteString("export default { fetch: () => new Response(`ok ${x}`) };\n")
+	}
 	for i := 0; code.Len() < w.Size; i++ {
 		fmt.Fprintf(&code,
 			"function f%d(list, at) { const found = list.filter((item) => item.kind === %d && item.at > at); "+
@@ -84,7 +89,12 @@ func (b Bench) Deploy(ctx context.Context) error {
 		if s, err := b.subdomain(ctx, w.Key); err == nil && s.Enabled {
 			return nil
 		}
-		return b.API.Deploy(ctx, w.Key, map[string]any{"compatibility_date": "2026-12-01"}, client.File{
+		metadata := map[string]any{"compatibility_date": "2026-12-01"}
+		if w.HasData {
+			metadata["bindings"] = []map[string]string{{"type": "durable_object_namespace", "name": "DATA", "class_name": "Data"}}
+			metadata["migrations"] = map[string]any{"new_tag": "v1", "new_sqlite_classes": []string{"Data"}}
+		}
+		return b.API.Deploy(ctx, w.Key, metadata, client.File{
 			Name: "index.js",
 			Type: client.ESModule,
 			Data: Bundle(w),
@@ -226,7 +236,7 @@ func get(ctx context.Context, transport *http.Transport, address, host string) b
 
 // Predict simulates the same requests on nodes of the same names and sizes, starting empty.
 func (b Bench) Predict(ctx context.Context, nodes []apitypes.Node) (traffic.Figures, error) {
-	setup := sim.Setup{RequestCPU: 100 * time.Microsecond, Hop: sim.DefaultHop, Warmup: b.Warmup, Duration: b.Duration}
+	setup := sim.Setup{RequestCPU: 100 * time.Microsecond, Hop: sim.DefaultHop, StoreTrip: sim.DefaultStoreTrip, Warmup: b.Warmup, Duration: b.Duration}
 	for _, n := range nodes {
 		setup.Nodes = append(setup.Nodes, sim.Node{
 			Name: n.Name, Weight: n.Weight, Memory: n.Memory, Cores: n.Cores, Freezer: n.Freezer,

@@ -76,6 +76,7 @@ func (s *simulation) goLive(worker int32, next catalog.Ref) {
 	s.refs[worker] = next
 	for _, n := range s.entries {
 		n.core.RetireVersion(s.now, old)
+		n.core.RetireVersion(s.now, catalog.Ref{Worker: old.Worker, Manifest: old.Manifest, Host: true})
 		n.perform()
 	}
 }
@@ -146,7 +147,8 @@ func (s *simulation) handOff(changed *node, weight int) (takes time.Duration) {
 func (s *simulation) movesFrom(from, changed *node, next *ring.Ring) (moves []move) {
 	targets := map[catalog.WorkerKey]*node{}
 	residents := slices.DeleteFunc(from.core.Residents(s.now, nil), func(r core.Resident) bool {
-		if !r.WorthHandingOff() {
+		// The hosts of a node that leaves are not started ahead.
+		if !r.WorthHandingOff() || r.Host && from == changed {
 			return true
 		}
 		name, _ := next.Pick(s.workerOf(r.Worker).Key)

@@ -33,7 +33,8 @@ func (n *node) freeze(in *core.Instance) {
 
 func (n *node) thaw(in *core.Instance) {
 	n.sim.figures.Thaws++
-	n.after(eviction.ThawCost(in.Memory(), in.Compressed()), func() { n.core.Thawed(n.sim.now, in, 0) })
+	n.prewarmHost(in)
+	n.after(eviction.ThawCost(in.Memory(), in.Compressed())+n.join(in), func() { n.core.Thawed(n.sim.now, in, 0) })
 }
 
 // fill is a node's work of starting and freezing the Workers whose home it has become.

@@ -157,6 +157,9 @@ func (n *node) run(v *visit) {
 		v.entry.ownCopies.Served(s.now, v.worker, v.count, v.request.Instance().Memory())
 	}
 	n.core.Release(s.now, &v.request, core.Tally{})
+	if s.Workers[v.worker].HasData {
+		s.callObject(v, n)
+	}
 	s.served(v, n)
 }
 
@@ -181,14 +184,20 @@ func (n *node) perform() {
 		case core.Kill:
 			n.ended(in)
 		case core.Resume:
-			n.resume(action.Request.Driver.(*visit))
+			if call, isToObject := action.Request.Driver.(*objectCall); isToObject {
+				n.answer(call)
+			} else {
+				n.resume(action.Request.Driver.(*visit))
+			}
 		case core.Freeze:
 			n.freeze(in)
 		case core.CancelFreeze:
 		case core.Thaw:
 			n.thaw(in)
 		case core.HandOver:
-			panic("the simulator has no stateful Workers")
+			n.after(joinTrips*s.StoreTrip, func() { n.core.HandedOver(s.now, in) })
+		case core.SuggestSleep:
+			n.core.Retire(s.now, in)
 		}
 	}
 }
@@ -197,11 +206,20 @@ func (n *node) launch(in *core.Instance) {
 	s := n.sim
 	if in.Cause() == core.ForRequest {
 		s.figures.ColdStarts++
+		n.prewarmHost(in)
 	} else {
 		s.figures.EarlyStarts++
 	}
 	w := s.workerOf(in.Ref().Worker)
-	n.after(w.StartCost, func() { n.core.Started(s.now, in, core.Startup{Cost: w.StartCost, Memory: w.Memory}) })
+	n.after(w.StartCost, func() {
+		// No modelled process comes near a limit.
+		startup := core.Startup{Cost: w.StartCost, Memory: w.Memory, MemoryLimit: math.MaxInt32, Parked: in.StaysParked()}
+		if !in.IsHost() || startup.Parked {
+			n.core.Started(s.now, in, startup)
+			return
+		}
+		n.after(n.join(in), func() { n.core.Started(s.now, in, startup) })
+	})
 }
 
 // after reports an event to the core later, unless the node has stopped meanwhile.

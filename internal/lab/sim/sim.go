@@ -24,6 +24,8 @@ type Setup struct {
 	RequestCPU time.Duration
 	// Hop is what an offer to another node adds to a request.
 	Hop time.Duration
+	// StoreTrip is a round trip to the store.
+	StoreTrip time.Duration
 	// Busy is the share of the time in which a node is saturated by work that the model leaves out.
 	Busy float64
 	Seed uint64
@@ -47,6 +49,9 @@ type Node struct {
 
 // DefaultHop is about what `scripts/bench hop` measures.
 const DefaultHop = 300 * time.Microsecond
+
+// DefaultStoreTrip is about that to a directory, or to PostgreSQL nearby.
+const DefaultStoreTrip = 2 * time.Millisecond
 
 // Result is one policy's run.
 type Result struct {

@@ -242,7 +242,7 @@ func NameOf(worker catalog.WorkerKey) string {
 // PIDs returns the processes of a Worker's instances, by node.
 func (c *Cluster) PIDs(worker string) map[string][]int { return c.processes(worker, false) }
 
-// HostPIDs returns those of its hosts.
+// HostPIDs returns those of its hosts that are awake.
 func (c *Cluster) HostPIDs(worker string) map[string][]int { return c.processes(worker, true) }
 
 func (c *Cluster) processes(worker string, hosts bool) map[string][]int {
@@ -250,7 +250,7 @@ func (c *Cluster) processes(worker string, hosts bool) map[string][]int {
 	pids := map[string][]int{}
 	for _, n := range c.Describe() {
 		for _, r := range n.Workers {
-			if r.Host == hosts && (r.Worker.Name() == worker || NameOf(r.Worker) == worker) {
+			if isParked := r.Host && r.Frozen > 0; r.Host == hosts && !isParked && (r.Worker.Name() == worker || NameOf(r.Worker) == worker) {
 				pids[n.Name] = append(pids[n.Name], r.PIDs...)
 			}
 		}
@@ -347,12 +347,17 @@ func (n *Node) Expect(url, body string, headers ...string) Reply {
 	return reply
 }
 
-// Frozen counts a Worker's processes that are frozen.
-func (c *Cluster) Frozen(worker string) (count int) {
+// Frozen counts a Worker's instances that are.
+func (c *Cluster) Frozen(worker string) int { return c.countFrozen(worker, false) }
+
+// Parked counts its hosts that are.
+func (c *Cluster) Parked(worker string) int { return c.countFrozen(worker, true) }
+
+func (c *Cluster) countFrozen(worker string, hosts bool) (count int) {
 	c.T.Helper()
 	for _, n := range c.Describe() {
 		for _, r := range n.Workers {
-			if r.Worker.Name() == worker {
+			if r.Host == hosts && r.Worker.Name() == worker {
 				count += r.Frozen
 			}
 		}

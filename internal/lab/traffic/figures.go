@@ -10,7 +10,7 @@ import (
 // Figures is what a stretch of traffic cost.
 type Figures struct {
 	Requests float64 `json:"requests"`
-	// Waited counts the requests that waited for a start or a thaw, and Wait adds their waits up.
+	// Waited counts the requests that waited for a start, a thaw or an object's opening, and Wait adds their waits up.
 	Waited float64 `json:"waited"`
 	Wait   float64 `json:"wait_seconds"`
 	// ColdStarts were caused by a request, which waited. EarlyStarts were made in the background.

@@ -21,7 +21,9 @@ type Model struct {
 	// Heavy Workers stand above that curve, and split HeavyShare of all requests evenly.
 	Heavy      int     `json:"heavy"`
 	HeavyShare float64 `json:"heavy_share"`
-	Seed       uint64  `json:"seed"`
+	// DataShare of the Workers have a Durable Object, which each of their requests reads.
+	DataShare float64 `json:"data_share"`
+	Seed      uint64  `json:"seed"`
 }
 
 // MaxWorkers bounds a model.
@@ -36,6 +38,8 @@ func (m Model) Check() error {
 		return fmt.Errorf("--rate %g: use above 0, up to 100 million requests a second", m.Rate)
 	case !(m.Zipf >= 0 && m.Zipf <= 10):
 		return fmt.Errorf("--zipf %g: use 0 to 10", m.Zipf)
+	case !(m.DataShare >= 0 && m.DataShare <= 1):
+		return fmt.Errorf("--data-share %g: use 0 to 1", m.DataShare)
 	case m.Heavy < 0 || m.Heavy >= m.Workers:
 		return errors.New("--heavy must be less than --workers; 0 gives a plain Zipf curve")
 	case m.Heavy > 0 && !(m.HeavyShare >= 0 && m.HeavyShare < 1):
@@ -53,6 +57,7 @@ type Worker struct {
 	Init      time.Duration
 	StartCost time.Duration
 	Memory    int64
+	HasData   bool
 }
 
 // Roughly what an instance costs, for the bundles that `hearth bench` makes.
@@ -67,6 +72,8 @@ const (
 // top-level work around 5 ms, unrelated to each other and to popularity.
 func (m Model) Population() []Worker {
 	rng := rand.New(rand.NewPCG(m.Seed, 1))
+	// This has a stream of its own, so that a Worker's size does not depend on the share.
+	data := rand.New(rand.NewPCG(m.Seed, 6))
 	workers := make([]Worker, m.Workers)
 	for i := range workers {
 		size := int(min(60e3*math.Exp(1.2*rng.NormFloat64()), 8e6))
@@ -74,6 +81,7 @@ func (m Model) Population() []Worker {
 		workers[i] = Worker{
 			Key: fmt.Sprintf("bench-%d-%d", m.Seed, i), Size: size, Init: work,
 			StartCost: BaseStart + time.Duration(size)*startPerByte + work, Memory: BaseMemory + memoryPerByte*int64(size),
+			HasData: data.Float64() < m.DataShare,
 		}
 	}
 	return workers

@@ -25,6 +25,8 @@ type Plan struct {
 	MaxDisk int64
 	// Compress makes the image about a quarter of the size, and the thaw nearly twice as long.
 	Compress bool
+	// InWrite is set if its main thread waits for room in a pipe, and not for events.
+	InWrite bool
 }
 
 // Cost is what a frozen process takes.

@@ -17,7 +17,7 @@ type Frozen struct {
 	cores int
 }
 
-// Freeze freezes a child process whose main thread waits in epoll.
+// Freeze freezes a child process whose main thread waits in epoll, or as the plan says.
 // Nothing else may wait for the child meanwhile, unless it has been killed.
 //
 // Until the image is whole, a failure or the end of ctx leaves the process running, and gives ErrIntact.
@@ -26,7 +26,7 @@ func (f *Freezer) Freeze(ctx context.Context, pid int, plan Plan) (*Frozen, erro
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	main, err := stopWhenIdle(ctx, pid)
+	main, err := stopWhenIdle(ctx, pid, plan.InWrite)
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,12 @@ func (r registers) inEpoll() bool {
 	return waits && r.result() == -int64(unix.EINTR)
 }
 
+// inWrite reports whether a write has just returned, as one to a full pipe does when it is interrupted half-way.
+func (r registers) inWrite() bool {
+	number := r.Regs[numberRegister]
+	return (number == unix.SYS_WRITE || number == unix.SYS_WRITEV) && r.result() > 0
+}
+
 // calling returns the registers with which the thread will make a system call.
 func (r registers) calling(number, first, second, third uint64) registers {
 	r.Pc -= callSize

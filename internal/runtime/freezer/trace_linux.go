@@ -27,25 +27,26 @@ const (
 
 var (
 	errEnded = errors.New("the process has ended")
-	errBusy  = errors.New("its main thread does not wait in epoll")
+	errBusy  = errors.New("its main thread does not wait")
 )
 
 // thread is the main thread of a stopped process, while this thread traces it.
 type thread struct {
 	pid int
-	// parked has its registers as it was stopped, just after an interrupted system call.
-	parked registers
+	// stopped has its registers as it was stopped, just after an interrupted system call.
+	stopped registers
 }
 
-// stopWhenIdle stops a process at a moment when its main thread waits for events. Only then is it
+// stopWhenIdle stops a process at a moment when its main thread waits for events, or with inWrite for a pipe.
+// Only then is it
 // known to be outside all critical sections, and next to an instruction that makes a system call.
-func stopWhenIdle(ctx context.Context, pid int) (*thread, error) {
+func stopWhenIdle(ctx context.Context, pid int, inWrite bool) (*thread, error) {
 	for tries := 1; ; tries++ {
 		main, err := stop(pid)
 		if err != nil {
 			return nil, err
 		}
-		if main.parked.inEpoll() {
+		if main.stopped.inEpoll() || inWrite && main.stopped.inWrite() {
 			return main, nil
 		}
 		err = main.giveUp(errBusy)
@@ -71,7 +72,7 @@ func stop(pid int) (*thread, error) {
 	if err := awaitStop(pid, childTrapped); err != nil {
 		return nil, err
 	}
-	if err := main.transfer(unix.PTRACE_GETREGSET, &main.parked); err != nil {
+	if err := main.transfer(unix.PTRACE_GETREGSET, &main.stopped); err != nil {
 		return nil, main.giveUp(err)
 	}
 	return main, nil
@@ -109,13 +110,13 @@ func (t *thread) drop(spans []span) error {
 			return fmt.Errorf("madvise: %w", unix.Errno(-result))
 		}
 	}
-	return t.transfer(unix.PTRACE_SETREGSET, &t.parked)
+	return t.transfer(unix.PTRACE_SETREGSET, &t.stopped)
 }
 
 // call runs the thread's last system call instruction again, with another call in its registers.
 // The thread touches no memory for that, so it does not matter that its stack may be gone.
 func (t *thread) call(number, first, second, third uint64) (result int64, err error) {
-	state := t.parked.calling(number, first, second, third)
+	state := t.stopped.calling(number, first, second, third)
 	if err := t.transfer(unix.PTRACE_SETREGSET, &state); err != nil {
 		return 0, err
 	}

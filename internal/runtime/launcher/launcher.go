@@ -78,6 +78,8 @@ type Calls interface {
 type Launcher struct {
 	config Config
 	spares map[workerd.Kind]*spares
+	// storageHosts maps the ID of a storage Worker's class to its *spares.
+	storageHosts sync.Map
 	// loadSlots has a slot for each load of an instance that is under way, and checkSlots for each check of a deploy.
 	loadSlots, checkSlots chan struct{}
 
@@ -89,18 +91,22 @@ type Launcher struct {
 // New returns a Launcher that has begun to fill its spares.
 func New(config Config) *Launcher {
 	l := &Launcher{
-		config: config,
-		spares: map[workerd.Kind]*spares{
-			workerd.Stateless: newSpares(config.Engine, config.Spares, workerd.Stateless),
-			workerd.Stateful:  newSpares(config.Engine, min(config.Spares, 1), workerd.Stateful),
-		},
+		config:     config,
 		loadSlots:  make(chan struct{}, loadsPerCore*config.Cores),
 		checkSlots: make(chan struct{}, config.Cores),
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
-	for _, spares := range l.spares {
-		l.tasks.Go(func() { spares.keepFull(l.life, config.Log) })
+	spawn := func(kind workerd.Kind) func(context.Context) (spare, error) {
+		return func(context.Context) (spare, error) {
+			process, err := config.Engine.Spawn(kind)
+			return spare{Process: process}, err
+		}
 	}
+	l.spares = map[workerd.Kind]*spares{
+		workerd.Stateless: newSpares(config.Spares, refillAfter, spawn(workerd.Stateless)),
+		workerd.Stateful:  newSpares(min(config.Spares, 1), refillHostAfter, spawn(workerd.Stateful)),
+	}
+	l.refill(l.spares[workerd.Stateless])
 	return l
 }
 
@@ -110,7 +116,7 @@ func (l *Launcher) Close() {
 	l.tasks.Wait()
 }
 
-// Load makes the process of an instance or a host. cluster is nil for an instance.
+// Load makes the process of an instance or a host. cluster is nil for an instance. A host is parked.
 // An error that the Worker's own code caused wraps pool.ErrBrokenCode.
 func (l *Launcher) Load(
 	ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster,
@@ -126,10 +132,6 @@ func (l *Launcher) Load(
 	began := time.Now()
 	p := &Process{launcher: l, caller: invocation.NewCaller(m, ref)}
 	p.caller.MapStack = l.sourceMapper(m.SourceMaps)
-	noted, _ := l.config.Catalog.Terms(m.Worker)
-	if terms, ok := invocation.ParseTerms(m.Worker, noted); ok && ref.Host {
-		p.caller.SetTerms(terms)
-	}
 	attachments := workerd.Attachments{Cluster: cluster, GrantKey: l.config.Catalog.GrantKey(m.Worker)}
 	w := l.config.Catalog.Snapshot().Workers.Get(string(m.Worker))
 	attachments.Observed = m.LogRate > 0 || w != nil && w.LogRate > 0
@@ -154,13 +156,15 @@ func (l *Launcher) Load(
 		limits.Memory *= HostMemoryFactor
 	}
 	var loaded workerd.Startup
-	p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, l.newOutput(p.caller).take)
+	onLog := l.newOutput(p.caller).take
+	if ref.Host && m.Worker.KeepsObjectsOpen() {
+		p.Process, loaded, err = l.takeStorageHost(ctx, m, limits, cluster, onLog)
+	} else {
+		p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, onLog)
+	}
 	if err != nil {
 		p.Close(ctx)
-		if _, broken := errors.AsType[*workerd.StartError](err); broken {
-			err = fmt.Errorf("%w: %w", pool.ErrBrokenCode, err)
-		}
-		return nil, core.Startup{}, err
+		return nil, core.Startup{}, blameCode(err)
 	}
 
 	startup := core.Startup{
@@ -178,6 +182,14 @@ func (l *Launcher) Load(
 		startup.CPULimit = l.config.QueryCPU
 	}
 	return p, startup, nil
+}
+
+// blameCode marks an error that the Worker's own code caused.
+func blameCode(err error) error {
+	if _, broken := errors.AsType[*workerd.StartError](err); broken {
+		return fmt.Errorf("%w: %w", pool.ErrBrokenCode, err)
+	}
+	return err
 }
 
 // Check runs a Worker's top-level code once, in a process that has no state and then ends.
@@ -236,11 +248,33 @@ func (l *Launcher) load(
 	if attachments.Cluster != nil {
 		spares = l.spares[workerd.Stateful]
 	}
-	process, err := spares.take()
+	process, err := spares.take(ctx)
 	if err != nil {
 		return nil, workerd.Startup{}, err
 	}
-	defer spares.refill()
+	defer l.refill(spares)
 	startup, err := process.Load(ctx, m, limits, attachments, onLog)
-	return process, startup, err
+	return process.Process, startup, err
+}
+
+// takeStorageHost returns a parked host for KV or D1. Its config has nothing of the account or of the database.
+func (l *Launcher) takeStorageHost(
+	ctx context.Context, m *catalog.Manifest, limits workerd.Limits, cluster *workerd.Cluster, onLog func(workerd.Log),
+) (*workerd.Process, workerd.Startup, error) {
+	anyones := *m
+	anyones.Worker = catalog.KVStorageOf("")
+	kept, _ := l.storageHosts.LoadOrStore(m.Classes[0].ID,
+		newSpares(min(l.config.Spares, 1), refillHostAfter, func(ctx context.Context) (host spare, err error) {
+			// It passes no stub to another process, so its key need be no other's.
+			attachments := workerd.Attachments{Cluster: cluster, GrantKey: l.config.Catalog.GrantKey(anyones.Worker)}
+			host.Process, host.loaded, err = l.load(ctx, l.loadSlots, &anyones, limits, attachments, nil)
+			return host, err
+		}))
+	hosts := kept.(*spares)
+	defer l.refill(hosts)
+	host, err := hosts.take(ctx)
+	if err == nil {
+		host.SetOutput(onLog)
+	}
+	return host.Process, host.loaded, err
 }

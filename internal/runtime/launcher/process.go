@@ -11,6 +11,7 @@ import (
 	"net/http"
 
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/httpx/jsonheader"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
@@ -32,6 +33,15 @@ type Process struct {
 
 // Caller implements pool.Process.
 func (p *Process) Caller() *invocation.Caller { return p.caller }
+
+// Join is that of workerd.Process. A user Worker's host gets its terms first, as they may have changed while it was parked.
+func (p *Process) Join(ctx context.Context, g *gate.Gate) error {
+	noted, _ := p.launcher.config.Catalog.Terms(p.caller.Worker)
+	if terms, ok := invocation.ParseTerms(p.caller.Worker, noted); ok {
+		p.caller.SetTerms(terms)
+	}
+	return blameCode(p.Process.Join(ctx, g))
+}
 
 // Fetch implements pool.Process.
 func (p *Process) Fetch(

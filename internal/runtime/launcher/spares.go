@@ -3,34 +3,42 @@ package launcher
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
-// refillAfter lets the request that took a spare finish before its replacement competes for the CPU.
-const refillAfter = 5 * time.Millisecond
+// These let the request that took a spare finish before its replacement competes for the CPU.
+const (
+	refillAfter     = 5 * time.Millisecond
+	refillHostAfter = 100 * time.Millisecond
+)
 
-// spares are processes that wait for a config, so that a cold start is only the Worker's own load.
+// spare is a process that has got as far as it can before its Worker is known. That is a wait for its config,
+// or for a host of KV or D1, whose code is the same for every account, a wait to join.
+type spare struct {
+	*workerd.Process
+	// loaded is set for such a host.
+	loaded workerd.Startup
+}
+
+// spares keeps some of one kind, so that a cold start is only what is the Worker's own.
 type spares struct {
-	engine *workerd.Engine
-	// Stateful ones are kept only once one has been needed.
-	kind    workerd.Kind
-	waiting chan *workerd.Process
-	taken   chan struct{}
+	make        func(context.Context) (spare, error)
+	refillAfter time.Duration
+	waiting     chan spare
+	taken       chan struct{}
+	// isKept is set once keepFull runs.
+	isKept atomic.Bool
 }
 
-func newSpares(e *workerd.Engine, count int, kind workerd.Kind) *spares {
-	return &spares{
-		engine:  e,
-		kind:    kind,
-		waiting: make(chan *workerd.Process, count),
-		taken:   make(chan struct{}, 1),
-	}
+func newSpares(count int, refillAfter time.Duration, makeOne func(context.Context) (spare, error)) *spares {
+	return &spares{make: makeOne, refillAfter: refillAfter, waiting: make(chan spare, count), taken: make(chan struct{}, 1)}
 }
 
-// take returns a spare, or a fresh process if there is none.
-func (s *spares) take() (*workerd.Process, error) {
+// take returns a spare, which it makes if none waits.
+func (s *spares) take(ctx context.Context) (spare, error) {
 	for {
 		select {
 		case process := <-s.waiting:
@@ -40,34 +48,45 @@ func (s *spares) take() (*workerd.Process, error) {
 				return process, nil
 			}
 		default:
-			return s.engine.Spawn(s.kind)
+			return s.make(ctx)
 		}
 	}
 }
 
-func (s *spares) refill() {
+// refill replaces the spares that have been taken. None are kept until it is first called.
+func (l *Launcher) refill(s *spares) {
 	select {
 	case s.taken <- struct{}{}:
 	default:
 	}
+	if !s.isKept.Swap(true) {
+		l.tasks.Go(func() { s.keepFull(l.life, l.config.Log) })
+	}
 }
 
 func (s *spares) keepFull(ctx context.Context, log *slog.Logger) {
-	for wanted := s.kind == workerd.Stateless; ctx.Err() == nil; wanted = true {
-		for wanted && len(s.waiting) < cap(s.waiting) {
-			process, err := s.engine.Spawn(s.kind)
-			if err != nil {
+	defer s.endAll()
+	for {
+		select {
+		case <-s.taken:
+			time.Sleep(s.refillAfter)
+		case <-ctx.Done():
+			return
+		}
+		for ctx.Err() == nil && len(s.waiting) < cap(s.waiting) {
+			process, err := s.make(ctx)
+			if err != nil && ctx.Err() == nil {
 				log.Error("cannot start a spare process", "error", err)
+			}
+			if err != nil {
 				break
 			}
 			s.waiting <- process
 		}
-		select {
-		case <-s.taken:
-			time.Sleep(refillAfter)
-		case <-ctx.Done():
-		}
 	}
+}
+
+func (s *spares) endAll() {
 	for {
 		select {
 		case process := <-s.waiting:

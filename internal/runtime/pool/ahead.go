@@ -10,12 +10,23 @@ import (
 
 // This file starts instances ahead of their requests. The methods of the same names in package core have the rules.
 
-// Prewarm starts or thaws a version because a request for it is likely. It does not wait.
-func (p *Pool) Prewarm(ref catalog.Ref) {
-	p.begin(func(now time.Duration) []*core.Instance {
-		p.core.Prewarm(now, ref)
+// Prewarm starts or thaws a version because a request for it is likely. It does not wait, and returns the instance if that is starting.
+func (p *Pool) Prewarm(ref catalog.Ref) *Instance {
+	var wasQuiet bool
+	starting := p.begin(func(now time.Duration) []*core.Instance {
+		var in *core.Instance
+		if in, wasQuiet = p.core.Prewarm(now, ref); in != nil && in.State() < core.Serving {
+			return []*core.Instance{in}
+		}
 		return nil
 	})
+	if wasQuiet && !ref.Host {
+		p.prewarmCallees(ref, true)
+	}
+	if starting == nil {
+		return nil
+	}
+	return instanceOf(starting[0])
 }
 
 // Ensure starts a version unless the node has it, and keeps it from being evicted for a while. It waits for the start.

@@ -26,19 +26,23 @@ func (in *Instance) freeze(ctx context.Context, plan freezer.Plan) {
 	if err != nil && !canceled {
 		in.noteFailure("freeze", "cannot freeze an instance, so it is evicted", err)
 	}
-	cpu := in.process.CPU()
+	if canceled {
+		in.resume(nil)
+		return
+	}
 
 	p.mu.Lock()
 	defer p.actAndUnlock()
-	switch {
-	case canceled:
-		p.core.Thawed(p.now(), in.core, cpu)
-	case err != nil:
+	if err != nil {
 		p.core.Failed(p.now(), in.core, core.Evicted)
-	default:
+	} else {
 		p.metrics.freezes.Inc()
 		p.core.Frozen(p.now(), in.core, cost.Memory, cost.Disk)
 	}
+	in.noteFreezerDoneLocked()
+}
+
+func (in *Instance) noteFreezerDoneLocked() {
 	if in.freezeOver != nil {
 		close(in.freezeOver)
 		in.freezeOver = nil
@@ -57,21 +61,38 @@ func (in *Instance) freezeInTurn(ctx context.Context, plan freezer.Plan) (freeze
 
 func (in *Instance) thaw() {
 	p := in.pool
+	if in.ref.Host {
+		in.host.PrepareToJoin()
+	}
+	p.prewarmCallees(in.ref, false)
 	err := in.process.Thaw()
 	if err != nil {
 		in.noteFailure("thaw", "cannot thaw an instance, so it starts anew", err)
+	} else {
+		p.metrics.thaws.Inc()
+	}
+	in.resume(err)
+}
+
+// resume tells the core of a process that runs again, or has failed to. A parked host joins first.
+// If that fails, its requests start another host, and get the reason from there.
+func (in *Instance) resume(err error) {
+	p := in.pool
+	if err == nil && in.ref.Host {
+		ctx, cancel := context.WithTimeout(p.life, startTimeout)
+		defer cancel()
+		err = in.host.Join(ctx)
 	}
 	cpu := in.process.CPU()
 
 	p.mu.Lock()
+	defer p.actAndUnlock()
 	if err != nil {
 		p.core.Failed(p.now(), in.core, core.LostFrozen)
 	} else {
-		p.metrics.thaws.Inc()
 		p.core.Thawed(p.now(), in.core, cpu)
 	}
-	p.actAndUnlock()
-	p.prewarmCallees(in.ref, false)
+	in.noteFreezerDoneLocked()
 }
 
 // noteFailure reports a failed freeze or thaw, unless the pool itself ended the instance under it.
@@ -101,7 +122,7 @@ func (p *Pool) Fill(ctx context.Context, r core.Resident) (took time.Duration, f
 	}
 	in := instanceOf(started[0])
 	in.AwaitStart(ctx)
-	in.awaitFreeze(ctx)
+	in.awaitFreezer(ctx)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -109,19 +130,23 @@ func (p *Pool) Fill(ctx context.Context, r core.Resident) (took time.Duration, f
 	return p.now() - began, reason == core.Evicted || reason == core.NoRoom || reason == core.NodeFault
 }
 
-// awaitFreeze waits for the end of the freeze that is under way, if one is.
-func (in *Instance) awaitFreeze(ctx context.Context) {
-	in.pool.mu.Lock()
-	if in.core.State() != core.Freezing {
+// awaitFreezer waits until no freeze and no thaw is under way.
+func (in *Instance) awaitFreezer(ctx context.Context) {
+	for ctx.Err() == nil {
+		in.pool.mu.Lock()
+		if state := in.core.State(); state != core.Freezing && state != core.Thawing {
+			in.pool.mu.Unlock()
+			return
+		}
+		if in.freezeOver == nil {
+			in.freezeOver = make(chan struct{})
+		}
+		done := in.freezeOver
 		in.pool.mu.Unlock()
-		return
-	}
-	done := make(chan struct{})
-	in.freezeOver = done
-	in.pool.mu.Unlock()
-	select {
-	case <-done:
-	case <-ctx.Done():
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
 	}
 }
 

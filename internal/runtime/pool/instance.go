@@ -32,7 +32,7 @@ type Instance struct {
 	// startError is set under the pool's lock if it could not start.
 	startError error
 
-	// cancelFreeze is that of its last freeze. freezeOver, if it is set, is closed when that ends.
+	// cancelFreeze is that of its last freeze. freezeOver, if it is set, is closed when a freeze or a thaw ends.
 	// The pool's lock guards both.
 	cancelFreeze context.CancelFunc
 	freezeOver   chan struct{}
@@ -52,19 +52,19 @@ func newInstance(p *Pool, in *core.Instance) *Instance {
 func instanceOf(in *core.Instance) *Instance { return in.Driver.(*Instance) }
 
 // run is an instance's whole life.
-func (in *Instance) run() {
+func (in *Instance) run(isForVisitor bool) {
 	p := in.pool
-	if cause := in.core.Cause(); cause == core.ForRequest || cause == core.ForHandshake {
-		p.prewarmCallees(in.ref, true)
+	if isForVisitor {
+		p.prewarmCallees(in.ref, false)
 	}
-	launched, err := in.launch()
+	launched, err := in.start()
 	if err != nil {
 		in.failed(err)
-		close(in.ready)
+	}
+	close(in.ready)
+	if err != nil {
 		return
 	}
-	in.started(launched)
-	close(in.ready)
 
 	launched.Process.Serve()
 	in.exited()
@@ -73,11 +73,56 @@ func (in *Instance) run() {
 
 var errEnded = errors.New("the instance ended before it had a process")
 
-// launch reads the manifest, waits for memory, and makes the process.
-func (in *Instance) launch() (Launched, error) {
+// start makes the process, has a host join unless it stays parked, and tells the core. After an error no process is left.
+func (in *Instance) start() (Launched, error) {
 	p := in.pool
 	ctx, cancel := context.WithTimeout(p.life, startTimeout)
 	defer cancel()
+	launched, err := in.launch(ctx)
+	if err != nil {
+		return launched, err
+	}
+	p.mu.Lock()
+	launched.Startup.Parked = in.core.StaysParked()
+	if in.ref.Host && !launched.Startup.Parked {
+		p.mu.Unlock()
+		if err := join(ctx, &launched); err != nil {
+			return launched, err
+		}
+		p.mu.Lock()
+	}
+	in.process = launched.Process
+	in.host = launched.Host
+	p.metrics.starts.WithLabelValues(string(in.core.Cause())).Inc()
+	if !p.core.Started(p.now(), in.core, launched.Startup) {
+		in.process.Kill()
+	}
+	p.actAndUnlock()
+	p.observer.Started(in.ref.Worker)
+	return launched, nil
+}
+
+// join is the rest of a host's start. After an error no process is left.
+func join(ctx context.Context, host *Launched) error {
+	err := host.Host.Join(ctx)
+	if err == nil {
+		host.Startup.CPU = host.Process.CPU()
+		host.Startup.Memory = host.Process.Memory()
+		return nil
+	}
+	host.Process.Kill()
+	<-host.Process.Done()
+	// The requests that wait for this start must not wait for a failing store as well,
+	// so the member's leaving gets one try at being recorded.
+	once, cancel := context.WithCancel(ctx)
+	cancel()
+	host.Process.Close(once)
+	return err
+}
+
+// launch reads the manifest, waits for memory, and makes the process.
+func (in *Instance) launch(ctx context.Context) (Launched, error) {
+	p := in.pool
 	m, err := p.catalog.Manifest(ctx, in.ref.Manifest)
 	if err != nil {
 		return Launched{}, err
@@ -117,19 +162,6 @@ func (in *Instance) failed(err error) {
 	defer p.actAndUnlock()
 	in.startError = err
 	p.core.Failed(p.now(), in.core, reason)
-}
-
-func (in *Instance) started(launched Launched) {
-	p := in.pool
-	p.metrics.starts.WithLabelValues(string(in.core.Cause())).Inc()
-	p.observer.Started(in.ref.Worker)
-	p.mu.Lock()
-	defer p.actAndUnlock()
-	in.process = launched.Process
-	in.host = launched.Host
-	if !p.core.Started(p.now(), in.core, launched.Startup) {
-		in.process.Kill()
-	}
 }
 
 // exited records that the process is gone. It may be called more than once.
@@ -209,12 +241,22 @@ func (in *Instance) handOver() {
 // Ref is the version that the instance runs.
 func (in *Instance) Ref() catalog.Ref { return in.ref }
 
-// AwaitStart returns when the instance's start is over, well or not, or when ctx ends.
+// AwaitStart returns when the instance's start is over, well or not, or when ctx ends. That of a parked host includes a thaw that is under way.
 func (in *Instance) AwaitStart(ctx context.Context) {
 	select {
 	case <-in.ready:
 	case <-ctx.Done():
 	}
+	if in.ref.Host {
+		in.awaitFreezer(ctx)
+	}
+}
+
+// StaysParked reports whether a host that is starting is wanted only in order to be frozen.
+func (in *Instance) StaysParked() bool {
+	in.pool.mu.Lock()
+	defer in.pool.mu.Unlock()
+	return in.core.StaysParked()
 }
 
 // IdleFor is the time since the instance last had a request, or 0 while it has one or is starting.

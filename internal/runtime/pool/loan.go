@@ -28,7 +28,7 @@ func (r Refusal) Error() string { return "refused: " + admission.Verdict(r).Stri
 // Loan is one request's use of an instance, which is not evicted meanwhile.
 type Loan struct {
 	Warmth core.Warmth
-	// Wait is how long the request waited for a start or a thaw.
+	// Wait is how long the request waited for a start or a thaw. After Do, both also tell of its calls that were cold.
 	Wait time.Duration
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
@@ -53,6 +53,8 @@ type Loan struct {
 	tally   core.Tally
 	outcome string // for the trace of a request that failed
 	status  int
+	// isCounted is set once the request is in the metrics.
+	isCounted bool
 	// began is when the request came to the pool, and latency the time from then to its response's head.
 	began, latency time.Duration
 }
@@ -116,10 +118,7 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*Loan, error) {
 		if err == nil {
 			loan.Wait = waited
 			loan.began = began
-			loan.tally = core.Tally{Served: true, Waited: waited > 0 || loan.Warmth == core.Thawed, Uncounted: claim.Uncounted}
-			if !claim.Uncounted {
-				p.countRequest(loan)
-			}
+			loan.tally = core.Tally{Served: true, Uncounted: claim.Uncounted}
 			return loan, nil
 		}
 		loan.Release()
@@ -263,9 +262,18 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 		return nil, l.fail(ctx, err)
 	}
 	l.status = resp.Status
+	l.addColdCalls()
 	l.noteAnswer()
 	l.responded(resp.Status >= http.StatusInternalServerError)
 	return resp, nil
+}
+
+// addColdCalls makes a request cold if a call that it made was.
+func (l *Loan) addColdCalls() {
+	if waited := l.Caller().ColdCalls.Take(l.instance.pool.epoch.Add(l.began)); waited > 0 {
+		l.Warmth = core.Cold
+		l.Wait += waited
+	}
 }
 
 // Session begins an RPC session, and returns what the instance sends. Closing that releases the loan.
@@ -304,6 +312,7 @@ func (l *Loan) responded(withError bool) {
 	l.tally.Failed = l.tally.Failed || withError
 	now := p.now()
 	l.latency = now - l.began
+	p.countRequestLocked(l)
 	p.core.Responded(now, &l.request)
 }
 
@@ -361,6 +370,7 @@ func (l *Loan) Release() {
 	if l.invocation != nil {
 		l.invocation.Release(l.outcome)
 	}
+	p.countRequestLocked(l)
 	p.core.Release(p.now(), &l.request, l.tally)
 	tally := l.tally
 	latency := l.latency

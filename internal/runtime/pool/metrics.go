@@ -47,7 +47,7 @@ func newMetrics(p *Pool, config Config) metrics {
 		func() float64 { return float64(totals().Disk) })
 	gauge("hearth_image_budget_bytes", "The --freeze-disk budget, or 0 if the node does not freeze.",
 		func() float64 { return float64(config.Freezer.Disk) })
-	gauge("hearth_warm_ratio", "The share of requests that waited for no start and needed no thaw, since the node started.",
+	gauge("hearth_warm_ratio", "The share of requests that waited for no start, no thaw and no opening of an object, since the node started.",
 		func() float64 { return 1 - float64(p.waited.Load())/float64(max(p.served.Load(), 1)) })
 
 	requests := counters("hearth_requests_total", "Requests that ran on this node, by what they found.", "start")
@@ -60,7 +60,7 @@ func newMetrics(p *Pool, config Config) metrics {
 		crashes:   counters("hearth_crashes_total", "Instances that ended for a fault of their Worker.", "reason"),
 		wait: factory.NewHistogram(prometheus.HistogramOpts{
 			Name:    "hearth_start_wait_seconds",
-			Help:    "Waits for a start, by cold and pre-warmed requests alike.",
+			Help:    "Waits for a start or for an object's opening, by cold and pre-warmed requests alike.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}),
 		thawWait: factory.NewHistogram(prometheus.HistogramOpts{
@@ -95,7 +95,13 @@ func (m metrics) countEnd(reason core.Reason) {
 	}
 }
 
-func (p *Pool) countRequest(l *Loan) {
+// countRequestLocked is called when all that the request has waited for is known, and may be called again.
+func (p *Pool) countRequestLocked(l *Loan) {
+	if l.isCounted || !l.tally.Served || l.tally.Uncounted {
+		return
+	}
+	l.isCounted = true
+	l.tally.Waited = l.Wait > 0 || l.Warmth == core.Thawed || l.Warmth == core.Cold
 	p.served.Add(1)
 	if l.tally.Waited {
 		p.waited.Add(1)

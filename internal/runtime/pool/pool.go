@@ -51,7 +51,7 @@ type Pool struct {
 	epoch    time.Time
 
 	launcher       Launcher
-	prewarmCallees func(ref catalog.Ref, isCold bool)
+	prewarmCallees func(ref catalog.Ref, onlyHosts bool)
 
 	life  context.Context
 	stop  context.CancelFunc
@@ -89,8 +89,9 @@ func New(config Config) *Pool {
 // Start gives the pool its way to make processes. Call it once, before the first request.
 //
 // It is apart from New because instances call other Workers, so what launches them is itself
-// built on the pool. prewarmCallees is told when a Worker begins to start for a visitor, or has thawed.
-func (p *Pool) Start(launcher Launcher, prewarmCallees func(ref catalog.Ref, isCold bool)) {
+// built on the pool. prewarmCallees is told when a Worker begins to start for a visitor, or to thaw.
+// It is told to wake only hosts if the Worker runs already.
+func (p *Pool) Start(launcher Launcher, prewarmCallees func(ref catalog.Ref, onlyHosts bool)) {
 	p.launcher = launcher
 	p.prewarmCallees = prewarmCallees
 	p.tasks.Go(p.keepMeasuring)
@@ -129,7 +130,8 @@ func (p *Pool) performLocked(action core.Action) {
 	in := instanceOf(action.Instance)
 	switch action.Kind {
 	case core.Prepare:
-		p.tasks.Go(in.run)
+		cause := in.core.Cause()
+		p.tasks.Go(func() { in.run(cause == core.ForRequest || cause == core.ForHandshake) })
 	case core.Launch:
 		close(in.roomFound)
 	case core.Ping:
@@ -148,6 +150,8 @@ func (p *Pool) performLocked(action core.Action) {
 		in.cancelFreeze()
 	case core.Thaw:
 		p.tasks.Go(in.thaw)
+	case core.SuggestSleep:
+		p.tasks.Go(func() { in.host.SleepIfIdle(p.life) })
 	case core.Resume:
 		close(action.Request.Driver.(*Loan).resumed)
 	}
@@ -203,6 +207,12 @@ type sweepView struct {
 
 func (v sweepView) IsHome(key catalog.WorkerKey) bool { return v.isHome(key) }
 
+// HasClasses is false for a storage Worker, whose hosts are spares.
+func (v sweepView) HasClasses(ref catalog.Ref) bool {
+	w := v.snapshot.Workers.Get(string(ref.Worker))
+	return w != nil && w.Stateful() && !w.Key.IsStorage()
+}
+
 func (v sweepView) Standing(ref catalog.Ref) core.Standing {
 	switch w := v.snapshot.Workers.Get(string(ref.Worker)); {
 	case w == nil:
@@ -218,6 +228,13 @@ func (p *Pool) Has(ref catalog.Ref) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.core.Has(ref)
+}
+
+// IsRunning reports whether a request for the version would wait for no start and no thaw.
+func (p *Pool) IsRunning(ref catalog.Ref) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.core.IsRunning(ref)
 }
 
 // Residents lists what the node has running or frozen, busiest first.

@@ -16,7 +16,7 @@ import (
 // Launcher makes the process of an instance. In a node it is group.Groups, for every Worker: that
 // adds what a host needs, and has package launcher start workerd.
 type Launcher interface {
-	// Launch returns once the Worker's top-level code has run. After an error no process is left.
+	// Launch returns once the Worker's top-level code has run. A host has then not joined its group. After an error no process is left.
 	Launch(ctx context.Context, in *Instance, m *catalog.Manifest) (Launched, error)
 }
 
@@ -41,6 +41,12 @@ type Launched struct {
 
 // Host is a host's part in its group. In a node it is a member of package group.
 type Host interface {
+	// PrepareToJoin begins what Join needs of the store, so that this goes beside a thaw. It does not wait.
+	PrepareToJoin()
+	// Join makes a process that has loaded its code a member, which takes calls. After an error it must be killed.
+	Join(context.Context) error
+	// SleepIfIdle retires the host, unless its group has anything in flight or has had within core.SleepsAfter.
+	SleepIfIdle(context.Context)
 	// Enter waits while objects are on the move, and lets a call in. Call answered when it has been, or has failed.
 	// A call whose flow has come from the group itself does not wait, since the move may be waiting for that flow.
 	// The error is ErrLeaving, or that of ctx.

@@ -30,7 +30,7 @@ var allowed = []uint32{
 	unix.SYS_GETDENTS64, unix.SYS_READLINKAT, unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_GETCWD, unix.SYS_UMASK,
 	unix.SYS_MKDIRAT, unix.SYS_UNLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_LINKAT, unix.SYS_FCHMOD,
 	unix.SYS_UTIMENSAT,
-	unix.SYS_FTRUNCATE, unix.SYS_FALLOCATE, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FADVISE64,
+	unix.SYS_FTRUNCATE, unix.SYS_FALLOCATE, unix.SYS_FADVISE64,
 	unix.SYS_COPY_FILE_RANGE,
 	unix.SYS_TIMERFD_CREATE, unix.SYS_TIMERFD_SETTIME, unix.SYS_CLOCK_GETTIME, unix.SYS_CLOCK_GETRES,
 	unix.SYS_CLOCK_NANOSLEEP,
@@ -48,6 +48,10 @@ var allowed = []uint32{
 	unix.SYS_EXECVE, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
 }
 
+// skipped succeed, and do nothing. A host's files are copies of what is in the store. They go with
+// its process, and none is ever read after a crash, so no write need wait for the disk.
+var skipped = []uint32{unix.SYS_FSYNC, unix.SYS_FDATASYNC}
+
 // filterCalls applies to this thread, and so to the program that it becomes.
 func filterCalls() error {
 	const number, architecture, firstArgument = 0, 4, 16
@@ -59,10 +63,14 @@ func filterCalls() error {
 	}
 	allow := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}
 	refuse := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
+	skip := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO}
 
 	program := []unix.SockFilter{load(architecture), jump(unix.BPF_JEQ, ownArchitecture, 1, 0), refuse, load(number)}
 	for _, call := range slices.Concat(allowed, olderCalls) {
 		program = append(program, jump(unix.BPF_JEQ, call, 0, 1), allow)
+	}
+	for _, call := range skipped {
+		program = append(program, jump(unix.BPF_JEQ, call, 0, 1), skip)
 	}
 	program = append(program,
 		// Threads but no processes, which also rules out new namespaces of users.

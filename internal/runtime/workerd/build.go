@@ -129,6 +129,8 @@ type worker struct {
 	classes  []catalog.Class
 	// onDisk keeps its objects on the process's disk. Otherwise they are in memory.
 	onDisk bool
+	// staysOpen keeps its objects open for as long as the process runs.
+	staysOpen bool
 }
 
 func (w worker) service(name string) service {
@@ -140,6 +142,7 @@ func (w worker) fill(out schema.Worker) error {
 	for _, class := range w.classes {
 		namespaces = append(namespaces, func(n schema.Worker_DurableObjectNamespace) error {
 			n.SetEnableSql(class.SQLite)
+			n.SetPreventEviction(w.staysOpen)
 			return errors.Join(n.SetClassName(class.Name), n.SetUniqueKey(class.ID))
 		})
 	}

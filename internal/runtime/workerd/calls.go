@@ -109,7 +109,11 @@ func (p *Process) ServeCalls(
 	}
 	// The idle limit is above workerd's own, so that workerd is the one to close.
 	server := &h1.Server{Handler: http.HandlerFunc(route), Log: log, MaxHead: 256 << 10, IdleFor: time.Minute}
-	server.Serve(p.gate.Load().Listener(calls))
+	select {
+	case <-p.ungated:
+		server.Serve(p.gate.Load().Listener(calls))
+	case <-p.done:
+	}
 	server.Close()
 	<-p.done
 }

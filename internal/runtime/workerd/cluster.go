@@ -2,24 +2,25 @@ package workerd
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
+	mathrand "math/rand/v2"
+	"net"
+	"net/netip"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
-// Cluster is how a host joins its group, which workerd calls a cluster.
+// Cluster is what a host's config needs to know of its group, which workerd calls a cluster.
 type Cluster struct {
-	// Connect is called once there is a process, before it has its config. The network is nil if it shares the machine's.
-	Connect func(*sandbox.Network) (Connections, error)
-	// Gate holds back all that the process says to the node, but for its logs and its answers to pings.
-	Gate *gate.Gate
 	// Secret is what the group's hosts share.
 	Secret string
 	// StopWithin is how long it may take to give up its objects and exit.
@@ -28,13 +29,19 @@ type Cluster struct {
 	LocationHints bool
 }
 
-// Connections is where a host finds its bucket, and is found by the others of its group.
+// Connections is where a host looks for its bucket, and is found by the others of its group.
 type Connections struct {
-	// Endpoint, Bucket and AccessKey reach the S3 gateway.
-	Endpoint, Bucket, AccessKey string
-	// Bind is where it listens. Advertise, if it is set, is what the others dial in its place.
-	Bind, Advertise string
+	// Network is nil if it shares the machine's.
+	Network *sandbox.Network
+	// Gateway takes its requests to BucketName. It is on loopback, so unless that is the host's own, AccessKey keeps others out.
+	Gateway   net.Listener
+	AccessKey string
+	// Bind is where it listens, and Advertise what the others dial in its place.
+	Bind, Advertise netip.AddrPort
 }
+
+// BucketName is that of every host's bucket.
+const BucketName = "hearth"
 
 // The ports on which the node listens in a host's own network.
 const (
@@ -50,38 +57,58 @@ const (
 	bundledDate = "2026-01-01"
 )
 
-// connect tells the process's owner of its network, and returns the process's settings for the group.
-func (p *Process) connect(ctx context.Context, cluster *Cluster) (func(schema.ClusterConfig) error, error) {
-	if p.network != nil {
-		if err := p.network.Open(ctx); err != nil {
-			return nil, err
-		}
+// connect gives a host its Connections.
+func (p *Process) connect(ctx context.Context) (err error) {
+	c := Connections{Network: p.network, AccessKey: rand.Text()}
+	c.Advertise, c.Bind = newAddresses()
+	if p.network == nil {
+		// workerd takes no other kind of socket than TCP.
+		c.Gateway, err = net.Listen("tcp", "127.0.0.1:0")
+	} else if err = p.network.Open(ctx); err == nil {
+		c.Gateway = p.network.Listener(GatewayPort)
 	}
-	p.gate.Store(cluster.Gate)
-	connections, err := cluster.Connect(p.network)
-	return func(out schema.ClusterConfig) error {
-		out.SetStopTimeoutMs(uint32(cluster.StopWithin.Milliseconds()))
-		return connections.fill(out, cluster.Secret)
-	}, err
+	if err != nil {
+		return err
+	}
+	p.connections = c
+	context.AfterFunc(p.life, func() { _ = c.Gateway.Close() })
+	return nil
 }
 
-func (c Connections) fill(out schema.ClusterConfig, secret string) error {
-	if c.Advertise != "" {
-		if err := out.SetAdvertise(c.Advertise); err != nil {
-			return err
-		}
+// Connections are set for a host once it has loaded.
+func (p *Process) Connections() Connections { return p.connections }
+
+// newAddresses makes up a host's addresses. workerd's handshake covers the address that was
+// dialed, so it must be the same on every node. Two members of a group draw the same one once in
+// 16 million times, and calls between them then fail.
+func newAddresses() (advertise, bind netip.AddrPort) {
+	part := func() byte { return byte(1 + mathrand.IntN(254)) }
+	host := netip.AddrFrom4([4]byte{127, part(), part(), part()})
+	port := uint16(MembersPort)
+	if runtime.GOOS != "linux" {
+		// Only Linux has all of 127/8 on loopback. These ports are below those that the system hands out.
+		host = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		port = uint16(20_000 + 2*mathrand.IntN(14_000))
 	}
-	return errors.Join(
-		out.SetBucket("s3://"+c.Bucket),
-		setTexts(out.NewBucketOptions,
-			"aws_endpoint="+c.Endpoint,
-			"aws_region=auto",
-			"aws_access_key_id="+c.AccessKey,
-			"aws_secret_access_key=unused",
-		),
-		out.SetAddress(c.Bind),
-		out.SetKey(secret),
-	)
+	return netip.AddrPortFrom(host, port), netip.AddrPortFrom(host, port+1)
+}
+
+func (c Connections) clusterConfig(cluster *Cluster) func(schema.ClusterConfig) error {
+	return func(out schema.ClusterConfig) error {
+		out.SetStopTimeoutMs(uint32(cluster.StopWithin.Milliseconds()))
+		return errors.Join(
+			out.SetBucket("s3://"+BucketName),
+			setTexts(out.NewBucketOptions,
+				fmt.Sprint("aws_endpoint=http://127.0.0.1:", c.Gateway.Addr().(*net.TCPAddr).Port),
+				"aws_region=auto",
+				"aws_access_key_id="+c.AccessKey,
+				"aws_secret_access_key=unused",
+			),
+			out.SetAddress(c.Bind.String()),
+			out.SetAdvertise(c.Advertise.String()),
+			out.SetKey(cluster.Secret),
+		)
+	}
 }
 
 // writableDisk is where the process keeps its working copies of objects.

@@ -53,8 +53,6 @@ type Attachments struct {
 	GrantKey []byte
 	// Cluster is set for a host.
 	Cluster *Cluster
-	// joinGroup is made from that, by Load.
-	joinGroup func(schema.ClusterConfig) error
 	// Assets is the folder of its static files.
 	Assets string
 	// TraceRate is the share of requests for which it sends spans to the node.
@@ -85,7 +83,7 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachment
 		setList(root.NewExtensions, []func(schema.Extension) error{p.engine.runtime.extension}),
 	)
 	if attached.Cluster != nil {
-		err = errors.Join(err, setStruct(root.NewCluster, attached.joinGroup))
+		err = errors.Join(err, setStruct(root.NewCluster, p.connections.clusterConfig(attached.Cluster)))
 	}
 	if attached.TraceRate > 0 {
 		err = errors.Join(err, setStruct(root.NewTracing, tracing(attached.TraceRate)))
@@ -96,7 +94,7 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachment
 func (p *Process) services(m *catalog.Manifest, attached Attachments) (services []service, err error) {
 	var main worker
 	if m.Worker.IsStorage() {
-		main, services = p.storageWorker(m, attached.Cluster != nil)
+		main, services = p.storageWorker(m, attached.Cluster)
 	} else {
 		main = worker{modules: modules(m, attached), date: m.CompatibilityDate, flags: compatibilityFlags(m)}
 		main.bindings, services, err = p.bindings(m, attached.Cluster)

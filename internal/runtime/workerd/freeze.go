@@ -22,6 +22,7 @@ var collectRequest = &relay.Request{Method: http.MethodDelete, Target: "/", Host
 // Freeze takes the memory from an idle process. No request may be sent until Thaw has returned.
 // After an error that is no freezer.ErrIntact, the process must be killed.
 func (p *Process) Freeze(ctx context.Context, with *freezer.Freezer, plan freezer.Plan) (freezer.Cost, error) {
+	plan.InWrite = p.isParked()
 	if err := p.collectGarbage(ctx); err != nil {
 		return freezer.Cost{}, err
 	}
@@ -55,7 +56,7 @@ var errReaped = errors.New("the process has ended")
 // collectGarbage does that if the process has grown by half since the last time. V8 also drops the
 // code of functions that have run only a few times, which the next request must compile again.
 func (p *Process) collectGarbage(ctx context.Context) error {
-	if p.Memory() < p.withoutGarbage*3/2 {
+	if p.isParked() || p.Memory() < p.withoutGarbage*3/2 {
 		return nil
 	}
 	// V8 cannot be interrupted, and a request that came meanwhile would be charged for the rest.

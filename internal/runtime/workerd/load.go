@@ -71,50 +71,78 @@ func (e *StartError) NewestDate() string {
 	return ""
 }
 
-// Load gives a spare its Worker, whose content must be in memory, and returns
-// once the top-level code has run. On an error the process has ended. onLog
-// gets the process's output, and must not block.
-func (p *Process) Load(
-	ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log),
-) (_ Startup, err error) {
+// loading is a load that is under way.
+type loading struct {
+	worker catalog.WorkerKey
+	limits Limits
+	// cpuLimit and memoryLimit have what is added for the bundle. cpuBefore is what the process had used as a spare.
+	cpuLimit, cpuBefore time.Duration
+	memoryLimit         int64
+}
+
+// Load gives a spare its Worker, whose content must be in memory, and returns once the top-level code has run.
+// A host is then parked. On an error the process has ended. onLog is as for SetOutput.
+func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log)) (Startup, error) {
+	p.loading = loading{worker: m.Worker, limits: limits, cpuLimit: limits.cpuLimit(m), memoryLimit: limits.MemoryLimit(m)}
+	p.mu.Lock()
+	p.onLog = onLog
+	p.clustered = attached.Cluster != nil
+	p.mu.Unlock()
+	if err := p.configure(ctx, m, attached); err != nil {
+		p.Kill()
+		<-p.done
+		return Startup{}, err
+	}
+	if attached.Cluster != nil {
+		return p.watchLoad(ctx, func(context.Context) (Status, error) { return Status{}, p.awaitParked() })
+	}
+	close(p.ungated)
+	return p.watchLoad(ctx, p.Status)
+}
+
+// configure gives the process its config.
+func (p *Process) configure(ctx context.Context, m *catalog.Manifest, attached Attachments) error {
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, p.Kill)()
+	if attached.Cluster != nil {
+		if err := p.connect(ctx); err != nil {
+			return err
+		}
+	}
+	config, err := p.config(m, p.loading.limits, attached)
+	if err == nil {
+		// The node's own watch comes first, and says why.
+		err = p.engine.Cgroups.Limit(p.PID(), 2*p.loading.memoryLimit+core.MaxBuffers)
+	}
+	if err != nil {
+		return err
+	}
+	if err := capnp.NewEncoder(p.stdin).Encode(config); err != nil {
+		return fmt.Errorf("giving workerd its config: %w", err)
+	}
+	_ = p.stdin.Close()
+	p.loading.cpuBefore = p.CPU()
+	return nil
+}
+
+// watchLoad holds the process to its limits until await has returned. On an error the process has ended.
+func (p *Process) watchLoad(ctx context.Context, await func(context.Context) (Status, error)) (_ Startup, err error) {
 	defer func() {
 		if err != nil {
 			p.Kill()
 			<-p.done
 		}
 	}()
-	if attached.Cluster != nil {
-		if attached.joinGroup, err = p.connect(ctx, attached.Cluster); err != nil {
-			return Startup{}, err
-		}
-	}
-	config, err := p.config(m, limits, attached)
-	if err == nil {
-		// The node's own watch comes first, and says why.
-		err = p.engine.Cgroups.Limit(p.PID(), 2*limits.MemoryLimit(m)+core.MaxBuffers)
-	}
-	if err != nil {
-		return Startup{}, err
-	}
-	p.mu.Lock()
-	p.onLog = onLog
-	p.clustered = attached.Cluster != nil
-	p.mu.Unlock()
-
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, p.Kill)()
-	if err := capnp.NewEncoder(p.stdin).Encode(config); err != nil {
-		return Startup{}, fmt.Errorf("giving workerd its config: %w", err)
-	}
-	_ = p.stdin.Close()
-	before := p.CPU()
 
 	var status Status
 	answered := make(chan error, 1)
 	go func() {
 		var err error
-		status, err = p.Status(ctx)
+		status, err = await(ctx)
 		answered <- err
 	}()
 	watch := time.NewTicker(loadWatch)
@@ -128,23 +156,30 @@ func (p *Process) Load(
 			}
 		case <-watch.C:
 		}
-		startup := Startup{CPU: p.CPU() - before, Memory: p.Memory()}
-		switch {
-		case startup.CPU > limits.cpuLimit(m):
-			// Wrangler profiles the Worker when it sees the word "startup".
-			return Startup{}, &StartError{fmt.Sprintf(
-				"Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.",
-				m.Worker.Name(), limits.CPU)}
-		case startup.Memory > limits.MemoryLimit(m):
-			return Startup{}, &StartError{fmt.Sprintf(
-				"Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", m.Worker.Name(),
-				limits.Memory>>20)}
-		case ready:
+		startup := Startup{CPU: p.CPU() - p.loading.cpuBefore, Memory: p.Memory()}
+		if err := p.loading.check(startup); err != nil {
+			return Startup{}, err
+		}
+		if ready {
 			p.withoutGarbage = startup.Memory
 			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
 			return startup, nil
 		}
 	}
+}
+
+func (l loading) check(startup Startup) error {
+	switch {
+	case startup.CPU > l.cpuLimit:
+		// Wrangler profiles the Worker when it sees the word "startup".
+		return &StartError{fmt.Sprintf(
+			"Script startup exceeded CPU time limit: the top-level code of %s may use %v. Move work into a handler.",
+			l.worker.Name(), l.limits.CPU)}
+	case startup.Memory > l.memoryLimit:
+		return &StartError{fmt.Sprintf(
+			"Script startup exceeded memory limit: the top-level code of %s may use %d MiB.", l.worker.Name(), l.limits.Memory>>20)}
+	}
+	return nil
 }
 
 // CheckFlags refuses experimental compatibility flags, as a workerd without such features does.

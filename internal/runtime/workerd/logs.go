@@ -3,7 +3,6 @@ package workerd
 import (
 	"bufio"
 	"encoding/json"
-	"io"
 	"strings"
 )
 
@@ -20,8 +19,16 @@ type Log struct {
 	Console bool
 }
 
-func (p *Process) readLogs(output io.Reader) {
-	lines := bufio.NewReaderSize(output, 512)
+// SetOutput has onLog get the process's output from now on. It must not block.
+func (p *Process) SetOutput(onLog func(Log)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.onLog = onLog
+}
+
+func (p *Process) readLogs() {
+	lines := bufio.NewReaderSize(p.output, 512)
+	hasParked := false
 	var line []byte
 	for {
 		part, more, err := lines.ReadLine()
@@ -29,10 +36,16 @@ func (p *Process) readLogs(output io.Reader) {
 			return
 		}
 		line = append(line, part[:min(len(part), maxLogLine-len(line))]...)
-		if !more {
-			p.log(parseLog(line))
-			line = nil
+		if more {
+			continue
 		}
+		if entry := parseLog(line); entry.Message == parkLine && !hasParked && p.isHost() {
+			hasParked = true
+			p.holdOutput(lines)
+		} else {
+			p.log(entry)
+		}
+		line = nil
 	}
 }
 

@@ -38,16 +38,24 @@ type Process struct {
 	engine  *Engine
 	cmd     *exec.Cmd
 	stdin   io.WriteCloser
+	output  *os.File
 	calls   net.Listener
-	// network and gate are set for a host, as far as it has them.
-	network *sandbox.Network
-	gate    atomic.Pointer[gate.Gate]
+	// These are set for a host, as far as it has them.
+	network     *sandbox.Network
+	connections Connections
+	gate        atomic.Pointer[gate.Gate]
+	// parked is closed when a host has run its top-level code. ungated is closed once gate is what it will stay.
+	parked, ungated chan struct{}
 	// rpcHost is a secret, so that Worker code cannot write Cap'n Proto of its own with connect().
 	rpcHost string
 	direct  []string // names of bindings
 	disk    string
-	done    chan struct{}
+	// life ends with the process, and done is closed after that.
+	life context.Context
+	done chan struct{}
 
+	// loading bounds its load, and then a host's join.
+	loading loading
 	// withoutGarbage is its memory as it had loaded, or after its garbage was last collected for a freeze.
 	withoutGarbage int64
 	// freezing is held for the whole of a freeze or a thaw, and guards the two below.
@@ -101,6 +109,8 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 	}
 	calls.SetUnlinkOnClose(false) // It goes with its folder.
 	p := &Process{engine: e, calls: calls, rpcHost: rand.Text() + ":", done: make(chan struct{}), disk: disk}
+	p.parked = make(chan struct{})
+	p.ungated = make(chan struct{})
 	removeFiles := func() {
 		for _, path := range slices.Concat(paths, spec.Writable) {
 			_ = os.RemoveAll(path)
@@ -151,13 +161,17 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 	if err != nil {
 		return nil, err
 	}
+	p.output = output.(*os.File)
 	cmd.Stderr = cmd.Stdout
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
+	life, end := context.WithCancel(context.Background())
+	p.life = life
 	go func() {
 		// Waiting only once the output ends spares a blocked thread for each process.
-		p.readLogs(output)
+		p.readLogs()
+		end()
 		p.Kill()
 		p.reap()
 		p.closeIdle()

@@ -36,7 +36,7 @@ var extensionSources = map[string]string{
 
 // runtimeExports is the module that the entry module imports first.
 const runtimeExports = `import { hideOwnBinding } from "` + internalModule + `";
-export { classic, control, observe, proxyClass, withRecords, shim, visitors } from "` + internalModule + `";
+export { classic, control, observe, park, proxyClass, withRecords, shim, visitors } from "` + internalModule + `";
 hideOwnBinding();`
 
 // runtimeCode is Hearth's own JavaScript, which shares an isolate with the Worker.
@@ -80,7 +80,7 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 	for _, w := range m.Workflows {
 		classes = append(classes, w.Class)
 	}
-	code := fmt.Appendf(nil, `import { classic, control, observe, proxyClass, withRecords, shim, visitors } from %q;`, runtimeModule)
+	code := fmt.Appendf(nil, `import { classic, control, observe, park, proxyClass, withRecords, shim, visitors } from %q;`, runtimeModule)
 	if attached.Observed {
 		code = fmt.Appendf(code, `observe();`)
 	}
@@ -112,6 +112,9 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 	code = fmt.Appendf(code, `export const %s = control(main, %s);`, controlEntrypoint, jsonText(classes))
 	code = fmt.Appendf(code, `export const %s = visitors(main);`, visitorsEntrypoint)
 	code = fmt.Appendf(code, `export const %s = shim(main);`, shimEntrypoint)
+	if attached.Cluster != nil {
+		code = fmt.Appendf(code, `park(%q, %d);`, parkLine, fillerSize)
+	}
 	return string(code)
 }
 

@@ -11,11 +11,13 @@ const storageModule = "storage.js"
 var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATABASE", "QueueShard": "SHARD"}
 
 // storageWorker is js/storage.ts around the engines that ship in workerd. The comment at the
-// top of each engine's source says which bindings it takes. clustered is set in a host.
-func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, services []service) {
+// top of each engine's source says which bindings it takes. cluster is set in a host.
+func (p *Process) storageWorker(m *catalog.Manifest, cluster *Cluster) (w worker, services []service) {
 	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
+	// An account has few of these objects, and opening one again would take a round trip to the store.
+	w.staysOpen = m.Worker.KeepsObjectsOpen()
 	w.modules = []module{
-		esModule(entryModule, entryCode(m, storageModule, Attachments{})),
+		esModule(entryModule, entryCode(m, storageModule, Attachments{Cluster: cluster})),
 		esModule(storageModule, p.engine.runtime.storage),
 	}
 	for _, name := range []string{"kv.js", "d1.js", "ratelimit.js"} {
@@ -25,7 +27,7 @@ func (p *Process) storageWorker(m *catalog.Manifest, clustered bool) (w worker, 
 	for _, class := range m.Classes {
 		w.bindings = append(w.bindings, classBinding(engineBindings[class.Name], class.Name, mainService))
 	}
-	if clustered {
+	if cluster != nil {
 		services = []service{bucketFolder("kv")}
 		w.bindings = append(w.bindings, serviceBinding("BLOBS", to("kv")))
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,11 +18,11 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/pooltest"
-	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
@@ -105,21 +106,17 @@ func (f *fixture) addNode(name string) *Groups {
 		HostMemory:  1 << 30,
 		AccountDisk: accountDisk,
 		Log:         log,
-		OpenBucket: func(folders layout.Group, view store.Store, _ *sandbox.Network) (Bucket, error) {
+		OpenBucket: func(folders layout.Group, view store.Store, _ workerd.Connections) Bucket {
 			opened.Store(&bucket{folders, view})
-			return opened.Load(), nil
+			return opened.Load()
 		},
-		Load: func(_ context.Context, ref catalog.Ref, m *catalog.Manifest, c *workerd.Cluster) (Process, core.Startup, error) {
-			connections, err := c.Connect(nil)
-			if err != nil {
-				return nil, core.Startup{}, err
-			}
+		Load: func(_ context.Context, ref catalog.Ref, m *catalog.Manifest, _ *workerd.Cluster) (Process, core.Startup, error) {
 			inner, startup, err := f.launcher.Load(ref, m)
-			p := &process{Process: inner, fixture: f, node: name, bucket: opened.Load(), id: catalog.NewID(), address: connections.Advertise}
+			p := &process{Process: inner, fixture: f, node: name, opened: &opened, id: catalog.NewID()}
 			f.mu.Lock()
 			f.processes = append(f.processes, p)
+			p.address = netip.AddrPortFrom(netip.IPv6Loopback(), uint16(len(f.processes)))
 			f.mu.Unlock()
-			p.writeRecord(time.Now().Add(time.Hour).UnixMilli())
 			return p, startup, err
 		},
 	})
@@ -154,16 +151,18 @@ type bucket struct {
 	view    store.Store
 }
 
-func (*bucket) Access() (endpoint, name, accessKey string) { return "", "", "" }
-func (*bucket) Close()                                     {}
+func (*bucket) Close() {}
 
 // process stands in for a host's workerd: it keeps a record, and expires that when it is stopped.
 type process struct {
 	*pooltest.Process
-	fixture     *fixture
-	bucket      *bucket
-	node        string
-	id, address string
+	fixture *fixture
+	bucket  *bucket
+	node    string
+	id      string
+	address netip.AddrPort
+	// opened has the bucket that its node opened last.
+	opened *atomic.Pointer[bucket]
 	// hangs makes it ignore Stop.
 	hangs atomic.Bool
 	// disk is the size of its one object.
@@ -177,6 +176,14 @@ func (p *process) writeRecord(expiry int64) {
 	if err := store.Put(context.Background(), p.bucket.view, p.bucket.folders.MemberKey(p.id), value); err != nil {
 		p.fixture.t.Error(err)
 	}
+}
+
+func (p *process) Connections() workerd.Connections { return workerd.Connections{Advertise: p.address} }
+
+func (p *process) Join(context.Context, *gate.Gate) error {
+	p.bucket = p.opened.Load()
+	p.writeRecord(time.Now().Add(time.Hour).UnixMilli())
+	return nil
 }
 
 func (p *process) Probe(context.Context, string) error { return nil }

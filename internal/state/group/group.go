@@ -5,7 +5,7 @@
 // and runs alarms, none of which the pool sees. So the pool only says when a host should start or
 // end, and this package carries that out, as package protocol decides.
 //
-//	start.go     check that the version is live, get the lease, load, meet the other members
+//	start.go     load and park; then get the lease, check that the version is live, join, and meet the other members
 //	member.go    let calls in, or hold them while objects move
 //	operations.go  answer what a host asks of its bucket
 //	handover.go  give up the objects, also for a deploy or a node's stop
@@ -22,13 +22,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
-	"github.com/hearth-workers/hearth/internal/runtime/sandbox"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/state/readahead"
 	"github.com/hearth-workers/hearth/internal/state/roster"
 	"github.com/hearth-workers/hearth/internal/state/tunnel"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -52,13 +53,16 @@ type Config struct {
 
 	// Load makes a process. cluster is nil for an instance.
 	Load func(ctx context.Context, ref catalog.Ref, m *catalog.Manifest, cluster *workerd.Cluster) (Process, core.Startup, error)
-	// OpenBucket serves a host its view of the store, on its own network if it has one.
-	OpenBucket func(layout.Group, store.Store, *sandbox.Network) (Bucket, error)
+	// OpenBucket serves a host its view of the store, at the host's own address for that.
+	OpenBucket func(layout.Group, store.Store, workerd.Connections) Bucket
 }
 
 // Process is what a member needs of its workerd.
 type Process interface {
 	pool.Process
+	Connections() workerd.Connections
+	// Join lets a parked process go on, and returns once it has written its record and takes calls.
+	Join(context.Context, *gate.Gate) error
 	// Probe has it look for an object of the version's first class. See roster.Listener.
 	Probe(ctx context.Context, name string) error
 	// Stop asks it to give up its objects and leave its group, and then to exit.
@@ -68,10 +72,7 @@ type Process interface {
 }
 
 // Bucket is one host's S3 gateway.
-type Bucket interface {
-	Access() (endpoint, name, accessKey string)
-	Close()
-}
+type Bucket interface{ Close() }
 
 // Alarms is what starts a sleeping Worker again.
 type Alarms interface {
@@ -86,15 +87,18 @@ type Alarms interface {
 type Groups struct {
 	config Config
 	epoch  time.Time
+	// objects is the store, as hosts use it.
+	objects *readahead.Reader
 
 	mu sync.Mutex
-	// members has this node's hosts, from the beginning of their start until their process has ended.
+	// members has this node's hosts, from when they prepare to join until their process has ended.
 	members map[catalog.WorkerKey][]*member
 }
 
 // New returns Groups, which answers its peers once the node has joined.
 func New(config Config) *Groups {
 	g := &Groups{config: config, members: map[catalog.WorkerKey][]*member{}, epoch: time.Now()}
+	g.objects = readahead.New(config.Store, config.Rosters.HasEnded)
 	supersedeMethod.Handle(config.Cluster, g.answerSupersede)
 	busyMethod.Handle(config.Cluster, g.answerBusy)
 	return g

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/backlog"
@@ -23,14 +24,23 @@ type member struct {
 	groups   *Groups
 	instance *pool.Instance
 	ref      catalog.Ref
+	folders  layout.Group
+	// firstClass is the unique key of the class in which it is probed.
+	firstClass string
+
+	// joining keeps the join apart from close, and guards these two.
+	joining  sync.Mutex
+	prepared *preparation
+	isClosed bool
 
 	// These are set during the start, before the host serves.
-	lease   *lease.Lease
-	end     *tunnel.End
-	roster  *roster.Roster
-	pacer   *backlog.Pacer
-	bucket  Bucket
-	process Process
+	joinTook time.Duration
+	lease    *lease.Lease
+	end      *tunnel.End
+	roster   *roster.Roster
+	pacer    *backlog.Pacer
+	bucket   Bucket
+	process  Process
 	// unwatch undoes the watch on its lease.
 	unwatch func() bool
 
@@ -46,12 +56,10 @@ type member struct {
 	disk workerd.DiskUse
 }
 
-func (g *Groups) addMember(in *pool.Instance) *member {
-	m := &member{groups: g, instance: in, ref: in.Ref(), host: protocol.NewHost(g.config.Timing)}
+func (g *Groups) addMember(m *member) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.members[m.ref.Worker] = append(g.members[m.ref.Worker], m)
-	return m
 }
 
 func (g *Groups) removeMember(m *member) {
@@ -179,6 +187,9 @@ func (m *member) isLive() bool { return m.groups.config.Catalog.Snapshot().Serve
 
 // close undoes as much of the start as has happened. The process, if there was one, has ended.
 func (m *member) close(ctx context.Context) {
+	m.joining.Lock()
+	defer m.joining.Unlock()
+	m.isClosed = true
 	m.groups.removeMember(m)
 	if m.bucket != nil {
 		// The bucket closes first, so that no late write of its record can follow its leaving.
@@ -194,8 +205,11 @@ func (m *member) close(ctx context.Context) {
 	if m.unwatch != nil {
 		m.unwatch()
 	}
-	if m.lease != nil {
-		m.lease.Release()
+	if m.prepared != nil {
+		m.prepared.cancel()
+		if own := m.prepared.lease(); own.err == nil {
+			own.lease.Release()
+		}
 	}
 	m.Released()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/state/readahead"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -17,8 +18,7 @@ import (
 // operation goes to the part that decides about it. It implements store.Store.
 type operations struct {
 	*member
-	folders layout.Group
-	store   store.Store
+	store *readahead.Host
 }
 
 func (o operations) Get(ctx context.Context, key string) ([]byte, string, error) {
@@ -30,14 +30,17 @@ func (o operations) Get(ctx context.Context, key string) ([]byte, string, error)
 	case strings.HasPrefix(key, o.folders.StoreKey(layout.DeployFolder)):
 		return nil, "", store.ErrNotFound
 	}
-	return o.read(ctx, key)
-}
-
-func (o operations) read(ctx context.Context, key string) ([]byte, string, error) {
 	if err := o.lease.Gate.Wait(ctx); err != nil {
 		return nil, "", err
 	}
 	return o.store.Get(ctx, key)
+}
+
+func (o operations) readLeader(ctx context.Context, key string) ([]byte, string, error) {
+	if err := o.lease.Gate.Wait(ctx); err != nil {
+		return nil, "", err
+	}
+	return o.store.LookUp(ctx, key, o.roster.ID())
 }
 
 // lookUp says which host runs an object. If none does, this one opens it next, so the lookup first waits for room.
@@ -49,9 +52,9 @@ func (o operations) lookUp(ctx context.Context, key, object string) (leader []by
 	if err != nil {
 		return nil, "", err
 	}
-	leader, tag, err = o.read(ctx, key)
+	leader, tag, err = o.readLeader(ctx, key)
 	if err == nil && o.roster.AwaitTakeover(ctx, leader) {
-		leader, tag, err = o.read(ctx, key)
+		leader, tag, err = o.readLeader(ctx, key)
 	}
 	if opensHere := errors.Is(err, store.ErrNotFound) || err == nil && !o.roster.RunsElsewhere(leader); !opensHere {
 		giveBack()

@@ -40,9 +40,15 @@ func (g *Groups) relieveMemory(worker catalog.WorkerKey) {
 	}
 }
 
+// wakeCost is about what the next host would spend on joining, and on opening an object of a size.
+func (m *member) wakeCost(objectSize int64) time.Duration {
+	// An opening takes about twice as many round trips to the store as a join.
+	return 3*m.joinTook + time.Duration(float64(objectSize)/wakeSpeed*float64(time.Second))
+}
+
 func (m *member) measureDisk() {
 	use := m.process.DiskUse()
-	m.instance.SetWakeCost(time.Duration(float64(use.Largest) / wakeSpeed * float64(time.Second)))
+	m.instance.SetWakeCost(m.wakeCost(use.Largest))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk = use

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 )
 
@@ -23,8 +24,15 @@ const (
 	maxSilentWork = 15 * time.Minute
 )
 
-// busyMethod asks whether a node has a member of the Worker's group that is not idle.
-var busyMethod = peer.Method[catalog.WorkerKey, bool]("busy")
+// sleeper is a group that may go to sleep.
+type sleeper struct {
+	Worker catalog.WorkerKey `json:"worker"`
+	// ForMemory is set if a node wants the memory of its member, which then need not have been idle for long.
+	ForMemory bool `json:"for_memory,omitempty"`
+}
+
+// busyMethod asks whether a node has a member of the group that is not idle.
+var busyMethod = peer.Method[sleeper, bool]("busy")
 
 // Run puts idle groups to sleep, until ctx ends. A member that is awake takes memory, and
 // keeps its node renewing a lease.
@@ -47,12 +55,12 @@ func (g *Groups) Run(ctx context.Context) {
 		for _, worker := range g.workers() {
 			g.relieveMemory(worker)
 			_, triedLately := lastTried[worker]
-			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(worker) {
+			if triedLately || len(g.servingMembers(worker)) == 0 || g.isBusy(sleeper{Worker: worker}) {
 				continue
 			}
 			lastTried[worker] = time.Now()
 			tries.Go(func() error {
-				g.trySleep(ctx, worker)
+				g.trySleep(ctx, sleeper{Worker: worker})
 				return nil
 			})
 		}
@@ -65,12 +73,22 @@ func (g *Groups) servingMembers(worker catalog.WorkerKey) []*member {
 
 // isBusy reports whether one of a Worker's members on this node is starting, or has lately had
 // a request, made a call or written to the store.
-func (g *Groups) isBusy(worker catalog.WorkerKey) bool {
-	members := g.membersOf(worker, func(m *member) bool { return m.phase() <= protocol.Serving })
-	return slices.ContainsFunc(members, func(m *member) bool { return m.phase() == protocol.Starting || m.idleFor() < m.sleepAfter() })
+func (g *Groups) isBusy(s sleeper) bool {
+	members := g.membersOf(s.Worker, func(m *member) bool { return m.phase() <= protocol.Serving })
+	return slices.ContainsFunc(members, func(m *member) bool { return m.phase() == protocol.Starting || m.idleFor() < m.sleepAfter(s) })
 }
 
-func (m *member) sleepAfter() time.Duration {
+// SleepIfIdle implements pool.Host.
+func (m *member) SleepIfIdle(ctx context.Context) {
+	if s := (sleeper{Worker: m.ref.Worker, ForMemory: true}); !m.groups.isBusy(s) {
+		m.groups.trySleep(ctx, s)
+	}
+}
+
+func (m *member) sleepAfter(s sleeper) time.Duration {
+	if s.ForMemory {
+		return core.SleepsAfter
+	}
 	return m.groups.config.Timing.SleepAfter(m.diskUse().Largest)
 }
 
@@ -81,28 +99,28 @@ func (m *member) hasWorkInFlight(ctx context.Context) bool {
 	return pending > 0 && m.idleFor() < maxSilentWork
 }
 
-func (g *Groups) answerBusy(_ context.Context, worker catalog.WorkerKey) (bool, error) {
-	return g.isBusy(worker), nil
+func (g *Groups) answerBusy(_ context.Context, s sleeper) (bool, error) {
+	return g.isBusy(s), nil
 }
 
 // trySleep retires a Worker's idle members on this node. It leaves them if an alarm is near, or
 // if another node's member is busy, as that one's requests may be reading objects that live here.
-func (g *Groups) trySleep(ctx context.Context, worker catalog.WorkerKey) {
+func (g *Groups) trySleep(ctx context.Context, s sleeper) {
 	ctx, cancel := context.WithTimeout(ctx, g.config.Timing.Move())
 	defer cancel()
-	if dueSoon, err := g.config.Alarms.DueSoon(ctx, worker); err != nil || dueSoon {
+	if dueSoon, err := g.config.Alarms.DueSoon(ctx, s.Worker); err != nil || dueSoon {
 		return
 	}
-	members := g.servingMembers(worker)
+	members := g.servingMembers(s.Worker)
 	if slices.ContainsFunc(members, func(m *member) bool { return m.hasWorkInFlight(ctx) }) {
 		return
 	}
-	if len(members) == 0 || slices.Contains(busyMethod.CallAll(ctx, g.config.Cluster.View().Answering(members[0].Nodes()), worker), true) {
+	if len(members) == 0 || slices.Contains(busyMethod.CallAll(ctx, g.config.Cluster.View().Answering(members[0].Nodes()), s), true) {
 		return
 	}
 	for _, m := range members {
 		// It may have opened a large object since it was last measured.
 		m.measureDisk()
-		m.instance.RetireIfIdle(m.sleepAfter())
+		m.instance.RetireIfIdle(m.sleepAfter(s))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -89,7 +88,15 @@ func (l *Roster) clearAway(instance string, dead *member) {
 }
 
 // CheckMembers returns once the members that were there at the host's start are known, and which of them are missing.
-func (l *Roster) CheckMembers(ctx context.Context) error {
+// If the group was asleep just before, it does not wait for the meeting, which could find only a host that is as new.
+func (l *Roster) CheckMembers(ctx context.Context, earlier Census) error {
+	if earlier.isAsleep {
+		for instance, r := range earlier.records {
+			l.note(instance, r)
+		}
+		// workerd's own listing of the members makes the meeting happen.
+		return nil
+	}
 	err := l.meet(ctx)
 	l.mu.Lock()
 	members := slices.Collect(maps.Values(l.members))
@@ -187,21 +194,12 @@ func (l *Roster) learn(ctx context.Context, instance string) (*member, error) {
 }
 
 func (l *Roster) read(ctx context.Context, instance string) (*member, error) {
-	key := l.group.MemberKey(instance)
-	value, _, err := l.store.Get(ctx, key)
+	r, err := readRecord(ctx, l.store, l.group.MemberKey(instance))
 	if errors.Is(err, store.ErrNotFound) {
 		l.forget(instance)
 	}
 	if err != nil {
 		return nil, err
-	}
-	r, ok := parseRecord(value)
-	if !ok {
-		return nil, fmt.Errorf("%s: %w", key, errDamaged)
-	}
-	// A record with no holder is from store format 1, whose nodes have all stopped.
-	if r.Holder == nil {
-		r.Expires = 0
 	}
 	if other := l.note(instance, r); other != nil {
 		return other, nil
@@ -317,7 +315,7 @@ func leaderIn(file []byte) string {
 // over yet. workerd would fail the call that it has looked the leader up for. The Listener holds only the node's calls.
 func (l *Roster) AwaitTakeover(ctx context.Context, leader []byte) (waited bool) {
 	instance := leaderIn(leader)
-	if instance == l.ownID() || !layout.IsInstanceID(instance) {
+	if instance == l.ID() || !layout.IsInstanceID(instance) {
 		return false
 	}
 	other, err := l.learn(ctx, instance)

@@ -1,12 +1,15 @@
 package roster
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"strconv"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/state/lease"
+	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // never is an expiry that no clock reaches, however wrong it is: the year 2200.
@@ -27,6 +30,22 @@ type record struct {
 func parseRecord(value []byte) (r record, ok bool) {
 	ok = json.Unmarshal(value, &r) == nil && json.Unmarshal(value, &r.fields) == nil && r.fields != nil
 	return r, ok
+}
+
+func readRecord(ctx context.Context, s store.Store, key string) (record, error) {
+	value, _, err := s.Get(ctx, key)
+	if err != nil {
+		return record{}, err
+	}
+	r, ok := parseRecord(value)
+	if !ok {
+		return r, fmt.Errorf("%s: %w", key, errDamaged)
+	}
+	// A record with no holder is from store format 1, whose nodes have all stopped.
+	if r.Holder == nil {
+		r.Expires = 0
+	}
+	return r, nil
 }
 
 // encode returns the record with its Expires and Holder as they are now.

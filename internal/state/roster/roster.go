@@ -10,6 +10,7 @@
 //
 //	roster.go   the host's own record, and its joining and leaving
 //	members.go  the other members, and waiting for a dead one's objects
+//	census.go   a look at the members before the host has joined
 //	correct.go  making workerd see that a member has gone
 //	dial.go     which member an address stands for
 //	rosters.go  the news that nodes send each other
@@ -123,8 +124,8 @@ func (r *Rosters) Open(config Membership) *Roster {
 	return l
 }
 
-// ownID is empty until the host has tried to join.
-func (l *Roster) ownID() string {
+// ID is the host's instance. It is empty until the host has tried to join.
+func (l *Roster) ID() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.instance
@@ -302,6 +303,9 @@ func (l *Roster) storeLastRecord(ctx context.Context) error {
 // Close makes it leave, so that its objects can be taken over at once. It keeps trying to record that while ctx lasts.
 func (l *Roster) Close(ctx context.Context) {
 	l.rosters.remove(l)
+	if instance, last, _ := l.lastRecord(); instance != "" {
+		l.rosters.ended.Add(instance, last)
+	}
 	l.tellOfEnd()
 	l.mu.Lock()
 	l.stop()

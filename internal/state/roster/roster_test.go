@@ -147,7 +147,7 @@ func (f *fixture) join(t *testing.T, name string) *instance {
 	})
 	t.Cleanup(func() { in.Close(t.Context()) })
 	must(t, in.writeRecord(name, time.Now().Add(20*time.Second).UnixMilli()))
-	must(t, in.CheckMembers(t.Context()))
+	must(t, in.CheckMembers(t.Context(), Census{}))
 	return in
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/state/group/protocol"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -18,8 +19,12 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-// readAtOnce bounds the records that are read together.
-const readAtOnce = 16
+const (
+	// readAtOnce bounds the records that are read together.
+	readAtOnce = 16
+	// keptEnded bounds the hosts that are remembered to have ended.
+	keptEnded = 10_000
+)
 
 // Config is what Rosters is made from.
 type Config struct {
@@ -33,6 +38,8 @@ type Config struct {
 // Rosters is a node's part: it has the rosters of its hosts, and passes news between them and other nodes.
 type Rosters struct {
 	config Config
+	// ended has the last records of this node's hosts whose processes have ended.
+	ended *lru.Cache[string, record]
 
 	mu   sync.Mutex
 	open map[catalog.WorkerKey][]*Roster
@@ -64,6 +71,7 @@ var newsMethod = peer.Method[news, present]("member")
 // New returns Rosters, which answers its peers once the node has joined.
 func New(config Config) *Rosters {
 	r := &Rosters{config: config, open: map[catalog.WorkerKey][]*Roster{}}
+	r.ended, _ = lru.New[string, record](keptEnded)
 	newsMethod.Handle(config.Cluster, func(ctx context.Context, n news) (present, error) { return r.hear(ctx, n), nil })
 	return r
 }
@@ -105,10 +113,10 @@ func (r *Rosters) hear(ctx context.Context, n news) present {
 			draining.Go(func() { l.config.Listener.AwaitCalls(ctx) })
 		}
 		if !l.isOver() {
-			answer.Instances = append(answer.Instances, l.ownID())
+			answer.Instances = append(answer.Instances, l.ID())
 		}
 		if l.config.Listener.IsLeaving() {
-			answer.Leaving = append(answer.Leaving, l.ownID())
+			answer.Leaving = append(answer.Leaving, l.ID())
 		}
 	}
 	return answer

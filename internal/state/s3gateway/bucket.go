@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/gate"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/backlog"
 	"github.com/hearth-workers/hearth/internal/store"
 )
@@ -52,12 +53,12 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	_, credential, _ := strings.Cut(r.Header.Get("Authorization"), "Credential=")
 	credential, _, _ = strings.Cut(credential, "/")
-	key, ours := strings.CutPrefix(r.URL.Path, "/"+BucketName+"/")
+	key, ours := strings.CutPrefix(r.URL.Path, "/"+workerd.BucketName+"/")
 	if subtle.ConstantTimeCompare([]byte(credential), []byte(b.accessKey)) != 1 || !ours {
 		return errDenied
 	}
 	if key == "" && r.Method == http.MethodGet {
-		return s3front.List(w, r.URL.Query(), BucketName, func(q values.Query) (values.Page, error) { return b.list(r.Context(), q) })
+		return s3front.List(w, r.URL.Query(), workerd.BucketName, func(q values.Query) (values.Page, error) { return b.list(r.Context(), q) })
 	}
 	area, ok := findArea(b.group, key)
 	switch {

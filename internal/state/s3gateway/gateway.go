@@ -4,8 +4,6 @@ package s3gateway
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
@@ -20,14 +18,12 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
 const (
-	// BucketName is that of every host's bucket.
-	BucketName = "hearth"
-
 	// These bound what one host can make its node hold.
 	maxHead        = 128 << 10
 	maxConnections = 8192
@@ -78,25 +74,19 @@ type Bucket struct {
 	lastLogged time.Time
 }
 
-// Open serves a group's bucket to one host, from that host's view of the store. The listener
-// is on loopback. Unless that is the host's own, the access key is what keeps others out.
-func (g *Gateway) Open(group layout.Group, view store.Store, listener net.Listener) *Bucket {
+// Open serves a group's bucket to one host, from that host's view of the store.
+func (g *Gateway) Open(group layout.Group, view store.Store, host workerd.Connections) *Bucket {
 	b := &Bucket{
 		gateway:   g,
 		store:     view,
 		group:     group,
 		values:    values.NewView(group.Worker.Account(), view, g.config.Chunks),
-		accessKey: rand.Text(),
-		listener:  netutil.LimitListener(listener, maxConnections),
+		accessKey: host.AccessKey,
+		listener:  netutil.LimitListener(host.Gateway, maxConnections),
 	}
 	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: maxHead, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(b.listener) })
 	return b
-}
-
-// Access is how the host reaches the bucket.
-func (b *Bucket) Access() (endpoint, name, accessKey string) {
-	return fmt.Sprint("http://127.0.0.1:", b.listener.Addr().(*net.TCPAddr).Port), BucketName, b.accessKey
 }
 
 // Close ends the bucket of a host whose process has ended. A write that is under way gets a moment to land.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/chunks"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/store/dir"
@@ -40,7 +41,7 @@ func openBucket(t *testing.T, s store.Backend, worker catalog.WorkerKey, classes
 	if err != nil {
 		t.Fatal(err)
 	}
-	b := newGateway(t, s).Open(group, s, listener)
+	b := newGateway(t, s).Open(group, s, workerd.Connections{Gateway: listener, AccessKey: catalog.NewID()})
 	t.Cleanup(b.Close)
 	return b
 }

@@ -35,17 +35,17 @@ type End struct {
 	accepting sync.WaitGroup
 }
 
-// NewEnd picks the addresses of a host that is about to start.
-func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, network *sandbox.Network) *End {
-	e := &End{tunnels: t, worker: worker, lease: own, network: network, started: make(chan struct{})}
-	e.Advertise, e.Bind = newAddresses()
+// NewEnd returns that of a host that is about to join.
+func (t *Tunnels) NewEnd(worker catalog.WorkerKey, own *lease.Lease, host workerd.Connections) (*End, error) {
+	e := &End{Advertise: host.Advertise, Bind: host.Bind, tunnels: t, worker: worker, lease: own, network: host.Network}
+	e.started = make(chan struct{})
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.ends[e.destination()] != nil {
-		e.Advertise, e.Bind = newAddresses()
+	if t.ends[e.destination()] != nil {
+		return nil, errors.New("another host of the Worker has drawn the same address")
 	}
 	t.ends[e.destination()] = e
-	return e
+	return e, nil
 }
 
 func (e *End) destination() destination {

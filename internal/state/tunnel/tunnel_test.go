@@ -5,9 +5,12 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
+	"net/netip"
 	"testing"
 
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/state/lease"
 	"github.com/hearth-workers/hearth/internal/store/memory"
 )
@@ -30,12 +33,16 @@ func TestATunnelReachesOnlyTheMemberThatItNames(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer held.Release()
-	end := far.NewEnd("account/app", held, nil)
-	host, err := listenShared(end.Bind.String())
+	host, err := listenShared("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer host.Close()
+	bind := host.Addr().(*net.TCPAddr).AddrPort()
+	end, err := far.NewEnd("account/app", held, workerd.Connections{Bind: bind, Advertise: netip.AddrPortFrom(bind.Addr(), 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
 	go func() {
 		if conn, err := host.Accept(); err == nil {
 			_, _ = io.Copy(conn, conn)

@@ -30,6 +30,8 @@ type change struct {
 	size      int // of its value
 	sql       string
 	arguments []any
+	// thenRead, if it is set, is a key to read once the change is committed.
+	thenRead string
 }
 
 // outcome is how one try of a change ended.
@@ -39,11 +41,14 @@ type outcome struct {
 	// hasChanged is set if its condition held, and object is then its row's.
 	hasChanged bool
 	object     pgtype.Text
+	// read is the row of its thenRead, if that was found.
+	read row
 }
 
 // committer puts the changes that arrive together in one transaction, which costs the server one flush of its log.
 type committer struct {
 	connections *connections
+	table       *table
 
 	mu       sync.Mutex
 	waiting  []*waiter
@@ -137,6 +142,7 @@ func (c *committer) transact(ctx context.Context, pool *pgxpool.Pool, changes []
 	outcomes := make([]outcome, len(changes))
 	var hasFsync bool
 	batch := new(pgx.Batch)
+	batch.Queue("BEGIN")
 	batch.Queue(beDurable).QueryRow(func(row pgx.Row) error { return row.Scan(&hasFsync, nil, nil) })
 	for i, one := range changes {
 		batch.Queue(one.sql, one.arguments...).QueryRow(func(row pgx.Row) error {
@@ -148,6 +154,8 @@ func (c *committer) transact(ctx context.Context, pool *pgxpool.Pool, changes []
 			return err
 		})
 	}
+	batch.Queue("COMMIT")
+	c.queueReads(batch, changes, outcomes)
 	ending, err := c.connections.use(ctx, pool, func(conn *pgx.Conn) error {
 		notes := conn.PgConn().CustomData()
 		clear(notes)
@@ -166,6 +174,32 @@ func (c *committer) transact(ctx context.Context, pool *pgxpool.Pool, changes []
 		outcomes[i].err = err
 	}
 	return outcomes
+}
+
+// queueReads adds the reads that follow a commit.
+func (c *committer) queueReads(batch *pgx.Batch, changes []change, outcomes []outcome) {
+	var keys [][]byte
+	for _, one := range changes {
+		if one.thenRead != "" {
+			keys = append(keys, []byte(one.thenRead))
+		}
+	}
+	if len(keys) == 0 {
+		return
+	}
+	batch.Queue(c.table.getSeveral, keys).Query(func(rows pgx.Rows) error {
+		var key []byte
+		var found row
+		_, err := pgx.ForEachRow(rows, []any{&key, &found.value, &found.tag}, func() error {
+			for i, one := range changes {
+				if one.thenRead == string(key) {
+					outcomes[i].read = found
+				}
+			}
+			return nil
+		})
+		return err
+	})
 }
 
 const unreplicatedNote = "unreplicated"

@@ -51,7 +51,8 @@ func Open(ctx context.Context, url string, options Options) (_ *Store, err error
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{table: newTable(tableName), connections: connections, committer: &committer{connections: connections}}
+	s := &Store{table: newTable(tableName), connections: connections}
+	s.committer = &committer{connections: connections, table: &s.table}
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -157,7 +158,15 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		c.sql = s.table.swap
 		c.arguments = append(c.arguments, unquoted(string(only)))
 	}
-	if _, err = s.apply(ctx, retry.Patience, c); err == nil {
+	next := store.FollowUpOf(ctx)
+	if next != nil {
+		c.thenRead = next.Key
+	}
+	done, err := s.apply(ctx, retry.Patience, c)
+	if err == nil && done.read.tag.Valid {
+		*next = store.FollowUp{Key: next.Key, IsRead: true, Value: done.read.value, Tag: quoted(done.read.tag.String)}
+	}
+	if err == nil {
 		return quoted(tag), nil
 	}
 	if errors.Is(err, store.ErrConflict) && !errors.Is(err, store.ErrMaybeWritten) {
@@ -181,25 +190,24 @@ func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
 }
 
 func (s *Store) remove(ctx context.Context, c change) error {
-	object, err := s.apply(ctx, retry.DeletePatience, c)
+	done, err := s.apply(ctx, retry.DeletePatience, c)
 	if err == nil {
-		s.deleteObject(ctx, object)
+		s.deleteObject(ctx, done.object)
 	}
 	return err
 }
 
-// apply commits a change, and returns the object that its row names. A change that met no row is a conflict.
-func (s *Store) apply(ctx context.Context, patience time.Duration, c change) (object pgtype.Text, _ error) {
-	var last outcome
+// apply commits a change. One that met no row is a conflict.
+func (s *Store) apply(ctx context.Context, patience time.Duration, c change) (last outcome, _ error) {
 	unsure, err := retry.Do(ctx, patience, c.size, func(ctx context.Context, _ func()) (retry.Ending, error) {
 		last = s.committer.commit(ctx, c)
 		return last.ending, last.err
 	})
 	switch {
 	case err != nil || last.hasChanged:
-		return last.object, err
+		return last, err
 	case unsure:
-		return object, store.ErrMaybeWritten
+		return last, store.ErrMaybeWritten
 	}
-	return object, store.ErrConflict
+	return last, store.ErrConflict
 }

@@ -20,6 +20,8 @@ type table struct {
 	define string
 	// Each read yields at least one row, whose first column says whether the server is a standby.
 	get, scan, unnamed string
+	// getSeveral is for a connection that has just committed, and so is no standby's.
+	getSeveral string
 	// Each change yields the row's object if it has happened, and otherwise nothing.
 	put, create, swap, delete, deleteIf string
 }
@@ -71,6 +73,7 @@ func newTable(name string) table {
 	t.scan = read(`SELECT key, size, modified, tag FROM {table}
 		WHERE key >= $1 AND key < $2 AND key <> '`+bucketKey+`' ORDER BY key LIMIT $3`) + ` ORDER BY key`
 	t.unnamed = read(`SELECT name FROM unnest($1::text[]) AS name WHERE NOT EXISTS (SELECT FROM {table} WHERE object = name)`)
+	t.getSeveral = fill(`SELECT key, value, tag FROM {table} WHERE key = ANY ($1::bytea[]) AND object IS NULL`)
 	t.put = fill(upsert + ` RETURNING object`)
 	t.create = fill(upsert + ` WHERE stored.tag = excluded.tag RETURNING object`)
 	t.swap = fill(`UPDATE {table} SET ` + assignments + ` WHERE key = $1 AND tag IN ($5, $6) RETURNING object`)

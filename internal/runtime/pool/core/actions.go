@@ -32,11 +32,13 @@ const (
 	CancelFreeze
 	// Thaw asks for a frozen process to go on, now that its memory is reserved. Report Thawed or Failed.
 	Thaw
+	// SuggestSleep says that a host's memory is wanted, and not yet needed. Retire it if it has nothing in flight.
+	SuggestSleep
 )
 
 func (k ActionKind) String() string {
 	return [...]string{
-		"prepare", "launch", "ping", "ask-if-done", "hand-over", "kill", "resume", "freeze", "cancel-freeze", "thaw",
+		"prepare", "launch", "ping", "ask-if-done", "hand-over", "kill", "resume", "freeze", "cancel-freeze", "thaw", "suggest-sleep",
 	}[k]
 }
 

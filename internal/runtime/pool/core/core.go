@@ -68,8 +68,9 @@ type Core struct {
 	moreIdle    bool
 	// crowdedUntil is crowdedFor after a request last had to wait for memory.
 	crowdedUntil time.Duration
-	// sweeps counts the calls of Sweep.
-	sweeps int
+	// sweeps counts the calls of Sweep, and sweptAt is the time of the last.
+	sweeps  int
+	sweptAt time.Duration
 	// begun counts the instances that were ever added.
 	begun uint64
 
@@ -105,6 +106,9 @@ type worker struct {
 	crashedVersion catalog.Ref
 	// servedVersions are the last two that have answered a request well, as a gradual deployment has two.
 	servedVersions [2]blob.ID
+	// parkedFor is the version that a host was last parked for. It gets no other before reparkAt.
+	parkedFor blob.ID
+	reparkAt  time.Duration
 }
 
 // version is the instances, or else the hosts, of one version of a Worker that take new requests, or will once they have started.

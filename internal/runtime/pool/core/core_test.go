@@ -339,13 +339,17 @@ func TestPrewarmsDisplaceNoHost(t *testing.T) {
 }
 
 // standing is a Cluster in which every version stands alike.
+// withClasses names the one Worker that has any.
+const withClasses = "stateful"
+
 type standing struct {
 	all  Standing
 	home bool
 }
 
-func (s standing) Standing(catalog.Ref) Standing { return s.all }
-func (s standing) IsHome(catalog.WorkerKey) bool { return s.home }
+func (s standing) HasClasses(ref catalog.Ref) bool { return ref.Worker.Name() == withClasses }
+func (s standing) Standing(catalog.Ref) Standing   { return s.all }
+func (s standing) IsHome(catalog.WorkerKey) bool   { return s.home }
 
 func TestSweep(t *testing.T) {
 	for _, c := range []struct {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
+	"github.com/hearth-workers/hearth/internal/runtime/pool/eviction"
 )
 
 // FreezerConfig says when instances are frozen. With the zero value none is, and they are evicted.
@@ -66,16 +67,16 @@ func (c *Core) tooManyFrozen(account string, more int64) bool {
 }
 
 // freezable reports whether an instance would be frozen in place of evicted. Only a version's last
-// ordinary instance is. A host cannot be, as its own clock would end its lease.
+// ordinary instance is. A host that has joined cannot be, as its own clock would end its lease.
 func (c *Core) freezable(in *Instance) bool {
 	inService := in.state == Serving || in.state == Evicting
 	isLast := len(in.version.instances) == 1 && !in.version.quarantine
-	return c.config.Freezer.On() && !c.closing && inService && !in.IsHost() && isLast
+	return c.config.Freezer.On() && !c.closing && inService && (!in.IsHost() || in.parked) && isLast
 }
 
 // freeze begins to freeze an instance that has no work. It reports false if that cannot be done.
 func (c *Core) freeze(now time.Duration, in *Instance) bool {
-	if !c.freezable(in) {
+	if !c.freezable(in) || now < c.crowdedUntil && !c.isWorthAPlace(now, in) {
 		return false
 	}
 	// The size is known only afterwards, and the instance may have grown since it was last measured.
@@ -95,6 +96,16 @@ func (c *Core) freeze(now time.Duration, in *Instance) bool {
 	c.setState(in, Freezing)
 	c.emit(Freeze, in)
 	return true
+}
+
+// isWorthAPlace reports whether an instance may be frozen although another must then end. A busy node does
+// not spend a freeze on that for one that is worth less than twice as much.
+func (c *Core) isWorthAPlace(now time.Duration, in *Instance) bool {
+	if !c.tooManyFrozen("", FrozenInstance) {
+		return true
+	}
+	least := c.chooseVictim(now, victimChoice{below: needed, frozen: true})
+	return least == nil || eviction.Rank(c.config.Policy, in.version.worker.popularity, in.startCost/2, FrozenInstance) > c.rank(least)
 }
 
 // evictFrozen ends the frozen instance that is worth least, and reports whether there was one.
@@ -152,6 +163,11 @@ func (c *Core) Thawed(now time.Duration, in *Instance, cpu time.Duration) {
 	}
 	c.setDisk(in, 0)
 	c.setState(in, Serving)
+	if in.parked {
+		in.parked = false
+		in.freezeAtOnce = false
+		in.version.worker.reparkAt = 0
+	}
 	// Collecting its garbage counts as the Worker's use, but toward no request's limit.
 	c.AddCPU(in, max(cpu-in.meter.cpu, 0))
 	in.meter.cpu = max(cpu, in.meter.cpu)
@@ -175,8 +191,8 @@ func (c *Core) headroom() int64 {
 	return min(max(c.config.Memory/32, aFewInstances), c.config.Memory/4)
 }
 
-// freezeAhead freezes an instance before its memory is needed: to keep the headroom, or with
-// idleToo one that has been idle for long. It does one at a time, to leave the CPU to requests.
+// freezeAhead freezes an instance, or has a host sleep, before its memory is needed: to keep the headroom, or with
+// idleToo an instance that has been idle for long. It does one at a time, to leave the CPU to requests.
 func (c *Core) freezeAhead(now time.Duration, idleToo bool) {
 	if !c.config.Freezer.On() || c.freezing > 0 || beingFreed(c.aheadVictim) {
 		return
@@ -191,7 +207,7 @@ func (c *Core) freezeAhead(now time.Duration, idleToo bool) {
 	shortOfProcesses := len(c.instances)-c.frozen.count > c.config.MaxInstances/2
 	c.aheadVictim = nil
 	if shortOfMemory() || shortOfProcesses {
-		choice := victimChoice{below: popular, onlyFreezable: true}
+		choice := victimChoice{below: popular, onlyFreezable: true, idleHostsToo: true}
 		// Popular instances that only just fit are left to run. Once they do not, some must be frozen anyway.
 		if now < c.crowdedUntil {
 			choice.below = awaited
@@ -202,8 +218,14 @@ func (c *Core) freezeAhead(now time.Duration, idleToo bool) {
 		c.aheadVictim = c.longIdle(now)
 		c.moreIdle = c.aheadVictim != nil
 	}
-	if c.aheadVictim != nil {
-		c.evict(now, c.aheadVictim)
+	switch victim := c.aheadVictim; {
+	case victim == nil:
+	case victim.IsHost():
+		// The pool does not see an alarm or a step that is running there.
+		victim.suggestedAt = now
+		c.emit(SuggestSleep, victim)
+	default:
+		c.evict(now, victim)
 	}
 }
 

@@ -41,3 +41,41 @@ func (v *version) noteObject(now time.Duration, object uint64) (isOnlyOne bool) 
 func (in *Instance) NearMemoryLimit() bool {
 	return in.state.running() && in.memory > in.meter.memoryLimit*nearLimitPercent/100
 }
+
+// An object that is not called is dropped by workerd after one to two times openFor. To run again it needs the store.
+const openFor = 70 * time.Second
+
+// openObjects has the objects that a host has answered for: since a time, and in the stretch before that.
+type openObjects struct {
+	since          time.Duration
+	newer, earlier map[uint64]struct{}
+}
+
+// mustOpen reports whether a call to a host would wait for its object to be opened.
+func (in *Instance) mustOpen(now time.Duration, object uint64) bool {
+	o := &in.objects
+	if age := now - o.since; age > openFor && !in.version.worker.key.KeepsObjectsOpen() {
+		if age > 2*openFor {
+			o.newer = nil
+		}
+		*o = openObjects{since: now, earlier: o.newer}
+	}
+	_, isNewer := o.newer[object]
+	_, isEarlier := o.earlier[object]
+	return !isNewer && !isEarlier
+}
+
+func (o *openObjects) add(object uint64) {
+	if o.newer == nil {
+		o.newer = map[uint64]struct{}{}
+	}
+	o.newer[object] = struct{}{}
+}
+
+// SleepsAfter is how long a host must have been idle before it sleeps to free its memory.
+const SleepsAfter = 10 * time.Second
+
+// maySuggestSleep reports whether a host has had no call lately, nor that suggestion.
+func (in *Instance) maySuggestSleep(now time.Duration) bool {
+	return in.IsHost() && in.state == Serving && now-max(in.lastUsed, in.suggestedAt) >= SleepsAfter
+}

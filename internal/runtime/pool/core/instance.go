@@ -141,6 +141,8 @@ type Instance struct {
 	// wakeCost is what its successor would spend on opening its objects.
 	wakeCost time.Duration
 	lastUsed time.Duration
+	// hintedAt is when a hint last found it quiet.
+	hintedAt time.Duration
 	// hasServed is set once it has answered a request well.
 	hasServed bool
 	// keepUntil is a time before which it is not evicted.
@@ -158,6 +160,11 @@ type Instance struct {
 	// freezeAtOnce is set if it starts only to be frozen. thawWanted is set if a request was
 	// expected while it froze, and justThawed until the first one comes after a thaw.
 	freezeAtOnce, thawWanted, justThawed bool
+
+	// These are for a host. parked is set from the end of its load until it has joined, if it is frozen in between.
+	parked      bool
+	suggestedAt time.Duration
+	objects     openObjects
 
 	// admitted counts all the requests that it has had. admittedWhenAsked is the count at the last AskIfDone.
 	admitted, admittedWhenAsked uint64

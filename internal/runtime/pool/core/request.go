@@ -16,7 +16,7 @@ const (
 	// Prewarmed means an instance that was started ahead of this request. The
 	// request may still have waited for the rest of the start.
 	Prewarmed Warmth = "prewarmed"
-	// Cold means that the request waited for a start that a request caused.
+	// Cold means that the request waited for a start that a request caused, or for an object to be opened.
 	Cold Warmth = "cold"
 	// Thawed means an instance that was frozen until this request came, or until just before.
 	Thawed Warmth = "thawed"
@@ -65,6 +65,7 @@ type Request struct {
 	outcome      Outcome
 	warmth       Warmth
 	wasAlone     bool
+	object       uint64
 
 	since     time.Duration // when its current wait began
 	startWait time.Duration
@@ -167,7 +168,7 @@ func (c *Core) Admit(now time.Duration, arrival Arrival, r *Request) Decision {
 	}
 	if verdict == admission.Accept {
 		in.version.previewed = in.version.previewed || arrival.Preview
-		c.attach(now, in, r, arrival.Patient)
+		c.attach(now, in, r, arrival)
 	}
 	return Decision{Verdict: verdict}
 }
@@ -251,14 +252,18 @@ func (in *Instance) warmth() Warmth {
 }
 
 // attach gives a request to an instance.
-func (c *Core) attach(now time.Duration, in *Instance, r *Request, patient bool) {
+func (c *Core) attach(now time.Duration, in *Instance, r *Request, arrival Arrival) {
 	*r = Request{
 		Driver:   r.Driver,
 		instance: in,
 		older:    in.newest,
-		patient:  patient,
+		patient:  arrival.Patient,
 		warmth:   in.warmth(),
+		object:   arrival.Object,
 		since:    now,
+	}
+	if in.IsHost() && in.mustOpen(now, arrival.Object) {
+		r.warmth = Cold
 	}
 	if in.newest != nil {
 		in.newest.newer = r
@@ -290,7 +295,12 @@ func (c *Core) admitWaiting(now time.Duration, in *Instance) {
 }
 
 // Answered is the event that the instance has sent the first bytes of its answer to a request.
-func (c *Core) Answered(r *Request) { r.instance.meter.answered = true }
+func (c *Core) Answered(r *Request) {
+	r.instance.meter.answered = true
+	if r.instance.IsHost() {
+		r.instance.objects.add(r.object)
+	}
+}
 
 // Responded is the event that a request no longer waits for its instance: its response has begun,
 // its RPC session is open, or it has failed.

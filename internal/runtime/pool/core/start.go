@@ -74,6 +74,8 @@ type Startup struct {
 	// CPULimit is for each request, and MemoryLimit for the whole process.
 	CPULimit    time.Duration
 	MemoryLimit int64
+	// Parked is set for a host that has not joined, as StaysParked said.
+	Parked bool
 }
 
 // Started is the event that an instance's process is ready for requests. If the instance has
@@ -88,9 +90,15 @@ func (c *Core) Started(now time.Duration, in *Instance, startup Startup) bool {
 	in.meter = newMeter(startup)
 	in.version.worker.memory = startup.Memory
 	c.resize(in, startup.Memory)
-	c.admitWaiting(now, in)
-	if in.freezeAtOnce && in.admitted == 0 {
+	in.parked = startup.Parked
+	switch {
+	case in.parked && !c.freeze(now, in):
+		c.end(now, in, Evicted)
+	case in.parked:
+	case in.freezeAtOnce && in.admitted == 0 && !in.IsHost():
 		c.freeze(now, in)
+	default:
+		c.admitWaiting(now, in)
 	}
 	c.findRoom(now)
 	c.freezeAhead(now, false)
@@ -111,12 +119,16 @@ func (c *Core) ensure(now time.Duration, ref catalog.Ref, cause Cause) *Instance
 	return c.begin(now, w, ref, cause)
 }
 
-// Ensure starts a version unless the node has it, and keeps it from being evicted for a while.
+// Ensure starts a version unless the node has it, or wakes its parked host, and keeps it from being evicted for a while.
 // It returns the instance, or nil if none may start.
 func (c *Core) Ensure(now time.Duration, ref catalog.Ref, cause Cause, keepFor time.Duration) *Instance {
 	in := c.ensure(now, ref, cause)
 	if in != nil {
 		in.keepUntil = max(in.keepUntil, now+keepFor)
+	}
+	if in != nil && (in.parked || in.StaysParked()) {
+		in.cause = cause
+		c.wake(now, in)
 	}
 	return in
 }
@@ -170,7 +182,7 @@ func (c *Core) Adopt(now time.Duration, r Resident) *Instance {
 		in.startCost = r.StartCost
 	}
 	if r.Frozen == 0 {
-		c.thaw(now, in)
+		c.wake(now, in)
 	} else if in.unclaimed(ForHandOff) {
 		in.freezeAtOnce = true
 	}
@@ -180,28 +192,34 @@ func (c *Core) Adopt(now time.Duration, r Resident) *Instance {
 // Prewarm starts or thaws a version because a request for it is likely: a TLS handshake named it, or a
 // Worker that has a binding to it is starting. A handshake costs its sender little, so such
 // starts are bounded in rate and in number, and cannot displace an instance that is in use.
-func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) {
+//
+// It returns the version's instance if it has one now. wasQuiet is set if that was running, and had
+// had neither a request nor such a hint for a while, so that the hosts which it uses may have gone to sleep.
+func (c *Core) Prewarm(now time.Duration, ref catalog.Ref) (_ *Instance, wasQuiet bool) {
 	existing := c.workers[ref.Worker].find(ref).bestInstance()
 	onItsWay := existing != nil && existing.state != Frozen && existing.state != Freezing
 	if onItsWay {
 		existing.freezeAtOnce = false
-		return
+		if wasQuiet = existing.state.running() && now-max(existing.lastUsed, existing.hintedAt) >= time.Second; wasQuiet {
+			existing.hintedAt = now
+		}
+		return existing, wasQuiet
 	}
 	if c.nodeSaturated() || !c.handshakeStarts.Take(now) {
-		return
+		return nil, false
 	}
 	if existing != nil {
 		c.thaw(now, existing)
-		return
+		return existing, false
 	}
 	count, oldest := c.unclaimedPrewarms()
 	if count >= admission.MaxUnclaimed {
 		if oldest.state.starting() || now-oldest.lastUsed < admission.ClaimWithin {
-			return
+			return nil, false
 		}
 		c.end(now, oldest, Retired)
 	}
-	c.ensure(now, ref, ForHandshake)
+	return c.ensure(now, ref, ForHandshake), false
 }
 
 // unclaimedPrewarms counts the pre-warmed instances that have done nothing. A host is

@@ -37,13 +37,16 @@ type Cluster interface {
 	Standing(catalog.Ref) Standing
 	// IsHome reports whether this node is the Worker's home.
 	IsHome(catalog.WorkerKey) bool
+	// HasClasses reports whether a live version needs a host of its own code.
+	HasClasses(catalog.Ref) bool
 }
 
 // Sweep retires the instances that traffic has left: those of versions that are not live, those
 // that are idle away from their home or in quarantine, and those of a Worker that has more than it needs.
-// It also freezes those that have been idle for long.
+// It also freezes those that have been idle for long, and parks hosts for the Workers that sleep.
 func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	var unneeded []*Instance
+	var unparked []catalog.Ref
 	c.sweeps++
 	turns := 1 + c.frozen.count/frozenPerSweep
 	for i, in := range c.instances {
@@ -51,11 +54,20 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 		// Each version is considered once, at its newest instance.
 		if v := in.version; due && in == v.instances[len(v.instances)-1] {
 			unneeded = append(unneeded, c.unneeded(now, v, cluster)...)
+			if c.config.Freezer.On() && c.lacksParkedHost(now, v, cluster) {
+				unparked = append(unparked, v.ref)
+			}
 		}
 	}
 	for _, in := range unneeded {
 		c.Retire(now, in)
 	}
+	if len(unparked) > 0 {
+		for _, ref := range unparked[:min(len(unparked), max(c.parksAllowed(now), 0))] {
+			c.park(now, ref)
+		}
+	}
+	c.sweptAt = now
 	c.forgetSome(now)
 	c.findRoom(now)
 	c.freezeAhead(now, true)
@@ -88,7 +100,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 	case newest[0].IsHost() && standing == NotLive:
 		// Old code must not go on running objects, even if this node missed the deploy's call to hand over.
 		return v.instances
-	case newest[0].IsHost():
+	case newest[0].IsHost() && !newest[0].parked:
 		// It may have objects that are in use through other nodes, so only sleep or eviction ends it.
 		return nil
 	case eviction.Stray(c.config.Policy, idle, func() bool { return cluster.IsHome(v.worker.key) }):

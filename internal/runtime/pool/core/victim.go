@@ -43,6 +43,8 @@ type victimChoice struct {
 	account string
 	// onlyFreezable leaves out those that would end.
 	onlyFreezable bool
+	// idleHostsToo makes an exception for hosts that may be asked to sleep.
+	idleHostsToo bool
 	// frozen chooses among the frozen ones, in place of those that run.
 	frozen bool
 }
@@ -51,7 +53,7 @@ type victimChoice struct {
 func (in *Instance) mayDisplace() victimChoice {
 	neverVisited := in.unclaimed(ForDeploy) && in.version.worker.popularity.Count == 0 && !in.IsHost()
 	switch {
-	case in.inFlight > 0:
+	case in.inFlight > 0, in.cause == ForAlarm:
 	case in.state == AwaitingThaw || in.freezeAtOnce || neverVisited:
 		return victimChoice{below: popular, onlyFreezable: true}
 	case in.unclaimed(ForHandshake):
@@ -63,7 +65,7 @@ func (in *Instance) mayDisplace() victimChoice {
 func (c *Core) allows(now time.Duration, choice victimChoice, in *Instance) bool {
 	return choice.frozen == (in.state == Frozen) && in.evictable(now) &&
 		(choice.account == "" || in.account() == choice.account) &&
-		(!choice.onlyFreezable || c.freezable(in)) &&
+		(!choice.onlyFreezable || c.freezable(in) || choice.idleHostsToo && in.maySuggestSleep(now)) &&
 		c.priorityOf(now, in) < choice.below
 }
 

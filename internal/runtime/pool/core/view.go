@@ -15,6 +15,12 @@ import (
 // Has reports whether the node has an instance of the version that takes ordinary requests, or is starting one.
 func (c *Core) Has(ref catalog.Ref) bool { return c.workers[ref.Worker].find(ref) != nil }
 
+// IsRunning reports whether a request for the version would wait for no start and no thaw.
+func (c *Core) IsRunning(ref catalog.Ref) bool {
+	in := c.workers[ref.Worker].find(ref).bestInstance()
+	return in != nil && in.state.running()
+}
+
 // Instances yields all that have not ended. No event may be reported during the loop.
 func (c *Core) Instances() iter.Seq[*Instance] { return slices.Values(c.instances) }
 
@@ -87,7 +93,7 @@ func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident 
 			continue
 		}
 		r.Instances++
-		if in.state == Frozen {
+		if in.state == Frozen || in.parked {
 			r.Frozen++
 		}
 		r.InFlight += in.inFlight
@@ -101,8 +107,10 @@ func (v *version) describe(now time.Duration, pid func(*Instance) int) Resident 
 }
 
 // WorthHandingOff reports whether the version should start on its next home before a change of
-// the ring. One that is frozen and seldom asked for does not hold that up, and is filled in later.
-func (r Resident) WorthHandingOff() bool { return r.Frozen == 0 || r.popularity(0).CountAt(0) >= 1 }
+// the ring. One that is frozen and seldom asked for does not hold that up, and is filled in later, as is a parked host.
+func (r Resident) WorthHandingOff() bool {
+	return r.Frozen == 0 || !r.Host && r.popularity(0).CountAt(0) >= 1
+}
 
 // SortBusiestFirst orders residents by their decayed counts of requests.
 func SortBusiestFirst(residents []Resident) {

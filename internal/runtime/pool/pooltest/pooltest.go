@@ -63,6 +63,9 @@ type loneHost struct{ launcher *Launcher }
 
 func (loneHost) Enter(context.Context, bool) (func(), error) { return func() {}, nil }
 func (h loneHost) Nodes() []string                           { return h.launcher.Members }
+func (loneHost) PrepareToJoin()                              {}
+func (loneHost) Join(context.Context) error                  { return nil }
+func (loneHost) SleepIfIdle(context.Context)                 {}
 func (loneHost) HandOver(context.Context)                    {}
 
 // NoCallees is for pool.Start.

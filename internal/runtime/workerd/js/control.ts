@@ -1,7 +1,7 @@
 // The entrypoint that answers the node's questions. The node calls it before any request.
 import environment from "cloudflare-internal:env";
 import { backgroundWork, countWaitUntil } from "./invocation";
-import { type Members, NativeResponse, stringify } from "./natives";
+import { type Members, NativeResponse, print, stringify } from "./natives";
 import { withinGroup } from "./objects";
 import { own, routeExports } from "./own";
 
@@ -38,6 +38,12 @@ function hideOwnExports(exports: object, main: Members): void {
   for (const name of Object.keys(exports)) {
     if (!Object.hasOwn(main, name)) Reflect.deleteProperty(exports, name);
   }
+}
+
+/** Ends a host's top-level code. The second line is written only when the node lets the host join; see park.go. */
+export function park(line: string, fillerSize: number): void {
+  print(line);
+  print(".".repeat(fillerSize));
 }
 
 const NativeArrayBuffer = ArrayBuffer;

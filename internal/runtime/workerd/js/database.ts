@@ -35,6 +35,9 @@ export class D1Database extends Engine {
     return super.run(...args);
   }
 
+  /** Any call opens the database. */
+  open(): void {}
+
   destroy(): Promise<void> {
     return this.ctx.storage.deleteAll();
   }

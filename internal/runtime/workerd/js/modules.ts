@@ -7,7 +7,7 @@ import { carryIntoWebSockets, watchAccepts, watchNewWebSockets } from "./websock
 
 export { analytics_engine, caller, dispatch_namespace, ratelimit, secrets_store_secret, service } from "./bindings";
 export { classic } from "./classic";
-export { control, hideOwnBinding } from "./control";
+export { control, hideOwnBinding, park } from "./control";
 export { objects, proxyClass } from "./objects";
 export { describeOwn, withRecords } from "./own";
 export { observe } from "./records";

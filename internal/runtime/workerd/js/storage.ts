@@ -1,7 +1,9 @@
 // A storage Worker: an entrypoint for each kind of storage. KV, D1 and rate limits run on engines that ship in workerd.
 
+import { WorkerEntrypoint } from "cloudflare:workers";
 import kv, { type KVNamespace } from "kv.js";
 import { RateLimit as Limiter } from "ratelimit.js";
+import type { D1Database } from "./database";
 
 export { KVNamespace } from "kv.js";
 export { D1, D1Database, DatabaseAdmin } from "./database";
@@ -11,6 +13,7 @@ export { entrypoint as Queue, QueueShard } from "./queues";
 interface Env {
   /** Only the storage Worker that has the class has its binding. */
   KV: DurableObjectNamespace<KVNamespace>;
+  DATABASE: DurableObjectNamespace<D1Database>;
   BLOBS: Fetcher;
 }
 
@@ -39,6 +42,17 @@ export const KV: ExportedHandler<Env> = {
     return response;
   },
 };
+
+/** Opens a namespace or a database ahead of its first call. */
+export class Opener extends WorkerEntrypoint<Env, { namespace: string } | { database: string }> {
+  override async fetch(): Promise<Response> {
+    const { props } = this.ctx;
+    await ("namespace" in props
+      ? this.env.KV.getByName(props.namespace).read([])
+      : this.env.DATABASE.getByName(props.database).open());
+    return new Response(null, { status: 204 });
+  }
+}
 
 export class RateLimit extends Limiter {
   override async fetch(request: Request): Promise<Response> {
