@@ -125,7 +125,7 @@ func (c storeRestore) Run(ctx context.Context) error {
 	if c.Account != "" {
 		return c.restoreAccount(ctx, vault, chosen)
 	}
-	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket})
+	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket, IsDestination: true})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/hearth-workers/hearth/internal/node/stores"
 )
 
 type commands struct {
@@ -71,7 +73,7 @@ func main() {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		err = fmt.Errorf("%w. See: hearth --help", err)
+		err = fmt.Errorf("%s. See: hearth --help", withoutPasswords(err.Error(), args))
 	} else {
 		err = command.Run()
 	}
@@ -83,6 +85,16 @@ func main() {
 		}
 		parser.FatalIfErrorf(errors.New(strings.Join(lines, "\n")))
 	}
+}
+
+// withoutPasswords mends a message that may quote a store's URL from among the arguments.
+func withoutPasswords(message string, args []string) string {
+	for _, arg := range args {
+		if strings.Contains(arg, "postgres") {
+			message = strings.ReplaceAll(message, arg, stores.Name(arg))
+		}
+	}
+	return message
 }
 
 func untilSignal() (context.Context, context.CancelFunc) {

@@ -143,7 +143,6 @@ type doctorCommand struct {
 	Local   bool         `help:"Check this machine as a node would use it, not the cluster. This is the default without the three variables."`
 	Data    string       `type:"path" default:"${data}" placeholder:"DIR" help:"As for serve."`
 	Store   string       `placeholder:"URL" help:"As for serve."`
-	Bucket  string       `placeholder:"URL" help:"As for serve."`
 	Workerd string       `placeholder:"PATH" help:"As for serve."`
 	Sandbox sandbox.Mode `default:"auto" enum:"required,auto,off" help:"As for serve."`
 
@@ -158,7 +157,6 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 			"this machine": node.Examine(ctx, node.Config{
 				Data:       c.Data,
 				Store:      c.Store,
-				Bucket:     c.Bucket,
 				Workerd:    c.Workerd,
 				Sandbox:    c.Sandbox,
 				Policy:     c.Policy,

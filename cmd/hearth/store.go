@@ -54,7 +54,7 @@ func (c storeCopy) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket})
+	to, err := stores.Open(ctx, c.To, stores.Options{Create: true, Bucket: c.Bucket, IsDestination: true})
 	if err != nil {
 		return err
 	}

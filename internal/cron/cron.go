@@ -19,7 +19,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/cron/ticks"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/state/lease"
@@ -29,6 +28,9 @@ import (
 // updatesAtOnce bounds the records that are being read or written. Most triggers are due at the same moments.
 const updatesAtOnce = 64
 
+// startsPerCore bounds the ticks that wait for an instance at once.
+const startsPerCore = 4
+
 // Config is what a Scheduler is made from.
 type Config struct {
 	Catalog *catalog.Catalog
@@ -37,8 +39,10 @@ type Config struct {
 	Store   store.Store
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
-	// Call runs a Worker's handler for a tick. See CallBy.
-	Call func(context.Context, catalog.WorkerKey, ticks.Tick) (Called, error)
+	Call    Call
+	// IsResident reports whether this node has a Worker running or frozen.
+	IsResident func(catalog.WorkerKey) bool
+	Cores      int
 }
 
 // Scheduler is a node's part.
@@ -47,6 +51,7 @@ type Scheduler struct {
 	lateness prometheus.Histogram
 	putOff   *prometheus.CounterVec
 	updates  chan struct{}
+	starts   *turns
 	// open ends when the node begins to stop, and life when it can wait no longer for ticks in flight.
 	open, life  context.Context
 	close, kill context.CancelFunc
@@ -79,6 +84,7 @@ func New(config Config) *Scheduler {
 			Name: "hearth_ticks_put_off_total", Help: "Tries to claim, run or record a cron tick that had to be made again.",
 		}, []string{"reason"}),
 		updates:  make(chan struct{}, updatesAtOnce),
+		starts:   newTurns(startsPerCore * config.Cores),
 		trackers: map[string]*tracker{},
 	}
 	s.life, s.kill = context.WithCancel(context.Background())

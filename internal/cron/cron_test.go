@@ -115,9 +115,12 @@ func (f *fixture) addNode(datacenter string) *node {
 		Store:   n,
 		Log:     log,
 		Metrics: metrics,
-		Call: func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick) (Called, error) {
+		Call: func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick, placed func()) (Called, error) {
+			placed()
 			return Called{}, f.call(ctx, &try{worker: worker.Name(), tick: tick, node: n, began: time.Now()})
 		},
+		IsResident: func(catalog.WorkerKey) bool { return true },
+		Cores:      1,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -29,20 +29,17 @@ const overRunLimit = "exceededWallTime"
 
 // Called is what came of a tick that its Worker ran to the end.
 type Called struct {
-	// Wait is how long the tick waited for its turn, and for a start or a thaw.
+	// Wait is how long the tick waited for a start or a thaw.
 	Wait  time.Duration
 	Threw bool
 }
 
-// CallBy returns a Config.Call that runs ticks wherever requests would run.
-func CallBy(dispatcher *dispatch.Dispatcher, cores int) func(context.Context, catalog.WorkerKey, ticks.Tick) (Called, error) {
-	const startsPerCore = 4
-	starts := newTurns(startsPerCore * cores)
-	return func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick) (Called, error) {
-		began := time.Now()
-		placed := starts.await(ctx, dispatcher.IsResident(worker))
-		defer placed()
-		waited := time.Since(began)
+// Call runs a Worker's handler for a tick. It calls placed once the tick needs no more room on this node.
+type Call func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick, placed func()) (Called, error)
+
+// CallBy returns a Call that runs ticks wherever requests would run.
+func CallBy(dispatcher *dispatch.Dispatcher) Call {
+	return func(ctx context.Context, worker catalog.WorkerKey, tick ticks.Tick, placed func()) (Called, error) {
 		c := invocation.Root(worker)
 		c.Entry.Event = invocation.EventScheduled
 		c.Entry.Detail, _ = json.Marshal(tick)
@@ -53,7 +50,7 @@ func CallBy(dispatcher *dispatch.Dispatcher, cores int) func(context.Context, ca
 			return Called{}, err
 		}
 		defer result.Close()
-		return Called{Wait: waited + result.Wait, Threw: result.Status != http.StatusNoContent || result.Header[workerd.ThrowHeader] != nil}, nil
+		return Called{Wait: result.Wait, Threw: result.Status != http.StatusNoContent || result.Header[workerd.ThrowHeader] != nil}, nil
 	}
 }
 
@@ -104,10 +101,12 @@ func (t *tracker) tryUntilEnded(tick ticks.Tick) (_ ticks.Ending, hasEnded bool)
 
 // try calls the Worker once. A tick that throws, or runs too long, has ended all the same.
 func (t *tracker) try(tick ticks.Tick) (ticks.Ending, error) {
+	placed := t.scheduler.starts.await(t.scheduler.life, t.scheduler.config.IsResident(t.worker))
+	defer placed()
 	ctx, cancel := context.WithTimeout(t.scheduler.life, ticks.RunLimit)
 	defer cancel()
 	began := time.Now().UTC()
-	called, err := t.scheduler.config.Call(ctx, t.worker, tick)
+	called, err := t.scheduler.config.Call(ctx, t.worker, tick, placed)
 	ending := ticks.Ending{Tick: tick, Began: began.Add(called.Wait)}
 	switch {
 	case err == nil && called.Threw:

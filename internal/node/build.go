@@ -115,13 +115,15 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		n.pool.Close(ctx)
 	})
 	n.crons = cron.New(cron.Config{
-		Catalog: n.catalog,
-		Homes:   n.homes,
-		Leases:  n.leases,
-		Store:   n.store,
-		Log:     n.log,
-		Metrics: n.metrics,
-		Call:    cron.CallBy(n.dispatcher, n.Cores),
+		Catalog:    n.catalog,
+		Homes:      n.homes,
+		Leases:     n.leases,
+		Store:      n.store,
+		Log:        n.log,
+		Metrics:    n.metrics,
+		Call:       cron.CallBy(n.dispatcher),
+		IsResident: n.dispatcher.IsResident,
+		Cores:      n.Cores,
 	})
 	n.onClose(n.crons.Close)
 	n.queues = &queues.Sender{Catalog: n.catalog, Homes: n.homes, Log: n.log, Call: n.callState}

@@ -81,7 +81,7 @@ func Examine(ctx context.Context, c Config, progress io.Writer) []apitypes.Findi
 		box, got, err := sandbox.Open(c.Sandbox, workerd, "--version")
 		findings = append(findings, sandboxFinding(box, got, err), examineFreezing(ctx, c, workerd, box))
 	}
-	s, err := stores.Open(ctx, cmp.Or(c.Store, dataDir(c.Data).path("store")), stores.Options{Create: true, Bucket: c.Bucket})
+	s, err := stores.Open(ctx, cmp.Or(c.Store, dataDir(c.Data).path("store")), stores.Options{Create: true})
 	if err != nil {
 		return append(findings, finding("store", "", err))
 	}

@@ -35,9 +35,12 @@ func startPostgres(t *testing.T, settings ...string) *testbed.Postgres {
 }
 
 func tryPostgres(t *testing.T, url, bucket string) (*postgres.Store, error) {
-	s, err := postgres.Open(t.Context(), url, postgres.Options{Create: true, Bucket: bucket})
+	s, err := postgres.Open(t.Context(), url, true)
 	if err == nil {
 		t.Cleanup(s.Close)
+	}
+	if err == nil && bucket != "" {
+		err = s.UseBucket(t.Context(), bucket)
 	}
 	return s, err
 }
@@ -100,7 +103,7 @@ func TestPostgresRefusesWhatCouldLoseAWrite(t *testing.T) {
 			t.Errorf("the password is in %q", err)
 		}
 	}
-	_, err := postgres.Open(t.Context(), server.URL(), postgres.Options{})
+	_, err := postgres.Open(t.Context(), server.URL(), false)
 	testbed.Contains(t, err, "has no table")
 	s := openPostgres(t, server.URL(), "")
 
@@ -117,6 +120,8 @@ func TestPostgresRefusesWhatCouldLoseAWrite(t *testing.T) {
 	expectRefusal(server.URL()+"?table=orders", "another program's")
 	expectRefusal(server.URL()+"?table=a.b", "small letters")
 	expectRefusal(server.URL()+"?sslmode=perhaps", "sslmode")
+	expectRefusal(server.URL()+"?default_query_exec_mode=exec", "take default_query_exec_mode out")
+	expectRefusal(server.URL()+"?password=a&"+testbed.DatabasePassword, "no URL")
 	expectRefusal(server.URL()+"s", `"shops" does not exist`)
 	expectRefusal(strings.Replace(server.URL(), "app:", "app:x", 1), "password authentication failed")
 }
@@ -215,6 +220,29 @@ func TestPostgresFailsOver(t *testing.T) {
 	}
 }
 
+func TestAPrimaryThatFallsSilentIsSoonLeft(t *testing.T) {
+	server := startPostgres(t)
+	silent := testbed.StartWire(t, server.Address)
+	s := openPostgres(t, testbed.PostgresURL(silent.Address, server.Address)+"?connect_timeout=1", "")
+	writeAtOnce := func() {
+		// That is how long a node keeps its hosts without the store.
+		ctx, cancel := context.WithTimeout(t.Context(), 12*time.Second)
+		defer cancel()
+		var writes sync.WaitGroup
+		for i := range 20 {
+			writes.Go(func() {
+				if err := store.Put(ctx, s, fmt.Sprint("key", i), nil); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		writes.Wait()
+	}
+	writeAtOnce()
+	silent.Set(testbed.Stall)
+	writeAtOnce()
+}
+
 func TestTheTableStopsGrowingUnderLeasesAndLogs(t *testing.T) {
 	server := startPostgres(t, "--autovacuum_naptime=1s")
 	s := openPostgres(t, server.URL(), "")
@@ -268,8 +296,7 @@ func TestPostgresKeepsLargeValuesInABucket(t *testing.T) {
 	expectObjects := func(count int) []string {
 		t.Helper()
 		keys, err := store.List(ctx, bucket, "")
-		// One more marks the store's folder.
-		if err != nil || len(keys) != count+1 {
+		if markers := strings.Count(strings.Join(keys, " "), "/hearth-"); err != nil || len(keys)-markers != count {
 			t.Fatalf("the bucket has %q (%v)", keys, err)
 		}
 		return keys
@@ -302,12 +329,15 @@ func TestPostgresKeepsLargeValuesInABucket(t *testing.T) {
 	expectValue(t, s, "large", second)
 
 	_, err = tryPostgres(t, server.URL(), objects.URL+"-moved")
-	testbed.Contains(t, err, "lacks the folder")
+	testbed.Contains(t, err, "no current copy")
 	moved, err := s3.Open(ctx, objects.URL+"-moved")
 	testbed.Must(t, err)
 	for _, key := range expectObjects(1) {
 		value, _, err := bucket.Get(ctx, key)
-		testbed.Must(t, errors.Join(err, store.Put(ctx, moved, key, value), bucket.Delete(ctx, key)))
+		testbed.Must(t, errors.Join(err, store.Put(ctx, moved, key, value)))
+		if len(value) > 0 {
+			testbed.Must(t, bucket.Delete(ctx, key))
+		}
 	}
 	if _, _, err := s.Get(ctx, "large"); !errors.Is(err, store.ErrLost) {
 		t.Errorf("a value whose object is gone: %v", err)
@@ -315,6 +345,8 @@ func TestPostgresKeepsLargeValuesInABucket(t *testing.T) {
 	bucket = moved
 	s = openPostgres(t, server.URL(), objects.URL+"-moved")
 	expectValue(t, s, "large", second)
+	_, err = tryPostgres(t, server.URL(), objects.URL)
+	testbed.Contains(t, err, "no current copy")
 	testbed.Must(t, s.Delete(ctx, "large"))
 	expectObjects(0)
 }

@@ -82,3 +82,24 @@ func FuzzReplay(f *testing.F) {
 		}
 	})
 }
+
+func TestWorkersWithDataWaitLongerTheFurtherTheStoreIs(t *testing.T) {
+	var waits []float64
+	for _, c := range []struct {
+		share float64
+		trip  time.Duration
+	}{{0, 0}, {0.5, 2 * time.Millisecond}, {0.5, 45 * time.Millisecond}} {
+		setup := Setup{Nodes: Equal(5, sized(1<<29, 4)), RequestCPU: time.Millisecond, StoreTrip: c.trip, Warmup: 10 * time.Minute, Duration: 5 * time.Minute}
+		setup.UseModel(traffic.Model{Workers: 500, Rate: 50, Zipf: 1.1, DataShare: c.share, Seed: 7})
+		setup.Add(Deploys)
+		setup.Add(Restarts)
+		result, err := Run(t.Context(), policy.Adaptive, setup, func(float64) {})
+		if err != nil || result.Failed > result.Requests/1000 {
+			t.Fatalf("%+v (%v)", result.Figures, err)
+		}
+		waits = append(waits, result.Wait)
+	}
+	if waits[1] <= waits[0] || waits[2] <= 2*waits[1] {
+		t.Errorf("the waits are %v", waits)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -32,6 +33,8 @@ type Options struct {
 	Create bool
 	// Bucket is for the large values of a store on PostgreSQL.
 	Bucket string
+	// IsDestination is set for a copy or a restore. Those refuse a store that is in use, so that must not get the bucket.
+	IsDestination bool
 }
 
 // Open opens a store that a cluster runs on. It writes nothing to one of a later release.
@@ -42,6 +45,12 @@ func Open(ctx context.Context, url string, options Options) (*Store, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", Name(url), err)
+	}
+	if options.Bucket == "" || options.IsDestination && catalog.CheckStore(ctx, s) == nil {
+		return s, nil
+	}
+	if err := s.Postgres.UseBucket(ctx, options.Bucket); err != nil {
+		return nil, fmt.Errorf("--bucket: %w", err)
 	}
 	return s, nil
 }
@@ -66,7 +75,7 @@ func connect(ctx context.Context, url string, options Options, server s3.Server)
 	s = &Store{Name: Name(url), IsRemote: a.kind != inDirectory}
 	switch a.kind {
 	case inPostgres:
-		s.Postgres, err = postgres.Open(ctx, "postgres://"+a.rest, postgres.Options(options))
+		s.Postgres, err = postgres.Open(ctx, "postgres://"+a.rest, options.Create)
 		s.Backend = longkeys.New(s.Postgres, postgres.LongestKey)
 	case inBucket:
 		s.Backend, err = s3.OpenAt(ctx, url, server)
@@ -121,7 +130,7 @@ func parse(url string) (address, error) {
 	case !isKnown:
 		return address{}, errors.New("its scheme is not known; " + forms)
 	case k == inPostgres && isAmbiguous(rest):
-		return address{}, errors.New("in its user, password and options, write @ as %40, / as %2F, ? as %3F and # as %23")
+		return address{}, errors.New("it cannot be told where its password ends. Use postgres://user:password@host/database. In a password or an option, write @ as %40, / as %2F, ? as %3F and # as %23")
 	}
 	return address{k, rest}, nil
 }
@@ -135,9 +144,18 @@ func mayHavePassword(text string) bool {
 
 // isAmbiguous reports whether it cannot be told where a URL's password ends.
 func isAmbiguous(rest string) bool {
-	user, host, hasUser := strings.Cut(rest, "@")
-	return hasUser && (strings.ContainsAny(user, "/?#") || strings.Contains(host, "@"))
+	if user, host, hasUser := strings.Cut(rest, "@"); hasUser {
+		if strings.ContainsAny(user, "/?#") || strings.Contains(host, "@") {
+			return true
+		}
+		rest = host
+	}
+	beforeOptions, _, _ := strings.Cut(rest, "?")
+	hosts, _, _ := strings.Cut(beforeOptions, "/")
+	return strings.Contains(beforeOptions, "password=") || !hostsAndPorts.MatchString(hosts)
 }
+
+var hostsAndPorts = regexp.MustCompile(`^((\[[^\]]*\]|[^:,]*)(:\d+)?(,|$))*$`)
 
 // Name returns a store's URL as it may be shown: without a password, or options that could have one.
 func Name(url string) string {

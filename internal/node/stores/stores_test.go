@@ -17,6 +17,9 @@ func TestNoNameHasAPassword(t *testing.T) {
 		"postgres://app:se@cret@db/shop":                "the URL",
 		"postgres://db/shop?password=se@cret":           "the URL",
 		"postgres:/app:secret@db/shop":                  "the URL",
+		"postgres://app:secret%40db/shop":               "the URL",
+		"postgres://db/shop&password=secret":            "the URL",
+		"postgres://app:secret@[::1]:5432/shop":         "postgres://[::1]:5432/shop",
 		"host=db password=secret":                       "the URL",
 	} {
 		if got := Name(url); got != want {

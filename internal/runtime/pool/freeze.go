@@ -27,6 +27,9 @@ func (in *Instance) freeze(ctx context.Context, plan freezer.Plan) {
 		in.noteFailure("freeze", "cannot freeze an instance, so it is evicted", err)
 	}
 	if canceled {
+		p.mu.Lock()
+		p.core.FreezeCanceled(in.core)
+		p.actAndUnlock()
 		in.resume(nil)
 		return
 	}

@@ -14,7 +14,7 @@ var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATAB
 // top of each engine's source says which bindings it takes. cluster is set in a host.
 func (p *Process) storageWorker(m *catalog.Manifest, cluster *Cluster) (w worker, services []service) {
 	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
-	// An account has few of these objects, and opening one again would take a round trip to the store.
+	// Opening one again would take a round trip to the store. A host that fills with them is handed over.
 	w.staysOpen = m.Worker.KeepsObjectsOpen()
 	w.modules = []module{
 		esModule(entryModule, entryCode(m, storageModule, Attachments{Cluster: cluster})),

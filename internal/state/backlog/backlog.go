@@ -50,6 +50,8 @@ type Config struct {
 	// Memory is the host's limit, and NearLimit reports whether it has used nearly all of that.
 	Memory    int64
 	NearLimit func() bool
+	// KeepsOpen is set if the host closes no object. One that is out of use then leaves all its memory behind.
+	KeepsOpen bool
 	// MayWrite reports whether the account's quota lets objects commit.
 	MayWrite func() bool
 	// PutOff is told of each alarm that is refused because of that, or of a failed commit.
@@ -130,8 +132,13 @@ func (p *Pacer) IsFillingWithLeftovers() bool {
 }
 
 // hasManyLeftoversLocked is true only of more objects than would fit in memory, so most of them have really closed.
+// Where none closes, it is true of objects that would take a good part of it.
 func (p *Pacer) hasManyLeftoversLocked() bool {
-	return int64(len(p.closed))*leftoverMemory >= p.config.Memory/16
+	each := int64(leftoverMemory)
+	if p.config.KeepsOpen {
+		each = objectMemory
+	}
+	return int64(len(p.closed))*each >= p.config.Memory/16
 }
 
 // AwaitRoom is for a lookup of an object's leader. It counts the object as open, unless giveBack is called.

@@ -217,6 +217,22 @@ func TestOnlyAHostNearItsLimitThatHasClosedManyObjectsIsFillingWithLeftovers(t *
 	})
 }
 
+func TestAHostThatClosesNothingIsFilledByFewerObjects(t *testing.T) {
+	withPacer(t, func(f *fixture) {
+		f.lookUp("first", capacity/2)
+		time.Sleep(openFor)
+		f.lookUp("second", capacity)
+		f.nearLimit.Store(true)
+		if f.IsFillingWithLeftovers() {
+			f.t.Fatal("a host that has closed those objects is filled by them")
+		}
+		f.config.KeepsOpen = true
+		if !f.IsFillingWithLeftovers() {
+			f.t.Fatal("a host that keeps them open would be left to run out of memory")
+		}
+	})
+}
+
 func TestAHerdIsAdoptedAtAPace(t *testing.T) {
 	withPacer(t, func(f *fixture) {
 		const herd = 3000

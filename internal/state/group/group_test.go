@@ -170,21 +170,22 @@ func TestALargeObjectSleepsLater(t *testing.T) {
 	})
 }
 
-func TestAnAccountOverItsDiskLosesItsLargestHost(t *testing.T) {
+func TestAnAccountOverItsDiskLosesTheHostThatWasUsedLongestAgo(t *testing.T) {
 	withGroup(t, func(t *testing.T, f *fixture) {
 		go f.a.BoundDisks(t.Context())
 		f.borrow(f.a).Release()
+		time.Sleep(time.Second)
 		f.ref = hostOf(f.catalog.Deploy("other", "Counter"))
 		f.borrow(f.a).Release()
-		small := f.all()[0]
-		large := f.all()[1]
-		large.disk.Store(accountDisk - 10)
+		older := f.all()[0]
+		newer := f.all()[1]
+		newer.disk.Store(accountDisk - 10)
 		time.Sleep(3 * measureEvery)
-		early := large.Ended()
-		small.disk.Store(20)
+		early := older.Ended() || newer.Ended()
+		older.disk.Store(20)
 		time.Sleep(3 * measureEvery)
-		if early || !large.Ended() || small.Ended() {
-			t.Fatalf("ended within the limit: %t; the large one: %t; the small one: %t", early, large.Ended(), small.Ended())
+		if early || newer.Ended() || !older.Ended() {
+			t.Fatalf("ended within the limit: %t; the older one: %t; the newer one: %t", early, older.Ended(), newer.Ended())
 		}
 	})
 }

@@ -101,18 +101,24 @@ func (g *Groups) measureDisks() map[string][]*member {
 	return accounts
 }
 
-// relieveDisk retires the largest of an account's members until the others fit. It reports whether there were any.
+// relieveDisk keeps those of an account's members that fit, the last used first, and retires the others.
+// It reports whether there were any.
 func (g *Groups) relieveDisk(members []*member) (retired bool) {
-	slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.diskUse().Total, b.diskUse().Total) })
-	var total int64
+	idleFor := map[*member]time.Duration{}
 	for _, m := range members {
-		total += m.diskUse().Total
-		if total > g.config.AccountDisk {
-			g.config.Log.Warn("a host is handed over, as its account's objects take more than --account-disk",
-				"worker", m.ref.Worker, "bytes", m.diskUse().Total)
-			m.instance.Retire()
-			retired = true
+		idleFor[m] = m.idleFor()
+	}
+	slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(idleFor[a], idleFor[b]) })
+	room := g.config.AccountDisk
+	for _, m := range members {
+		size := m.diskUse().Total
+		if size <= room {
+			room -= size
+			continue
 		}
+		g.config.Log.Warn("a host is handed over, as its account's objects take more than --account-disk", "worker", m.ref.Worker, "bytes", size)
+		m.instance.Retire()
+		retired = true
 	}
 	return retired
 }

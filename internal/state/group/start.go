@@ -79,7 +79,7 @@ func (m *member) PrepareToJoin() {
 	m.groups.addMember(m)
 	ctx, cancel := context.WithCancel(context.Background())
 	m.prepared = &preparation{
-		cancel:  cancel,
+		cancel: cancel,
 		lease: parallel.Ahead(func() (got acquired) {
 			got.lease, got.err = config.Leases.Acquire(ctx)
 			return got
@@ -142,6 +142,7 @@ func (m *member) connect() (err error) {
 		Group:     m.folders,
 		Memory:    g.config.HostMemory,
 		NearLimit: m.instance.NearMemoryLimit,
+		KeepsOpen: m.ref.Worker.KeepsObjectsOpen(),
 		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
 		PutOff:    g.config.Alarms.CountPutOff,
 	})

@@ -142,7 +142,7 @@ func (r *Reader) readLeader(ctx context.Context, folder string) (got read) {
 	}
 	if o != nil && o.session == nil {
 		o.condition = store.Condition(got.tag)
-		o.session = readSession(o.ctx, r.Store, folder, leader.From)
+		o.session = readSession(o.ctx, r.Store, folder, leader.From, false)
 	}
 	return got
 }
@@ -167,7 +167,7 @@ func (r *Reader) Write(ctx context.Context, key string, value []byte, only store
 		if o = r.beginLocked(folder); o == nil {
 			return tag, nil
 		}
-		o.session = readSession(o.ctx, r.Store, folder, leader.From)
+		o.session = readSession(o.ctx, r.Store, folder, leader.From, true)
 	}
 	o.leader = nil
 	o.isClaimed = true

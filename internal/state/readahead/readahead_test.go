@@ -111,7 +111,7 @@ func (f *fixture) open(beforeClaim func()) (files []string) {
 }
 
 func TestAnOpeningTakesFewRoundTrips(t *testing.T) {
-	for lastLeader, want := range map[string]int{"": 3, "ended": 3, "other": 4} {
+	for lastLeader, want := range map[string]int{"": 3, "ended": 3, "other": 5} {
 		withObject(t, lastLeader, func(f *fixture) {
 			began := time.Now()
 			if files := f.open(func() {}); len(files) != 2 || int(time.Since(began)/trip) != want {

@@ -31,12 +31,16 @@ type listing struct {
 	isWhole bool
 }
 
-// readSession begins to read a session of the object in a folder.
-func readSession(ctx context.Context, from store.Store, folder string, number uint32) *session {
+// readSession begins to read a session of the object in a folder. If its leader may still run, that can replace
+// batches by a snapshot. The batches are then listed first, as workerd does, so that neither listing misses them.
+func readSession(ctx context.Context, from store.Store, folder string, number uint32, mayStillRun bool) *session {
 	s := &session{listings: map[string]func() listing{}}
-	list := func(snapshots bool) func() listing {
+	list := func(snapshots bool, after func() listing) func() listing {
 		prefix := folder + layout.LogFile{Position: layout.Position{Session: number}, Snapshot: snapshots}.SessionFolder()
 		s.listings[prefix] = parallel.Ahead(func() listing {
+			if after != nil && mayStillRun && !after().isWhole {
+				return listing{}
+			}
 			entries, err := from.Scan(ctx, prefix, "", maxListed)
 			if err != nil {
 				return listing{}
@@ -45,8 +49,8 @@ func readSession(ctx context.Context, from store.Store, folder string, number ui
 		})
 		return s.listings[prefix]
 	}
-	snapshots := list(true)
-	batches := list(false)
+	batches := list(false, nil)
+	snapshots := list(true, batches)
 	s.files = parallel.Ahead(func() map[string]func() read {
 		files := map[string]func() read{}
 		var size int64

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -22,10 +23,10 @@ import (
 const (
 	// maxInTable is the most bytes that a value has in the table, if there is a bucket.
 	maxInTable = 256 << 10
-	// bucketKey has the bucketRecord. No key of a store begins with a dot, and listings leave this one out.
+	// bucketKey has the bucketRecord.
 	bucketKey = ".bucket"
-	// markerName is that of an empty object, by which a folder is known after it has been moved.
-	markerName = "hearth"
+	// A marker is an empty object, by which a folder is known. Its name is this, and the record's Moves.
+	markerPrefix = "hearth-"
 )
 
 // bucketRecord is how the table names its bucket.
@@ -33,46 +34,39 @@ type bucketRecord struct {
 	URL string `json:"url"`
 	// Folder is random, so that two stores which are given one bucket leave each other's objects alone.
 	Folder string `json:"folder"`
+	// Moves counts the changes of URL. A bucket that the folder was moved from lacks the marker for the last.
+	Moves int `json:"moves"`
 }
 
 type bucket struct {
 	store.Store
-	folder string
+	folder, marker string
+	// isChecked is set once the marker has been found.
+	isChecked atomic.Bool
 }
 
 func (r bucketRecord) open(ctx context.Context) (*bucket, error) {
 	opened, err := s3.Open(ctx, r.URL)
-	return &bucket{Store: opened, folder: r.Folder + "/"}, err
+	return &bucket{Store: opened, folder: r.Folder + "/", marker: fmt.Sprint(r.Folder, "/", markerPrefix, r.Moves)}, err
 }
 
-// openBucket opens the bucket that the table names. If url is set, it first makes the table name that one.
-func (s *Store) openBucket(ctx context.Context, url string) error {
-	if url != "" && !strings.HasPrefix(strings.ToLower(url), "s3://") {
-		return errors.New("--bucket takes s3://bucket/prefix")
-	}
-	var record bucketRecord
+// readBucketRecord also returns the condition for replacing the record, which is store.Nothing if there is none.
+func (s *Store) readBucketRecord(ctx context.Context) (record bucketRecord, unchanged store.Condition, _ error) {
 	stored, tag, err := s.Get(ctx, bucketKey)
-	only := store.Condition(tag)
-	switch isAbsent := errors.Is(err, store.ErrNotFound); {
-	case isAbsent && url == "":
-		return nil
-	case isAbsent:
-		record.Folder = rand.Text()
-		only = store.Nothing
-	case err != nil:
-		return err
-	case json.Unmarshal(stored, &record) != nil:
-		return fmt.Errorf("the row %s is damaged", bucketKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return record, store.Nothing, nil
 	}
-	if url != "" && url != record.URL {
-		record.URL = url
-		err := s.recordBucket(ctx, record, only)
-		if errors.Is(err, store.ErrConflict) {
-			return s.openBucket(ctx, url)
-		}
-		if err != nil {
-			return err
-		}
+	if err == nil && json.Unmarshal(stored, &record) != nil {
+		err = fmt.Errorf("the row %s is damaged", bucketKey)
+	}
+	return record, store.Condition(tag), err
+}
+
+// openBucket opens the bucket that the table names, if any.
+func (s *Store) openBucket(ctx context.Context) error {
+	record, unchanged, err := s.readBucketRecord(ctx)
+	if err != nil || unchanged == store.Nothing {
+		return err
 	}
 	opened, err := record.open(ctx)
 	if err == nil {
@@ -81,29 +75,57 @@ func (s *Store) openBucket(ctx context.Context, url string) error {
 	return err
 }
 
-// recordBucket marks the folder of a store's first bucket. A later bucket must have that folder already.
+// UseBucket makes the table name s3://bucket/prefix. If it has named another, this one must have a copy of that one's folder.
+func (s *Store) UseBucket(ctx context.Context, url string) error {
+	if !strings.HasPrefix(strings.ToLower(url), "s3://") {
+		return errors.New("it takes s3://bucket/prefix")
+	}
+	for {
+		record, unchanged, err := s.readBucketRecord(ctx)
+		if err == nil && record.URL != url {
+			record.URL = url
+			err = s.recordBucket(ctx, record, unchanged)
+		}
+		if err == nil {
+			return s.openBucket(ctx)
+		}
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
+}
+
 func (s *Store) recordBucket(ctx context.Context, record bucketRecord, only store.Condition) error {
+	if only == store.Nothing {
+		record.Folder = rand.Text()
+	} else {
+		copied, err := record.open(ctx)
+		if err == nil {
+			err = copied.check(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		record.Moves++
+	}
 	b, err := record.open(ctx)
-	if err == nil && only == store.Nothing {
-		err = store.Put(ctx, b, b.folder+markerName, nil)
+	if err == nil {
+		err = store.Put(ctx, b, b.marker, nil)
 	}
 	if err == nil {
-		err = b.check(ctx)
+		encoded, _ := json.Marshal(record)
+		_, err = s.Write(ctx, bucketKey, encoded, only)
 	}
-	if err != nil {
-		return fmt.Errorf("--bucket: %w", err)
-	}
-	encoded, _ := json.Marshal(record)
-	_, err = s.Write(ctx, bucketKey, encoded, only)
 	return err
 }
 
 func (b *bucket) check(ctx context.Context) error {
-	_, _, err := b.Get(ctx, b.folder+markerName)
+	_, _, err := b.Get(ctx, b.marker)
 	if errors.Is(err, store.ErrNotFound) {
-		return fmt.Errorf("the bucket lacks the folder %s, which has this store's large values. "+
-			"Check AWS_ENDPOINT_URL. To change buckets, stop the nodes and copy that folder first", b.folder)
+		return fmt.Errorf("the bucket lacks %s, so it has no current copy of this store's large values. "+
+			"Check AWS_ENDPOINT_URL. To change buckets, stop the nodes and copy that folder first", b.marker)
 	}
+	b.isChecked.Store(err == nil)
 	return err
 }
 
@@ -122,13 +144,19 @@ func (s *Store) writeObject(ctx context.Context, name string, value []byte) (obj
 	if b == nil || len(value) <= maxInTable {
 		return object, nil
 	}
+	// A node with the wrong endpoint could find a bucket of the same name, which no other node reads.
+	if !b.isChecked.Load() {
+		if err := b.check(ctx); err != nil {
+			return object, err
+		}
+	}
 	return pgtype.Text{String: name, Valid: true}, store.Put(ctx, b, b.folder+name, value)
 }
 
 func (s *Store) readObject(ctx context.Context, name string) ([]byte, error) {
 	// Another node may have given the store its bucket since this one started.
 	if s.bucket.Load() == nil {
-		if err := s.openBucket(ctx, ""); err != nil {
+		if err := s.openBucket(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -159,7 +187,7 @@ func (s *Store) DeleteLeftovers(ctx context.Context, before time.Time) error {
 		var old []string
 		for _, e := range entries {
 			after = e.Key
-			if name := strings.TrimPrefix(e.Key, b.folder); name != markerName && e.Modified.Before(before) {
+			if name := strings.TrimPrefix(e.Key, b.folder); !strings.HasPrefix(name, markerPrefix) && e.Modified.Before(before) {
 				old = append(old, name)
 			}
 		}

@@ -43,6 +43,8 @@ type outcome struct {
 	object     pgtype.Text
 	// read is the row of its thenRead, if that was found.
 	read row
+	// isRepeat is set if an earlier try may have been committed too.
+	isRepeat bool
 }
 
 // committer puts the changes that arrive together in one transaction, which costs the server one flush of its log.
@@ -115,13 +117,13 @@ func (c *committer) take() []*waiter {
 
 // whileAnyWaits returns a context that ends when all the waiters' have.
 func whileAnyWaits(waiters []*waiter) (_ context.Context, release func()) {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	var gone atomic.Int32
 	stops := make([]func() bool, len(waiters))
 	for i, w := range waiters {
 		stops[i] = context.AfterFunc(w.ctx, func() {
 			if int(gone.Add(1)) == len(waiters) {
-				cancel()
+				cancel(context.Cause(w.ctx))
 			}
 		})
 	}
@@ -129,7 +131,7 @@ func whileAnyWaits(waiters []*waiter) (_ context.Context, release func()) {
 		for _, stop := range stops {
 			stop()
 		}
-		cancel()
+		cancel(nil)
 	}
 }
 

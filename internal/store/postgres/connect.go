@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"regexp"
 	"slices"
@@ -35,12 +36,22 @@ type connections struct {
 
 var tableName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,49}$`)
 
+// ownOptions matches those of a URL that connect would overrule.
+var ownOptions = regexp.MustCompile(`[?&](default_query_exec_mode|client_encoding|pool_max_conn_\w+|pool_ping_timeout|` +
+	`target_session_attrs=(?:read-only|standby|prefer-standby))`)
+
 // connect returns the connections for a URL, and the table that it names. It sends nothing.
 func connect(url string) (_ *connections, table string, _ error) {
 	general, err := pgxpool.ParseConfig(url)
 	if unreadable, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		// It would quote the URL.
+		// It would quote the URL, and this kind a piece of it too.
 		unreadable.ConnString = "the URL"
+		if strings.Contains(err.Error(), "failed to parse as URL") {
+			err = errors.New("it is no URL. In a password or an option, write & as %26, % as %25 and a space as %20")
+		}
+	}
+	if found := ownOptions.FindStringSubmatch(url); err == nil && found != nil {
+		err = fmt.Errorf("take %s out of the URL, as Hearth must set that itself", found[1])
 	}
 	if err != nil {
 		return nil, "", err
@@ -96,9 +107,13 @@ func (c *connections) use(ctx context.Context, pool *pgxpool.Pool, request func(
 	}
 	defer conn.Release()
 	err = request(conn.Conn())
-	hasBroken := conn.Conn().IsClosed() && ctx.Err() == nil
-	if hasBroken || isFromStandby(err) {
-		// The server has restarted or failed over, so the other connections are no better.
+	isLost := conn.Conn().IsClosed()
+	if isLost {
+		// The pool would keep its place until the server has seen it off, which one that is silent never does.
+		conn.Hijack()
+	}
+	if isLost && !errors.Is(context.Cause(ctx), context.Canceled) || isFromStandby(err) {
+		// The server has restarted, failed over or fallen silent, so the other connections are no better.
 		c.general.Reset()
 		c.commits.Reset()
 	}

@@ -28,6 +28,9 @@ import (
 // LongestKey is the most bytes that a key may have. An entry of PostgreSQL's index takes up to 2,704.
 const LongestKey = 2600
 
+// waitKey is written only in order to wait for a commit.
+const waitKey = ".wait"
+
 // Store implements store.Backend.
 type Store struct {
 	table       table
@@ -37,16 +40,9 @@ type Store struct {
 	bucket atomic.Pointer[bucket]
 }
 
-// Options are what Open needs beside the URL.
-type Options struct {
-	// Create makes the table if there is none.
-	Create bool
-	// Bucket is s3://bucket/prefix. The store remembers it, so it may be left out the next time.
-	Bucket string
-}
-
-// Open connects to postgres://user@host/database. No error has the URL's password.
-func Open(ctx context.Context, url string, options Options) (_ *Store, err error) {
+// Open connects to postgres://user@host/database. With create, it makes the table if there is none.
+// No error has the URL's password.
+func Open(ctx context.Context, url string, create bool) (_ *Store, err error) {
 	connections, tableName, err := connect(url)
 	if err != nil {
 		return nil, err
@@ -58,10 +54,10 @@ func Open(ctx context.Context, url string, options Options) (_ *Store, err error
 			s.Close()
 		}
 	}()
-	if err := s.checkServer(ctx, options.Create); err != nil {
+	if err := s.checkServer(ctx, create); err != nil {
 		return nil, err
 	}
-	return s, s.openBucket(ctx, options.Bucket)
+	return s, s.openBucket(ctx)
 }
 
 // Close ends the store's connections.
@@ -141,15 +137,15 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		return "", fmt.Errorf("a key has %d bytes; the limit is %d", len(key), LongestKey)
 	}
 	tag := rand.Text()
-	size := len(value)
 	object, err := s.writeObject(ctx, tag, value)
 	if err != nil {
 		return "", err
 	}
+	inRow := value
 	if object.Valid {
-		value = nil
+		inRow = nil
 	}
-	c := change{key: key, size: len(value), sql: s.table.put, arguments: []any{[]byte(key), value, object, size, tag}}
+	c := change{key: key, size: len(inRow), sql: s.table.put, arguments: []any{[]byte(key), inRow, object, len(value), tag}}
 	switch only {
 	case store.Anything:
 	case store.Nothing:
@@ -163,6 +159,10 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 		c.thenRead = next.Key
 	}
 	done, err := s.apply(ctx, retry.Patience, c)
+	if err == nil && done.isRepeat && object.Valid {
+		// An earlier try's row may have been deleted, and the object with it.
+		_, err = s.writeObject(ctx, tag, value)
+	}
 	if err == nil && done.read.tag.Valid {
 		*next = store.FollowUp{Key: next.Key, IsRead: true, Value: done.read.value, Tag: quoted(done.read.tag.String)}
 	}
@@ -179,7 +179,8 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 func (s *Store) Delete(ctx context.Context, key string) error {
 	err := s.remove(ctx, change{key: key, sql: s.table.delete, arguments: []any{[]byte(key)}})
 	if errors.Is(err, store.ErrConflict) {
-		return nil
+		// The row may be gone by a delete that no standby has yet. A commit that writes anything waits for that too.
+		return store.Put(ctx, s, waitKey, nil)
 	}
 	return err
 }
@@ -203,6 +204,7 @@ func (s *Store) apply(ctx context.Context, patience time.Duration, c change) (la
 		last = s.committer.commit(ctx, c)
 		return last.ending, last.err
 	})
+	last.isRepeat = unsure
 	switch {
 	case err != nil || last.hasChanged:
 		return last, err

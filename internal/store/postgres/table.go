@@ -27,6 +27,7 @@ type table struct {
 }
 
 // Keys are bytes, so that they sort as on any other store, whatever the database's locale and encoding.
+// No key of a store begins with a dot. Such rows are this package's own, and listings leave them out.
 //
 // A lease's row is rewritten each second. No indexed column changes then, so PostgreSQL reuses the room by itself.
 // Logs are written and soon deleted, so the table is vacuumed by a count of dead rows, however large it is. It is never
@@ -71,7 +72,7 @@ func newTable(name string) table {
 	t.define = fill(definition)
 	t.get = read(`SELECT value, tag, object FROM {table} WHERE key = $1`)
 	t.scan = read(`SELECT key, size, modified, tag FROM {table}
-		WHERE key >= $1 AND key < $2 AND key <> '`+bucketKey+`' ORDER BY key LIMIT $3`) + ` ORDER BY key`
+		WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT $3`) + ` ORDER BY key`
 	t.unnamed = read(`SELECT name FROM unnest($1::text[]) AS name WHERE NOT EXISTS (SELECT FROM {table} WHERE object = name)`)
 	t.getSeveral = fill(`SELECT key, value, tag FROM {table} WHERE key = ANY ($1::bytea[]) AND object IS NULL`)
 	t.put = fill(upsert + ` RETURNING object`)

@@ -50,7 +50,8 @@ const (
 // Try sends the request once. It calls progress whenever some of the answer has come.
 type Try func(ctx context.Context, progress func()) (Ending, error)
 
-var errStalled = errors.New("the store's server did not answer")
+// ErrStalled is the cause with which a try's context ends when the try is given up.
+var ErrStalled = errors.New("the store's server did not answer")
 
 // Do returns the error of the first try that is Answered, or else of the last. unsure is set if a
 // try before that one may have been carried out.
@@ -66,7 +67,7 @@ func Do(ctx context.Context, patience time.Duration, bodySize int, try Try) (uns
 			return unsure, err
 		}
 		unsure = unsure || ending == Unknown
-		if errors.Is(err, errStalled) {
+		if errors.Is(err, ErrStalled) {
 			patience = max(patience, min(2*patience, maxPatience))
 		}
 		pause = backoff.Brief.After(pause)
@@ -85,11 +86,11 @@ func Do(ctx context.Context, patience time.Duration, bodySize int, try Try) (uns
 func tryWithin(ctx context.Context, patience time.Duration, try Try) (Ending, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(patience, func() { cancel(errStalled) })
+	watchdog := time.AfterFunc(patience, func() { cancel(ErrStalled) })
 	defer watchdog.Stop()
 	ending, err := try(ctx, func() { watchdog.Reset(patience) })
-	if ending != Answered && errors.Is(context.Cause(ctx), errStalled) {
-		err = fmt.Errorf("%w within %v", errStalled, patience)
+	if ending != Answered && errors.Is(context.Cause(ctx), ErrStalled) {
+		err = fmt.Errorf("%w within %v", ErrStalled, patience)
 	}
 	return ending, err
 }

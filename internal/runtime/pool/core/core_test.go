@@ -94,6 +94,7 @@ func (d *driver) release(r *Request) { d.Release(d.now, r, Tally{Served: true}) 
 
 func (d *driver) started(in *Instance) {
 	startup := Startup{Cost: time.Millisecond, Memory: instanceMemory, CPULimit: cpuLimit, MemoryLimit: 3 * instanceMemory}
+	startup.Parked = in.StaysParked()
 	d.Started(d.now, in, startup)
 }
 
@@ -339,7 +340,7 @@ func TestPrewarmsDisplaceNoHost(t *testing.T) {
 }
 
 // standing is a Cluster in which every version stands alike.
-// withClasses names the one Worker that has any.
+// withClasses names a Worker that has any. So do the first two of the property test.
 const withClasses = "stateful"
 
 type standing struct {
@@ -347,9 +348,11 @@ type standing struct {
 	home bool
 }
 
-func (s standing) HasClasses(ref catalog.Ref) bool { return ref.Worker.Name() == withClasses }
-func (s standing) Standing(catalog.Ref) Standing   { return s.all }
-func (s standing) IsHome(catalog.WorkerKey) bool   { return s.home }
+func (s standing) HasClasses(ref catalog.Ref) bool {
+	return slices.Contains([]string{withClasses, "0", "1"}, ref.Worker.Name())
+}
+func (s standing) Standing(catalog.Ref) Standing { return s.all }
+func (s standing) IsHome(catalog.WorkerKey) bool { return s.home }
 
 func TestSweep(t *testing.T) {
 	for _, c := range []struct {

@@ -156,6 +156,13 @@ func (c *Core) thaw(now time.Duration, in *Instance) {
 	}
 }
 
+// FreezeCanceled is the event that a freeze has left the process as it was. Thawed or Failed follows.
+func (c *Core) FreezeCanceled(in *Instance) {
+	if in.state != Ended {
+		c.setState(in, Thawing)
+	}
+}
+
 // Thawed is the event that a suspended instance runs again, and has used so much CPU in all.
 func (c *Core) Thawed(now time.Duration, in *Instance, cpu time.Duration) {
 	if in.state == Ended {
@@ -222,7 +229,7 @@ func (c *Core) freezeAhead(now time.Duration, idleToo bool) {
 	case victim == nil:
 	case victim.IsHost():
 		// The pool does not see an alarm or a step that is running there.
-		victim.suggestedAt = now
+		victim.noteSuggestion(now)
 		c.emit(SuggestSleep, victim)
 	default:
 		c.evict(now, victim)

@@ -117,6 +117,7 @@ func TestARequestDuringAFreeze(t *testing.T) {
 		in := d.freezing("a")
 		d.admit("a")
 		d.expect("cancel-freeze a")
+		d.FreezeCanceled(in)
 		d.Thawed(d.now, in, 0)
 		d.expect("resume a")
 	})

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/hearth-workers/hearth/internal/backoff"
 )
 
 const (
@@ -75,7 +77,18 @@ func (o *openObjects) add(object uint64) {
 // SleepsAfter is how long a host must have been idle before it sleeps to free its memory.
 const SleepsAfter = 10 * time.Second
 
+// suggestionPause spaces the suggestions to a host that stays awake for its work. Each takes the turn of a freeze.
+var suggestionPause = backoff.Doubling{First: SleepsAfter, Max: 10 * time.Minute}
+
 // maySuggestSleep reports whether a host has had no call lately, nor that suggestion.
 func (in *Instance) maySuggestSleep(now time.Duration) bool {
-	return in.IsHost() && in.state == Serving && now-max(in.lastUsed, in.suggestedAt) >= SleepsAfter
+	return in.IsHost() && in.state == Serving && now-in.lastUsed >= SleepsAfter && now-in.suggestedAt >= in.suggestionPause
+}
+
+func (in *Instance) noteSuggestion(now time.Duration) {
+	if in.lastUsed > in.suggestedAt {
+		in.suggestionPause = 0
+	}
+	in.suggestedAt = now
+	in.suggestionPause = suggestionPause.After(in.suggestionPause)
 }

@@ -48,7 +48,7 @@ var transitions = [...][]State{
 	Loading:      {Serving, Ended},
 	Serving:      {Evicting, Freezing, Draining, HandingOver, Ended},
 	Evicting:     {Serving, Freezing, Finishing, Ended},
-	Freezing:     {Frozen, Serving, Ended},
+	Freezing:     {Frozen, Thawing, Ended},
 	Frozen:       {AwaitingThaw, Ended},
 	AwaitingThaw: {Thawing, Frozen, Ended},
 	Thawing:      {Serving, Ended},
@@ -162,9 +162,9 @@ type Instance struct {
 	freezeAtOnce, thawWanted, justThawed bool
 
 	// These are for a host. parked is set from the end of its load until it has joined, if it is frozen in between.
-	parked      bool
-	suggestedAt time.Duration
-	objects     openObjects
+	parked                       bool
+	suggestedAt, suggestionPause time.Duration
+	objects                      openObjects
 
 	// admitted counts all the requests that it has had. admittedWhenAsked is the count at the last AskIfDone.
 	admitted, admittedWhenAsked uint64

@@ -83,6 +83,8 @@ func (c *chaos) perform(action Action) {
 		} else {
 			c.later(func() { c.Thawed(c.now, in, 0) })
 		}
+	case SuggestSleep:
+		c.later(func() { c.Retire(c.now, in) })
 	case Kill:
 		c.checkKill(in)
 	case Resume:
@@ -95,12 +97,13 @@ func (c *chaos) perform(action Action) {
 }
 
 func (c *chaos) anyEndOfFreeze(in *Instance) func() {
-	if in.IsHost() {
-		c.t.Fatal("a host is being frozen")
+	if in.IsHost() && !in.parked {
+		c.t.Fatal("a host that has joined is being frozen")
 	}
 	return func() {
 		switch {
 		case in.thawWanted && c.oneIn(2):
+			c.FreezeCanceled(in)
 			c.Thawed(c.now, in, 0)
 		case c.oneIn(10):
 			c.Failed(c.now, in, Evicted)
@@ -137,6 +140,10 @@ func (c *chaos) disturb() {
 		}
 	case 4:
 		c.Fill(c.now, FromDailyUse(refOf(fmt.Sprint(2+c.random.IntN(4))), 1))
+	case 5:
+		c.Ensure(c.now, hostRef(refOf(fmt.Sprint(c.random.IntN(2)))), ForAlarm, 0)
+	case 6:
+		c.Prewarm(c.now, hostRef(refOf(fmt.Sprint(c.random.IntN(2)))))
 	default:
 		c.arrive()
 	}
@@ -166,6 +173,9 @@ func (c *chaos) settle() {
 		disk += in.disk
 		if in.state.suspended() && in.oldest != nil && !in.oldest.Waiting() {
 			c.t.Fatalf("an instance is %s under a request", in.state)
+		}
+		if in.parked && in.state.running() {
+			c.t.Fatalf("a host that has not joined is %s", in.state)
 		}
 		if in.state >= Loading {
 			booked += in.memory

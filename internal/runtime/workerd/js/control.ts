@@ -1,7 +1,7 @@
 // The entrypoint that answers the node's questions. The node calls it before any request.
 import environment from "cloudflare-internal:env";
 import { backgroundWork, countWaitUntil } from "./invocation";
-import { type Members, NativeResponse, print, stringify } from "./natives";
+import { type Members, NativeResponse, print, repeatDot, stringify } from "./natives";
 import { withinGroup } from "./objects";
 import { own, routeExports } from "./own";
 
@@ -43,7 +43,7 @@ function hideOwnExports(exports: object, main: Members): void {
 /** Ends a host's top-level code. The second line is written only when the node lets the host join; see park.go. */
 export function park(line: string, fillerSize: number): void {
   print(line);
-  print(".".repeat(fillerSize));
+  print(repeatDot(fillerSize));
 }
 
 const NativeArrayBuffer = ArrayBuffer;

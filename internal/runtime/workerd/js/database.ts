@@ -38,8 +38,11 @@ export class D1Database extends Engine {
   /** Any call opens the database. */
   open(): void {}
 
-  destroy(): Promise<void> {
-    return this.ctx.storage.deleteAll();
+  /** Ends with an error, as only an abort closes a database while its host is awake. */
+  async destroy(): Promise<void> {
+    await this.ctx.storage.deleteAll();
+    await this.ctx.storage.sync();
+    this.ctx.abort();
   }
 
   override async fetch(request: Request): Promise<Response> {
@@ -175,7 +178,7 @@ export class DatabaseAdmin extends WorkerEntrypoint<Env, { database: string }> {
     const database = this.env.DATABASE.getByName(this.ctx.props.database);
     try {
       if (!request.url.endsWith("/destroy")) return await database.fetch(request);
-      await database.destroy();
+      await database.destroy().catch(() => {});
       return Response.json({});
     } catch (error) {
       return new Response(messageOf(error), { status: 409 });

@@ -6,6 +6,7 @@ export const NativeRequest = Request;
 export const NativeResponse = Response;
 export const { parse, stringify } = JSON;
 export const print = console.log.bind(console);
+export const repeatDot = String.prototype.repeat.bind(".");
 
 export const toHeader = (value: unknown): string => encodeURIComponent(stringify(value));
 export const fromHeader = <T>(text: string): T => parse(decodeURIComponent(text));

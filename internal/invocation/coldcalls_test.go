@@ -1,0 +1,29 @@
+package invocation
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAColdCallCountsForOneRequestThatWasRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls ColdCalls
+		came := time.Now()
+		time.Sleep(time.Second)
+		began := time.Now()
+		time.Sleep(time.Second)
+		calls.Add(began)
+		extend := calls.Add(began.Add(time.Second / 2))
+		time.Sleep(time.Second)
+		extend()
+		for i, take := range []struct {
+			since time.Time
+			want  time.Duration
+		}{{time.Now(), 0}, {came, 2 * time.Second}, {came, 0}} {
+			if got := calls.Take(take.since); got != take.want {
+				t.Errorf("request %d waited %v", i, got)
+			}
+		}
+	})
+}
