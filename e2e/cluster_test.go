@@ -5,10 +5,12 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -52,7 +54,11 @@ func TestARequestThatMayHaveRunIsNotSentAgain(t *testing.T) {
 	entry := c.Others(home)[0]
 	replies := make(chan testbed.Reply)
 	go func() { replies <- post(entry, "probe/wait?for=never") }()
-	eventually(t, "the request runs", func() bool { return c.Sum("requests_total.") == 2 })
+	eventually(t, "the request runs", func() bool {
+		return slices.ContainsFunc(c.Describe(), func(n apitypes.Node) bool { return len(n.Workers) == 1 && n.Workers[0].InFlight == 1 })
+	})
+	// A request is in flight from just before it is written to the instance, and this one follows it there.
+	equal(t, "a later request", home.Get("probe").Err, nil)
 	home.Kill()
 	contains(t, <-replies, "502", "may have acted")
 	equal(t, "instances on the entry node", c.Instances("probe"), 0)

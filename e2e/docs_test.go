@@ -102,7 +102,7 @@ func TestTheDocsCommands(t *testing.T) {
 			own := []string{"http://app.internal:8080", startSite(t).URL}
 			if name == "cluster.md" {
 				s3 := testbed.StartS3(t)
-				env = append(append(env, s3.Env...), "HEARTH_CLUSTER_KEY="+testbed.Key)
+				env = append(append(env, s3.Env...), "HEARTH_CLUSTER_KEY="+testbed.Key, "DATABASE_URL="+testbed.NewPostgres(t).Start().URL())
 				own = append(own, "s3://bucket/prefix", s3.URL, "10.0.0.1:7946", "127.0.0.1:0", " :80 ", " 127.0.0.1:8787 ", " :443 ", " 127.0.0.1:8743 ")
 			}
 			dir := testbed.WriteFiles(t, t.TempDir(),

@@ -81,7 +81,8 @@ func TestAWorkerWithAClassIsFrozen(t *testing.T) {
 	deployCounters(c, "app", true)
 	for count := range 3 {
 		c.AwaitFrozen("app")
-		equal(t, "the start", n.Expect("app/a/add/1", fmt.Sprint(count+1)).Warmth(), "thawed")
+		// The first call also waits for its object to be opened.
+		equal(t, "the start", n.Expect("app/a/add/1", fmt.Sprint(count+1)).Warmth(), []string{"cold", "thawed", "thawed"}[count])
 	}
 }
 

@@ -94,6 +94,11 @@ func TestEarlierStoresOpen(t *testing.T) {
 		t.Run(filepath.Base(fixture), func(t *testing.T) {
 			c := testbed.NewCluster(t, "--api-token", fixtureToken, "--r2-host", "127.0.0.1")
 			unpacked := unpack(t, fixture)
+			entries, err := os.ReadDir(unpacked)
+			must(t, err)
+			first, err := entries[0].Info()
+			must(t, err)
+			made := first.ModTime()
 			if strings.HasSuffix(fixture, ".backup.tar.gz") {
 				testbed.CLI(t, client.Client{}).Run("store", "restore", unpacked, c.Store)
 			} else {
@@ -113,8 +118,7 @@ func TestEarlierStoresOpen(t *testing.T) {
 			contains(t, cli.Run("token", "list"), "workers:read")
 			contains(t, cli.Run("account", "audit", "acme"), "/workers/scripts/app")
 			contains(t, cli.Run("account", "usage", n.API.Account), "counters")
-			waiting, _ := backlogOf(t, n)
-			equal(t, "messages that wait", waiting, 1)
+			expectWaitingMessage(t, n, made)
 			if strings.Contains(fixture, "format-3") {
 				equal(t, "the last tick", lastTick(t, n, "ticker").Outcome, "ok")
 			}
@@ -127,6 +131,22 @@ func TestEarlierStoresOpen(t *testing.T) {
 			}
 		})
 	}
+}
+
+// expectWaitingMessage allows for every release dropping a message after four days.
+// TestBackgroundWorkCarriesOverFromTheLastRelease has messages that are new.
+func expectWaitingMessage(t *testing.T, n *testbed.Node, sentAbout time.Time) {
+	t.Helper()
+	kept := 1
+	if time.Since(sentAbout) > 5*24*time.Hour {
+		kept = 0
+	}
+	mayHaveExpired := time.Since(sentAbout) > 3*24*time.Hour
+	equal(t, "a send", n.Get("app/send/another").Status, http.StatusOK)
+	eventually(t, "the queue has its messages", func() bool {
+		waiting, _ := backlogOf(t, n)
+		return waiting == kept+1 || mayHaveExpired && waiting == 1
+	})
 }
 
 // lastTick is that of a Worker's first trigger, or nil if none has ended.

@@ -112,6 +112,8 @@ func (c *Core) HandedOver(now time.Duration, in *Instance) {
 		return
 	}
 	in.keepUntil = now
+	// A host of this Worker has worked, so there is no reason to wait with parking the next.
+	in.version.worker.reparkAt = 0
 	c.setState(in, Draining)
 	c.finishIfDrained(now, in)
 	c.findRoom(now)

@@ -173,7 +173,6 @@ func (c *Core) Thawed(now time.Duration, in *Instance, cpu time.Duration) {
 	if in.parked {
 		in.parked = false
 		in.freezeAtOnce = false
-		in.version.worker.reparkAt = 0
 	}
 	// Collecting its garbage counts as the Worker's use, but toward no request's limit.
 	c.AddCPU(in, max(cpu-in.meter.cpu, 0))
