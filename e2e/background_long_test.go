@@ -154,7 +154,7 @@ func TestBackgroundWorkUnderFaults(t *testing.T) {
 		// Work that begins and ends between two faults has no excuse for a repeat.
 		time.Sleep(time.Duration(random.Int64N(int64(2 * (feltFor + recordedWithin)))))
 		// On a busy machine the faults wait for the work, since 300 of them must come with 10,000 pieces of each kind.
-		eventually(t, "there has been enough work", func() bool {
+		testbed.EventuallyWithin(t, 5*time.Minute, "there has been enough work", func() bool {
 			counts, _ := l.accepted()
 			return min(counts["alarm"], counts["message"], counts["step"]) >= (i+1)*piecesPerFault
 		})
@@ -227,6 +227,7 @@ func TestThousandsOfAccountsTick(t *testing.T) {
 	}
 	must(t, making.Wait())
 	first := time.Now().Add(period).Truncate(period)
+	var worst time.Duration
 	for at := first; at.Before(first.Add(3 * period)); at = at.Add(period) {
 		var ids []string
 		for i := range accounts {
@@ -242,12 +243,13 @@ func TestThousandsOfAccountsTick(t *testing.T) {
 		}
 		slices.Sort(late)
 		t.Logf("late by: median %v, 99%% %v, most %v", late[accounts/2], late[accounts*99/100], late[accounts-1])
-		equal(t, "99% are within 30 s", late[accounts*99/100] <= 30*time.Second, true)
+		worst = max(worst, late[accounts*99/100])
 	}
 	// The last period's repeats would come after its ends.
 	time.Sleep(time.Minute)
 	l.expectWhole(0)
-	equal(t, "hosts of storage Workers", c.Hosts("storage"), 0)
+	equal(t, "hosts of storage Workers", c.Hosts(testbed.Storage), 0)
+	equal(t, "99% are within 30 s", worst <= 30*time.Second, true)
 }
 
 func TestFinishedWorkflowsHoldNothing(t *testing.T) {
