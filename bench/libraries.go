@@ -11,10 +11,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -84,10 +82,7 @@ func serveTarget(r *run, label string, serve func(net.Listener)) target {
 // s3Clients writes and reads small values, as Durable Objects do, with the store's direct client and with the SDK.
 func s3Clients(r *run) {
 	server := testbed.StartS3(r)
-	for _, variable := range server.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		testbed.Must(r, os.Setenv(name, value))
-	}
+	testbed.UseEnv(r, server.Env)
 	ctx := r.Context()
 	direct, err := s3.Open(ctx, server.URL)
 	testbed.Must(r, err)

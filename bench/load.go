@@ -105,10 +105,7 @@ func largeDatabase(r *run) {
 
 // plainDownload times the reading of as many bytes from the cluster's store, into a file.
 func plainDownload(r *run, c *testbed.Cluster, far *testbed.FarS3, megabytes int) time.Duration {
-	for _, variable := range far.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		testbed.Must(r, os.Setenv(name, value))
-	}
+	testbed.UseEnv(r, far.Env)
 	s, err := stores.Open(r.Context(), c.Store, stores.Options{})
 	testbed.Must(r, err)
 	file, err := os.Create(filepath.Join(r.TempDir(), "download"))

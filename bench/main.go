@@ -123,6 +123,7 @@ type run struct {
 func (r *run) Context() context.Context        { return context.Background() }
 func (r *run) Helper()                         {}
 func (r *run) Failed() bool                    { return r.failed }
+func (r *run) Setenv(name, value string)       { testbed.Must(r, os.Setenv(name, value)) }
 func (r *run) Cleanup(cleanup func())          { r.cleanups = append(r.cleanups, cleanup) }
 func (r *run) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 

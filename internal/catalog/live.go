@@ -14,6 +14,12 @@ type Ref struct {
 	Host bool `json:"host,omitempty"`
 }
 
+// Hosts names the same version's hosts.
+func (r Ref) Hosts() Ref {
+	r.Host = true
+	return r
+}
+
 // Traffic gives a version its share of a deployment.
 type Traffic struct {
 	Version  string  `json:"version"`

@@ -36,7 +36,7 @@ func (c *Catalog) grantSeed() string {
 
 // GroupSecret is what the hosts of a stateful Worker share.
 func (c *Catalog) GroupSecret(worker WorkerKey) string {
-	if worker.KeepsObjectsOpen() {
+	if worker.IsKVOrD1() {
 		// Such a host is loaded before its Worker is known. Tunnels keep the groups apart.
 		return hex.EncodeToString(c.GrantKey("storage hosts"))
 	}

@@ -32,8 +32,8 @@ func (k WorkerKey) IsDatabase() bool {
 	return k.IsStorage() && strings.HasPrefix(k.Name(), "storage"+databaseStorage)
 }
 
-// KeepsObjectsOpen reports whether the key is that of a storage Worker for KV or D1, whose objects stay open while its host is awake.
-func (k WorkerKey) KeepsObjectsOpen() bool { return k.IsDatabase() || k == KVStorageOf(k.Account()) }
+// IsKVOrD1 reports whether the key is that of a storage Worker for KV namespaces or for a database.
+func (k WorkerKey) IsKVOrD1() bool { return k.IsDatabase() || k == KVStorageOf(k.Account()) }
 
 // The Durable Object classes of storage Workers.
 var (

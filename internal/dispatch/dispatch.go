@@ -184,10 +184,11 @@ func (c *Call) claim(offer admission.Offer) pool.Claim {
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
 func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
-	if call.Host && call.Context != nil && !d.config.Pool.IsRunning(call.Ref) {
-		d.expect(call)
+	claim := call.claim(offer)
+	if call.Host && call.Context != nil {
+		claim.OnWake = func() { d.expect(call) }
 	}
-	loan, err := d.config.Pool.Acquire(ctx, call.claim(offer))
+	loan, err := d.config.Pool.Acquire(ctx, claim)
 	if err != nil {
 		return Result{}, err
 	}

@@ -45,7 +45,7 @@ func (c *Call) objectHash() uint64 {
 	switch {
 	case c.Context == nil || !c.Host:
 		return 0
-	case c.Worker.KeepsObjectsOpen():
+	case c.Worker.IsKVOrD1():
 		// Several entrypoints lead to one namespace or database.
 		return xxh3.Hash(c.Context.Entry.Props)
 	case c.Context.Entry.Object != nil:

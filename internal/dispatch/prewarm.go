@@ -97,7 +97,7 @@ func (d *Dispatcher) inBackground(timeout time.Duration, work func(context.Conte
 // takeHint acts on one that is for this node.
 func (d *Dispatcher) takeHint(h hint) {
 	starting := d.config.Pool.Prewarm(h.Ref)
-	if starting == nil || !h.Worker.KeepsObjectsOpen() {
+	if starting == nil || !h.Worker.IsKVOrD1() {
 		return
 	}
 	kind := catalog.KindKV
@@ -135,7 +135,7 @@ func (d *Dispatcher) expect(call *Call) {
 	switch {
 	case call.Worker.IsDatabase():
 		d.config.ExpectCall(layout.DatabaseFolder(account, entry.StoredName()))
-	case call.Worker.KeepsObjectsOpen():
+	case call.Worker.IsKVOrD1():
 		d.config.ExpectCall(layout.NamespaceFolder(account, entry.StoredName()))
 	case isClass && entry.Object != nil && isObjectID(entry.Object.ID):
 		d.config.ExpectCall(layout.ObjectPrefix(account, classID) + entry.Object.ID + "/")

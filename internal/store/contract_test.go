@@ -46,7 +46,7 @@ func TestS3(t *testing.T) {
 		t.Skip("needs SeaweedFS. Run scripts/test")
 	}
 	server := testbed.StartS3(t)
-	server.UseEnv(t)
+	testbed.UseEnv(t, server.Env)
 	contract(t, func() (store.Backend, error) { return s3.Open(t.Context(), server.URL) })
 
 	behind, _ := url.Parse(os.Getenv("AWS_ENDPOINT_URL"))

@@ -278,7 +278,7 @@ func TestTheTableStopsGrowingUnderLeasesAndLogs(t *testing.T) {
 func TestPostgresKeepsLargeValuesInABucket(t *testing.T) {
 	server := startPostgres(t)
 	objects := testbed.StartS3(t)
-	objects.UseEnv(t)
+	testbed.UseEnv(t, objects.Env)
 	behind, _ := url.Parse(os.Getenv("AWS_ENDPOINT_URL"))
 	// Like Google Cloud Storage's, this server has no conditional writes.
 	unconditional := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {

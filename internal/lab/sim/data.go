@@ -26,12 +26,6 @@ type objectCall struct {
 	hasWaited bool
 }
 
-func (s *simulation) hostRef(worker int32) catalog.Ref {
-	ref := s.refs[worker]
-	ref.Host = true
-	return ref
-}
-
 // hostNode is where a call from an instance on a node goes.
 func (s *simulation) hostNode(worker int32, from *node) *node {
 	if s.policy == policy.Local {
@@ -46,7 +40,7 @@ func (n *node) prewarmHost(in *core.Instance) {
 	if worker := indexOf(in.Ref().Worker); s.Workers[worker].HasData && !in.IsHost() {
 		s.at(s.now, func() {
 			if to := s.hostNode(worker, n); to.up {
-				to.core.Prewarm(s.now, s.hostRef(worker))
+				to.core.Prewarm(s.now, s.refs[worker].Hosts())
 				to.perform()
 			}
 		})
@@ -65,7 +59,7 @@ func (s *simulation) callObject(v *visit, from *node) {
 			s.figures.HopWait += call.count * s.Hop.Seconds()
 		}
 		// Its instance has counted the request toward the Worker's popularity.
-		arrival := core.Arrival{Ref: s.hostRef(worker), Offer: admission.Insist, Object: 1, Patient: true}
+		arrival := core.Arrival{Ref: s.refs[worker].Hosts(), Offer: admission.Insist, Object: 1, Patient: true}
 		switch {
 		case !to.up || !to.core.Admit(s.now, arrival, &call.request).Accepted():
 			s.figures.Failed += call.count

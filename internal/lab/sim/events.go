@@ -76,7 +76,7 @@ func (s *simulation) goLive(worker int32, next catalog.Ref) {
 	s.refs[worker] = next
 	for _, n := range s.entries {
 		n.core.RetireVersion(s.now, old)
-		n.core.RetireVersion(s.now, catalog.Ref{Worker: old.Worker, Manifest: old.Manifest, Host: true})
+		n.core.RetireVersion(s.now, old.Hosts())
 		n.perform()
 	}
 }

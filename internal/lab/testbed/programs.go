@@ -196,9 +196,9 @@ func InApp(t T, n *Node, app string) Command {
 	return c
 }
 
-// UseEnv gives this process what a client needs to reach the server.
-func (s *S3) UseEnv(t interface{ Setenv(name, value string) }) {
-	for _, variable := range s.Env {
+// UseEnv gives this process the variables, such as those that a client needs to reach a server.
+func UseEnv(t interface{ Setenv(name, value string) }, variables []string) {
+	for _, variable := range variables {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}

@@ -38,8 +38,7 @@ type thread struct {
 }
 
 // stopWhenIdle stops a process at a moment when its main thread waits for events, or with inWrite for a pipe.
-// Only then is it
-// known to be outside all critical sections, and next to an instruction that makes a system call.
+// Only then is it known to be outside all critical sections, and next to an instruction that makes a system call.
 func stopWhenIdle(ctx context.Context, pid int, inWrite bool) (*thread, error) {
 	for tries := 1; ; tries++ {
 		main, err := stop(pid)

@@ -157,7 +157,7 @@ func (l *Launcher) Load(
 	}
 	var loaded workerd.Startup
 	onLog := l.newOutput(p.caller).take
-	if ref.Host && m.Worker.KeepsObjectsOpen() {
+	if ref.Host && m.Worker.IsKVOrD1() {
 		p.Process, loaded, err = l.takeStorageHost(ctx, m, limits, cluster, onLog)
 	} else {
 		p.Process, loaded, err = l.load(ctx, l.loadSlots, m, limits, attachments, onLog)

@@ -82,6 +82,8 @@ type Claim struct {
 	FromGroup bool
 	// Uncounted keeps the request out of its Worker's figures, as it is part of another.
 	Uncounted bool
+	// OnWake, if it is set, is called when the request begins to wait for a start or a thaw. It must not block.
+	OnWake func()
 }
 
 // AcquireForSuspect is Acquire for a request that may have made an instance pass a limit. It lends an
@@ -106,7 +108,7 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*Loan, error) {
 	var waited time.Duration // for starts, on whichever instances
 	began := p.now()
 	for {
-		loan, err := p.admit(claim.Arrival, claim.Pin)
+		loan, err := p.admit(claim)
 		if err != nil {
 			return nil, err
 		}
@@ -146,9 +148,10 @@ func (l *Loan) enterHost(ctx context.Context, fromGroup bool) error {
 	return err
 }
 
-func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
+func (p *Pool) admit(claim Claim) (*Loan, error) {
+	arrival := claim.Arrival
 	snapshot := p.catalog.Snapshot()
-	switch pin {
+	switch claim.Pin {
 	case Previewed:
 		arrival.Preview = !snapshot.Serves(arrival.Ref)
 	case Unpinned:
@@ -168,6 +171,7 @@ func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
 	} else if decision.Accepted() {
 		loan.describeLocked()
 	}
+	isWaking := decision.Accepted() && loan.request.AwaitsStart()
 	p.actAndUnlock()
 
 	switch {
@@ -175,6 +179,9 @@ func (p *Pool) admit(arrival core.Arrival, pin Pin) (*Loan, error) {
 		return nil, backoffFault(decision.Backoff)
 	case !decision.Accepted():
 		return nil, Refusal(decision.Verdict)
+	}
+	if isWaking && claim.OnWake != nil {
+		claim.OnWake()
 	}
 	loan.instance = instanceOf(loan.request.Instance())
 	return loan, nil

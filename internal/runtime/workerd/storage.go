@@ -15,7 +15,7 @@ var engineBindings = map[string]string{"KVNamespace": "KV", "D1Database": "DATAB
 func (p *Process) storageWorker(m *catalog.Manifest, cluster *Cluster) (w worker, services []service) {
 	w = worker{date: bundledDate, flags: []string{"service_binding_extra_handlers"}}
 	// Opening one again would take a round trip to the store. A host that fills with them is handed over.
-	w.staysOpen = m.Worker.KeepsObjectsOpen()
+	w.staysOpen = m.Worker.IsKVOrD1()
 	w.modules = []module{
 		esModule(entryModule, entryCode(m, storageModule, Attachments{Cluster: cluster})),
 		esModule(storageModule, p.engine.runtime.storage),

@@ -142,7 +142,7 @@ func (m *member) connect() (err error) {
 		Group:     m.folders,
 		Memory:    g.config.HostMemory,
 		NearLimit: m.instance.NearMemoryLimit,
-		KeepsOpen: m.ref.Worker.KeepsObjectsOpen(),
+		KeepsOpen: m.ref.Worker.IsKVOrD1(),
 		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
 		PutOff:    g.config.Alarms.CountPutOff,
 	})

@@ -40,14 +40,14 @@ type bucketRecord struct {
 
 type bucket struct {
 	store.Store
-	folder, marker string
+	url, folder, marker string
 	// isChecked is set once the marker has been found.
 	isChecked atomic.Bool
 }
 
 func (r bucketRecord) open(ctx context.Context) (*bucket, error) {
 	opened, err := s3.Open(ctx, r.URL)
-	return &bucket{Store: opened, folder: r.Folder + "/", marker: fmt.Sprint(r.Folder, "/", markerPrefix, r.Moves)}, err
+	return &bucket{Store: opened, url: r.URL, folder: r.Folder + "/", marker: fmt.Sprint(r.Folder, "/", markerPrefix, r.Moves)}, err
 }
 
 // readBucketRecord also returns the condition for replacing the record, which is store.Nothing if there is none.
@@ -79,6 +79,9 @@ func (s *Store) openBucket(ctx context.Context) error {
 func (s *Store) UseBucket(ctx context.Context, url string) error {
 	if !strings.HasPrefix(strings.ToLower(url), "s3://") {
 		return errors.New("it takes s3://bucket/prefix")
+	}
+	if opened := s.bucket.Load(); opened != nil && opened.url == url {
+		return nil
 	}
 	for {
 		record, unchanged, err := s.readBucketRecord(ctx)

@@ -56,7 +56,7 @@ type openObjects struct {
 // mustOpen reports whether a call to a host would wait for its object to be opened.
 func (in *Instance) mustOpen(now time.Duration, object uint64) bool {
 	o := &in.objects
-	if age := now - o.since; age > openFor && !in.version.worker.key.KeepsObjectsOpen() {
+	if age := now - o.since; age > openFor && !in.version.worker.key.IsKVOrD1() {
 		if age > 2*openFor {
 			o.newer = nil
 		}

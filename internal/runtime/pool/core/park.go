@@ -40,12 +40,7 @@ func (c *Core) parksAllowed(now time.Duration) int {
 // lacksParkedHost reports whether a version has instances at its home, and classes that no host here is ready to run.
 func (c *Core) lacksParkedHost(now time.Duration, v *version, cluster Cluster) bool {
 	return !v.ref.Host && !v.quarantine && (v.worker.parkedFor != v.ref.Manifest || now >= v.worker.reparkAt) &&
-		v.worker.find(hostRef(v.ref)) == nil && cluster.HasClasses(v.ref) && cluster.Standing(v.ref) == Live && cluster.IsHome(v.worker.key)
-}
-
-func hostRef(ref catalog.Ref) catalog.Ref {
-	ref.Host = true
-	return ref
+		v.worker.find(v.ref.Hosts()) == nil && cluster.HasClasses(v.ref) && cluster.Standing(v.ref) == Live && cluster.IsHome(v.worker.key)
 }
 
 // park starts a host for a version, only to freeze it.
@@ -53,7 +48,7 @@ func (c *Core) park(now time.Duration, ref catalog.Ref) {
 	w := c.workerFor(ref.Worker)
 	w.parkedFor = ref.Manifest
 	w.reparkAt = now + reparkAfter
-	c.Fill(now, Resident{Ref: hostRef(ref)})
+	c.Fill(now, Resident{Ref: ref.Hosts()})
 }
 
 // wake makes an instance run that is frozen, or is starting in order to be.

@@ -54,13 +54,19 @@ func TestAHostIsParkedAgainAfterItsSleepButNotSoonAfterAFailure(t *testing.T) {
 	d.expect("prepare stateful")
 }
 
-func TestAnIdleHostIsAskedToSleepOnlyWhenMemoryIsShort(t *testing.T) {
+// sixIdleHosts has just enough memory for them.
+func sixIdleHosts(t *testing.T) *driver {
 	d := newFreezingDriver(t, 8, 100)
 	d.config.Freezer.After = 24 * time.Hour
 	for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
 		d.warm(name, true)
 	}
 	d.now += time.Hour
+	return d
+}
+
+func TestAnIdleHostIsAskedToSleepOnlyWhenMemoryIsShort(t *testing.T) {
+	d := sixIdleHosts(t)
 	d.Sweep(d.now, liveAtHome)
 	d.expect()
 	d.config.Memory -= instanceMemory
@@ -72,12 +78,7 @@ func TestAnIdleHostIsAskedToSleepOnlyWhenMemoryIsShort(t *testing.T) {
 }
 
 func TestHostsThatStayAwakeLeaveTurnsForFreezes(t *testing.T) {
-	d := newFreezingDriver(t, 8, 100)
-	d.config.Freezer.After = 24 * time.Hour
-	for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
-		d.warm(name, true)
-	}
-	d.now += time.Hour
+	d := sixIdleHosts(t)
 	d.config.Memory -= instanceMemory
 	for range 600 {
 		d.now += time.Second

@@ -141,9 +141,9 @@ func (c *chaos) disturb() {
 	case 4:
 		c.Fill(c.now, FromDailyUse(refOf(fmt.Sprint(2+c.random.IntN(4))), 1))
 	case 5:
-		c.Ensure(c.now, hostRef(refOf(fmt.Sprint(c.random.IntN(2)))), ForAlarm, 0)
+		c.Ensure(c.now, refOf(fmt.Sprint(c.random.IntN(2))).Hosts(), ForAlarm, 0)
 	case 6:
-		c.Prewarm(c.now, hostRef(refOf(fmt.Sprint(c.random.IntN(2)))))
+		c.Prewarm(c.now, refOf(fmt.Sprint(c.random.IntN(2))).Hosts())
 	default:
 		c.arrive()
 	}

@@ -80,6 +80,9 @@ func (r *Request) Instance() *Instance { return r.instance }
 // Waiting reports whether the request must wait for a Resume action before it is sent.
 func (r *Request) Waiting() bool { return r.state == awaitingStart || r.state == queued }
 
+// AwaitsStart reports whether the request waits for its instance to start or thaw.
+func (r *Request) AwaitsStart() bool { return r.state == awaitingStart }
+
 // Outcome is how its wait ended.
 func (r *Request) Outcome() Outcome { return r.outcome }
 
