@@ -95,6 +95,8 @@ type worker struct {
 	instances int
 	// popularity decides how late its instances are evicted.
 	popularity eviction.Usage
+	// hasBeenAsked is set once any of its instances or hosts has had a request.
+	hasBeenAsked bool
 	// memory is what an instance took when it last started.
 	memory int64
 	// meter is the name under which its use is reported. It is empty until SetMeter.

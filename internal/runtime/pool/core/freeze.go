@@ -54,7 +54,7 @@ func (c *Core) setDisk(in *Instance, disk int64) {
 // one is quick only from the page cache, so those take no more than the node's memory, nor more
 // than a quarter of its disk. That is not spent on a Worker which nobody has asked for yet.
 func (c *Core) compresses(in *Instance) bool {
-	return in.admitted == 0 || c.frozen.uncompressed+2*in.memory > min(c.config.Memory, c.config.Freezer.Disk/4)
+	return !in.version.worker.hasBeenAsked || c.frozen.uncompressed+2*in.memory > min(c.config.Memory, c.config.Freezer.Disk/4)
 }
 
 // tooManyFrozen reports whether the frozen instances, with so much more, pass their half of the

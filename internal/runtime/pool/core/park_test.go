@@ -37,6 +37,12 @@ func TestACallOrAnAlarmWakesAParkedHost(t *testing.T) {
 	}
 }
 
+func TestTheParkedHostOfAWorkerInUseIsQuickToThaw(t *testing.T) {
+	if newFreezingDriver(t, 10, 100).parked().Compressed() {
+		t.Error("its image is compressed")
+	}
+}
+
 func TestAHostIsParkedAgainAfterItsSleepButNotSoonAfterAFailure(t *testing.T) {
 	d := newFreezingDriver(t, 10, 100)
 	host := d.parked()

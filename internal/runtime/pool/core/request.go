@@ -275,6 +275,7 @@ func (c *Core) attach(now time.Duration, in *Instance, r *Request, arrival Arriv
 	}
 	in.newest = r
 	in.admitted++
+	in.version.worker.hasBeenAsked = true
 	in.inFlight++
 	in.unanswered++
 	in.lastUsed = now
