@@ -5,7 +5,7 @@ WORKDIR /src
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -o /out/hearth ./cmd/hearth \
  && go run ./packaging/workerd "linux/$(go env GOARCH)" /out/workerd \
- && cp packaging/workerd/LICENSE /out/workerd.LICENSE
+ && cp packaging/workerd/LICENSE /out/workerd.LICENSE && cp packaging/workerd/PYODIDE /out/pyodide.NOTICE
 
 FROM debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl && rm -rf /var/lib/apt/lists/* \

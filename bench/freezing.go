@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
@@ -21,10 +23,16 @@ let visits = 0;
 app.get("/visits", (c) => c.text([%d, (token ??= crypto.randomUUID()), ++visits].join(" ")));
 export default app;`
 
-// manyFrozen measures the whole machine's memory, so nothing else may run meanwhile.
 func manyFrozen(r *run) {
-	count := pick(r, 2000, 5)
 	code := hono(r)
+	measureFrozen(r, pick(r, 2000, 5), func(n *testbed.Node, name string, i int) error {
+		library := client.File{Name: "hono.js", Type: client.ESModule, Data: fmt.Appendf(nil, "%s// %d", code, i)}
+		return n.API.Deploy(r.Context(), name, testbed.Metadata(), testbed.Module(fmt.Sprintf(countingHono, i)), library)
+	})
+}
+
+// measureFrozen measures the whole machine's memory, so nothing else may run meanwhile.
+func measureFrozen(r *run, count int, deploy func(n *testbed.Node, name string, i int) error) {
 	c := newCluster(r, "--freeze-after", "1s", "--memory", "4GiB").Grow(1)
 	n := c.Nodes[0]
 	time.Sleep(time.Second) // The spares start.
@@ -32,12 +40,16 @@ func manyFrozen(r *run) {
 	nodeBefore := testbed.PrivateMemory(n.PID())
 
 	firstAnswers := make([]string, count)
+	var deploys errgroup.Group
+	deploys.SetLimit(2)
 	for i := range count {
-		library := client.File{Name: "hono.js", Type: client.ESModule, Data: fmt.Appendf(nil, "%s// %d", code, i)}
-		testbed.Must(r, n.API.Deploy(context.Background(), fmt.Sprint("hono", i), testbed.Metadata(),
-			testbed.Module(fmt.Sprintf(countingHono, i)), library))
-		firstAnswers[i] = n.Get(fmt.Sprint("hono", i, "/visits")).Body
+		deploys.Go(func() error {
+			err := deploy(n, fmt.Sprint("app", i), i)
+			firstAnswers[i] = n.Get(fmt.Sprint("app", i, "/visits")).Body
+			return err
+		})
 	}
+	testbed.Must(r, deploys.Wait())
 	for began := time.Now(); int(c.Sum("instances_frozen")) < count; time.Sleep(time.Second) {
 		if time.Since(began) > 10*time.Minute {
 			r.Fatalf("only %v of %d are frozen", c.Sum("instances_frozen"), count)
@@ -52,7 +64,7 @@ func manyFrozen(r *run) {
 	intact := 0
 	for i, first := range firstAnswers {
 		same, visitedOnce := strings.CutSuffix(first, " 1")
-		if visitedOnce && n.Get(fmt.Sprint("hono", i, "/visits")).Body == same+" 2" {
+		if visitedOnce && n.Get(fmt.Sprint("app", i, "/visits")).Body == same+" 2" {
 			intact++
 		}
 	}

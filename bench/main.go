@@ -26,6 +26,8 @@ var benchmarks = []benchmark{
 	{"cold", coldStart},
 	{"thaw", thaw},
 	{"frozen", manyFrozen},
+	{"python", pythonStarts},
+	{"pythons", manyFrozenPythons},
 	{"sandbox", sandboxed},
 	{"hop", hop},
 	{"release", againstRelease},
@@ -65,7 +67,7 @@ var benchmarks = []benchmark{
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "release", "stubs", "s3", "objects", "asleep", "writes", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
+	"tls", "thaw", "python", "pythons", "release", "stubs", "s3", "objects", "asleep", "writes", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
 }
 
 func main() {

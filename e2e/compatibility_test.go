@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
@@ -64,10 +63,9 @@ func TestTheCompatibilityPageIsTrue(t *testing.T) {
 	}
 
 	// Each row has the words that name it, with the call that is to say them.
-	python := client.File{Name: "main.py", Type: "text/x-python", Data: []byte("pass")}
 	refused := map[string]map[string]error{
 		"Experimental compatibility flags":  {"experimental": upload("compatibility_flags", []string{"experimental"})},
-		"Python":                            {"Python": api.Deploy(t.Context(), "app", testbed.Metadata(), python)},
+		"Python 3.12":                       {"Python 3.12": deployPython(c, "app", testbed.PythonMain("pass"), "compatibility_date", "2025-01-01")},
 		"`cache.enabled`":                   {`"cache.enabled"`: upload("cache_options", object{"enabled": true})},
 		"`logpush`":                         {`"logpush"`: upload("logpush", true)},
 		"`streaming_tail_consumers`":        {`"streaming_tail_consumers"`: upload("streaming_tail_consumers", []object{{"service": "a"}})},

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/hearth-workers/hearth/internal/store/blob"
 )
 
@@ -39,6 +41,24 @@ type Manifest struct {
 	// Handlers and StartupMillis are what the run at deploy showed.
 	Handlers      []string `json:"handlers,omitempty"`
 	StartupMillis int      `json:"startup_ms"`
+	// So are these, for a Python Worker. Entrypoints names its exports, but for the default one and Durable Objects.
+	Entrypoints []string        `json:"entrypoints,omitempty"`
+	Python      *PythonSnapshot `json:"python,omitempty"`
+}
+
+// PythonType is the media type of a Python module.
+const PythonType = "text/x-python"
+
+// IsPython reports whether the main module is Python.
+func (m *Manifest) IsPython() bool { return len(m.Modules) > 0 && m.Modules[0].Type == PythonType }
+
+// PythonSnapshot is the interpreter's memory after a Python Worker's imports.
+type PythonSnapshot struct {
+	// Inputs is a hash of all that it was made from.
+	Inputs blob.ID `json:"inputs"`
+	// Obstacle says what the top-level code does that a snapshot cannot hold. That part runs at each start.
+	Obstacle string `json:"obstacle,omitempty"`
+	Content
 }
 
 // Class is a Durable Object class that a version has. Its ID stays when it is renamed or transferred.
@@ -231,7 +251,19 @@ func (m *Manifest) contents() []*Content {
 	return all
 }
 
-// Size is the bundle's uncompressed size in bytes.
+// blobs is contents, and what is stored with the bundle without being part of it.
+func (m *Manifest) blobs() []*Content {
+	all := m.contents()
+	for i := range m.SourceMaps {
+		all = append(all, &m.SourceMaps[i].Content)
+	}
+	if m.Python != nil {
+		all = append(all, &m.Python.Content)
+	}
+	return all
+}
+
+// Size is the bundle's size in bytes. Only a Python Worker's packages count as they are compressed.
 func (m *Manifest) Size() (total int) {
 	for _, c := range m.contents() {
 		total += max(c.Size, len(c.Data))
@@ -245,17 +277,18 @@ func (c *Catalog) SaveManifest(ctx context.Context, m Manifest) (id blob.ID, err
 	m.Modules = slices.Clone(m.Modules)
 	m.Bindings = slices.Clone(m.Bindings)
 	m.SourceMaps = slices.Clone(m.SourceMaps)
-	contents := m.contents()
-	for i := range m.SourceMaps {
-		contents = append(contents, &m.SourceMaps[i].Content)
+	if m.Python != nil {
+		m.Python = new(*m.Python)
 	}
-	for _, content := range contents {
+	err = eachContent(m.blobs(), func(content *Content) (err error) {
 		if content.Blob == "" {
 			content.Size = len(content.Data)
-			if content.Blob, err = c.blobs.Put(ctx, content.Data); err != nil {
-				return "", unavailable(err)
-			}
+			content.Blob, err = c.blobs.Put(ctx, content.Data)
 		}
+		return err
+	})
+	if err != nil {
+		return "", err
 	}
 	for i := range m.Bindings {
 		if b := &m.Bindings[i]; b.Type == BindSecretText && b.Sealed == nil {
@@ -295,13 +328,26 @@ func (m *Manifest) LostSecrets() (names []string) {
 }
 
 // ReadContent fills in the Data that the manifest lacks.
-func (c *Catalog) ReadContent(ctx context.Context, m *Manifest) (err error) {
-	for _, content := range m.contents() {
+func (c *Catalog) ReadContent(ctx context.Context, m *Manifest) error {
+	return eachContent(m.contents(), func(content *Content) (err error) {
 		if content.Data == nil && content.Blob != "" {
-			if content.Data, err = c.blobs.Get(ctx, content.Blob); err != nil {
-				return unavailable(err)
-			}
+			content.Data, err = c.blobs.Get(ctx, content.Blob)
 		}
+		return err
+	})
+}
+
+// eachContent works on several at once, as a bundle may have hundreds of files and each may take a round trip to the store.
+func eachContent(contents []*Content, do func(*Content) error) error {
+	work, failed := errgroup.WithContext(context.Background())
+	work.SetLimit(16)
+	for _, content := range contents {
+		if failed.Err() == nil {
+			work.Go(func() error { return do(content) })
+		}
+	}
+	if err := work.Wait(); err != nil {
+		return unavailable(err)
 	}
 	return nil
 }

@@ -128,11 +128,8 @@ func walk(w *Worker, visit func(id blob.ID, into any)) {
 	for id := range manifests {
 		var m Manifest
 		visit(id, &m)
-		for _, content := range m.contents() {
+		for _, content := range m.blobs() {
 			visit(content.Blob, nil)
-		}
-		for _, sourceMap := range m.SourceMaps {
-			visit(sourceMap.Blob, nil)
 		}
 		if m.Assets != nil {
 			indexes[m.Assets.Index] = true

@@ -84,6 +84,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Engine:     engine,
 		Freezer:    n.freezing.freezer,
 		Catalog:    n.catalog,
+		Blobs:      n.blobs,
 		Assets:     folders,
 		Calls:      n.calls,
 		Log:        n.log,

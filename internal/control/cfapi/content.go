@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 )
 
 // These calls read or replace one half of the latest version: its code, or its settings.
@@ -36,17 +37,18 @@ func (a *api) getContent(c *call, w *catalog.Worker) (any, error) {
 	if len(m.Modules) == 0 {
 		return nil, apierror.NotFound("the Worker %q has no version yet. Upload one first", w.Key.Name())
 	}
-	if err := a.Catalog.ReadContent(c.Ctx, m); err != nil {
+	files, err := a.uploadedFiles(c, m)
+	if err != nil {
 		return nil, err
 	}
-	main := m.Modules[0]
+	main := files[0]
 	if m.ServiceWorker {
 		header := http.Header{"Content-Type": {"application/javascript"}}
 		return rest.Download{Header: header, Body: bytes.NewReader(main.Data)}, nil
 	}
 	var body bytes.Buffer
 	parts := multipart.NewWriter(&body)
-	for _, file := range m.Modules {
+	for _, file := range files {
 		part, err := parts.CreatePart(textproto.MIMEHeader{
 			"Content-Disposition": {multipart.FileContentDisposition(file.Name, file.Name)},
 			"Content-Type":        {file.Type},
@@ -59,6 +61,14 @@ func (a *api) getContent(c *call, w *catalog.Worker) (any, error) {
 	err = parts.Close()
 	header := http.Header{"Content-Type": {parts.FormDataContentType()}, "Cf-Entrypoint": {main.Name}}
 	return rest.Download{Header: header, Body: &body}, err
+}
+
+// uploadedFiles returns a version's modules as they came, with their content.
+func (a *api) uploadedFiles(c *call, m *catalog.Manifest) ([]catalog.Module, error) {
+	if err := a.Catalog.ReadContent(c.Ctx, m); err != nil {
+		return nil, err
+	}
+	return python.Unpack(m.Modules)
 }
 
 func (a *api) putContent(c *call) (any, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 )
 
@@ -154,15 +155,17 @@ func orderModules(files []catalog.Module, main string, serviceWorker bool) ([]ca
 			"a Worker in service-worker syntax has one script, not %d files. Write it as an ES module", len(files))
 	}
 	files[0], files[at] = files[at], files[0]
+	isPython := !serviceWorker && files[0].Type == catalog.PythonType
 	seen := map[string]bool{}
 	for _, m := range files {
 		name := path.Clean(m.Name)
 		switch {
-		case strings.HasPrefix(m.Type, "text/x-python"):
+		case m.Type == "text/x-python-requirement":
 			return nil, apierror.Rejected(
-				"%.200q is Python. workerd would download its Python runtime at each node, and Hearth runs only what it has pinned and tested, so it has no Python Workers",
-				m.Name)
-		case !serviceWorker && !workerd.RunsModule(m.Type):
+				"the upload asks for the package %.200q by name. List it in pyproject.toml, and deploy with pywrangler, which uploads its files", m.Name)
+		case m.Type == catalog.PythonType && !isPython:
+			return nil, apierror.Rejected("module %.200q is Python, and the main module is not. Make it a Worker of its own, and bind to that", m.Name)
+		case !serviceWorker && !workerd.RunsModule(m.Type) && m.Type != catalog.PythonType:
 			return nil, apierror.Rejected("module %.200q has the type %.100q, which Hearth does not support", m.Name, m.Type)
 		case !fs.ValidPath(name) || name == "." || strings.ContainsRune(name, 0):
 			return nil, apierror.Rejected(
@@ -172,5 +175,12 @@ func orderModules(files []catalog.Module, main string, serviceWorker bool) ([]ca
 		}
 		seen[name] = true
 	}
-	return files, nil
+	if !isPython {
+		return files, nil
+	}
+	modules, err := python.Pack(files)
+	if err != nil {
+		return nil, apierror.Rejected("%v", err)
+	}
+	return modules, nil
 }

@@ -207,10 +207,11 @@ func (a *api) getFlatVersion(c *call, w *catalog.Worker, history *catalog.Histor
 	if c.URL.Query().Get("include") != "modules" {
 		return view, nil
 	}
-	if err := a.Catalog.ReadContent(c.Ctx, m); err != nil {
+	files, err := a.uploadedFiles(c, m)
+	if err != nil {
 		return nil, err
 	}
-	for _, file := range m.Modules {
+	for _, file := range files {
 		view.Modules = append(view.Modules, moduleView{Name: file.Name, Type: file.Type, Content: file.Data})
 	}
 	return view, nil

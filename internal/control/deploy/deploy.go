@@ -205,6 +205,9 @@ func (s *Service) plan(ctx context.Context, r request) (*draft, error) {
 	}
 	m.Worker = r.worker
 	m.Version = uuid.NewString()
+	// The check makes no new snapshot if the code and the variables are the same.
+	m.Python = cmp.Or(m.Python, base.latest.Python)
+	m.Entrypoints = nil
 	d := &draft{request: r, basis: base, manifest: &m}
 	if err := cmp.Or(d.resolveBindings(), r.settings.Check(snapshot, r.worker, r.author)); err != nil {
 		return nil, err
@@ -248,7 +251,13 @@ func (s *Service) check(ctx context.Context, d *draft) error {
 		return apierror.Rejected(`the script adds no event listener. ` +
 			`Add addEventListener("fetch", …), or export a default object with a fetch method`)
 	}
+	if startup.Python != nil && startup.Python.Obstacle != "" {
+		d.notices = append(d.notices, fmt.Sprintf("The top-level code %s, which a snapshot cannot hold. So the snapshot has only "+
+			"the imports before that, and the rest runs at each start. To start faster, move that into a handler.", startup.Python.Obstacle))
+	}
 	m.Handlers = startup.Handlers
+	m.Entrypoints = startup.Entrypoints
+	m.Python = startup.Python
 	m.StartupMillis = int(math.Ceil(startup.CPU.Seconds() * 1000))
 	return nil
 }

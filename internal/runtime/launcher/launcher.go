@@ -16,13 +16,17 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/assets"
 	"github.com/hearth-workers/hearth/internal/runtime/freezer"
 	"github.com/hearth-workers/hearth/internal/runtime/pool"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
+	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 )
@@ -48,6 +52,7 @@ type Config struct {
 	Engine  *workerd.Engine
 	Freezer *freezer.Freezer
 	Catalog *catalog.Catalog
+	Blobs   *blob.Store
 	Assets  *assets.Folders
 	Calls   Calls
 	Log     *slog.Logger
@@ -83,6 +88,11 @@ type Launcher struct {
 	// loadSlots has a slot for each load of an instance that is under way, and checkSlots for each check of a deploy.
 	loadSlots, checkSlots chan struct{}
 
+	python python.Runtime
+	// snapshots has those that are being made, by their inputs. snapshotSlots has a slot for each that has a process.
+	snapshots     singleflight.Group
+	snapshotSlots chan struct{}
+
 	life  context.Context
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -91,9 +101,10 @@ type Launcher struct {
 // New returns a Launcher that has begun to fill its spares.
 func New(config Config) *Launcher {
 	l := &Launcher{
-		config:     config,
-		loadSlots:  make(chan struct{}, loadsPerCore*config.Cores),
-		checkSlots: make(chan struct{}, config.Cores),
+		config:        config,
+		loadSlots:     make(chan struct{}, loadsPerCore*config.Cores),
+		checkSlots:    make(chan struct{}, config.Cores),
+		snapshotSlots: make(chan struct{}, config.Cores),
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
 	spawn := func(kind workerd.Kind) func(context.Context) (spare, error) {
@@ -152,6 +163,12 @@ func (l *Launcher) Load(
 
 	limits := l.config.Limits
 	limits.CPU *= startSlack
+	if m.IsPython() {
+		if attachments.Python, err = l.programToStart(ctx, m, limits); err != nil {
+			p.Close(ctx)
+			return nil, core.Startup{}, blameCode(err)
+		}
+	}
 	if ref.Host {
 		limits.Memory *= HostMemoryFactor
 	}
@@ -197,11 +214,22 @@ func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Star
 	if err := l.checkSandboxed(m.Worker); err != nil {
 		return workerd.Startup{}, &workerd.StartError{Message: err.Error()}
 	}
+	if _, err := python.ReleaseFor(m); m.IsPython() && err != nil {
+		return workerd.Startup{}, &workerd.StartError{Message: err.Error()}
+	}
 	if err := l.config.Engine.CheckFlags(ctx, m, l.config.Limits); err != nil {
 		return workerd.Startup{}, err
 	}
+	var attachments workerd.Attachments
+	var snapshot *catalog.PythonSnapshot
+	if m.IsPython() {
+		var err error
+		if attachments.Python, snapshot, err = l.programToCheck(ctx, m); err != nil {
+			return workerd.Startup{}, err
+		}
+	}
 	var dropped []string
-	process, startup, err := l.load(ctx, l.checkSlots, m, l.config.Limits, workerd.Attachments{}, func(entry workerd.Log) {
+	process, startup, err := l.load(ctx, l.checkSlots, m, l.config.Limits, attachments, func(entry workerd.Log) {
 		if rules := entry.DroppedRules(); rules != "" {
 			dropped = append(dropped, rules)
 		}
@@ -213,6 +241,7 @@ func (l *Launcher) Check(ctx context.Context, m *catalog.Manifest) (workerd.Star
 	// All its output has been read by then.
 	<-process.Done()
 	startup.DroppedRules = dropped
+	startup.Python = snapshot
 	return startup, nil
 }
 

@@ -13,6 +13,8 @@ import (
 
 const (
 	startTimeout = time.Minute
+	// smallestInterpreter is about what Python adds to an instance's memory, in bytes.
+	smallestInterpreter = 64 << 20
 	// askTimeout bounds the question whether an idle instance has waitUntil work. No answer counts as yes.
 	askTimeout = 250 * time.Millisecond
 )
@@ -130,6 +132,9 @@ func (in *Instance) launch(ctx context.Context) (Launched, error) {
 
 	// workerd and V8 each keep a copy of the bundle.
 	estimate := core.SmallestInstance + 2*int64(m.Size())
+	if m.IsPython() {
+		estimate += smallestInterpreter
+	}
 	p.mu.Lock()
 	p.core.SetMeter(in.core, p.catalog.Snapshot().MeterOf(in.ref.Worker))
 	p.core.Prepared(p.now(), in.core, estimate)

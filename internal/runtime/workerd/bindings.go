@@ -172,6 +172,9 @@ func (p *Process) ownBinding(m *catalog.Manifest, attached Attachments) (_ bindi
 		}
 	}
 	inner = append(inner, jsonBinding("classes", jsonText(classes)))
+	if attached.Python != nil {
+		inner = append(inner, pythonBinding(attached.Python))
+	}
 	if attached.Cluster != nil {
 		probed := m.UniqueKeys()[0]
 		if class := m.Class(probed); class != nil {

@@ -10,6 +10,7 @@ import (
 	"capnproto.org/go/capnp/v3"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
 
@@ -59,6 +60,8 @@ type Attachments struct {
 	TraceRate float64
 	// Observed makes it say which invocation each console line is from, and tell of its objects' invocations.
 	Observed bool
+	// Python is set for a Python Worker, in a deploy's check too.
+	Python *python.Program
 }
 
 // config returns the message that tells the process what to run.
@@ -76,11 +79,15 @@ func (p *Process) config(m *catalog.Manifest, limits Limits, attached Attachment
 		return nil, err
 	}
 	root.SetStructuredLogging(true)
+	extensions := []func(schema.Extension) error{p.engine.runtime.extension}
+	if attached.Python != nil {
+		extensions = append(extensions, pythonExtension(attached.Python))
+	}
 	err = errors.Join(
 		setList(root.NewServices, services),
 		setList(root.NewSockets, sockets(m)),
 		setTexts(root.NewV8Flags, v8Flags(limits)...),
-		setList(root.NewExtensions, []func(schema.Extension) error{p.engine.runtime.extension}),
+		setList(root.NewExtensions, extensions),
 	)
 	if attached.Cluster != nil {
 		err = errors.Join(err, setStruct(root.NewCluster, p.connections.clusterConfig(attached.Cluster)))
@@ -243,7 +250,11 @@ func moduleOfType(name, mediaType string, content []byte) module {
 // modules is the Worker's bundle, behind Hearth's entry module.
 func modules(m *catalog.Manifest, attached Attachments) []module {
 	all := []module{esModule(entryModule, entryCode(m, path.Clean(m.Modules[0].Name), attached))}
-	for _, file := range m.Modules {
+	files := m.Modules
+	if attached.Python != nil {
+		files = pythonModules(m, attached.Python)
+	}
+	for _, file := range files {
 		mediaType := file.Type
 		if m.ServiceWorker {
 			mediaType = "text/plain" // js/classic.ts evaluates it.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 )
 
 // Limits bound a process while it loads a Worker.
@@ -24,17 +25,33 @@ type Limits struct {
 
 // MemoryLimit adds what a process needs only to hold the bundle: the config
 // that brought it, and the copies that workerd and V8 make.
-func (l Limits) MemoryLimit(m *catalog.Manifest) int64 { return l.Memory + 3*int64(m.Size()) }
+func (l Limits) MemoryLimit(m *catalog.Manifest) int64 {
+	limit := l.Memory + 3*int64(m.Size())
+	if m.IsPython() {
+		limit += pythonMemory
+	}
+	return limit
+}
+
+// startupCPU is the limit for the top-level code.
+func (l Limits) startupCPU(m *catalog.Manifest) time.Duration {
+	if m.IsPython() {
+		return l.CPU + pythonStartupCPU
+	}
+	return l.CPU
+}
 
 // cpuLimit likewise adds the time to make those copies, which is long where memory is slow to come by.
 func (l Limits) cpuLimit(m *catalog.Manifest) time.Duration {
-	return l.CPU + time.Duration(m.Size()>>20)*cpuPerMiB
+	return l.startupCPU(m) + time.Duration(m.Size()>>20)*cpuPerMiB
 }
 
 const (
 	cpuPerMiB   = 30 * time.Millisecond
 	loadTimeout = 30 * time.Second
 	loadWatch   = 20 * time.Millisecond
+	// busyFactor is how many times its limit of CPU a load may last, as it may have to share a core.
+	busyFactor = 4
 )
 
 // Startup is what loading a Worker showed.
@@ -42,6 +59,10 @@ type Startup struct {
 	CPU      time.Duration
 	Memory   int64
 	Handlers []string
+	// Entrypoints is as in Status.
+	Entrypoints []string
+	// Python is a Python Worker's snapshot. Only a check of a deploy sets it.
+	Python *catalog.PythonSnapshot
 	// DroppedRules has workerd's complaints about _redirects and _headers. Only a check of a deploy sets it.
 	DroppedRules []string
 }
@@ -84,6 +105,7 @@ type loading struct {
 // A host is then parked. On an error the process has ended. onLog is as for SetOutput.
 func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log)) (Startup, error) {
 	p.loading = loading{worker: m.Worker, limits: limits, cpuLimit: limits.cpuLimit(m), memoryLimit: limits.MemoryLimit(m)}
+	p.loading.limits.CPU = limits.startupCPU(m)
 	p.mu.Lock()
 	p.onLog = onLog
 	p.clustered = attached.Cluster != nil
@@ -134,7 +156,7 @@ func (p *Process) watchLoad(ctx context.Context, await func(context.Context) (St
 			<-p.done
 		}
 	}()
-	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	ctx, cancel := context.WithTimeout(ctx, max(loadTimeout, busyFactor*p.loading.limits.CPU))
 	defer cancel()
 	defer context.AfterFunc(ctx, p.Kill)()
 
@@ -163,6 +185,7 @@ func (p *Process) watchLoad(ctx context.Context, await func(context.Context) (St
 		if ready {
 			p.withoutGarbage = startup.Memory
 			startup.Handlers = slices.DeleteFunc(status.Handlers, func(h string) bool { return h == "" })
+			startup.Entrypoints = status.Entrypoints
 			return startup, nil
 		}
 	}
@@ -184,19 +207,23 @@ func (l loading) check(startup Startup) error {
 
 // CheckFlags refuses experimental compatibility flags, as a workerd without such features does.
 func (e *Engine) CheckFlags(ctx context.Context, m *catalog.Manifest, limits Limits) error {
-	if !slices.ContainsFunc(m.CompatibilityFlags, func(flag string) bool {
+	flags := m.CompatibilityFlags
+	if m.IsPython() {
+		flags = python.WorkerdFlags(m)
+	}
+	if !slices.ContainsFunc(flags, func(flag string) bool {
 		_, known := e.allowed.Load(flag)
 		return !known
 	}) {
 		return nil
 	}
-	p, err := e.startEmptyWorker(ctx, m.CompatibilityDate, m.CompatibilityFlags, limits)
+	p, err := e.startEmptyWorker(ctx, m.CompatibilityDate, flags, limits)
 	if err != nil {
 		return err
 	}
 	p.Kill()
 	<-p.done
-	for _, flag := range m.CompatibilityFlags {
+	for _, flag := range flags {
 		e.allowed.Store(flag, true)
 	}
 	return nil

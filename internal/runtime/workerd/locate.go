@@ -1,22 +1,17 @@
 package workerd
 
 import (
-	"archive/tar"
-	"compress/gzip"
 	"context"
-	"crypto/sha512"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
+	"github.com/hearth-workers/hearth/internal/runtime/npm"
 	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
@@ -104,82 +99,29 @@ func CheckVersion(ctx context.Context, path string) error {
 	return nil
 }
 
-// fetch lets npm download the package, so that the user's registry, proxy and
-// credentials apply.
 func (r release) fetch(ctx context.Context, path string, progress io.Writer) error {
-	if err := fsync.MkdirAll(filepath.Dir(path)); err != nil {
-		return err
-	}
-	work, err := os.MkdirTemp(filepath.Dir(path), "fetch-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(work)
 	fmt.Fprintf(progress, "Fetching %s@%s with npm (about 50 MB, once)\n", r.name, Version)
-	var said strings.Builder
-	npm := exec.CommandContext(ctx, "npm", "pack", r.name+"@"+Version, "--loglevel=error", "--cache",
-		filepath.Join(work, "cache"), "--pack-destination", work)
-	npm.Stderr = &said
-	done := make(chan error, 1)
-	go func() { done <- npm.Run() }()
-	for running := true; running; {
-		select {
-		case err = <-done:
-			running = false
-		case <-time.After(time.Second):
-			fmt.Fprintf(progress, "  %.1f MB\n", float64(folderSize(filepath.Join(work, "cache")))/1e6)
-		}
+	err := r.pinned().Fetch(ctx, filepath.Dir(path), progress, func(tarball string) error { return r.unpack(tarball, path) })
+	if errors.Is(err, npm.ErrNoDownload) {
+		return fmt.Errorf("%w\nInstall npm, or give --workerd", err)
 	}
-	tarballs, _ := filepath.Glob(filepath.Join(work, "*.tgz"))
-	if err != nil || len(tarballs) != 1 {
-		return fmt.Errorf("npm pack failed (%w). Install npm, or give --workerd\n%s", err, said.String())
+	if err == nil {
+		fmt.Fprintf(progress, "  hash checked; kept as %s\n", path)
 	}
-	if err := r.unpack(tarballs[0], path); err != nil {
-		return err
-	}
-	fmt.Fprintf(progress, "  hash checked; kept as %s\n", path)
-	return nil
+	return err
 }
 
-func folderSize(dir string) (size int64) {
-	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
-		if err == nil && !info.IsDir() {
-			size += info.Size()
-		}
-		return nil
-	})
-	return size
-}
+func (r release) pinned() npm.Package { return npm.Package{Name: r.name, Version: Version, Sum: r.sum} }
 
 func (r release) unpack(tarball, path string) error {
-	file, err := os.Open(tarball)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	hash := sha512.New()
-	size, err := io.Copy(hash, file)
-	if err != nil {
-		return err
-	}
-	if sum := base64.StdEncoding.EncodeToString(hash.Sum(nil)); sum != r.sum {
-		return fmt.Errorf("the package's SHA-512 is %s, not the pinned %s. Check which registry npm uses", sum, r.sum)
-	}
-	zip, err := gzip.NewReader(io.NewSectionReader(file, 0, size))
-	if err != nil {
-		return err
-	}
-	for entries := tar.NewReader(zip); ; {
-		entry, err := entries.Next()
+	return r.pinned().Unpack(tarball, func(name string, content io.Reader) error {
+		if name != "bin/workerd" {
+			return nil
+		}
+		temp, err := fsync.Temp(filepath.Dir(tarball), content)
 		if err != nil {
-			return fmt.Errorf("finding workerd in its package: %w", err)
+			return err
 		}
-		if entry.Name == "package/bin/workerd" {
-			temp, err := fsync.Temp(filepath.Dir(tarball), entries)
-			if err != nil {
-				return err
-			}
-			return errors.Join(os.Chmod(temp, 0o755), os.Rename(temp, path))
-		}
-	}
+		return errors.Join(os.Chmod(temp, 0o755), os.Rename(temp, path))
+	})
 }

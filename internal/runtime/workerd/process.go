@@ -265,7 +265,11 @@ type Status struct {
 	// Pending counts the promises given to waitUntil that have not settled.
 	Pending  int      `json:"pending"`
 	Handlers []string `json:"handlers"`
+	// Entrypoints names a Python Worker's entrypoints and Workflows, but for the default one. Only the first answer has them.
+	Entrypoints []string `json:"entrypoints"`
 }
+
+const maxStatus = 16 << 10
 
 var statusRequest = &relay.Request{Method: http.MethodGet, Target: "/", Host: "hearth"}
 
@@ -276,7 +280,7 @@ func (p *Process) Status(ctx context.Context) (status Status, err error) {
 		return status, err
 	}
 	defer resp.Close()
-	answer, err := io.ReadAll(io.LimitReader(resp, 512))
+	answer, err := io.ReadAll(io.LimitReader(resp, maxStatus))
 	if err == nil && json.Unmarshal(answer, &status) != nil {
 		err = errors.New("the Worker's top-level code broke the runtime that it shares with Hearth")
 	}

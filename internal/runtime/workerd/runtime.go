@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/runtime/esbundle"
+	"github.com/hearth-workers/hearth/internal/runtime/python"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/js"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/schema"
 )
@@ -84,7 +85,8 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 	if attached.Observed {
 		code = fmt.Appendf(code, `observe();`)
 	}
-	if m.ServiceWorker {
+	switch {
+	case m.ServiceWorker:
 		code = fmt.Appendf(code, `import script from %s; const wasm = {};`, jsonText("./"+main))
 		for i, b := range m.Bindings {
 			if b.Type == catalog.BindWasm {
@@ -93,7 +95,14 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 		}
 		code = fmt.Appendf(code, `const main = classic(script, %s, wasm);`,
 			jsonText(strings.Join(strings.Fields(main), "_")))
-	} else {
+	case m.IsPython():
+		code = append(code, python.Prologue...)
+		for i, name := range m.Entrypoints {
+			if !slices.Contains(classes[:len(m.Classes)], name) {
+				code = fmt.Appendf(code, `const e%d = main[%s]; export { e%[1]d as %[2]s };`, i, jsonText(name))
+			}
+		}
+	default:
 		code = fmt.Appendf(code, `import * as main from %s; export * from %[1]s;`, jsonText("./"+main))
 	}
 	if !slices.Contains(classes[:len(m.Classes)], "default") {
@@ -109,7 +118,7 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 		}
 		code = fmt.Appendf(code, `const c%d = %s; export { c%[1]d as %[3]s };`, i, made, jsonText(class.Name))
 	}
-	code = fmt.Appendf(code, `export const %s = control(main, %s);`, controlEntrypoint, jsonText(classes))
+	code = fmt.Appendf(code, `export const %s = control(main, %s, %t);`, controlEntrypoint, jsonText(classes), m.IsPython())
 	code = fmt.Appendf(code, `export const %s = visitors(main);`, visitorsEntrypoint)
 	code = fmt.Appendf(code, `export const %s = shim(main);`, shimEntrypoint)
 	if attached.Cluster != nil {
@@ -120,8 +129,11 @@ func entryCode(m *catalog.Manifest, main string, attached Attachments) string {
 
 func wasmModule(binding int) string { return fmt.Sprintf("__hearth_%d.wasm", binding) }
 
-// compatibilityFlags adds what js/classic.ts needs to a classic script's own.
+// compatibilityFlags are those that workerd gets. js/classic.ts needs more than a classic script's own.
 func compatibilityFlags(m *catalog.Manifest) []string {
+	if m.IsPython() {
+		return python.WorkerdFlags(m)
+	}
 	if !m.ServiceWorker {
 		return m.CompatibilityFlags
 	}

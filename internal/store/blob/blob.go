@@ -67,7 +67,7 @@ func (s *Store) Put(ctx context.Context, content []byte) (ID, error) {
 	if err := store.Create(ctx, s.remote, id.Key(), content); err != nil && !errors.Is(err, store.ErrConflict) {
 		return "", err
 	}
-	s.keep(id, content)
+	s.keep(string(id), content)
 	return id, nil
 }
 
@@ -88,7 +88,7 @@ func (s *Store) Get(ctx context.Context, id ID) ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading blob %s: %w", id, err)
 		}
-		s.keep(id, content)
+		s.keep(string(id), content)
 		return content, nil
 	})
 	select {
@@ -146,9 +146,28 @@ func (s *Store) replace(path string, content []byte) error {
 	return os.Rename(temp, path)
 }
 
-// keep copies a blob to disk. It need not be synced or succeed: Get checks what it reads.
-func (s *Store) keep(id ID, content []byte) {
-	path := filepath.Join(s.dir, string(id))
+// KeepDerived puts on the node's disk what can be made again from the inputs that have this hash.
+func (s *Store) KeepDerived(inputs ID, content []byte) {
+	s.keep(derivedName(inputs), append([]byte(Sum(content)), content...))
+}
+
+// Derived returns what KeepDerived was given, if the disk still has it whole.
+func (s *Store) Derived(inputs ID) ([]byte, bool) {
+	path := filepath.Join(s.dir, derivedName(inputs))
+	kept, _ := os.ReadFile(path)
+	const sumSize = 2 * sha256.Size
+	if len(kept) < sumSize || ID(kept[:sumSize]) != Sum(kept[sumSize:]) {
+		return nil, false
+	}
+	_ = os.Chtimes(path, time.Time{}, time.Now())
+	return kept[sumSize:], true
+}
+
+func derivedName(inputs ID) string { return "from-" + string(inputs) }
+
+// keep writes a file of the node's disk. It need not be synced or succeed: readers check what they read.
+func (s *Store) keep(name string, content []byte) {
+	path := filepath.Join(s.dir, name)
 	if old, err := os.ReadFile(path); err == nil && slices.Equal(old, content) {
 		return
 	}

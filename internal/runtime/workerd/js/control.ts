@@ -1,7 +1,8 @@
 // The entrypoint that answers the node's questions. The node calls it before any request.
 import environment from "cloudflare-internal:env";
+import entrypoints from "cloudflare-internal:workers";
 import { backgroundWork, countWaitUntil } from "./invocation";
-import { type Members, NativeResponse, print, repeatDot, stringify } from "./natives";
+import { type Members, type Method, NativeResponse, print, repeatDot, stringify } from "./natives";
 import { withinGroup } from "./objects";
 import { own, routeExports } from "./own";
 
@@ -68,7 +69,13 @@ async function probe(name: string): Promise<Response> {
   return new NativeResponse(null, { status: 204 });
 }
 
-export function control(main: Members, classes: string[]): ExportedHandler<Members> {
+/** An entry module cannot pass on the exports of a Python module without their names. Those of Durable Objects are known. */
+function entrypointsOf(main: Members): string[] {
+  const isObject = (name: string) => (main[name] as Method).prototype instanceof entrypoints.DurableObject;
+  return Object.keys(main).filter((name) => name !== "default" && !isObject(name));
+}
+
+export function control(main: Members, classes: string[], isPython: boolean): ExportedHandler<Members> {
   checkExports(main, classes);
   const handlers = stringify(handlersOf(main));
   let first = true;
@@ -87,6 +94,8 @@ export function control(main: Members, classes: string[]): ExportedHandler<Membe
         routeExports(exports);
         // The class of ctx is no global, so this is the first chance to reach it.
         countWaitUntil(ctx);
+        if (isPython)
+          return new NativeResponse(`{"handlers":${handlers},"entrypoints":${stringify(entrypointsOf(main))}}`);
       }
       return new NativeResponse(`{"pending":${backgroundWork()},"handlers":${handlers}}`);
     },

@@ -2,6 +2,11 @@
 
 import type { Receiver } from "./receiver";
 
+// Python turns a plain object into a dict, and leaves an instance of a class as it is. These have workerd's names.
+class ScheduledController {}
+class QueueController {}
+class QueueMessage {}
+
 interface Trace {
   event?: { request?: object };
   unredacted?: object;
@@ -21,7 +26,10 @@ export async function tail(receiver: Receiver, traces: Trace[]): Promise<void> {
 export type Finished = () => Promise<void>;
 
 export async function scheduled(receiver: Receiver, tick: object, finished: Finished): Promise<void> {
-  await receiver.handle("scheduled", { ...tick, type: "scheduled", noRetry() {} });
+  await receiver.handle(
+    "scheduled",
+    Object.assign(new ScheduledController(), tick, { type: "scheduled", noRetry() {} }),
+  );
   await finished();
 }
 
@@ -49,18 +57,21 @@ export async function queue(
   const settleAll = (settlement: Settlement) => {
     all ??= settlement;
   };
-  const messages = batch.messages.map((message, i) => ({
-    ...message,
-    ack: () => settle(i, "ack"),
-    retry: (options?: QueueRetryOptions) => settle(i, delay(options)),
-  }));
+  const messages = batch.messages.map((message, i) =>
+    Object.assign(new QueueMessage(), message, {
+      ack: () => settle(i, "ack"),
+      retry: (options?: QueueRetryOptions) => settle(i, delay(options)),
+    }),
+  );
   try {
-    await receiver.handle("queue", {
-      ...batch,
-      messages,
-      ackAll: () => settleAll("ack"),
-      retryAll: (options?: QueueRetryOptions) => settleAll(delay(options)),
-    });
+    await receiver.handle(
+      "queue",
+      Object.assign(new QueueController(), batch, {
+        messages,
+        ackAll: () => settleAll("ack"),
+        retryAll: (options?: QueueRetryOptions) => settleAll(delay(options)),
+      }),
+    );
     await finished();
     settleAll("ack");
   } finally {

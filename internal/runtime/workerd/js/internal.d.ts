@@ -2,7 +2,9 @@
 
 declare module "cloudflare-internal:workers" {
   const entrypoints: Pick<typeof import("cloudflare:workers"), "DurableObject" | "WorkerEntrypoint" | "waitUntil"> &
-    Record<"RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty" | "ServiceStub", new () => object>;
+    Record<"RpcTarget" | "RpcStub" | "RpcPromise" | "RpcProperty" | "ServiceStub", new () => object> & {
+      abortIsolate(reason: string): void;
+    };
   export default entrypoints;
 }
 
@@ -33,7 +35,13 @@ declare module "node-internal:crypto" {
     getAuthTag(): ArrayBuffer;
     setAuthTag(tag: Uint8Array): void;
   }
+  class HashHandle {
+    constructor(algorithm: string, length: number);
+    update(data: Uint8Array): void;
+    digest(): ArrayBuffer;
+  }
   const engine: {
+    HashHandle: typeof HashHandle;
     createSecretKey(key: Uint8Array): CryptoKey;
     newHandle(mode: number, algorithm: string, key: CryptoKey, nonce: Uint8Array, tagSize: number): Cipher;
   };

@@ -1,0 +1,1 @@
+"""What Cloudflare's SDK for Python imports from the runtime, to patch packages as they are imported."""

@@ -1,0 +1,1 @@
+"""The Python that Hearth runs inside the interpreter, around a Worker."""
