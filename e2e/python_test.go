@@ -44,6 +44,7 @@ const pythonsPeer = `import { WorkerEntrypoint } from "cloudflare:workers";
 		tail(more) { traces.push(...more) }
 		async fetch(request) {
 			if (request.url.endsWith("/traces")) return Response.json(traces);
+			if (request.url.endsWith("/email")) return Response.json(await this.env.NAMED.email({ name: "Ada" }));
 			if (request.url.endsWith("/fail")) return new Response(await this.env.NAMED.fail().catch(String));
 			return Response.json(await this.env.NAMED.describe({ b: 1, a: [2] }, (count) => count * 10));
 		}
@@ -121,6 +122,7 @@ func pythonCallsAndIsCalled(t *testing.T, c *testbed.Cluster) {
 	n.Expect("app/exports", `{"keys":["a"],"back":2}`)
 	c.Deploy("peer", pythonsPeer, "bindings", bindings(object{"type": "service", "name": "NAMED", "service": "app", "entrypoint": "Named"}))
 	n.Expect("peer/", `{"keys":["a","b"],"back":20}`)
+	n.Expect("peer/email", `["dict",null]`)
 	contains(t, n.Get("peer/fail").Body, "PythonError", "in fail", "KeyError: 'missing'")
 }
 
@@ -134,6 +136,13 @@ func pythonHasObjectsAndBackgroundWork(t *testing.T, c *testbed.Cluster) {
 	calls.Wait()
 	slices.Sort(counts)
 	equal(t, "the counts", fmt.Sprint(counts), "[1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20]")
+
+	var adding sync.WaitGroup
+	for range 3 {
+		adding.Go(func() { n.Get("app/add_often") })
+	}
+	adding.Wait()
+	n.Expect("app/add_often", "4800")
 
 	socket := openSocket(t, n, "app", "/socket")
 	reply, err := exchange(socket, "hello")
@@ -213,22 +222,28 @@ func TestWhatASnapshotCannotHoldRunsAtEachStart(t *testing.T) {
 	t.Parallel()
 	type row struct{ code, obstacle, want string }
 	rows := []row{
-		{"value = env.SECRET", "reads the binding SECRET", "the-secret-word"},
+		{"from app import config\nimport reader\nvalue = reader.MODE + env.SECRET", "reads the binding SECRET", "set, the-secret-word"},
 		{"import random\nvalue = random.random()", "uses random numbers", ""},
 		{"import uuid\nvalue = uuid.uuid4()", "uses random numbers", ""},
 		{"import js\nvalue = js.process.env.SECRET", "reads ", "the-secret-word"},
 		{"try:\n    value = env.to_py()['SECRET']\nexcept Exception:\n    value = None", "reads the binding SECRET", "the-secret-word"},
 		{"import js\njs.marked = 'yes'\nvalue = js.marked", "calls JavaScript", "yes"},
 		{"from pyodide.ffi import to_js\nvalue = to_js([1, 2])", "keeps a JavaScript value", "1,2"},
-		{"open('/tmp/made', 'w').write('kept')\nvalue = open('/tmp/made').read()", "writes to /tmp/made", "kept"},
+		{"open('/tmp/made', 'w').write('kept')\nvalue = open('/tmp/made').read()", "writes a file", "kept"},
 		{"file = open(__file__)\nvalue = file.read(6)", "keeps a file open", "import"},
 		{"import ctypes\nback = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 7)\nvalue = back()", "makes a function pointer", "7"},
+	}
+	// The second must run after the first, in the snapshot too.
+	ownModules := []client.File{
+		{Name: "app/config.py", Type: catalog.PythonType, Data: []byte("import os\nos.environ['MODE'] = 'set, '")},
+		{Name: "reader.py", Type: catalog.PythonType, Data: []byte("import os\nMODE = os.environ.get('MODE', 'unset, ')")},
 	}
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]
 	for i, row := range pick(rows[:2], rows) {
 		name := fmt.Sprint("app", i)
-		must(t, deployPython(c, name, pythonSays(row.code), "bindings", bindings(object{"type": "secret_text", "name": "SECRET", "text": "the-secret-word"})))
+		metadata := testbed.PythonMetadata("bindings", bindings(object{"type": "secret_text", "name": "SECRET", "text": "the-secret-word"}))
+		must(t, n.API.Deploy(t.Context(), name, metadata, slices.Concat([]client.File{pythonSays(row.code)}, ownModules, testbed.StandInSDK(t))...))
 		first := n.Get(name).Body
 		snapshot := snapshotOf(t, c, name)
 		contains(t, snapshot.Obstacle, row.obstacle)
@@ -254,6 +269,9 @@ func TestAPythonDeployFailsWithTheWayForward(t *testing.T) {
 	contains(t, api.Deploy(t.Context(), "app", testbed.PythonMetadata(), good), "workers-runtime-sdk", "pywrangler")
 	contains(t, api.Deploy(t.Context(), "app", testbed.PythonMetadata(), good, requirement), `"fastapi"`, "pyproject.toml")
 	contains(t, api.Deploy(t.Context(), "app", testbed.Metadata(), testbed.Module(says("")), good), "is Python, and the main module is not")
+	impostor := client.File{Name: "cloudflare:sockets", Type: client.ESModule}
+	contains(t, api.Deploy(t.Context(), "app", testbed.PythonMetadata(), good, impostor), "no colon")
+	contains(t, deployPython(c, "app", good, "compatibility_flags", []string{"python_workers", "disable_weak_ref"}), "disable_weak_ref")
 	contains(t, deployPython(c, "app", good, "compatibility_date", "2025-09-28"), "Python 3.12", "2025-09-29")
 	contains(t, deployPython(c, "app", good, "compatibility_flags", []string{}), "python_workers")
 	contains(t, deployPython(c, "app", good, "compatibility_flags", []string{"python_workers", "python_of_no_kind"}), "python_of_no_kind")
@@ -326,4 +344,13 @@ func TestASnapshotIsMadeAgainAfterAnUpgrade(t *testing.T) {
 	n.Stop()
 	n.Start()
 	n.Expect("app", remade)
+
+	// So is one that the store has lost.
+	putSecret(t, c, "app", "any")
+	lost := snapshotOf(t, c, "app").Blob
+	n.Stop()
+	must(t, os.Remove(filepath.Join(c.Store, lost.Key())))
+	must(t, os.RemoveAll(filepath.Join(n.Data, "blobs")))
+	n.Start()
+	contains(t, n.Get("app").Body, "False")
 }

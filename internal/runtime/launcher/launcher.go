@@ -89,7 +89,7 @@ type Launcher struct {
 	loadSlots, checkSlots chan struct{}
 
 	python python.Runtime
-	// snapshots has those that are being made, by their inputs. snapshotSlots has a slot for each that has a process.
+	// snapshots has those that are being made for a start, by their inputs. snapshotSlots has a slot for each that has a process.
 	snapshots     singleflight.Group
 	snapshotSlots chan struct{}
 
@@ -264,15 +264,32 @@ func (l *Launcher) load(
 	attachments workerd.Attachments,
 	onLog func(workerd.Log),
 ) (*workerd.Process, workerd.Startup, error) {
-	select {
-	case slots <- struct{}{}:
-		defer func() { <-slots }()
-	case <-ctx.Done():
-		return nil, workerd.Startup{}, ctx.Err()
-	}
-	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
+	free, err := l.awaitTurn(ctx, slots, m)
+	if err != nil {
 		return nil, workerd.Startup{}, err
 	}
+	defer free()
+	return l.loadSpare(ctx, m, limits, attachments, onLog)
+}
+
+// awaitTurn takes one of the slots, and only then brings the version's content into memory.
+func (l *Launcher) awaitTurn(ctx context.Context, slots chan struct{}, m *catalog.Manifest) (free func(), _ error) {
+	select {
+	case slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
+		<-slots
+		return nil, err
+	}
+	return func() { <-slots }, nil
+}
+
+// loadSpare is load, once it is the Worker's turn.
+func (l *Launcher) loadSpare(
+	ctx context.Context, m *catalog.Manifest, limits workerd.Limits, attachments workerd.Attachments, onLog func(workerd.Log),
+) (*workerd.Process, workerd.Startup, error) {
 	spares := l.spares[workerd.Stateless]
 	if attachments.Cluster != nil {
 		spares = l.spares[workerd.Stateful]

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -19,9 +20,9 @@ import (
 const (
 	// maxSnapshot is in bytes, compressed. A process keeps that beside the memory that it stands for.
 	maxSnapshot = 64 << 20
-	// snapshotMemoryFactor multiplies the memory limit of the process that makes one, which copies its memory.
-	snapshotMemoryFactor = 3
-	snapshotReadTimeout  = 30 * time.Second
+	// snapshotCopies is how many copies of the interpreter's memory the process that makes one may hold.
+	snapshotCopies      = 2
+	snapshotReadTimeout = 30 * time.Second
 )
 
 // programToCheck returns what runs a new version, and the snapshot that is to be stored with it.
@@ -30,15 +31,18 @@ func (l *Launcher) programToCheck(ctx context.Context, m *catalog.Manifest) (*py
 	if err != nil {
 		return nil, nil, err
 	}
-	snapshot, err := l.snapshotOf(ctx, m, inputs, l.config.Limits, false)
-	if err != nil {
-		return nil, nil, err
+	snapshot, isStored := l.storedSnapshot(ctx, m, inputs)
+	if !isStored {
+		if snapshot, err = l.makeSnapshot(ctx, l.checkSlots, m, l.config.Limits); err != nil {
+			return nil, nil, err
+		}
+		snapshot.Inputs = inputs
 	}
-	program, err := l.python.Program(ctx, m, python.Task{Snapshot: snapshot.Data})
-	return program, snapshot, err
+	program, err := l.programFrom(ctx, m, snapshot.Data)
+	return program, &snapshot, err
 }
 
-// programToStart returns what runs a version. If its snapshot is from another release of Hearth,
+// programToStart returns what runs a version. If its snapshot is from another release of Hearth, or is lost,
 // the node makes one of its own, and keeps that on its disk.
 func (l *Launcher) programToStart(ctx context.Context, m *catalog.Manifest, limits workerd.Limits) (*python.Program, error) {
 	inputs, err := python.Inputs(m)
@@ -46,54 +50,61 @@ func (l *Launcher) programToStart(ctx context.Context, m *catalog.Manifest, limi
 		return nil, err
 	}
 	if kept, ok := l.config.Blobs.Derived(inputs); ok {
-		if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
-			return nil, err
-		}
-		return l.python.Program(ctx, m, python.Task{Snapshot: kept})
+		return l.programFrom(ctx, m, kept)
 	}
-	snapshot, err := l.snapshotOf(ctx, m, inputs, limits, true)
-	if err != nil {
-		return nil, err
+	if snapshot, isStored := l.storedSnapshot(ctx, m, inputs); isStored {
+		return l.programFrom(ctx, m, snapshot.Data)
 	}
-	return l.python.Program(ctx, m, python.Task{Snapshot: snapshot.Data})
-}
-
-// snapshotOf returns a version's snapshot with its content, and reads the version's own content too.
-// If it has to make one, keeps says whether that goes to the node's disk.
-func (l *Launcher) snapshotOf(
-	ctx context.Context, m *catalog.Manifest, inputs blob.ID, limits workerd.Limits, keeps bool,
-) (_ *catalog.PythonSnapshot, err error) {
-	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
-		return nil, err
-	}
-	if m.Python != nil && m.Python.Inputs == inputs {
-		stored := *m.Python
-		stored.Data, err = l.config.Catalog.ReadBlob(ctx, stored.Blob)
-		return &stored, err
-	}
-	// It is made to the end even if the caller gives up, so that the next start need not begin again.
-	bare, withheld := python.ForSnapshot(m)
+	// It is made to the end even if this start gives up, so that the next need not begin again.
+	own := *m
+	own.Modules = slices.Clone(m.Modules)
 	making := l.snapshots.DoChan(string(inputs), func() (any, error) {
-		made, err := l.makeSnapshot(l.life, bare, withheld, limits)
-		made.Inputs = inputs
-		if err == nil && keeps {
+		made, err := l.makeSnapshot(l.life, l.snapshotSlots, &own, limits)
+		if err == nil {
 			l.config.Blobs.KeepDerived(inputs, made.Data)
 		}
-		return made, err
+		return made.Data, err
 	})
 	select {
 	case made := <-making:
-		return new(made.Val.(catalog.PythonSnapshot)), made.Err
+		if made.Err != nil {
+			return nil, made.Err
+		}
+		return l.programFrom(ctx, m, made.Val.([]byte))
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
+func (l *Launcher) programFrom(ctx context.Context, m *catalog.Manifest, snapshot []byte) (*python.Program, error) {
+	if err := l.config.Catalog.ReadContent(ctx, m); err != nil {
+		return nil, err
+	}
+	return l.python.Program(ctx, m, python.Task{Snapshot: snapshot})
+}
+
+// storedSnapshot returns the version's own with its content, if that was made from these inputs and can be read.
+func (l *Launcher) storedSnapshot(ctx context.Context, m *catalog.Manifest, inputs blob.ID) (snapshot catalog.PythonSnapshot, ok bool) {
+	if m.Python == nil || m.Python.Inputs != inputs {
+		return snapshot, false
+	}
+	snapshot = *m.Python
+	var err error
+	snapshot.Data, err = l.config.Catalog.ReadBlob(ctx, snapshot.Blob)
+	return snapshot, err == nil
+}
+
 // makeSnapshot runs as much of the top-level code as a snapshot can hold, in processes that have no secret.
 func (l *Launcher) makeSnapshot(
-	ctx context.Context, m *catalog.Manifest, withheld []string, limits workerd.Limits,
+	ctx context.Context, slots chan struct{}, version *catalog.Manifest, limits workerd.Limits,
 ) (snapshot catalog.PythonSnapshot, err error) {
-	limits.Memory *= snapshotMemoryFactor
+	m, withheld := python.ForSnapshot(version)
+	free, err := l.awaitTurn(ctx, slots, m)
+	if err != nil {
+		return snapshot, err
+	}
+	defer free()
+	limits.Overhead = snapshotCopies * limits.Memory
 	for _, depth := range python.Depths(m) {
 		var obstacle string
 		snapshot.Data, obstacle, err = l.trySnapshot(ctx, m, python.Task{Depth: depth, Withheld: withheld}, limits)
@@ -113,7 +124,7 @@ func (l *Launcher) trySnapshot(
 	if err != nil {
 		return nil, "", err
 	}
-	process, _, err := l.load(ctx, l.snapshotSlots, m, limits, workerd.Attachments{Python: program}, nil)
+	process, _, err := l.loadSpare(ctx, m, limits, workerd.Attachments{Python: program}, nil)
 	if err != nil {
 		return nil, "", err
 	}

@@ -2,6 +2,7 @@ package python
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -34,6 +35,13 @@ var flags = []flag{
 	{"python_zstd_snapshot", "", never},
 }
 
+// needed are workerd's flags that Pyodide cannot do without. It compiles some Wasm of its own as it starts,
+// and learns from a FinalizationRegistry when JavaScript has let go of a Python object.
+var needed = []flag{
+	{"allow_eval_during_startup", "disallow_eval_during_startup", "2025-06-01"},
+	{"enable_weak_ref", "disable_weak_ref", "2025-05-05"},
+}
+
 // flagsOf says of each flag whether it is on for a version.
 func flagsOf(m *catalog.Manifest) map[string]bool {
 	all := map[string]bool{}
@@ -45,20 +53,24 @@ func flagsOf(m *catalog.Manifest) map[string]bool {
 
 // WorkerdFlags returns the compatibility flags that workerd gets for a Python Worker.
 func WorkerdFlags(m *catalog.Manifest) []string {
-	// Pyodide learns from a FinalizationRegistry when JavaScript has let go of a Python object.
-	const weakRefsSince = "2025-05-05"
-	others := slices.DeleteFunc(slices.Clone(m.CompatibilityFlags), func(name string) bool {
-		isOwn := slices.ContainsFunc(flags, func(f flag) bool { return name != "" && (name == f.on || name == f.off) })
-		return isOwn || name == "enable_weak_ref" || name == "disable_weak_ref"
+	passed := slices.DeleteFunc(slices.Clone(m.CompatibilityFlags), func(name string) bool {
+		return name != "" && slices.ContainsFunc(flags, func(f flag) bool { return name == f.on || name == f.off })
 	})
-	if m.CompatibilityDate < weakRefsSince {
-		others = append(others, "enable_weak_ref")
+	for _, f := range needed {
+		if !m.HasFlag(f.on, f.off, f.since) {
+			passed = append(passed, f.on)
+		}
 	}
-	return others
+	return passed
 }
 
 // ReleaseFor chooses by date and flags, as Cloudflare does. Its errors are for whoever deploys.
 func ReleaseFor(m *catalog.Manifest) (Release, error) {
+	for _, f := range needed {
+		if slices.Contains(m.CompatibilityFlags, f.off) {
+			return Release{}, fmt.Errorf("a Python Worker cannot have the compatibility flag %q. Remove it", f.off)
+		}
+	}
 	switch on := flagsOf(m); {
 	case !on["python_workers"]:
 		return Release{}, errors.New(`a Python Worker needs "python_workers" among its compatibility_flags`)

@@ -34,9 +34,13 @@ func Pack(files []catalog.Module) ([]catalog.Module, error) {
 		// A package's JavaScript is imported as a module.
 		if i > 0 && strings.HasPrefix(path.Clean(file.Name), packagesFolder) && (file.Type == dataType || file.Type == catalog.PythonType) {
 			packed = append(packed, file)
-		} else {
-			kept = append(kept, file)
+			continue
 		}
+		// workerd would take such a module for one of its own, or of Hearth's.
+		if name := path.Clean(file.Name); file.Type != catalog.PythonType && (strings.Contains(name, ":") || strings.HasPrefix(name, "__hearth")) {
+			return nil, fmt.Errorf("module %.200q: in a Python Worker, such a name may have no colon, and may not begin with __hearth. Rename it", file.Name)
+		}
+		kept = append(kept, file)
 	}
 	if !slices.ContainsFunc(packed, func(file catalog.Module) bool { return path.Clean(file.Name) == packagesFolder+"workers/__init__.py" }) {
 		return nil, errors.New("the upload has no python_modules/workers, which is Cloudflare's SDK for Python. " +

@@ -47,9 +47,11 @@ func sumOf(value any) blob.ID {
 	return blob.Sum(encoded)
 }
 
-// isVariable reports whether a snapshot may have a binding's value. Any other binding is a secret, or differs between processes.
+// isVariable reports whether a snapshot may have a binding's value. Any other binding is a secret,
+// differs between processes, or is an object that the top-level code could change.
 func isVariable(b catalog.Binding) bool {
-	return b.Type == catalog.BindPlainText || b.Type == catalog.BindJSON
+	isObject := strings.IndexAny(strings.TrimSpace(b.Text), "{[") == 0
+	return b.Type == catalog.BindPlainText || b.Type == catalog.BindJSON && !isObject
 }
 
 // ForSnapshot returns all of a version that the process gets which makes its snapshot, and the names of the bindings that it does not get.

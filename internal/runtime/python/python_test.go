@@ -118,12 +118,14 @@ func TestASnapshotDependsOnCodeAndVariablesAlone(t *testing.T) {
 	}{
 		"a secret's value": {func(m *catalog.Manifest) { m.Bindings[1].Text = "c" }, false},
 		"the version":      {func(m *catalog.Manifest) { m.Version = "next" }, false},
-		"being stored":     {func(m *catalog.Manifest) { m.Modules[0].Content = catalog.Content{Blob: blob.Sum(m.Modules[0].Data), Size: 14} }, false},
-		"a secret's name":  {func(m *catalog.Manifest) { m.Bindings[1].Name = "OTHER" }, true},
-		"a variable":       {func(m *catalog.Manifest) { m.Bindings[0].Text = "c" }, true},
-		"the code":         {func(m *catalog.Manifest) { m.Modules[0].Data = nil }, true},
-		"the date":         {func(m *catalog.Manifest) { m.CompatibilityDate = "2026-12-02" }, true},
-		"the Worker":       {func(m *catalog.Manifest) { m.Worker = "b/app" }, true},
+		"being stored": {func(m *catalog.Manifest) {
+			m.Modules[0].Content = catalog.Content{Blob: blob.Sum(m.Modules[0].Data), Size: 14}
+		}, false},
+		"a secret's name": {func(m *catalog.Manifest) { m.Bindings[1].Name = "OTHER" }, true},
+		"a variable":      {func(m *catalog.Manifest) { m.Bindings[0].Text = "c" }, true},
+		"the code":        {func(m *catalog.Manifest) { m.Modules[0].Data = nil }, true},
+		"the date":        {func(m *catalog.Manifest) { m.CompatibilityDate = "2026-12-02" }, true},
+		"the Worker":      {func(m *catalog.Manifest) { m.Worker = "b/app" }, true},
 	} {
 		if counts := inputs(row.edit) != first; counts != row.counts {
 			t.Errorf("%s counts: %t", what, counts)

@@ -21,29 +21,28 @@ type Limits struct {
 	CPU time.Duration
 	// Memory is private memory in bytes. See MemoryLimit.
 	Memory int64
+	// Overhead is further memory, for what Hearth itself does in the process.
+	Overhead int64
 }
 
 // MemoryLimit adds what a process needs only to hold the bundle: the config
 // that brought it, and the copies that workerd and V8 make.
 func (l Limits) MemoryLimit(m *catalog.Manifest) int64 {
-	limit := l.Memory + 3*int64(m.Size())
-	if m.IsPython() {
-		limit += pythonMemory
-	}
-	return limit
+	return l.forLanguage(m).Memory + l.Overhead + 3*int64(m.Size())
 }
 
-// startupCPU is the limit for the top-level code.
-func (l Limits) startupCPU(m *catalog.Manifest) time.Duration {
+// forLanguage adds what a Python Worker may take.
+func (l Limits) forLanguage(m *catalog.Manifest) Limits {
 	if m.IsPython() {
-		return l.CPU + pythonStartupCPU
+		l.CPU += pythonStartupCPU
+		l.Memory += pythonMemory
 	}
-	return l.CPU
+	return l
 }
 
 // cpuLimit likewise adds the time to make those copies, which is long where memory is slow to come by.
 func (l Limits) cpuLimit(m *catalog.Manifest) time.Duration {
-	return l.startupCPU(m) + time.Duration(m.Size()>>20)*cpuPerMiB
+	return l.forLanguage(m).CPU + time.Duration(m.Size()>>20)*cpuPerMiB
 }
 
 const (
@@ -104,8 +103,7 @@ type loading struct {
 // Load gives a spare its Worker, whose content must be in memory, and returns once the top-level code has run.
 // A host is then parked. On an error the process has ended. onLog is as for SetOutput.
 func (p *Process) Load(ctx context.Context, m *catalog.Manifest, limits Limits, attached Attachments, onLog func(Log)) (Startup, error) {
-	p.loading = loading{worker: m.Worker, limits: limits, cpuLimit: limits.cpuLimit(m), memoryLimit: limits.MemoryLimit(m)}
-	p.loading.limits.CPU = limits.startupCPU(m)
+	p.loading = loading{worker: m.Worker, limits: limits.forLanguage(m), cpuLimit: limits.cpuLimit(m), memoryLimit: limits.MemoryLimit(m)}
 	p.mu.Lock()
 	p.onLog = onLog
 	p.clustered = attached.Cluster != nil

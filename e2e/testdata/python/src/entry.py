@@ -33,6 +33,11 @@ class Room(DurableObject):
         await self.ctx.storage.put("count", count)
         return {"count": count}
 
+    async def add_often(self):
+        for _ in range(1200):
+            added = await self.add()
+        return added
+
     async def ring_soon(self):
         await self.ctx.storage.setAlarm(js.Date.now() + 10)
 
@@ -61,7 +66,11 @@ class Named(WorkerEntrypoint):
     async def describe(self, value, callback):
         return {"keys": sorted(value), "back": await callback(len(value))}
 
-    def fail(self):
+    def email(self, to, cc=None):
+        return [type(to).__name__, cc]
+
+    @staticmethod
+    def fail():
         raise KeyError("missing")
 
 
@@ -152,6 +161,9 @@ class Default(WorkerEntrypoint):
 
     async def _add(self):
         return (await self.env.ROOMS.getByName("counted").add()).count
+
+    async def _add_often(self):
+        return (await self.env.ROOMS.getByName("often").add_often()).count
 
     async def _begin(self):
         async def put_later(key):

@@ -47,6 +47,11 @@ export async function loadExports(python: Entrypoints): Promise<Record<string, u
   const objects = new WeakMap<object, Promise<PyProxy>>();
   const durableObject = (name: string, { methods }: Export) => {
     const made = class extends bases.DurableObject {
+      // As at Cloudflare, an alarm can be set whether or not the class has a handler, which takes the place of this.
+      alarm(): void {
+        throw new TypeError(`The class ${name} has no alarm method.`);
+      }
+
       constructor(ctx: unknown, env: unknown) {
         super(ctx, env);
         // As in JavaScript, no event comes before the constructor has run, and one that throws resets the object.

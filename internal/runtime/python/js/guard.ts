@@ -27,7 +27,6 @@ interface Inner {
 let compileAnything: (bytes: Uint8Array) => WebAssembly.Module;
 const uploaded: Record<string, boolean> = Object.create(null);
 let seed: CryptoKey;
-let isLocked = false;
 
 export default ({ compiler, libraries, seed: key }: Inner): object => {
   compileAnything = compiler.newWasmModule.bind(compiler);
@@ -35,11 +34,6 @@ export default ({ compiler, libraries, seed: key }: Inner): object => {
   seed = engine.createSecretKey(new Bytes(key));
   return {};
 };
-
-/** Ends the time in which anything may be compiled. No code of the Worker's runs before this. */
-export function lock(): void {
-  isLocked = true;
-}
 
 function isUploaded(bytes: Uint8Array): boolean {
   const hash = new HashHandle("sha256", 32);
@@ -65,8 +59,7 @@ function hasNoCode(bytes: Uint8Array): boolean {
   return true;
 }
 
-export function compile(source: Uint8Array | ArrayBuffer): WebAssembly.Module {
-  if (!isLocked) return compileAnything(source as Uint8Array);
+export function compile(source: Uint8Array): WebAssembly.Module {
   const bytes = new Bytes(source);
   if (hasNoCode(bytes) || isUploaded(bytes)) return compileAnything(bytes);
   throw new WebAssembly.CompileError("Only a library that was uploaded with the Worker can be loaded.");
@@ -95,5 +88,6 @@ export const abort = (reason: string): void => entrypoints.abortIsolate(reason);
 export const compress = (data: Uint8Array): ArrayBuffer => zlib.zstdCompressSync(data, {});
 export const decompress = (data: Uint8Array, size: number): ArrayBuffer =>
   zlib.zstdDecompressSync(data, { chunkSize: Math.max(size, 64) });
+/** The mode of zlib for a zip archive's files. */
 const rawInflate = 6;
 export const inflate = (data: Uint8Array): ArrayBuffer => zlib.zlibSync(data, {}, rawInflate);

@@ -1,10 +1,9 @@
 // Makes Pyodide's Wasm instance, with its files.
 
-import guard from "hearth:python";
 import { mountFiles } from "./files";
 import type { Parts, Settings } from "./parts";
 import type { API, Emscripten, Imports } from "./pyodide";
-import type { Scope } from "./scope";
+import { compileByGuard, type Scope } from "./scope";
 
 const home = "/session";
 
@@ -64,7 +63,7 @@ export function instantiate(parts: Parts, settings: Settings, scope: Scope, hook
     parts
       .script(scope)(module)
       .then((made) => {
-        guard.lock();
+        compileByGuard(scope);
         resolve(made);
       }, reject);
   });

@@ -8,7 +8,7 @@ import { type Hooks, instantiate } from "./interpreter";
 import { LibraryRecorder, reloadLibraries } from "./libraries";
 import { type Parts, release, type Settings } from "./parts";
 import type { Emscripten, PyFunction, Pyodide } from "./pyodide";
-import { scheduleCall } from "./schedule";
+import { takeOverScheduling } from "./schedule";
 import { newScope, type Scope } from "./scope";
 import { encode, type Outside, restoreMemory } from "./snapshot";
 import { rethrow } from "./tracebacks";
@@ -48,7 +48,7 @@ class Python {
   async #bootstrap(held?: object): Promise<Pyodide> {
     const { API } = this.#module;
     const pyodide = API.finalizeBootstrap(held, (path: Path) => follow(this.#roots(), path));
-    API.scheduleCallback = scheduleCall;
+    takeOverScheduling(this.#module);
     API.initializeStreams(() => null);
     await API.initializeNodeSockFS?.(connect);
     return pyodide;

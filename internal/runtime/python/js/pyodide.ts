@@ -47,7 +47,8 @@ export interface FileSystem {
   cwd(): string;
   chdir(path: string): void;
   mkdirTree(path: string): void;
-  mknod(path: string, ...rest: unknown[]): unknown;
+  mknod(...args: unknown[]): unknown;
+  symlink(...args: unknown[]): unknown;
   writeFile(path: string, content: string | Uint8Array, options?: { canOwn: boolean }): void;
   createNode(parent: FileNode | null, name: string, mode: number): FileNode;
   mount(type: object, options: object, path: string): void;
@@ -67,6 +68,8 @@ export interface Emscripten {
   HEAPU8: Uint8Array;
   wasmTable: WebAssembly.Table;
   LDSO: { loadedLibsByHandle: Record<number, Library>; loadedLibsByName: Record<string, Library> };
+  /** Every turn of asyncio begins in this. It returns when the turn ends or waits. */
+  promisingApply(...args: unknown[]): unknown;
   UTF8ToString(address: number): string;
   mmapAlloc(size: number): number;
   growMemory(size: number): void;

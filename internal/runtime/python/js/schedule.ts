@@ -1,6 +1,6 @@
 // How asyncio gets its next turn.
 
-import type { Schedule } from "./pyodide";
+import type { Emscripten, Schedule } from "./pyodide";
 
 /**
  * A task that is ready goes on in a microtask, as JavaScript does after an await. A timer would be slower, and
@@ -9,6 +9,7 @@ import type { Schedule } from "./pyodide";
  */
 const maxTurnsInARow = 1000;
 let turnsInARow = 0;
+let isInTurn = false;
 
 /** Says that something other than a turn of asyncio has happened, such as the start of a request. */
 export function noteProgress(): void {
@@ -18,6 +19,8 @@ export function noteProgress(): void {
 const { setTimeout, queueMicrotask } = globalThis;
 
 export const schedule: Schedule = (callback, milliseconds = 0) => {
+  // Outside a turn, it is a promise of JavaScript's that has made the task ready.
+  if (!isInTurn) noteProgress();
   if (milliseconds > 0 || ++turnsInARow > maxTurnsInARow) {
     noteProgress();
     setTimeout(callback, milliseconds);
@@ -26,5 +29,16 @@ export const schedule: Schedule = (callback, milliseconds = 0) => {
   }
 };
 
-/** For a call into Python, which Pyodide puts off so that no other Python code is on the stack. */
-export const scheduleCall: Schedule = (callback) => queueMicrotask(callback);
+export function takeOverScheduling(module: Emscripten): void {
+  // Pyodide puts off each call into Python, so that no other Python code is on the stack.
+  module.API.scheduleCallback = (callback) => queueMicrotask(callback);
+  const { promisingApply } = module;
+  module.promisingApply = (...args) => {
+    isInTurn = true;
+    try {
+      return promisingApply(...args);
+    } finally {
+      isInTurn = false;
+    }
+  };
+}

@@ -8,7 +8,6 @@ export interface Scope {
 
 /** onRandom is told whenever the interpreter takes random bytes. */
 export function newScope(onRandom: () => void): Scope {
-  const Module = new Proxy(WebAssembly.Module, { construct: (_, [bytes]) => guard.compile(bytes) });
   const replaced: Record<string | symbol, unknown> = {
     // With nodejs_compat it would take itself to be in Node.js.
     process: undefined,
@@ -24,10 +23,16 @@ export function newScope(onRandom: () => void): Scope {
         return view;
       },
     },
-    WebAssembly: Object.create(WebAssembly, { Module: { value: Module } }),
+    WebAssembly: Object.create(WebAssembly),
   };
   const global = new Proxy(replaced, {
     get: (_, name) => Reflect.get(Object.hasOwn(replaced, name) ? replaced : globalThis, name),
   });
   return { ...replaced, globalThis: global } as unknown as Scope;
+}
+
+/** Pyodide compiles its own helpers as it starts, which any top-level code may do. Libraries may come at any time. */
+export function compileByGuard(scope: Scope): void {
+  const value = new Proxy(WebAssembly.Module, { construct: (_, [bytes]) => guard.compile(bytes) });
+  Object.defineProperty(scope.WebAssembly, "Module", { value });
 }

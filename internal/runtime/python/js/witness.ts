@@ -51,12 +51,14 @@ export class Witness {
       this.note(`reads the binding ${name}`);
       throw new Error(`The binding ${name} is not there while a snapshot is made.`);
     });
-    const { mknod } = FS;
-    FS.mknod = (path, ...rest) => {
-      const made = mknod.call(FS, path, ...rest);
-      this.note(`writes to ${path}`);
-      return made;
-    };
+    for (const name of ["mknod", "symlink"] as const) {
+      const make = FS[name];
+      FS[name] = (...args) => {
+        const made = make.apply(FS, args);
+        this.note("writes a file");
+        return made;
+      };
+    }
   }
 
   note(obstacle: string | undefined): void {

@@ -4,15 +4,15 @@ import asyncio
 import inspect
 import json
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 _BASES = ("DurableObject", "WorkerEntrypoint", "WorkflowEntrypoint")
 # The handlers of an entrypoint. They may also take env and ctx.
-_EVENTS = ("fetch", "scheduled", "queue", "tail", "email")
+_EVENTS = ("fetch", "scheduled", "queue", "tail")
 # These get JavaScript's values as they are.
 _OBJECT_EVENTS = ("alarm", "webSocketMessage", "webSocketClose", "webSocketError")
 
@@ -25,8 +25,9 @@ _sdk: Any = None
 class _Method:
     name: str
     converts_arguments: bool = True
-    # A handler need not take all that it is offered.
+    # A handler need not take all its arguments. It gets env and ctx after them, as far as it needs more.
     max_arguments: int | None = None
+    min_arguments: int = 0
 
 
 @dataclass
@@ -45,11 +46,12 @@ def configure(main: str, flags: dict[str, bool]) -> None:
     _flags = flags
 
 
-def _count_parameters(function: Callable[..., Any]) -> int | None:
-    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return None
-    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+def _describe_handler(name: str, function: Callable[..., Any], converts_arguments: bool) -> _Method:
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    takes_any = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    needed = sum(p.default is p.empty for p in positional)
+    return _Method(name, converts_arguments, None if takes_any else len(positional), needed)
 
 
 def _describe_class(cls: type, base: str) -> _Export:
@@ -60,21 +62,24 @@ def _describe_class(cls: type, base: str) -> _Export:
     }[base]
     methods = {}
     for name in dir(cls):
-        function = inspect.getattr_static(cls, name)
-        if name.startswith("_") or not isinstance(function, FunctionType):
+        function = getattr(cls, name, None)
+        if name.startswith("_") or not callable(function) or inspect.isclass(function):
             continue
         event = name if _flags["python_no_global_handlers"] else name.removeprefix("on_")
         if event in handlers:
-            methods[event] = _Method(name, event in ("fetch", "tail"), _count_parameters(partial(function, None)))
+            takes_self = not isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod)
+            methods[event] = _describe_handler(
+                name, partial(function, None) if takes_self else function, event in _EVENTS
+            )
         else:
             methods[name] = _Method(name)
     return _Export(base, cls, methods)
 
 
 def _describe_functions(module: ModuleType) -> _Export:
-    """A Worker could once be functions, such as on_fetch."""
+    """A Worker could once be functions, such as on_fetch. Those are always offered env and ctx."""
     methods = {
-        event: _Method(f"on_{event}", converts_arguments=False, max_arguments=_count_parameters(function))
+        event: replace(_describe_handler(f"on_{event}", function, converts_arguments=False), min_arguments=3)
         for event in _EVENTS
         if (function := getattr(module, f"on_{event}", None))
     }
@@ -124,7 +129,8 @@ def construct(name: str, ctx: Any, env: Any) -> Any:
 async def _run(target: Any, method: _Method, arguments: tuple[Any, ...], extra: tuple[Any, ...] = ()) -> Any:
     if method.converts_arguments:
         arguments = tuple(map(_sdk.python_from_rpc, arguments))
-    result = getattr(target, method.name)(*(arguments + extra)[: method.max_arguments])
+    arguments += extra[: max(method.min_arguments - len(arguments), 0)]
+    result = getattr(target, method.name)(*arguments[: method.max_arguments])
     if inspect.isawaitable(result):
         result = await result
     return _sdk.python_to_rpc(result)
@@ -143,6 +149,4 @@ def call(name: str, target: Any, method: str, *arguments: Any) -> Any:
 def call_new(name: str, ctx: Any, env: Any, method: str, *arguments: Any) -> Any:
     export = _exports[name]
     target = export.construct(ctx, env)
-    is_event = export.base == "WorkerEntrypoint" and method in _EVENTS
-    extra = (getattr(target, "env", env), ctx) if is_event else ()
-    return _start(_run(target, export.methods[method], arguments, extra))
+    return _start(_run(target, export.methods[method], arguments, (getattr(target, "env", env), ctx)))

@@ -79,8 +79,6 @@ def _import_leading(main: str) -> Iterator[None]:
     import_module("workers")
     yield
     for name, importers in leading_imports(_ROOT, main):
-        if name in sys.modules:
-            continue
         import_module(name)
         # It has imported a module that imports it, and the two have then run in the wrong order.
         if any(importer in sys.modules for importer in importers):
