@@ -32,8 +32,8 @@ func manyFrozen(r *run) {
 }
 
 // measureFrozen measures the whole machine's memory, so nothing else may run meanwhile.
-func measureFrozen(r *run, count int, deploy func(n *testbed.Node, name string, i int) error) {
-	c := newCluster(r, "--freeze-after", "1s", "--memory", "4GiB").Grow(1)
+func measureFrozen(r *run, count int, deploy func(n *testbed.Node, name string, i int) error, flags ...string) {
+	c := newCluster(r, "--freeze-after", "1s", "--memory", "4GiB").Grow(1, flags...)
 	n := c.Nodes[0]
 	time.Sleep(time.Second) // The spares start.
 	machineBefore := machineMemoryInUse(r)

@@ -44,24 +44,19 @@ class Default(WorkerEntrypoint):
 `, []string{"flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker"}},
 }
 
-// pythonStarts gives each app four nodes, which take turns: it is warm, starts from its snapshot, starts from
-// one that has only the interpreter and the SDK, or is frozen.
+// pythonStarts gives each app three nodes, which take turns: it is warm, starts anew, or is frozen.
 func pythonStarts(r *run) {
-	heading("median", "memory", "image", "warm request", "a start adds, without the imports in the snapshot", "from the snapshot",
+	heading("median", "memory", "image", "warm request", "a start with no snapshot", "a start from it adds",
 		"against that", "a thaw adds", "against that")
 	for _, app := range pick(r, pythonApps, pythonApps[:1]) {
-		nodeWith := func(code string, metadata map[string]any, flags ...string) *testbed.Cluster {
+		packages := testbed.RealSDK(r, app.packages...)
+		nodeWith := func(flags ...string) *testbed.Cluster {
 			c := newCluster(r).Grow(1, flags...)
-			files := append([]client.File{testbed.PythonMain(code)}, testbed.RealSDK(r, app.packages...)...)
-			testbed.Must(r, c.Nodes[0].API.Deploy(r.Context(), "app", metadata, files...))
+			files := append([]client.File{testbed.PythonMain(app.code)}, packages...)
+			testbed.Must(r, c.Nodes[0].API.Deploy(r.Context(), "app", testbed.PythonMetadata(), files...))
 			return c
 		}
-		warm := nodeWith(app.code, testbed.PythonMetadata(), "--policy", "home")
-		cold := nodeWith(app.code, testbed.PythonMetadata(), "--policy", "home")
-		// With this flag a snapshot has only the leading imports, and the first statement is none.
-		noImports := testbed.Metadata("compatibility_flags", []string{"python_workers", "disable_python_dedicated_snapshot"})
-		bare := nodeWith("pass\n"+app.code, noImports, "--policy", "home")
-		frozen := nodeWith(app.code, testbed.PythonMetadata(), "--freeze-after", "100ms")
+		warm, cold, frozen := nodeWith("--policy", "home"), nodeWith("--policy", "home"), nodeWith("--freeze-after", "100ms")
 		timed := func(c *testbed.Cluster) time.Duration {
 			// What the last turn set off, such as a freeze or the start of a spare, must be over.
 			frozen.AwaitFrozen("app")
@@ -81,15 +76,30 @@ func pythonStarts(r *run) {
 		for round := range pick(r, 7, 1) {
 			warms = append(warms, timed(warm))
 			colds = append(colds, timedAnew(cold, round))
-			bares = append(bares, timedAnew(bare, round))
 			thaws = append(thaws, timed(frozen))
+			frozen.AwaitFrozen("app")
+			bares = append(bares, startWithNoSnapshot(r, cold.Nodes[0], app.code, packages))
 		}
 		frozen.AwaitFrozen("app")
 		memory := testbed.PrivateMemory(warm.PIDs("app")[warm.Nodes[0].Name][0])
 		added := func(times []time.Duration) time.Duration { return median(times) - median(warms) }
 		row(app.label, fmt.Sprintf("%.0f MB", float64(memory)/1e6), fmt.Sprintf("%.0f MB", frozen.Sum("image_bytes")/1e6), median(warms),
-			added(bares), added(colds), ratio(added(colds), added(bares)), added(thaws), ratio(added(thaws), added(colds)))
+			median(bares), added(colds), ratio(added(colds), median(bares)), added(thaws), ratio(added(thaws), added(colds)))
 	}
+}
+
+// startWithNoSnapshot times a new interpreter and the app's top-level code. Only a deploy runs those, so this is one that
+// fails on the last line, before any snapshot is taken. The upload's own time is that of one which is refused for its date.
+func startWithNoSnapshot(r *run, n *testbed.Node, code string, packages []client.File) time.Duration {
+	files := append([]client.File{testbed.PythonMain(code + `raise RuntimeError("the last line")`)}, packages...)
+	failing := func(date, reason string) time.Duration {
+		began := time.Now()
+		err := n.API.Deploy(r.Context(), "failing", testbed.PythonMetadata("compatibility_date", date), files...)
+		took := time.Since(began)
+		testbed.Contains(r, err, reason)
+		return took
+	}
+	return failing(testbed.Date, "RuntimeError: the last line") - failing("2025-01-01", "Python 3.12")
 }
 
 // countingPython is as countingHono.
@@ -110,5 +120,5 @@ func manyFrozenPythons(r *run) {
 	measureFrozen(r, pick(r, 200, 2), func(n *testbed.Node, name string, i int) error {
 		files := append([]client.File{testbed.PythonMain(fmt.Sprintf(countingPython, i))}, sdk...)
 		return n.API.Deploy(r.Context(), name, testbed.PythonMetadata(), files...)
-	})
+	}, "--freeze-disk", "16GiB")
 }
