@@ -224,9 +224,10 @@ func TestWhatASnapshotCannotHoldRunsAtEachStart(t *testing.T) {
 	rows := []row{
 		{"from app import config\nimport reader\nvalue = reader.MODE + env.SECRET", "reads the binding SECRET", "set, the-secret-word"},
 		{"import random\nvalue = random.random()", "uses random numbers", ""},
+		{"from importlib import metadata\nvalue = len(list(metadata.distributions(name='none')))", "", "0"},
 		{"import uuid\nvalue = uuid.uuid4()", "uses random numbers", ""},
 		{"import js\nvalue = js.process.env.SECRET", "reads ", "the-secret-word"},
-		{"try:\n    value = env.to_py()['SECRET']\nexcept Exception:\n    value = None", "reads the binding SECRET", "the-secret-word"},
+		{"try:\n    value = env.SECRET\nexcept Exception:\n    value = None", "reads the binding SECRET", "the-secret-word"},
 		{"import js\njs.marked = 'yes'\nvalue = js.marked", "calls JavaScript", "yes"},
 		{"from pyodide.ffi import to_js\nvalue = to_js([1, 2])", "keeps a JavaScript value", "1,2"},
 		{"open('/tmp/made', 'w').write('kept')\nvalue = open('/tmp/made').read()", "writes a file", "kept"},
@@ -240,13 +241,14 @@ func TestWhatASnapshotCannotHoldRunsAtEachStart(t *testing.T) {
 	}
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]
-	for i, row := range pick(rows[:2], rows) {
+	for i, row := range pick(rows[:3], rows) {
 		name := fmt.Sprint("app", i)
 		metadata := testbed.PythonMetadata("bindings", bindings(object{"type": "secret_text", "name": "SECRET", "text": "the-secret-word"}))
 		must(t, n.API.Deploy(t.Context(), name, metadata, slices.Concat([]client.File{pythonSays(row.code)}, ownModules, testbed.StandInSDK(t))...))
 		first := n.Get(name).Body
 		snapshot := snapshotOf(t, c, name)
 		contains(t, snapshot.Obstacle, row.obstacle)
+		equal(t, "there is an obstacle", snapshot.Obstacle != "", row.obstacle != "")
 		equal(t, "the snapshot has the leading imports", bytes.Contains(snapshot.Data, []byte("rgb_to_yiq")), true)
 		equal(t, "the snapshot has the secret", bytes.Contains(snapshot.Data, []byte("the-secret-word")), false)
 		if row.want != "" {

@@ -93,6 +93,9 @@ def import_next() -> bool:
 
 def find_obstacle() -> str | None:
     """Says what Python has done that a snapshot cannot hold, in words that follow "the top-level code"."""
+    # A search for packages, as pydantic makes, leaves the standard library's archive open in a cache.
+    if metadata := sys.modules.get("importlib.metadata"):
+        metadata.MetadataPathFinder.invalidate_caches()
     # Garbage may hold JavaScript's objects.
     gc.collect()
     return "uses random numbers" if randomness.has_been_used() else None
