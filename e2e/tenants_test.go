@@ -52,6 +52,35 @@ func TestTokensAreBoundedAndAudited(t *testing.T) {
 	equal(t, "the audit log has a secret", strings.Contains(audit, ci.Token), false)
 }
 
+func TestEachOperatorHasATokenOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	n := testbed.NewCluster(t).Grow(1).Nodes[0]
+	cli := testbed.CLI(t, n.API)
+	ann := testbed.CLI(t, clientFrom(cli.Run("token", "operator", "ann@example.com", "--expires", "90d")))
+	acme := testbed.CLI(t, clientFrom(ann.Run("account", "create", "acme")))
+	contains(t, cli.Run("account", "audit", "acme"), "ann@example.com", "POST /hearth/v1/accounts")
+
+	contains(t, acme.Fail("token", "operator", "mallory"), "needs an operator's token")
+	contains(t, ann.Fail("token", "operator", "ann2"), "only the cluster's token")
+	contains(t, cli.Fail("token", "operator", "Ann@example.com"), "already")
+	contains(t, cli.Fail("token", "operator", "operator"), "already")
+	contains(t, cli.Fail("token", "operator", "ann smith"), "use letters")
+
+	contains(t, n.API.Call(t.Context(), http.MethodPost, "/hearth/v1/operators", object{"name": "bo", "scopes": []string{"zones"}}, nil), "reaches everything")
+
+	// A start finds the cluster's token among the others.
+	n.Stop()
+	n.Start()
+	ids := map[string]string{}
+	for _, token := range decode[[]catalog.Token](t, ann.Run("token", "list", "--json")) {
+		ids[token.Name] = token.ID
+	}
+	contains(t, ann.Fail("token", "revoke", ids["operator"]), "cannot be revoked")
+	cli.Run("token", "revoke", ids["ann@example.com"])
+	contains(t, ann.Fail("account", "list"), "does not know the API token")
+	acme.Run("account", "usage")
+}
+
 func TestQuotas(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t, "--memory", "1GiB").Grow(1)

@@ -26,6 +26,7 @@ type accountCommand struct {
 type tokenCommand struct {
 	List   tokenList   `cmd:"" help:"List tokens."`
 	Create tokenCreate `cmd:"" help:"Add a token, and print its variables for wrangler."`
+	Operator tokenOperator `cmd:"" help:"Add a token for one operator, and print its variables."`
 	Revoke tokenRevoke `cmd:"" help:"Remove a token."`
 }
 
@@ -76,19 +77,44 @@ type tokenCreate struct {
 	Name    string    `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
 	Scopes  []string  `json:"scopes" placeholder:"SCOPE" help:"Only these: workers, storage, zones, each with or without :read."`
 	Workers []string  `env:"-" json:"workers" placeholder:"WORKER" help:"Only these Workers, each NAME or NAMESPACE/NAME."`
+	expiring
+}
+
+// expiring is the flag of the commands that make a token.
+type expiring struct {
 	Life    string    `name:"expires" json:"-" placeholder:"TIME" help:"After how long it stops working, as in 12h or 90d."`
 	Expires time.Time `kong:"-" json:"expires,omitzero"`
 }
 
+func (e *expiring) setExpires() error {
+	if e.Life == "" {
+		return nil
+	}
+	life, err := apitypes.ParseDuration(e.Life)
+	if err != nil {
+		return fmt.Errorf("--expires %q: use a time such as 12h or 90d", e.Life)
+	}
+	e.Expires = time.Now().Add(life).UTC()
+	return nil
+}
+
 func (c *tokenCreate) Run(ctx context.Context, remote client.Client) error {
-	if c.Life != "" {
-		life, err := apitypes.ParseDuration(c.Life)
-		if err != nil {
-			return fmt.Errorf("--expires %q: use a time such as 12h or 90d", c.Life)
-		}
-		c.Expires = time.Now().Add(life).UTC()
+	if err := c.setExpires(); err != nil {
+		return err
 	}
 	return createToken(ctx, remote, "/hearth/v1/tokens", c)
+}
+
+type tokenOperator struct {
+	Name string `arg:"" json:"name" help:"Whose it is. The audit log shows this name."`
+	expiring
+}
+
+func (c *tokenOperator) Run(ctx context.Context, remote client.Client) error {
+	if err := c.setExpires(); err != nil {
+		return err
+	}
+	return createToken(ctx, remote, "/hearth/v1/operators", c)
 }
 
 type tokenRevoke struct {

@@ -28,8 +28,8 @@ func ReplaceKey(ctx context.Context, s store.Store, blobs *blob.Store, key clust
 	}
 	err = c.Update(ctx, func(tx *Tx) error {
 		put(tx, &tx.Settings, keySetting, key.Fingerprint())
-		// The operator's token may have come from the lost key. The next node to start makes another.
-		remove(tx, &tx.Tokens, tx.operatorsToken())
+		// The cluster's token may have come from the lost key. The next node to start makes another.
+		remove(tx, &tx.Tokens, tx.clustersToken())
 		remove(tx, &tx.earlierTokens, tx.setting(earlierOperatorSetting))
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,10 +16,15 @@ type Token struct {
 	Account string `json:"account"`
 	Name    string `json:"name"`
 	// Operator also allows managing the cluster, its accounts and their tokens.
-	Operator bool      `json:"operator,omitempty"`
+	Operator bool `json:"operator,omitempty"`
+	// Personal marks a token that was made for one of several operators.
+	Personal bool      `json:"personal,omitempty"`
 	Created  time.Time `json:"created"`
 	Reach
 }
+
+// IsClusters reports whether this is the operator's token that nodes are started with, of which there is only one.
+func (t *Token) IsClusters() bool { return t.Operator && !t.Personal }
 
 // Reach narrows a token. The zero Reach is all of its account, for ever.
 type Reach struct {
@@ -126,18 +132,18 @@ func (c *Catalog) SigningKey(token *StoredToken) (string, error) {
 	return string(key), err
 }
 
-// operatorsToken returns the verifier of the operator's token, or "" if there is none.
-func (s *Snapshot) operatorsToken() string {
+// clustersToken returns the verifier of the cluster's token, or "" if there is none.
+func (s *Snapshot) clustersToken() string {
 	for verifier, token := range s.Tokens.Prefix("") {
-		if token.Operator {
+		if token.IsClusters() {
 			return verifier
 		}
 	}
 	return ""
 }
 
-// Bootstrap makes the first account and the operator's token, unless they
-// exist. With replace, the secret takes the place of the operator's old one.
+// Bootstrap makes the first account and the cluster's token, unless they
+// exist. With replace, the secret takes the place of that token's old one.
 func (tx *Tx) Bootstrap(secret string, replace bool) error {
 	if tx.FirstAccount() == "" {
 		first, err := tx.CreateAccount("default")
@@ -146,12 +152,12 @@ func (tx *Tx) Bootstrap(secret string, replace bool) error {
 		}
 		put(tx, &tx.Settings, firstAccountSetting, first.ID)
 	}
-	old := tx.operatorsToken()
+	old := tx.clustersToken()
 	if old != "" && (!replace || old == verifierOf(signingKeyOf(secret))) {
 		return nil
 	}
 	if tx.Authenticate(secret) != nil {
-		return fail(ErrTaken, "HEARTH_API_TOKEN is an account's token. Give the operator's, or leave it unset")
+		return fail(ErrTaken, "HEARTH_API_TOKEN is a token that was made for an account or a person. Give the cluster's, or leave it unset")
 	}
 	remove(tx, &tx.Tokens, old)
 	tx.putToken(Token{ID: NewID(), Account: tx.FirstAccount(), Name: "operator", Operator: true, Created: tx.now}, signingKeyOf(secret))
@@ -164,9 +170,6 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 	if err != nil {
 		return Token{}, "", err
 	}
-	if len(name) > 120 {
-		return Token{}, "", fail(ErrInvalid, "the token's name has %d bytes; the limit is 120", len(name))
-	}
 	for _, scope := range reach.Scopes {
 		if !slices.Contains(Scopes, strings.TrimSuffix(scope, ":read")) {
 			return Token{}, "", fail(ErrInvalid, "there is no scope %.80q. Use %s, each with or without :read", scope,
@@ -176,10 +179,33 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 	if err := tx.checkWorkers(&reach); err != nil {
 		return Token{}, "", err
 	}
-	if reach.Expired(tx.now) {
+	return tx.addToken(Token{Account: owner.ID, Name: name, Reach: reach})
+}
+
+// CreateOperator adds a personal token for an operator. The audit log shows its name, so no other operator may have that.
+func (tx *Tx) CreateOperator(name string, expires time.Time) (token Token, secret string, err error) {
+	if !operatorName.MatchString(name) {
+		return Token{}, "", fail(ErrInvalid, "operator name %.130q: use letters, digits and any of . _ - + @, as in ann@example.com", name)
+	}
+	for _, other := range tx.Tokens.Prefix("") {
+		if other.Operator && strings.EqualFold(other.Name, name) && !other.Expired(tx.now) {
+			return Token{}, "", fail(ErrTaken, "there is already an operator's token called %q. Choose another name, or revoke %s", other.Name, other.ID)
+		}
+	}
+	return tx.addToken(Token{Account: tx.FirstAccount(), Name: name, Operator: true, Personal: true, Reach: Reach{Expires: expires}})
+}
+
+var operatorName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._+@-]*$`)
+
+func (tx *Tx) addToken(token Token) (_ Token, secret string, _ error) {
+	if len(token.Name) > 120 {
+		return Token{}, "", fail(ErrInvalid, "the token's name has %d bytes; the limit is 120", len(token.Name))
+	}
+	if token.Expired(tx.now) {
 		return Token{}, "", fail(ErrInvalid, "the token would have expired already")
 	}
-	token = Token{ID: NewID(), Account: owner.ID, Name: name, Created: tx.now, Reach: reach}
+	token.ID = NewID()
+	token.Created = tx.now
 	secret = rand.Text() + rand.Text()[:14]
 	tx.putToken(token, signingKeyOf(secret))
 	return token, secret, nil
@@ -191,9 +217,9 @@ func (tx *Tx) RevokeToken(id string) error {
 		if token.ID != id {
 			continue
 		}
-		if token.Operator {
+		if token.IsClusters() {
 			return fail(ErrInvalid,
-				"the operator's token cannot be revoked. To replace it, start a node with a new HEARTH_API_TOKEN")
+				"the cluster's token cannot be revoked. To replace it, start a node with a new HEARTH_API_TOKEN")
 		}
 		remove(tx, &tx.Tokens, verifier)
 		return nil

@@ -36,6 +36,7 @@ func (a *api) routeTenants() {
 		return tokens, nil
 	})
 	a.server.Route("POST "+prefix+"/tokens", rest.Operator, a.createToken)
+	a.server.Route("POST "+prefix+"/operators", rest.Operator, a.createOperator)
 	a.server.Route("DELETE "+prefix+"/tokens/{id}", rest.Operator, func(c *rest.Call) (any, error) {
 		return nil, c.Update(func(tx *catalog.Tx) error {
 			for _, token := range tx.Tokens.Prefix("") {
@@ -83,6 +84,30 @@ func (a *api) createToken(c *rest.Call) (any, error) {
 		made.Token, made.Secret, err = tx.CreateToken(body.Account, body.Name, body.Reach)
 		c.Actor.Account = made.Account
 		c.Actor.Detail = made.ID
+		return err
+	})
+	return made, err
+}
+
+// createOperator is for the cluster's token alone. Otherwise an operator could outlast a revocation, with a second token.
+func (a *api) createOperator(c *rest.Call) (any, error) {
+	if !c.Token.IsClusters() {
+		return nil, rest.Forbidden(`only the cluster's token can add an operator. On a node, run: eval "$(hearth env)"`)
+	}
+	var body struct {
+		Name string `json:"name"`
+		catalog.Reach
+	}
+	if err := c.Decode(&body); err != nil {
+		return nil, err
+	}
+	if len(body.Scopes) > 0 || body.IsLimited() {
+		return nil, apierror.Invalid("an operator's token reaches everything. For scopes or workers, make a token for an account")
+	}
+	var made apitypes.NewToken
+	err := c.Update(func(tx *catalog.Tx) (err error) {
+		made.Token, made.Secret, err = tx.CreateOperator(body.Name, body.Expires)
+		c.Actor.Detail = made.Name + " " + made.ID
 		return err
 	})
 	return made, err

@@ -85,7 +85,7 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 			"the API token is for account %s. Set CLOUDFLARE_ACCOUNT_ID to that, and remove account_id from wrangler's config",
 			token.Account)
 	case needs.operator && !token.Operator:
-		return nil, Forbidden("this needs the operator's token, HEARTH_API_TOKEN")
+		return nil, Forbidden("this needs an operator's token, such as HEARTH_API_TOKEN")
 	case needs.scope != "" && !token.Allows(needs.scope, needs.write):
 		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope,
 			strings.Join(token.Scopes, ", "))
