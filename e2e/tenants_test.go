@@ -12,6 +12,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
+	"github.com/hearth-workers/hearth/internal/store/dir"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // clientFrom reads the three variables that a command printed.
@@ -42,14 +44,49 @@ func TestTokensAreBoundedAndAudited(t *testing.T) {
 	for range 3 {
 		n.Expect("app.acme.localhost", "acme")
 	}
-	usage := decode[apitypes.Usage](t, cli.Run("account", "usage", "acme", "--json"))
-	equal(t, "requests", usage.Counts[catalog.WorkerKey(ci.Account+"/app")].Requests, 3)
+	used := decode[apitypes.Usage](t, cli.Run("account", "usage", "acme", "--json"))
+	equal(t, "requests", used.Counts[catalog.WorkerKey(ci.Account+"/app")].Requests, 3)
 	n.Stop()
 	n.Start()
 	contains(t, regexp.MustCompile(`\s+`).ReplaceAllString(cli.Run("account", "usage", "acme"), " "), "has 1 Workers", "app 3 ")
 	audit := cli.Run("account", "audit", "acme")
 	contains(t, audit, "ci ", "127.0.0.1", "/workers/scripts/app", "POST /hearth/v1/tokens")
 	equal(t, "the audit log has a secret", strings.Contains(audit, ci.Token), false)
+}
+
+func TestUsageIsOfThePeriodThatIsAskedFor(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	cli := testbed.CLI(t, n.API)
+	var users struct {
+		ID string `json:"namespace_id"`
+	}
+	must(t, n.API.Call(t.Context(), http.MethodPost, "/accounts/{account}/workers/dispatch/namespaces", object{"name": "users"}, &users))
+	files, err := dir.Open(c.Store)
+	must(t, err)
+	for i, day := range []string{"2026-11-30", "2026-12-01", "2026-12-31", "2027-01-01"} {
+		at, err := time.Parse(time.DateOnly, day)
+		must(t, err)
+		count := usage.Count{Requests: 1 << i, CPU: time.Second}
+		earlierNode := usage.Log{Store: files}
+		earlierNode.Add(usage.Counts{
+			catalog.KeyOf(n.API.Account, "app"):              count,
+			catalog.KeyOf(n.API.Account+":"+users.ID, "app"): count.Plus(count, 9),
+			catalog.KeyOf("another", "app"):                  count,
+		})
+		must(t, earlierNode.Flush(t.Context(), at))
+	}
+	const december = "account,from,to,namespace,worker,requests,waited,errors,cpu_ms\n" +
+		"default,2026-12-01,2026-12-31,,app,6,0,0,2000\n" +
+		"default,2026-12-01,2026-12-31,users,app,60,0,0,20000\n"
+	equal(t, "the command's CSV", cli.Run("account", "usage", "--from", "2026-12-01", "--to", "2026-12-31", "--csv"), december)
+	contains(t, cli.Run("account", "usage", "--to", "2026-12-31", "--days", "31"), "From 2026-12-01 to 2026-12-31", "users/app")
+	contains(t, cli.Fail("account", "usage", "--from", "December"), "as in 2027-01-31")
+
+	request := apiRequest(t, n, "?from=2026-12-01&days=31&format=csv")
+	request.URL.Path = "/hearth/v1/accounts/default/usage"
+	equal(t, "the API's CSV", testbed.Send(http.DefaultClient, request).Body, december)
 }
 
 func TestEachOperatorHasATokenOfTheirOwn(t *testing.T) {

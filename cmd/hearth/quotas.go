@@ -3,12 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
+	"path"
 	"strings"
 	"time"
 
@@ -68,26 +68,34 @@ func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 type accountUsage struct {
 	listing
 	Account string `arg:"" optional:"" help:"The account's name or ID (your own)."`
-	Days    int    `default:"30" help:"How many days back, in UTC, with today."`
+	From    string `env:"-" placeholder:"DAY" help:"The first day, in UTC, as in 2027-01-01."`
+	To      string `env:"-" placeholder:"DAY" help:"The last day (today)."`
+	Days    string `placeholder:"30" help:"How many days."`
+	CSV     bool   `env:"-" help:"Print CSV."`
 }
 
 func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
+	if c.JSON && c.CSV {
+		return errors.New("give --json or --csv, not both")
+	}
+	period := url.Values{"from": {c.From}, "to": {c.To}, "days": {c.Days}}
 	var u apitypes.Usage
-	if err := remote.Call(ctx, http.MethodGet, fmt.Sprint(accountPath(cmp.Or(c.Account, remote.Account)), "/usage?days=", c.Days), nil,
-		&u); err != nil {
+	if err := remote.Call(ctx, http.MethodGet, accountPath(cmp.Or(c.Account, remote.Account))+"/usage?"+period.Encode(), nil, &u); err != nil {
 		return err
 	}
-	if c.JSON {
+	switch {
+	case c.JSON:
 		return printJSON(u)
+	case c.CSV:
+		return u.WriteCSV(os.Stdout)
 	}
 	fmt.Printf("%s has %d Workers, and stores %v. Its quota: %s\n", u.Account.Name, u.Workers, bytesize.Size(u.Stored),
 		describeQuota(u.Account))
 	fmt.Printf("Its logs take %v of %v, and are kept for %d days.\n\n", bytesize.Size(u.Logs.Bytes), bytesize.Size(u.LogRoom), u.LogDays)
-	return printList(c.listing, slices.Sorted(maps.Keys(u.Counts)), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU",
-		func(key catalog.WorkerKey) []any {
-			count := u.Counts[key]
-			return []any{key.Name(), count.Requests, count.Waited, count.Errors, count.CPU.Round(time.Millisecond)}
-		})
+	fmt.Printf("From %s to %s:\n", u.From, u.To)
+	return printList(c.listing, u.Rows(), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU", func(row apitypes.UsageRow) []any {
+		return []any{path.Join(row.Namespace, row.Worker), row.Requests, row.Waited, row.Errors, row.CPU.Round(time.Millisecond)}
+	})
 }
 
 type accountAudit struct {
@@ -99,8 +107,8 @@ type accountAudit struct {
 
 func (c *accountAudit) Run(ctx context.Context, remote client.Client) error {
 	var page apitypes.Audit
-	path := fmt.Sprintf("/hearth/v1/audit?account=%s&limit=%d&before=%d", url.QueryEscape(c.Account), c.Limit, c.Before)
-	if err := remote.Call(ctx, http.MethodGet, path, nil, &page); err != nil {
+	target := fmt.Sprintf("/hearth/v1/audit?account=%s&limit=%d&before=%d", url.QueryEscape(c.Account), c.Limit, c.Before)
+	if err := remote.Call(ctx, http.MethodGet, target, nil, &page); err != nil {
 		return err
 	}
 	if page.Next > 0 {

@@ -24,10 +24,10 @@ type accountCommand struct {
 }
 
 type tokenCommand struct {
-	List   tokenList   `cmd:"" help:"List tokens."`
-	Create tokenCreate `cmd:"" help:"Add a token, and print its variables for wrangler."`
+	List     tokenList     `cmd:"" help:"List tokens."`
+	Create   tokenCreate   `cmd:"" help:"Add a token, and print its variables for wrangler."`
 	Operator tokenOperator `cmd:"" help:"Add a token for one operator, and print its variables."`
-	Revoke tokenRevoke `cmd:"" help:"Remove a token."`
+	Revoke   tokenRevoke   `cmd:"" help:"Remove a token."`
 }
 
 type accountList struct{ listing }
@@ -73,10 +73,10 @@ func (c *tokenList) Run(ctx context.Context, remote client.Client) error {
 }
 
 type tokenCreate struct {
-	Account string    `arg:"" json:"account" help:"The account's name or ID."`
-	Name    string    `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
-	Scopes  []string  `json:"scopes" placeholder:"SCOPE" help:"Only these: workers, storage, zones, each with or without :read."`
-	Workers []string  `env:"-" json:"workers" placeholder:"WORKER" help:"Only these Workers, each NAME or NAMESPACE/NAME."`
+	Account string   `arg:"" json:"account" help:"The account's name or ID."`
+	Name    string   `arg:"" json:"name" help:"What the token is for. Deployments show it as their author."`
+	Scopes  []string `json:"scopes" placeholder:"SCOPE" help:"Only these: workers, storage, zones, each with or without :read."`
+	Workers []string `env:"-" json:"workers" placeholder:"WORKER" help:"Only these Workers, each NAME or NAMESPACE/NAME."`
 	expiring
 }
 

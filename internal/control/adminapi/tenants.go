@@ -2,18 +2,14 @@ package adminapi
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/telemetry/logs"
-	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
@@ -156,65 +152,6 @@ func findAccount(c *rest.Call, name string) (*catalog.Account, error) {
 		return nil, rest.Forbidden("the API token is for the account %s", c.Snapshot.Accounts.Get(c.Token.Account).Name)
 	}
 	return account, err
-}
-
-// accountSizes is the costly part of an account's usage. Measuring lists all that the account has.
-type accountSizes struct {
-	stored int64
-	logs   logs.Kept
-}
-
-const (
-	// sizesLife is how long a tenant gets the same sizes.
-	sizesLife      = time.Minute
-	measureTimeout = 2 * time.Minute
-)
-
-func (a *api) usage(c *rest.Call) (any, error) {
-	account, missing := findAccount(c, c.PathValue("name"))
-	days, err := queryNumber(c, "days", 30, 1, 366)
-	if err = cmp.Or(missing, err); err != nil {
-		return nil, err
-	}
-	release, err := a.histories.Take(c.Ctx, account.ID)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	sizes, err := a.sizesFor(c, account)
-	if err != nil {
-		return nil, err
-	}
-	u := apitypes.Usage{
-		Account: *account,
-		Workers: c.Snapshot.CountWorkers(account.ID),
-		Days:    days,
-		Stored:  sizes.stored,
-		Logs:    sizes.logs,
-		LogRoom: account.Quota.LogRoom(),
-		LogDays: int(account.Quota.LogRetention().Hours() / 24),
-	}
-	byMeter, err := usage.Read(c.Ctx, a.Store, account.ID, time.Now(), days)
-	u.Counts = byMeter.ByWorker(c.Snapshot)
-	return u, err
-}
-
-// sizesFor also has the nodes write their counts, whenever it measures.
-func (a *api) sizesFor(c *rest.Call, account *catalog.Account) (accountSizes, error) {
-	measure := func() (sizes accountSizes, _ error) {
-		// A caller who leaves must not cause the work to be done again.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Ctx), measureTimeout)
-		defer cancel()
-		a.Cluster.FlushUsage(ctx)
-		var storedErr, logsErr error
-		sizes.stored, storedErr = upkeep.Stored(ctx, a.Store, account.ID)
-		sizes.logs, _, logsErr = logs.Measure(ctx, a.Store, account, time.Now())
-		return sizes, cmp.Or(storedErr, logsErr)
-	}
-	if c.Token.Operator {
-		return measure()
-	}
-	return a.sharedSizes.get(account.ID, measure)
 }
 
 func (a *api) audit(c *rest.Call) (any, error) {

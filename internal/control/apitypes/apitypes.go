@@ -10,7 +10,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
-	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
@@ -138,19 +137,6 @@ type QuotaChange struct {
 	Storage       *int64 `json:"storage_bytes,omitempty"`
 	Logs          *int64 `json:"log_bytes,omitempty"`
 	LogDays       *int   `json:"log_days,omitempty"`
-}
-
-// Usage is what an account has now, and what its Workers used on the last days.
-type Usage struct {
-	Account catalog.Account `json:"account"`
-	Workers int             `json:"workers"`
-	Stored  int64           `json:"stored_bytes"`
-	Days    int             `json:"days"`
-	Counts  usage.Counts    `json:"counts"`
-	// Logs is what is kept, of LogRoom bytes and for LogDays.
-	Logs    logs.Kept `json:"logs"`
-	LogRoom int64     `json:"log_room_bytes"`
-	LogDays int       `json:"log_days"`
 }
 
 // Audit is a page of the audit log. Next, unless it is 0, is the "before" of the page after.

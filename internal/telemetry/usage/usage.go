@@ -113,20 +113,20 @@ func (l *Log) Flush(ctx context.Context, now time.Time) error {
 	return err
 }
 
-// Read adds up an account's use on so many days, the last of which is now's.
-func Read(ctx context.Context, s store.Store, account string, now time.Time, days int) (Counts, error) {
-	return sum(ctx, s, now, days, func(key catalog.WorkerKey) bool { return key.Account() == account })
+// Read adds up an account's use in a period.
+func Read(ctx context.Context, s store.Store, account string, period Period) (Counts, error) {
+	return sum(ctx, s, period, func(key catalog.WorkerKey) bool { return key.Account() == account })
 }
 
 // Recent adds up every Worker's use today and yesterday.
 func Recent(ctx context.Context, s store.Store, now time.Time) (Counts, error) {
-	return sum(ctx, s, now, 2, func(catalog.WorkerKey) bool { return true })
+	return sum(ctx, s, Period{now.UTC(), 2}, func(catalog.WorkerKey) bool { return true })
 }
 
-func sum(ctx context.Context, s store.Store, now time.Time, days int, wanted func(catalog.WorkerKey) bool) (Counts, error) {
+func sum(ctx context.Context, s store.Store, period Period, wanted func(catalog.WorkerKey) bool) (Counts, error) {
 	total := Counts{}
-	for back := range days {
-		for entry, err := range store.All(ctx, s, dayFolder(now.AddDate(0, 0, -back))) {
+	for back := range period.Days {
+		for entry, err := range store.All(ctx, s, dayFolder(period.Last.AddDate(0, 0, -back))) {
 			var text []byte
 			if err == nil {
 				text, _, err = s.Get(ctx, entry.Key)

@@ -1,0 +1,63 @@
+package apitypes
+
+import (
+	"cmp"
+	"encoding/csv"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/telemetry/logs"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+)
+
+// Usage is what an account has now, and what its Workers used on the last days.
+type Usage struct {
+	Account catalog.Account `json:"account"`
+	Workers int             `json:"workers"`
+	Stored  int64           `json:"stored_bytes"`
+	// From and To are the first and the last of the Days that Counts are of.
+	From   string       `json:"from"`
+	To     string       `json:"to"`
+	Days   int          `json:"days"`
+	Counts usage.Counts `json:"counts"`
+	// Namespaces has the names of the account's dispatch namespaces, by the IDs that are in the keys of Counts.
+	Namespaces map[string]string `json:"namespaces"`
+	// Logs is what is kept, of LogRoom bytes and for LogDays.
+	Logs    logs.Kept `json:"logs"`
+	LogRoom int64     `json:"log_room_bytes"`
+	LogDays int       `json:"log_days"`
+}
+
+// UsageRow is one Worker's use.
+type UsageRow struct {
+	// Namespace is a name, or the ID of one that has been deleted, or empty.
+	Namespace, Worker string
+	usage.Count
+}
+
+// Rows returns the counts in the order of their names.
+func (u *Usage) Rows() []UsageRow {
+	rows := make([]UsageRow, 0, len(u.Counts))
+	for key, count := range u.Counts {
+		rows = append(rows, UsageRow{cmp.Or(u.Namespaces[key.Namespace()], key.Namespace()), key.Name(), count})
+	}
+	slices.SortFunc(rows, func(a, b UsageRow) int {
+		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Worker, b.Worker))
+	})
+	return rows
+}
+
+// WriteCSV writes a heading and the rows. No name can begin with a character that a spreadsheet would take for a formula.
+func (u *Usage) WriteCSV(w io.Writer) error {
+	records := [][]string{{"account", "from", "to", "namespace", "worker", "requests", "waited", "errors", "cpu_ms"}}
+	for _, row := range u.Rows() {
+		records = append(records, []string{
+			u.Account.Name, u.From, u.To, row.Namespace, row.Worker,
+			fmt.Sprint(row.Requests), fmt.Sprint(row.Waited), fmt.Sprint(row.Errors), fmt.Sprint(row.CPU.Milliseconds()),
+		})
+	}
+	return csv.NewWriter(w).WriteAll(records)
+}
