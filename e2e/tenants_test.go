@@ -59,10 +59,7 @@ func TestUsageIsOfThePeriodThatIsAskedFor(t *testing.T) {
 	c := testbed.NewCluster(t).Grow(1)
 	n := c.Nodes[0]
 	cli := testbed.CLI(t, n.API)
-	var users struct {
-		ID string `json:"namespace_id"`
-	}
-	must(t, n.API.Call(t.Context(), http.MethodPost, "/accounts/{account}/workers/dispatch/namespaces", object{"name": "users"}, &users))
+	users := createNamespace(n, t, "users")
 	files, err := dir.Open(c.Store)
 	must(t, err)
 	for i, day := range []string{"2026-11-30", "2026-12-01", "2026-12-31", "2027-01-01"} {
@@ -71,9 +68,9 @@ func TestUsageIsOfThePeriodThatIsAskedFor(t *testing.T) {
 		count := usage.Count{Requests: 1 << i, CPU: time.Second}
 		earlierNode := usage.Log{Store: files}
 		earlierNode.Add(usage.Counts{
-			catalog.KeyOf(n.API.Account, "app"):              count,
-			catalog.KeyOf(n.API.Account+":"+users.ID, "app"): count.Plus(count, 9),
-			catalog.KeyOf("another", "app"):                  count,
+			catalog.KeyOf(n.API.Account, "app"):           count,
+			catalog.KeyOf(n.API.Account+":"+users, "app"): count.Plus(count, 9),
+			catalog.KeyOf("another", "app"):               count,
 		})
 		must(t, earlierNode.Flush(t.Context(), at))
 	}

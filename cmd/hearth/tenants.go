@@ -16,11 +16,13 @@ import (
 )
 
 type accountCommand struct {
-	List   accountList   `cmd:"" help:"List accounts."`
-	Create accountCreate `cmd:"" help:"Add an account, and print its variables for wrangler."`
-	Quota  accountQuota  `cmd:"" help:"Bound an account. 0 takes a bound away."`
-	Usage  accountUsage  `cmd:"" help:"Show what an account has, and what each of its Workers used."`
-	Audit  accountAudit  `cmd:"" help:"List who changed what, newest first."`
+	List    accountList    `cmd:"" help:"List accounts."`
+	Create  accountCreate  `cmd:"" help:"Add an account, and print its variables for wrangler."`
+	Suspend accountSuspend `cmd:"" help:"Stop all that an account serves and runs, and keep its data."`
+	Resume  accountResume  `cmd:"" help:"End a suspension."`
+	Quota   accountQuota   `cmd:"" help:"Bound an account. 0 takes a bound away."`
+	Usage   accountUsage   `cmd:"" help:"Show what an account has, and what each of its Workers used."`
+	Audit   accountAudit   `cmd:"" help:"List who changed what, newest first."`
 }
 
 type tokenCommand struct {
@@ -34,8 +36,8 @@ type accountList struct{ listing }
 
 func (c *accountList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing,
-		"ID\tNAME\tCREATED\tQUOTA", func(a catalog.Account) []any {
-			return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), describeQuota(a)}
+		"ID\tNAME\tCREATED\tSUSPENDED\tQUOTA", func(a catalog.Account) []any {
+			return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), a.Suspended, describeQuota(a)}
 		})
 }
 
@@ -45,6 +47,42 @@ type accountCreate struct {
 
 func (c *accountCreate) Run(ctx context.Context, remote client.Client) error {
 	return createToken(ctx, remote, "/hearth/v1/accounts", c)
+}
+
+// suspension is what is suspended or resumed.
+type suspension struct {
+	Account string  `arg:"" help:"The account's name or ID."`
+	Worker  *string `env:"-" placeholder:"NAMESPACE/NAME" help:"Only this user Worker. The account's own token can do that."`
+}
+
+func (s *suspension) send(ctx context.Context, remote client.Client, method, done string) error {
+	path, what := accountPath(s.Account), "The account "+s.Account
+	// An empty --worker, as from a variable that is not set, must not stand for the whole account.
+	if s.Worker != nil {
+		namespace, name, _ := strings.Cut(strings.TrimSpace(*s.Worker), "/")
+		if namespace == "" || name == "" {
+			return fmt.Errorf("--worker %q: name a Worker of a dispatch namespace, as in users/ann", *s.Worker)
+		}
+		path += "/namespaces/" + url.PathEscape(namespace) + "/workers/" + url.PathEscape(name)
+		what = "The Worker " + namespace + "/" + name
+	}
+	if err := remote.Call(ctx, method, path+"/suspension", nil, nil); err != nil {
+		return err
+	}
+	fmt.Printf("%s is %s.\n", what, done)
+	return nil
+}
+
+type accountSuspend struct{ suspension }
+
+func (c *accountSuspend) Run(ctx context.Context, remote client.Client) error {
+	return c.send(ctx, remote, http.MethodPut, "suspended")
+}
+
+type accountResume struct{ suspension }
+
+func (c *accountResume) Run(ctx context.Context, remote client.Client) error {
+	return c.send(ctx, remote, http.MethodDelete, "resumed")
 }
 
 // createToken prints the new token.

@@ -17,6 +17,8 @@ type Account struct {
 	Created  time.Time `json:"created"`
 	Quota    Quota     `json:"quota,omitzero"`
 	Fullness Fullness  `json:"fullness,omitempty"`
+	// Suspended keeps all that it has, and lets none of it run or be served.
+	Suspended bool `json:"suspended,omitempty"`
 }
 
 const firstAccountSetting = "first_account"

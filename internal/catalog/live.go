@@ -51,9 +51,9 @@ func (w *Worker) LiveVersion(earlier blob.ID, draw float64) (chosen Traffic, ok 
 }
 
 // LiveRef applies LiveVersion to a ref, whose Manifest is empty if no version has been chosen yet.
-// If the Worker has no deployment, the ref comes back unchanged and ok is false.
+// If the Worker has no deployment or is suspended, the ref comes back unchanged and ok is false.
 func (s *Snapshot) LiveRef(ref Ref, draw float64) (_ Ref, ok bool) {
-	chosen, ok := s.Workers.Get(string(ref.Worker)).LiveVersion(ref.Manifest, draw)
+	chosen, ok := s.InService(ref.Worker).LiveVersion(ref.Manifest, draw)
 	if ok {
 		ref.Manifest = chosen.Manifest
 	}
@@ -65,9 +65,9 @@ func (w *Worker) Serves(manifest blob.ID) bool {
 	return slices.ContainsFunc(w.Live, func(t Traffic) bool { return t.Manifest == manifest })
 }
 
-// Serves reports whether the Worker exists, and has the version in its deployment.
+// Serves reports whether the Worker is in service, and has the version in its deployment.
 func (s *Snapshot) Serves(ref Ref) bool {
-	w := s.Workers.Get(string(ref.Worker))
+	w := s.InService(ref.Worker)
 	return w != nil && w.Serves(ref.Manifest)
 }
 

@@ -51,7 +51,7 @@ func (q Quota) Fullness(stored int64) Fullness {
 	return Fullness(min(stored/q.Storage, int64(TwiceOver)))
 }
 
-// EditAccount changes an account's quota or fullness.
+// EditAccount changes an account's quota, fullness or suspension.
 func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error) {
 	old, err := tx.FindAccount(idOrName)
 	if err != nil {

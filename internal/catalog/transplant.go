@@ -8,11 +8,13 @@ import (
 
 // This file brings one account from a backup's catalog into a running cluster's.
 
-// suspendedSetting, followed by an account's ID, is set while that is being replaced.
-const suspendedSetting = "suspended/"
+// restoringSetting, followed by an account's ID, is set while that is being replaced.
+const restoringSetting = "suspended/"
 
-// IsSuspended reports whether an account's state is being replaced, and must be left alone.
-func (s *Snapshot) IsSuspended(account string) bool { return s.setting(suspendedSetting+account) != "" }
+// IsBeingRestored reports whether an account's state is being replaced, and must be left alone.
+func (s *Snapshot) IsBeingRestored(account string) bool {
+	return s.setting(restoringSetting+account) != ""
+}
 
 func keepRows[T any](from, to *Table[T], keep func(key string, value *T) bool) {
 	from.rows.Ascend(func(r row[T]) bool {
@@ -92,13 +94,13 @@ func (c *Catalog) commitOps(ctx context.Context, ops []op) error {
 	return nil
 }
 
-// Suspend takes all of an account's Workers out of service. Their classes stay, so that no object of theirs is collected.
-func (c *Catalog) Suspend(ctx context.Context, account string) error {
+// BeginRestore takes all of an account's Workers out of service. Their classes stay, so that no object of theirs is collected.
+func (c *Catalog) BeginRestore(ctx context.Context, account string) error {
 	s, err := c.Sync(ctx)
 	if err != nil {
 		return err
 	}
-	ops := []op{s.Settings.op(suspendedSetting+account, new("true"))}
+	ops := []op{s.Settings.op(restoringSetting+account, new("true"))}
 	for key, w := range s.Workers.Prefix(account) {
 		stopped := *w
 		stopped.Live = nil
@@ -149,7 +151,7 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	}
 	// Workers come last, and the storage Workers first among them, so that each finds what it is bound to.
 	slices.Reverse(workers)
-	resume := []op{{Table: live.Settings.name, Key: suspendedSetting + account.ID}}
+	resume := []op{{Table: live.Settings.name, Key: restoringSetting + account.ID}}
 	return c.commitOps(ctx, slices.Concat(removals, puts, resume, workers))
 }
 

@@ -55,6 +55,8 @@ type Worker struct {
 	// Live is the current deployment.
 	Live    []Traffic `json:"live,omitempty"`
 	History blob.ID   `json:"history"`
+	// Suspended is as an account's, for one user Worker.
+	Suspended bool `json:"suspended,omitempty"`
 
 	// Subdomain makes the Worker answer below the cluster's domain, and
 	// Previews each of its versions.

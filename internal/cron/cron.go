@@ -130,7 +130,7 @@ func (s *Scheduler) isHome(worker catalog.WorkerKey) bool {
 func (s *Scheduler) replan(snapshot *catalog.Snapshot) {
 	plans := map[string]*plan{}
 	for _, w := range snapshot.Workers.Prefix("") {
-		if len(w.Schedules) > 0 && len(w.Live) > 0 && s.isHome(w.Key) {
+		if len(w.Schedules) > 0 && len(w.Live) > 0 && !snapshot.IsSuspended(w.Key) && s.isHome(w.Key) {
 			plans[layout.TicksKey(w)] = &plan{worker: w, lookAt: time.Now()}
 		}
 	}

@@ -104,7 +104,7 @@ func (t *tracker) hasTicks() bool {
 
 // schedules returns the Worker's triggers. It has none once it is deleted, or while it is out of service.
 func (t *tracker) schedules() []catalog.Schedule {
-	w := t.scheduler.config.Catalog.Snapshot().Workers.Get(string(t.worker))
+	w := t.scheduler.config.Catalog.Snapshot().InService(t.worker)
 	if w == nil || len(w.Live) == 0 || layout.TicksKey(w) != t.key {
 		return nil
 	}

@@ -46,9 +46,12 @@ func (e *Edge) publicBucket(snapshot *catalog.Snapshot, host string) *catalog.Re
 }
 
 // servePublic answers with a bucket's object, through the cache.
-func (e *Edge) servePublic(v *visit, snapshot *catalog.Snapshot, bucket *catalog.Resource) {
+func (e *Edge) servePublic(v *visit, snapshot *catalog.Snapshot, bucket *catalog.Resource) error {
+	if snapshot.IsAccountSuspended(bucket.Account) {
+		return fault.Suspended
+	}
 	if e.Buckets.AnswerCORS(v.w, v.r, bucket) {
-		return
+		return nil
 	}
 	ask := cache.NewAsk(snapshot, bucket.Account, snapshot.ZoneOf(v.host), v.scheme, v.host, v.req)
 	ask.Origin = origin.Server{URL: e.Buckets.OriginURL(bucket), Trusted: true}
@@ -56,4 +59,5 @@ func (e *Edge) servePublic(v *visit, snapshot *catalog.Snapshot, bucket *catalog
 	ask.Bypass = ask.Zone == ""
 	v.req.Host = v.host
 	e.Cache.Serve(v.r.Context(), v.w, &ask)
+	return nil
 }

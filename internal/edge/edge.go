@@ -179,13 +179,15 @@ func (e *Edge) serve(v *visit) error {
 // serveOrigin passes a request that no Worker takes to a public bucket or to its zone's origin, through the cache.
 func (e *Edge) serveOrigin(v *visit, snapshot *catalog.Snapshot) error {
 	if bucket := e.publicBucket(snapshot, v.host); bucket != nil {
-		e.servePublic(v, snapshot, bucket)
-		return nil
+		return e.servePublic(v, snapshot, bucket)
 	}
 	zone := e.originZone(snapshot, v.host)
 	if zone == nil {
 		return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
 			"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
+	}
+	if snapshot.IsAccountSuspended(zone.Account) {
+		return fault.Suspended
 	}
 	if v.depth >= invocation.MaxDepth {
 		return invocation.ErrTooDeep
@@ -215,7 +217,7 @@ func (e *Edge) passRoom(v *visit, snapshot *catalog.Snapshot) bool {
 		Header: v.req.Header,
 	}
 	v.w, v.entry.Status = e.Rooms.Guard(v.w, snapshot, req, func(account string) bool {
-		return e.mayOwn(snapshot, account, req.Host)
+		return e.mayOwn(snapshot, account, req.Host) && !snapshot.IsAccountSuspended(account)
 	})
 	return v.w != nil
 }

@@ -29,11 +29,11 @@ import (
 func (n *Node) buildValues() {
 	n.gateway = s3gateway.New(s3gateway.Config{Chunks: n.chunks, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
 	n.r2 = r2.New(r2.Config{
-		Store:     n.store,
-		Chunks:    n.chunks,
-		IsRemote:  n.backend.IsRemote,
-		Suspended: func(account string) bool { return n.catalog.Snapshot().IsSuspended(account) },
-		Fullness:  n.fullness,
+		Store:           n.store,
+		Chunks:          n.chunks,
+		IsRemote:        n.backend.IsRemote,
+		IsBeingRestored: func(account string) bool { return n.catalog.Snapshot().IsBeingRestored(account) },
+		Fullness:        n.fullness,
 	})
 	n.quotas = &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.writes.Share(n.cluster)}
 }

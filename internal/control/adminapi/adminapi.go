@@ -82,6 +82,7 @@ func Register(server *rest.Server, config Config) {
 	a.routeZones()
 	a.routeSuppliers()
 	a.routeTenants()
+	a.routeSuspensions()
 	a.routeRetention()
 	server.Route("POST "+prefix+"/key/rotate", rest.Operator, func(c *rest.Call) (any, error) { return a.RotateKey(c.Ctx) })
 }

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -90,7 +91,7 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 		return nil, Forbidden("this needs the scope %q, and the API token has %s", needs.scope,
 			strings.Join(token.Scopes, ", "))
 	}
-	if err := checkWorker(r, token, needs); err != nil {
+	if err := cmp.Or(checkWorker(r, token, needs), checkSuspension(r, snapshot, token, needs)); err != nil {
 		return nil, err
 	}
 	address, _, _ := net.SplitHostPort(r.RemoteAddr)
@@ -112,6 +113,20 @@ func checkWorker(r *http.Request, token *catalog.Token, needs Access) error {
 	isAnothers := r.PathValue("script") != "" && !token.Reaches(r.PathValue("namespace"), r.PathValue("script"))
 	if token.IsLimited() && (isAboutAll || isAnothers) {
 		return Forbidden("the API token is only for the Workers %s", strings.Join(token.Workers, ", "))
+	}
+	return nil
+}
+
+// checkSuspension leaves the tokens of a suspended account only what any token may know. A token that is
+// limited to some Workers cannot change a suspended one, or it could delete that and deploy it anew.
+func checkSuspension(r *http.Request, snapshot *catalog.Snapshot, token *catalog.Token, needs Access) error {
+	if !token.Operator && needs.scope != "" && snapshot.IsAccountSuspended(token.Account) {
+		return Forbidden("the account is suspended. Ask the operator to resume it")
+	}
+	if token.IsLimited() && needs.write {
+		if w, err := snapshot.UserWorker(token.Account, r.PathValue("namespace"), r.PathValue("script")); err == nil && w.Suspended {
+			return Forbidden("the Worker is suspended. Ask the account's owner to resume it")
+		}
 	}
 	return nil
 }

@@ -112,8 +112,8 @@ func (s *Server) serve(c *call) (err error) {
 	if err := s.authorize(c); err != nil {
 		return err
 	}
-	if c.snapshot.IsSuspended(c.account) {
-		return r2.ErrSuspended
+	if c.snapshot.IsBeingRestored(c.account) {
+		return r2.ErrBeingRestored
 	}
 	if err := c.refuseUnsupported(); err != nil {
 		return err
@@ -150,6 +150,8 @@ func (s *Server) authorize(c *call) error {
 	switch {
 	case c.snapshot.Accounts.Get(c.account) == nil || c.account != c.token.Account && !c.token.Operator:
 		return refuse(http.StatusForbidden, "AccessDenied", "The access key is another account's.")
+	case c.snapshot.IsAccountSuspended(c.account) && !c.token.Operator:
+		return refuse(http.StatusForbidden, "AccountProblem", "The account is suspended. Ask the operator to resume it.")
 	case !c.token.Allows("storage", writes):
 		return refuse(http.StatusForbidden, "AccessDenied", "This needs an API token with the scope storage.")
 	}

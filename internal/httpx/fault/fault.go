@@ -61,6 +61,12 @@ var (
 		RetryAfter: time.Second,
 		Retryable:  true,
 	}
+	// Suspended has a RetryAfter, so that background work which meets it uses up no retry.
+	Suspended = &Fault{
+		Status:     http.StatusServiceUnavailable,
+		Message:    "This service is suspended. Its owner can ask the operator to resume it.",
+		RetryAfter: time.Minute,
+	}
 	Lost = &Fault{
 		Status:    http.StatusBadGateway,
 		Message:   "The Worker ended before it answered. It may have acted on the request.",

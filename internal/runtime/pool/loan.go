@@ -151,6 +151,9 @@ func (l *Loan) enterHost(ctx context.Context, fromGroup bool) error {
 func (p *Pool) admit(claim Claim) (*Loan, error) {
 	arrival := claim.Arrival
 	snapshot := p.catalog.Snapshot()
+	if snapshot.IsSuspended(arrival.Ref.Worker) {
+		return nil, fault.Suspended
+	}
 	switch claim.Pin {
 	case Previewed:
 		arrival.Preview = !snapshot.Serves(arrival.Ref)

@@ -214,9 +214,9 @@ func (v sweepView) HasClasses(ref catalog.Ref) bool {
 }
 
 func (v sweepView) Standing(ref catalog.Ref) core.Standing {
-	switch w := v.snapshot.Workers.Get(string(ref.Worker)); {
+	switch w := v.snapshot.InService(ref.Worker); {
 	case w == nil:
-		return core.WorkerDeleted
+		return core.OutOfService
 	case w.Serves(ref.Manifest):
 		return core.Live
 	}

@@ -86,11 +86,16 @@ func (s *Scheduler) Recheck(worker catalog.WorkerKey) { s.schedule(worker, time.
 // DueSoon reports whether a Worker that went to sleep now would have to start again almost at once.
 func (s *Scheduler) DueSoon(ctx context.Context, key catalog.WorkerKey) (bool, error) {
 	snapshot := s.config.Catalog.Snapshot()
-	if !snapshot.MayWriteObjects(key.Account()) {
+	if mustWait(snapshot, key) {
 		return false, nil
 	}
 	due, err := s.Next(ctx, snapshot.Workers.Get(string(key)))
 	return !due.IsZero() && time.Until(due) < startAhead+keepAwake, err
+}
+
+// mustWait reports whether a Worker's alarms cannot run, for lack of room or for a suspension. They need no host meanwhile.
+func mustWait(snapshot *catalog.Snapshot, key catalog.WorkerKey) bool {
+	return !snapshot.MayWriteObjects(key.Account()) || snapshot.IsSuspended(key)
 }
 
 // mayHaveAlarms takes nil, for a Worker that has been deleted.
@@ -177,8 +182,7 @@ func (s *Scheduler) check(ctx context.Context, key catalog.WorkerKey) {
 		return
 	}
 
-	if !snapshot.MayWriteObjects(key.Account()) {
-		// Its alarms wait until there is room, and need no host meanwhile.
+	if mustWait(snapshot, key) {
 		s.schedule(key, soon)
 		return
 	}

@@ -44,8 +44,9 @@ type visit struct {
 func (e *Expirer) Run(ctx context.Context) (failures error) {
 	earlier := e.visits
 	e.visits = map[string]visit{}
-	for _, bucket := range e.Catalog.Snapshot().Resources.Prefix("") {
-		if len(bucket.Bucket.Lifecycle) == 0 {
+	snapshot := e.Catalog.Snapshot()
+	for _, bucket := range snapshot.Resources.Prefix("") {
+		if len(bucket.Bucket.Lifecycle) == 0 || snapshot.IsAccountSuspended(bucket.Account) {
 			continue
 		}
 		last := earlier[bucket.ID]
@@ -67,7 +68,8 @@ func (e *Expirer) expire(ctx context.Context, bucket *catalog.Resource) (err err
 	isCurrent := func() bool {
 		snapshot := e.Catalog.Snapshot()
 		now := snapshot.Resource(bucket.Account, bucket.Kind, bucket.ID)
-		return now != nil && now.Modified.Equal(bucket.Modified) && !snapshot.IsSuspended(bucket.Account)
+		return now != nil && now.Modified.Equal(bucket.Modified) &&
+			!snapshot.IsBeingRestored(bucket.Account) && !snapshot.IsAccountSuspended(bucket.Account)
 	}
 	for _, rule := range bucket.Bucket.Lifecycle {
 		if rule.Enabled && rule.Expire != nil {

@@ -28,8 +28,8 @@ func TestRulesExpireOnlyWhatIsDueBelowTheirPrefix(t *testing.T) {
 		must(nil, err)
 		e := &Expirer{Catalog: c.Catalog, Buckets: r2.New(r2.Config{
 			Store: c.Store, Chunks: copies,
-			Fullness:  func(string) catalog.Fullness { return 0 },
-			Suspended: func(string) bool { return false },
+			Fullness:        func(string) catalog.Fullness { return 0 },
+			IsBeingRestored: func(string) bool { return false },
 		})}
 		afterADay := new(catalog.Transition)
 		afterADay.Condition.MaxAge = (24 * time.Hour).Seconds()

@@ -31,8 +31,8 @@ const (
 	maxHTTPFields = 32 << 10
 )
 
-// ErrSuspended refuses a change that a restore would lose.
-var ErrSuspended = values.Refusal(http.StatusServiceUnavailable, "ServiceUnavailable", "The account is being restored from a backup.")
+// ErrBeingRestored refuses a change that a restore would lose.
+var ErrBeingRestored = values.Refusal(http.StatusServiceUnavailable, "ServiceUnavailable", "The account is being restored from a backup.")
 
 // CheckKey refuses what is no key of an R2 object.
 func CheckKey(key string) error {
@@ -66,8 +66,8 @@ type Config struct {
 	// IsRemote is set for a store where reading a record costs so much that objects should have summaries, and
 	// where a write that the client gave up on can land later (see layout.Tombstone). Such a store must list tags.
 	IsRemote bool
-	// Suspended reports whether an account's state is being replaced from a backup.
-	Suspended func(account string) bool
+	// IsBeingRestored reports whether an account's state is being replaced from a backup.
+	IsBeingRestored func(account string) bool
 	// Fullness says how an account stands against its storage quota.
 	Fullness func(account string) catalog.Fullness
 }
@@ -150,8 +150,8 @@ func (b Bucket) storeContent(ctx context.Context, content values.Content, inline
 // commit makes a key of the store hold an object.
 func (b Bucket) commit(ctx context.Context, stored string, r *layout.Record, only layout.Condition) error {
 	change, err := b.view.Commit(ctx, stored, r, only, func(*layout.Record) error {
-		if b.all.config.Suspended(b.account) {
-			return ErrSuspended
+		if b.all.config.IsBeingRestored(b.account) {
+			return ErrBeingRestored
 		}
 		return nil
 	})
@@ -199,8 +199,8 @@ func (b Bucket) Delete(ctx context.Context, key string, only layout.Condition) e
 			return store.ErrConflict
 		case old == nil:
 			return nil
-		case b.all.config.Suspended(b.account):
-			return ErrSuspended
+		case b.all.config.IsBeingRestored(b.account):
+			return ErrBeingRestored
 		case b.all.config.IsRemote:
 			_, err = b.store.Write(ctx, stored, layout.Tombstone(), store.Condition(tag))
 		default:

@@ -73,8 +73,8 @@ func newR2(t *testing.T, isRemote bool) (Bucket, *meddled) {
 	check(t, err)
 	all := New(Config{
 		Store: s, Chunks: copies, IsRemote: isRemote,
-		Fullness:  func(string) catalog.Fullness { return 0 },
-		Suspended: func(string) bool { return false },
+		Fullness:        func(string) catalog.Fullness { return 0 },
+		IsBeingRestored: func(string) bool { return false },
 	})
 	return all.Of(&catalog.Resource{Account: "a", ID: "bucket"}), s
 }

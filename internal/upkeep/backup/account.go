@@ -68,7 +68,7 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 		if err := v.restoreValues(ctx, "Checking the backup", values, nowhere{}, false, r.Progress); err != nil {
 			return nil, err
 		}
-		if err := r.Catalog.Suspend(ctx, account.ID); err != nil {
+		if err := r.Catalog.BeginRestore(ctx, account.ID); err != nil {
 			return nil, err
 		}
 		if err := awaitStop(ctx, r.To, account.ID, r.Progress); err != nil {

@@ -29,7 +29,8 @@ type Standing uint8
 const (
 	Live Standing = iota
 	NotLive
-	WorkerDeleted
+	// OutOfService is for a Worker that is deleted or suspended.
+	OutOfService
 )
 
 // Cluster is what a sweep needs to know from outside the pool.
@@ -91,7 +92,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 		keepFor = keepReplaced
 	}
 	switch {
-	case standing == WorkerDeleted:
+	case standing == OutOfService:
 		return v.instances
 	case v.quarantine && unanswered == 0 && idle > keepQuarantine:
 		return v.instances
