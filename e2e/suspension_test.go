@@ -53,7 +53,19 @@ func TestASuspendedAccountServesNothingAndKeepsItsData(t *testing.T) {
 	contains(t, testbed.CLI(t, acme).Fail("account", "suspend", "default"), "needs an operator's token")
 	contains(t, cli.Fail("account", "suspend", "default", "--worker", ""), "as in users/ann")
 
+	c.Deploy("socket", `export default { fetch() {
+		const [client, server] = Object.values(new WebSocketPair());
+		server.accept();
+		server.addEventListener("message", (event) => server.send(event.data));
+		return new Response(null, { status: 101, webSocket: client });
+	} }`)
+	socket := openSocket(t, n, "socket", "/")
+
 	cli.Run("account", "suspend", "default")
+	eventually(t, "the WebSocket is cut", func() bool {
+		_, err := exchange(socket, "hello")
+		return err != nil
+	})
 	for url := range answers {
 		expectSuspended(t, c, url)
 	}

@@ -66,6 +66,10 @@ func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	defer caller.CallOut()()
+	// A suspended Worker's process is about to be ended. An error now would count as its code's failure, and use up a retry.
+	if !c.Catalog.AwaitResumed(r.Context(), caller.Worker) {
+		panic(http.ErrAbortHandler)
+	}
 	var err error
 	via := r.Header.Get(workerd.ViaHeader)
 	callHeader := r.Header.Get(workerd.CallHeader)

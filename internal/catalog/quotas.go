@@ -75,7 +75,7 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 // CountWorkers counts those that the account deployed.
 func (s *Snapshot) CountWorkers(account string) (count int) {
 	for _, w := range s.Workers.Prefix(account) {
-		if !w.Key.isBuiltIn() {
+		if !w.Key.IsBuiltIn() {
 			count++
 		}
 	}

@@ -53,7 +53,7 @@ func (c *Catalog) Losses(ctx context.Context) (losses []Loss, _ error) {
 		losses = append(losses, loss)
 	}
 	for _, w := range s.Workers.Prefix("") {
-		if w.Key.isBuiltIn() {
+		if w.Key.IsBuiltIn() {
 			continue
 		}
 		secrets, err := c.lostSecretsOf(ctx, w)

@@ -1,5 +1,7 @@
 package catalog
 
+import "context"
+
 // IsAccountSuspended takes an account's ID.
 func (s *Snapshot) IsAccountSuspended(id string) bool {
 	account := s.Accounts.Get(id)
@@ -18,6 +20,24 @@ func (s *Snapshot) InService(key WorkerKey) *Worker {
 		return nil
 	}
 	return w
+}
+
+// AwaitResumed returns once a Worker is not suspended. It reports false if ctx ends first.
+func (c *Catalog) AwaitResumed(ctx context.Context, key WorkerKey) bool {
+	for c.Snapshot().IsSuspended(key) {
+		c.mu.Lock()
+		advanced, isSuspended := c.advanced, c.Snapshot().IsSuspended(key)
+		c.mu.Unlock()
+		if !isSuspended {
+			break
+		}
+		select {
+		case <-advanced:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }
 
 // UserWorker returns a Worker of a dispatch namespace.

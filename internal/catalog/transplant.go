@@ -110,7 +110,7 @@ func (c *Catalog) BeginRestore(ctx context.Context, account string) error {
 }
 
 // Transplant makes an account's rows those that Only gave, with their secrets sealed anew. If the cluster
-// has the account, that keeps its name, its quota and its tokens. The blobs must be in the store.
+// has the account, that keeps its name, its quota, its tokens and its suspensions. The blobs must be in the store.
 func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapshot) error {
 	live, err := c.Sync(ctx)
 	if err != nil {
@@ -128,6 +128,7 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	present := live.Only(account.ID)
 	wanted.Accounts = present.Accounts
 	wanted.Subdomains = present.Subdomains
+	wanted.keepSuspensions(present)
 	var removals, puts, workers []op
 	if present.Accounts.Len() > 0 {
 		wanted.Tokens = present.Tokens
@@ -153,6 +154,17 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	slices.Reverse(workers)
 	resume := []op{{Table: live.Settings.name, Key: restoringSetting + account.ID}}
 	return c.commitOps(ctx, slices.Concat(removals, puts, resume, workers))
+}
+
+// keepSuspensions gives each Worker the suspension that it has in another snapshot, if it is there.
+func (s *Snapshot) keepSuspensions(present *Snapshot) {
+	for key, now := range present.Workers.Prefix("") {
+		if w := s.Workers.Get(key); w != nil && w.Suspended != now.Suspended {
+			changed := *w
+			changed.Suspended = now.Suspended
+			s.Workers.rows.ReplaceOrInsert(row[Worker]{key: key, value: &changed})
+		}
+	}
 }
 
 // resealed returns a snapshot's rows with their secrets sealed by the current key.

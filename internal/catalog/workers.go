@@ -40,8 +40,8 @@ func (k WorkerKey) Name() string {
 	return name
 }
 
-// isBuiltIn reports whether Hearth made the Worker for the account, which does not see it.
-func (k WorkerKey) isBuiltIn() bool { return k.IsStorage() || k == SessionsOf(k.Account()) }
+// IsBuiltIn reports whether Hearth made the Worker for the account, which does not see it.
+func (k WorkerKey) IsBuiltIn() bool { return k.IsStorage() || k == SessionsOf(k.Account()) }
 
 // Worker holds what a node needs to route to a Worker. Every node keeps all of
 // them in memory, so the rest is in blobs.
@@ -198,7 +198,7 @@ func (tx *Tx) CreateWorker(key WorkerKey) error {
 	if key.Namespace() != "" && tx.NamespaceOf(key) == nil {
 		return fail(ErrNoNamespace, "the dispatch namespace was deleted during the upload")
 	}
-	if err := tx.checkWorkerQuota(key.Account()); err != nil && !key.isBuiltIn() {
+	if err := tx.checkWorkerQuota(key.Account()); err != nil && !key.IsBuiltIn() {
 		return err
 	}
 	tag := NewID()

@@ -104,7 +104,7 @@ func (t *tracker) hasTicks() bool {
 
 // schedules returns the Worker's triggers. It has none once it is deleted, or while it is out of service.
 func (t *tracker) schedules() []catalog.Schedule {
-	w := t.scheduler.config.Catalog.Snapshot().InService(t.worker)
+	w := t.scheduler.config.Catalog.Snapshot().Workers.Get(string(t.worker))
 	if w == nil || len(w.Live) == 0 || layout.TicksKey(w) != t.key {
 		return nil
 	}
@@ -149,7 +149,9 @@ func (t *tracker) update() error {
 		record.End(ending)
 	}
 	schedules := t.schedules()
-	isHome := len(schedules) > 0 && t.scheduler.open.Err() == nil && t.scheduler.isHome(t.worker)
+	// A suspended Worker keeps the claims that it has, and those ticks wait as they do for room.
+	isSuspended := t.scheduler.config.Catalog.Snapshot().IsSuspended(t.worker)
+	isHome := len(schedules) > 0 && !isSuspended && t.scheduler.open.Err() == nil && t.scheduler.isHome(t.worker)
 	claimsBefore := len(record.Claims)
 	var owed []ticks.Tick
 	if isHome {

@@ -33,7 +33,7 @@ type Usage struct {
 
 // UsageRow is one Worker's use.
 type UsageRow struct {
-	// Namespace is a name, or the ID of one that has been deleted, or empty.
+	// Namespace is a name, or the ID of one that has been deleted. It is empty for the account's own Workers.
 	Namespace, Worker string
 	usage.Count
 }
@@ -42,7 +42,11 @@ type UsageRow struct {
 func (u *Usage) Rows() []UsageRow {
 	rows := make([]UsageRow, 0, len(u.Counts))
 	for key, count := range u.Counts {
-		rows = append(rows, UsageRow{cmp.Or(u.Namespaces[key.Namespace()], key.Namespace()), key.Name(), count})
+		namespace := cmp.Or(u.Namespaces[key.Namespace()], key.Namespace())
+		if key.IsBuiltIn() {
+			namespace = "(built in)"
+		}
+		rows = append(rows, UsageRow{namespace, key.Name(), count})
 	}
 	slices.SortFunc(rows, func(a, b UsageRow) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Worker, b.Worker))

@@ -36,10 +36,10 @@ func redeem[T any](a *api, purpose, sealed string) (g grant[T], err error) {
 	return g, nil
 }
 
-// holder returns the grant's token, or nil if that is revoked or the grant has expired.
+// holder returns the grant's token, or nil if that is revoked or suspended, or the grant has expired.
 func (g *grant[T]) holder(s *catalog.Snapshot) *catalog.Token {
 	token := s.ValidToken(g.Token, time.Now())
-	if token == nil || !time.Now().Before(g.Expires) {
+	if token == nil || !time.Now().Before(g.Expires) || !token.Operator && s.IsAccountSuspended(g.Account) {
 		return nil
 	}
 	return rest.ActingFor(&token.Token, g.Account)

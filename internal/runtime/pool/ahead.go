@@ -13,7 +13,7 @@ import (
 // Prewarm starts or thaws a version because a request for it is likely. It does not wait, and returns the instance if that is starting.
 func (p *Pool) Prewarm(ref catalog.Ref) *Instance {
 	var wasQuiet bool
-	starting := p.begin(func(now time.Duration) []*core.Instance {
+	starting := p.begin(ref.Worker, func(now time.Duration) []*core.Instance {
 		var in *core.Instance
 		if in, wasQuiet = p.core.Prewarm(now, ref); in != nil && in.State() < core.Serving {
 			return []*core.Instance{in}
@@ -31,7 +31,7 @@ func (p *Pool) Prewarm(ref catalog.Ref) *Instance {
 
 // Ensure starts a version unless the node has it, and keeps it from being evicted for a while. It waits for the start.
 func (p *Pool) Ensure(ctx context.Context, ref catalog.Ref, cause core.Cause, keepFor time.Duration) {
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
+	awaitStarts(ctx, p.begin(ref.Worker, func(now time.Duration) []*core.Instance {
 		return []*core.Instance{p.core.Ensure(now, ref, cause, keepFor)}
 	}))
 }
@@ -39,7 +39,7 @@ func (p *Pool) Ensure(ctx context.Context, ref catalog.Ref, cause core.Cause, ke
 // Prestart starts as many instances of a version as the node has of the Worker's other versions, or at
 // its home at least one, and waits for them.
 func (p *Pool) Prestart(ctx context.Context, ref catalog.Ref, atHome bool) {
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref, atHome) }))
+	awaitStarts(ctx, p.begin(ref.Worker, func(now time.Duration) []*core.Instance { return p.core.Prestart(now, ref, atHome) }))
 }
 
 // Adopt starts a version that is warm on another node and about to move here. It waits for the start.
@@ -52,16 +52,16 @@ func (p *Pool) Adopt(ctx context.Context, r core.Resident) {
 	case <-ctx.Done():
 		return
 	}
-	awaitStarts(ctx, p.begin(func(now time.Duration) []*core.Instance {
+	awaitStarts(ctx, p.begin(r.Worker, func(now time.Duration) []*core.Instance {
 		return []*core.Instance{p.core.Adopt(now, r)}
 	}))
 }
 
-// begin reports an event that may start instances, unless the pool has closed.
-func (p *Pool) begin(event func(now time.Duration) []*core.Instance) []*core.Instance {
+// begin reports an event that may start instances, unless the Worker is suspended or the pool has closed.
+func (p *Pool) begin(worker catalog.WorkerKey, event func(now time.Duration) []*core.Instance) []*core.Instance {
 	p.mu.Lock()
 	defer p.actAndUnlock()
-	if p.life.Err() != nil {
+	if p.life.Err() != nil || p.catalog.Snapshot().IsSuspended(worker) {
 		return nil
 	}
 	return event(p.now())

@@ -119,7 +119,7 @@ func (p *Pool) RoomToFill() bool {
 // that took, and whether it failed in a way that is not the Worker's fault, and may pass.
 func (p *Pool) Fill(ctx context.Context, r core.Resident) (took time.Duration, failed bool) {
 	began := p.now()
-	started := p.begin(func(now time.Duration) []*core.Instance { return []*core.Instance{p.core.Fill(now, r)} })
+	started := p.begin(r.Worker, func(now time.Duration) []*core.Instance { return []*core.Instance{p.core.Fill(now, r)} })
 	if len(started) == 0 || started[0] == nil {
 		return 0, false
 	}

@@ -214,9 +214,11 @@ func (v sweepView) HasClasses(ref catalog.Ref) bool {
 }
 
 func (v sweepView) Standing(ref catalog.Ref) core.Standing {
-	switch w := v.snapshot.InService(ref.Worker); {
+	switch w := v.snapshot.Workers.Get(string(ref.Worker)); {
 	case w == nil:
-		return core.OutOfService
+		return core.WorkerDeleted
+	case v.snapshot.IsSuspended(w.Key):
+		return core.WorkerSuspended
 	case w.Serves(ref.Manifest):
 		return core.Live
 	}

@@ -147,6 +147,9 @@ func (s *Sender) Run(ctx context.Context) {
 func plan(snapshot *catalog.Snapshot, old map[string]*attempt) map[string]*attempt {
 	attempts := map[string]*attempt{}
 	for r := range snapshot.UnsentQueues() {
+		if snapshot.IsAccountSuspended(r.Account) {
+			continue
+		}
 		key := r.Account + "/" + r.ID
 		attempts[key] = old[key]
 		if attempts[key] == nil {

@@ -368,7 +368,9 @@ func TestSweep(t *testing.T) {
 		{"just replaced", standing{NotLive, true}, false, 0, nil},
 		{"replaced", standing{NotLive, true}, false, time.Second, []string{"ask-if-done a"}},
 		{"a host that was just replaced", standing{NotLive, true}, true, 0, []string{"hand-over a"}},
-		{"deleted", standing{OutOfService, true}, false, 0, []string{"ask-if-done a"}},
+		{"deleted", standing{WorkerDeleted, true}, false, 0, []string{"ask-if-done a"}},
+		{"suspended", standing{WorkerSuspended, true}, false, 0, []string{"kill a"}},
+		{"a suspended host", standing{WorkerSuspended, true}, true, 0, []string{"hand-over a"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := newDriver(t, 1)

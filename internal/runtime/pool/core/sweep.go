@@ -29,8 +29,8 @@ type Standing uint8
 const (
 	Live Standing = iota
 	NotLive
-	// OutOfService is for a Worker that is deleted or suspended.
-	OutOfService
+	WorkerDeleted
+	WorkerSuspended
 )
 
 // Cluster is what a sweep needs to know from outside the pool.
@@ -49,6 +49,7 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	var unneeded []*Instance
 	var unparked []catalog.Ref
 	c.sweeps++
+	c.cutSuspended(now, cluster)
 	turns := 1 + c.frozen.count/frozenPerSweep
 	for i, in := range c.instances {
 		due := in.state == Serving || in.state == Frozen && i%turns == c.sweeps%turns
@@ -74,6 +75,21 @@ func (c *Core) Sweep(now time.Duration, cluster Cluster) {
 	c.freezeAhead(now, true)
 }
 
+// cutSuspended ends the instances of suspended Workers without waiting for their requests, which a WebSocket could
+// keep open for ever. A host first hands its objects over, as it does when it is unneeded.
+func (c *Core) cutSuspended(now time.Duration, cluster Cluster) {
+	var cut []*Instance
+	for _, in := range c.instances {
+		mayBeCut := in.state == Draining || in.state == Finishing || in.state == Serving && !in.IsHost()
+		if mayBeCut && cluster.Standing(in.version.ref) == WorkerSuspended {
+			cut = append(cut, in)
+		}
+	}
+	for _, in := range cut {
+		c.end(now, in, Retired)
+	}
+}
+
 // unneeded returns the instances that a version can do without.
 func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Instance {
 	idle := now
@@ -92,7 +108,7 @@ func (c *Core) unneeded(now time.Duration, v *version, cluster Cluster) []*Insta
 		keepFor = keepReplaced
 	}
 	switch {
-	case standing == OutOfService:
+	case standing == WorkerDeleted, standing == WorkerSuspended:
 		return v.instances
 	case v.quarantine && unanswered == 0 && idle > keepQuarantine:
 		return v.instances
