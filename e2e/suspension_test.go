@@ -98,12 +98,12 @@ func TestASuspendedAccountsWorkWaitsAndThenCatchesUp(t *testing.T) {
 		const notice = 20 * time.Second
 		var later []string
 		for _, kind := range []string{"alarm", "message", "step"} {
-			l.begin(n, job{Kind: kind, ID: "cut " + kind, Lasting: 15_000})
-			l.awaitStart("cut " + kind)
+			l.begin(n, job{Kind: kind, ID: "cut-" + kind, Lasting: 15_000})
+			l.awaitStart("cut-" + kind)
 		}
 		for _, kind := range []string{"alarm", "message", "step"} {
-			l.begin(n, job{Kind: kind, ID: "later " + kind, After: notice.Milliseconds()})
-			later = append(later, "later "+kind)
+			l.begin(n, job{Kind: kind, ID: "later-" + kind, After: notice.Milliseconds()})
+			later = append(later, "later-"+kind)
 		}
 		at, cron := nextMinute(notice)
 		setCrons(t, n.API, "work", cron)
