@@ -56,7 +56,9 @@ func pythonStarts(r *run) {
 			testbed.Must(r, c.Nodes[0].API.Deploy(r.Context(), "app", testbed.PythonMetadata(), files...))
 			return c
 		}
-		warm, cold, frozen := nodeWith("--policy", "home"), nodeWith("--policy", "home"), nodeWith("--freeze-after", "100ms")
+		warm := nodeWith("--policy", "home")
+		cold := nodeWith("--policy", "home")
+		frozen := nodeWith("--freeze-after", "100ms")
 		timed := func(c *testbed.Cluster) time.Duration {
 			// What the last turn set off, such as a freeze or the start of a spare, must be over.
 			frozen.AwaitFrozen("app")

@@ -122,7 +122,8 @@ func TestTheSDKsOwnTestsPass(t *testing.T) {
 	t.Parallel()
 	for version, date := range pythonDates {
 		t.Run(version, func(t *testing.T) {
-			c := testbed.NewCluster(t, "--request-cpu", "2m").Grow(1)
+			// The tests of queues look in a global for what the consumer got, so there must be only one instance.
+			c := testbed.NewCluster(t, "--request-cpu", "2m", "--cores", "1").Grow(1)
 			for _, suite := range []string{"asgi", "asgi-ws-disconnect", "wsgi"} {
 				w := pythonProject(t, c, testbed.WorkersPy(t, "runtime-sdk", "tests", "workerd-test", suite), testbed.RealSDK(t, pytestPackages...))
 				c.Deploy(suite, says(""))
@@ -259,7 +260,8 @@ func TestCloudflaresPythonExamplesRun(t *testing.T) {
 				rewrite("wrangler.jsonc", `20\d\d-\d\d-\d\d`, func() string { return testbed.Date })
 			}
 			w.Run("deploy")
-			if worker, _, _ := strings.Cut(example.answers[0][0], "/"); !strings.HasSuffix(example.folder, "/ts") {
+			worker, _, _ := strings.Cut(example.answers[0][0], "/")
+			if !strings.HasSuffix(example.folder, "/ts") {
 				equal(t, "what keeps code out of the snapshot", snapshotOf(t, c, worker).Obstacle, "")
 			}
 			for _, answer := range example.answers {

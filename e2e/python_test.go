@@ -227,7 +227,7 @@ func TestWhatASnapshotCannotHoldRunsAtEachStart(t *testing.T) {
 		{"from importlib import metadata\nvalue = len(list(metadata.distributions(name='none')))", "", "0"},
 		{"import uuid\nvalue = uuid.uuid4()", "uses random numbers", ""},
 		{"import js\nvalue = js.process.env.SECRET", "reads ", "the-secret-word"},
-		{"try:\n    value = env.SECRET\nexcept Exception:\n    value = None", "reads the binding SECRET", "the-secret-word"},
+		{"try:\n    value = env.to_py()['SECRET']\nexcept Exception:\n    value = None", "reads the binding SECRET", "the-secret-word"},
 		{"import js\njs.marked = 'yes'\nvalue = js.marked", "calls JavaScript", "yes"},
 		{"from pyodide.ffi import to_js\nvalue = to_js([1, 2])", "keeps a JavaScript value", "1,2"},
 		{"open('/tmp/made', 'w').write('kept')\nvalue = open('/tmp/made').read()", "writes a file", "kept"},

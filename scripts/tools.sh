@@ -6,14 +6,15 @@ for bin in "$tools"/*/bin; do PATH="$bin:$PATH"; done
 for bin in /usr/sbin /usr/lib/postgresql/*/bin; do PATH="$PATH:$bin"; done
 export PATH
 
-# need WHAT CONDA_PACKAGE CHECK...
+# need WHAT CONDA_PACKAGES CHECK...
 need() {
-  local what=$1 package=$2 prefix="$tools/${2%%=*}"
+  local what=$1 packages prefix="$tools/${2%%[= ]*}"
+  read -ra packages <<<"$2"
   shift 2
   "$@" >/dev/null 2>&1 && return
   if command -v micromamba >/dev/null; then
-    echo "Installing $package from conda-forge into .tools" >&2
-    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package" >&2
+    echo "Installing ${packages[*]} from conda-forge into .tools" >&2
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${packages[@]}" >&2
     PATH="$prefix/bin:$PATH"
     hash -r
     "$@" >/dev/null 2>&1 && return

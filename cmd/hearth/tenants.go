@@ -56,7 +56,8 @@ type suspension struct {
 }
 
 func (s *suspension) send(ctx context.Context, remote client.Client, method, done string) error {
-	path, what := accountPath(s.Account), "The account "+s.Account
+	path := accountPath(s.Account)
+	what := "The account " + s.Account
 	// An empty --worker, as from a variable that is not set, must not stand for the whole account.
 	if s.Worker != nil {
 		namespace, name, _ := strings.Cut(strings.TrimSpace(*s.Worker), "/")

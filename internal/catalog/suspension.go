@@ -26,9 +26,10 @@ func (s *Snapshot) InService(key WorkerKey) *Worker {
 func (c *Catalog) AwaitResumed(ctx context.Context, key WorkerKey) bool {
 	for c.Snapshot().IsSuspended(key) {
 		c.mu.Lock()
-		advanced, isSuspended := c.advanced, c.Snapshot().IsSuspended(key)
+		advanced := c.advanced
 		c.mu.Unlock()
-		if !isSuspended {
+		// The change may have come just before that channel was made.
+		if !c.Snapshot().IsSuspended(key) {
 			break
 		}
 		select {

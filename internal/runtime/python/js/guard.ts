@@ -78,7 +78,10 @@ export function randomBytes(length: number): Uint8Array {
 /** Puts a getter in the place of each of the bindings. */
 export function withhold(names: string[], get: (name: string) => never): void {
   const env = environment.getCurrentEnv() ?? {};
-  for (const name of names) Object.defineProperty(env, name, { enumerable: true, get: () => get(name) });
+  // Workers see env through a proxy, which throws if it is asked to describe a property that is not configurable.
+  for (const name of names) {
+    Object.defineProperty(env, name, { enumerable: true, configurable: true, get: () => get(name) });
+  }
 }
 
 /** Ends the process. Its node then starts another. */
