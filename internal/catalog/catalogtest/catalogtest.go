@@ -56,6 +56,14 @@ func (c *Catalog) Edit(edit func(*catalog.Tx) error) {
 	c.must(c.Update(c.t.Context(), edit))
 }
 
+// SetSuspended suspends or resumes the first account.
+func (c *Catalog) SetSuspended(isSuspended bool) {
+	c.Edit(func(tx *catalog.Tx) error {
+		_, err := tx.EditAccount(tx.FirstAccount(), func(account *catalog.Account) { account.Suspended = isSuspended })
+		return err
+	})
+}
+
 // KeyOf is the key of the first account's Worker of that name.
 func (c *Catalog) KeyOf(name string) catalog.WorkerKey {
 	return catalog.KeyOf(c.Snapshot().FirstAccount(), name)

@@ -66,6 +66,23 @@ func TestOnlyTheFirstRequestWaitsForAStart(t *testing.T) {
 	})
 }
 
+func TestNothingStartsASuspendedWorker(t *testing.T) {
+	withPool(t, func(t *testing.T, f fixture) {
+		ref := f.catalog.Deploy("a")
+		f.catalog.SetSuspended(true)
+		f.Prewarm(ref)
+		f.Prestart(t.Context(), ref, true)
+		f.Ensure(t.Context(), ref, core.ForDeploy, 0)
+		_, err := f.Acquire(t.Context(), pooltest.Insist(ref))
+		synctest.Wait()
+		if started := len(f.launcher.Processes()); started > 0 || !errors.Is(err, fault.Suspended) {
+			t.Errorf("%d processes started, and a request got %v", started, err)
+		}
+		f.catalog.SetSuspended(false)
+		f.borrow(ref).Release()
+	})
+}
+
 func TestARequestThatWasRoutedBeforeADeployRunsTheNewVersion(t *testing.T) {
 	withPool(t, func(t *testing.T, f fixture) {
 		old := f.catalog.Deploy("a")

@@ -51,6 +51,12 @@ func TestRulesExpireOnlyWhatIsDueBelowTheirPrefix(t *testing.T) {
 		put("logs/rewritten")
 		// As if it had been listed before that.
 		must(nil, deleteIfStillDue(t.Context(), objects, "logs/rewritten", afterADay))
+		c.SetSuspended(true)
+		must(nil, e.Run(t.Context()))
+		if page, err := objects.List(t.Context(), values.Query{Limit: 10}); err != nil || len(page.Objects) != 3 {
+			t.Errorf("a suspended account has %+v left, with the error %v", page.Objects, err)
+		}
+		c.SetSuspended(false)
 		must(nil, e.Run(t.Context()))
 
 		page, err := objects.List(t.Context(), values.Query{Limit: 10})
