@@ -21,8 +21,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
-var pythonDates = map[string]string{"3.14": testbed.Date, "3.13": "2026-09-07"}
-
 func TestPythonIsRightUnderLoadWithFlatMemory(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t, "--cores", "1").Grow(1)

@@ -73,9 +73,11 @@ func deployPythonApp(t *testing.T, c *testbed.Cluster, date string) testbed.Comm
 	return w
 }
 
+var pythonDates = map[string]string{"3.14": testbed.Date, "3.13": "2026-09-07"}
+
 func TestPythonWorkers(t *testing.T) {
 	t.Parallel()
-	for version, date := range map[string]string{"3.14": testbed.Date, "3.13": "2026-09-07"} {
+	for version, date := range pythonDates {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			c := testbed.NewCluster(t, "--freeze-after", "2s", "--sleep-after", "2s").Grow(1)

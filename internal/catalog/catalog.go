@@ -234,6 +234,18 @@ func (c *Catalog) CatchUp(ctx context.Context, number uint64, patience time.Dura
 	return s
 }
 
+// replaced returns a channel that is closed once the snapshot is no longer the current one.
+func (c *Catalog) replaced(s *Snapshot) <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Snapshot() == s {
+		return c.advanced
+	}
+	already := make(chan struct{})
+	close(already)
+	return already
+}
+
 // advance applies a change, if it is the next.
 func (c *Catalog) advance(number uint64, next *change) error {
 	c.mu.Lock()

@@ -53,7 +53,7 @@ func (w *Worker) LiveVersion(earlier blob.ID, draw float64) (chosen Traffic, ok 
 // LiveRef applies LiveVersion to a ref, whose Manifest is empty if no version has been chosen yet.
 // If the Worker has no deployment or is suspended, the ref comes back unchanged and ok is false.
 func (s *Snapshot) LiveRef(ref Ref, draw float64) (_ Ref, ok bool) {
-	chosen, ok := s.InService(ref.Worker).LiveVersion(ref.Manifest, draw)
+	chosen, ok := s.inService(ref.Worker).LiveVersion(ref.Manifest, draw)
 	if ok {
 		ref.Manifest = chosen.Manifest
 	}
@@ -67,7 +67,7 @@ func (w *Worker) Serves(manifest blob.ID) bool {
 
 // Serves reports whether the Worker is in service, and has the version in its deployment.
 func (s *Snapshot) Serves(ref Ref) bool {
-	w := s.InService(ref.Worker)
+	w := s.inService(ref.Worker)
 	return w != nil && w.Serves(ref.Manifest)
 }
 

@@ -8,32 +8,27 @@ func (s *Snapshot) IsAccountSuspended(id string) bool {
 	return account != nil && account.Suspended
 }
 
-// IsSuspended reports whether a Worker is kept from running, by itself or with its account.
-func (s *Snapshot) IsSuspended(key WorkerKey) bool {
-	return s.InService(key) == nil && s.Workers.Get(string(key)) != nil
+// Suspends reports whether a Worker is kept from running, by itself or with its account. It takes nil, for one that is deleted.
+func (s *Snapshot) Suspends(w *Worker) bool {
+	return w != nil && (w.Suspended || s.IsAccountSuspended(w.Key.Account()))
 }
 
-// InService returns a Worker, or nil if that is deleted or suspended.
-func (s *Snapshot) InService(key WorkerKey) *Worker {
-	w := s.Workers.Get(string(key))
-	if w == nil || w.Suspended || s.IsAccountSuspended(key.Account()) {
-		return nil
+// IsSuspended is Suspends for a Worker's key.
+func (s *Snapshot) IsSuspended(key WorkerKey) bool { return s.Suspends(s.Workers.Get(string(key))) }
+
+// inService returns a Worker, or nil if that is deleted or suspended.
+func (s *Snapshot) inService(key WorkerKey) *Worker {
+	if w := s.Workers.Get(string(key)); !s.Suspends(w) {
+		return w
 	}
-	return w
+	return nil
 }
 
 // AwaitResumed returns once a Worker is not suspended. It reports false if ctx ends first.
 func (c *Catalog) AwaitResumed(ctx context.Context, key WorkerKey) bool {
-	for c.Snapshot().IsSuspended(key) {
-		c.mu.Lock()
-		advanced := c.advanced
-		c.mu.Unlock()
-		// The change may have come just before that channel was made.
-		if !c.Snapshot().IsSuspended(key) {
-			break
-		}
+	for s := c.Snapshot(); s.IsSuspended(key); s = c.Snapshot() {
 		select {
-		case <-advanced:
+		case <-c.replaced(s):
 		case <-ctx.Done():
 			return false
 		}

@@ -51,14 +51,12 @@ const announcementTime = 100 * time.Millisecond
 func (c *Catalog) Await(ctx context.Context, number uint64) (*Snapshot, error) {
 	patience := time.After(announcementTime)
 	for {
-		c.mu.Lock()
-		advanced := c.advanced
-		c.mu.Unlock()
-		if s := c.Snapshot(); s.Number >= number {
+		s := c.Snapshot()
+		if s.Number >= number {
 			return s, nil
 		}
 		select {
-		case <-advanced:
+		case <-c.replaced(s):
 		case <-patience:
 			return c.Reach(ctx, number)
 		}

@@ -120,17 +120,19 @@ func (s *Scheduler) Close(ctx context.Context) {
 }
 
 // isHome reports whether this node claims a Worker's ticks. Each data center has a home for the Worker, and one of those does.
+// None does for a suspended Worker. That keeps the claims that it has, and those ticks wait as they do for room.
 func (s *Scheduler) isHome(worker catalog.WorkerKey) bool {
 	rings := s.config.Homes.Now()
 	return rings.Workers.Home(string(worker), homes.Upkeep).Self &&
-		s.config.Homes.GlobalFor(string(worker), homes.Upkeep).Datacenter == rings.Self.Datacenter
+		s.config.Homes.GlobalFor(string(worker), homes.Upkeep).Datacenter == rings.Self.Datacenter &&
+		!s.config.Catalog.Snapshot().IsSuspended(worker)
 }
 
 // replan has a Worker looked at now if its triggers have changed, or this node has become its home.
 func (s *Scheduler) replan(snapshot *catalog.Snapshot) {
 	plans := map[string]*plan{}
 	for _, w := range snapshot.Workers.Prefix("") {
-		if len(w.Schedules) > 0 && len(w.Live) > 0 && !snapshot.IsSuspended(w.Key) && s.isHome(w.Key) {
+		if len(w.Schedules) > 0 && len(w.Live) > 0 && s.isHome(w.Key) {
 			plans[layout.TicksKey(w)] = &plan{worker: w, lookAt: time.Now()}
 		}
 	}

@@ -149,9 +149,7 @@ func (t *tracker) update() error {
 		record.End(ending)
 	}
 	schedules := t.schedules()
-	// A suspended Worker keeps the claims that it has, and those ticks wait as they do for room.
-	isSuspended := t.scheduler.config.Catalog.Snapshot().IsSuspended(t.worker)
-	isHome := len(schedules) > 0 && !isSuspended && t.scheduler.open.Err() == nil && t.scheduler.isHome(t.worker)
+	isHome := len(schedules) > 0 && t.scheduler.open.Err() == nil && t.scheduler.isHome(t.worker)
 	claimsBefore := len(record.Claims)
 	var owed []ticks.Tick
 	if isHome {

@@ -71,7 +71,7 @@ func (a *api) describeQueues(ctx context.Context, snapshot *catalog.Snapshot, w 
 	next, err := a.NextAlarm(ctx, snapshot.Workers.Get(string(catalog.StorageOf(w.Key.Account()))))
 	for i, r := range consumed {
 		views[i] = apitypes.ConsumedQueue{Name: r.Name, Paused: r.Queue.Paused}
-		if err == nil && !snapshot.IsSuspended(w.Key) && !next.IsZero() && time.Until(next) < queueIsNear {
+		if err == nil && !snapshot.Suspends(w) && !next.IsZero() && time.Until(next) < queueIsNear {
 			var late time.Duration
 			late, err = a.QueueLateness(ctx, r)
 			views[i].LateMillis = late.Milliseconds()

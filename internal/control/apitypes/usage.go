@@ -13,7 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
-// Usage is what an account has now, and what its Workers used on the last days.
+// Usage is what an account has now, and what its Workers used in a period.
 type Usage struct {
 	Account catalog.Account `json:"account"`
 	Workers int             `json:"workers"`

@@ -151,14 +151,17 @@ func (l *Loan) enterHost(ctx context.Context, fromGroup bool) error {
 func (p *Pool) admit(claim Claim) (*Loan, error) {
 	arrival := claim.Arrival
 	snapshot := p.catalog.Snapshot()
-	if snapshot.IsSuspended(arrival.Ref.Worker) {
-		return nil, fault.Suspended
-	}
+	isLive := false
 	switch claim.Pin {
 	case Previewed:
-		arrival.Preview = !snapshot.Serves(arrival.Ref)
+		isLive = snapshot.Serves(arrival.Ref)
+		arrival.Preview = !isLive
 	case Unpinned:
-		arrival.Ref, _ = snapshot.LiveRef(arrival.Ref, rand.Float64())
+		arrival.Ref, isLive = snapshot.LiveRef(arrival.Ref, rand.Float64())
+	}
+	// A suspended Worker has no live version, so most requests need no second look at the catalog.
+	if !isLive && snapshot.IsSuspended(arrival.Ref.Worker) {
+		return nil, fault.Suspended
 	}
 	loan := &Loan{answered: func() {}}
 	loan.request.Driver = loan

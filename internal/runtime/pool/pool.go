@@ -217,7 +217,7 @@ func (v sweepView) Standing(ref catalog.Ref) core.Standing {
 	switch w := v.snapshot.Workers.Get(string(ref.Worker)); {
 	case w == nil:
 		return core.WorkerDeleted
-	case v.snapshot.IsSuspended(w.Key):
+	case v.snapshot.Suspends(w):
 		return core.WorkerSuspended
 	case w.Serves(ref.Manifest):
 		return core.Live
