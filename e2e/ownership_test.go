@@ -6,45 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"mime/multipart"
-	"net"
 	"net/http"
 	"net/textproto"
 	"regexp"
-	"sync"
 	"testing"
-
-	"github.com/miekg/dns"
 
 	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
-// startDNS answers with the TXT records that are put in the map, by their full names.
-func startDNS(t *testing.T) (address string, records *sync.Map) {
-	records = new(sync.Map)
-	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(func() { socket.Close() })
-	go func() {
-		_ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, question *dns.Msg) {
-			name := question.Question[0].Name
-			answer := new(dns.Msg).SetRcode(question, dns.RcodeNameError)
-			if value, found := records.Load(name); found {
-				answer.Rcode = dns.RcodeSuccess
-				answer.Answer = []dns.RR{&dns.TXT{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeTXT, Class: dns.ClassINET}, Txt: []string{value.(string)}}}
-			}
-			_ = w.WriteMsg(answer)
-		}))
-	}()
-	return socket.LocalAddr().String(), records
-}
-
 var namedRecord = regexp.MustCompile(`the name (\S+) and the value (\w+)`)
 
 func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 	t.Parallel()
-	resolver, records := startDNS(t)
-	c := testbed.NewCluster(t, "--dns-resolver", resolver).Grow(2)
+	dns := testbed.StartDNS(t)
+	c := testbed.NewCluster(t, "--dns-resolver", dns.Address).Grow(2)
 	hearth := testbed.CLI(t, c.Nodes[0].API)
 	tenant := func(name string) client.Client {
 		api := clientFrom(hearth.Run("account", "create", name))
@@ -80,14 +56,14 @@ func TestATenantGetsAHostnameOnlyByProofOrFromTheOperator(t *testing.T) {
 
 	site := project(t, &testbed.Node{API: acme}, "app", `"routes": ["*acme-shop.test/*"]`, "index.js", says("acme"))
 	record := namedRecord.FindStringSubmatch(site.Fail("deploy"))
-	records.Store(record[1]+".", record[2])
+	dns.Add(record[1] + ". TXT " + record[2])
 	everyWayIsRefused(rival, "prove that it is yours")
 	site.Run("deploy")
 	expect("www.acme-shop.test", "acme")
 	everyWayIsRefused(rival, "another account")
 
 	// The record is needed only once.
-	records.Clear()
+	dns.Clear(record[1])
 	site.Run("deploy")
 	must(t, acme.Call(t.Context(), http.MethodPost, "/zones", object{"name": "eu.acme-shop.test"}, nil))
 	must(t, addBucketDomain(acme, "files.acme-shop.test"))

@@ -30,6 +30,7 @@ type commands struct {
 	Binding       bindingCommand    `cmd:"" help:"Supply the bindings that only Cloudflare hosts, from Workers of your own."`
 	Logs          logsCommand       `cmd:"" help:"Search a Worker's kept logs, or follow them."`
 	Zone          zoneCommand       `cmd:"" help:"Manage domains, and the origins behind the cache."`
+	Cert          certCommand       `cmd:"" help:"See why a name has no certificate yet."`
 	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
 	Store         storeCommand      `cmd:"" help:"Back up, restore, copy, check or clean a store."`
 	Retention     retentionCommand  `cmd:"" help:"Show or set how long databases' history and deleted storage are kept."`

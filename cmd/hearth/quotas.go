@@ -27,6 +27,7 @@ func describeQuota(a catalog.Account) string {
 		text    string
 	}{
 		{a.Quota.Workers > 0, fmt.Sprint(a.Quota.Workers, " Workers")},
+		{a.Quota.Hostnames > 0, fmt.Sprint(a.Quota.Hostnames, " custom hostnames")},
 		{a.Quota.MemoryPercent > 0, fmt.Sprint(a.Quota.MemoryPercent, "% of memory")},
 		{a.Quota.Storage > 0, fmt.Sprint(bytesize.Size(a.Quota.Storage), " of storage")},
 		{a.Fullness > 0, "which it is over"},
@@ -43,6 +44,7 @@ func describeQuota(a catalog.Account) string {
 type accountQuota struct {
 	Account     string         `arg:"" help:"The account's name or ID."`
 	Workers     *int           `placeholder:"N" help:"How many Workers it may have."`
+	Hostnames   *int           `env:"-" placeholder:"N" help:"How many custom hostnames it may have (500000)."`
 	MemoryShare *int           `placeholder:"PERCENT" help:"How much of each node's budget its instances may take."`
 	Storage     *bytesize.Size `placeholder:"SIZE" help:"How much state it may store."`
 	Logs        *bytesize.Size `placeholder:"SIZE" help:"How much of its logs is kept (1GiB)."`
@@ -53,6 +55,7 @@ func (c *accountQuota) Run(ctx context.Context, remote client.Client) error {
 	var account catalog.Account
 	change := apitypes.QuotaChange{
 		Workers:       c.Workers,
+		Hostnames:     c.Hostnames,
 		MemoryPercent: c.MemoryShare,
 		Storage:       (*int64)(c.Storage),
 		Logs:          (*int64)(c.Logs),

@@ -15,6 +15,7 @@ import (
 type zoneCommand struct {
 	List   zoneList   `cmd:"" help:"List zones."`
 	Add    zoneAdd    `cmd:"" help:"Give a domain to an account, or replace its settings."`
+	HTTPS  zoneHTTPS  `cmd:"" name:"https" help:"Redirect a zone's visitors from HTTP to HTTPS, or stop that."`
 	Move   zoneMove   `cmd:"" help:"Take a domain from its account, and give it to another."`
 	Remove zoneRemove `cmd:"" help:"Free a domain."`
 }
@@ -59,6 +60,22 @@ func (c *zoneAdd) Run(ctx context.Context, remote client.Client) error {
 		fmt.Printf("Zone %s has the ID %s\n", zone.Name, zone.ID)
 	}
 	return err
+}
+
+type zoneHTTPS struct {
+	Name  string `arg:"" help:"The domain."`
+	Value string `arg:"" enum:"on,off" help:"on or off."`
+}
+
+func (c *zoneHTTPS) Run(ctx context.Context, remote client.Client) error {
+	var zones []struct{ ID, Status string }
+	if err := remote.Call(ctx, http.MethodGet, "/zones?name="+url.QueryEscape(c.Name), nil, &zones); err != nil {
+		return err
+	}
+	if len(zones) == 0 || zones[0].Status != "active" {
+		return fmt.Errorf("there is no zone %q that the token reaches", c.Name)
+	}
+	return remote.Call(ctx, http.MethodPatch, "/zones/"+zones[0].ID+"/settings/always_use_https", map[string]string{"value": c.Value}, nil)
 }
 
 type zoneMove struct {

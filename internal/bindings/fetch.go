@@ -121,7 +121,7 @@ func giveToOwnZone(snapshot *catalog.Snapshot, ask *cache.Ask, caller *invocatio
 func newAsk(snapshot *catalog.Snapshot, caller *invocation.Caller, untrusted bool, r *http.Request, req *relay.Request) cache.Ask {
 	var host string
 	host, req.Host = route.SplitHost(r.Host)
-	zone := snapshot.ZoneOf(host)
+	zone := snapshot.ZoneServing(host)
 	own := ""
 	if untrusted {
 		zone = nil

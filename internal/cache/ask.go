@@ -58,8 +58,8 @@ func NewAsk(
 		ask.BelongTo(zone)
 		ask.AllPaths = zone.CacheAll
 		ask.DefaultLifetime = zone.DefaultLifetime
-		if zone.Origin != "" {
-			ask.Origin = origin.Server{URL: zone.Origin, Trusted: true}
+		if url := snapshot.OriginOf(zone, host); url != "" {
+			ask.Origin = origin.Server{URL: url, Trusted: true}
 			req.Host = host
 			return ask
 		}

@@ -19,7 +19,18 @@ type Account struct {
 	Fullness Fullness  `json:"fullness,omitempty"`
 	// Suspended keeps all that it has, and lets none of it run or be served.
 	Suspended bool `json:"suspended,omitempty"`
+	// Deletion is set from when the account is deleted until it has been purged.
+	Deletion Deletion `json:"deletion,omitzero"`
 }
+
+// Deletion is when an account was deleted, and until when it can be brought back.
+type Deletion struct {
+	At    time.Time `json:"at"`
+	Until time.Time `json:"until"`
+}
+
+// IsDeleted reports whether the account only waits to be purged.
+func (a *Account) IsDeleted() bool { return !a.Deletion.At.IsZero() }
 
 const firstAccountSetting = "first_account"
 

@@ -246,6 +246,21 @@ func (c *Catalog) replaced(s *Snapshot) <-chan struct{} {
 	return already
 }
 
+// AwaitThat returns the first snapshot of which something holds. It reports false, with the newest, if ctx ends first.
+func (c *Catalog) AwaitThat(ctx context.Context, holds func(*Snapshot) bool) (*Snapshot, bool) {
+	for {
+		s := c.Snapshot()
+		if holds(s) {
+			return s, true
+		}
+		select {
+		case <-c.replaced(s):
+		case <-ctx.Done():
+			return s, false
+		}
+	}
+}
+
 // advance applies a change, if it is the next.
 func (c *Catalog) advance(number uint64, next *change) error {
 	c.mu.Lock()

@@ -50,6 +50,17 @@ func (tx *Tx) SetZone(account, name string, settings ZoneSettings) (Zone, error)
 	return tx.putZone(zone), nil
 }
 
+// EditZone changes what a zone's account may set.
+func (tx *Tx) EditZone(id string, edit func(*Zone)) (Zone, error) {
+	old := tx.ZoneByID(id)
+	if old == nil {
+		return Zone{}, fail(ErrNotFound, "the zone has been removed")
+	}
+	zone := *old
+	edit(&zone)
+	return tx.putZone(zone), nil
+}
+
 func (tx *Tx) putZone(zone Zone) Zone {
 	if zone.Created.IsZero() {
 		zone.Created = tx.now
@@ -76,7 +87,7 @@ func (tx *Tx) claimHost(account, host, zoneName string) (err error) {
 	return err
 }
 
-// DeleteZone frees a zone that no route, custom domain or waiting room uses.
+// DeleteZone frees a zone that no route, custom domain, custom hostname or waiting room uses.
 func (tx *Tx) DeleteZone(zone *Zone) error {
 	for _, w := range tx.Workers.Prefix(zone.Account + "/") {
 		hosts := slices.Clone(w.Domains)
@@ -91,6 +102,9 @@ func (tx *Tx) DeleteZone(zone *Zone) error {
 	for _, room := range tx.Rooms.Prefix(zone.ID + "/") {
 		return fail(ErrTaken, "the waiting room %q is still in %s. Delete that first", room.Name, zone.Name)
 	}
+	for hostname := range tx.HostnamesOf(zone) {
+		return fail(ErrTaken, "%s is still a custom hostname of %s. Delete that first", hostname.Name, zone.Name)
+	}
 	if err := tx.checkNoBucketIn(zone); err != nil {
 		return err
 	}
@@ -104,6 +118,7 @@ func (tx *Tx) removeZone(zone *Zone) {
 }
 
 // ReclaimZone frees a zone and those below it, and removes their routes, custom domains and waiting rooms.
+// Their custom hostnames stop at once, and are left to DropOrphanedHostnames, as one edit could not hold them all.
 // It returns the zones as they were, each before those below it.
 func (tx *Tx) ReclaimZone(zone *Zone) (freed []*Zone, _ error) {
 	// The account would keep the hostnames through that zone.

@@ -5,10 +5,12 @@ import (
 	"time"
 )
 
-// Quota bounds an account. 0 is no bound, or for its logs the default.
+// Quota bounds an account. 0 is no bound, or for its logs and hostnames the default.
 type Quota struct {
 	// Workers counts those in dispatch namespaces too.
 	Workers int `json:"workers,omitempty"`
+	// Hostnames counts custom hostnames, proved or not.
+	Hostnames int `json:"hostnames,omitempty"`
 	// MemoryPercent is of each node's budget for instances.
 	MemoryPercent int `json:"memory_percent,omitempty"`
 	// Storage is in bytes of state.
@@ -59,7 +61,7 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 	}
 	account := *old
 	edit(&account)
-	if q := account.Quota; q.Workers < 0 || q.Storage < 0 || q.Logs < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
+	if q := account.Quota; q.Workers < 0 || q.Hostnames < 0 || q.Storage < 0 || q.Logs < 0 || q.MemoryPercent < 0 || q.MemoryPercent > 100 {
 		return account, fail(ErrInvalid,
 			"a quota cannot be negative, and the share of memory is 1 to 100 percent. 0 is no bound")
 	}

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -24,36 +25,58 @@ type Route struct {
 }
 
 // PatternHost is the hostname by which a pattern belongs to a zone.
-func PatternHost(p route.Pattern) string { return strings.TrimLeft(p.Host, ".-") }
+func PatternHost(p route.Pattern) string { return cmp.Or(p.Zone, strings.TrimLeft(p.Host, ".-")) }
 
-// Match returns the Worker of the most specific route that accepts, else that
-// of the host's custom domain, else nil.
+// siteKey is that of the Site which has a pattern.
+func siteKey(p route.Pattern) string {
+	if p.Zone == "" {
+		return p.Host
+	}
+	return p.Host + " " + p.Zone
+}
+
+// Match returns the Worker of the most specific route that accepts, else that of the host's custom
+// domain, else nil. A custom hostname has the custom domain of its fallback origin.
 func (s *Snapshot) Match(host string, accept func(route.Pattern) bool) *Worker {
 	if s.Sites.Len() == 0 {
 		return nil
 	}
-	// "*example.com" ends myexample.com too, but a route never leaves its zone.
-	zone := s.ZoneOf(host)
+	zone := s.ZoneServing(host)
 	if zone == nil {
 		return nil
 	}
-	var domain WorkerKey
-	for i := range len(host) - len(zone.Name) + 1 {
-		site := s.Sites.Get(host[i:])
-		if site == nil {
-			continue
-		}
-		if i == 0 {
-			domain = site.Domain
-		}
-		for _, r := range site.Routes {
+	routeIn := func(key string) *Worker {
+		for _, r := range cmp.Or(s.Sites.Get(key), &noSite).Routes {
 			if r.Worker.Account() == zone.Account && accept(r.Pattern) {
 				return s.Workers.Get(string(r.Worker))
 			}
 		}
+		return nil
 	}
-	return s.Workers.Get(string(domain))
+	if route.Within(host, zone.Name) {
+		// "*example.com" ends myexample.com too, but a route never leaves its zone.
+		for i := range len(host) - len(zone.Name) + 1 {
+			if w := routeIn(host[i:]); w != nil {
+				return w
+			}
+		}
+	} else if w := routeIn(siteKey(route.Pattern{Host: host, Zone: zone.Name})); w != nil {
+		return w
+	}
+	if w := routeIn(siteKey(route.Pattern{Zone: zone.Name})); w != nil {
+		return w
+	}
+	owner := cmp.Or(s.Sites.Get(host), &noSite).Domain
+	if owner == "" {
+		owner = cmp.Or(s.Sites.Get(s.ActiveHostname(host).OriginIn(zone)), &noSite).Domain
+	}
+	if owner.Account() != zone.Account {
+		return nil
+	}
+	return s.Workers.Get(string(owner))
 }
+
+var noSite Site
 
 func (tx *Tx) editSite(host string, edit func(*Site)) {
 	var site Site
@@ -66,12 +89,11 @@ func (tx *Tx) editSite(host string, edit func(*Site)) {
 	} else {
 		put(tx, &tx.Sites, host, site)
 	}
-
 }
 
 func (tx *Tx) dropRoutes(w *Worker) {
 	for _, p := range w.Routes {
-		tx.editSite(p.Host, func(site *Site) {
+		tx.editSite(siteKey(p), func(site *Site) {
 			site.Routes = slices.DeleteFunc(site.Routes, func(r Route) bool { return r.Worker == w.Key })
 		})
 	}
@@ -116,7 +138,7 @@ func (tx *Tx) SetRoutes(key WorkerKey, claims []Claim) error {
 				continue
 			}
 			var holder WorkerKey
-			tx.editSite(c.Pattern.Host, func(site *Site) {
+			tx.editSite(siteKey(c.Pattern), func(site *Site) {
 				if i := slices.IndexFunc(site.Routes, func(r Route) bool { return r.Pattern == c.Pattern }); i >= 0 {
 					holder = site.Routes[i].Worker
 				}

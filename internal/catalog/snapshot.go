@@ -28,6 +28,10 @@ type Snapshot struct {
 	Zones         Table[Zone]        // by zoneKey of the name
 	ZoneNames     Table[string]      // by zone ID
 	Sites         Table[Site]        // by hostname, or by the end of one for patterns that begin with *
+	Hostnames     Table[Hostname]    // by Hostname.Key
+	ProvedNames   Table[string]      // keys of Hostnames, by name: the last of each name to be proved
+	Certificates  Table[Certificate] // by subject
+	Paces         Table[time.Time]   // see orders.go
 	Purges        Table[Purge]       // by purgeKey
 	Rooms         Table[Room]        // by zone ID, "/" and ID
 	RingStates    Table[Rings]       // one row
@@ -55,6 +59,7 @@ func (s *Snapshot) tables() map[string]table {
 		"zones": &s.Zones, "zone_names": &s.ZoneNames, "sites": &s.Sites, "settings": &s.Settings,
 		"purges": &s.Purges, "rings": &s.RingStates, "namespaces": &s.Namespaces,
 		"resources": &s.Resources, "resource_names": &s.ResourceNames, "rooms": &s.Rooms,
+		"hostnames": &s.Hostnames, "proved_names": &s.ProvedNames, "certificates": &s.Certificates, "paces": &s.Paces,
 		earlierTokensTable: &s.earlierTokens,
 	}
 }

@@ -26,14 +26,8 @@ func (s *Snapshot) inService(key WorkerKey) *Worker {
 
 // AwaitResumed returns once a Worker is not suspended. It reports false if ctx ends first.
 func (c *Catalog) AwaitResumed(ctx context.Context, key WorkerKey) bool {
-	for s := c.Snapshot(); s.IsSuspended(key); s = c.Snapshot() {
-		select {
-		case <-c.replaced(s):
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
+	_, isResumed := c.AwaitThat(ctx, func(s *Snapshot) bool { return !s.IsSuspended(key) })
+	return isResumed
 }
 
 // UserWorker returns a Worker of a dispatch namespace.

@@ -37,6 +37,8 @@ func (s *Snapshot) Only(account string) *Snapshot {
 	keepPrefix(&s.Namespaces, &own.Namespaces, account)
 	keepPrefix(&s.Resources, &own.Resources, account)
 	keepPrefix(&s.ResourceNames, &own.ResourceNames, account)
+	keepPrefix(&s.Hostnames, &own.Hostnames, account)
+	keepRows(&s.ProvedNames, &own.ProvedNames, func(_ string, key *string) bool { return strings.HasPrefix(*key, account) })
 	keepRows(&s.Subdomains, &own.Subdomains, func(_ string, id *string) bool { return *id == account })
 	keepRows(&s.Tokens, &own.Tokens, func(_ string, t *StoredToken) bool { return t.Account == account && !t.Operator })
 	keepRows(&s.earlierTokens, &own.earlierTokens, func(_ string, t *Token) bool { return t.Account == account && !t.Operator })
@@ -129,6 +131,7 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	wanted.Accounts = present.Accounts
 	wanted.Subdomains = present.Subdomains
 	wanted.keepSuspensions(present)
+	wanted.yieldHostnames(live, account.ID)
 	var removals, puts, workers []op
 	if present.Accounts.Len() > 0 {
 		wanted.Tokens = present.Tokens
@@ -163,6 +166,15 @@ func (s *Snapshot) keepSuspensions(present *Snapshot) {
 			changed := *w
 			changed.Suspended = now.Suspended
 			s.Workers.rows.ReplaceOrInsert(row[Worker]{key: key, value: &changed})
+		}
+	}
+}
+
+// yieldHostnames leaves to other accounts the names that those have proved since a backup of this one.
+func (s *Snapshot) yieldHostnames(live *Snapshot, account string) {
+	for name, key := range live.ProvedNames.Prefix("") {
+		if !strings.HasPrefix(*key, account) {
+			s.ProvedNames.rows.Delete(row[string]{key: name})
 		}
 	}
 }

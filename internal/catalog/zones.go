@@ -18,6 +18,17 @@ type Zone struct {
 	Account string    `json:"account"`
 	Created time.Time `json:"created"`
 	ZoneSettings
+	// AlwaysHTTPS redirects its visitors from HTTP.
+	AlwaysHTTPS bool `json:"always_https,omitempty"`
+	// Fallback answers for the custom hostnames that no route takes.
+	Fallback FallbackOrigin `json:"fallback,omitzero"`
+}
+
+// FallbackOrigin is a name in a zone. The Worker that has the name as its custom domain answers, or else the zone's origin.
+type FallbackOrigin struct {
+	Name     string    `json:"name"`
+	Created  time.Time `json:"created"`
+	Modified time.Time `json:"modified"`
 }
 
 // ZoneSettings are what the operator gives a zone.
@@ -63,6 +74,25 @@ func (s *Snapshot) ZoneOf(host string) *Zone {
 	return nil
 }
 
+// ZoneServing is ZoneOf, or else the zone that has the host as an active custom hostname.
+func (s *Snapshot) ZoneServing(host string) *Zone {
+	if zone := s.ZoneOf(host); zone != nil {
+		return zone
+	}
+	if hostname := s.lastProved(host); hostname != nil {
+		return s.ZoneByID(hostname.Zone)
+	}
+	return nil
+}
+
+// OriginOf returns the origin that has a host of a zone, or "". A custom hostname needs a fallback origin to reach that.
+func (s *Snapshot) OriginOf(zone *Zone, host string) string {
+	if zone.Origin != "" && !route.Within(host, zone.Name) && s.ActiveHostname(host).OriginIn(zone) == "" {
+		return ""
+	}
+	return zone.Origin
+}
+
 // zoneAbove returns the nearest other zone that holds a zone, or nil.
 func (s *Snapshot) zoneAbove(zone *Zone) *Zone {
 	if _, parent, found := strings.Cut(zone.Name, "."); found {
@@ -93,7 +123,7 @@ func (s *Snapshot) FirstZone(w *Worker) *Zone {
 // ZoneOfFlow returns the zone in which a Worker runs: the account's zone that has the host by which
 // the flow came in, or else the Worker's first. The host is empty if it is not known.
 func (s *Snapshot) ZoneOfFlow(worker WorkerKey, host string) *Zone {
-	if zone := s.OwnZoneOf(worker.Account(), host); zone != nil {
+	if zone := s.ZoneServing(host); zone != nil && zone.Account == worker.Account() {
 		return zone
 	}
 	return s.FirstZone(s.Workers.Get(string(worker)))
@@ -106,7 +136,7 @@ func (s *Snapshot) RunsIn(worker WorkerKey, host string, zone *Zone) bool {
 	}
 	inZone := func(host string) bool { return route.Within(host, zone.Name) && s.ZoneOf(host) == zone }
 	w := s.Workers.Get(string(worker))
-	return inZone(host) || w != nil && (slices.ContainsFunc(w.Domains, inZone) ||
+	return s.ZoneServing(host) == zone || w != nil && (slices.ContainsFunc(w.Domains, inZone) ||
 		slices.ContainsFunc(w.Routes, func(p route.Pattern) bool { return inZone(PatternHost(p)) }))
 }
 

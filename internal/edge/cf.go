@@ -7,6 +7,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/edge/geo"
 )
 
@@ -48,6 +49,14 @@ type cfKey struct {
 }
 
 type cfTexts = lru.Cache[cfKey, string]
+
+// withHostMetadata adds a custom hostname's metadata to a request's cf. It takes nil.
+func withHostMetadata(cf string, hostname *catalog.Hostname) string {
+	if hostname == nil || hostname.Metadata == nil {
+		return cf
+	}
+	return strings.TrimSuffix(cf, "}") + `,"hostMetadata":` + string(hostname.Metadata) + "}"
+}
 
 // cfOf returns a request's cf as JSON.
 func (e *Edge) cfOf(v *visit) string {

@@ -52,8 +52,8 @@ type Config struct {
 	Proxies    Proxies
 	Places     *geo.Databases
 	Metrics    prometheus.Registerer
-	// Listen has the addresses at which the node takes visitors.
-	Listen []string
+	// Listen and TLSListen are the addresses at which the node takes visitors. The latter may be empty.
+	Listen, TLSListen string
 	// ACME, Tracer and AccessLog may be nil.
 	ACME         *certs.ACME
 	Tracer       *spans.Tracer
@@ -160,7 +160,7 @@ func (e *Edge) serve(v *visit) error {
 	if v.req.Header[sessionHeader] != nil && route.Within(v.host, e.Domain) {
 		return e.serveSession(v, snapshot)
 	}
-	if !e.passRoom(v, snapshot) {
+	if e.redirectToHTTPS(v, snapshot) || !e.passRoom(v, snapshot) {
 		return nil
 	}
 	target, toWorker := e.resolve(v, snapshot)
@@ -227,7 +227,7 @@ func (e *Edge) serveWorker(v *visit, snapshot *catalog.Snapshot, target target) 
 	v.entry.Version = target.version
 	call := dispatch.Call{
 		Ref: target.Ref, Pin: dispatch.PinFor(target.preview), Catalog: snapshot.Number,
-		Request: v.req, Scheme: v.scheme, CF: e.cfOf(v), Parent: v.parent,
+		Request: v.req, Scheme: v.scheme, CF: withHostMetadata(e.cfOf(v), snapshot.ActiveHostname(v.host)), Parent: v.parent,
 	}
 	if v.depth > 0 {
 		next, err := invocation.ByURL(target.Worker, v.depth, v.parent)

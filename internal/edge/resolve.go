@@ -58,7 +58,7 @@ func (e *Edge) mayOwn(snapshot *catalog.Snapshot, account, host string) bool {
 
 // originZone returns the host's zone if that has an origin, or nil.
 func (e *Edge) originZone(snapshot *catalog.Snapshot, host string) *catalog.Zone {
-	if zone := snapshot.ZoneOf(host); zone != nil && zone.Origin != "" && e.mayOwn(snapshot, zone.Account, host) {
+	if zone := snapshot.ZoneServing(host); zone != nil && snapshot.OriginOf(zone, host) != "" && e.mayOwn(snapshot, zone.Account, host) {
 		return zone
 	}
 	return nil

@@ -3,7 +3,6 @@ package edge
 import (
 	"cmp"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -32,22 +31,23 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, req *relay.Req
 	setDepth(r.Header, v.depth)
 	sender := []string{e.zoneNameOf(snapshot, from)}
 
-	zone := snapshot.ZoneOf(v.host)
+	zone := snapshot.ZoneServing(v.host)
 	ownAccount := zone != nil && zone.Account == from.Worker.Account() && !from.Untrusted
 	ownZone := ownAccount && snapshot.RunsIn(from.Worker, from.Host, zone)
+	hasOwnOrigin := ownAccount && snapshot.OriginOf(zone, v.host) != ""
 	v.skipRoutes = ownZone && !from.StrictlyPublic
 	var target target
 	var toWorker, toOrigin bool
-	isHere := route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && isVouchedFor(snapshot, from, zone)
+	isHere := route.Within(v.host, e.Domain) || e.isForVisitors(r.URL.Port()) && (ownAccount || isVouchedFor(snapshot, from, snapshot.ZoneOf(v.host)))
 	// The way to the origin needs no DNS and no port. Only a Worker of the zone may take it past the routes.
-	isGuarded := ownAccount && !ownZone && zone.Origin != ""
+	isGuarded := hasOwnOrigin && !ownZone
 	if isHere && !from.NamesServer || isGuarded {
 		target, toWorker = e.resolve(v, snapshot)
 		// The account's own origins take the options of fetch(), so those are left to the caller.
 		toOrigin = !toWorker && (!ownAccount && e.originZone(snapshot, v.host) != nil || e.publicBucket(snapshot, v.host) != nil)
 	}
 	if !toWorker && !toOrigin {
-		describeOutgoing(v, ownAccount && zone.Origin != "")
+		describeOutgoing(v, hasOwnOrigin)
 		r.Header["Cf-Worker"] = sender
 		return false
 	}
@@ -83,13 +83,12 @@ func (e *Edge) RouteFetch(w http.ResponseWriter, r *http.Request, req *relay.Req
 
 // isForVisitors reports whether a URL's port is one at which a visitor would find the cluster.
 func (e *Edge) isForVisitors(port string) bool {
-	listensAt := func(address string) bool { return strings.HasSuffix(address, ":"+port) }
-	return port == "" || port == "80" || port == "443" || slices.ContainsFunc(e.Listen, listensAt)
+	return port == "" || port == "80" || port == "443" || strings.HasSuffix(e.Listen, ":"+port) || strings.HasSuffix(e.TLSListen, ":"+port)
 }
 
 // isVouchedFor reports whether a zone may be served without asking DNS. A tenant's domain may have lapsed
 // since it became a zone, and the tenant must not get what other tenants send to the new owner.
-// The operator vouches for the first account's zones, and for those with an origin.
+// The operator vouches for the first account's zones, and for those with an origin. Nobody does for a custom hostname.
 func isVouchedFor(snapshot *catalog.Snapshot, from invocation.Fetcher, zone *catalog.Zone) bool {
 	return zone != nil &&
 		(zone.Account == from.Worker.Account() || zone.Account == snapshot.FirstAccount() || zone.Origin != "")

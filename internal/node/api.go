@@ -11,6 +11,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 	"github.com/hearth-workers/hearth/internal/dispatch"
+	"github.com/hearth-workers/hearth/internal/edge/hostnames"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
@@ -37,6 +38,9 @@ func (n *Node) newAPI() http.Handler {
 		Store:         n.store,
 		Buckets:       n.r2,
 		Rooms:         n.rooms,
+		Uploads:       n.uploads,
+		Certificates:  hostnames.Sources{Files: n.certFiles, ACME: n.edge.ACME},
+		HasHTTPS:      n.TLSListen != "" || len(n.TrustedProxies) > 0,
 		Key:           n.key,
 		Log:           n.log,
 		Domain:        n.Domain,

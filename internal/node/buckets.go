@@ -17,11 +17,7 @@ func (n *Node) buildBuckets() {
 
 func (n *Node) keepExpiring() {
 	expirer := &expiry.Expirer{Catalog: n.catalog, Buckets: n.r2}
-	n.every(expiry.CheckEvery, func(ctx context.Context) {
-		if doesUpkeep(n.homes) {
-			n.logFailure("expiring objects", expirer.Run(ctx))
-		}
-	})
+	n.everyInTurn(expiry.CheckEvery, func(ctx context.Context) { n.logFailure("expiring objects", expirer.Run(ctx)) })
 }
 
 // cacheOrigins is where the cache fetches from: public buckets, and servers outside.

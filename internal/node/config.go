@@ -34,7 +34,11 @@ type Config struct {
 	ACME          string   `name:"acme" placeholder:"EMAIL" help:"Get certificates for the cluster's hostnames from a CA, whose terms this accepts."`
 	ACMEDirectory string   `name:"acme-directory" default:"https://acme-v02.api.letsencrypt.org/directory" help:"The CA."`
 	ACMERoot      string   `name:"acme-root" type:"path" placeholder:"FILE" help:"A PEM file by which to trust a private CA's server."`
-	ACMEHosts     []string `name:"acme-hosts" placeholder:"NAME" help:"Further hostnames to get certificates for, such as those that only a wildcard route covers."`
+	ACMEHosts     []string `name:"acme-hosts" placeholder:"NAME" help:"Further hostnames to get certificates for, such as those that only a wildcard route covers. With --acme-dns, also wildcards."`
+	ACMEDNS       string   `name:"acme-dns" placeholder:"HOST:PORT" help:"The name server of --domain, which takes updates by RFC 2136. Names below the domain then get wildcard certificates."`
+	ACMEDNSKey    string   `name:"acme-dns-key" placeholder:"KEY" help:"Its TSIG key, as ALGORITHM:NAME:SECRET."`
+	ACMEOrders    int      `name:"acme-orders" placeholder:"N" help:"New orders that the CA allows in three hours (300 at Let's Encrypt, and no limit elsewhere)."`
+	ACMEPerDomain int      `name:"acme-per-domain" placeholder:"N" help:"New certificates that it allows for a registered domain in a week (50 at Let's Encrypt, and no limit elsewhere)."`
 
 	TrustedProxies []netip.Prefix `placeholder:"CIDR" help:"Load balancers whose X-Forwarded-For and X-Forwarded-Proto are believed."`
 	ProxyProtocol  bool           `help:"The trusted proxies begin each visitor's connection with a PROXY header."`
@@ -130,6 +134,12 @@ func (c *Config) check() (err error) {
 		return errors.New("--tls-cert needs --tls-listen or --api-tls")
 	case c.ACME != "" && (c.TLSListen == "" || !strings.Contains(c.ACME, "@")):
 		return errors.New("--acme takes an email address, and needs --tls-listen")
+	case c.ACME == "" && (c.ACMEDNS != "" || c.ACMEOrders != 0 || c.ACMEPerDomain != 0):
+		return errors.New("--acme-dns, --acme-orders and --acme-per-domain need --acme")
+	case c.ACMEDNS == "" && c.ACMEDNSKey != "":
+		return errors.New("HEARTH_ACME_DNS_KEY needs --acme-dns, with the name server")
+	case c.ACMEOrders < 0 || c.ACMEPerDomain < 0:
+		return errors.New("--acme-orders and --acme-per-domain cannot be negative")
 	case c.ProxyProtocol && len(c.TrustedProxies) == 0:
 		return errors.New("--proxy-protocol needs --trusted-proxies, as in 10.0.0.0/24")
 	case c.OTLPEndpoint != "" && !strings.HasPrefix(c.OTLPEndpoint, "http://") && !strings.HasPrefix(c.OTLPEndpoint,
@@ -141,8 +151,15 @@ func (c *Config) check() (err error) {
 		return errors.New("--trace-share is from 0 to 1")
 	}
 	for i, host := range c.ACMEHosts {
-		if c.ACMEHosts[i], err = route.ParseHost(host); err != nil {
+		parent, isWildcard := strings.CutPrefix(host, "*.")
+		if c.ACMEHosts[i], err = route.ParseHost(parent); err != nil {
 			return fmt.Errorf("--acme-hosts: %w", err)
+		}
+		if isWildcard && c.ACMEDNS == "" {
+			return fmt.Errorf("--acme-hosts %s: a wildcard needs --acme-dns", host)
+		}
+		if isWildcard {
+			c.ACMEHosts[i] = "*." + c.ACMEHosts[i]
 		}
 	}
 	if c.Features, err = peer.ParseFeatures(c.Features); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/control/dashboard"
 	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
 	"github.com/hearth-workers/hearth/internal/edge/geo"
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/telemetry/accesslog"
@@ -73,7 +74,8 @@ func (n *Node) buildEdge() error {
 		AccessLog:    accessLog,
 		DebugHeaders: n.DebugHeaders,
 		Proxies:      n.TrustedProxies,
-		Listen:       []string{n.Listen, n.TLSListen},
+		Listen:       n.Listen,
+		TLSListen:    n.TLSListen,
 		Places:       places,
 		Metrics:      n.metrics,
 		Tracer:       n.tracer,
@@ -85,6 +87,7 @@ func (n *Node) buildEdge() error {
 
 func (n *Node) serve(context.Context) (err error) {
 	var config *tls.Config
+	n.uploads = certs.NewUploads(n.store, n.key)
 	if n.secure != nil || n.APITLS {
 		if config, err = n.tlsConfig(); err != nil {
 			return err
@@ -108,6 +111,7 @@ func (n *Node) serve(context.Context) (err error) {
 		// A tail's WebSocket needs HTTP/1.1.
 		config = config.Clone()
 		config.NextProtos = []string{"http/1.1"}
+		config.GetConfigForClient = nil
 		listener = tls.NewListener(listener, config)
 	} else if !n.api.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		n.log.Warn("the API is open to the network without TLS, so tokens and secrets travel in plain text. Add --api-tls",

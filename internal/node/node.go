@@ -31,6 +31,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/cron"
 	"github.com/hearth-workers/hearth/internal/dispatch"
 	"github.com/hearth-workers/hearth/internal/edge"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/node/stores"
@@ -95,6 +96,8 @@ type Node struct {
 	observer    observer
 	rooms       *room.Rooms
 	edge        *edge.Edge
+	certFiles   *certs.Files
+	uploads     *certs.Uploads
 	calls       *bindings.Calls
 	databases   *hyperdrive.Databases
 	cache       *cache.Cache
@@ -143,11 +146,8 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(n.groups.BoundDisks)
 	myTurn := func() bool { return doesUpkeep(n.homes) }
 	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, n.catalog, myTurn, n.log) })
-	n.every(upkeep.QuotasEvery, func(ctx context.Context) {
-		if myTurn() {
-			n.logFailure("measuring storage", n.quotas.Update(ctx))
-		}
-	})
+	n.everyInTurn(upkeep.QuotasEvery, func(ctx context.Context) { n.logFailure("measuring storage", n.quotas.Update(ctx)) })
+	n.keepHostnames()
 	n.keepExpiring()
 	n.keepObserving()
 	n.every(usage.FlushEvery, n.flushUsage)
@@ -183,6 +183,15 @@ func (n *Node) every(period time.Duration, work func(context.Context)) {
 			case <-time.After(period):
 				work(ctx)
 			}
+		}
+	})
+}
+
+// everyInTurn is every for work that only the node which looks after the store does.
+func (n *Node) everyInTurn(period time.Duration, work func(context.Context)) {
+	n.every(period, func(ctx context.Context) {
+		if doesUpkeep(n.homes) {
+			work(ctx)
 		}
 	})
 }

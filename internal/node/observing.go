@@ -105,15 +105,11 @@ func (n *Node) flushFigures(ctx context.Context, all bool) {
 
 func (n *Node) keepObserving() {
 	n.every(figures.FlushEvery, func(ctx context.Context) { n.flushFigures(ctx, false) })
-	n.every(logs.TrimEvery, func(ctx context.Context) {
-		if doesUpkeep(n.homes) {
-			n.logFailure("trimming logs", logs.TrimAll(ctx, n.store, n.catalog.Snapshot(), time.Now()))
-		}
+	n.everyInTurn(logs.TrimEvery, func(ctx context.Context) {
+		n.logFailure("trimming logs", logs.TrimAll(ctx, n.store, n.catalog.Snapshot(), time.Now()))
 	})
-	n.every(figures.JoinEvery, func(ctx context.Context) {
-		if doesUpkeep(n.homes) {
-			n.logFailure("joining figures", figures.JoinHours(ctx, n.store, time.Now()))
-		}
+	n.everyInTurn(figures.JoinEvery, func(ctx context.Context) {
+		n.logFailure("joining figures", figures.JoinHours(ctx, n.store, time.Now()))
 	})
 }
 

@@ -2,13 +2,18 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
-	"slices"
 	"time"
 
+	"github.com/caddyserver/certmagic"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/edge"
 	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/edge/hostnames"
 	"github.com/hearth-workers/hearth/internal/store/fsync"
 )
 
@@ -43,16 +48,67 @@ func (n *Node) tlsConfig() (*tls.Config, error) {
 			n.log.Error("keeping the certificates that were loaded before", "error", err)
 		}
 	})
+	n.certFiles = files
 	if n.ACME != "" {
-		n.edge.ACME, err = certs.NewACME(certs.ACMEConfig{
-			Email: n.ACME, Directory: n.ACMEDirectory, Root: n.ACMERoot, Store: n.store, Key: n.key, Log: n.log,
-			Plain: n.visitors.Addr().(*net.TCPAddr), Secure: n.secure.Addr().(*net.TCPAddr),
-			Known: func(host string) bool { return slices.Contains(n.ACMEHosts, host) || n.edge.Names(host) },
-		})
-		if err != nil {
+		if err := n.buildACME(); err != nil {
 			return nil, err
 		}
-		n.onClose(func(context.Context) { n.edge.ACME.Close() })
 	}
-	return n.edge.TLSConfig(files, authority), nil
+	n.metrics.MustRegister(certs.Ending{Catalog: n.catalog, Files: files, ACME: n.edge.ACME})
+	return n.edge.TLSConfig(files, n.uploads, authority), nil
+}
+
+func (n *Node) subjects() edge.Subjects {
+	return edge.Subjects{Edge: n.edge, Listed: n.ACMEHosts, Wildcards: n.ACMEDNS != ""}
+}
+
+func (n *Node) buildACME() (err error) {
+	config := certs.ACMEConfig{
+		Email:     n.ACME,
+		Directory: n.ACMEDirectory,
+		Root:      n.ACMERoot,
+		Limits:    n.orderLimits(),
+		Plain:     n.visitors.Addr().(*net.TCPAddr),
+		Secure:    n.secure.Addr().(*net.TCPAddr),
+		SubjectOf: n.subjects().Of,
+		Files:     n.certFiles,
+		Catalog:   n.catalog,
+		Store:     n.store,
+		Key:       n.key,
+		Log:       n.log,
+	}
+	if n.ACMEDNS != "" {
+		if config.DNS, err = certs.NewDNSSolver(n.ACMEDNS, n.ACMEDNSKey, n.DNSResolver); err != nil {
+			return err
+		}
+	}
+	if n.edge.ACME, err = certs.NewACME(config); err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) { n.edge.ACME.Close() })
+	return nil
+}
+
+// orderLimits are those that Let's Encrypt publishes, if that is the CA, unless the operator gives others.
+func (c *Config) orderLimits() catalog.OrderLimits {
+	var published catalog.OrderLimits
+	if c.ACMEDirectory == certmagic.LetsEncryptProductionCA {
+		published = catalog.OrderLimits{Orders: 300, PerDomain: 50}
+	}
+	return catalog.OrderLimits{Orders: cmp.Or(c.ACMEOrders, published.Orders), PerDomain: cmp.Or(c.ACMEPerDomain, published.PerDomain)}
+}
+
+func (n *Node) certificateSweeper() certs.Sweeper {
+	return certs.Sweeper{Catalog: n.catalog, Store: n.store, Log: n.log, ACME: n.edge.ACME}
+}
+
+// keepHostnames proves custom hostnames, and orders and deletes certificates, while that is this node's turn.
+func (n *Node) keepHostnames() {
+	prover := hostnames.NewProver(n.catalog, hostnames.Finder{Resolver: n.resolver(), Fetch: n.calls.Origins.Do}, n.log)
+	n.onClose(func(context.Context) { prover.Close() })
+	n.everyInTurn(hostnames.PassEvery, func(context.Context) { prover.Pass() })
+	n.everyInTurn(certs.SweepEvery, func(ctx context.Context) { n.logFailure("deleting certificates", n.certificateSweeper().Sweep(ctx)) })
+	if n.edge.ACME != nil {
+		n.everyInTurn(certs.KeepEvery, func(context.Context) { n.edge.ACME.Keep(n.subjects().Ahead()) })
+	}
 }

@@ -4,12 +4,15 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 var (
@@ -123,6 +126,20 @@ func List(ctx context.Context, s Store, prefix string) (keys []string, err error
 		keys = append(keys, entry.Key)
 	}
 	return keys, nil
+}
+
+// DeleteAll removes every key that begins with prefix.
+func DeleteAll(ctx context.Context, s Store, prefix string) error {
+	const atOnce = 16
+	deletes, inner := errgroup.WithContext(ctx)
+	deletes.SetLimit(atOnce)
+	for entry, err := range All(inner, s, prefix) {
+		if err != nil || inner.Err() != nil {
+			return cmp.Or(deletes.Wait(), err, ctx.Err())
+		}
+		deletes.Go(func() error { return s.Delete(inner, entry.Key) })
+	}
+	return deletes.Wait()
 }
 
 // Rewrite replaces a key's value with what edit makes of it, and reports whether that differs. An absent key stays so.

@@ -25,6 +25,8 @@ type Pattern struct {
 	// Path is the whole path or, with AnyPath, how path and query must begin.
 	Path    string
 	AnyPath bool
+	// Zone names the zone of a pattern whose Host does not tell it: */*, or a pattern for a custom hostname.
+	Zone string
 }
 
 // Parse reads a pattern.
@@ -56,6 +58,7 @@ func parse(text string) (Pattern, error) {
 	}
 	p.Path = "/" + escape(path)
 	dot := ""
+	var err error
 	if p.AnyHost && strings.HasPrefix(host, ".") {
 		dot = "."
 		host = host[1:]
@@ -65,7 +68,9 @@ func parse(text string) (Pattern, error) {
 		dot = "-"
 		host = host[1:]
 	}
-	host, err := ParseHost(host)
+	if isEveryHost := p.AnyHost && dot+host == ""; !isEveryHost {
+		host, err = ParseHost(host)
+	}
 	p.Host = dot + host
 	if err == nil && len(p.String()) > MaxPatternLength {
 		err = fmt.Errorf("it has %d bytes; the limit is %d", len(p.String()), MaxPatternLength)
@@ -143,12 +148,25 @@ func (p Pattern) String() string {
 	return scheme + before + p.Host + p.Path + after
 }
 
+// inZone parts a pattern from its Zone. No pattern has a space.
+const inZone = " in "
+
+// WithZone is String, followed by the Zone if there is one. No two routes have the same.
+func (p Pattern) WithZone() string {
+	if p.Zone == "" {
+		return p.String()
+	}
+	return p.String() + inZone + p.Zone
+}
+
 // MarshalText implements encoding.TextMarshaler.
-func (p Pattern) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+func (p Pattern) MarshalText() ([]byte, error) { return []byte(p.WithZone()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Pattern) UnmarshalText(text []byte) (err error) {
-	*p, err = Parse(string(text))
+	pattern, zone, _ := strings.Cut(string(text), inZone)
+	*p, err = Parse(pattern)
+	p.Zone = zone
 	return err
 }
 

@@ -21,6 +21,7 @@ func TestMatches(t *testing.T) {
 		{"*.example.com/*", "http example.com /", false},
 		{"*.example.com/*", "http a.b.example.com /", true},
 		{"*example.com/*", "http example.com /", true},
+		{"*/*", "http any.test /a", true},
 		{"*-api.example.com/*", "http eu-api.example.com /", true},
 		{"bücher.example/é*", "http xn--bcher-kva.example /%C3%A9t", true},
 	} {
@@ -39,7 +40,7 @@ func TestBadPatterns(t *testing.T) {
 		"example.com/?a=*":   "query",
 		"ftp://example.com/": "scheme",
 		"example.com:8080/*": "port",
-		"*/*":                "not a hostname",
+		"*./*":               "not a hostname",
 		"a b.com/*":          "not a hostname",
 	} {
 		if _, err := Parse(pattern); err == nil || !strings.Contains(err.Error(), want) {

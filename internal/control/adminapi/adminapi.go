@@ -80,6 +80,7 @@ func Register(server *rest.Server, config Config) {
 	a.routeNodes()
 	a.routeRings()
 	a.routeZones()
+	a.routeCertificates()
 	a.routeSuppliers()
 	a.routeTenants()
 	a.routeSuspensions()

@@ -125,6 +125,7 @@ func (a *api) setQuota(c *rest.Call) (any, error) {
 		changed, err = tx.EditAccount(account.ID, func(to *catalog.Account) {
 			q := &to.Quota
 			q.Workers = *cmp.Or(change.Workers, &q.Workers)
+			q.Hostnames = *cmp.Or(change.Hostnames, &q.Hostnames)
 			q.MemoryPercent = *cmp.Or(change.MemoryPercent, &q.MemoryPercent)
 			q.Storage = *cmp.Or(change.Storage, &q.Storage)
 			q.Logs = *cmp.Or(change.Logs, &q.Logs)

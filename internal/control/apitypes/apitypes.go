@@ -133,6 +133,7 @@ type NewToken struct {
 // QuotaChange leaves as they are the parts that it does not have.
 type QuotaChange struct {
 	Workers       *int   `json:"workers,omitempty"`
+	Hostnames     *int   `json:"hostnames,omitempty"`
 	MemoryPercent *int   `json:"memory_percent,omitempty"`
 	Storage       *int64 `json:"storage_bytes,omitempty"`
 	Logs          *int64 `json:"log_bytes,omitempty"`
@@ -169,6 +170,12 @@ type ZoneSettings struct {
 	Cache string `json:"cache,omitempty"`
 	// DefaultLifetime is none, cloudflare or heuristic. Empty means none.
 	DefaultLifetime string `json:"default_lifetime,omitempty"`
+}
+
+// Certificate is what became of the orders for a hostname or a wildcard.
+type Certificate struct {
+	Subject string `json:"subject"`
+	catalog.Certificate
 }
 
 // RoomView is a room in the API.

@@ -20,6 +20,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/databases"
 	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/edge/hostnames"
 	"github.com/hearth-workers/hearth/internal/edge/room"
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
@@ -47,6 +49,11 @@ type Config struct {
 	Rooms   *room.Rooms
 	Key     clusterkey.Key
 	Log     *slog.Logger
+	// Uploads keeps custom hostnames' own certificates, and Certificates knows of the others.
+	Uploads      *certs.Uploads
+	Certificates hostnames.Sources
+	// HasHTTPS is set if visitors can come by HTTPS, to the node or to a proxy that it trusts.
+	HasHTTPS bool
 	// Domain is the cluster's, and Port the visitors' plain one.
 	Domain string
 	Port   int
@@ -100,6 +107,8 @@ func Register(server *rest.Server, config Config) {
 	a.routeZoneRoutes()
 	a.routeDomains()
 	a.routeZones()
+	a.routeHostnames()
+	a.routeZoneSettings()
 	a.routeCache()
 	a.routeKV()
 	a.routeD1()

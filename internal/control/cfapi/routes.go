@@ -46,19 +46,40 @@ func (a *api) claims(c *call, all []wanted, domains bool) ([]catalog.Claim, erro
 		case w.Enabled != nil && !*w.Enabled:
 			continue
 		}
+		// An ID that this cluster does not know is from Cloudflare, and the hostname tells the zone.
+		if zone := c.Snapshot.ZoneByID(w.ZoneID); zone != nil && zone.Account == c.Token.Account {
+			claim.ZoneName = zone.Name
+		}
+		if !domains {
+			if claim.Pattern.Zone, err = zoneToName(c, claim); err != nil {
+				return nil, err
+			}
+		}
 		if err := c.Snapshot.CheckNotReserved(c.Token.Account, catalog.PatternHost(claim.Pattern), a.Domain); err != nil {
 			return nil, err
 		}
 		if err := checkClaimInReach(c, claim.Pattern, domains); err != nil {
 			return nil, err
 		}
-		// An ID that this cluster does not know is from Cloudflare, and the hostname tells the zone.
-		if zone := c.Snapshot.ZoneByID(w.ZoneID); zone != nil && zone.Account == c.Token.Account {
-			claim.ZoneName = zone.Name
-		}
 		claims = append(claims, claim)
 	}
 	return claims, nil
+}
+
+// zoneToName returns a route's zone if its pattern does not tell that, as for */* and for a custom hostname. Otherwise it returns "".
+func zoneToName(c *call, claim catalog.Claim) (string, error) {
+	name, err := route.ParseHost(claim.ZoneName)
+	p := claim.Pattern
+	if p.Host == "" && err != nil {
+		return "", apierror.Invalid("the route %s needs a zone_name or a zone_id, as its pattern names no zone", p)
+	}
+	zone := c.Snapshot.OwnZoneOf(c.Token.Account, name)
+	isCustomHostname := zone != nil && !p.AnyHost && !route.Within(p.Host, zone.Name) &&
+		c.Snapshot.Hostname(zone, catalog.HostnameID(zone.ID, p.Host)) != nil
+	if p.Host == "" || isCustomHostname {
+		return name, nil
+	}
+	return "", nil
 }
 
 // checkClaimInReach holds a token that is for some Workers to the hostnames that its Worker has,
@@ -79,16 +100,18 @@ func checkClaimInReach(c *call, p route.Pattern, isDomain bool) error {
 }
 
 type routeView struct {
-	ID      string        `json:"id"`
-	Pattern route.Pattern `json:"pattern"`
-	Script  string        `json:"script"`
-	ZoneID  string        `json:"zone_id"`
-	Zone    string        `json:"zone_name"`
+	ID      string `json:"id"`
+	Pattern string `json:"pattern"`
+	Script  string `json:"script"`
+	ZoneID  string `json:"zone_id"`
+	Zone    string `json:"zone_name"`
+
+	parsed route.Pattern
 }
 
 func viewRoute(s *catalog.Snapshot, worker catalog.WorkerKey, p route.Pattern) routeView {
 	zone := s.ZoneOf(catalog.PatternHost(p))
-	return routeView{ID: catalog.StableID(p.String()), Pattern: p, Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name}
+	return routeView{ID: catalog.StableID(p.WithZone()), Pattern: p.String(), Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name, parsed: p}
 }
 
 func routeViews(c *call, w *catalog.Worker) []routeView {

@@ -28,7 +28,7 @@ func (a *api) routeZoneRoutes() {
 	a.route("PUT "+one, rest.WriteWorkers, withRoute(a.putRoute))
 	a.route("DELETE "+one, rest.WriteWorkers, withRoute(func(c *call, r *routeView) (any, error) {
 		key := catalog.KeyOf(c.Token.Account, r.Script)
-		return idView{r.ID}, c.Update(func(tx *catalog.Tx) error { return tx.RemoveRoute(key, r.Pattern) })
+		return idView{r.ID}, c.Update(func(tx *catalog.Tx) error { return tx.RemoveRoute(key, r.parsed) })
 	}))
 }
 
@@ -75,7 +75,7 @@ func (a *api) putRoute(c *call, old *routeView) (any, error) {
 	var made routeView
 	err = c.Update(func(tx *catalog.Tx) error {
 		if old != nil {
-			if err := tx.RemoveRoute(catalog.KeyOf(c.Token.Account, old.Script), old.Pattern); err != nil {
+			if err := tx.RemoveRoute(catalog.KeyOf(c.Token.Account, old.Script), old.parsed); err != nil {
 				return err
 			}
 		}

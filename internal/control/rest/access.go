@@ -78,7 +78,11 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch account := r.PathValue("account"); {
+	account := r.PathValue("account")
+	if zone := snapshot.ZoneByID(r.PathValue("zone")); zone != nil && token.Operator {
+		account = zone.Account
+	}
+	switch {
 	case token.Operator && snapshot.Accounts.Get(account) != nil:
 		token = ActingFor(token, account)
 	case account != "" && account != token.Account:

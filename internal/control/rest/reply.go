@@ -65,13 +65,17 @@ func PageOf[T any](query url.Values, all []T) Page {
 	number, _ := strconv.Atoi(query.Get("page"))
 	number = min(max(number, 1), len(all)+2)
 
-	items := List(all[min((number-1)*size, len(all)):min(number*size, len(all))])
-	return Page{Items: items, Info: pageInfo{
+	return NewPage(all[min((number-1)*size, len(all)):min(number*size, len(all))], number, size, len(all))
+}
+
+// NewPage returns one page of a list that has a total of items.
+func NewPage[T any](items []T, number, size, total int) Page {
+	return Page{Items: List(items), Info: pageInfo{
 		Page:       number,
 		PerPage:    size,
 		Count:      len(items),
-		TotalCount: len(all),
-		TotalPages: max((len(all)+size-1)/size, 1),
+		TotalCount: total,
+		TotalPages: max((total+size-1)/size, 1),
 	}}
 }
 

@@ -1,5 +1,5 @@
-// Package certs chooses the certificate for a TLS handshake: one from the
-// operator's files, one by ACME, or else one from the cluster's own CA.
+// Package certs chooses the certificate for a TLS handshake: one that an account has uploaded,
+// one from the operator's files, one by ACME, or else one from the cluster's own CA.
 package certs
 
 import (
@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
 )
 
 const maxFile = 1 << 20
@@ -134,11 +136,30 @@ func pair(chain []byte, keys [][]byte) (*tls.Certificate, error) {
 	return nil, errors.New("none of the keys belongs to this certificate. Give its key file with another --tls-cert")
 }
 
-// Find returns a certificate for the name that the client can use, or nil.
-func (f *Files) Find(name string, hello *tls.ClientHelloInfo) *tls.Certificate {
+// covering returns the certificates for a name, the best first. The nil Files has none.
+func (f *Files) covering(name string) []*tls.Certificate {
+	if f == nil {
+		return nil
+	}
 	byName := *f.byName.Load()
 	_, parent, _ := strings.Cut(name, ".")
-	for _, certificate := range slices.Concat(byName[name], byName["*."+parent]) {
+	return slices.Concat(byName[name], byName["*."+parent])
+}
+
+// Covers reports whether there is a certificate for the name.
+func (f *Files) Covers(name string) bool { return len(f.covering(name)) > 0 }
+
+// Describe returns the name's certificate, if there is one.
+func (f *Files) Describe(name string) (_ catalog.Issued, isCovered bool) {
+	for _, certificate := range f.covering(name) {
+		return describe(certificate.Leaf), true
+	}
+	return catalog.Issued{}, false
+}
+
+// Find returns a certificate for the name that the client can use, or nil.
+func (f *Files) Find(name string, hello *tls.ClientHelloInfo) *tls.Certificate {
+	for _, certificate := range f.covering(name) {
 		if hello.SupportsCertificate(certificate) == nil {
 			return certificate
 		}
