@@ -34,7 +34,7 @@ type commands struct {
 	Room          roomCommand       `cmd:"" help:"Manage waiting rooms."`
 	Store         storeCommand      `cmd:"" help:"Back up, restore, copy, check or clean a store."`
 	Retention     retentionCommand  `cmd:"" help:"Show or set how long databases' history and deleted storage are kept."`
-	Deleted       deletedCommand    `cmd:"" help:"Bring back a deleted D1 database, KV namespace or R2 bucket."`
+	Deleted       deletedCommand    `cmd:"" help:"Bring back or purge a deleted D1 database, KV namespace or R2 bucket."`
 	Key           keyCommand        `cmd:"" help:"Rotate the cluster key."`
 	Ring          ringCommand       `cmd:"" help:"Study a ring from a file, or migrate the cluster's."`
 	Simulate      simulateCommand   `cmd:"" help:"Run the real policies on a simulated cluster."`

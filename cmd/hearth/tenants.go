@@ -16,13 +16,16 @@ import (
 )
 
 type accountCommand struct {
-	List    accountList    `cmd:"" help:"List accounts."`
-	Create  accountCreate  `cmd:"" help:"Add an account, and print its variables for wrangler."`
-	Suspend accountSuspend `cmd:"" help:"Stop all that an account serves and runs, and keep its data."`
-	Resume  accountResume  `cmd:"" help:"End a suspension."`
-	Quota   accountQuota   `cmd:"" help:"Bound an account. 0 takes a bound away."`
-	Usage   accountUsage   `cmd:"" help:"Show what an account has, and what each of its Workers used."`
-	Audit   accountAudit   `cmd:"" help:"List who changed what, newest first."`
+	List     accountList     `cmd:"" help:"List accounts."`
+	Create   accountCreate   `cmd:"" help:"Add an account, and print its variables for wrangler."`
+	Suspend  accountSuspend  `cmd:"" help:"Stop all that an account serves and runs, and keep its data."`
+	Resume   accountResume   `cmd:"" help:"End a suspension."`
+	Delete   accountDelete   `cmd:"" help:"End an account. Its code and data are kept for the retention."`
+	Undelete accountUndelete `cmd:"" help:"Bring back a deleted account, and print its new variables."`
+	Purge    accountPurge    `cmd:"" help:"Erase a deleted account's code and data now."`
+	Quota    accountQuota    `cmd:"" help:"Bound an account. 0 takes a bound away."`
+	Usage    accountUsage    `cmd:"" help:"Show what an account has, and what each of its Workers used."`
+	Audit    accountAudit    `cmd:"" help:"List who changed what, newest first."`
 }
 
 type tokenCommand struct {
@@ -36,9 +39,21 @@ type accountList struct{ listing }
 
 func (c *accountList) Run(ctx context.Context, remote client.Client) error {
 	return printRemote(ctx, remote, "/hearth/v1/accounts", c.listing,
-		"ID\tNAME\tCREATED\tSUSPENDED\tQUOTA", func(a catalog.Account) []any {
-			return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), a.Suspended, describeQuota(a)}
+		"ID\tNAME\tCREATED\tSTATE\tQUOTA", func(a catalog.Account) []any {
+			return []any{a.ID, a.Name, a.Created.Format(time.DateOnly), describeState(a), describeQuota(a)}
 		})
+}
+
+func describeState(a catalog.Account) string {
+	switch {
+	case a.IsDueForPurge(time.Now()):
+		return "being purged"
+	case a.IsDeleted():
+		return "deleted, kept until " + a.Deletion.Until.Format(time.RFC3339)
+	case a.Suspended:
+		return "suspended"
+	}
+	return "active"
 }
 
 type accountCreate struct {

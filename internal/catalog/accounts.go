@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -22,15 +23,6 @@ type Account struct {
 	// Deletion is set from when the account is deleted until it has been purged.
 	Deletion Deletion `json:"deletion,omitzero"`
 }
-
-// Deletion is when an account was deleted, and until when it can be brought back.
-type Deletion struct {
-	At    time.Time `json:"at"`
-	Until time.Time `json:"until"`
-}
-
-// IsDeleted reports whether the account only waits to be purged.
-func (a *Account) IsDeleted() bool { return !a.Deletion.At.IsZero() }
 
 const firstAccountSetting = "first_account"
 
@@ -62,9 +54,9 @@ func (s *Snapshot) setting(name string) string {
 // FirstAccount is the ID of the account that the cluster began with.
 func (s *Snapshot) FirstAccount() string { return s.setting(firstAccountSetting) }
 
-// FindAccount returns the account with this ID or name.
+// FindAccount returns the account with this ID or name, unless that is deleted.
 func (s *Snapshot) FindAccount(idOrName string) (*Account, error) {
-	if account := s.Accounts.Get(idOrName); account != nil {
+	if account := s.Accounts.Get(idOrName); account != nil && !account.IsDeleted() {
 		return account, nil
 	}
 	if id := s.Subdomains.Get(idOrName); id != nil {
@@ -84,14 +76,31 @@ func checkAccountName(name string) error {
 
 // CreateAccount adds a tenant.
 func (tx *Tx) CreateAccount(name string) (Account, error) {
-	if err := checkAccountName(name); err != nil {
-		return Account{}, err
-	}
-	if _, err := tx.FindAccount(name); err == nil {
-		return Account{}, fail(ErrTaken, "there is already an account %q", name)
-	}
 	account := Account{ID: NewID(), Name: name, Created: tx.now}
+	return account, tx.putNamedAccount(account)
+}
+
+// RenameAccount also moves the account's Workers to the hostnames of the new name.
+func (tx *Tx) RenameAccount(id, name string) (Account, error) {
+	old, err := tx.FindAccount(id)
+	if err != nil || old.Name == name {
+		return *cmp.Or(old, new(Account)), err
+	}
+	account := *old
+	account.Name = name
+	remove(tx, &tx.Subdomains, old.Name)
+	return account, tx.putNamedAccount(account)
+}
+
+// putNamedAccount stores an account under a name that must be free.
+func (tx *Tx) putNamedAccount(account Account) error {
+	if err := checkAccountName(account.Name); err != nil {
+		return err
+	}
+	if tx.Subdomains.Get(account.Name) != nil || tx.Accounts.Get(account.Name) != nil {
+		return fail(ErrTaken, "there is already an account %q", account.Name)
+	}
 	put(tx, &tx.Accounts, account.ID, account)
-	put(tx, &tx.Subdomains, name, account.ID)
-	return account, nil
+	put(tx, &tx.Subdomains, account.Name, account.ID)
+	return nil
 }

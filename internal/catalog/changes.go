@@ -17,6 +17,8 @@ type Actor struct {
 	Path      string `json:"path"`
 	// Detail names what the path does not.
 	Detail string `json:"detail,omitempty"`
+	// Caller is the account that the token acts for. Account begins as that, and a handler may name another that it changes.
+	Caller string `json:"-"`
 }
 
 type actorKey struct{}
@@ -26,9 +28,14 @@ func WithActor(ctx context.Context, actor *Actor) context.Context {
 	return context.WithValue(ctx, actorKey{}, actor)
 }
 
+func actorOf(ctx context.Context) *Actor {
+	actor, _ := ctx.Value(actorKey{}).(*Actor)
+	return actor
+}
+
 // encodeActor returns nil if the context has none.
 func encodeActor(ctx context.Context) json.RawMessage {
-	actor, _ := ctx.Value(actorKey{}).(*Actor)
+	actor := actorOf(ctx)
 	if actor == nil {
 		return nil
 	}

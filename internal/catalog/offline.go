@@ -83,12 +83,18 @@ func (s *Snapshot) Blobs(
 ) map[blob.ID]WorkerKey {
 	var mu sync.Mutex
 	found := map[blob.ID]WorkerKey{}
+	read := map[blob.ID]bool{}
 	// visit notes a blob, and reads it into a value if it is a document.
 	visit := func(w *Worker, id blob.ID, into any) {
 		mu.Lock()
+		// Whoever read a document first goes on to what it names.
+		isRead := read[id]
 		found[id] = w.Key
+		if into != nil {
+			read[id] = true
+		}
 		mu.Unlock()
-		if id == "" || into == nil {
+		if id == "" || into == nil || isRead {
 			return
 		}
 		data, err := blob.Fetch(ctx, remote, id)
@@ -112,6 +118,13 @@ func (s *Snapshot) Blobs(
 	_ = walks.Wait()
 	delete(found, "")
 	return found
+}
+
+// WorkersChangedSince returns a snapshot that has only the Workers which an earlier one lacks, or has otherwise.
+func (s *Snapshot) WorkersChangedSince(earlier *Snapshot) *Snapshot {
+	changed := NewSnapshot()
+	keepRows(&s.Workers, &changed.Workers, func(key string, w *Worker) bool { return w != earlier.Workers.Get(key) })
+	return changed
 }
 
 func walk(w *Worker, visit func(id blob.ID, into any)) {

@@ -228,16 +228,10 @@ func (r *resealing) resealLog(ctx context.Context) (bool, error) {
 
 // resealLine takes a change or an op, in JSON, and leaves all else in it as it is.
 func (r *resealing) resealLine(line []byte) []byte {
-	var c change
-	var alone op
-	if !bytes.Contains(line, []byte(`"sealed"`)) || json.Unmarshal(line, &c) != nil || json.Unmarshal(line, &alone) != nil {
+	if !bytes.Contains(line, []byte(`"sealed"`)) {
 		return line
 	}
-	ops := []op{alone}
-	for _, e := range c.edits() {
-		ops = append(ops, e.Ops...)
-	}
-	for _, o := range ops {
+	for _, o := range opsIn(line) {
 		var resource Resource
 		var token StoredToken
 		var old, next []byte

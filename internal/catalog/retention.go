@@ -60,16 +60,31 @@ func (tx *Tx) Discard(r *Resource) {
 	kept := Deleted{Resource: *r, At: tx.now, Until: tx.now.Add(tx.Retention())}
 	// Others may take its hostnames meanwhile.
 	kept.Bucket = Bucket{CORS: r.Bucket.CORS, Lifecycle: r.Bucket.Lifecycle}
-	text, _ := json.Marshal(kept)
-	put(tx, &tx.Settings, deletedKey(r), string(text))
+	tx.putDeleted(kept)
 }
 
-// FindDeleted returns the account's deleted resource with this ID, or the only one with this name.
-func (tx *Tx) FindDeleted(account, idOrName string) (*Resource, error) {
-	var found []*Resource
+func (tx *Tx) putDeleted(d Deleted) {
+	text, _ := json.Marshal(d)
+	put(tx, &tx.Settings, deletedKey(&d.Resource), string(text))
+}
+
+// GiveUp ends a deleted resource's retention, so that its data can be purged.
+func (tx *Tx) GiveUp(d Deleted) {
+	d.Until = d.At
+	tx.putDeleted(d)
+}
+
+// CanBeRestored reports whether the resource's retention goes on. Once it has been ended, it is over by every node's clock.
+func (d Deleted) CanBeRestored(now time.Time) bool {
+	return now.Before(d.Until) && !d.Until.Equal(d.At)
+}
+
+// FindDeleted returns the account's deleted resource with this ID, or the only one with this name, if it can be brought back.
+func (tx *Tx) FindDeleted(account, idOrName string) (*Deleted, error) {
+	var found []*Deleted
 	for _, d := range tx.DeletedOf(account) {
-		if (d.ID == idOrName || d.Name == idOrName) && tx.now.Before(d.Until) {
-			found = append(found, &d.Resource)
+		if (d.ID == idOrName || d.Name == idOrName) && d.CanBeRestored(tx.now) {
+			found = append(found, &d)
 		}
 	}
 	switch len(found) {

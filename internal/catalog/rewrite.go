@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"strings"
@@ -34,6 +35,20 @@ func (c *Catalog) rewriteHistory(ctx context.Context, editLine func([]byte) []by
 		found = found || changed
 	}
 	return found, nil
+}
+
+// opsIn returns those of such a line.
+func opsIn(line []byte) []op {
+	var c change
+	var alone op
+	if json.Unmarshal(line, &c) != nil || json.Unmarshal(line, &alone) != nil {
+		return nil
+	}
+	ops := []op{alone}
+	for _, e := range c.edits() {
+		ops = append(ops, e.Ops...)
+	}
+	return ops
 }
 
 func editPacked(packed []byte, editLine func([]byte) []byte) ([]byte, error) {

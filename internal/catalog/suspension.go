@@ -2,10 +2,10 @@ package catalog
 
 import "context"
 
-// IsAccountSuspended takes an account's ID.
+// IsAccountSuspended takes an account's ID. An account that is deleted counts as suspended until it is purged.
 func (s *Snapshot) IsAccountSuspended(id string) bool {
 	account := s.Accounts.Get(id)
-	return account != nil && account.Suspended
+	return account != nil && (account.Suspended || account.IsDeleted())
 }
 
 // Suspends reports whether a Worker is kept from running, by itself or with its account. It takes nil, for one that is deleted.

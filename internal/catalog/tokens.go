@@ -3,6 +3,7 @@ package catalog
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -21,6 +22,8 @@ type Token struct {
 	Personal bool      `json:"personal,omitempty"`
 	Created  time.Time `json:"created"`
 	Reach
+	// Policies is the JSON that its scopes were given as, if that was in Cloudflare's form.
+	Policies json.RawMessage `json:"policies,omitempty"`
 }
 
 // IsClusters reports whether this is the operator's token that nodes are started with, of which there is only one.
@@ -179,7 +182,7 @@ func (tx *Tx) CreateToken(account, name string, reach Reach) (token Token, secre
 	if err := tx.checkWorkers(&reach); err != nil {
 		return Token{}, "", err
 	}
-	return tx.addToken(Token{Account: owner.ID, Name: name, Reach: reach})
+	return tx.AddToken(Token{Account: owner.ID, Name: name, Reach: reach})
 }
 
 // CreateOperator adds a personal token for an operator. The audit log shows its name, so no other operator may have that.
@@ -192,23 +195,67 @@ func (tx *Tx) CreateOperator(name string, expires time.Time) (token Token, secre
 			return Token{}, "", fail(ErrTaken, "there is already an operator's token called %q. Choose another name, or revoke %s", other.Name, other.ID)
 		}
 	}
-	return tx.addToken(Token{Account: tx.FirstAccount(), Name: name, Operator: true, Personal: true, Reach: Reach{Expires: expires}})
+	return tx.AddToken(Token{Account: tx.FirstAccount(), Name: name, Operator: true, Personal: true, Reach: Reach{Expires: expires}})
 }
 
 var operatorName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._+@-]*$`)
 
-func (tx *Tx) addToken(token Token) (_ Token, secret string, _ error) {
+func (tx *Tx) checkToken(token Token) error {
 	if len(token.Name) > 120 {
-		return Token{}, "", fail(ErrInvalid, "the token's name has %d bytes; the limit is 120", len(token.Name))
+		return fail(ErrInvalid, "the token's name has %d bytes; the limit is 120", len(token.Name))
 	}
 	if token.Expired(tx.now) {
-		return Token{}, "", fail(ErrInvalid, "the token would have expired already")
+		return fail(ErrInvalid, "the token would have expired already")
+	}
+	return nil
+}
+
+// AddToken gives a token, whose reach has been checked, its ID and its secret.
+func (tx *Tx) AddToken(token Token) (_ Token, secret string, _ error) {
+	if err := tx.checkToken(token); err != nil {
+		return Token{}, "", err
 	}
 	token.ID = NewID()
 	token.Created = tx.now
+	return token, tx.giveSecret(token), nil
+}
+
+func (tx *Tx) giveSecret(token Token) (secret string) {
 	secret = rand.Text() + rand.Text()[:14]
 	tx.putToken(token, signingKeyOf(secret))
-	return token, secret, nil
+	return secret
+}
+
+// FindToken returns one of an account's tokens by its ID, with its verifier. It finds no operator's.
+func (s *Snapshot) FindToken(account, id string) (verifier string, _ *StoredToken, _ error) {
+	for verifier, token := range s.Tokens.Prefix("") {
+		if token.ID == id && token.Account == account && !token.Operator {
+			return verifier, token, nil
+		}
+	}
+	return "", nil, fail(ErrNotFound, "the account has no token %.80q", id)
+}
+
+// EditToken changes the name, the scopes or the expiry of an account's token. Its secret stays.
+func (tx *Tx) EditToken(account, id string, edit func(*Token)) (Token, error) {
+	verifier, old, err := tx.FindToken(account, id)
+	if err != nil {
+		return Token{}, err
+	}
+	next := *old
+	edit(&next.Token)
+	put(tx, &tx.Tokens, verifier, next)
+	return next.Token, tx.checkToken(next.Token)
+}
+
+// RollToken gives an account's token a new secret in place of its old one.
+func (tx *Tx) RollToken(account, id string) (secret string, _ error) {
+	verifier, old, err := tx.FindToken(account, id)
+	if err != nil {
+		return "", err
+	}
+	remove(tx, &tx.Tokens, verifier)
+	return tx.giveSecret(old.Token), nil
 }
 
 // RevokeToken removes a token by its ID.

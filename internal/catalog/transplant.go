@@ -59,6 +59,12 @@ func (s *Snapshot) CheckTransplant(account *Account, rows *Snapshot) error {
 	if err := checkAccountName(account.Name); err != nil {
 		return err
 	}
+	if present := s.Accounts.Get(account.ID); present != nil && present.IsDeleted() {
+		return fail(ErrInvalid, "the cluster has the account as deleted. Bring that back with hearth account undelete, or purge it first")
+	}
+	if account.IsDeleted() {
+		return fail(ErrInvalid, "the account was deleted before this backup. Choose an earlier one")
+	}
 	if other := s.Subdomains.Get(account.Name); s.Accounts.Get(account.ID) == nil && other != nil {
 		return fail(ErrTaken, "the cluster has another account called %q. Give this one a new name with --as", account.Name)
 	}

@@ -107,6 +107,9 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 		return false, unavailable(err)
 	}
 	tx := c.begin(ctx)
+	if err := tx.checkActor(actorOf(ctx)); err != nil {
+		return true, err
+	}
 	if err := apply(tx); err != nil || len(tx.ops) == 0 {
 		return true, err
 	}

@@ -148,6 +148,8 @@ func Start(ctx context.Context, config Config, log *slog.Logger, progress io.Wri
 	n.background(func(ctx context.Context) { upkeep.KeepCollecting(ctx, n.store, n.catalog, myTurn, n.log) })
 	n.everyInTurn(upkeep.QuotasEvery, func(ctx context.Context) { n.logFailure("measuring storage", n.quotas.Update(ctx)) })
 	n.keepHostnames()
+	purger := &upkeep.Purger{Store: n.store, Catalog: n.catalog, Log: n.log, PurgeCertificates: n.certificateSweeper().Purge}
+	n.everyInTurn(upkeep.PurgeEvery, purger.PurgeDue)
 	n.keepExpiring()
 	n.keepObserving()
 	n.every(usage.FlushEvery, n.flushUsage)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/parallel"
+	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
@@ -42,16 +44,30 @@ func (o observer) Crashed(worker catalog.WorkerKey, version, outcome, why string
 	})
 }
 
+// unlessPurged drops the logs and figures that were still in memory when their account's purge began.
+type unlessPurged struct {
+	store.Store
+	catalog *catalog.Catalog
+}
+
+func (s unlessPurged) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
+	id, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, logs.Root), figures.Root), "/")
+	if account := s.catalog.Snapshot().Accounts.Get(id); account == nil || account.IsDueForPurge(time.Now()) {
+		return "", nil
+	}
+	return s.Store.Write(ctx, key, value, only)
+}
+
 // buildObserver makes what is closed after the pool, and so gets its last records.
 func (n *Node) buildObserver(tracer *spans.Tracer) {
-	counter := figures.NewCounter(n.store, func(worker catalog.WorkerKey) catalog.WorkerKey { return n.catalog.Snapshot().MeterOf(worker) })
+	counter := figures.NewCounter(unlessPurged{n.store, n.catalog}, func(worker catalog.WorkerKey) catalog.WorkerKey { return n.catalog.Snapshot().MeterOf(worker) })
 	dropped := promauto.With(n.metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_logs_dropped_total", Help: "Records and lines of Workers' logs that there was no room for.",
 	}, []string{"to"})
 	toStore := dropped.WithLabelValues("store")
 	toEndpoint := dropped.WithLabelValues("otlp")
 	config := logs.Config{
-		Store: n.store,
+		Store: unlessPurged{n.store, n.catalog},
 		Node:  n.Name,
 		Log:   n.log,
 		Rate: func(worker catalog.WorkerKey) float64 {

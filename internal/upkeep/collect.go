@@ -110,17 +110,14 @@ func writtenAt(ctx context.Context, s store.Store, key string) (time.Time, error
 // collectBlobs removes the blobs that no version names. It cannot simply delete an old
 // one: a deploy may have found it there a moment ago, and skipped the upload. So it
 // goes to the trash, where readers find it, and a later run deletes it or puts it back.
-func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot) (err error) {
-	needed := snapshot.Blobs(ctx, c, func(worker catalog.WorkerKey, id blob.ID, failure error) {
-		err = fmt.Errorf("no blob is collected while %s of the Worker %s cannot be read: %w. Run: hearth store check",
-			id.Key(), worker.Name(), failure)
-	})
+func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot) error {
+	needed, err := c.neededBlobs(ctx, snapshot)
 	if err != nil {
 		return err
 	}
 	var expired []store.Entry
 	for e, err := range store.All(ctx, c, blob.Trash) {
-		if id := blob.ID(path.Base(path.Dir(e.Key))); err == nil && needed[id] != "" {
+		if id := trashedBlob(e); err == nil && needed[id] != "" {
 			err = c.move(ctx, e.Key, id.Key())
 		} else if c.isOld(e) {
 			expired = append(expired, e)
@@ -134,8 +131,20 @@ func (c *collector) collectBlobs(ctx context.Context, snapshot *catalog.Snapshot
 	})
 	return errors.Join(err, c.delete(ctx, expired),
 		each(ctx, unnamed, "Setting blobs aside", c.progress, func(ctx context.Context, e store.Entry) error {
-			return c.move(ctx, e.Key, blob.Trash+path.Base(e.Key)+"/"+rand.Text())
+			return c.setAside(ctx, blob.ID(path.Base(e.Key)))
 		}))
+}
+
+func (c *collector) neededBlobs(ctx context.Context, snapshot *catalog.Snapshot) (needed map[blob.ID]catalog.WorkerKey, err error) {
+	needed = snapshot.Blobs(ctx, c, func(worker catalog.WorkerKey, id blob.ID, failure error) {
+		err = fmt.Errorf("no blob is collected while %s of the Worker %s cannot be read: %w. Run: hearth store check",
+			id.Key(), worker.Name(), failure)
+	})
+	return needed, err
+}
+
+func (c *collector) setAside(ctx context.Context, id blob.ID) error {
+	return c.move(ctx, id.Key(), blob.Trash+string(id)+"/"+rand.Text())
 }
 
 func (c *collector) move(ctx context.Context, from, to string) error {
@@ -167,7 +176,7 @@ func KeepCollecting(ctx context.Context, s store.Backend, c *catalog.Catalog, my
 			continue
 		}
 		began := time.Now()
-		freed, err := Collect(ctx, s, Grace, func(string, float64) {})
+		freed, err := Collect(ctx, s, Grace, noProgress)
 		if err == nil {
 			err = forgetExpired(ctx, c, began)
 		}

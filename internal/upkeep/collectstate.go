@@ -3,6 +3,7 @@ package upkeep
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,12 +20,26 @@ func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot
 		deleted[d.Account] = append(deleted[d.Account], d)
 	}
 	for account, err := range store.Folders(ctx, c, layout.Root) {
-		if err == nil {
+		switch {
+		case err != nil:
+		case snapshot.Accounts.Get(account) == nil:
+			err = c.collectStray(ctx, account)
+		default:
 			err = c.collectAccount(ctx, account, needs{folders: inUse, expired: deleted[account], retention: snapshot.Retention()}, now)
 		}
 		failures = errors.Join(failures, err)
 	}
 	return failures
+}
+
+// collectStray deletes the state of an account that the catalog lacks: what a restore that failed has
+// left, or what landed after a purge. While any of it is new, a restore may be under way.
+func (c *collector) collectStray(ctx context.Context, account string) error {
+	entries, err := list(ctx, c, layout.AccountPrefix(account), nil)
+	if err != nil || slices.ContainsFunc(entries, func(e store.Entry) bool { return !c.isOld(e) }) {
+		return err
+	}
+	return c.delete(ctx, entries)
 }
 
 // needs is what the catalog says of an account's state.

@@ -25,15 +25,8 @@ func (c *collector) findOutdated(ctx context.Context, needed needs, entries []st
 	// Each of these is an object's folder, or a prefix of files.
 	gone := map[string]bool{}
 	for _, d := range needed.expired {
-		switch d.Kind {
-		case catalog.KindD1:
-			gone[layout.DatabaseFolder(d.Account, d.ID)] = true
-		case catalog.KindKV:
-			folder := layout.NamespaceFolder(d.Account, d.ID)
-			gone[folder] = true
-			gone[layout.LargeValuePrefix(d.Account, path.Base(folder))] = true
-		default:
-			gone[layout.BucketPrefix(d.Account, d.ID)] = true
+		for _, prefix := range prefixesOf(&d.Resource) {
+			gone[prefix] = true
 		}
 	}
 	outdated := map[string]bool{}
@@ -67,6 +60,18 @@ func (c *collector) findOutdated(ctx context.Context, needed needs, entries []st
 		}
 	}
 	return outdated, nil
+}
+
+// prefixesOf returns where a resource's data is: in an object's folder, in files with a prefix, or both.
+func prefixesOf(r *catalog.Resource) []string {
+	switch r.Kind {
+	case catalog.KindD1:
+		return []string{layout.DatabaseFolder(r.Account, r.ID)}
+	case catalog.KindKV:
+		folder := layout.NamespaceFolder(r.Account, r.ID)
+		return []string{folder, layout.LargeValuePrefix(r.Account, path.Base(folder))}
+	}
+	return []string{layout.BucketPrefix(r.Account, r.ID)}
 }
 
 // ownerOf returns the prefix of a file's namespace or bucket, or the folder of an alarm's object.

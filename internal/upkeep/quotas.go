@@ -125,7 +125,7 @@ func (q *Quotas) Update(ctx context.Context) (failures error) {
 		now.Tally, err = measure(ctx, q.Store, id)
 		if err == nil && account.Quota.Fullness(now.Bytes) > 0 {
 			// Only now is it worth reading the account's records.
-			unused, failure := (&collector{Backend: q.Store, progress: func(string, float64) {}}).unusedBytes(ctx, id, now.at)
+			unused, failure := (&collector{Backend: q.Store, progress: noProgress}).unusedBytes(ctx, id, now.at)
 			now.Bytes -= unused
 			failures = errors.Join(failures, failure)
 		}

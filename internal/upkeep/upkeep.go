@@ -16,6 +16,8 @@ import (
 // Progress is told of a step, and the share of it that is done. It must be safe for concurrent use.
 type Progress func(step string, done float64)
 
+func noProgress(string, float64) {}
+
 // Tally counts keys and their bytes.
 type Tally struct{ Keys, Bytes int64 }
 

@@ -49,7 +49,7 @@ type Config struct {
 	// NextAlarm is when a Worker's first alarm is due, or zero. QueueLateness is how long a queue's next batch has been due.
 	NextAlarm     func(context.Context, *catalog.Worker) (time.Time, error)
 	QueueLateness func(context.Context, *catalog.Resource) (time.Duration, error)
-	Store         store.Store
+	Store         store.Backend
 	Rooms         *room.Rooms
 	Figures       *figures.Reader
 	Log           *slog.Logger
@@ -84,6 +84,7 @@ func Register(server *rest.Server, config Config) {
 	a.routeSuppliers()
 	a.routeTenants()
 	a.routeSuspensions()
+	a.routeDeletions()
 	a.routeRetention()
 	server.Route("POST "+prefix+"/key/rotate", rest.Operator, func(c *rest.Call) (any, error) { return a.RotateKey(c.Ctx) })
 }

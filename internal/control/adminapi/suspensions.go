@@ -18,13 +18,9 @@ func (a *api) routeSuspensions() {
 }
 
 func setAccountsSuspension(c *rest.Call) (any, error) {
-	var changed catalog.Account
-	err := c.Update(func(tx *catalog.Tx) (err error) {
-		changed, err = tx.EditAccount(c.PathValue("name"), func(account *catalog.Account) { account.Suspended = c.Method == http.MethodPut })
-		c.Actor.Account = changed.ID
-		return err
+	return c.UpdateAccount(func(tx *catalog.Tx) (catalog.Account, error) {
+		return tx.EditAccount(c.PathValue("name"), func(account *catalog.Account) { account.Suspended = c.Method == http.MethodPut })
 	})
-	return changed, err
 }
 
 func setWorkersSuspension(c *rest.Call) (any, error) {

@@ -17,7 +17,9 @@ func (a *api) routeTenants() {
 	a.server.Route("GET "+prefix+"/accounts", rest.Operator, func(c *rest.Call) (any, error) {
 		return rows(&c.Snapshot.Accounts), nil
 	})
-	a.server.Route("POST "+prefix+"/accounts", rest.Operator, a.createAccount)
+	a.server.Route("POST "+prefix+"/accounts", rest.Operator, func(c *rest.Call) (any, error) {
+		return openAccount(c, (*catalog.Tx).CreateAccount)
+	})
 	a.server.Route("PATCH "+prefix+"/accounts/{name}/quota", rest.Operator, a.setQuota)
 	a.server.Route("GET "+prefix+"/accounts/{name}/usage", rest.ReadWorkers, a.usage)
 	a.server.Route("GET "+prefix+"/audit", rest.ReadWorkers, a.audit)
@@ -45,8 +47,8 @@ func (a *api) routeTenants() {
 	})
 }
 
-// createAccount answers with the account's first token.
-func (a *api) createAccount(c *rest.Call) (any, error) {
+// openAccount makes an account or brings one back, with the name in the request. It answers with the account's first token.
+func openAccount(c *rest.Call, open func(tx *catalog.Tx, name string) (catalog.Account, error)) (any, error) {
 	var body struct {
 		Name string `json:"name"`
 	}
@@ -54,14 +56,12 @@ func (a *api) createAccount(c *rest.Call) (any, error) {
 		return nil, err
 	}
 	var made apitypes.NewToken
-	err := c.Update(func(tx *catalog.Tx) error {
-		account, err := tx.CreateAccount(body.Name)
+	_, err := c.UpdateAccount(func(tx *catalog.Tx) (catalog.Account, error) {
+		account, err := open(tx, body.Name)
 		if err == nil {
 			made.Token, made.Secret, err = tx.CreateToken(account.ID, account.Name, catalog.Reach{})
 		}
-		c.Actor.Account = account.ID
-		c.Actor.Detail = account.Name
-		return err
+		return account, err
 	})
 	return made, err
 }
@@ -167,7 +167,7 @@ func (a *api) audit(c *rest.Call) (any, error) {
 		return nil, rest.Forbidden("the audit log needs a token that may read all scopes")
 	}
 	if name != "" && err == nil {
-		account, err = findAccount(c, name)
+		account, err = findBilledAccount(c, name)
 	}
 	if err = cmp.Or(badLimit, err); err != nil {
 		return nil, err
@@ -194,7 +194,7 @@ func forTenant(snapshot *catalog.Snapshot, actions []catalog.Action) []catalog.A
 	actions = slices.DeleteFunc(actions, func(action catalog.Action) bool {
 		path, isOwnAPI := strings.CutPrefix(action.Path, prefix+"/")
 		kind, _, _ := strings.Cut(path, "/")
-		return isOwnAPI && !slices.Contains([]string{"accounts", "tokens", "zones"}, kind)
+		return isOwnAPI && !slices.Contains([]string{"accounts", "deleted-accounts", "tokens", "zones", "certificates"}, kind)
 	})
 	for i, action := range actions {
 		if !isTenants[action.Token] {

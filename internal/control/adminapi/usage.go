@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
+	"regexp"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -29,7 +31,7 @@ const (
 )
 
 func (a *api) usage(c *rest.Call) (any, error) {
-	account, err := findAccount(c, c.PathValue("name"))
+	account, err := findBilledAccount(c, c.PathValue("name"))
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +51,23 @@ func (a *api) usage(c *rest.Call) (any, error) {
 	var text bytes.Buffer
 	err = used.WriteCSV(&text)
 	return rest.Download{Header: http.Header{"Content-Type": {"text/csv"}}, Body: &text}, err
+}
+
+var accountID = regexp.MustCompile(`^[0-9a-f]{32}$`)
+
+// findBilledAccount is findAccount, but for an operator also finds one that is deleted, or by its ID one that has been purged.
+func findBilledAccount(c *rest.Call, name string) (*catalog.Account, error) {
+	account, err := findAccount(c, name)
+	if !errors.Is(err, catalog.ErrNotFound) {
+		return account, err
+	}
+	if deleted, deletedErr := c.Snapshot.FindDeletedAccount(name); !errors.Is(deletedErr, catalog.ErrNotFound) {
+		return deleted, deletedErr
+	}
+	if accountID.MatchString(name) {
+		return &catalog.Account{ID: name, Name: name}, nil
+	}
+	return nil, err
 }
 
 func (a *api) readUsage(c *rest.Call, account *catalog.Account, period usage.Period) (*apitypes.Usage, error) {

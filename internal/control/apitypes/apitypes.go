@@ -178,6 +178,13 @@ type Certificate struct {
 	catalog.Certificate
 }
 
+// Purge is that of a deleted account. Unless it is Done, it goes on in the background.
+type Purge struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Done bool   `json:"done"`
+}
+
 // RoomView is a room in the API.
 type RoomView struct {
 	catalog.RoomSettings

@@ -95,6 +95,8 @@ func Register(server *rest.Server, config Config) {
 		transfers: rest.NewSlots(maxTransfers),
 	}
 	a.routeIdentity()
+	a.routeAccounts()
+	a.routeTokens()
 	a.routeScripts()
 	a.routeContent()
 	a.routeVersions()

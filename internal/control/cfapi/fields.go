@@ -24,6 +24,14 @@ func (f fieldSet) take(name string, into any) error {
 	return rest.ParseJSON(raw, name, into)
 }
 
+// takeChoice reads a field that has one of a few values, or is absent.
+func (f fieldSet) takeChoice(name string, into *string, choices ...string) error {
+	if err := f.take(name, into); err != nil || *into == "" || slices.Contains(choices, *into) {
+		return err
+	}
+	return apierror.Invalid("%s is %.100q; Hearth takes %s", name, *into, strings.Join(choices, " or "))
+}
+
 // skip takes out fields that ask nothing of the platform.
 func (f fieldSet) skip(names ...string) {
 	for _, name := range names {
@@ -59,13 +67,28 @@ var configNames = map[string]string{"cache_options": "cache.enabled"}
 
 // refuseRest fails by name on a field that is left, unless it turns something off.
 func (f fieldSet) refuseRest(prefix string) error {
+	if name, isLeft := f.firstLeft(); isLeft {
+		return apierror.Unsupported(cmp.Or(configNames[prefix+name], prefix+name))
+	}
+	return nil
+}
+
+// refuseUnknown is refuseRest for a body that does not come from wrangler's config.
+func (f fieldSet) refuseUnknown(prefix string) error {
+	if name, isLeft := f.firstLeft(); isLeft {
+		return apierror.Invalid("Hearth does not support %.100q. Leave it out", prefix+name)
+	}
+	return nil
+}
+
+func (f fieldSet) firstLeft() (name string, isLeft bool) {
 	for _, name := range slices.Sorted(maps.Keys(f)) {
 		var value any
 		if json.Unmarshal(f[name], &value) != nil || !isOff(value) {
-			return apierror.Unsupported(cmp.Or(configNames[prefix+name], prefix+name))
+			return name, true
 		}
 	}
-	return nil
+	return "", false
 }
 
 func isOff(value any) bool {

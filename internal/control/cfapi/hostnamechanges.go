@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
@@ -47,7 +44,7 @@ func (a *api) readHostnameChange(c *call, zone *catalog.Zone, name string, field
 	}
 	var ssl fieldSet
 	fields.skip("custom_metadata")
-	if err := cmp.Or(fields.take("custom_origin_server", change.origin), fields.take("ssl", &ssl), refuseInHostname(fields, "")); err != nil {
+	if err := cmp.Or(fields.take("custom_origin_server", change.origin), fields.take("ssl", &ssl), fields.refuseUnknown("")); err != nil {
 		return change, err
 	}
 	if change.origin != nil && *change.origin != "" {
@@ -84,14 +81,6 @@ func parseHostMetadata(given json.RawMessage) (*json.RawMessage, error) {
 	return new(json.RawMessage(bytes.ToValidUTF8(compact.Bytes(), []byte("\ufffd")))), nil
 }
 
-// takeChoice reads a field that has one of a few values, or is absent.
-func (f fieldSet) takeChoice(name string, into *string, choices ...string) error {
-	if err := f.take(name, into); err != nil || *into == "" || slices.Contains(choices, *into) {
-		return err
-	}
-	return apierror.Invalid("%s is %.100q; Hearth takes %s", name, *into, strings.Join(choices, " or "))
-}
-
 func parseSSL(ssl fieldSet) (*catalog.HostnameTLS, []certs.Pair, error) {
 	var tls catalog.HostnameTLS
 	var settings fieldSet
@@ -106,12 +95,12 @@ func parseSSL(ssl fieldSet) (*catalog.HostnameTLS, []certs.Pair, error) {
 		ssl.take("custom_key", &single.Key),
 		ssl.take("custom_cert_bundle", &pairs),
 		ssl.take("settings", &settings),
-		refuseInHostname(ssl, "ssl."),
+		ssl.refuseUnknown("ssl."),
 		settings.takeChoice("min_tls_version", &tls.MinVersion, "1.0", "1.1", "1.2", "1.3"),
 		settings.takeChoice("http2", &tls.HTTP2, "on", "off"),
 		settings.takeChoice("tls_1_3", &tls.TLS13, "on", "off"),
 		settings.takeChoice("early_hints", new(""), "off"),
-		refuseInHostname(settings, "ssl.settings."),
+		settings.refuseUnknown("ssl.settings."),
 	)
 	if err == nil && tls.MinVersion == "1.3" && tls.TLS13 == "off" {
 		err = apierror.Invalid("min_tls_version is 1.3 and tls_1_3 is off, so no client could connect")
@@ -120,14 +109,4 @@ func parseSSL(ssl fieldSet) (*catalog.HostnameTLS, []certs.Pair, error) {
 		pairs = append(pairs, single)
 	}
 	return &tls, pairs, err
-}
-
-// refuseInHostname is refuseRest for a body that does not come from wrangler's config.
-func refuseInHostname(fields fieldSet, prefix string) error {
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if (fieldSet{name: fields[name]}).refuseRest("") != nil {
-			return apierror.Invalid("Hearth does not support %.100q for a custom hostname. Leave it out; see docs/hostnames.md", prefix+name)
-		}
-	}
-	return nil
 }

@@ -11,16 +11,14 @@ import (
 )
 
 func (a *api) routeIdentity() {
-	verify := func(c *call) (any, error) { return tokenView{ID: c.Token.ID, Status: "active"}, nil }
+	verify := func(c *call) (any, error) {
+		return verifiedView{ID: c.Token.ID, Status: "active", Expires: c.Token.Expires}, nil
+	}
 	a.route("GET "+account+"/tokens/verify", rest.AnyToken, verify)
-	a.route("GET "+account, rest.AnyToken, func(c *call) (any, error) { return viewAccount(c), nil })
-	a.route("GET "+apitypes.Prefix+"/accounts", rest.AnyToken, func(c *call) (any, error) {
-		return page(c, []accountView{viewAccount(c)}), nil
-	})
 	a.route("GET "+apitypes.Prefix+"/memberships", rest.AnyToken, func(c *call) (any, error) {
 		only := membershipView{
 			ID:      c.Token.ID,
-			Account: viewAccount(c),
+			Account: viewAccount(c.account()),
 			Status:  "accepted",
 			Roles:   []string{"Administrator"},
 		}
@@ -38,9 +36,10 @@ func (a *api) routeIdentity() {
 
 func (c *call) account() *catalog.Account { return c.Snapshot.Accounts.Get(c.Token.Account) }
 
-type tokenView struct {
-	ID     string `json:"id"`
-	Status string `json:"status"`
+type verifiedView struct {
+	ID      string    `json:"id"`
+	Status  string    `json:"status"`
+	Expires time.Time `json:"expires_on,omitzero"`
 }
 
 type membershipView struct {
@@ -48,14 +47,4 @@ type membershipView struct {
 	Account accountView `json:"account"`
 	Status  string      `json:"status"`
 	Roles   []string    `json:"roles"`
-}
-
-type accountView struct {
-	ID      string    `json:"id"`
-	Name    string    `json:"name"`
-	Created time.Time `json:"created_on"`
-}
-
-func viewAccount(c *call) accountView {
-	return accountView{ID: c.Token.Account, Name: c.account().Name, Created: c.account().Created}
 }

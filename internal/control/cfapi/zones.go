@@ -67,6 +67,7 @@ func (c *call) actFor(id string) error {
 	case c.Token.Operator && account != nil && !account.IsDeleted():
 		c.Token = rest.ActingFor(c.Token, id)
 		c.Actor.Account = id
+		c.Actor.Caller = id
 	default:
 		return rest.Forbidden("the API token is for account %s", c.Token.Account)
 	}
@@ -139,5 +140,5 @@ func editZoneRecord(c *call, zone *catalog.Zone) (any, error) {
 		return nil, err
 	}
 	fields.skip("type")
-	return viewZone(zone), fields.refuseRest("")
+	return viewZone(zone), fields.refuseUnknown("")
 }

@@ -132,6 +132,7 @@ type draft struct {
 	version  catalog.Version
 	manifest *catalog.Manifest
 	notices  []string
+	checked  catalog.Checked
 }
 
 func (d *draft) traffic() []catalog.Traffic {
@@ -165,6 +166,11 @@ func (s *Service) publish(ctx context.Context, r request) (Published, error) {
 			return Published{}, err
 		}
 		err = s.commit(ctx, d)
+		for errors.Is(err, catalog.ErrUnchecked) {
+			if d.checked, err = s.config.Catalog.CheckUploads(ctx, d.version.Manifest, d.basis.latest); err == nil {
+				err = s.commit(ctx, d)
+			}
+		}
 		if errors.Is(err, errOvertaken) {
 			continue
 		}
@@ -331,6 +337,9 @@ func (d *draft) addVersion(tx *catalog.Tx) error {
 	now := tx.Workers.Get(string(d.worker))
 	if (now == nil) != (before == nil) || now != nil && now.History != before.History {
 		return errOvertaken
+	}
+	if err := tx.NeedChecked(d.checked); err != nil {
+		return err
 	}
 	added, err := tx.AddVersion(d.worker, d.version)
 	if err == nil {

@@ -84,6 +84,9 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 	}
 	switch {
 	case token.Operator && snapshot.Accounts.Get(account) != nil:
+		if snapshot.Accounts.Get(account).IsDeleted() {
+			return nil, apierror.NotFound("the account has been deleted. Until it is purged, hearth account undelete brings it back")
+		}
 		token = ActingFor(token, account)
 	case account != "" && account != token.Account:
 		return nil, Forbidden(
@@ -103,6 +106,7 @@ func (s *Server) authorize(r *http.Request, needs Access) (*Call, error) {
 		Token:     token.ID,
 		TokenName: token.Name,
 		Account:   token.Account,
+		Caller:    token.Account,
 		Address:   address,
 		Method:    r.Method,
 		Path:      r.URL.Path[:min(len(r.URL.Path), 1024)],

@@ -126,5 +126,16 @@ func (c *Call) Update(edit func(*catalog.Tx) error) error {
 	return nil
 }
 
+// UpdateAccount is Update for an edit that returns the account which it is about. The audit log files the change under that.
+func (c *Call) UpdateAccount(edit func(*catalog.Tx) (catalog.Account, error)) (account catalog.Account, err error) {
+	err = c.Update(func(tx *catalog.Tx) (err error) {
+		account, err = edit(tx)
+		c.Actor.Account = account.ID
+		c.Actor.Detail = account.Name
+		return err
+	})
+	return account, err
+}
+
 // Refresh brings Snapshot up to date, after a change that was not made by Update.
 func (c *Call) Refresh() { c.Snapshot = c.server.config.Catalog.Snapshot() }

@@ -100,6 +100,9 @@ func (s *Store) Get(ctx context.Context, id ID) ([]byte, error) {
 	}
 }
 
+// ErrDamaged means that a blob's content does not have its ID.
+var ErrDamaged = errors.New("the store's copy is damaged")
+
 // Fetch reads a blob from the store, or from its trash, and checks it.
 func Fetch(ctx context.Context, remote store.Store, id ID) ([]byte, error) {
 	content, _, err := remote.Get(ctx, id.Key())
@@ -113,7 +116,7 @@ func Fetch(ctx context.Context, remote store.Store, id ID) ([]byte, error) {
 		}
 	}
 	if err == nil && Sum(content) != id {
-		err = errors.New("the store's copy is damaged")
+		err = ErrDamaged
 	}
 	return content, err
 }
