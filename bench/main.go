@@ -43,6 +43,8 @@ var benchmarks = []benchmark{
 	{"calls", serviceCalls},
 	{"stubs", objectCalls},
 	{"namespace", namespace},
+	{"hostnames", customHostnames},
+	{"shares", fairShares},
 	{"objects", objectWrites},
 	{"asleep", fromSleep},
 	{"writes", dataWrites},

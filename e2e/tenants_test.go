@@ -67,16 +67,19 @@ func TestUsageIsOfThePeriodThatIsAskedFor(t *testing.T) {
 		must(t, err)
 		count := usage.Count{Requests: 1 << i, CPU: time.Second}
 		earlierNode := usage.Log{Store: files}
-		earlierNode.Add(usage.Counts{
+		for meter, used := range (usage.Counts{
 			catalog.KeyOf(n.API.Account, "app"):           count,
 			catalog.KeyOf(n.API.Account+":"+users, "app"): count.Plus(count, 9),
 			catalog.KeyOf("another", "app"):               count,
-		})
+		}) {
+			earlierNode.Add(meter, used)
+		}
 		must(t, earlierNode.Flush(t.Context(), at))
 	}
-	const december = "account,from,to,namespace,worker,requests,waited,errors,cpu_ms\n" +
-		"default,2026-12-01,2026-12-31,,app,6,0,0,2000\n" +
-		"default,2026-12-01,2026-12-31,users,app,60,0,0,20000\n"
+	const december = "account,from,to,namespace,worker,requests,waited,errors,cpu_ms,bytes_out,object_ms,kv_reads,kv_writes,r2_reads,r2_writes," +
+		"queue_sends,d1_queries,rows_read,rows_written,stored_byte_days\n" +
+		"default,2026-12-01,2026-12-31,,app,6,0,0,2000,0,0,0,0,0,0,0,0,0,0,0\n" +
+		"default,2026-12-01,2026-12-31,users,app,60,0,0,20000,0,0,0,0,0,0,0,0,0,0,0\n"
 	equal(t, "the command's CSV", cli.Run("account", "usage", "--from", "2026-12-01", "--to", "2026-12-31", "--csv"), december)
 	contains(t, cli.Run("account", "usage", "--to", "2026-12-31", "--days", "31"), "From 2026-12-01 to 2026-12-31", "users/app")
 	contains(t, cli.Fail("account", "usage", "--from", "December"), "as in 2027-01-31")

@@ -96,8 +96,12 @@ func (c *accountUsage) Run(ctx context.Context, remote client.Client) error {
 		describeQuota(u.Account))
 	fmt.Printf("Its logs take %v of %v, and are kept for %d days.\n\n", bytesize.Size(u.Logs.Bytes), bytesize.Size(u.LogRoom), u.LogDays)
 	fmt.Printf("From %s to %s:\n", u.From, u.To)
-	return printList(c.listing, u.Rows(), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU", func(row apitypes.UsageRow) []any {
-		return []any{path.Join(row.Namespace, row.Worker), row.Requests, row.Waited, row.Errors, row.CPU.Round(time.Millisecond)}
+	return printList(c.listing, u.Rows(), "WORKER\tREQUESTS\tWAITED\tERRORS\tCPU\tSENT\tOBJECTS\tSTORAGE CALLS\tROWS", func(row apitypes.UsageRow) []any {
+		return []any{
+			path.Join(row.Namespace, row.Worker), row.Requests, row.Waited, row.Errors, row.CPU.Round(time.Millisecond),
+			bytesize.Size(row.BytesOut), row.ObjectTime.Round(time.Millisecond),
+			row.KVReads + row.KVWrites + row.R2Reads + row.R2Writes + row.QueueSends + row.Queries, row.RowsRead + row.RowsWritten,
+		}
 	})
 }
 

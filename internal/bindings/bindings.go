@@ -30,6 +30,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/values"
 	"github.com/hearth-workers/hearth/internal/tails"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // Edge knows the cluster's hostnames.
@@ -49,9 +50,10 @@ type Calls struct {
 	Tracer     *spans.Tracer
 	Edge       Edge
 	KV         *kvcache.Cache
-	// Gateway has the objects of R2 buckets.
-	Buckets *r2.Buckets
-	Log     *slog.Logger
+	Buckets    *r2.Buckets
+	// Usage gets the calls to storage.
+	Usage *usage.Log
+	Log   *slog.Logger
 	// BatchLateness is in seconds.
 	BatchLateness prometheus.Observer
 
@@ -98,11 +100,14 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		w.Header().Set(workerd.ThrowHeader, jsonheader.Encode(thrown))
 		w.WriteHeader(http.StatusBadGateway)
 	} else if err != nil {
-		// workerd's own bindings take an exception's words from the reason phrase, or R2's from a header.
+		// workerd's own bindings take an exception's words from the reason phrase, or R2's and a queue's from headers.
 		message := fault.Of(err).Message
 		h1.SetReason(w, message)
 		if r2binding.IsCall(r) {
 			r2binding.SetError(w.Header(), &values.Failure{Message: message})
+		}
+		if invocation.IsSend(r.URL.Path) && via == "" {
+			w.Header().Set("Cf-Queues-Error-Cause", message)
 		}
 		fault.Write(w, err)
 	}

@@ -41,11 +41,13 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding) (to 
 		entry.Event = invocation.EventHosted
 		entry.Entrypoint = catalog.WorkflowBinding(r.Name)
 	default:
-		r := c.Catalog.Snapshot().Resource(account, b.Kind(), b.Target.ID)
+		snapshot := c.Catalog.Snapshot()
+		r := snapshot.Resource(account, b.Kind(), b.Target.ID)
 		if r == nil {
 			return to, gone(b, b.Kind())
 		}
 		to.resource = r
+		to.context.Meter = snapshot.MeterOf(caller.Worker)
 		*entry = invocation.StorageEntry(r)
 		if r.Queue != nil {
 			to.delay = r.Queue.Delay

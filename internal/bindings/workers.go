@@ -21,6 +21,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/workerd/rpc"
 	"github.com/hearth-workers/hearth/internal/state/r2binding"
 	"github.com/hearth-workers/hearth/internal/store/blob"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // maxCallHeader bounds props, limits and outbound parameters together, as escaped JSON.
@@ -177,6 +178,9 @@ func (c *Calls) fetchBinding(
 	}
 	if to.worker == "" {
 		return c.secret(caller.Worker.Account(), to.binding, w)
+	}
+	if to.resource != nil {
+		c.Usage.Add(to.context.Meter, usage.Operation(to.resource.Kind, r.Method))
 	}
 	if to.resource != nil && to.resource.Kind == catalog.KindKV {
 		return c.kv(to, w, r)

@@ -2,7 +2,10 @@ package catalog
 
 import (
 	"cmp"
+	"fmt"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Quota bounds an account. 0 is no bound, or for its logs and hostnames the default.
@@ -37,11 +40,11 @@ func (q Quota) LogRetention() time.Duration {
 // Fullness is how an account's state compared with its quota when it was last measured.
 type Fullness int
 
-// Deleting from a database is itself a write, so those go on for a while.
+// An app should go on working for a while, and most need to write in order to.
 const (
 	// Over stops new R2 objects and large KV values.
 	Over Fullness = iota + 1
-	// TwiceOver stops every write.
+	// TwiceOver stops all that adds data.
 	TwiceOver
 )
 
@@ -51,6 +54,22 @@ func (q Quota) Fullness(stored int64) Fullness {
 		return 0
 	}
 	return Fullness(min(stored/q.Storage, int64(TwiceOver)))
+}
+
+// Space is how full an account is on one node, and what the writes are told that this refuses.
+type Space struct {
+	Fullness Fullness
+	Refusal  string
+}
+
+// SpaceOf returns what an account's quota allows.
+func (s *Snapshot) SpaceOf(id string) Space {
+	account := s.Accounts.Get(id)
+	if account == nil || account.Fullness == 0 {
+		return Space{}
+	}
+	return Space{account.Fullness, fmt.Sprintf("The account is over its storage quota of %s. "+
+		"Delete data, purge what is deleted with hearth deleted purge, or ask the operator for more.", humanize.IBytes(uint64(account.Quota.Storage)))}
 }
 
 // EditAccount changes an account's quota, fullness or suspension.
@@ -93,7 +112,7 @@ func (tx *Tx) checkWorkerQuota(id string) error {
 	return nil
 }
 
-// MayWriteObjects reports whether an account's Durable Objects, and all that is built on them, can commit.
+// MayWriteObjects reports whether an account's quota lets its Durable Objects commit. If not, its alarms and queues are held.
 func (s *Snapshot) MayWriteObjects(id string) bool {
 	account := s.Accounts.Get(id)
 	return account == nil || account.Fullness < TwiceOver

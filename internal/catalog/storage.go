@@ -54,6 +54,17 @@ func (r *Resource) separateWorker() (WorkerKey, []Class) {
 	return "", nil
 }
 
+// Meter is the name under which what a resource stores is filed, and the use of it that comes from no Worker.
+func (r *Resource) Meter() WorkerKey {
+	switch r.Kind {
+	case KindKV:
+		return KVStorageOf(r.Account) + "-" + WorkerKey(r.ID)
+	case KindR2:
+		return StorageOf(r.Account) + "-r2-" + WorkerKey(r.ID)
+	}
+	return StorageFor(r)
+}
+
 // StorageFor names the storage Worker that has a resource.
 func StorageFor(r *Resource) WorkerKey {
 	if key, _ := r.separateWorker(); key != "" {

@@ -50,6 +50,8 @@ type Config struct {
 	Cores  int
 	// RecentUse reads what Workers have used lately, in the whole cluster.
 	RecentUse func(context.Context) (usage.Counts, error)
+	// SpaceOf says how full an account is, for the hosts on this node.
+	SpaceOf func(account string) catalog.Space
 	// ExpectCall is told of the store's folder for an object whose host is waking. It must not block.
 	ExpectCall func(folder string)
 	// RefuseAll makes the node refuse every request that a peer sends, to test shedding.
@@ -184,6 +186,9 @@ func (c *Call) claim(offer admission.Offer) pool.Claim {
 // runHere runs a call on this node, unless the pool refuses it. onAccept, if
 // not nil, is called before any Worker code runs.
 func (d *Dispatcher) runHere(ctx context.Context, call *Call, offer admission.Offer, onAccept func()) (Result, error) {
+	if err := d.checkSpace(call); err != nil {
+		return Result{}, err
+	}
 	claim := call.claim(offer)
 	if call.Host && call.Context != nil {
 		claim.OnWake = func() { d.expect(call) }

@@ -154,6 +154,7 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 		result.Restartable = call.Host
 		if shortcut := loan.Caller().Shortcut(result.Header.Get(workerd.SocketHeader)); shortcut != nil {
 			result.Response = shortcut.Take(result.Response)
+			loan.CountBytesOf(result.Response)
 		} else {
 			// It may be an object's socket, passed on in a way that the shim does not see.
 			loan.Caller().DeclineShortcuts()
@@ -175,6 +176,9 @@ func (d *Dispatcher) bind(call *Call, w *catalog.Worker, loan *pool.Loan, cf, pa
 		c = *call.Context
 	}
 	c.Parent = parent
+	if call.Worker.IsDatabase() && c.Entry.Entrypoint == "D1" {
+		c.Entry.Props = d.queryProps(call)
+	}
 	if call.Context == nil || c.ByURL {
 		c.Host = call.Request.Host
 		c.Ray = rayOf(call)

@@ -5,7 +5,6 @@ package dispatch
 import (
 	"context"
 	"encoding/hex"
-	"net/http"
 	"strings"
 	"time"
 
@@ -13,8 +12,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
 	"github.com/hearth-workers/hearth/internal/homes"
-	"github.com/hearth-workers/hearth/internal/httpx/relay"
-	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 )
@@ -108,12 +105,8 @@ func (d *Dispatcher) takeHint(h hint) {
 	if r == nil {
 		return
 	}
-	entry := invocation.StorageEntry(r)
-	entry.Entrypoint = "Opener"
-	opening := invocation.Stored(h.Worker, entry)
-	// It is no request of a Worker's, and so is not counted.
-	opening.Own = true
-	call := &Call{Ref: h.Ref, Context: &opening, Scheme: "http", Request: &relay.Request{Method: http.MethodGet, Target: "/", Host: "hearth"}}
+	call := opening(r)
+	call.Ref = h.Ref
 	d.expect(call)
 	d.inBackground(openTimeout, func(ctx context.Context) {
 		// A call that waited for the start would let that displace Workers which are in use.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
@@ -42,6 +43,8 @@ type Context struct {
 	Ray string `json:"ray,omitempty"`
 	// Own is set in a Worker's call to one of its own objects, which counts as part of the caller's invocation.
 	Own bool `json:"own,omitempty"`
+	// Meter, in a call to D1, is that of the Worker whose rows are counted.
+	Meter catalog.WorkerKey `json:"meter,omitempty"`
 	// FromHost names the Worker whose host the flow has last come from, if any.
 	FromHost catalog.WorkerKey `json:"from_host,omitempty"`
 }
@@ -145,6 +148,12 @@ func StorageEntry(r *catalog.Resource) Entry {
 		id = r.Queue.Log
 	}
 	return Entry{Entrypoint: entrypoint, Props: []byte(`{"` + prop + `":"` + id + `"}`)}
+}
+
+// IsSend reports whether a request to a queue, by its target, adds messages.
+func IsSend(target string) bool {
+	path, _, _ := strings.Cut(target, "?")
+	return path == "/message" || path == "/batch"
 }
 
 // StoredName returns the name of the KV namespace or the database that the entry leads to.

@@ -3,6 +3,8 @@ package invocation
 import (
 	"encoding/json"
 	"strings"
+
+	"github.com/hearth-workers/hearth/internal/catalog"
 )
 
 // The shim tells the node about invocations by control lines on standard output, which are not
@@ -25,6 +27,13 @@ type control struct {
 type News struct {
 	Uncaught *Uncaught
 	Ended    *Ended
+	Queried  *Queried
+}
+
+// Queried is what a call to D1 has done. It counts only from a storage Worker, as any Worker can write such a line.
+type Queried struct {
+	Meter                             catalog.WorkerKey
+	Statements, RowsRead, RowsWritten int64
 }
 
 // Ended is an invocation of a Durable Object. Its fields are those of a record in the kept logs.

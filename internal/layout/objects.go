@@ -114,6 +114,9 @@ func complement(digits string) string {
 	return strings.Map(func(digit rune) rune { return rune(all[15-max(strings.IndexRune(all, digit), 0)]) }, digits)
 }
 
+// EmptiesObject reports whether a batch of this size is that of deleteAll(). Such a batch has no page, and any page makes one larger.
+func EmptiesObject(batchSize int64) bool { return batchSize >= 0 && batchSize <= 64 }
+
 // NamedObjectID is what idFromName gives in the class with this unique key.
 func NamedObjectID(uniqueKey, name string) string {
 	key := sha256.Sum256([]byte(uniqueKey))

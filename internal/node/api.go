@@ -15,6 +15,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/httpx/relay"
 	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/state/alarms"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // newAPI returns both halves of the API, behind one check of tokens.
@@ -37,6 +38,7 @@ func (n *Node) newAPI() http.Handler {
 		Deploys:       deploys,
 		Store:         n.store,
 		Buckets:       n.r2,
+		Usage:         &n.usage,
 		Rooms:         n.rooms,
 		Uploads:       n.uploads,
 		Certificates:  hostnames.Sources{Files: n.certFiles, ACME: n.edge.ACME},
@@ -59,6 +61,7 @@ func (n *Node) newAPI() http.Handler {
 		RotateKey:     n.rotator.Rotate,
 		NextAlarm:     n.alarms.Next,
 		QueueLateness: n.queues.Lateness,
+		Quotas:        n.quotas,
 		Figures:       n.newFigureReader(),
 		Store:         n.store,
 		Rooms:         n.rooms,
@@ -74,6 +77,9 @@ func (n *Node) callState(
 	key := catalog.StorageOf(r.Account)
 	if r.Kind == catalog.KindWorkflow {
 		key = catalog.WorkerKey(r.Owner)
+	}
+	if r.Kind == catalog.KindKV || r.Kind == catalog.KindQueue && invocation.IsSend(req.Target) {
+		n.usage.Add(r.Meter(), usage.Operation(r.Kind, req.Method))
 	}
 	result, err := n.dispatcher.Call(ctx, &dispatch.Call{
 		Ref:      catalog.Ref{Worker: key},

@@ -11,7 +11,7 @@ import (
 
 // buildBuckets makes what serves R2 to those who are not Workers.
 func (n *Node) buildBuckets() {
-	n.buckets = s3api.New(s3api.Config{Catalog: n.catalog, Buckets: n.r2, Log: n.log})
+	n.buckets = s3api.New(s3api.Config{Catalog: n.catalog, Buckets: n.r2, Usage: &n.usage, Log: n.log})
 	n.onClose(func(context.Context) { n.buckets.Close() })
 }
 

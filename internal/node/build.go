@@ -76,6 +76,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Dispatcher:    n.dispatcher,
 		Tails:         n.tails,
 		Buckets:       n.r2,
+		Usage:         &n.usage,
 		Log:           n.log,
 		KV:            kvcache.New(n.storeIsDown, n.metrics),
 		BatchLateness: bindings.NewBatchLateness(n.metrics),
@@ -96,6 +97,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Traces:     n.tracer != nil,
 		Logs:       n.observer.logs,
 		Figures:    n.observer.Counter,
+		Usage:      &n.usage,
 
 		OwnCodeOnly: n.runsOwnCodeOnly(),
 	})
@@ -234,6 +236,7 @@ func (n *Node) buildDispatch() {
 		RefuseAll:  n.DebugRefuse,
 		Memory:     int64(n.Memory),
 		Cores:      n.Cores,
+		SpaceOf:    n.spaceForObjects,
 		RecentUse: func(ctx context.Context) (usage.Counts, error) {
 			byMeter, err := usage.Recent(ctx, n.store, time.Now())
 			return byMeter.ByWorker(n.catalog.Snapshot()), err

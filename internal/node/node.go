@@ -208,7 +208,11 @@ func (n *Node) flushUsage(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	n.countUsage()
-	n.logFailure("writing usage", n.usage.Flush(ctx, time.Now()))
+	err := n.usage.Flush(ctx, time.Now())
+	// While the store is down, that has been logged once.
+	if !n.storeIsDown() {
+		n.logFailure("writing usage", err)
+	}
 }
 
 func (n *Node) close(ctx context.Context) {

@@ -19,6 +19,8 @@ import (
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
 	"github.com/hearth-workers/hearth/internal/telemetry/spans"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
+	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 // observer has the node's kept logs and figures. It implements pool.Observer.
@@ -102,9 +104,8 @@ func (n *Node) buildObserver(tracer *spans.Tracer) {
 
 // countUsage passes what Workers have used on to the figures and to the log of usage.
 func (n *Node) countUsage() {
-	counts := n.pool.TakeUsage()
-	n.usage.Add(counts)
-	for worker, used := range counts {
+	for worker, used := range n.pool.TakeUsage() {
+		n.usage.Add(worker, used)
 		if used.CPU > 0 {
 			n.observer.Add(worker, figures.Figure{CPU: used.CPU})
 		}
@@ -119,7 +120,26 @@ func (n *Node) flushFigures(ctx context.Context, all bool) {
 	_ = n.observer.Flush(ctx, time.Now(), all)
 }
 
+// keepSampling measures once a day what each meter holds in the store.
+func (n *Node) keepSampling() {
+	const lookEvery, retryAfter = 10 * time.Second, 10 * time.Minute
+	var next time.Time
+	n.everyInTurn(lookEvery, func(ctx context.Context) {
+		now := time.Now()
+		if now.Before(next) {
+			return
+		}
+		err := usage.SampleStored(ctx, n.store, now, func() (usage.Counts, error) { return upkeep.StoredByMeter(ctx, n.store, n.catalog.Snapshot()) })
+		n.logFailure("measuring what accounts store", err)
+		next = now.Truncate(24 * time.Hour).Add(24 * time.Hour)
+		if err != nil {
+			next = now.Add(retryAfter)
+		}
+	})
+}
+
 func (n *Node) keepObserving() {
+	n.keepSampling()
 	n.every(figures.FlushEvery, func(ctx context.Context) { n.flushFigures(ctx, false) })
 	n.everyInTurn(logs.TrimEvery, func(ctx context.Context) {
 		n.logFailure("trimming logs", logs.TrimAll(ctx, n.store, n.catalog.Snapshot(), time.Now()))

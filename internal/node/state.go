@@ -27,15 +27,15 @@ import (
 
 // buildValues makes the two ways in which values reach the store.
 func (n *Node) buildValues() {
-	n.gateway = s3gateway.New(s3gateway.Config{Chunks: n.chunks, Fullness: n.fullness, Log: n.log, Metrics: n.metrics})
+	n.gateway = s3gateway.New(s3gateway.Config{Chunks: n.chunks, SpaceOf: n.spaceForObjects, Log: n.log, Metrics: n.metrics})
 	n.r2 = r2.New(r2.Config{
 		Store:           n.store,
 		Chunks:          n.chunks,
 		IsRemote:        n.backend.IsRemote,
 		IsBeingRestored: func(account string) bool { return n.catalog.Snapshot().IsBeingRestored(account) },
-		Fullness:        n.fullness,
+		SpaceOf:         func(account string) catalog.Space { return n.catalog.Snapshot().SpaceOf(account) },
 	})
-	n.quotas = &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.writes.Share(n.cluster)}
+	n.quotas = &upkeep.Quotas{Store: n.store, Catalog: n.catalog, Written: n.writes.Share(n.cluster), SizeOf: n.dispatcher.SizeOf}
 }
 
 // buildState makes what stateful Workers need.
@@ -78,8 +78,13 @@ func (n *Node) buildState() {
 	})
 }
 
-func (n *Node) fullness(account string) catalog.Fullness {
-	return cmp.Or(n.catalog.Snapshot().Accounts.Get(account), new(catalog.Account)).Fullness
+// spaceForObjects is what an account's quota allows, unless its share of this node's disk allows less.
+func (n *Node) spaceForObjects(account string) catalog.Space {
+	if !n.groups.HasDisk(account) {
+		return catalog.Space{Fullness: catalog.TwiceOver, Refusal: "The account's open objects and databases take all that it may have of a node's disk. " +
+			"Ask the operator for a larger --account-disk."}
+	}
+	return n.catalog.Snapshot().SpaceOf(account)
 }
 
 // storeIsDown reports whether this node cannot use the store. One that holds no lease knows by its catalog.

@@ -118,7 +118,11 @@ func (l Log) filesUpTo(ctx context.Context, end layout.Position) (files []File, 
 // StateAt returns the files that make up the object as it was at a position. The object must keep its history.
 func (l Log) StateAt(ctx context.Context, at layout.Position) ([]File, error) {
 	files, err := l.filesUpTo(ctx, at)
-	if err == nil && End(files) != at {
+	if err != nil {
+		return nil, err
+	}
+	start, err := l.start(ctx)
+	if err == nil && (End(files) != at || at.Compare(start) < 0) {
 		return nil, ErrGone
 	}
 	return files, err

@@ -112,3 +112,18 @@ func TestAnImageBecomesTheStateWholeOrNotAtAll(t *testing.T) {
 		}
 	})
 }
+
+// A trim that is cut off can leave a session's later batches without its earlier ones.
+func TestWhatIsLeftOfATrimmedLogIsNoState(t *testing.T) {
+	withHistory(t, func(t *testing.T, o object, _ time.Time) {
+		first := must(o.StateAt(t.Context(), layout.Position{Session: 1, Frame: 2}))
+		start := layout.Position{Session: 2}
+		must(0, o.Trim(t.Context(), start, first[:1]))
+		if files, err := o.StateAt(t.Context(), End(first)); !errors.Is(err, ErrGone) {
+			t.Errorf("before the start: %q, %v", o.text(files), err)
+		}
+		if got := o.text(must(o.StateAt(t.Context(), start))); got != "AB" {
+			t.Errorf("at the start: %q", got)
+		}
+	})
+}

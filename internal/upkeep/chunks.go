@@ -78,22 +78,6 @@ func (c *collector) collectChunks(ctx context.Context, account string, old []sto
 	return c.delete(ctx, slices.DeleteFunc(old, func(e store.Entry) bool { return named[path.Base(e.Key)] }))
 }
 
-// unusedBytes is the size of an account's chunks that only wait to be collected. They do not count toward its quota.
-func (c *collector) unusedBytes(ctx context.Context, account string, now time.Time) (int64, error) {
-	chunks, err := list(ctx, c, layout.AccountPrefix(account)+"chunks/", nil)
-	if err != nil || len(chunks) == 0 {
-		return 0, err
-	}
-	inUse := map[string]bool{}
-	err = c.markAccount(ctx, account, now, func(record store.Entry, chunk string) {
-		inUse[chunk] = inUse[chunk] || parseStateKey(record.Key).area != "retired"
-	})
-	if err != nil {
-		return 0, err
-	}
-	return tally(slices.DeleteFunc(chunks, func(e store.Entry) bool { return inUse[path.Base(e.Key)] })).Bytes, nil
-}
-
 // markAccount calls named for each chunk of each of an account's records, one call at a time.
 func (c *collector) markAccount(ctx context.Context, account string, now time.Time, named func(record store.Entry, chunk string)) error {
 	// Any longer, and a retired record that it needs could be gone before it is read.

@@ -304,6 +304,7 @@ func TestChunksThatOnlyAwaitCollectionCountTowardNoQuota(t *testing.T) {
 		putLarge := func(chunk, record string, want catalog.Fullness) {
 			t.Helper()
 			f.put(f.putChunk(chunk, record), make([]byte, 3000))
+			time.Sleep(QuotasEvery)
 			err := quotas.Update(t.Context())
 			if got := f.Snapshot().Accounts.Get(id).Fullness; err != nil || got != want {
 				t.Errorf("after %s: the fullness is %d (%v)", chunk, got, err)

@@ -14,7 +14,7 @@ import (
 
 // collectState takes one account at a time, so that only its keys are in memory, and its failure stops no other.
 func (c *collector) collectState(ctx context.Context, snapshot *catalog.Snapshot, now time.Time) (failures error) {
-	inUse := foldersInUse(snapshot)
+	inUse := foldersInUse(snapshot, "")
 	deleted := map[string][]catalog.Deleted{}
 	for _, d := range expiredBy(snapshot, c.old) {
 		deleted[d.Account] = append(deleted[d.Account], d)
@@ -117,10 +117,10 @@ func folderOf(e store.Entry) stateKey {
 	return stateKey{key.account, key.area, key.first()}
 }
 
-// foldersInUse returns the folders of the catalog's Workers, their classes, and its resources.
-func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
+// foldersInUse returns the folders of the catalog's Workers, their classes, and its resources. With an account's ID, it returns only that account's.
+func foldersInUse(snapshot *catalog.Snapshot, only string) map[stateKey]bool {
 	folders := map[stateKey]bool{}
-	for _, w := range snapshot.Workers.Prefix("") {
+	for _, w := range snapshot.Workers.Prefix(only) {
 		folders[stateKey{w.Key.Account(), "groups", layout.GroupFolder(w.Key)}] = true
 		if len(w.Schedules) > 0 {
 			folders[parseStateKey(layout.TicksKey(w))] = true
@@ -130,10 +130,10 @@ func foldersInUse(snapshot *catalog.Snapshot) map[stateKey]bool {
 		}
 	}
 	// A database has no Worker while it is deleted.
-	for account := range snapshot.Accounts.Prefix("") {
+	for account := range snapshot.Accounts.Prefix(only) {
 		folders[stateKey{account, "objects", layout.ClassFolder(catalog.DatabaseClass.ID)}] = true
 	}
-	for _, r := range snapshot.Resources.Prefix("") {
+	for _, r := range snapshot.Resources.Prefix(only) {
 		folders[stateKey{r.Account, "objects", layout.ClassFolder(r.UniqueKey())}] = true
 	}
 	return folders

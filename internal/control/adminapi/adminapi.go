@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/homes"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
+	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 // Cluster is what the operator can ask of the running nodes.
@@ -51,6 +52,7 @@ type Config struct {
 	QueueLateness func(context.Context, *catalog.Resource) (time.Duration, error)
 	Store         store.Backend
 	Rooms         *room.Rooms
+	Quotas        *upkeep.Quotas
 	Figures       *figures.Reader
 	Log           *slog.Logger
 	// Domain is the cluster's.

@@ -10,7 +10,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/upkeep"
 )
 
 func (a *api) routeTenants() {
@@ -115,14 +114,8 @@ func (a *api) setQuota(c *rest.Call) (any, error) {
 	if err = cmp.Or(err, c.Decode(&change)); err != nil {
 		return nil, err
 	}
-	stored, err := upkeep.Stored(c.Ctx, a.Store, account.ID)
-	if err != nil {
-		return nil, err
-	}
-	var changed catalog.Account
-	c.Actor.Account = account.ID
-	err = c.Update(func(tx *catalog.Tx) (err error) {
-		changed, err = tx.EditAccount(account.ID, func(to *catalog.Account) {
+	changed, err := c.UpdateAccount(func(tx *catalog.Tx) (catalog.Account, error) {
+		return tx.EditAccount(account.ID, func(to *catalog.Account) {
 			q := &to.Quota
 			q.Workers = *cmp.Or(change.Workers, &q.Workers)
 			q.Hostnames = *cmp.Or(change.Hostnames, &q.Hostnames)
@@ -130,10 +123,17 @@ func (a *api) setQuota(c *rest.Call) (any, error) {
 			q.Storage = *cmp.Or(change.Storage, &q.Storage)
 			q.Logs = *cmp.Or(change.Logs, &q.Logs)
 			q.LogDays = *cmp.Or(change.LogDays, &q.LogDays)
-			to.Fullness = q.Fullness(stored)
+			if q.Storage == 0 {
+				to.Fullness = 0
+			}
 		})
-		return err
 	})
+	if err != nil || changed.Quota.Storage == 0 {
+		return changed, err
+	}
+	// What the measurement records is nobody's action.
+	counted, err := a.Quotas.Measure(c.Context(), &changed)
+	changed.Fullness = changed.Quota.Fullness(counted.Bytes)
 	return changed, err
 }
 

@@ -110,8 +110,9 @@ func (a *api) sizesFor(c *rest.Call, account *catalog.Account) (accountSizes, er
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Ctx), measureTimeout)
 		defer cancel()
 		a.Cluster.FlushUsage(ctx)
-		var storedErr, logsErr error
-		sizes.stored, storedErr = upkeep.Stored(ctx, a.Store, account.ID)
+		var logsErr error
+		stored, storedErr := upkeep.Stored(ctx, a.Store, account.ID)
+		sizes.stored = stored.Bytes
 		sizes.logs, _, logsErr = logs.Measure(ctx, a.Store, account, time.Now())
 		return sizes, cmp.Or(storedErr, logsErr)
 	}

@@ -54,14 +54,46 @@ func (u *Usage) Rows() []UsageRow {
 	return rows
 }
 
+// Column is one of the counts in a row of CSV.
+type Column struct {
+	Name  string
+	Value int64
+}
+
+// Columns returns a count's.
+func Columns(c usage.Count) []Column {
+	return []Column{
+		{"requests", c.Requests},
+		{"waited", c.Waited},
+		{"errors", c.Errors},
+		{"cpu_ms", c.CPU.Milliseconds()},
+		{"bytes_out", c.BytesOut},
+		{"object_ms", c.ObjectTime.Milliseconds()},
+		{"kv_reads", c.KVReads},
+		{"kv_writes", c.KVWrites},
+		{"r2_reads", c.R2Reads},
+		{"r2_writes", c.R2Writes},
+		{"queue_sends", c.QueueSends},
+		{"d1_queries", c.Queries},
+		{"rows_read", c.RowsRead},
+		{"rows_written", c.RowsWritten},
+		{"stored_byte_days", c.StoredByteDays},
+	}
+}
+
 // WriteCSV writes a heading and the rows. No name can begin with a character that a spreadsheet would take for a formula.
 func (u *Usage) WriteCSV(w io.Writer) error {
-	records := [][]string{{"account", "from", "to", "namespace", "worker", "requests", "waited", "errors", "cpu_ms"}}
+	heading := []string{"account", "from", "to", "namespace", "worker"}
+	for _, column := range Columns(usage.Count{}) {
+		heading = append(heading, column.Name)
+	}
+	records := [][]string{heading}
 	for _, row := range u.Rows() {
-		records = append(records, []string{
-			u.Account.Name, u.From, u.To, row.Namespace, row.Worker,
-			fmt.Sprint(row.Requests), fmt.Sprint(row.Waited), fmt.Sprint(row.Errors), fmt.Sprint(row.CPU.Milliseconds()),
-		})
+		record := []string{u.Account.Name, u.From, u.To, row.Namespace, row.Worker}
+		for _, column := range Columns(row.Count) {
+			record = append(record, fmt.Sprint(column.Value))
+		}
+		records = append(records, record)
 	}
 	return csv.NewWriter(w).WriteAll(records)
 }

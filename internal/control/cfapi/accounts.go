@@ -53,7 +53,8 @@ func listAccounts(c *call) (any, error) {
 		}
 		views = append(views, viewAccount(account))
 		// Tools that take the first must find the token's own.
-		if last := len(views) - 1; account.ID == c.Token.Account {
+		if account.ID == c.Token.Account {
+			last := len(views) - 1
 			views = slices.Concat(views[last:], views[:last])
 		}
 	}

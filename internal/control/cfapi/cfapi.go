@@ -29,6 +29,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/tails"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // Paths that many routes begin with.
@@ -45,6 +46,7 @@ type Config struct {
 	Deploys *deploy.Service
 	Store   store.Store
 	Buckets *r2.Buckets
+	Usage   *usage.Log
 	Queues  *queues.Sender
 	Rooms   *room.Rooms
 	Key     clusterkey.Key

@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/state/r2binding"
 	"github.com/hearth-workers/hearth/internal/state/values"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 func (a *api) routeR2() {
@@ -32,7 +33,7 @@ func (a *api) routeR2() {
 	})
 	a.route("DELETE "+one+"/objects/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
 		key := c.PathValue("key")
-		return deletedObjectView{key}, a.bucketError(c, a.Buckets.Of(r).Delete(c.Ctx, key, layout.Condition{}))
+		return deletedObjectView{key}, a.bucketError(c, a.objectsOf(c, r).Delete(c.Ctx, key, layout.Condition{}))
 	}))
 }
 
@@ -101,7 +102,7 @@ func (a *api) deleteObjects(c *call, r *catalog.Resource) (any, error) {
 	if err := catalog.Between("the number of keys", len(keys), 1, r2.MaxDeletes); err != nil {
 		return nil, err
 	}
-	return rest.Empty{}, a.bucketError(c, a.Buckets.Of(r).DeleteAll(c.Ctx, keys))
+	return rest.Empty{}, a.bucketError(c, a.objectsOf(c, r).DeleteAll(c.Ctx, keys))
 }
 
 func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
@@ -111,7 +112,7 @@ func (a *api) putObject(c *call, r *catalog.Resource) (any, error) {
 	key := c.PathValue("key")
 	metadata := layout.Metadata{StorageClass: c.Header.Get("Cf-R2-Storage-Class")}
 	metadata.HTTP.Read(c.Header)
-	record, err := a.Buckets.Of(r).Put(c.Ctx, key, values.Content{Body: c.Body, Size: c.ContentLength}, metadata, layout.Condition{})
+	record, err := a.objectsOf(c, r).Put(c.Ctx, key, values.Content{Body: c.Body, Size: c.ContentLength}, metadata, layout.Condition{})
 	if err != nil {
 		return nil, a.bucketError(c, err)
 	}
@@ -122,7 +123,7 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	if c.PathValue("key") == "" {
 		return a.listObjects(c, r)
 	}
-	objects := a.Buckets.Of(r)
+	objects := a.objectsOf(c, r)
 	record, err := objects.Head(c.Ctx, c.PathValue("key"))
 	if err != nil {
 		return nil, a.bucketError(c, err)
@@ -133,4 +134,10 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	header.Del("Content-Encoding")
 	body := objects.Open(c.Ctx, record, 0, record.Size)
 	return rest.Download{Header: header, Body: body, Close: func() { _ = body.Close() }}, nil
+}
+
+// objectsOf returns a bucket for one operation, which it counts.
+func (a *api) objectsOf(c *call, r *catalog.Resource) r2.Bucket {
+	a.Usage.Add(r.Meter(), usage.Operation(r.Kind, c.Method))
+	return a.Buckets.Of(r)
 }

@@ -45,7 +45,7 @@ func (a *api) listObjects(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := a.Buckets.Of(r).List(c.Ctx, values.Query{
+	found, err := a.objectsOf(c, r).List(c.Ctx, values.Query{
 		Limit:        limit,
 		Prefix:       query.Get("prefix"),
 		Delimiter:    query.Get("delimiter"),

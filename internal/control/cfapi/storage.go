@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 
@@ -31,6 +32,9 @@ func (a *api) ask(
 	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request,
 ) (*relay.Response, error) {
 	resp, err := a.CallState(ctx, r, entry, req)
+	if refusal, isFault := errors.AsType[*fault.Fault](err); isFault && refusal.Status == http.StatusForbidden {
+		return nil, apierror.New(refusal.Status, apierror.CodeInvalid, "%s", refusal.Message)
+	}
 	if err != nil {
 		return nil, apierror.New(http.StatusServiceUnavailable, apierror.CodeInternal,
 			"the account's storage did not answer: %s", fault.Of(err).Message)

@@ -53,7 +53,8 @@ func (d *Database) BookmarkAt(ctx context.Context, moment time.Time) (string, er
 
 func (d *Database) explain(err error) error {
 	if errors.Is(err, objectlog.ErrGone) {
-		return apierror.Invalid("the history of %q does not have that moment. It goes back to %s at most, and not before the database's first write or the store's last restore",
+		return apierror.Invalid("the history of %q does not have that moment. It goes back to %s at most, and not before the database's first write or the store's last restore. "+
+			"Where it does not fit the account's storage quota, its oldest part is deleted sooner",
 			d.resource.Name, d.horizon().UTC().Format(time.RFC3339))
 	}
 	return err

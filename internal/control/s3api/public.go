@@ -67,7 +67,7 @@ func (s *Server) getPublic(c *call) error {
 	case c.bucket == nil || r2.CheckKey(c.key) != nil:
 		return values.ErrNoKey
 	}
-	c.objects = s.Buckets.Of(c.bucket)
+	s.open(c)
 	record, err := c.objects.Head(c.Context(), c.key)
 	if err != nil {
 		return err

@@ -17,12 +17,14 @@ import (
 	"github.com/hearth-workers/hearth/internal/state/r2"
 	"github.com/hearth-workers/hearth/internal/state/s3front"
 	"github.com/hearth-workers/hearth/internal/state/values"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // Config is what a Server is made from.
 type Config struct {
 	Catalog *catalog.Catalog
 	Buckets *r2.Buckets
+	Usage   *usage.Log
 	Log     *slog.Logger
 }
 
@@ -93,6 +95,12 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, subdomain string)
 	}
 }
 
+// open gives a call its bucket's objects, and counts it as an operation.
+func (s *Server) open(c *call) {
+	c.objects = s.Buckets.Of(c.bucket)
+	s.Usage.Add(c.bucket.Meter(), usage.Operation(catalog.KindR2, c.Method))
+}
+
 func (s *Server) serve(c *call) (err error) {
 	c.signature, err = parseSignature(c.Request, c.query)
 	if err == nil {
@@ -126,7 +134,7 @@ func (s *Server) serve(c *call) (err error) {
 	case c.bucket == nil:
 		return errNoBucket
 	}
-	c.objects = s.Buckets.Of(c.bucket)
+	s.open(c)
 	if c.key == "" {
 		return s.serveBucket(c)
 	}

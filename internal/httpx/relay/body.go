@@ -34,7 +34,10 @@ func NewBody(source io.Reader, length int64) *Body {
 }
 
 // Long reports whether the body may be longer than Kept.
-func (b *Body) Long() bool { return b != nil && (b.length < 0 || b.length > Kept) }
+func (b *Body) Long() bool { return b.MayExceed(Kept) }
+
+// MayExceed reports whether the body is longer than a size, or does not say how long it is.
+func (b *Body) MayExceed(size int64) bool { return b != nil && (b.length < 0 || b.length > size) }
 
 // Reader reads the body from its start. Rewinding cuts it off.
 func (b *Body) Reader() io.Reader {

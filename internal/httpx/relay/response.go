@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
@@ -19,6 +20,8 @@ type Response struct {
 	OnClose func()
 	// Restartable is set if the server's end of a WebSocket may go because it restarts. The client is then told so.
 	Restartable bool
+	// Counter, if set, gets the bytes of the body or of the WebSocket as they are read.
+	Counter *atomic.Int64
 
 	client   *Client
 	conn     *conn
@@ -26,6 +29,22 @@ type Response struct {
 	upload   *upload
 	reusable bool
 	shortcut *Shortcut
+}
+
+// Read gives the body.
+func (r *Response) Read(into []byte) (int, error) { return counted{&r.Response, r.Counter}.Read(into) }
+
+type counted struct {
+	source  io.Reader
+	counter *atomic.Int64
+}
+
+func (c counted) Read(into []byte) (int, error) {
+	n, err := c.source.Read(into)
+	if c.counter != nil {
+		c.counter.Add(int64(n))
+	}
+	return n, err
 }
 
 // Close lets go of the connection. If the body was not read to its end, the
@@ -135,7 +154,7 @@ func (r *Response) join(control *http.ResponseController, header http.Header) er
 	if r.Restartable {
 		fromServer = &frameReader{source: r.conn.in}
 	}
-	Join(pace.Conn(visitor), buffered.Reader, r.conn.Conn, fromServer, closeGrace)
+	Join(pace.Conn(visitor), buffered.Reader, r.conn.Conn, counted{fromServer, r.Counter}, closeGrace)
 	return nil
 }
 

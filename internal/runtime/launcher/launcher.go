@@ -29,6 +29,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/store/blob"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 const (
@@ -45,7 +46,8 @@ const (
 
 // Config is what a Launcher is made from.
 type Config struct {
-	// Logs and Figures get what instances tell of their invocations.
+	// Logs, Figures and Usage get what instances tell of their invocations.
+	Usage   *usage.Log
 	Logs    *logs.Keeper
 	Figures *figures.Counter
 

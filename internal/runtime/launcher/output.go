@@ -9,6 +9,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/runtime/pool/admission"
 	"github.com/hearth-workers/hearth/internal/runtime/workerd"
 	"github.com/hearth-workers/hearth/internal/telemetry/logs"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 // output takes an instance's output. It passes each line to its trace or to those who tail the Worker,
@@ -47,6 +48,9 @@ func (o *output) take(entry workerd.Log) {
 		o.takeException(news.Uncaught)
 	case news.Ended != nil:
 		o.keepEnded(news.Ended)
+	case news.Queried != nil && o.caller.Worker.IsDatabase():
+		q := news.Queried
+		o.launcher.config.Usage.Add(q.Meter, usage.Count{Queries: q.Statements, RowsRead: q.RowsRead, RowsWritten: q.RowsWritten})
 	case kind != invocation.ControlLine:
 		o.takeConsole(entry, kind == invocation.TracedLine)
 	}

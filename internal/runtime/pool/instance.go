@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
+	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
 
 const (
@@ -33,6 +35,11 @@ type Instance struct {
 	host    Host
 	// startError is set under the pool's lock if it could not start.
 	startError error
+
+	// meter is the name under which bytesOut and objectTime are reported. The pool's lock guards it, and objectTime.
+	meter      catalog.WorkerKey
+	bytesOut   atomic.Int64
+	objectTime time.Duration
 
 	// cancelFreeze is that of its last freeze. freezeOver, if it is set, is closed when a freeze or a thaw ends.
 	// The pool's lock guards both.
@@ -71,6 +78,15 @@ func (in *Instance) run(isForVisitor bool) {
 	launched.Process.Serve()
 	in.exited()
 	launched.Process.Close(p.life)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	in.reportLocked()
+}
+
+// reportLocked hands the pool what the instance has counted since it last did.
+func (in *Instance) reportLocked() {
+	in.pool.counted.Add(in.meter, usage.Count{BytesOut: in.bytesOut.Swap(0), ObjectTime: in.objectTime})
+	in.objectTime = 0
 }
 
 var errEnded = errors.New("the instance ended before it had a process")
@@ -136,7 +152,8 @@ func (in *Instance) launch(ctx context.Context) (Launched, error) {
 		estimate += smallestInterpreter
 	}
 	p.mu.Lock()
-	p.core.SetMeter(in.core, p.catalog.Snapshot().MeterOf(in.ref.Worker))
+	in.meter = p.catalog.Snapshot().MeterOf(in.ref.Worker)
+	p.core.SetMeter(in.core, in.meter)
 	p.core.Prepared(p.now(), in.core, estimate)
 	p.actAndUnlock()
 

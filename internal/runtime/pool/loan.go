@@ -47,6 +47,10 @@ type Loan struct {
 	// answered tells a host that the call needs it no longer. It may be called more than once.
 	answered func()
 
+	// isUncounted is as in Claim, and enteredAt is when the request had its instance.
+	isUncounted bool
+	enteredAt   time.Duration
+
 	// invocation is nil for a visitor's request that needs none.
 	invocation *invocation.Invocation
 	// The pool's lock guards these, as an RPC session may fail on another goroutine.
@@ -120,6 +124,8 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*Loan, error) {
 		if err == nil {
 			loan.Wait = waited
 			loan.began = began
+			loan.isUncounted = claim.Uncounted
+			loan.enteredAt = p.now()
 			loan.tally = core.Tally{Served: true, Uncounted: claim.Uncounted}
 			return loan, nil
 		}
@@ -275,10 +281,18 @@ func (l *Loan) Do(ctx context.Context, req *relay.Request, extra ...relay.Field)
 		return nil, l.fail(ctx, err)
 	}
 	l.status = resp.Status
+	l.CountBytesOf(resp)
 	l.addColdCalls()
 	l.noteAnswer()
 	l.responded(resp.Status >= http.StatusInternalServerError)
 	return resp, nil
+}
+
+// CountBytesOf makes what a response sends part of the Worker's usage.
+func (l *Loan) CountBytesOf(resp *relay.Response) {
+	if !l.isUncounted {
+		resp.Counter = &l.instance.bytesOut
+	}
 }
 
 // addColdCalls makes a request cold if a call that it made was.
@@ -306,6 +320,10 @@ func (l *Loan) noteAnswer() {
 	l.instance.pool.mu.Lock()
 	defer l.instance.pool.mu.Unlock()
 	l.instance.pool.core.Answered(&l.request)
+	// The node's own questions to a host are no calls of the Worker's.
+	if l.instance.ref.Host && l.invocation != nil && (!l.isUncounted || l.invocation.CallsObject()) {
+		l.instance.objectTime += l.instance.pool.now() - l.enteredAt
+	}
 }
 
 type session struct {

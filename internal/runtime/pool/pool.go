@@ -64,6 +64,8 @@ type Pool struct {
 	// mu guards core. After reporting an event, let go of it with actAndUnlock.
 	mu   sync.Mutex
 	core *core.Core
+	// counted has the use that the core does not know of, and TakeUsage has yet to return.
+	counted usage.Counts
 	// emptied is set by Drain, and closed once no instance is left.
 	emptied chan struct{}
 }
@@ -71,7 +73,7 @@ type Pool struct {
 // New returns a pool that can start nothing until Start is called.
 func New(config Config) *Pool {
 	p := &Pool{
-		observer: config.Observer, catalog: config.Catalog, log: config.Log, epoch: time.Now()}
+		observer: config.Observer, catalog: config.Catalog, log: config.Log, epoch: time.Now(), counted: usage.Counts{}}
 	p.freezeSlots = make(chan struct{}, max(config.Cores, 1))
 	p.core = core.New(core.Config{
 		Policy:        config.Policy,
@@ -152,6 +154,8 @@ func (p *Pool) performLocked(action core.Action) {
 		p.tasks.Go(in.thaw)
 	case core.SuggestSleep:
 		p.tasks.Go(func() { in.host.SleepIfIdle(p.life) })
+	case core.Pause, core.Continue:
+		in.process.SetPaused(action.Kind == core.Pause)
 	case core.Resume:
 		close(action.Request.Driver.(*Loan).resumed)
 	}
@@ -190,6 +194,7 @@ func measure(reading *core.Reading) {
 		reading.CPU = cpu
 		reading.Memory = process.Memory()
 	}
+	reading.Runnable = reading.AskIfRunnable && process.IsRunnable()
 }
 
 // Sweep retires the instances that traffic has left. Call it a few times a second.
@@ -259,7 +264,13 @@ func (p *Pool) CPU() time.Duration {
 func (p *Pool) TakeUsage() usage.Counts {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.core.TakeUsage()
+	for in := range p.core.Instances() {
+		instanceOf(in).reportLocked()
+	}
+	counts := p.core.TakeUsage()
+	counts.AddAll(p.counted)
+	clear(p.counted)
+	return counts
 }
 
 // Drain retires every instance, and waits while ctx lasts until their requests and waitUntil work

@@ -63,6 +63,9 @@ type Process interface {
 	// CPU is what it has used so far, and Memory its private memory. Both are 0 once it has ended.
 	CPU() time.Duration
 	Memory() int64
+	// IsRunnable reports whether its event loop is on a core, or waits for one. SetPaused keeps it off the cores, or ends that.
+	IsRunnable() bool
+	SetPaused(bool)
 	// Caller is the instance as a source of calls to other Workers.
 	Caller() *invocation.Caller
 

@@ -253,6 +253,15 @@ func (p *Process) Stop() {
 // Kill ends the process at once.
 func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
 
+// SetPaused stops the process, or lets it go on.
+func (p *Process) SetPaused(paused bool) {
+	signal := syscall.SIGCONT
+	if paused {
+		signal = syscall.SIGSTOP
+	}
+	_ = p.cmd.Process.Signal(signal)
+}
+
 // Done is closed when the process has ended. Its files may not have been removed yet.
 func (p *Process) Done() <-chan struct{} { return p.done }
 

@@ -15,7 +15,9 @@ func processAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setp
 // taskInfo is the start of the kernel's proc_taskinfo.
 type taskInfo struct {
 	_, resident, user, system uint64
-	_                         [64]byte
+	_                         [56]byte
+	// running counts its threads that are on a core, or wait for one.
+	running, _ int32
 }
 
 func (p *Process) task() (info taskInfo) {
@@ -40,3 +42,6 @@ func (p *Process) CPU() time.Duration {
 
 // Memory is the process's resident memory, in bytes. It includes workerd's own code.
 func (p *Process) Memory() int64 { return int64(p.task().resident) }
+
+// IsRunnable reports whether one of the process's threads is on a core, or waits for one.
+func (p *Process) IsRunnable() bool { return p.task().running > 0 }

@@ -1,6 +1,7 @@
 package workerd
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strconv"
@@ -30,4 +31,11 @@ func (p *Process) Memory() int64 {
 	var size, resident, shared int64
 	_, _ = fmt.Sscan(string(statm), &size, &resident, &shared)
 	return (resident - shared) * int64(os.Getpagesize())
+}
+
+// IsRunnable reports whether the process's main thread, which has its event loop, is on a core or waits for one.
+func (p *Process) IsRunnable() bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/stat", p.PID()))
+	// The state follows the thread's name, which is in brackets.
+	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" R"))
 }

@@ -43,6 +43,9 @@ const (
 // ErrFull means that an object must not be opened now.
 var ErrFull = errors.New("the host has too many objects waiting to be opened")
 
+// ErrNoDisk means that the account's open objects take all that it may have of the node's disk.
+var ErrNoDisk = errors.New("the account has no more disk for objects")
+
 // Config is what a Pacer is made from.
 type Config struct {
 	Store store.Store
@@ -54,6 +57,8 @@ type Config struct {
 	KeepsOpen bool
 	// MayWrite reports whether the account's quota lets objects commit.
 	MayWrite func() bool
+	// HasDisk reports whether the account may have further objects on the node's disk.
+	HasDisk func() bool
 	// PutOff is told of each alarm that is refused because of that, or of a failed commit.
 	PutOff func(reason string)
 }
@@ -151,6 +156,9 @@ func (p *Pacer) AwaitRoom(ctx context.Context, name string) (giveBack func(), _ 
 	p.mu.Unlock()
 	if wasOpen {
 		return func() {}, nil
+	}
+	if !p.config.HasDisk() {
+		return nil, ErrNoDisk
 	}
 	l := &lookup{name: name, answer: make(chan bool, 1)}
 	p.change(func() {

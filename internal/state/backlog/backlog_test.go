@@ -36,6 +36,7 @@ func withPacer(t *testing.T, test func(*fixture)) {
 			Group:     f.group,
 			Memory:    baseMemory + capacity*objectMemory,
 			NearLimit: f.nearLimit.Load,
+			HasDisk:   func() bool { return true },
 			MayWrite:  func() bool { return !f.overQuota.Load() },
 			PutOff:    func(string) {},
 		})

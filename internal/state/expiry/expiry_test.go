@@ -28,7 +28,7 @@ func TestRulesExpireOnlyWhatIsDueBelowTheirPrefix(t *testing.T) {
 		must(nil, err)
 		e := &Expirer{Catalog: c.Catalog, Buckets: r2.New(r2.Config{
 			Store: c.Store, Chunks: copies,
-			Fullness:        func(string) catalog.Fullness { return 0 },
+			SpaceOf:         func(string) catalog.Space { return catalog.Space{} },
 			IsBeingRestored: func(string) bool { return false },
 		})}
 		afterADay := new(catalog.Transition)

@@ -17,6 +17,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -85,6 +86,9 @@ type Alarms interface {
 
 // Groups is a node's part in every group. It implements pool.Launcher.
 type Groups struct {
+	// overDisk has the accounts that were over Config.AccountDisk at the last measurement.
+	overDisk atomic.Pointer[map[string]bool]
+
 	config Config
 	epoch  time.Time
 	// objects is the store, as hosts use it.

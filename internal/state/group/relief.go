@@ -3,6 +3,7 @@ package group
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,14 +18,14 @@ import (
 const (
 	// measureEvery is the least time between two measurements of the members' disks. With many
 	// files they are spaced further, so that they take no more than one part in measureShare of a core.
-	measureEvery = 5 * time.Second
+	measureEvery = 2 * time.Second
 	measureShare = 50
 	// wakeSpeed is about how many bytes of an object a new host opens in a second.
 	wakeSpeed = 50 << 20
 )
 
 // reliefPause spaces an account's hand-overs for its disk. The objects that are in use may be over the limit by themselves.
-var reliefPause = backoff.Doubling{First: time.Minute, Max: time.Hour}
+var reliefPause = backoff.Doubling{First: 15 * time.Second, Max: 5 * time.Minute}
 
 // relieveMemory retires a Worker's hosts that would otherwise run out of memory.
 func (g *Groups) relieveMemory(worker catalog.WorkerKey) {
@@ -60,7 +61,8 @@ func (m *member) diskUse() workerd.DiskUse {
 	return m.disk
 }
 
-// BoundDisks keeps each account's copies of objects within Config.AccountDisk, until ctx ends.
+// BoundDisks keeps each account's copies of objects within Config.AccountDisk, until ctx ends. An account that is over
+// has its hosts handed over. If it is over again soon after, the objects that it uses do not fit, and HasDisk stops their growth.
 func (g *Groups) BoundDisks(ctx context.Context) {
 	type relief struct {
 		at    time.Time
@@ -74,19 +76,33 @@ func (g *Groups) BoundDisks(ctx context.Context) {
 		case <-time.After(wait):
 		}
 		began := time.Now()
+		over := map[string]bool{}
 		for account, members := range g.measureDisks() {
-			last := relieved[account]
-			if time.Since(last.at) < last.pause {
-				continue
-			}
-			if g.relieveDisk(members) {
+			over[account] = diskOf(members) > g.config.AccountDisk
+			if last := relieved[account]; over[account] && time.Since(last.at) >= last.pause {
+				g.relieveDisk(members)
 				relieved[account] = relief{at: time.Now(), pause: reliefPause.After(last.pause)}
-			} else {
-				delete(relieved, account)
+				// Its next hosts begin with nothing, which may be all that it needs.
+				over[account] = last.pause > 0
 			}
 		}
+		maps.DeleteFunc(relieved, func(account string, last relief) bool { return !over[account] && time.Since(last.at) >= last.pause })
+		g.overDisk.Store(&over)
 		wait = max(measureEvery, measureShare*time.Since(began))
 	}
+}
+
+// HasDisk reports whether an account may open further objects on this node, and those that are open may grow.
+func (g *Groups) HasDisk(account string) bool {
+	over := g.overDisk.Load()
+	return over == nil || !(*over)[account]
+}
+
+func diskOf(members []*member) (total int64) {
+	for _, m := range members {
+		total += m.diskUse().Total
+	}
+	return total
 }
 
 // measureDisks returns the members, by account.
@@ -102,8 +118,7 @@ func (g *Groups) measureDisks() map[string][]*member {
 }
 
 // relieveDisk keeps those of an account's members that fit, the last used first, and retires the others.
-// It reports whether there were any.
-func (g *Groups) relieveDisk(members []*member) (retired bool) {
+func (g *Groups) relieveDisk(members []*member) {
 	idleFor := map[*member]time.Duration{}
 	for _, m := range members {
 		idleFor[m] = m.idleFor()
@@ -118,7 +133,5 @@ func (g *Groups) relieveDisk(members []*member) (retired bool) {
 		}
 		g.config.Log.Warn("a host is handed over, as its account's objects take more than --account-disk", "worker", m.ref.Worker, "bytes", size)
 		m.instance.Retire()
-		retired = true
 	}
-	return retired
 }

@@ -144,6 +144,7 @@ func (m *member) connect() (err error) {
 		NearLimit: m.instance.NearMemoryLimit,
 		KeepsOpen: m.ref.Worker.IsKVOrD1(),
 		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
+		HasDisk:   func() bool { return g.HasDisk(m.ref.Worker.Account()) },
 		PutOff:    g.config.Alarms.CountPutOff,
 	})
 	m.roster = g.config.Rosters.Open(roster.Membership{

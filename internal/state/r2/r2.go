@@ -68,8 +68,8 @@ type Config struct {
 	IsRemote bool
 	// IsBeingRestored reports whether an account's state is being replaced from a backup.
 	IsBeingRestored func(account string) bool
-	// Fullness says how an account stands against its storage quota.
-	Fullness func(account string) catalog.Fullness
+	// SpaceOf says how an account stands against its storage quota.
+	SpaceOf func(account string) catalog.Space
 }
 
 // Buckets is a node's way to all of them.
@@ -136,8 +136,8 @@ func (b Bucket) Open(ctx context.Context, record *layout.Record, from, to int64)
 
 // storeContent stores the chunks of an object or a part, once the node has memory for that.
 func (b Bucket) storeContent(ctx context.Context, content values.Content, inline bool) (*layout.Record, error) {
-	if b.all.config.Fullness(b.account) >= catalog.Over {
-		return nil, values.ErrOverQuota
+	if space := b.all.config.SpaceOf(b.account); space.Fullness >= catalog.Over {
+		return nil, values.NoSpace(space)
 	}
 	release, err := b.view.Admit(ctx, content.Size)
 	if err != nil {

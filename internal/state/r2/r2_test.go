@@ -73,7 +73,7 @@ func newR2(t *testing.T, isRemote bool) (Bucket, *meddled) {
 	check(t, err)
 	all := New(Config{
 		Store: s, Chunks: copies, IsRemote: isRemote,
-		Fullness:        func(string) catalog.Fullness { return 0 },
+		SpaceOf:         func(string) catalog.Space { return catalog.Space{} },
 		IsBeingRestored: func(string) bool { return false },
 	})
 	return all.Of(&catalog.Resource{Account: "a", ID: "bucket"}), s

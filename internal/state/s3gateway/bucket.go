@@ -41,7 +41,9 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case errors.Is(err, backlog.ErrFull):
 		failure = denial("The host is opening too many objects.")
 	case errors.Is(err, backlog.ErrOverQuota):
-		failure = values.ErrOverQuota
+		failure = values.NoSpace(b.space())
+	case errors.Is(err, backlog.ErrNoDisk):
+		failure = denial("The account's objects have no more of this node's disk.")
 	case errors.Is(err, backlog.ErrFailing):
 		failure = denial("The object's last commit has failed.")
 	case failure == values.ErrStore:
@@ -66,8 +68,8 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 		return errDenied
 	case r.URL.RawQuery != "":
 		// Only workerd's own engine for R2 would send such a request, and Hearth does not use that.
-	case r.Method == http.MethodPut && b.overQuota(area, key):
-		return values.ErrOverQuota
+	case r.Method == http.MethodPut && b.lacksSpace(key, r.ContentLength):
+		return values.NoSpace(b.space())
 	case r.Method == http.MethodPut:
 		return b.put(w, r, area.Key(key), area.IsFiles)
 	case r.Method == http.MethodDelete:
@@ -82,13 +84,12 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	return values.Refusal(http.StatusNotImplemented, "NotImplemented", "The gateway has no such call.")
 }
 
-// overQuota spares members' records, and whatever else a group must write in order to be read.
-func (b *Bucket) overQuota(area values.Area, key string) bool {
-	fullness := b.gateway.config.Fullness(b.group.Worker.Account())
-	if area.IsFiles {
-		return fullness >= catalog.Over
-	}
-	return fullness >= catalog.TwiceOver && layout.IsObjectLog(key)
+func (b *Bucket) space() catalog.Space { return b.gateway.config.SpaceOf(b.group.Worker.Account()) }
+
+// lacksSpace refuses the commits of a full account's own objects, but for that of deleteAll(). It spares whatever a group
+// must write in order to be read. Storage Workers are left to package dispatch, which can tell their deletes from the rest.
+func (b *Bucket) lacksSpace(key string, size int64) bool {
+	return !b.group.Worker.IsStorage() && layout.IsObjectLog(key) && !layout.EmptiesObject(size) && b.space().Fullness >= catalog.TwiceOver
 }
 
 func (b *Bucket) list(ctx context.Context, q values.Query) (values.Page, error) {

@@ -34,10 +34,10 @@ const (
 // Config is what a Gateway is made from.
 type Config struct {
 	Chunks *chunks.Cache
-	// Fullness says how an account stands against its storage quota.
-	Fullness func(account string) catalog.Fullness
-	Log      *slog.Logger
-	Metrics  prometheus.Registerer
+	// SpaceOf says how an account stands against its storage quota, and against its share of the node's disk.
+	SpaceOf func(account string) catalog.Space
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Gateway opens buckets.

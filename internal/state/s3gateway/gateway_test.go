@@ -28,10 +28,10 @@ func newGateway(t *testing.T, s store.Backend) *Gateway {
 	}
 	copies.SetLimit(0)
 	return New(Config{
-		Chunks:   copies,
-		Fullness: func(string) catalog.Fullness { return 0 },
-		Log:      slog.New(slog.DiscardHandler),
-		Metrics:  prometheus.NewRegistry(),
+		Chunks:  copies,
+		SpaceOf: func(string) catalog.Space { return catalog.Space{} },
+		Log:     slog.New(slog.DiscardHandler),
+		Metrics: prometheus.NewRegistry(),
 	})
 }
 

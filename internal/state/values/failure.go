@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -32,9 +33,12 @@ var (
 	ErrStore = Refusal(http.StatusServiceUnavailable, "ServiceUnavailable", "The store failed. The node's log has the reason.")
 	// ErrIncomplete is for a body that ends early.
 	ErrIncomplete = Refusal(http.StatusBadRequest, "IncompleteBody", "The value is not as long as it was said to be.")
-	// ErrOverQuota refuses a write.
-	ErrOverQuota = Refusal(http.StatusForbidden, "QuotaExceeded", "The account is over its storage quota. Delete data, or ask the operator for more.")
 )
+
+// NoSpace refuses a write that an account has no space for.
+func NoSpace(space catalog.Space) *Failure {
+	return Refusal(http.StatusForbidden, "QuotaExceeded", "%s", space.Refusal)
+}
 
 // FailureOf returns what a user may be told of an error.
 func FailureOf(err error) *Failure {

@@ -1,13 +1,22 @@
-// Package usage keeps what each Worker has used. Each run of a node writes a file for each day.
+// Package usage keeps what each Worker has used, by day. A day's folder has:
+//
+//	<run>.json       what one run of a node had counted, up to a few minutes ago
+//	<run>.tail.json  what it has counted since. It is small, and so can be written often.
+//	stored.json      what was in the store on that day
 package usage
 
 import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -15,52 +24,30 @@ import (
 
 const (
 	folder = "usage/"
-	format = 1
-	// FlushEvery is the most that a killed node loses.
-	FlushEvery = 5 * time.Minute
+	// Format 1 had no tails.
+	format = 2
+
+	sumSuffix  = ".json"
+	tailSuffix = ".tail.json"
+	storedName = "stored" + sumSuffix
+
+	// FlushEvery, with the time of a write, is the most that a killed node loses.
+	FlushEvery = 8 * time.Second
+	sumEvery   = 5 * time.Minute
+	daysAtOnce = 4
 )
 
-// Count is a Worker's use over some time.
-type Count struct {
-	Requests int64 `json:"requests"`
-	// Waited for a start, or needed a thaw. Errors are answers of 500 and above, and requests that got none.
-	Waited int64         `json:"waited"`
-	Errors int64         `json:"errors"`
-	CPU    time.Duration `json:"cpu_ns"`
-}
-
-// Plus adds times another count.
-func (c Count) Plus(other Count, times int64) Count {
-	return Count{c.Requests + times*other.Requests, c.Waited + times*other.Waited, c.Errors + times*other.Errors,
-		c.CPU + time.Duration(times)*other.CPU}
-}
-
-// Counts are by meter, unless they come from ByWorker.
-type Counts map[catalog.WorkerKey]Count
-
-func (c Counts) add(more Counts) {
-	for key, count := range more {
-		c[key] = c[key].Plus(count, 1)
-	}
-}
-
-// ByWorker returns the counts by their Workers' keys. Those of deleted Workers whose
-// key another has now are under that key with " (deleted)".
-func (c Counts) ByWorker(s *catalog.Snapshot) Counts {
-	named := Counts{}
-	for meter, count := range c {
-		key := catalog.WorkerOfMeter(meter)
-		if s.Workers.Get(string(key)) != nil && s.MeterOf(key) != meter {
-			key += " (deleted)"
-		}
-		named[key] = named[key].Plus(count, 1)
-	}
-	return named
-}
-
 type file struct {
-	Format  int    `json:"format"`
+	Format int `json:"format"`
+	// Sums counts the times that the run has written its sum. A tail with a lower number than the sum's is in the sum already.
+	Sums    int    `json:"sums,omitempty"`
 	Workers Counts `json:"workers"`
+}
+
+func (f file) encode() []byte {
+	f.Format = format
+	text, _ := json.Marshal(f)
+	return text
 }
 
 // Log is a node's part.
@@ -73,44 +60,76 @@ type Log struct {
 
 	// mu is held for each Flush.
 	mu        sync.Mutex
-	day, name string
-	today     Counts
-	unwritten bool
+	day, run  string
+	sum, tail Counts
+	sums      int
+	summedAt  time.Time
+	// owed is the file whose last write has failed, by its suffix.
+	owed string
 }
 
 func dayFolder(at time.Time) string { return folder + at.UTC().Format(time.DateOnly) + "/" }
 
 // Add counts use, for the next Flush to write.
-func (l *Log) Add(counts Counts) {
+func (l *Log) Add(meter catalog.WorkerKey, count Count) {
 	l.addedMu.Lock()
 	defer l.addedMu.Unlock()
 	if l.added == nil {
 		l.added = Counts{}
 	}
-	l.added.add(counts)
+	l.added.Add(meter, count)
 }
 
 // Flush writes what is new.
 func (l *Log) Flush(ctx context.Context, now time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if day := dayFolder(now); day != l.day && !l.unwritten {
+	if day := dayFolder(now); day != l.day && l.owed == "" {
 		l.day = day
-		l.name = rand.Text() + ".json"
-		l.today = Counts{}
+		l.run = rand.Text()
+		l.sum = Counts{}
+		l.tail = Counts{}
+		l.sums = 0
+		l.summedAt = now
 	}
 	l.addedMu.Lock()
 	taken := l.added
 	l.added = nil
 	l.addedMu.Unlock()
-	l.today.add(taken)
-	if len(taken) == 0 && !l.unwritten {
+	if len(taken) == 0 && l.owed == "" {
 		return nil
 	}
-	text, _ := json.Marshal(file{format, l.today})
-	err := store.Put(ctx, l.Store, l.day+l.name, text)
-	l.unwritten = err != nil
+	l.tail.AddAll(taken)
+	suffix := tailSuffix
+	counts := l.tail
+	// After a sum that may not have landed, a tail would have no number that is right for both cases.
+	if now.Sub(l.summedAt) >= sumEvery || l.owed == sumSuffix {
+		l.sum.AddAll(l.tail)
+		l.tail = Counts{}
+		l.sums++
+		l.summedAt = now
+		suffix = sumSuffix
+		counts = l.sum
+	}
+	err := store.Put(ctx, l.Store, l.day+l.run+suffix, file{Sums: l.sums, Workers: counts}.encode())
+	l.owed = ""
+	if err != nil {
+		l.owed = suffix
+	}
 	return err
+}
+
+// SampleStored writes what measure finds in the store, unless the day has its sample.
+func SampleStored(ctx context.Context, s store.Store, now time.Time, measure func() (Counts, error)) error {
+	key := dayFolder(now) + storedName
+	if found, err := s.Scan(ctx, key, "", 1); err != nil || len(found) > 0 {
+		return err
+	}
+	counts, err := measure()
+	if err != nil {
+		return err
+	}
+	return store.Put(ctx, s, key, file{Workers: counts}.encode())
 }
 
 // Read adds up an account's use in a period.
@@ -124,26 +143,58 @@ func Recent(ctx context.Context, s store.Store, now time.Time) (Counts, error) {
 }
 
 func sum(ctx context.Context, s store.Store, period Period, wanted func(catalog.WorkerKey) bool) (Counts, error) {
+	var mu sync.Mutex
 	total := Counts{}
+	days, ctx := errgroup.WithContext(ctx)
+	days.SetLimit(daysAtOnce)
 	for back := range period.Days {
-		for entry, err := range store.All(ctx, s, dayFolder(period.Last.AddDate(0, 0, -back))) {
-			var text []byte
-			if err == nil {
-				text, _, err = s.Get(ctx, entry.Key)
-			}
-			if err != nil {
-				return nil, err
-			}
-			var f file
-			if json.Unmarshal(text, &f) != nil || f.Format > format {
-				return nil, fmt.Errorf("the store's %s is damaged, or from a later release", entry.Key)
-			}
-			for key, count := range f.Workers {
-				if wanted(key) {
-					total[key] = total[key].Plus(count, 1)
+		days.Go(func() error {
+			return readDay(ctx, s, period.Last.AddDate(0, 0, -back), func(counts Counts) {
+				mu.Lock()
+				defer mu.Unlock()
+				for key, count := range counts {
+					if wanted(key) {
+						total.Add(key, count)
+					}
 				}
-			}
+			})
+		})
+	}
+	err := days.Wait()
+	return total, err
+}
+
+func readDay(ctx context.Context, s store.Store, day time.Time, add func(Counts)) error {
+	runs, err := store.List(ctx, s, dayFolder(day))
+	if err != nil {
+		return err
+	}
+	for i, key := range runs {
+		runs[i] = strings.TrimSuffix(strings.TrimSuffix(key, tailSuffix), sumSuffix)
+	}
+	for _, run := range slices.Compact(runs) {
+		// The tail is read first. One that was newer than the sum would leave out what lies between them.
+		tail, tailErr := readFile(ctx, s, run+tailSuffix)
+		summed, sumErr := readFile(ctx, s, run+sumSuffix)
+		if err := errors.Join(tailErr, sumErr); err != nil {
+			return err
+		}
+		add(summed.Workers)
+		if tail.Sums >= summed.Sums {
+			add(tail.Workers)
 		}
 	}
-	return total, nil
+	return nil
+}
+
+// readFile returns an empty file in place of one that is absent.
+func readFile(ctx context.Context, s store.Store, key string) (f file, _ error) {
+	text, _, err := s.Get(ctx, key)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return f, nil
+	case err == nil && (json.Unmarshal(text, &f) != nil || f.Format > format):
+		return f, fmt.Errorf("the store's %s is damaged, or from a later release", key)
+	}
+	return f, err
 }

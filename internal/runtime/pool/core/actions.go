@@ -34,11 +34,15 @@ const (
 	Thaw
 	// SuggestSleep says that a host's memory is wanted, and not yet needed. Retire it if it has nothing in flight.
 	SuggestSleep
+	// Pause asks for the process to be kept off the cores, and Continue ends that. Neither may block.
+	Pause
+	Continue
 )
 
 func (k ActionKind) String() string {
 	return [...]string{
 		"prepare", "launch", "ping", "ask-if-done", "hand-over", "kill", "resume", "freeze", "cancel-freeze", "thaw", "suggest-sleep",
+		"pause", "continue",
 	}[k]
 }
 

@@ -29,8 +29,10 @@ type meter struct {
 	// lastRequestLimit is that of the request that ended last. It bounds that one's waitUntil work.
 	lastRequestLimit time.Duration
 
-	cpu            time.Duration // the process's total, at the last tick
-	lastWorked     time.Duration
+	cpu        time.Duration // the process's total, at the last tick
+	lastWorked time.Duration
+	// lastRan is the last tick at which it had used any CPU at all.
+	lastRan        time.Duration
 	admittedAtTick uint64
 
 	// turnover is set if a request was answered or ended since the last tick, for whatever reason.

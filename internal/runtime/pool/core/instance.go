@@ -175,6 +175,7 @@ type Instance struct {
 
 	meter  meter
 	window window
+	turns  turns
 }
 
 // Ref is the version that it runs.
@@ -234,6 +235,8 @@ func (c *Core) setState(in *Instance, next State) {
 	if in.state.takesRequests() && !next.takesRequests() {
 		in.version.remove(in)
 	}
+	// Whatever comes next needs the process to run.
+	c.setPaused(in, false)
 	c.countState(in, -1)
 	in.state = next
 	c.countState(in, +1)

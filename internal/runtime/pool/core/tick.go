@@ -20,6 +20,8 @@ type Reading struct {
 	// CPU is its total so far, and Memory its private memory.
 	CPU    time.Duration
 	Memory int64
+	// Runnable says that the process is on a core, or waits for one. The driver finds out only with AskIfRunnable.
+	AskIfRunnable, Runnable bool
 }
 
 // Due appends a reading for each instance that the next tick needs, with its last values.
@@ -30,12 +32,13 @@ func (c *Core) Due(now time.Duration, readings []Reading, includeResting bool) [
 			readings = append(readings, Reading{Instance: in, CPU: in.meter.cpu, Memory: in.memory})
 		}
 	}
+	c.chooseWhomToAsk(now, readings)
 	return readings
 }
 
 func (in *Instance) resting(now time.Duration) bool {
 	quietFor := now - max(in.lastUsed, in.meter.lastWorked)
-	return in.state == Serving && in.inFlight == 0 && !in.window.pinging && quietFor >= restAfter
+	return in.state == Serving && in.inFlight == 0 && !in.window.pinging && in.turns.demand == 0 && quietFor >= restAfter
 }
 
 // Tick is the event that the processes have been measured. It enforces limits, measures queues,
@@ -50,6 +53,9 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 		}
 		used := reading.CPU - in.meter.cpu
 		in.meter.cpu = reading.CPU
+		if used > 0 {
+			in.meter.lastRan = now
+		}
 		c.AddCPU(in, used)
 		if in.state == Ended {
 			continue
@@ -61,6 +67,7 @@ func (c *Core) Tick(now time.Duration, readings []Reading) {
 		}
 		c.supervise(now, in, used)
 	}
+	c.shareCores(now, readings)
 	if grown || c.used > c.config.Memory {
 		c.trim(now)
 	} else {

@@ -148,6 +148,8 @@ func (p *Process) PID() int                   { return 1 }
 func (p *Process) CPU() time.Duration         { return time.Duration(p.Used.Load()) }
 func (p *Process) Memory() int64              { return p.Resident.Load() }
 func (p *Process) Caller() *invocation.Caller { return p.caller }
+func (p *Process) IsRunnable() bool           { return false }
+func (p *Process) SetPaused(bool)             {}
 func (p *Process) Kill()                      { p.once.Do(func() { close(p.done) }) }
 func (p *Process) Done() <-chan struct{}      { return p.done }
 func (p *Process) RanOutOfMemory() bool       { return false }

@@ -13,10 +13,10 @@ declare module "kv.js" {
 declare module "d1.js" {
   import { DurableObject, WorkerEntrypoint } from "cloudflare:workers";
   export class D1Database extends DurableObject {
-    run(...queries: unknown[]): unknown;
+    run(...queries: unknown[]): { results: { meta: { rows_read: number; rows_written: number } }[] };
     dump(...options: unknown[]): string[];
   }
-  export default class extends WorkerEntrypoint<object> {}
+  export default class<Props> extends WorkerEntrypoint<object, Props> {}
 }
 
 declare module "ratelimit.js" {

@@ -23,6 +23,12 @@ interface Batch {
   checkKeys?: boolean;
 }
 
+/** What the node adds to the props of a call: whose rows are counted, and the error for growth if there is no space. */
+interface Terms {
+  meter: string;
+  refusal?: string;
+}
+
 const messageOf = (error: unknown): string => String((error as Error)?.message ?? error);
 
 export class D1Database extends Engine {
@@ -30,13 +36,34 @@ export class D1Database extends Engine {
   #hold?: WritableStreamDefaultWriter<Uint8Array>;
   #loading = false;
 
-  override run(...args: unknown[]): unknown {
+  /** Runs a call's statements, and tells the node of their rows. */
+  runFor({ meter, refusal }: Terms, ...queries: unknown[]): unknown {
     if (this.#hold || this.#loading) throw new Error(held);
-    return super.run(...args);
+    const answer = refusal ? this.#runWithoutGrowing(refusal, queries) : super.run(...queries);
+    const queried = { meter, statements: answer.results.length, rowsRead: 0, rowsWritten: 0 };
+    for (const { meta } of answer.results) {
+      queried.rowsRead += meta.rows_read;
+      queried.rowsWritten += meta.rows_written;
+    }
+    // A control line, as in invocation.ts, which this bundle cannot import.
+    console.log(`hearth-control ${JSON.stringify({ queried })}`);
+    return answer;
   }
 
-  /** Any call opens the database. */
-  open(): void {}
+  #runWithoutGrowing(refusal: string, queries: unknown[]): ReturnType<Engine["run"]> {
+    const { storage } = this.ctx;
+    const before = storage.sql.databaseSize;
+    return storage.transactionSync(() => {
+      const answer = super.run(...queries);
+      if (storage.sql.databaseSize > before) throw new Error(refusal);
+      return answer;
+    });
+  }
+
+  /** The bytes that are in use. */
+  size(): number {
+    return this.ctx.storage.sql.databaseSize;
+  }
 
   /** Ends with an error, as only an abort closes a database while its host is awake. */
   async destroy(): Promise<void> {
@@ -152,15 +179,15 @@ function streamOf(lines: Iterator<string>): ReadableStream<Uint8Array> {
 }
 
 /** The way in for a Worker's binding, whose queries wait while the database is held. */
-export class D1 extends Binding {
-  constructor(ctx: ExecutionContext, env: Env) {
+export class D1 extends Binding<Terms> {
+  constructor(ctx: ExecutionContext<Terms>, env: Env) {
     const get = (id: DurableObjectId) => ({
       dump: (...options: unknown[]) => env.DATABASE.get(id).dump(...options),
       async run(...queries: unknown[]): Promise<unknown> {
         const began = Date.now();
         for (let pause = 20; ; pause = Math.min(2 * pause, 1000)) {
           try {
-            return await env.DATABASE.get(id).run(...queries);
+            return await env.DATABASE.get(id).runFor(ctx.props, ...queries);
           } catch (error) {
             if (messageOf(error) !== held || Date.now() - began > patience) throw error;
           }

@@ -1,11 +1,10 @@
 // A storage Worker: an entrypoint for each kind of storage. KV, D1 and rate limits run on engines that ship in workerd.
 
 import { WorkerEntrypoint } from "cloudflare:workers";
-import kv, { type KVNamespace } from "kv.js";
+import kv, { KVNamespace as Engine } from "kv.js";
 import { RateLimit as Limiter } from "ratelimit.js";
 import type { D1Database } from "./database";
 
-export { KVNamespace } from "kv.js";
 export { D1, D1Database, DatabaseAdmin } from "./database";
 export { Deserializer } from "./deliveries";
 export { entrypoint as Queue, QueueShard } from "./queues";
@@ -15,6 +14,13 @@ interface Env {
   KV: DurableObjectNamespace<KVNamespace>;
   DATABASE: DurableObjectNamespace<D1Database>;
   BLOBS: Fetcher;
+}
+
+export class KVNamespace extends Engine {
+  /** The bytes that are in use. */
+  size(): number {
+    return this.ctx.storage.sql.databaseSize;
+  }
 }
 
 // The engine is not told of the cluster, and so has no cache: callers' nodes do. They must know when a
@@ -43,14 +49,13 @@ export const KV: ExportedHandler<Env> = {
   },
 };
 
-/** Opens a namespace or a database ahead of its first call. */
+/** Opens a namespace or a database ahead of its first call, and answers with its size. */
 export class Opener extends WorkerEntrypoint<Env, { namespace: string } | { database: string }> {
   override async fetch(): Promise<Response> {
     const { props } = this.ctx;
-    await ("namespace" in props
-      ? this.env.KV.getByName(props.namespace).read([])
-      : this.env.DATABASE.getByName(props.database).open());
-    return new Response(null, { status: 204 });
+    const object =
+      "namespace" in props ? this.env.KV.getByName(props.namespace) : this.env.DATABASE.getByName(props.database);
+    return Response.json(await object.size());
   }
 }
 
