@@ -106,7 +106,7 @@ func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.
 		if r2binding.IsCall(r) {
 			r2binding.SetError(w.Header(), &values.Failure{Message: message})
 		}
-		if invocation.IsSend(r.URL.Path) && via == "" {
+		if invocation.IsSend(r.URL.Path) && via != workerd.ViaFetch {
 			w.Header().Set("Cf-Queues-Error-Cause", message)
 		}
 		fault.Write(w, err)

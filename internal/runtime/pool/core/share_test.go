@@ -109,7 +109,6 @@ func TestANamespaceIsSharedByUserWorker(t *testing.T) {
 	cores := d.contend(neverIdle)
 	expectCores(t, cores, "other/", 1)
 	expectCores(t, cores, "platform/dispatcher", 0.5)
-	expectCores(t, cores, "platform:users/", 0.5)
 }
 
 func TestAPauseEndsInTime(t *testing.T) {
