@@ -9,7 +9,7 @@ RUN CGO_ENABLED=0 go build -trimpath -o /out/hearth ./cmd/hearth \
 
 FROM debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl && rm -rf /var/lib/apt/lists/* \
- && useradd --system hearth && install -d -o hearth /data /store
+ && useradd --system --uid 999 hearth && install -d -o hearth /data /store
 COPY --from=build /out/ /usr/local/bin/
 USER hearth
 ENV HEARTH_DATA=/data HEARTH_LISTEN=:8787 HEARTH_API_LISTEN=:8788

@@ -54,6 +54,7 @@ func follow(t *testing.T, dir, script string, env ...string) string {
 const (
 	waitForNode = "curl -fs --retry 600 --retry-delay 1 --retry-all-errors http://127.0.0.1:8788/healthz\n"
 	withANode   = "hearth serve --datacenter ams --access-log ash.log &\n" + waitForNode + `eval "$(hearth env)"` + "\n"
+	visitMoved  = `echo "$(curl -s http://app.localhost:8797/ && curl -sL http://site.localhost:8797/{,api/ann,earlier,missing} -w '|')"`
 	withAWorker = withANode + "npx wrangler deploy\ncurl -f http://hello.localhost:8787/\n"
 )
 
@@ -81,7 +82,7 @@ func TestTheDocsCommands(t *testing.T) {
 		"backups.md":         {before: withData, after: "npx wrangler d1 execute copy --remote --command 'SELECT * FROM t'", shows: "a row"},
 		"logs.md":            {before: withAWorker, shows: "30 days of logs"},
 		"r2.md":              {before: withANode, shows: "a file"},
-		"moving.md":          {before: withTwoClusters, after: "curl -f http://app.localhost:8797/", shows: `["a row",[0,255],{"n":1},"a file","é","sealed"]`},
+		"moving.md":          {before: withTwoClusters, after: visitMoved, shows: `["a row",[0,255],{"n":1},"a file","é","sealed"]a page|hello ann|a page|no such page`},
 		"sizing.md":          {before: withAWorker + "sleep 1; cp ash.log birch.log\n", shows: "cold starts"},
 	}
 	cache, err := os.UserCacheDir()

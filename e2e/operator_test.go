@@ -121,7 +121,11 @@ func TestATraceCrossesNodes(t *testing.T) {
 // The packaged dashboard and rules may only ask for what a node exports.
 func TestMonitoringUsesRealMetrics(t *testing.T) {
 	t.Parallel()
-	metrics := testbed.NewCluster(t).Grow(1).Nodes[0].Metrics()
+	c := testbed.NewCluster(t).Grow(1)
+	c.Deploy("broken", `export default { fetch() { throw new Error("broken") } }`)
+	c.Nodes[0].Get("broken")
+	metrics := c.Nodes[0].Metrics()
+	contains(t, metrics, `hearth_responses_total{class="5xx"} 1`, `hearth_responses_total{class="2xx"} 0`)
 	for _, name := range []string{"grafana.json", "alerts.yml"} {
 		text, err := os.ReadFile(testbed.Root("packaging", name))
 		must(t, err)

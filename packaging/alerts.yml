@@ -12,6 +12,24 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} answers 503, since no node has room. Add nodes or cores." }
+      - alert: HearthAnswersWithErrors
+        # Workers' own errors count, and so does the 503 of a suspended account.
+        expr: sum by (instance) (rate(hearth_responses_total{class="5xx"}[5m])) / sum by (instance) (rate(hearth_responses_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "Over 5% of the responses of {{ $labels.instance }} are 5xx. See: hearth status" }
+      - alert: HearthStoreFails
+        expr: increase(hearth_store_errors_total[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} cannot use the store, so writes fail. Run hearth doctor." }
+      - alert: HearthCertificatesEnd
+        # Custom hostnames are left out, as their owners can let them lapse.
+        expr: max by (source) (hearth_certificates_ending{source!="custom_hostname"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          { summary: "A certificate from {{ $labels.source }} is near its end. Replace the file, or see: hearth cert list --failing" }
       - alert: HearthCannotReachPeers
         expr: rate(hearth_send_failures_total[5m]) > 0.1
         for: 5m

@@ -49,4 +49,6 @@ need_world() {
 
 need_nginx() { need "nginx (Debian: apt install nginx-light)" nginx nginx -v; }
 
+need_knot() { need "Knot DNS (Debian: apt install knot)" knot knotd --version; }
+
 need_postgres() { need "PostgreSQL (Debian: apt install postgresql)" postgresql initdb --version; }

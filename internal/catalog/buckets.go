@@ -46,7 +46,7 @@ type LifecycleRule struct {
 	ID         string `json:"id"`
 	Enabled    bool   `json:"enabled"`
 	Conditions struct {
-		Prefix string `json:"prefix,omitempty"`
+		Prefix string `json:"prefix"`
 	} `json:"conditions"`
 	Expire *Transition `json:"deleteObjectsTransition,omitempty"`
 	Abort  *Transition `json:"abortMultipartUploadsTransition,omitempty"`

@@ -22,6 +22,18 @@ type Site struct {
 type Route struct {
 	Pattern route.Pattern `json:"pattern"`
 	Worker  WorkerKey     `json:"worker"`
+	// ID stays when the API changes the pattern. It is empty for a route from before store format 3.
+	ID string `json:"id,omitempty"`
+}
+
+// RouteID returns the ID of the route that has a pattern.
+func (s *Snapshot) RouteID(p route.Pattern) string {
+	for _, r := range cmp.Or(s.Sites.Get(siteKey(p)), &noSite).Routes {
+		if r.Pattern == p && r.ID != "" {
+			return r.ID
+		}
+	}
+	return StableID(p.WithZone())
 }
 
 // PatternHost is the hostname by which a pattern belongs to a zone.
@@ -91,17 +103,34 @@ func (tx *Tx) editSite(host string, edit func(*Site)) {
 	}
 }
 
-func (tx *Tx) dropRoutes(w *Worker) {
+// patternsOf returns a set. What a Worker keeps is not written again, or each route that it adds would
+// write all that it has.
+func patternsOf(claims []Claim) map[route.Pattern]bool {
+	patterns := make(map[route.Pattern]bool, len(claims))
+	for _, c := range claims {
+		patterns[c.Pattern] = true
+	}
+	return patterns
+}
+
+// dropRoutes frees a Worker's routes, but for those that it keeps.
+func (tx *Tx) dropRoutes(w *Worker, kept map[route.Pattern]bool) {
 	for _, p := range w.Routes {
+		if kept[p] {
+			continue
+		}
 		tx.editSite(siteKey(p), func(site *Site) {
-			site.Routes = slices.DeleteFunc(site.Routes, func(r Route) bool { return r.Worker == w.Key })
+			site.Routes = slices.DeleteFunc(site.Routes, func(r Route) bool { return r.Pattern == p && r.Worker == w.Key })
 		})
 	}
 }
 
-func (tx *Tx) dropDomains(w *Worker) {
+// dropDomains frees a Worker's custom domains, but for those that it keeps.
+func (tx *Tx) dropDomains(w *Worker, kept map[route.Pattern]bool) {
 	for _, host := range w.Domains {
-		tx.editSite(host, func(site *Site) { site.Domain = "" })
+		if !kept[route.Pattern{Host: host}] {
+			tx.editSite(host, func(site *Site) { site.Domain = "" })
+		}
 	}
 }
 
@@ -109,13 +138,15 @@ func (tx *Tx) dropDomains(w *Worker) {
 type Claim struct {
 	Pattern  route.Pattern
 	ZoneName string
+	// RouteID is that of the route which this replaces, if any.
+	RouteID string
 }
 
 func (tx *Tx) claimHosts(key WorkerKey, claims []Claim) error {
 	if len(claims) > MaxRoutes {
 		return fail(ErrInvalid,
-			"%d routes or custom domains; a Worker may have %d of each. Use a pattern that begins with *", len(claims),
-			MaxRoutes)
+			"%d routes or custom domains; a Worker may have %d of each. Use a pattern that begins with *, "+
+				"or for your customers' names see docs/hostnames.md", len(claims), MaxRoutes)
 	}
 	for _, c := range claims {
 		if err := tx.claimHost(key.Account(), PatternHost(c.Pattern), c.ZoneName); err != nil {
@@ -131,10 +162,15 @@ func (tx *Tx) SetRoutes(key WorkerKey, claims []Claim) error {
 		if err := tx.claimHosts(key, claims); err != nil {
 			return err
 		}
-		tx.dropRoutes(w)
+		tx.dropRoutes(w, patternsOf(claims))
+		held := patternsOf(w.routeClaims())
 		w.Routes = nil
 		for _, c := range claims {
 			if slices.Contains(w.Routes, c.Pattern) {
+				continue
+			}
+			w.Routes = append(w.Routes, c.Pattern)
+			if held[c.Pattern] {
 				continue
 			}
 			var holder WorkerKey
@@ -142,13 +178,12 @@ func (tx *Tx) SetRoutes(key WorkerKey, claims []Claim) error {
 				if i := slices.IndexFunc(site.Routes, func(r Route) bool { return r.Pattern == c.Pattern }); i >= 0 {
 					holder = site.Routes[i].Worker
 				}
-				site.Routes = append(site.Routes, Route{c.Pattern, key})
+				site.Routes = append(site.Routes, Route{Pattern: c.Pattern, Worker: key, ID: cmp.Or(c.RouteID, NewID())})
 				slices.SortStableFunc(site.Routes, func(a, b Route) int { return route.Compare(a.Pattern, b.Pattern) })
 			})
 			if holder != "" {
 				return fail(ErrTaken, "route %s belongs to Worker %q. Remove it there first", c.Pattern, holder.Name())
 			}
-			w.Routes = append(w.Routes, c.Pattern)
 		}
 		return nil
 	})
@@ -161,19 +196,19 @@ func (tx *Tx) SetDomains(key WorkerKey, claims []Claim, override bool) error {
 		if err := tx.claimHosts(key, claims); err != nil {
 			return err
 		}
-		tx.dropDomains(w)
+		tx.dropDomains(w, patternsOf(claims))
 		w.Domains = nil
 		for _, c := range claims {
 			host := c.Pattern.Host
-			var holder WorkerKey
-			tx.editSite(host, func(site *Site) {
-				holder = site.Domain
-				site.Domain = key
-			})
-			if holder == key {
+			if slices.Contains(w.Domains, host) {
 				continue
 			}
 			w.Domains = append(w.Domains, host)
+			holder := cmp.Or(tx.Sites.Get(host), &noSite).Domain
+			if holder == key {
+				continue
+			}
+			tx.editSite(host, func(site *Site) { site.Domain = key })
 			if holder == "" {
 				continue
 			}

@@ -80,6 +80,9 @@ type Worker struct {
 	LogPolicy
 	// TraceRate is the share of its requests whose spans go to the node's OTLP endpoint.
 	TraceRate float64 `json:"trace_rate,omitempty"`
+	// Observability is the setting that gave those rates, as JSON. Several mean the same, and a tool
+	// that reads back another than it wrote takes that for a change.
+	Observability string `json:"observability,omitempty"`
 }
 
 const meterMark = "#"
@@ -289,8 +292,8 @@ func (tx *Tx) DeleteWorker(key WorkerKey) error {
 	if err != nil {
 		return err
 	}
-	tx.dropRoutes(w)
-	tx.dropDomains(w)
+	tx.dropRoutes(w, nil)
+	tx.dropDomains(w, nil)
 	remove(tx, &tx.Workers, string(key))
 	return tx.dropState(w)
 }

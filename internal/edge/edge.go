@@ -67,11 +67,12 @@ type Edge struct {
 	draining   atomic.Bool
 	cfs        *cfTexts
 	compressor *encoding.Compressor
+	responses  *responseCounts
 }
 
 // New returns an Edge.
 func New(config Config) *Edge {
-	e := &Edge{Config: config, compressor: encoding.NewCompressor(config.Metrics)}
+	e := &Edge{Config: config, compressor: encoding.NewCompressor(config.Metrics), responses: newResponseCounts(config.Metrics)}
 	e.cfs, _ = lru.New[cfKey, string](keptCFs)
 	return e
 }
@@ -130,7 +131,7 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if e.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
-	head := &headWriter{ResponseWriter: w, ray: []string{v.entry.Ray}, status: &v.entry.Status}
+	head := &headWriter{ResponseWriter: w, ray: []string{v.entry.Ray}, status: &v.entry.Status, counts: e.responses}
 	// A WebSocket's answer is written without WriteHeader.
 	w.Header()[rayHeader] = head.ray
 	// A signature covers headers that the way to a Worker would change, and an object must come as it is stored.

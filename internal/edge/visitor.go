@@ -68,12 +68,14 @@ type headWriter struct {
 	http.ResponseWriter
 	ray    []string
 	status *int
+	counts *responseCounts
 }
 
 func (w *headWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *headWriter) WriteHeader(status int) {
 	*w.status = status
+	w.counts.add(status)
 	// The response may have come with a ray of another request's, from the cache or from a fetch().
 	w.Header()[rayHeader] = w.ray
 	w.ResponseWriter.WriteHeader(status)

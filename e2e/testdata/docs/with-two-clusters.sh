@@ -42,3 +42,8 @@ END
   npx wrangler deploy --cwd app
 )
 curl -fs -X PUT http://app.localhost:8787/ > /dev/null
+mkdir -p site/public site/functions/api
+printf 'a page' > site/public/index.html
+printf 'no such page' > site/public/404.html
+echo '/earlier / 301' > site/public/_redirects
+echo 'export const onRequest = ({ params }) => new Response("hello " + params.name);' > 'site/functions/api/[name].js'

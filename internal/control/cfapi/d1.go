@@ -40,13 +40,25 @@ type databaseView struct {
 	Name    string    `json:"name"`
 	Created time.Time `json:"created_at"`
 	Version string    `json:"version"`
+	// Replication is always off: see editDatabase.
+	Replication replicationView `json:"read_replication"`
 	// These take a query, so a list lacks them.
 	Size   *int64 `json:"file_size,omitempty"`
 	Tables *int   `json:"num_tables,omitempty"`
 }
 
+type replicationView struct {
+	Mode string `json:"mode"`
+}
+
 func viewDatabase(_ *call, r *catalog.Resource) databaseView {
-	return databaseView{UUID: r.ID, Name: r.Name, Created: r.Created, Version: "production"}
+	return databaseView{
+		UUID:        r.ID,
+		Name:        r.Name,
+		Created:     r.Created,
+		Version:     "production",
+		Replication: replicationView{"disabled"},
+	}
 }
 
 const countTables = `SELECT count(*) AS tables FROM sqlite_master
@@ -78,6 +90,10 @@ func (a *api) editDatabase(c *call, r *catalog.Resource) (any, error) {
 		return nil, err
 	}
 	fields.skip("read_replication")
+	name := r.Name
+	if err := fields.take("name", &name); err != nil || name != r.Name {
+		return nil, apierror.Invalid("Hearth cannot rename a database. Export it, and import that into another")
+	}
 	return viewDatabase(c, r), fields.refuseRest("")
 }
 

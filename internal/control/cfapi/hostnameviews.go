@@ -39,7 +39,6 @@ type sslView struct {
 	Method       string          `json:"method"`
 	BundleMethod string          `json:"bundle_method"`
 	Authority    string          `json:"certificate_authority,omitempty"`
-	Wildcard     bool            `json:"wildcard"`
 	Settings     tlsSettingsView `json:"settings,omitzero"`
 	Status       string          `json:"status"`
 	Problems     []messageView   `json:"validation_errors,omitempty"`

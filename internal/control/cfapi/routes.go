@@ -111,7 +111,7 @@ type routeView struct {
 
 func viewRoute(s *catalog.Snapshot, worker catalog.WorkerKey, p route.Pattern) routeView {
 	zone := s.ZoneOf(catalog.PatternHost(p))
-	return routeView{ID: catalog.StableID(p.WithZone()), Pattern: p.String(), Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name, parsed: p}
+	return routeView{ID: s.RouteID(p), Pattern: p.String(), Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name, parsed: p}
 }
 
 func routeViews(c *call, w *catalog.Worker) []routeView {

@@ -2,6 +2,7 @@ package cfapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -41,6 +42,15 @@ func (a *api) routeScripts() {
 	a.route("GET "+inEnvironment, rest.ReadWorkers, withWorker(a.getEnvironment))
 	a.route("GET "+inEnvironment+"/bindings", rest.ReadWorkers, withWorker(a.getBindings))
 	a.route("GET "+inEnvironment+"/subdomain", rest.ReadWorkers, withWorker(a.getSubdomain))
+
+	a.route("GET "+account+"/pages/projects", rest.ListWorkers, refusePages)
+	a.route("GET "+account+"/pages/projects/{id}", rest.ListWorkers, refusePages)
+	a.route("POST "+account+"/pages/projects", rest.WriteWorkers, refusePages)
+}
+
+func refusePages(*call) (any, error) {
+	return nil, apierror.New(http.StatusNotImplemented, apierror.CodeNoRoute,
+		"Hearth has no Pages. Deploy the project as a Worker with assets, by wrangler deploy; see docs/moving.md")
 }
 
 func withWorker(handle func(*call, *catalog.Worker) (any, error)) handler {
@@ -73,10 +83,10 @@ func viewScript(w *catalog.Worker) scriptView {
 }
 
 type settingsView struct {
-	Tags          []string          `json:"tags"`
-	TailConsumers []serviceView     `json:"tail_consumers"`
-	Logpush       bool              `json:"logpush"`
-	Observability observabilityView `json:"observability"`
+	Tags          []string      `json:"tags"`
+	TailConsumers []serviceView `json:"tail_consumers"`
+	Logpush       bool          `json:"logpush"`
+	Observability any           `json:"observability,omitempty"`
 }
 
 type samplingView struct {
@@ -102,11 +112,22 @@ func viewSettings(w *catalog.Worker) settingsView {
 	for _, name := range w.Tails {
 		view.TailConsumers = append(view.TailConsumers, serviceView{Service: name})
 	}
-	view.Observability.samplingView = samplingView{Enabled: w.LogRate > 0, Rate: w.LogRate}
-	if w.LogPolicy != (catalog.LogPolicy{}) {
-		view.Observability.Logs = logsView{view.Observability.samplingView, !w.NoStoredLogs, !w.NoInvocationLogs}
+	if w.Observability != "" || w.LogRate > 0 || w.TraceRate > 0 {
+		view.Observability = viewObservability(w)
 	}
-	view.Observability.Traces = samplingView{Enabled: w.TraceRate > 0, Rate: w.TraceRate}
+	return view
+}
+
+// viewObservability shows the setting as it was given, or for a Worker that has none, what holds.
+func viewObservability(w *catalog.Worker) any {
+	if w.Observability != "" {
+		return json.RawMessage(w.Observability)
+	}
+	view := observabilityView{samplingView: samplingView{Enabled: w.LogRate > 0, Rate: w.LogRate}}
+	if w.LogPolicy != (catalog.LogPolicy{}) {
+		view.Logs = logsView{view.samplingView, !w.NoStoredLogs, !w.NoInvocationLogs}
+	}
+	view.Traces = samplingView{Enabled: w.TraceRate > 0, Rate: w.TraceRate}
 	return view
 }
 
@@ -193,6 +214,8 @@ type allSettingsView struct {
 	settingsView
 	runtimeView
 	Bindings []bindingView `json:"bindings"`
+	// Placement is empty, as each Worker runs at its home. Cloudflare's Terraform provider panics without the field.
+	Placement struct{} `json:"placement"`
 }
 
 func (a *api) getSettings(c *call, w *catalog.Worker) (any, error) {

@@ -28,6 +28,7 @@ func (a *api) routeSecretStore() {
 	}
 	a.route("GET "+all, rest.ReadStorage, listing(catalog.KindSecretStore, viewStored))
 	a.route("POST "+all, rest.WriteStorage, creating(a, catalog.KindSecretStore, "name", viewStored))
+	a.route("GET "+one, rest.ReadStorage, with(viewing(viewStored)))
 	a.route("DELETE "+one, rest.WriteStorage, with(func(c *call, store *catalog.Resource) (any, error) {
 		for r := range c.Snapshot.Owned(store.Account, catalog.KindSecret, store.ID) {
 			return nil, apierror.Invalid("the store still has secrets, such as %q. Delete them first", r.Name)
@@ -70,7 +71,7 @@ type secretDetails struct {
 	Store   string   `json:"store_id"`
 	Status  string   `json:"status"`
 	Scopes  []string `json:"scopes"`
-	Comment string   `json:"comment"`
+	Comment string   `json:"comment,omitempty"`
 }
 
 func viewStored(_ *call, r *catalog.Resource) storedView {

@@ -2,6 +2,7 @@ package cfapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -10,9 +11,10 @@ import (
 )
 
 const (
-	maxTags        = 64
-	maxTagLength   = 1024
-	maxTailWorkers = 16
+	maxTags          = 64
+	maxTagLength     = 1024
+	maxTailWorkers   = 16
+	maxObservability = 1024
 )
 
 // takeSettings reads those that belong to a Worker, not to a version.
@@ -55,12 +57,17 @@ func takeObservability(fields fieldSet, s *deploy.Settings) error {
 	if err := fields.take("observability", &all); err != nil || all == nil {
 		return err
 	}
+	given, err := json.Marshal(all)
+	if err != nil || len(given) > maxObservability {
+		return apierror.Invalid("observability may have %d bytes", maxObservability)
+	}
+	s.Observability = new(string(given))
 	logs := sampling{rate: 1}
 	traces := sampling{rate: 1}
 	persist := true
 	invocations := true
 	// What logs says overrides what observability says.
-	err := cmp.Or(
+	err = cmp.Or(
 		logs.take(all, "observability."),
 		all.take("logs", &logFields),
 		logs.take(logFields, "observability.logs."),

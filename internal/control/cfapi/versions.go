@@ -71,13 +71,16 @@ type runtimeView struct {
 	Date   string     `json:"compatibility_date"`
 	Flags  []string   `json:"compatibility_flags"`
 	Limits limitsView `json:"limits,omitzero"`
+	// UsageModel is Cloudflare's plan of prices, which changes nothing here.
+	UsageModel string `json:"usage_model"`
 }
 
 func viewRuntime(m *catalog.Manifest) runtimeView {
 	return runtimeView{
-		Date:   m.CompatibilityDate,
-		Flags:  rest.List(m.CompatibilityFlags),
-		Limits: limitsView{CPUMillis: m.CPUMillis, Subrequests: m.Subrequests},
+		Date:       m.CompatibilityDate,
+		Flags:      rest.List(m.CompatibilityFlags),
+		Limits:     limitsView{CPUMillis: m.CPUMillis, Subrequests: m.Subrequests},
+		UsageModel: "standard",
 	}
 }
 

@@ -57,15 +57,15 @@ func byNameOrID(handle handler) handler {
 }
 
 type workerView struct {
-	ID            string            `json:"id"`
-	Name          string            `json:"name"`
-	Tags          []string          `json:"tags"`
-	Subdomain     subdomainView     `json:"subdomain"`
-	Logpush       bool              `json:"logpush"`
-	Observability observabilityView `json:"observability"`
-	TailConsumers []nameView        `json:"tail_consumers"`
-	Created       time.Time         `json:"created_on"`
-	Updated       time.Time         `json:"updated_on"`
+	ID            string        `json:"id"`
+	Name          string        `json:"name"`
+	Tags          []string      `json:"tags"`
+	Subdomain     subdomainView `json:"subdomain"`
+	Logpush       bool          `json:"logpush"`
+	Observability any           `json:"observability"`
+	TailConsumers []nameView    `json:"tail_consumers"`
+	Created       time.Time     `json:"created_on"`
+	Updated       time.Time     `json:"updated_on"`
 }
 
 func (a *api) viewWorker(c *call, w *catalog.Worker) workerView {
@@ -74,7 +74,7 @@ func (a *api) viewWorker(c *call, w *catalog.Worker) workerView {
 		Name:          w.Key.Name(),
 		Tags:          rest.List(w.Tags),
 		Subdomain:     a.viewSubdomain(c, w),
-		Observability: viewSettings(w).Observability,
+		Observability: viewObservability(w),
 		TailConsumers: []nameView{},
 		Created:       w.Created,
 		Updated:       w.Modified,

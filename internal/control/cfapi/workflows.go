@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
-	"github.com/hearth-workers/hearth/internal/control/apierror"
-	"github.com/hearth-workers/hearth/internal/control/deploy"
 	"github.com/hearth-workers/hearth/internal/control/rest"
 )
 
@@ -20,10 +18,8 @@ func (a *api) routeWorkflows() {
 	}))
 	a.route("PUT "+one, rest.WriteWorkers, a.putWorkflow)
 	a.route("DELETE "+one, rest.WriteWorkers, with(func(c *call, r *catalog.Resource) (any, error) {
-		if deploy.WorkflowInUse(c.Snapshot, r) {
-			return nil, apierror.Invalid(
-				"the Worker %q still has the Workflow. Remove it from wrangler's config, and deploy first",
-				catalog.WorkerKey(r.Owner).Name())
+		if err := a.Deploys.DropWorkflow(c.Ctx, r, c.author()); err != nil {
+			return nil, err
 		}
 		return a.remove(c, r)
 	}))

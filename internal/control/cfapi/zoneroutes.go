@@ -75,6 +75,7 @@ func (a *api) putRoute(c *call, old *routeView) (any, error) {
 	var made routeView
 	err = c.Update(func(tx *catalog.Tx) error {
 		if old != nil {
+			claims[0].RouteID = old.ID
 			if err := tx.RemoveRoute(catalog.KeyOf(c.Token.Account, old.Script), old.parsed); err != nil {
 				return err
 			}

@@ -13,14 +13,23 @@ type Settings struct {
 	LogRate   *float64
 	LogPolicy *catalog.LogPolicy
 	TraceRate *float64
-	Tags      *[]string
+	// Observability is the JSON that says those three.
+	Observability *string
+	Tags          *[]string
 	// Tails names the Tail Workers.
 	Tails *[]string
 }
 
 // NoSettings returns those of a new Worker.
 func NoSettings() Settings {
-	return Settings{LogRate: new(0.0), LogPolicy: new(catalog.LogPolicy), TraceRate: new(0.0), Tags: new([]string), Tails: new([]string)}
+	return Settings{
+		LogRate:       new(0.0),
+		LogPolicy:     new(catalog.LogPolicy),
+		TraceRate:     new(0.0),
+		Observability: new(""),
+		Tags:          new([]string),
+		Tails:         new([]string),
+	}
 }
 
 // Check fails if the settings name a Worker that is not there, or that their author may not add.
@@ -56,6 +65,9 @@ func (s Settings) Apply(w *catalog.Worker) {
 	}
 	if s.TraceRate != nil {
 		w.TraceRate = *s.TraceRate
+	}
+	if s.Observability != nil {
+		w.Observability = *s.Observability
 	}
 	if s.Tags != nil {
 		w.Tags = *s.Tags

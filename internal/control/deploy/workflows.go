@@ -23,6 +23,19 @@ func (s *Service) SetWorkflow(ctx context.Context, worker catalog.WorkerKey, by 
 	})
 }
 
+// DropWorkflow deploys a Workflow's Worker without that Workflow and its bindings to it, if it has them.
+func (s *Service) DropWorkflow(ctx context.Context, r *catalog.Resource, by Author) error {
+	if !WorkflowInUse(s.config.Catalog.Snapshot(), r) {
+		return nil
+	}
+	return s.amend(ctx, request{worker: catalog.WorkerKey(r.Owner), author: by, trigger: "workflow"}, func(m *catalog.Manifest) {
+		m.Workflows = slices.DeleteFunc(m.Workflows, func(w catalog.Workflow) bool { return w.Name == r.Name })
+		m.Bindings = slices.DeleteFunc(m.Bindings, func(b catalog.Binding) bool {
+			return b.Type == catalog.BindWorkflow && b.Target.ID == r.Name
+		})
+	})
+}
+
 // WorkflowInUse reports whether a Workflow's Worker is deployed with it.
 func WorkflowInUse(s *catalog.Snapshot, r *catalog.Resource) bool {
 	w := s.Workers.Get(r.Owner)

@@ -84,8 +84,18 @@ func checkSettings(s *catalog.RoomSettings) error {
 		choose("hearth_policy", &s.Policy, string(tickets.Leases), string(tickets.Counters), string(tickets.Curve),
 			string(tickets.Even)),
 		choose("default_template_language (for another, give custom_page_html)", &s.DefaultTemplateLanguage, languageNames()...),
-		choose("turnstile_mode", &s.TurnstileMode, "off"),
+		checkTurnstile(s))
+}
+
+// checkTurnstile accepts what treats every visitor as a room without Turnstile does. Cloudflare's default,
+// which its Terraform provider sends, is an invisible check whose result is only counted.
+func checkTurnstile(s *catalog.RoomSettings) error {
+	err := cmp.Or(choose("turnstile_mode", &s.TurnstileMode, "off", "invisible"),
 		choose("turnstile_action", &s.TurnstileAction, "log", "infinite_queue"))
+	if err == nil && s.TurnstileMode != "off" && s.TurnstileAction != "log" {
+		return errors.New(`turnstile_action "infinite_queue" needs Turnstile, which Hearth lacks. Set turnstile_mode to "off"`)
+	}
+	return err
 }
 
 func checkCookie(s *catalog.RoomSettings) error {

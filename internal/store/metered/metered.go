@@ -3,6 +3,7 @@ package metered
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,7 +16,7 @@ import (
 type Store struct {
 	inner                      store.Backend
 	gets, puts, lists, deletes prometheus.Counter
-	written                    prometheus.Counter
+	written, failures          prometheus.Counter
 }
 
 // New returns a store that counts what is asked of another.
@@ -34,20 +35,35 @@ func New(inner store.Backend, metrics prometheus.Registerer) *Store {
 			Name: "hearth_store_written_bytes_total",
 			Help: "Bytes that this node sent to the store.",
 		}),
+		failures: promauto.With(metrics).NewCounter(prometheus.CounterOpts{
+			Name: "hearth_store_errors_total",
+			Help: "Requests to the store that failed or ran out of time, after all their tries.",
+		}),
 	}
+}
+
+// noted counts an error of the store's, and returns it. A missing key and a failed condition are answers,
+// and a caller that has left is no fault.
+func (s *Store) noted(err error) error {
+	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrConflict) && !errors.Is(err, context.Canceled) {
+		s.failures.Inc()
+	}
+	return err
 }
 
 // Get implements store.Store.
 func (s *Store) Get(ctx context.Context, key string) ([]byte, string, error) {
 	s.gets.Inc()
-	return s.inner.Get(ctx, key)
+	value, tag, err := s.inner.Get(ctx, key)
+	return value, tag, s.noted(err)
 }
 
 // Write implements store.Store.
 func (s *Store) Write(ctx context.Context, key string, value []byte, only store.Condition) (string, error) {
 	s.puts.Inc()
 	s.written.Add(float64(len(value)))
-	return s.inner.Write(ctx, key, value, only)
+	tag, err := s.inner.Write(ctx, key, value, only)
+	return tag, s.noted(err)
 }
 
 // Scan implements store.Store.
@@ -55,22 +71,22 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 	const keysInAPage = 1000
 	entries, err := s.inner.Scan(ctx, prefix, after, limit)
 	s.lists.Add(float64(1 + max(len(entries)-1, 0)/keysInAPage))
-	return entries, err
+	return entries, s.noted(err)
 }
 
 // Delete implements store.Store.
 func (s *Store) Delete(ctx context.Context, key string) error {
 	s.deletes.Inc()
-	return s.inner.Delete(ctx, key)
+	return s.noted(s.inner.Delete(ctx, key))
 }
 
 // DeleteIf implements store.Backend.
 func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
 	s.deletes.Inc()
-	return s.inner.DeleteIf(ctx, key, tag)
+	return s.noted(s.inner.DeleteIf(ctx, key, tag))
 }
 
 // DeleteLeftovers implements store.Backend.
 func (s *Store) DeleteLeftovers(ctx context.Context, before time.Time) error {
-	return s.inner.DeleteLeftovers(ctx, before)
+	return s.noted(s.inner.DeleteLeftovers(ctx, before))
 }
