@@ -85,9 +85,9 @@ func TestTheCompatibilityPageIsTrue(t *testing.T) {
 			"/event_notifications": get("/event_notifications/r2/files/configuration"),
 		},
 		"Pages, DNS, the WAF, Access": {
-			"/pages": get("/pages/projects"), "/dns_settings": get("/dns_settings"), "/rulesets": get("/rulesets"), "/access": get("/access/apps"),
+			"Worker with assets": get("/pages/projects"), "/dns_settings": get("/dns_settings"), "/rulesets": get("/rulesets"), "/access": get("/access/apps"),
 		},
-		"The GraphQL API": {"GraphQL": api.Call(t.Context(), http.MethodPost, "/graphql", object{"query": "{ viewer }"}, nil)},
+		"The GraphQL API": {"hearth account usage": api.Call(t.Context(), http.MethodPost, "/graphql", object{"query": "{ viewer }"}, nil)},
 	}
 	for _, row := range tableUnder(t, "Refused by name") {
 		equal(t, row+" is tried", len(refused[row]) > 0, true)
