@@ -201,6 +201,20 @@ func TestAnAccountNeedsOneWildcardCertificate(t *testing.T) {
 	equal(t, "orders", p.orders(), 2)
 }
 
+func TestANameKeepsItsCertificateUntilAWildcardComes(t *testing.T) {
+	t.Parallel()
+	dns := testbed.StartDNS(t, "*.workers A 127.0.0.1")
+	c, p := withPebble(t, dns, 1)
+	c.Deploy("app", says("hello"))
+	before, err := p.serial(c.Nodes[0], "app.workers.test")
+	must(t, err)
+	c.Nodes[0].Stop()
+	n := c.Add("--acme-dns", dns.Address, "--acme-dns-key", "wrong:d3Jvbmc=").Start()
+	after, err := p.serial(n, "app.workers.test")
+	must(t, err)
+	equal(t, "the certificate", after, before)
+}
+
 func TestTheAPIOverTLS(t *testing.T) {
 	t.Parallel()
 	n := testbed.NewCluster(t, "--api-tls").Add()

@@ -73,7 +73,7 @@ func TestTheDocsCommands(t *testing.T) {
 		"deploying.md":       {before: withANode, after: "curl -f http://hello.localhost:8787/", shows: "a Worker's answer"},
 		"cluster.md":         {after: waitForNode + `eval "$(hearth env)"; hearth doctor`, shows: "conditional writes"},
 		"tenants.md":         {before: withANode, shows: "DELETE /hearth/v1/tokens"},
-		"hostnames.md": {before: withAWorker, shows: `"status":"pending"`},
+		"hostnames.md":       {before: withAWorker, shows: `"status":"pending"`},
 		"watching.md":        {before: withAWorker, shows: "its home has an instance"},
 		"bindings.md":        {before: withANode + "sed -i s/hello/ai/ wrangler.json\n", shows: "ENTRYPOINT"},
 		"cache.md":           {before: withANode, shows: `"success":true`},

@@ -265,3 +265,41 @@ func TestACustomHostnameHasItsOwnCertificateAndSettings(t *testing.T) {
 	equal(t, "over TLS", getURL(overTLS(n, roots), "https://shop.ann.test/").Body, "hello")
 	n.Expect("app", "hello")
 }
+
+func TestCustomHostnamesMoveWithTheirAccount(t *testing.T) {
+	t.Parallel()
+	from := testbed.NewCluster(t).Grow(1)
+	hearth := testbed.CLI(t, from.Nodes[0].API)
+	saas := giveZone(t, from.Nodes[0].API, clientFrom(hearth.Run("account", "create", "saas")), "saas.test")
+	must(t, saas.api.Deploy(t.Context(), "app", testbed.Metadata(), testbed.Module(says("hello"))))
+	must(t, saas.call(http.MethodPost, "/workers/routes", object{"pattern": "*/*", "script": "app"}, nil))
+	own, roots := selfSigned(t, "shop.saas.test", time.Hour)
+	saas.add(object{"hostname": "shop.saas.test", "ssl": own})
+	place := t.TempDir()
+	hearth.Run("store", "backup", from.Store, place)
+
+	const otherKey = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
+	to := testbed.NewCluster(t, "--cluster-key", otherKey).Grow(1)
+	hearth.Run("store", "restore", place, to.Store, "--account", "saas", "--cluster-key", otherKey, "--backup-key", testbed.Key)
+	eventually(t, "it is served with its certificate", func() bool {
+		return getURL(overTLS(to.Nodes[0], roots), "https://shop.saas.test/").Body == "hello"
+	})
+}
+
+func TestARouteForAllLeavesTheClustersOwnNames(t *testing.T) {
+	t.Parallel()
+	dns := testbed.StartDNS(t)
+	c := testbed.NewCluster(t, "--domain", "workers.saas.test", "--dns-resolver", dns.Address).Grow(1)
+	n := c.Nodes[0]
+	saas := giveZone(t, n.API, n.API, "saas.test")
+	shop := saas.add(object{"hostname": "shop.ann.test"})
+	dispatcher := project(t, n, "dispatcher", `"routes": [{"pattern": "*/*", "zone_name": "saas.test"}, {"pattern": "shop.ann.test/*", "zone_name": "saas.test"}]`,
+		"index.js", says("dispatcher"))
+	dispatcher.Run("deploy")
+	n.Expect("www.saas.test", "dispatcher")
+	contains(t, n.Get("12345678-app.workers.saas.test").Body, "No Worker")
+
+	// A customer who leaves fails no deploy.
+	must(t, saas.call(http.MethodDelete, "/custom_hostnames/"+shop.ID, nil, nil))
+	dispatcher.Run("deploy")
+}

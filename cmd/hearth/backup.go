@@ -11,6 +11,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/edge/certs"
 	"github.com/hearth-workers/hearth/internal/node/bytesize"
 	"github.com/hearth-workers/hearth/internal/node/stores"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -149,13 +150,18 @@ func (c storeRestore) restoreAccount(ctx context.Context, vault *backup.Vault, c
 		return err
 	}
 	defer os.RemoveAll(copies)
-	live, err := c.openCatalog(ctx, to, copies, chosen)
+	key, err := c.bothKeys(chosen)
+	if err != nil {
+		return err
+	}
+	live, err := openRunningCatalog(ctx, to, copies, key)
 	if err != nil {
 		return err
 	}
 	var shown progress
 	account, err := vault.RestoreAccount(ctx, backup.AccountRestore{
 		Backup: chosen, Account: c.Account, As: c.As, Replace: c.Replace, To: to, Catalog: live, Progress: shown.show,
+		ResealUploads: func(ctx context.Context, account string) error { return certs.ResealUploads(ctx, to, key, account) },
 	})
 	shown.clear()
 	if err == nil {
@@ -164,16 +170,21 @@ func (c storeRestore) restoreAccount(ctx context.Context, vault *backup.Vault, c
 	return err
 }
 
-// openCatalog opens the running cluster's, with both keys. copies is a folder for its blobs.
-func (c storeRestore) openCatalog(ctx context.Context, to store.Store, copies string, chosen backup.Summary) (*catalog.Catalog, error) {
+// bothKeys returns the running cluster's key, which also opens what the backup's sealed.
+func (c storeRestore) bothKeys(chosen backup.Summary) (clusterkey.Key, error) {
 	key, err := clusterkey.Parse(c.ClusterKey)
 	if err != nil {
-		return nil, fmt.Errorf("set HEARTH_CLUSTER_KEY to the running cluster's key: %w", err)
+		return key, fmt.Errorf("set HEARTH_CLUSTER_KEY to the running cluster's key: %w", err)
 	}
 	old, err := clusterkey.Parse(cmp.Or(c.BackupKey, c.ClusterKey))
 	if err != nil || old.Fingerprint() != chosen.Fingerprint {
-		return nil, fmt.Errorf("set HEARTH_BACKUP_KEY to the key of the backup's time, whose fingerprint is %s", chosen.Fingerprint)
+		return key, fmt.Errorf("set HEARTH_BACKUP_KEY to the key of the backup's time, whose fingerprint is %s", chosen.Fingerprint)
 	}
+	return key.With(old), nil
+}
+
+// openRunningCatalog opens that of the cluster which is restored to. copies is a folder for its blobs.
+func openRunningCatalog(ctx context.Context, to store.Store, copies string, key clusterkey.Key) (*catalog.Catalog, error) {
 	if err := catalog.CheckStore(ctx, to); err != nil {
 		return nil, fmt.Errorf("the destination: %w", err)
 	}
@@ -181,5 +192,5 @@ func (c storeRestore) openCatalog(ctx context.Context, to store.Store, copies st
 	if err != nil {
 		return nil, err
 	}
-	return catalog.Open(ctx, to, blobs, key.With(old), slog.New(slog.DiscardHandler))
+	return catalog.Open(ctx, to, blobs, key, slog.New(slog.DiscardHandler))
 }

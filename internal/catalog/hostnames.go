@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"strconv"
 	"strings"
 	"time"
 
@@ -29,6 +30,8 @@ type Hostname struct {
 	Asked time.Time `json:"asked,omitzero"`
 	// Proved stays set when another zone takes the name.
 	Proved bool `json:"proved,omitempty"`
+	// Losses counts the times that it was edited after another zone had taken the name.
+	Losses int `json:"losses,omitempty"`
 	// Problem is why the last look found no proof.
 	Problem string `json:"problem,omitempty"`
 	HostnameSettings
@@ -77,9 +80,10 @@ func (h *Hostname) Key() string { return hostnameKey(h.Account, h.Zone, h.ID()) 
 // LastAsked is when the hostname was made, or last edited.
 func (h *Hostname) LastAsked() time.Time { return cmp.Or(h.Asked, h.Created) }
 
-// Proof is the TXT record that proves the name. If the name is deleted and added again, it needs another.
+// Proof is the TXT record that proves the name. If the name is deleted and added again, or has moved to another
+// zone, it needs another: a record that its owner has forgotten in DNS must not take it back.
 func (h *Hostname) Proof() Proof {
-	return Proof{Name: "_cf-custom-hostname." + h.Name, Value: StableID("hostname-proof", h.ID(), h.Created.Format(time.RFC3339Nano))}
+	return Proof{Name: "_cf-custom-hostname." + h.Name, Value: StableID("hostname-proof", h.ID(), h.Created.Format(time.RFC3339Nano), strconv.Itoa(h.Losses))}
 }
 
 // ProofPath is where the name's present server can show the Proof's value instead.
@@ -191,6 +195,8 @@ func (tx *Tx) EditHostname(key string, edit func(*HostnameSettings)) (*Hostname,
 	h.Proved = tx.ActiveHostname(h.Name) == old
 	if h.Proved {
 		tx.HastenOrder(h.Name)
+	} else if old.Proved {
+		h.Losses++
 	}
 	tx.putHostname(&h, false)
 	return &h, nil
@@ -214,7 +220,7 @@ type Finding struct {
 func (c *Catalog) RecordFindings(ctx context.Context, findings []Finding) error {
 	return updateEach(ctx, c, findings, func(tx *Tx, found Finding) error {
 		current := tx.Hostnames.Get(found.Hostname.Key())
-		if current == nil || current.Proved || !current.Created.Equal(found.Hostname.Created) {
+		if current == nil || current.Proved || current.Proof() != found.Hostname.Proof() {
 			return nil
 		}
 		if found.Problem == "" || found.Problem != current.Problem {

@@ -106,6 +106,9 @@ func (s *Snapshot) turnIn(b bucket, account string) time.Time {
 	if b.size == 0 {
 		return time.Time{}
 	}
+	if s.Accounts.Len() == 1 {
+		return s.holds(b, 1) // There is nobody to keep a reserve for.
+	}
 	withinShare := later(s.holds(b, 1), s.holds(b.shareOf(account), 1))
 	if plenty := s.holds(b, b.size/2+1); plenty.Before(withinShare) {
 		return plenty
@@ -120,12 +123,13 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-func (tx *Tx) takeToken(shared bucket, account string) {
+// takeTokens gives tokens back if the count is below zero.
+func (tx *Tx) takeTokens(shared bucket, account string, count int) {
 	if shared.size == 0 {
 		return
 	}
 	for _, b := range []bucket{shared, shared.shareOf(account)} {
-		full := later(tx.holds(b, b.size), tx.now).Add(b.refill())
+		full := later(tx.holds(b, b.size), tx.now).Add(time.Duration(count) * b.refill())
 		// What an account took from the upper half is no debt against its share.
 		if empty := tx.now.Add(b.period); full.After(empty) {
 			full = empty
@@ -193,7 +197,8 @@ func (tx *Tx) BeginOrder(o Order) error {
 	}
 	tx.editCertificate(o, func(c *Certificate) {
 		if c.Issued.Serial == "" {
-			tx.takeToken(o.ordersBucket(), o.Account)
+			tx.takeTokens(o.ordersBucket(), o.Account, 1)
+			tx.takeTokens(o.domainBucket(), o.Account, 1)
 		}
 		c.Tries++
 		c.Tried = tx.now
@@ -205,17 +210,25 @@ func (tx *Tx) BeginOrder(o Order) error {
 
 // RecordIssued notes a certificate that is in the store, which ends an order if there was one.
 func (tx *Tx) RecordIssued(o Order, issued Issued) {
+	tx.editCertificate(o, func(c *Certificate) { *c = Certificate{Account: o.Account, Issued: issued} })
+}
+
+// ForgetIssued notes that a certificate is not in the store.
+func (tx *Tx) ForgetIssued(o Order, serial string) {
 	tx.editCertificate(o, func(c *Certificate) {
-		if c.Tries > 0 && c.Issued.Serial == "" {
-			tx.takeToken(o.domainBucket(), o.Account)
+		if c.Issued.Serial == serial {
+			c.Issued = Issued{}
 		}
-		*c = Certificate{Account: o.Account, Issued: issued}
 	})
 }
 
 // FailOrder notes why a subject got no certificate.
 func (tx *Tx) FailOrder(o Order, problem string) {
 	tx.editCertificate(o, func(c *Certificate) {
+		// A domain's limit counts only the certificates that are issued.
+		if c.Issued.Serial == "" && c.IsBeingOrdered(tx.now) {
+			tx.takeTokens(o.domainBucket(), o.Account, -1)
+		}
 		pause := orderPause.First
 		for range c.Tries - 1 {
 			pause = orderPause.After(pause)

@@ -30,9 +30,40 @@ func order(t *testing.T, c *catalogtest.Catalog, account, subject, problem strin
 	return true
 }
 
+func withTenant(t *testing.T) *catalogtest.Catalog {
+	c := catalogtest.New(t)
+	c.Edit(func(tx *catalog.Tx) error {
+		_, err := tx.CreateAccount("tenant")
+		return err
+	})
+	return c
+}
+
+func TestOrdersUnderWayCountTowardTheirDomainUnlessTheyFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for want, c := range map[int]*catalogtest.Catalog{25: withTenant(t), 50: catalogtest.New(t)} {
+			for i := range 60 {
+				if !order(t, c, "big", fmt.Sprint("failed", i, ".workers.com"), "no address") {
+					t.Fatalf("%d failures have used up the domain's limit", i)
+				}
+			}
+			begun := 0
+			for i := range 60 {
+				o := catalog.Order{Subject: fmt.Sprint("w", i, ".workers.com"), Account: "big", Limits: letsEncrypt}
+				if c.Update(t.Context(), func(tx *catalog.Tx) error { return tx.BeginOrder(o) }) == nil {
+					begun++
+				}
+			}
+			if begun != want {
+				t.Errorf("%d orders are under way, not %d", begun, want)
+			}
+		}
+	})
+}
+
 func TestAnAccountThatIsAloneOrdersAtTheWholeRateAndLeavesAReserve(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := catalogtest.New(t)
+		c := withTenant(t)
 		count := 0
 		fill := func(account string) (made int) {
 			for order(t, c, account, fmt.Sprint("www.customer", count, ".com"), "") {

@@ -81,7 +81,7 @@ func (tx *Tx) claimHost(account, host, zoneName string) (err error) {
 		return fail(ErrInvalid, "zone_name: %v", err)
 	}
 	if !route.Within(host, zoneName) {
-		return fail(ErrInvalid, "%s is not in the zone %s. Correct the pattern or its zone_name", host, zoneName)
+		return fail(ErrInvalid, "%s is not in the zone %s. Correct the pattern or its zone_name, or first add the name as a custom hostname", host, zoneName)
 	}
 	_, err = tx.ClaimZone(account, zoneName)
 	return err

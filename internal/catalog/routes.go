@@ -26,14 +26,14 @@ type Route struct {
 	ID string `json:"id,omitempty"`
 }
 
-// RouteID returns the ID of the route that has a pattern.
-func (s *Snapshot) RouteID(p route.Pattern) string {
+// RouteOf returns the route that has a pattern, or the zero Route.
+func (s *Snapshot) RouteOf(p route.Pattern) Route {
 	for _, r := range cmp.Or(s.Sites.Get(siteKey(p)), &noSite).Routes {
-		if r.Pattern == p && r.ID != "" {
-			return r.ID
+		if r.Pattern == p {
+			return r
 		}
 	}
-	return StableID(p.WithZone())
+	return Route{}
 }
 
 // PatternHost is the hostname by which a pattern belongs to a zone.

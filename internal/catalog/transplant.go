@@ -138,11 +138,11 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 	wanted.Subdomains = present.Subdomains
 	wanted.keepSuspensions(present)
 	wanted.yieldHostnames(live, account.ID)
-	var removals, puts, workers []op
+	var removals, newAccount, zones, puts, workers []op
 	if present.Accounts.Len() > 0 {
 		wanted.Tokens = present.Tokens
 	} else {
-		puts = []op{live.Accounts.op(account.ID, account), live.Subdomains.op(account.Name, &account.ID)}
+		newAccount = []op{live.Accounts.op(account.ID, account), live.Subdomains.op(account.Name, &account.ID)}
 	}
 	kept := map[[2]string]bool{}
 	for o := range wanted.dump() {
@@ -150,6 +150,8 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 		switch {
 		case o.Table == wanted.Workers.name:
 			workers = append(workers, o)
+		case o.Table == wanted.Zones.name || o.Table == wanted.ZoneNames.name:
+			zones = append(zones, o)
 		case present.Accounts.Len() == 0 || !slices.Contains([]string{live.Accounts.name, live.Subdomains.name, live.Tokens.name}, o.Table):
 			puts = append(puts, o)
 		}
@@ -159,10 +161,11 @@ func (c *Catalog) Transplant(ctx context.Context, account *Account, rows *Snapsh
 			removals = append(removals, op{Table: o.Table, Key: o.Key})
 		}
 	}
+	// Zones come early, as nodes delete the custom hostnames that have none.
 	// Workers come last, and the storage Workers first among them, so that each finds what it is bound to.
 	slices.Reverse(workers)
 	resume := []op{{Table: live.Settings.name, Key: restoringSetting + account.ID}}
-	return c.commitOps(ctx, slices.Concat(removals, puts, resume, workers))
+	return c.commitOps(ctx, slices.Concat(removals, newAccount, zones, puts, resume, workers))
 }
 
 // keepSuspensions gives each Worker the suspension that it has in another snapshot, if it is there.

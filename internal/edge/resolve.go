@@ -73,7 +73,9 @@ func (e *Edge) find(snapshot *catalog.Snapshot, host string, accept func(route.P
 		w = snapshot.Workers.Get(account + "/" + name)
 	}
 	if w == nil || !w.Subdomain {
-		w = snapshot.Match(host, accept)
+		// The route */* must not take previews, buckets and tenants' Workers from a zone that has the cluster's domain.
+		isClusters := (below || route.Within(host, e.R2Host)) && snapshot.ActiveHostname(host) == nil
+		w = snapshot.Match(host, func(p route.Pattern) bool { return (p.Host != "" || !isClusters) && accept(p) })
 		if w != nil && !e.mayOwn(snapshot, w.Key.Account(), host) {
 			return nil
 		}

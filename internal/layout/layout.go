@@ -30,6 +30,12 @@ import (
 //	scratch/          a mark for each copy of a database that an import or an export works on
 const Root = "state/1/"
 
+// CertificateFiles is the store's folder for certificates and their keys, all sealed.
+const CertificateFiles = "certificates/1/files/"
+
+// UploadedCertificates is the folder in that for those which accounts have given, with a folder for each account.
+const UploadedCertificates = "uploaded/"
+
 // NodeLeases is the store's folder for the leases of nodes.
 const NodeLeases = "leases/"
 

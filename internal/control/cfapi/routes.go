@@ -1,6 +1,7 @@
 package cfapi
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -74,8 +75,10 @@ func zoneToName(c *call, claim catalog.Claim) (string, error) {
 		return "", apierror.Invalid("the route %s needs a zone_name or a zone_id, as its pattern names no zone", p)
 	}
 	zone := c.Snapshot.OwnZoneOf(c.Token.Account, name)
+	p.Zone = name
+	// A route outlasts its hostname, so that a customer who leaves fails no deploy.
 	isCustomHostname := zone != nil && !p.AnyHost && !route.Within(p.Host, zone.Name) &&
-		c.Snapshot.Hostname(zone, catalog.HostnameID(zone.ID, p.Host)) != nil
+		(c.Snapshot.Hostname(zone, catalog.HostnameID(zone.ID, p.Host)) != nil || c.Snapshot.RouteOf(p).Worker != "")
 	if p.Host == "" || isCustomHostname {
 		return name, nil
 	}
@@ -111,7 +114,7 @@ type routeView struct {
 
 func viewRoute(s *catalog.Snapshot, worker catalog.WorkerKey, p route.Pattern) routeView {
 	zone := s.ZoneOf(catalog.PatternHost(p))
-	return routeView{ID: s.RouteID(p), Pattern: p.String(), Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name, parsed: p}
+	return routeView{ID: cmp.Or(s.RouteOf(p).ID, catalog.StableID(p.WithZone())), Pattern: p.String(), Script: worker.Name(), ZoneID: zone.ID, Zone: zone.Name, parsed: p}
 }
 
 func routeViews(c *call, w *catalog.Worker) []routeView {

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
+	"github.com/hearth-workers/hearth/internal/catalog/route"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
 	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/store"
@@ -135,8 +136,17 @@ func (a *ACME) Certificate(hello *tls.ClientHelloInfo, order catalog.Order) (*tl
 	if leaf, err := a.find(ctx, order); !errors.Is(err, fs.ErrNotExist) {
 		return leaf, err
 	}
+	ordered := a.bySubject.Go(order.Subject, func(ctx context.Context) { a.orderForVisitor(ctx, order) })
+	if isWildcard(order.Subject) {
+		// The host may still have a certificate of its own, from before the cluster had wildcards.
+		own := order
+		own.Subject, _ = route.SplitHost(hello.ServerName)
+		if leaf, err := a.find(ctx, own); err == nil {
+			return leaf, nil
+		}
+	}
 	select {
-	case <-a.bySubject.Go(order.Subject, func(ctx context.Context) { a.orderForVisitor(ctx, order) }):
+	case <-ordered:
 	case <-ctx.Done():
 	}
 	// Another node may have been first.

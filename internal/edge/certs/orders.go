@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3/acme"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -83,7 +85,10 @@ func (a *ACME) order(ctx context.Context, order catalog.Order) {
 		}
 		return
 	}
-	err := a.config.Catalog.Update(ctx, func(tx *catalog.Tx) error { return tx.BeginOrder(order) })
+	err := a.forgetIfLost(ctx, order)
+	if err == nil {
+		err = a.config.Catalog.Update(ctx, func(tx *catalog.Tx) error { return tx.BeginOrder(order) })
+	}
 	if err != nil {
 		if !errors.Is(err, catalog.ErrNotItsTurn) && ctx.Err() == nil {
 			a.config.Log.Warn("cannot begin a certificate's order", "subject", order.Subject, "error", err)
@@ -92,6 +97,22 @@ func (a *ACME) order(ctx context.Context, order catalog.Order) {
 	}
 	leaf, err := a.obtain(ctx, order.Subject)
 	a.record(context.WithoutCancel(ctx), order, leaf, err)
+}
+
+// forgetIfLost makes an order a first one, which is paced, if the store lacks the certificate that the catalog
+// names. That happens when the cluster changes its CA, or loses its key.
+func (a *ACME) forgetIfLost(ctx context.Context, order catalog.Order) error {
+	row := a.config.Catalog.Snapshot().Certificates.Get(order.Subject)
+	if row == nil || row.Issued.Serial == "" {
+		return nil
+	}
+	if _, err := a.storage.Load(ctx, certmagic.StorageKeys.SiteCert(a.issuer.IssuerKey(), order.Subject)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return a.config.Catalog.Update(ctx, func(tx *catalog.Tx) error {
+		tx.ForgetIssued(order, row.Issued.Serial)
+		return nil
+	})
 }
 
 func (a *ACME) obtain(ctx context.Context, subject string) (*tls.Certificate, error) {

@@ -12,12 +12,13 @@ import (
 	"github.com/caddyserver/certmagic"
 
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
 const (
 	// The folders have the version of their layout, which is certmagic's. All values are sealed.
-	filesFolder = "certificates/1/files/"
+	filesFolder = layout.CertificateFiles
 	locksFolder = "certificates/1/locks/"
 	// lockLife is how long a lock outlasts a holder that has stopped renewing it.
 	lockLife = 30 * time.Second
@@ -149,7 +150,16 @@ func (s *storage) Unlock(_ context.Context, name string) error {
 
 // Reseal seals the stored certificates and their keys with the current cluster key.
 func Reseal(ctx context.Context, s store.Store, key clusterkey.Key) error {
-	for entry, err := range store.All(ctx, s, filesFolder) {
+	return resealBelow(ctx, s, key, filesFolder)
+}
+
+// ResealUploads is Reseal for the certificates that one account has given.
+func ResealUploads(ctx context.Context, s store.Store, key clusterkey.Key, account string) error {
+	return resealBelow(ctx, s, key, filesFolder+uploadKey(account, ""))
+}
+
+func resealBelow(ctx context.Context, s store.Store, key clusterkey.Key, folder string) error {
+	for entry, err := range store.All(ctx, s, folder) {
 		if err == nil {
 			_, err = store.Rewrite(ctx, s, entry.Key, func(sealed []byte) ([]byte, error) { return key.Reseal(entry.Key, sealed), nil })
 		}

@@ -66,7 +66,7 @@ func (s Sweeper) forget(ctx context.Context, isGone func(string, *catalog.Certif
 	return s.Catalog.ForgetCertificates(ctx, subjects)
 }
 
-// sweepUploads also finds the hostnames whose uploads are lost, as after a restore of one account or a lost cluster key.
+// sweepUploads also finds the hostnames whose uploads are lost, as after the loss of the cluster key.
 func (s Sweeper) sweepUploads(ctx context.Context, now time.Time) error {
 	snapshot, err := s.Catalog.Sync(ctx)
 	if err != nil {

@@ -12,12 +12,13 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/clusterkey"
+	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
 const (
 	// uploadsFolder is among certmagic's files, so it is sealed, rotated and backed up with them.
-	uploadsFolder = "uploaded/"
+	uploadsFolder = layout.UploadedCertificates
 	maxUploadPEM  = 64 << 10
 )
 

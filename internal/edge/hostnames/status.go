@@ -28,7 +28,7 @@ func StatusOf(snapshot *catalog.Snapshot, zone *catalog.Zone, h *catalog.Hostnam
 	case holder != nil && holder != zone:
 		return Status{"moved", inAnotherZone}
 	case snapshot.ActiveHostname(h.Name) != h:
-		return Status{"moved", "Another zone has proved the name since. Send any edit of the hostname to look for this zone's proof again."}
+		return Status{"moved", "Another zone has proved the name since. Send any edit of the hostname to get a new proof, and to look for that or a CNAME."}
 	}
 	hasWorker := snapshot.Match(h.Name, func(p route.Pattern) bool { return p.MatchesHost(h.Name) }) != nil
 	if !hasWorker && snapshot.OriginOf(zone, h.Name) == "" {

@@ -28,6 +28,8 @@ type AccountRestore struct {
 	To       store.Store
 	Catalog  *catalog.Catalog
 	Progress upkeep.Progress
+	// ResealUploads seals an account's uploaded certificates with the cluster's own key.
+	ResealUploads func(ctx context.Context, account string) error
 }
 
 // blobReader is a vault as a store from which blobs can be fetched.
@@ -74,6 +76,9 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 	if err == nil {
 		err = v.restoreValues(ctx, "Restoring", values, r.To, true, r.Progress)
 	}
+	if err == nil {
+		err = r.ResealUploads(ctx, account.ID)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +116,7 @@ func (v *Vault) findAccount(ctx context.Context, r AccountRestore) (*catalog.Acc
 	return &account, rows, live.CheckTransplant(&account, rows)
 }
 
-// valuesOf returns an account's state and blobs. It fails before anything is lost if the vault lacks some of them.
+// valuesOf returns an account's state, blobs and uploaded certificates. It fails before anything is lost if the vault lacks some of them.
 func (v *Vault) valuesOf(ctx context.Context, s Summary, account string, rows *catalog.Snapshot) ([]value, error) {
 	values, err := v.values(ctx, s)
 	has, dataErr := v.data(ctx)
@@ -120,7 +125,8 @@ func (v *Vault) valuesOf(ctx context.Context, s Summary, account string, rows *c
 	})
 	values = slices.DeleteFunc(values, func(v value) bool {
 		isOwnBlob := strings.HasPrefix(v.Key, blob.Folder) && blobs[v.Sum] != ""
-		return !isOwnBlob && !strings.HasPrefix(v.Key, layout.AccountPrefix(account))
+		isOwnUpload := strings.HasPrefix(v.Key, layout.CertificateFiles+layout.UploadedCertificates+account+"/")
+		return !isOwnBlob && !isOwnUpload && !strings.HasPrefix(v.Key, layout.AccountPrefix(account))
 	})
 	item{Values: values}.eachName(func(name blob.ID) {
 		if !has[name] {

@@ -28,7 +28,7 @@ const (
 )
 
 // plainFolders have keys that each stand by themselves.
-var plainFolders = []string{"certificates/1/files/", "usage/"}
+var plainFolders = []string{layout.CertificateFiles, "usage/"}
 
 // listedObject is an object's folder.
 type listedObject struct {
