@@ -138,3 +138,25 @@ func TestAnAccountsObjectsStayWithinItsDisk(t *testing.T) {
 	equal(t, "a further object", n.Get("app/fill/1/further").Status, http.StatusInternalServerError)
 	n.Expect("app.other.localhost/fill/1", "ok")
 }
+
+func TestARestoreCanBeUndoneAtTheQuota(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	travel := "/accounts/{account}/d1/database/" + newCustomer(t, n.API, "mark").database + "/time_travel/"
+	var answer struct {
+		Bookmark string
+		Previous string `json:"previous_bookmark"`
+	}
+	for range 10 {
+		runSQL(n, "INSERT INTO notes VALUES (randomblob(60000))")
+	}
+	must(t, n.API.Call(t.Context(), http.MethodGet, travel+"bookmark", nil, &answer))
+	runSQL(n, "INSERT INTO notes VALUES ('later')")
+	must(t, n.API.Call(t.Context(), http.MethodPost, travel+"restore?bookmark="+answer.Bookmark, nil, &answer))
+	equal(t, "after the restore", runSQL(n, "SELECT count(*) FROM notes"), "[[10]]")
+	// Setting a quota measures the account, and thins its history.
+	testbed.CLI(t, n.API).Run("account", "quota", "default", "--storage", "1500KiB")
+	must(t, n.API.Call(t.Context(), http.MethodPost, travel+"restore?bookmark="+answer.Previous, nil, nil))
+	equal(t, "after the undo", runSQL(n, "SELECT count(*) FROM notes"), "[[11]]")
+}

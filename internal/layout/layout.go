@@ -85,6 +85,10 @@ func RetiredPrefix(from string) string {
 	return AccountPrefix(AccountOf(from)) + "retired/" + catalog.StableID(from) + "-"
 }
 
+// RestoreMark returns the key of an empty value that says when a database was last set back. It is
+// among the retired records, so that it is collected with them.
+func RestoreMark(folder string) string { return RetiredPrefix(folder) + "restored" }
+
 // ObjectOf returns <class>/<object> for a key of the store that is in the folder of one of the account's objects.
 func (g Group) ObjectOf(key string) (object string, ok bool) {
 	rest, inAccount := strings.CutPrefix(key, g.AccountPrefix)

@@ -28,10 +28,16 @@ type Image struct {
 	snapshot, batch []byte
 	// snapshotFrame and lastFrame are the frames that they reach.
 	snapshotFrame, lastFrame uint32
+	made                     time.Time
 }
 
-// Image makes one from the files of a state. It is good for a few hours, after which its chunks are collected.
+// ImageLife is how long an image can be installed. The chunks of a snapshot outlast the snapshot by longer.
+const ImageLife = 5 * time.Minute
+
+// Image makes one from the files of a state.
 func (l Log) Image(ctx context.Context, files []File) (image Image, err error) {
+	// Merging may take long, but fails once the files have been deleted.
+	defer func() { image.made = time.Now() }()
 	// Even an empty state has a batch, to show when it began.
 	image.lastFrame = max(End(files).Frame, 1)
 	if len(files) > 0 && files[0].Snapshot {
@@ -166,6 +172,9 @@ func (l Log) writeLeader(ctx context.Context, leader layout.Leader, only store.C
 // number of the session that wrote them: workerd takes that from the files, and not from their names.
 // After a plain store.ErrConflict the object is as it was.
 func (c Claim) Install(ctx context.Context, image Image) (end layout.Position, err error) {
+	if time.Since(image.made) > ImageLife {
+		return end, fmt.Errorf("the state was read over %v ago, and may be gone. Try again", ImageLife)
+	}
 	var written []string
 	write := func(frame uint32, isSnapshot bool, value []byte) {
 		if err == nil && value != nil {

@@ -117,6 +117,8 @@ func (c *collector) markAccount(ctx context.Context, account string, now time.Ti
 	return c.writeIndex(ctx, account, next)
 }
 
+var errDamagedRecord = errors.New("is damaged")
+
 // readChunks returns the IDs of the chunks that the record at key names.
 func (c *collector) readChunks(ctx context.Context, key string) ([]string, error) {
 	chunks := []string{}
@@ -129,7 +131,7 @@ func (c *collector) readChunks(ctx context.Context, key string) ([]string, error
 	}
 	record, err := layout.ParseRecord(value)
 	if err != nil || record == nil && parseStateKey(key).area == "files" {
-		return nil, fmt.Errorf("no chunk of its account is collected while %s is damaged. Run: hearth store check", key)
+		return nil, fmt.Errorf("no chunk of its account is collected while %s %w. Run: hearth store check", key, errDamagedRecord)
 	}
 	if record != nil {
 		for _, chunk := range record.Chunks {

@@ -45,6 +45,10 @@ type Quotas struct {
 	SizeOf func(context.Context, *catalog.Resource) (int64, error)
 
 	last map[string]measurement
+
+	mu sync.Mutex
+	// sizes are by the resources' IDs.
+	sizes map[string]knownSize
 }
 
 type measurement struct {

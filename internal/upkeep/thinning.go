@@ -6,11 +6,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/objectlog"
+	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
@@ -23,19 +25,30 @@ const (
 	// counts only one part in vacantShare. If it were free, an account could fill and empty any number of objects.
 	vacantShare = 10
 	// maxAsked bounds the databases and namespaces that one measurement wakes, to ask for their sizes.
-	maxAsked = 32
+	maxAsked    = 32
+	askedAtOnce = 8
+	// askTime is for all those answers, as other accounts' measurements wait meanwhile.
+	askTime = 10 * time.Second
+	// sizeLife is how long an answer is used again, if no write has come since.
+	sizeLife = time.Hour
+	// undoLife is how long after a restore the state before it is kept, beyond the quota.
+	undoLife = time.Hour
 )
 
 // makeRoom thins the history of an account's databases, and returns the bytes that then count toward its quota.
 func (q *Quotas) makeRoom(ctx context.Context, account *catalog.Account) (int64, error) {
 	c := &collector{Backend: q.Store, progress: noProgress}
 	snapshot := q.Catalog.Snapshot()
-	entries, err := c.holdings(ctx, snapshot, account.ID)
+	held, err := c.holdings(ctx, snapshot, account.ID)
+	if err == nil {
+		// Their retired records stay, as a collection that is under way may rely on those for other chunks.
+		err = c.delete(ctx, held.thinned)
+	}
 	if err != nil {
 		return 0, err
 	}
-	logs := logsByFolder(entries)
-	counted := tally(entries).Bytes
+	logs := logsByFolder(held.counted)
+	counted := tally(held.counted).Bytes
 	for folder, files := range logs {
 		if last := files[len(files)-1]; !last.Snapshot && layout.EmptiesObject(last.Size) {
 			counted -= discount(sizeOfFiles(files))
@@ -45,7 +58,7 @@ func (q *Quotas) makeRoom(ctx context.Context, account *catalog.Account) (int64,
 	if account.Quota.Fullness(counted) == 0 {
 		return counted, nil
 	}
-	freed, err := c.thin(ctx, account.ID, logs, counted-account.Quota.Storage/100*thinToPercent)
+	freed, err := c.thin(ctx, account, logs, counted-account.Quota.Storage/100*thinToPercent)
 	counted -= freed
 	if err != nil || account.Quota.Fullness(counted) == 0 {
 		return counted, err
@@ -87,10 +100,11 @@ type stretch struct {
 
 // thin deletes the oldest history of an account's databases, until it has freed what is wanted or
 // there is no more. It takes the deleted files out of logs, and returns their size.
-func (c *collector) thin(ctx context.Context, account string, logs map[string][]objectlog.File, wanted int64) (freed int64, _ error) {
+// The history of a database that has just been restored is spared, up to another quota in all, and counts as deleted.
+func (c *collector) thin(ctx context.Context, account *catalog.Account, logs map[string][]objectlog.File, wanted int64) (freed int64, _ error) {
 	var stretches []stretch
 	for folder, files := range logs {
-		if !strings.HasPrefix(folder, layout.DatabasePrefix(account)) {
+		if !strings.HasPrefix(folder, layout.DatabasePrefix(account.ID)) {
 			continue
 		}
 		last, err := c.historyStart(ctx, folder, files, time.Now().Add(time.Hour))
@@ -117,10 +131,17 @@ func (c *collector) thin(ctx context.Context, account string, logs map[string][]
 		}
 	}
 	freed = 0
+	mayBeSpared := account.Quota.Storage
 	for folder, start := range starts {
 		kept := slices.IndexFunc(logs[folder], func(f objectlog.File) bool { return f.Snapshot && f.Position == start })
 		gone := logs[folder][:kept]
-		if err := (objectlog.Log{Store: c, Folder: folder}).Trim(ctx, start, gone); err != nil {
+		marks, err := c.Scan(ctx, layout.RestoreMark(folder), "", 1)
+		if len(marks) > 0 && time.Since(marks[0].Modified) < undoLife && sizeOfFiles(gone) <= mayBeSpared {
+			mayBeSpared -= sizeOfFiles(gone)
+		} else if err == nil {
+			err = objectlog.Log{Store: c, Folder: folder}.Trim(ctx, start, gone)
+		}
+		if err != nil {
 			return freed, err
 		}
 		freed += sizeOfFiles(gone)
@@ -130,7 +151,7 @@ func (c *collector) thin(ctx context.Context, account string, logs map[string][]
 }
 
 // vacantBytes asks the largest of an account's databases and KV namespaces how much of their files holds no data.
-func (q *Quotas) vacantBytes(ctx context.Context, snapshot *catalog.Snapshot, account string, logs map[string][]objectlog.File) (vacant int64) {
+func (q *Quotas) vacantBytes(ctx context.Context, snapshot *catalog.Snapshot, account string, logs map[string][]objectlog.File) int64 {
 	sizes := map[*catalog.Resource]int64{}
 	for _, kind := range []catalog.Kind{catalog.KindD1, catalog.KindKV} {
 		for r := range snapshot.Owned(account, kind, "") {
@@ -138,14 +159,52 @@ func (q *Quotas) vacantBytes(ctx context.Context, snapshot *catalog.Snapshot, ac
 		}
 	}
 	largest := slices.SortedFunc(maps.Keys(sizes), func(a, b *catalog.Resource) int { return cmp.Compare(sizes[b], sizes[a]) })
-	for _, r := range largest[:min(len(largest), maxAsked)] {
+	ctx, cancel := context.WithTimeout(ctx, askTime)
+	defer cancel()
+	var sum atomic.Int64
+	parallel.UpTo(askedAtOnce, largest[:min(len(largest), maxAsked)], func(r *catalog.Resource) {
 		if sizes[r] == 0 {
-			break
+			return
 		}
 		// One that does not answer counts in full.
-		if used, err := q.SizeOf(ctx, r); err == nil {
-			vacant += max(sizes[r]-used, 0)
+		if used, err := q.usedBytes(ctx, r, logs[prefixesOf(r)[0]]); err == nil {
+			sum.Add(max(sizes[r]-used, 0))
+		}
+	})
+	return sum.Load()
+}
+
+// knownSize is a resource's answer, and the last batch that its log had before that.
+type knownSize struct {
+	used      int64
+	lastBatch layout.Position
+	at        time.Time
+}
+
+// usedBytes asks a resource only if it has been written since its last answer. Asking wakes it, and a
+// wake writes a snapshot, which would bring the next measurement.
+func (q *Quotas) usedBytes(ctx context.Context, r *catalog.Resource, log []objectlog.File) (used int64, err error) {
+	now := knownSize{at: time.Now()}
+	for _, f := range log {
+		if !f.Snapshot {
+			now.lastBatch = f.Position
 		}
 	}
-	return vacant
+	q.mu.Lock()
+	maps.DeleteFunc(q.sizes, func(_ string, size knownSize) bool { return now.at.Sub(size.at) > sizeLife })
+	known, isKnown := q.sizes[r.ID]
+	q.mu.Unlock()
+	if isKnown && now.lastBatch.Compare(known.lastBatch) <= 0 {
+		return known.used, nil
+	}
+	if now.used, err = q.SizeOf(ctx, r); err != nil {
+		return 0, err
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.sizes == nil {
+		q.sizes = map[string]knownSize{}
+	}
+	q.sizes[r.ID] = now
+	return now.used, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/layout"
 	"github.com/hearth-workers/hearth/internal/objectlog"
+	"github.com/hearth-workers/hearth/internal/store"
 )
 
 // A bookmark is a position in a database's log, and a hash of the database's ID. Later ones sort after earlier ones.
@@ -77,6 +78,10 @@ func (d *Database) Restore(ctx context.Context, bookmark string) (before, after 
 	image, err := d.imageAt(ctx, at)
 	if err != nil {
 		return "", "", d.explain(err)
+	}
+	// The restore's own copy can take the account over its quota, and thinning must then spare the way back.
+	if err := store.Put(ctx, d.log.Store, layout.RestoreMark(d.log.Folder), nil); err != nil {
+		return "", "", err
 	}
 	release, err := d.hold(ctx)
 	if err != nil {

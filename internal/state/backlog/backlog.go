@@ -55,7 +55,7 @@ type Config struct {
 	NearLimit func() bool
 	// KeepsOpen is set if the host closes no object. One that is out of use then leaves all its memory behind.
 	KeepsOpen bool
-	// MayWrite reports whether the account's quota lets objects commit.
+	// MayWrite reports whether the account's quota and its share of the disk let objects commit.
 	MayWrite func() bool
 	// HasDisk reports whether the account may have further objects on the node's disk.
 	HasDisk func() bool

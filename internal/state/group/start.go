@@ -143,9 +143,12 @@ func (m *member) connect() (err error) {
 		Memory:    g.config.HostMemory,
 		NearLimit: m.instance.NearMemoryLimit,
 		KeepsOpen: m.ref.Worker.IsKVOrD1(),
-		MayWrite:  func() bool { return g.config.Catalog.Snapshot().MayWriteObjects(m.ref.Worker.Account()) },
-		HasDisk:   func() bool { return g.HasDisk(m.ref.Worker.Account()) },
-		PutOff:    g.config.Alarms.CountPutOff,
+		MayWrite: func() bool {
+			account := m.ref.Worker.Account()
+			return g.config.Catalog.Snapshot().MayWriteObjects(account) && g.HasDisk(account)
+		},
+		HasDisk: func() bool { return g.HasDisk(m.ref.Worker.Account()) },
+		PutOff:  g.config.Alarms.CountPutOff,
 	})
 	m.roster = g.config.Rosters.Open(roster.Membership{
 		Group:       m.folders,

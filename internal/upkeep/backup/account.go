@@ -88,6 +88,11 @@ func (v *Vault) RestoreAccount(ctx context.Context, r AccountRestore) (*catalog.
 	if err := r.Catalog.Transplant(ctx, account, rows); err != nil {
 		return nil, err
 	}
+	// Until now nothing named the blobs, so the purge of an account with the same files may have taken them.
+	blobs := slices.DeleteFunc(values, func(v value) bool { return !strings.HasPrefix(v.Key, blob.Folder) })
+	if err := v.restoreValues(ctx, "Confirming the code", blobs, r.To, true, r.Progress); err != nil {
+		return nil, err
+	}
 	return account, errors.Join(upkeep.CarryOverCrons(ctx, r.To, r.Catalog, account.ID), r.Catalog.ResendQueues(ctx, account.ID))
 }
 
