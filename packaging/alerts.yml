@@ -29,7 +29,9 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          { summary: "A certificate from {{ $labels.source }} is near its end. Replace the file, or see: hearth cert list --failing" }
+          {
+            summary: "A certificate from {{ $labels.source }} is near its end. Replace the file, or see: hearth cert list --failing",
+          }
       - alert: HearthCannotReachPeers
         expr: rate(hearth_send_failures_total[5m]) > 0.1
         for: 5m
