@@ -31,7 +31,7 @@ func TestTheAPIReadsBackAsTerraformNeeds(t *testing.T) {
 
 	c.Deploy("plain", says("plain"))
 	settings := call(http.MethodGet, account+"workers/scripts/plain/settings", nil)
-	contains(t, settings, `"placement":{}`, `"usage_model":"standard"`)
+	contains(t, settings, `"placement":{"region":null}`, `"usage_model":"standard"`)
 	lacks(settings, "observability")
 	contains(t, call(http.MethodGet, account+"workers/workers/plain/versions/latest", nil), `"usage_model":"standard"`, `"bindings":[]`)
 	const observability = `{"enabled":true,"head_sampling_rate":1,"logs":{"enabled":false,"head_sampling_rate":0.5}}`

@@ -214,8 +214,11 @@ type allSettingsView struct {
 	settingsView
 	runtimeView
 	Bindings []bindingView `json:"bindings"`
-	// Placement is empty, as each Worker runs at its home. Cloudflare's Terraform provider panics without the field.
-	Placement struct{} `json:"placement"`
+	// Placement names no place, as each Worker runs at its home. Cloudflare's Terraform provider panics
+	// without the field, and its Go client if that is an empty object.
+	Placement struct {
+		Region *string `json:"region"`
+	} `json:"placement"`
 }
 
 func (a *api) getSettings(c *call, w *catalog.Worker) (any, error) {
@@ -297,7 +300,7 @@ func (a *api) deleteScript(c *call) (any, error) {
 // checkUnused fails if another Worker names the one in the path. A Worker's objects are deleted with it.
 func checkUnused(c *call) error {
 	name := c.key().Name()
-	for _, other := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+	for _, other := range c.Snapshot.Workers.Mentioning(c.Token.Account+"/", name) {
 		isBound := slices.ContainsFunc(other.Uses, func(use catalog.Use) bool { return use.Worker == name })
 		if other.Key != c.key() && (isBound || slices.Contains(other.Tails, name)) {
 			return apierror.New(http.StatusConflict, apierror.CodeTaken,
