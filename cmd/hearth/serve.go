@@ -27,12 +27,13 @@ func newLogger(level slog.Level) *slog.Logger {
 
 // tuneCollector returns a ballast to keep alive. It is never touched, so it
 // takes no memory, and keeps a small heap from being collected many times a second.
+// What makes a heap large has few pointers, so collecting it often costs little.
 func tuneCollector() []byte {
 	if os.Getenv("GOGC") != "" {
 		return nil
 	}
-	debug.SetGCPercent(75)
-	return make([]byte, 24<<20)
+	debug.SetGCPercent(20)
+	return make([]byte, 80<<20)
 }
 
 func (c *serveCommand) Run(ctx context.Context) error {

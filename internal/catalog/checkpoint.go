@@ -19,6 +19,8 @@ import (
 
 const (
 	minCheckpointEvery = 256
+	// usualPackedRow is about how many bytes of a checkpoint a row takes.
+	usualPackedRow = 100
 	// compactPause is the least time between two looks at whether a checkpoint is overdue. Each change calls for one.
 	compactPause = time.Second
 )
@@ -86,6 +88,8 @@ func checkpointKey(number uint64) string {
 
 func (s *Snapshot) checkpoint(format int) ([]byte, error) {
 	var packed bytes.Buffer
+	// A buffer that doubles would at last take three times the room.
+	packed.Grow(s.size() * usualPackedRow)
 	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
 	lines := json.NewEncoder(zip)
 	err := lines.Encode(checkpointHead{Format: format, Number: s.Number})

@@ -194,8 +194,8 @@ func withoutSigningKeys(line []byte) []byte {
 // upgradeRows brings the rows of one account from an earlier backup up to this format. It changes the snapshot.
 func (c *Catalog) upgradeRows(account string, rows *Snapshot) {
 	for signingKey, token := range rows.earlierTokens.Prefix("") {
-		rows.Tokens.rows.ReplaceOrInsert(row[StoredToken]{key: verifierOf(signingKey), value: new(c.sealedToken(*token, signingKey))})
+		rows.Tokens.set(verifierOf(signingKey), new(c.sealedToken(*token, signingKey)))
 	}
 	rows.earlierTokens.rows.Clear(false)
-	rows.Workers.rows.Delete(row[Worker]{key: earlierR2Storage(account)})
+	rows.Workers.delete(earlierR2Storage(account))
 }

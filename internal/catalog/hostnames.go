@@ -165,7 +165,7 @@ func (tx *Tx) checkHostnameQuota(account string) error {
 		return nil
 	}
 	count := 0
-	for range unnoted.Prefix(account) {
+	for range unnoted.Keys(account) {
 		count++
 	}
 	if count >= limit {

@@ -114,7 +114,7 @@ func (s *Snapshot) PurgeSum(response *Purgeable) (sum uint64) {
 }
 
 func (s *Snapshot) hasPurges(keyPrefix string) bool {
-	for range s.Purges.Prefix(keyPrefix) {
+	for range s.Purges.Keys(keyPrefix) {
 		return true
 	}
 	return false

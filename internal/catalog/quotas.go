@@ -95,8 +95,8 @@ func (tx *Tx) EditAccount(idOrName string, edit func(*Account)) (Account, error)
 
 // CountWorkers counts those that the account deployed.
 func (s *Snapshot) CountWorkers(account string) (count int) {
-	for _, w := range s.Workers.Prefix(account) {
-		if !w.Key.IsBuiltIn() {
+	for key := range s.Workers.Keys(account) {
+		if !WorkerKey(key).IsBuiltIn() {
 			count++
 		}
 	}

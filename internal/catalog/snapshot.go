@@ -3,14 +3,11 @@ package catalog
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/google/btree"
 )
 
 // Snapshot is the catalog after one change. Nothing that it returns may be changed.
@@ -65,7 +62,12 @@ func (s *Snapshot) tables() map[string]table {
 }
 
 // NewSnapshot returns that of an empty catalog.
-func NewSnapshot() *Snapshot { return new(Snapshot).clone() }
+func NewSnapshot() *Snapshot {
+	s := new(Snapshot)
+	s.Workers.isLean = true
+	s.Sites.isLean = true
+	return s.clone()
+}
 
 // clone takes constant time: the two snapshots share rows until one is changed.
 func (s *Snapshot) clone() *Snapshot {
@@ -112,88 +114,6 @@ func (s *Snapshot) dump() iter.Seq[op] {
 	}
 }
 
-// Table is a sorted map of rows.
-type Table[T any] struct {
-	name string
-	rows *btree.BTreeG[row[T]]
-	// reads is set in a Tx.
-	reads readSet
-}
-
-type row[T any] struct {
-	key   string
-	value *T
-	// stored is the row as it was read, if that has fields that T lacks.
-	stored json.RawMessage
-}
-
-func (t *Table[T]) open(name string) {
-	t.name = name
-	if t.rows != nil {
-		t.rows = t.rows.Clone()
-	} else {
-		t.rows = btree.NewG(16, func(a, b row[T]) bool { return a.key < b.key })
-	}
-}
-
-func (t *Table[T]) noteReadsIn(reads readSet) { t.reads = reads }
-
-// Get returns the row, or nil.
-func (t *Table[T]) Get(key string) *T {
-	t.reads.add(read{Table: t.name, Key: key})
-	found, _ := t.rows.Get(row[T]{key: key})
-	return found.value
-}
-
-// Len is the number of rows.
-func (t *Table[T]) Len() int {
-	t.reads.add(read{Table: t.name, Prefix: true})
-	return t.rows.Len()
-}
-
-// Prefix yields the rows whose keys begin with prefix, in order.
-func (t *Table[T]) Prefix(prefix string) iter.Seq2[string, *T] {
-	t.reads.add(read{Table: t.name, Key: prefix, Prefix: true})
-	return func(yield func(string, *T) bool) {
-		t.rows.AscendGreaterOrEqual(row[T]{key: prefix}, func(r row[T]) bool {
-			return strings.HasPrefix(r.key, prefix) && yield(r.key, r.value)
-		})
-	}
-}
-
-func (t *Table[T]) apply(o op) error {
-	if o.Value == nil {
-		t.rows.Delete(row[T]{key: o.Key})
-		return nil
-	}
-	value := new(T)
-	stored, err := decodeKnown(o.Value, value)
-	if err != nil {
-		return fmt.Errorf("%s %q: %w", t.name, o.Key, err)
-	}
-	t.rows.ReplaceOrInsert(row[T]{o.Key, value, stored})
-	return nil
-}
-
-func (t *Table[T]) op(key string, value *T) op {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		panic(err) // Rows are plain data.
-	}
-	return op{Table: t.name, Key: key, Value: encoded}
-}
-
-func (t *Table[T]) dump() iter.Seq[op] {
-	return func(yield func(op) bool) {
-		t.rows.Ascend(func(r row[T]) bool {
-			if r.stored != nil {
-				return yield(op{Table: t.name, Key: r.key, Value: r.stored})
-			}
-			return yield(t.op(r.key, r.value))
-		})
-	}
-}
-
 // Tx is a change being made. Its snapshot shows its own writes. Others may be committed before it.
 type Tx struct {
 	*Snapshot
@@ -216,19 +136,19 @@ func (tx *Tx) record(o op) {
 
 func put[T any](tx *Tx, t *Table[T], key string, value T) {
 	t.reads.add(read{Table: t.name, Key: key})
-	next := row[T]{key: key, value: &value}
 	o := t.op(key, &value)
-	if old, _ := t.rows.Get(next); old.stored != nil {
-		o.Value = keepUnknown(old.stored, t.op(key, old.value).Value, o.Value)
-		next.stored = o.Value
+	old, _ := t.rows.Get(row[T]{key: key})
+	hasUnknown := old.hasUnknown()
+	if hasUnknown {
+		o.Value = keepUnknown(old.stored(nil), t.op(key, old.value()).Value, o.Value)
 	}
-	t.rows.ReplaceOrInsert(next)
+	t.insert(o, &value, hasUnknown)
 	tx.record(o)
 }
 
 func remove[T any](tx *Tx, t *Table[T], key string) {
 	t.reads.add(read{Table: t.name, Key: key})
-	if _, ok := t.rows.Delete(row[T]{key: key}); ok {
+	if t.delete(key) {
 		tx.record(op{Table: t.name, Key: key})
 	}
 }

@@ -18,7 +18,7 @@ func (s *Snapshot) IsBeingRestored(account string) bool {
 
 func keepRows[T any](from, to *Table[T], keep func(key string, value *T) bool) {
 	from.rows.Ascend(func(r row[T]) bool {
-		if keep(r.key, r.value) {
+		if keep(r.key, r.value()) {
 			to.rows.ReplaceOrInsert(r)
 		}
 		return true
@@ -26,7 +26,9 @@ func keepRows[T any](from, to *Table[T], keep func(key string, value *T) bool) {
 }
 
 func keepPrefix[T any](from, to *Table[T], prefix string) {
-	keepRows(from, to, func(key string, _ *T) bool { return strings.HasPrefix(key, prefix) })
+	for r := range from.withPrefix(prefix) {
+		to.rows.ReplaceOrInsert(r)
+	}
 }
 
 // Only returns a snapshot that has only an account's rows. Its purges are left out, as they go by the numbers of their own log.
@@ -174,7 +176,7 @@ func (s *Snapshot) keepSuspensions(present *Snapshot) {
 		if w := s.Workers.Get(key); w != nil && w.Suspended != now.Suspended {
 			changed := *w
 			changed.Suspended = now.Suspended
-			s.Workers.rows.ReplaceOrInsert(row[Worker]{key: key, value: &changed})
+			s.Workers.set(key, &changed)
 		}
 	}
 }
@@ -183,7 +185,7 @@ func (s *Snapshot) keepSuspensions(present *Snapshot) {
 func (s *Snapshot) yieldHostnames(live *Snapshot, account string) {
 	for name, key := range live.ProvedNames.Prefix("") {
 		if !strings.HasPrefix(*key, account) {
-			s.ProvedNames.rows.Delete(row[string]{key: name})
+			s.ProvedNames.delete(name)
 		}
 	}
 }
@@ -193,12 +195,12 @@ func (c *Catalog) resealed(ctx context.Context, rows *Snapshot) (*Snapshot, erro
 	next := rows.clone()
 	for key, resource := range rows.Resources.Prefix("") {
 		if changed := c.resealedResource(resource); changed != nil {
-			next.Resources.rows.ReplaceOrInsert(row[Resource]{key: key, value: changed})
+			next.Resources.set(key, changed)
 		}
 	}
 	for verifier, token := range rows.Tokens.Prefix("") {
 		if changed := c.resealedToken(token); changed != nil {
-			next.Tokens.rows.ReplaceOrInsert(row[StoredToken]{key: verifier, value: changed})
+			next.Tokens.set(verifier, changed)
 		}
 	}
 	for key, w := range rows.Workers.Prefix("") {
@@ -206,7 +208,7 @@ func (c *Catalog) resealed(ctx context.Context, rows *Snapshot) (*Snapshot, erro
 		if err != nil {
 			return nil, err
 		}
-		next.Workers.rows.ReplaceOrInsert(row[Worker]{key: key, value: &changed})
+		next.Workers.set(key, &changed)
 	}
 	return next, nil
 }

@@ -57,7 +57,7 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 			recent = d.readRecentUse(ctx)
 			readAt = time.Now()
 		}
-		if failures := d.fill(ctx, rings, busiestFirst(missing, recent)); failures > 0 {
+		if failures := d.fill(ctx, rings, missing, recent); failures > 0 {
 			retryAfter = fillRetry.After(retryAfter)
 			d.config.Log.Warn("some Workers could not be started and frozen ahead of their visitors",
 				"workers", failures, "retry", retryAfter)
@@ -68,16 +68,27 @@ func (d *Dispatcher) KeepHomesFilled(ctx context.Context) {
 	}
 }
 
-// missingAtHome lists the live versions whose home is this node, and of which it has no instance.
-func (d *Dispatcher) missingAtHome(rings *homes.Rings) (missing []catalog.Ref) {
-	for _, w := range d.config.Catalog.Snapshot().Workers.Prefix("") {
-		if w.Key.IsStorage() || !rings.Workers.Home(string(w.Key), homes.Warming).Self {
-			continue
+// missingAtHome lists the Workers whose home is this node, and that have a live version with no instance here.
+func (d *Dispatcher) missingAtHome(rings *homes.Rings) (missing []catalog.WorkerKey) {
+	for text := range d.config.Catalog.Snapshot().Workers.Keys("") {
+		key := catalog.WorkerKey(text)
+		if !key.IsStorage() && rings.Workers.Home(text, homes.Warming).Self && len(d.missingVersions(key)) > 0 {
+			missing = append(missing, key)
 		}
-		for _, t := range w.Live {
-			if ref := (catalog.Ref{Worker: w.Key, Manifest: t.Manifest}); t.Percent > 0 && !d.config.Pool.Has(ref) {
-				missing = append(missing, ref)
-			}
+	}
+	return missing
+}
+
+// missingVersions lists those of a Worker's live versions of which this node has no instance.
+func (d *Dispatcher) missingVersions(key catalog.WorkerKey) (missing []catalog.Ref) {
+	snapshot := d.config.Catalog.Snapshot()
+	w := snapshot.Workers.Get(string(key))
+	if w == nil {
+		return nil
+	}
+	for _, t := range w.Live {
+		if ref := (catalog.Ref{Worker: key, Manifest: t.Manifest}); t.Percent > 0 && snapshot.Serves(ref) && !d.config.Pool.Has(ref) {
+			missing = append(missing, ref)
 		}
 	}
 	return missing
@@ -93,20 +104,13 @@ func (d *Dispatcher) readRecentUse(ctx context.Context) usage.Counts {
 	return recent
 }
 
-func busiestFirst(refs []catalog.Ref, recent usage.Counts) []core.Resident {
-	residents := make([]core.Resident, len(refs))
-	for i, ref := range refs {
-		residents[i] = core.FromDailyUse(ref, float64(recent[ref.Worker].Requests))
-	}
-	slices.SortStableFunc(residents, func(a, b core.Resident) int { return cmp.Compare(b.Requests, a.Requests) })
-	return residents
-}
-
-// fill ends early if the ring changes, the node has no more room, or too many fail. It returns how many did.
-func (d *Dispatcher) fill(ctx context.Context, rings *homes.Rings, residents []core.Resident) (failures int64) {
-	queue := make(chan core.Resident, len(residents))
-	for _, r := range residents {
-		queue <- r
+// fill takes the busiest Workers first. It ends early if the ring changes, the node has no more room,
+// or too many fail. It returns how many did.
+func (d *Dispatcher) fill(ctx context.Context, rings *homes.Rings, workers []catalog.WorkerKey, recent usage.Counts) (failures int64) {
+	slices.SortStableFunc(workers, func(a, b catalog.WorkerKey) int { return cmp.Compare(recent[b].Requests, recent[a].Requests) })
+	queue := make(chan catalog.WorkerKey, len(workers))
+	for _, key := range workers {
+		queue <- key
 	}
 	close(queue)
 	var failed, failedInARow atomic.Int64
@@ -117,15 +121,17 @@ func (d *Dispatcher) fill(ctx context.Context, rings *homes.Rings, residents []c
 	var lanes sync.WaitGroup
 	for range admission.FillLanes(d.config.Cores) {
 		lanes.Go(func() {
-			for r := range queue {
-				if !goesOn() {
-					return
-				}
-				if d.fillOne(ctx, r) {
-					failed.Add(1)
-					failedInARow.Add(1)
-				} else {
-					failedInARow.Store(0)
+			for key := range queue {
+				for _, ref := range d.missingVersions(key) {
+					if !goesOn() {
+						return
+					}
+					if d.fillOne(ctx, core.FromDailyUse(ref, float64(recent[key].Requests))) {
+						failed.Add(1)
+						failedInARow.Add(1)
+					} else {
+						failedInARow.Store(0)
+					}
 				}
 			}
 		})
@@ -135,9 +141,6 @@ func (d *Dispatcher) fill(ctx context.Context, rings *homes.Rings, residents []c
 }
 
 func (d *Dispatcher) fillOne(ctx context.Context, r core.Resident) (failed bool) {
-	if !d.config.Catalog.Snapshot().Serves(r.Ref) {
-		return false
-	}
 	took, failed := d.config.Pool.Fill(ctx, r)
 	select {
 	case <-time.After(admission.FillPause(took, d.config.Cores)):

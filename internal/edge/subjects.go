@@ -62,7 +62,7 @@ func (s Subjects) ownerOfWildcard(snapshot *catalog.Snapshot, parent string) (ac
 	}
 	// An account that has deployed nothing needs no order.
 	if id := snapshot.Subdomains.Get(strings.TrimSuffix(parent, "."+s.Domain)); id != nil {
-		for range snapshot.Workers.Prefix(*id + "/") {
+		for range snapshot.Workers.Keys(*id + "/") {
 			return *id
 		}
 	}

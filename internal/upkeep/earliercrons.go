@@ -37,7 +37,7 @@ func CarryOverCrons(ctx context.Context, s store.Store, c *catalog.Catalog, acco
 	}
 	now := time.Now()
 	since := map[catalog.WorkerKey]time.Time{}
-	for _, w := range c.Snapshot().Workers.Prefix(account + "/") {
+	for _, w := range c.Snapshot().Workers.Mentioning(account+"/", "crons") {
 		if len(w.EarlierCrons) == 0 {
 			continue
 		}

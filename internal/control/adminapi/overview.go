@@ -101,9 +101,9 @@ func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.Work
 		return ""
 	}
 	var keys []catalog.WorkerKey
-	for _, w := range f.Snapshot.Workers.Prefix(f.account) {
-		if f.Reaches(w.Key) && f.matches(w.Key.Account(), w.Key.Name(), namespaceOf(w.Key)) {
-			keys = append(keys, w.Key)
+	for text := range f.Snapshot.Workers.Keys(f.account) {
+		if key := catalog.WorkerKey(text); f.Reaches(key) && f.matches(key.Account(), key.Name(), namespaceOf(key)) {
+			keys = append(keys, key)
 		}
 	}
 	slices.SortStableFunc(keys, func(x, y catalog.WorkerKey) int { return cmp.Compare(running[y].Requests, running[x].Requests) })

@@ -165,7 +165,7 @@ type referencesView struct {
 func references(c *call, w *catalog.Worker) (any, error) {
 	view := referencesView{Outbounds: []serviceView{}}
 	view.Services.Incoming = []serviceView{}
-	for _, other := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+	for _, other := range c.Snapshot.Workers.Mentioning(c.Token.Account+"/", w.Key.Name()) {
 		for _, use := range other.Uses {
 			if use.Worker != w.Key.Name() || other == w || !c.Reaches(other.Key) {
 				continue

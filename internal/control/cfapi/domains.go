@@ -55,7 +55,7 @@ func viewDomain(c *call, host string, worker catalog.WorkerKey) domainView {
 }
 
 func domainViews(c *call, service string) (views []domainView) {
-	for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/" + service) {
+	for _, w := range c.Snapshot.Workers.Mentioning(c.Token.Account+"/"+service, "domains") {
 		for _, host := range w.Domains {
 			if service == "" || service == w.Key.Name() {
 				views = append(views, viewDomain(c, host, w.Key))

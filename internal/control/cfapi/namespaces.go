@@ -79,7 +79,7 @@ type namespaceView struct {
 
 func viewNamespace(c *call, n *catalog.Namespace) namespaceView {
 	view := namespaceView{ID: n.ID, Name: n.Name, Trusted: n.Trusted, timestamps: timestamps{n.Created, n.Modified}}
-	for range c.Snapshot.Workers.Prefix(string(n.Key(""))) {
+	for range c.Snapshot.Workers.Keys(string(n.Key(""))) {
 		view.ScriptCount++
 	}
 	return view

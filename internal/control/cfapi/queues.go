@@ -86,7 +86,7 @@ type producerView struct {
 
 func viewQueue(c *call, r *catalog.Resource) queueView {
 	view := queueView{ID: r.ID, Name: r.Name, timestamps: timestamps{r.Created, r.Modified}, Producers: []producerView{}}
-	for _, w := range c.Snapshot.Workers.Prefix(r.Account + "/") {
+	for _, w := range c.Snapshot.Workers.Mentioning(r.Account+"/", r.ID) {
 		if slices.Contains(w.Uses, catalog.Use{Queue: r.ID}) {
 			view.Producers = append(view.Producers, producerView{Type: "worker", Script: w.Key.Name()})
 		}

@@ -52,7 +52,7 @@ func (a *api) routeTails() {
 	}
 	a.route("GET "+account+"/workers/tails/by-consumer/{script}", rest.ReadWorkers, func(c *call) (any, error) {
 		views := []tailProducerView{}
-		for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+		for _, w := range c.Snapshot.Workers.Mentioning(c.Token.Account+"/", c.PathValue("script")) {
 			if slices.Contains(w.Tails, c.PathValue("script")) && c.Reaches(w.Key) {
 				views = append(views, tailProducerView{serviceView{Service: w.Key.Name(), Environment: environment}})
 			}

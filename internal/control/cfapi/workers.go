@@ -46,7 +46,7 @@ func byNameOrID(handle handler) handler {
 		if _, err := c.worker(); err == nil {
 			return handle(c)
 		}
-		for _, w := range c.Snapshot.Workers.Prefix(c.Token.Account + "/") {
+		for _, w := range c.Snapshot.Workers.Mentioning(c.Token.Account+"/", c.PathValue("script")) {
 			if w.Tag == c.PathValue("script") {
 				c.SetPathValue("script", w.Key.Name())
 				break

@@ -141,7 +141,7 @@ func (s *Scheduler) Run(ctx context.Context) {
 
 // checkAllAtHome follows a move of homes. A node may have died with hosts whose end nobody will report.
 func (s *Scheduler) checkAllAtHome(rings *homes.Rings) {
-	for _, worker := range s.config.Catalog.Snapshot().Workers.Prefix("") {
+	for _, worker := range s.config.Catalog.Snapshot().Workers.Mentioning("", "classes") {
 		if mayHaveAlarms(worker) && rings.Workers.Home(string(worker.Key), homes.Upkeep).Self {
 			s.Recheck(worker.Key)
 		}
