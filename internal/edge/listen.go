@@ -10,6 +10,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/httpx/h1"
 	"github.com/hearth-workers/hearth/internal/httpx/pace"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 // Serve takes visitors on the listeners, of which secure may be nil. The
@@ -29,13 +30,13 @@ func serveVisitors(handler http.Handler, log *slog.Logger, plain, secure net.Lis
 		HTTP2:      upgraded.give,
 	}
 	http2 := &http.Server{
-		// An HTTP/2 client can stop reading one stream, or its whole connection.
+		// An HTTP/2 client can stop reading one stream. http1 has seen to one that stops reading its whole connection.
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			parallel.GrowStack()
 			guarded, stop := pace.Response(w)
 			defer stop()
 			handler.ServeHTTP(guarded, r)
 		}),
-		HTTP2:          &http.HTTP2Config{WriteByteTimeout: pace.StallLimit},
 		MaxHeaderBytes: maxURL + maxHeaders,
 		IdleTimeout:    idleTimeout,
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug),

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog/catalogtest"
 	"github.com/hearth-workers/hearth/internal/edge/certs"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
 )
 
 // pipeListener is a listener in memory.
@@ -62,7 +63,7 @@ func overEachProtocol(t *testing.T, newHandler func() http.HandlerFunc, read fun
 				}
 				plain := newPipeListener()
 				secure := newPipeListener()
-				stop := serveVisitors(newHandler(), slog.New(slog.DiscardHandler), plain, tls.NewListener(secure, config))
+				stop := serveVisitors(newHandler(), slog.New(slog.DiscardHandler), plain, h1.NewTLSListener(secure, config))
 				t.Cleanup(func() { stop(t.Context()) })
 
 				url := "https://shop/"

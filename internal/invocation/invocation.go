@@ -3,7 +3,9 @@ package invocation
 import (
 	"crypto/rand"
 	"encoding/hex"
+	mathrand "math/rand/v2"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -64,10 +66,19 @@ type Invocation struct {
 	report func(*Context, *Trace)
 }
 
+// generators are strong enough for secrets, and spare each ID a system call.
+var generators = sync.Pool{New: func() any {
+	var seed [32]byte
+	rand.Read(seed[:])
+	return mathrand.NewChaCha8(seed)
+}}
+
 // NewID returns a name that cannot be guessed.
 func NewID() string {
+	generator := generators.Get().(*mathrand.ChaCha8)
+	defer generators.Put(generator)
 	var id [12]byte
-	rand.Read(id[:])
+	_, _ = generator.Read(id[:])
 	return hex.EncodeToString(id[:])
 }
 

@@ -142,6 +142,9 @@ func (c *conn) handshake(secure *tls.Conn) bool {
 		return false
 	}
 	if secure.ConnectionState().NegotiatedProtocol == "h2" {
+		if batched, ok := c.socket.(*batcher); ok {
+			batched.turnOn(c.server.StallLimit)
+		}
 		c.server.HTTP2(secure)
 		return false
 	}

@@ -28,7 +28,7 @@ type tlsListener struct {
 	config *tls.Config
 }
 
-// NewTLSListener is tls.NewListener, on connections from ForTLS.
+// NewTLSListener is tls.NewListener, on connections from ForTLS. Those that negotiate HTTP/2 send their writes in batches.
 func NewTLSListener(inner net.Listener, config *tls.Config) net.Listener {
 	return tlsListener{Listener: inner, config: config}
 }
@@ -38,5 +38,5 @@ func (l tlsListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tls.Server(ForTLS(nc), l.config), nil
+	return tls.Server(&batcher{Conn: ForTLS(nc)}, l.config), nil
 }

@@ -41,7 +41,7 @@ func readFrame(in *bufio.Reader) ([]byte, error) {
 	if segments > maxSegments {
 		return nil, errMalformed
 	}
-	size := (4 + 4*segments + 7) &^ 7
+	size := tableSize(segments)
 	if head, err = in.Peek(size); err != nil {
 		return nil, errors.Join(io.ErrUnexpectedEOF, err)
 	}
@@ -58,11 +58,33 @@ func readFrame(in *bufio.Reader) ([]byte, error) {
 
 // open reads a frame in place: setting a number in the message changes the frame.
 func open(frame []byte) (rpc.Message, error) {
-	message, err := capnp.Unmarshal(frame)
+	message, _, err := capnp.NewMessage(arenaOf(frame))
 	if err != nil {
 		return rpc.Message{}, err
 	}
 	return rpc.ReadRootMessage(message)
+}
+
+// arenaOf takes a frame that readFrame or build has given. Nearly all have one segment, which needs no table.
+func arenaOf(frame []byte) capnp.Arena {
+	if binary.LittleEndian.Uint32(frame) == 0 {
+		return capnp.SingleSegment(frame[tableSize(1):])
+	}
+	return capnp.MultiSegment(segmentsOf(frame))
+}
+
+func tableSize(segments int) int { return (4 + 4*segments + 7) &^ 7 }
+
+// segmentsOf returns slices that cannot grow.
+func segmentsOf(frame []byte) [][]byte {
+	segments := make([][]byte, binary.LittleEndian.Uint32(frame)+1)
+	start := tableSize(len(segments))
+	for i := range segments {
+		end := start + 8*int(binary.LittleEndian.Uint32(frame[4+4*i:]))
+		segments[i] = frame[start:end:end]
+		start = end
+	}
+	return segments
 }
 
 // build makes a small frame. Only running out of memory could fail it.
@@ -129,22 +151,10 @@ func readOpening(params capnp.Struct) Opening {
 
 // withPath returns a copy of a call's frame, with another path to the method.
 func withPath(frame []byte, path ...string) ([]byte, error) {
-	message, err := capnp.Unmarshal(frame)
-	if err != nil {
-		return nil, err
-	}
-	var segments [][]byte
-	for id := range message.NumSegments() {
-		segment, err := message.Segment(capnp.SegmentID(id))
-		if err != nil {
-			return nil, err
-		}
-		data := segment.Data()
-		segments = append(segments, data[:len(data):len(data)])
-	}
-	// Such an arena cannot grow, so it gets a segment with room for the path.
+	// The frame's own segments cannot grow, so one is added that has room for the path.
 	room := make([]byte, 0, (len(strings.Join(path, ""))+16*len(path)+64)&^7)
-	if message, _, err = capnp.NewMessage(capnp.MultiSegment(append(segments, room))); err != nil {
+	message, _, err := capnp.NewMessage(capnp.MultiSegment(append(segmentsOf(frame), room)))
+	if err != nil {
 		return nil, err
 	}
 	root, err := rpc.ReadRootMessage(message)

@@ -12,6 +12,8 @@ import (
 	"capnproto.org/go/capnp/v3/std/capnp/rpc"
 
 	"github.com/hearth-workers/hearth/internal/httpx/fault"
+	"github.com/hearth-workers/hearth/internal/httpx/h1"
+	"github.com/hearth-workers/hearth/internal/parallel"
 )
 
 const (
@@ -69,7 +71,7 @@ func Serve(conn net.Conn, in *bufio.Reader, route Route) {
 	m := &Mux{ctx: ctx, route: route, entries: map[name]*entry{}, roots: map[uint32]bool{}}
 	m.room.L = &m.mu
 	m.out.ready.L = &m.mu
-	m.tasks.Go(func() { m.write(conn) })
+	m.tasks.Go(func() { m.write(h1.Direct(conn)) })
 	for {
 		frame, err := readFrame(in)
 		if err != nil || m.take(caller, nil, frame) != nil {
@@ -93,7 +95,7 @@ func (m *Mux) close() {
 	m.room.Broadcast()
 }
 
-func (m *Mux) write(conn net.Conn) {
+func (m *Mux) write(conn io.Writer) {
 	defer m.close()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -220,6 +222,7 @@ func (m *Mux) fail(s *Session, failure *fault.Fault) {
 }
 
 func (s *Session) run() {
+	parallel.GrowStack()
 	failure := lost
 	if err := s.mux.route(s.mux.ctx, s); err != nil {
 		failure = fault.Of(err)
