@@ -37,6 +37,17 @@ func EncodeName(name string) string {
 	return out.String()
 }
 
+// EncodeDelimiter returns what stands in encoded names where they have a listing's delimiter, and nowhere else.
+// It is empty if there is no such text.
+func EncodeDelimiter(delimiter string) string {
+	encoded := EncodeName(delimiter)
+	// A digit or a letter could be part of another byte's escape.
+	if delimiter == "" || isAlphanumeric(delimiter[0]) || strings.Contains(encoded, "/") {
+		return ""
+	}
+	return encoded
+}
+
 func isAlphanumeric(c byte) bool {
 	return c >= '0' && c <= '9' || c >= 'A' && c <= 'Z' || c >= 'a' && c <= 'z'
 }

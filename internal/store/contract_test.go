@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -87,8 +88,34 @@ func deletesConditionally(t *testing.T, open func() (store.Backend, error)) {
 	}
 }
 
+func skims(t *testing.T, open func() (store.Backend, error)) {
+	s, err := open()
+	testbed.Must(t, err)
+	all := []string{"a", "b--1", "b--2", "b--3--1", "b-x", "c--", "c--1", "d"}
+	for _, name := range append(all, "-") {
+		testbed.Must(t, store.Put(t.Context(), s, "skimmed/x--"+name, nil))
+	}
+	for _, limit := range []int{2, 100} {
+		entries, err := s.Skim(t.Context(), "skimmed/x--", "skimmed/x---", "--", limit)
+		testbed.Must(t, err)
+		var got []string
+		for _, entry := range entries {
+			got = append(got, strings.TrimPrefix(entry.Key, "skimmed/x--"))
+		}
+		want := []string{"a", "b--1", "b-x", "c--", "d"}
+		if _, listsAll := s.(*s3.Store); listsAll {
+			want = all
+		}
+		if want = want[:min(limit, len(want))]; !slices.Equal(got, want) {
+			t.Errorf("skimming gave %q, want %q", got, want)
+		}
+	}
+	testbed.Must(t, store.DeleteAll(t.Context(), s, "skimmed/"))
+}
+
 func contract(t *testing.T, open func() (store.Backend, error)) {
 	deletesConditionally(t, open)
+	skims(t, open)
 	ctx := t.Context()
 	is := func(err, want error) {
 		t.Helper()

@@ -70,11 +70,44 @@ type Store interface {
 // Backend is a whole store, and not the view of one that an instance gets.
 type Backend interface {
 	Store
+	Skimmer
 	// DeleteIf removes the key if it holds the value with this tag, and otherwise fails as a write does.
 	// The error is errors.ErrUnsupported if the store cannot do that, as many S3 servers cannot.
 	DeleteIf(ctx context.Context, key, tag string) error
 	// DeleteLeftovers frees what belongs to no key, and was written before a time. A crash in the middle of a write leaves such.
 	DeleteLeftovers(ctx context.Context, before time.Time) error
+}
+
+// Skimmer lists keys, and passes over the rest of each folder if it can do so at little cost.
+type Skimmer interface {
+	// Skim is Scan for a listing with a delimiter. It may leave out a key that is the same as the last one that
+	// it has listed, up to and including the first delimiter after the prefix.
+	Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]Entry, error)
+}
+
+// Skim is Skimmer's for any store. With no delimiter it leaves out nothing.
+func Skim(ctx context.Context, s Store, prefix, after, delimiter string, limit int) ([]Entry, error) {
+	if skimmer, ok := s.(Skimmer); ok && delimiter != "" {
+		return skimmer.Skim(ctx, prefix, after, delimiter, limit)
+	}
+	return s.Scan(ctx, prefix, after, limit)
+}
+
+// SkimBySeeking implements Skimmer for a store that has no round trips. next lists the first key after one.
+func SkimBySeeking(prefix, after, delimiter string, limit int, next func(after string) ([]Entry, error)) (entries []Entry, _ error) {
+	for len(entries) < limit {
+		found, err := next(after)
+		if err != nil || len(found) == 0 {
+			return entries, err
+		}
+		entries = append(entries, found[0])
+		after = found[0].Key
+		if at := strings.Index(after[len(prefix):], delimiter); at >= 0 {
+			// No key has this byte, which UTF-8 does not use.
+			after = after[:len(prefix)+at+len(delimiter)] + "\xff"
+		}
+	}
+	return entries, nil
 }
 
 // Create writes the value if the key is absent.

@@ -221,7 +221,7 @@ func (b Bucket) Delete(ctx context.Context, key string, only layout.Condition) e
 const (
 	// MaxDeletes is the most keys that one call may delete.
 	MaxDeletes    = 1000
-	deletesAtOnce = 16
+	deletesAtOnce = 64
 )
 
 // DeleteAll removes objects. It removes none if one of the keys is not valid.
@@ -250,9 +250,10 @@ func (b Bucket) IsEmpty(ctx context.Context) (bool, error) {
 
 // List returns a page.
 func (b Bucket) List(ctx context.Context, q values.Query) (values.Page, error) {
+	first := b.scanSummariesAhead(ctx, q)
 	page, err := b.view.List(ctx, b.area, q, values.Filter{})
 	if err == nil {
-		page.Objects, err = b.describe(ctx, page.Objects, q.WithMetadata)
+		page.Objects, err = b.describe(ctx, page.Objects, q.WithMetadata, first)
 	}
 	return page, err
 }

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hearth-workers/hearth/internal/state/chunks"
@@ -22,7 +25,7 @@ import (
 type meddled struct {
 	memory.Store
 	before func(key string) error
-	scans  int
+	scans  atomic.Int64
 }
 
 func (m *meddled) meddle(key string) error {
@@ -52,7 +55,7 @@ func (m *meddled) DeleteIf(ctx context.Context, key, tag string) error {
 }
 
 func (m *meddled) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
-	m.scans++
+	m.scans.Add(1)
 	return m.Store.Scan(ctx, prefix, after, limit)
 }
 
@@ -157,7 +160,54 @@ func TestAListingPassesManyTombstonesInFewRequests(t *testing.T) {
 	putText(t, objects, "kept", "")
 	page, err := objects.List(t.Context(), values.Query{Limit: 1, Delimiter: "/"})
 	check(t, err)
-	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans > 5 {
-		t.Errorf("got %+v in %d requests", page, s.scans)
+	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans.Load() > 5 {
+		t.Errorf("got %+v in %d requests", page, s.scans.Load())
+	}
+}
+
+func TestPagesWithADelimiterListWhatTheBucketHas(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	parts := []string{"a", "2", "f", "/", "/", "é", "-", strings.Repeat("x", 95)}
+	text := func(most int) (made string) {
+		for range random.IntN(most + 1) {
+			made += parts[random.IntN(len(parts))]
+		}
+		return made
+	}
+	for round := range 200 {
+		objects, _ := newR2(t, round%2 == 0)
+		isKept := map[string]bool{}
+		for range 40 {
+			key := "k" + text(4)
+			putText(t, objects, key, "")
+			isKept[key] = random.IntN(2) == 0
+			if !isKept[key] {
+				check(t, objects.Delete(t.Context(), key, layout.Condition{}))
+			}
+		}
+		q := values.Query{Prefix: "k" + text(1), Delimiter: text(2), Limit: 1 + random.IntN(6)}
+		var want, got []string
+		for key := range isKept {
+			if rest, hasPrefix := strings.CutPrefix(key, q.Prefix); hasPrefix && isKept[key] {
+				if folder, _, isInFolder := strings.Cut(rest, q.Delimiter); isInFolder && q.Delimiter != "" {
+					key = q.Prefix + folder + q.Delimiter
+				}
+				want = append(want, key)
+			}
+		}
+		for isLast := false; !isLast; isLast = q.Token == "" {
+			page, err := objects.List(t.Context(), q)
+			check(t, err)
+			got = append(got, page.Prefixes...)
+			for _, object := range page.Objects {
+				got = append(got, object.Key)
+			}
+			q.Token = page.Token
+		}
+		slices.Sort(want)
+		slices.Sort(got)
+		if want = slices.Compact(want); !slices.Equal(got, want) {
+			t.Fatalf("round %d, %+v:\ngot  %q\nwant %q", round, q, got, want)
+		}
 	}
 }

@@ -42,10 +42,11 @@ func (b Bucket) dropSummary(key, tag string, r *layout.Record) {
 }
 
 // describe gives listed files their sizes, ETags and times. One that has just been deleted is left out.
-func (b Bucket) describe(ctx context.Context, files []values.Listed, withMetadata bool) (_ []values.Listed, err error) {
+// first is from scanSummariesAhead.
+func (b Bucket) describe(ctx context.Context, files []values.Listed, withMetadata bool, first <-chan summaryPage) (_ []values.Listed, err error) {
 	var summaries map[string]layout.Summary
 	if !withMetadata {
-		if summaries, err = b.findSummaries(ctx, files); err != nil {
+		if summaries, err = b.findSummaries(ctx, files, first); err != nil {
 			return nil, err
 		}
 	}
@@ -85,28 +86,55 @@ func (b Bucket) describeByRecord(ctx context.Context, file *values.Listed, withM
 	return nil
 }
 
+// summaryPage is the result of one scan.
+type summaryPage struct {
+	entries []store.Entry
+	isLast  bool
+	err     error
+}
+
+// scanSummaries takes the store's keys of files. It reads enough for so many of those, of which a few have an old summary too.
+func (b Bucket) scanSummaries(ctx context.Context, prefix, after string, files int) summaryPage {
+	limit := min(files+files/8+2, values.MaxListed)
+	entries, err := b.store.Scan(ctx, layout.SummaryPrefix(prefix), layout.SummaryPrefix(after), limit)
+	return summaryPage{entries: entries, isLast: len(entries) < limit, err: err}
+}
+
+// scanSummariesAhead begins to read the summaries that a page will need, while its files are listed.
+// It returns nil if the page may need none.
+func (b Bucket) scanSummariesAhead(ctx context.Context, q values.Query) <-chan summaryPage {
+	after, err := b.area.StartOf(q)
+	if err != nil || !b.all.config.IsRemote || q.WithMetadata || q.Delimiter != "" {
+		return nil
+	}
+	first := make(chan summaryPage, 1)
+	go func() { first <- b.scanSummaries(ctx, b.area.Prefix(q.Prefix), after, q.Limit) }()
+	return first
+}
+
 // findSummaries returns, by their IDs, the summaries from the first file to the last.
 // A listing with a delimiter leaves gaps between its files, and each page goes past the gap that it ends in.
-func (b Bucket) findSummaries(ctx context.Context, files []values.Listed) (map[string]layout.Summary, error) {
+func (b Bucket) findSummaries(ctx context.Context, files []values.Listed, first <-chan summaryPage) (map[string]layout.Summary, error) {
 	found := map[string]layout.Summary{}
-	if len(files) == 0 || !b.all.config.IsRemote {
-		return found, nil
-	}
-	folder := layout.SummaryPrefix(layout.FilePrefix(b.account, "r2/"))
-	for len(files) > 0 {
-		limit := min(2*len(files), values.MaxListed)
-		page, err := b.store.Scan(ctx, folder, layout.SummaryPrefix(files[0].Stored.Key), limit)
-		for _, entry := range page {
+	for len(files) > 0 && b.all.config.IsRemote {
+		var page summaryPage
+		if first != nil {
+			page = <-first
+			first = nil
+		} else {
+			page = b.scanSummaries(ctx, b.area.Prefix(""), files[0].Stored.Key, len(files))
+			// The first is passed over in any case, so that a file with many old summaries cannot hold this up.
+			files = files[1:]
+		}
+		for _, entry := range page.entries {
 			if id, summary, ok := layout.ParseSummary(entry.Key); ok {
 				found[id] = summary
 			}
 		}
-		if err != nil || len(page) < limit {
-			return found, err
+		if page.err != nil || page.isLast {
+			return found, page.err
 		}
-		// The first is passed over in any case, so that a file with many old summaries cannot hold this up.
-		files = files[1:]
-		for len(files) > 0 && layout.SummaryPrefix(files[0].Stored.Key) <= page[limit-1].Key {
+		for len(files) > 0 && layout.SummaryPrefix(files[0].Stored.Key) <= page.entries[len(page.entries)-1].Key {
 			files = files[1:]
 		}
 	}

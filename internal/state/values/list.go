@@ -81,8 +81,8 @@ type Listed struct {
 	Stored       store.Entry
 }
 
-// startOf returns the store's key that a query's page begins after.
-func (a Area) startOf(q Query) (string, error) {
+// StartOf returns the store's key that a query's page begins after.
+func (a Area) StartOf(q Query) (string, error) {
 	token, err := hex.DecodeString(q.Token)
 	rest, hasPrefix := strings.CutPrefix(q.StartAfter, q.Prefix)
 	switch at := strings.Index(rest, q.Delimiter); {
@@ -101,7 +101,7 @@ func (a Area) startOf(q Query) (string, error) {
 
 // List returns a page. The query's prefix must be in the area.
 func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page Page, _ error) {
-	after, err := a.startOf(q)
+	after, err := a.StartOf(q)
 	if err != nil {
 		return page, err
 	}
@@ -109,8 +109,15 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 	limit := min(q.Limit, MaxListed)
 	scanned := limit + 1
 	last := ""
+	storedDelimiter := ""
+	if a.IsFiles {
+		storedDelimiter = layout.EncodeDelimiter(q.Delimiter)
+	}
+	skimBy := storedDelimiter
 	for more := limit > 0; more; {
-		entries, err := v.store.Scan(ctx, a.Prefix(q.Prefix), after, scanned)
+		isSkimmed := skimBy != ""
+		entries, err := store.Skim(ctx, v.store, a.Prefix(q.Prefix), after, skimBy, scanned)
+		skimBy = storedDelimiter
 		if err != nil {
 			return page, err
 		}
@@ -118,6 +125,7 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 			entries = slices.DeleteFunc(entries, func(e store.Entry) bool { return e.Key > filter.Last })
 		}
 		more = len(entries) == scanned
+	scan:
 		for _, entry := range entries {
 			name, _ := a.Name(entry.Key)
 			isTombstone := a.IsFiles && entry.Size == layout.TombstoneSize
@@ -125,8 +133,15 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 				scanned = max(scanned, MaxListed) // There may be many more.
 			}
 			switch at := strings.Index(name[len(q.Prefix):], q.Delimiter); {
-			case entry.Key <= after || isTombstone || filter.Hides != nil && filter.Hides(name):
-				after = max(after, entry.Key)
+			case entry.Key <= after:
+			case isTombstone || filter.Hides != nil && filter.Hides(name):
+				after = entry.Key
+				// Its common prefix counts only if one of the keys that were left out does.
+				if isSkimmed && at >= 0 {
+					skimBy = ""
+					more = true
+					break scan
+				}
 			case len(page.Objects)+len(page.Prefixes) == limit:
 				page.Token = hex.EncodeToString([]byte(after[len(a.Folder):]))
 				page.Last = last

@@ -4,14 +4,12 @@ package dir
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -26,8 +24,9 @@ import (
 
 // Store implements store.Backend.
 type Store struct {
-	root string
-	work string // files being written, and locks
+	root     string
+	work     string // files being written, and locks
+	listings *listings
 }
 
 // Open opens the directory, and makes it if need be.
@@ -36,7 +35,7 @@ func Open(root string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{root: root, work: filepath.Join(root, ".work")}
+	s := &Store{root: root, work: filepath.Join(root, ".work"), listings: newListings()}
 	if err := fsync.MkdirAll(s.work); err != nil {
 		return nil, fmt.Errorf("cannot use %s as the store: %w", root, err)
 	}
@@ -200,50 +199,4 @@ func (s *Store) locked(ctx context.Context, key string, do func() error) error {
 		return errors.Join(err, ctx.Err())
 	}
 	return do()
-}
-
-// Scan implements store.Store.
-func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, err error) {
-	folder := prefix[:strings.LastIndexByte(prefix, '/')+1]
-	if folder != "" {
-		if _, err := s.path(ctx, strings.TrimSuffix(folder, "/")); err != nil {
-			return nil, err
-		}
-	}
-	if err = s.walk(ctx, folder, prefix, after, limit, &entries); err == nil && len(entries) == 0 {
-		err = s.checkRoot()
-	}
-	return entries, err
-}
-
-func (s *Store) walk(ctx context.Context, folder, prefix, after string, limit int, entries *[]store.Entry) error {
-	files, err := os.ReadDir(filepath.Join(s.root, folder))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return nil
-	}
-	var keys []string
-	for _, file := range files {
-		key := folder + file.Name()
-		if file.IsDir() {
-			key += "/"
-		}
-		if file.Name()[0] != '.' && strings.HasPrefix(key, prefix) &&
-			(key > after || file.IsDir() && strings.HasPrefix(after, key)) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	for _, key := range keys {
-		if err = cmp.Or(err, ctx.Err()); err != nil || len(*entries) == limit {
-			break
-		}
-		if strings.HasSuffix(key, "/") {
-			err = s.walk(ctx, key, prefix, after, limit, entries)
-		} else if info, failure := os.Stat(filepath.Join(s.root, key)); failure == nil {
-			*entries = append(*entries, store.Entry{Key: key, Size: info.Size(), Modified: info.ModTime()})
-		} else if !errors.Is(failure, fs.ErrNotExist) {
-			err = failure
-		}
-	}
-	return err
 }

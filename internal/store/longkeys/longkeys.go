@@ -83,7 +83,12 @@ func (s *Store) DeleteIf(ctx context.Context, key, tag string) error {
 }
 
 // Scan implements store.Store.
-func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (found []store.Entry, _ error) {
+func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	return s.Skim(ctx, prefix, after, "", limit)
+}
+
+// Skim implements store.Skimmer.
+func (s *Store) Skim(ctx context.Context, prefix, after, delimiter string, limit int) (found []store.Entry, _ error) {
 	if len(prefix) >= s.stemLength() {
 		found, err := s.withStem(ctx, s.stem(prefix), prefix, after)
 		return found[:min(len(found), limit)], err
@@ -102,7 +107,7 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (foun
 	}
 	for more := true; more && len(found) < limit; {
 		asked := limit - len(found)
-		page, err := s.inner.Scan(ctx, prefix, after, asked)
+		page, err := store.Skim(ctx, s.inner, prefix, after, delimiter, asked)
 		if err != nil {
 			return nil, err
 		}

@@ -63,6 +63,13 @@ func (s *Store) Write(ctx context.Context, key string, data []byte, only store.C
 	return tag, nil
 }
 
+// Skim implements store.Skimmer.
+func (s *Store) Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]store.Entry, error) {
+	return store.SkimBySeeking(prefix, after, delimiter, limit, func(after string) ([]store.Entry, error) {
+		return s.Scan(ctx, prefix, after, 1)
+	})
+}
+
 // Scan implements store.Store.
 func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, _ error) {
 	s.mu.Lock()

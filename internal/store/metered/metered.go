@@ -68,8 +68,13 @@ func (s *Store) Write(ctx context.Context, key string, value []byte, only store.
 
 // Scan implements store.Store.
 func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	return s.Skim(ctx, prefix, after, "", limit)
+}
+
+// Skim implements store.Skimmer.
+func (s *Store) Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]store.Entry, error) {
 	const keysInAPage = 1000
-	entries, err := s.inner.Scan(ctx, prefix, after, limit)
+	entries, err := store.Skim(ctx, s.inner, prefix, after, delimiter, limit)
 	s.lists.Add(float64(1 + max(len(entries)-1, 0)/keysInAPage))
 	return entries, s.noted(err)
 }

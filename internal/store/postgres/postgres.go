@@ -116,12 +116,22 @@ type listed struct {
 }
 
 // Scan implements store.Store.
-func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, _ error) {
+func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+	return s.list(ctx, s.table.scan, prefix, after, limit)
+}
+
+// Skim implements store.Skimmer.
+func (s *Store) Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]store.Entry, error) {
+	return s.list(ctx, s.table.skim, prefix, after, limit, []byte(delimiter), len(prefix))
+}
+
+// list takes a statement whose first parameters are a range of keys and a limit.
+func (s *Store) list(ctx context.Context, statement, prefix, after string, limit int, more ...any) (entries []store.Entry, _ error) {
 	from := max(prefix, after+"\x00")
 	// No key has this byte, which UTF-8 does not use.
 	to := prefix + "\xff"
 	fields := func(r *listed) []any { return []any{&r.key, &r.size, &r.modified, &r.tag} }
-	rows, err := read(ctx, s.connections, retry.ListPatience, fields, s.table.scan, []byte(from), []byte(to), limit)
+	rows, err := read(ctx, s.connections, retry.ListPatience, fields, statement, append([]any{[]byte(from), []byte(to), limit}, more...)...)
 	for _, r := range rows {
 		if r.key != nil {
 			entries = append(entries, store.Entry{Key: string(r.key), Size: r.size.Int64, Modified: r.modified.Time, Tag: r.tag.String})

@@ -19,7 +19,7 @@ type table struct {
 	// define makes the table, unless another node has just done so.
 	define string
 	// Each read yields at least one row, whose first column says whether the server is a standby.
-	get, scan, unnamed string
+	get, scan, skim, unnamed string
 	// getSeveral is for a connection that has just committed, and so is no standby's.
 	getSeveral string
 	// Each change yields the row's object if it has happened, and otherwise nothing.
@@ -73,6 +73,17 @@ func newTable(name string) table {
 	t.get = read(`SELECT value, tag, object FROM {table} WHERE key = $1`)
 	t.scan = read(`SELECT key, size, modified, tag FROM {table}
 		WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT $3`) + ` ORDER BY key`
+	// Each step looks up the next key, past the last one's folder if that has one. The limit ends the steps.
+	t.skim = read(`WITH RECURSIVE skimmed AS (
+			(SELECT key, size, modified, tag FROM {table} WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT 1)
+			UNION ALL
+			SELECT next.* FROM skimmed AS last,
+				position($4::bytea IN substr(last.key, $5::int + 1)) AS at,
+				LATERAL (SELECT key, size, modified, tag FROM {table}
+					WHERE key > CASE at WHEN 0 THEN last.key ELSE substr(last.key, 1, $5 + at - 1 + length($4)) || decode('ff', 'hex') END
+						AND key < $2 AND (key < '.' OR key >= '/')
+					ORDER BY key LIMIT 1) AS next
+		) SELECT * FROM skimmed LIMIT $3`) + ` ORDER BY key`
 	t.unnamed = read(`SELECT name FROM unnest($1::text[]) AS name WHERE NOT EXISTS (SELECT FROM {table} WHERE object = name)`)
 	t.getSeveral = fill(`SELECT key, value, tag FROM {table} WHERE key = ANY ($1::bytea[]) AND object IS NULL`)
 	t.put = fill(upsert + ` RETURNING object`)

@@ -178,11 +178,12 @@ type listing struct {
 
 // Scan implements store.Store.
 func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entries []store.Entry, err error) {
-	query := url.Values{"list-type": {"2"}, "prefix": {s.prefix + prefix}, "max-keys": {strconv.Itoa(min(limit, 1000))}}
+	query := url.Values{"list-type": {"2"}, "prefix": {s.prefix + prefix}}
 	if after != "" {
 		query.Set("start-after", s.prefix+after)
 	}
 	for more := true; more && len(entries) < limit; {
+		query.Set("max-keys", strconv.Itoa(min(limit-len(entries), 1000)))
 		a, _ := s.send(ctx, request{method: http.MethodGet, query: query})
 		if a.err != nil {
 			return nil, a.err
@@ -200,6 +201,11 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 		query.Set("continuation-token", page.NextContinuationToken)
 	}
 	return entries[:min(len(entries), limit)], nil
+}
+
+// Skim implements store.Skimmer, and leaves out nothing. S3's own delimiter would not say whether a folder's first key is a tombstone.
+func (s *Store) Skim(ctx context.Context, prefix, after, _ string, limit int) ([]store.Entry, error) {
+	return s.Scan(ctx, prefix, after, limit)
 }
 
 // Delete implements store.Store.
