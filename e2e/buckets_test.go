@@ -17,8 +17,6 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 
@@ -33,17 +31,6 @@ func deployBuckets(c *testbed.Cluster) {
 	c.Grow(2, "--r2-host", "127.0.0.1", "--policy", "local")
 	create(c, "r2/buckets", object{"name": "bucket"})
 	c.Deploy("files", bucketsWorker, "bindings", bindings(object{"type": "r2_bucket", "name": "BUCKET", "bucket_name": "bucket"}))
-}
-
-// s3Client is AWS's own, for a node whose S3 API is at its address. It sends each request once.
-func s3Client(n *testbed.Node, key aws.Credentials) *s3.Client {
-	return s3.New(s3.Options{
-		BaseEndpoint: new("http://" + n.Listen),
-		UsePathStyle: true,
-		Region:       "auto",
-		Credentials:  credentials.StaticCredentialsProvider{Value: key},
-		Retryer:      aws.NopRetryer{},
-	})
 }
 
 // s3Code is S3's name for an error, or "" if there was none.
@@ -224,7 +211,7 @@ func TestR2IsLinearizableOnAStoreThatHoldsRequestsBack(t *testing.T) {
 	c := testbed.NewCluster(t)
 	far := c.OnFarS3()
 	deployBuckets(c)
-	key := accessKey(t, c.Nodes[0].API)
+	key := testbed.AccessKey(t, c.Nodes[0].API)
 	// A node sends a request again after 2 s, so each of these lands after its call, and after later ones.
 	var held atomic.Int32
 	chance := rand.New(rand.NewPCG(*faultSeed, 0))
@@ -265,7 +252,7 @@ func TestR2IsLinearizableOnAStoreThatHoldsRequestsBack(t *testing.T) {
 		clients.Go(func() {
 			random := rand.New(rand.NewPCG(*faultSeed, uint64(id+1)))
 			n := c.Nodes[id/keys]
-			client := s3Client(n, key)
+			client := testbed.S3Client(n.Listen, key)
 			seen := ""
 			for turn := range pick(50, 1500) {
 				call := bucketCall{key: fmt.Sprint("k", id%keys), method: []string{"get", "get", "put", "put", "delete"}[random.IntN(5)]}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -186,6 +187,81 @@ func TestALoopingRequestHurtsOnlyItself(t *testing.T) {
 	if failed.Load() >= int64(count/100) {
 		t.Fatalf("%d of %d other requests failed", failed.Load(), count)
 	}
+}
+
+func TestManyKeysAtOnce(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t).Grow(1)
+	n := c.Nodes[0]
+	id := create(c, "storage/kv/namespaces", object{"title": "kv"})
+	c.Deploy("app", `export default { async fetch(request, { KV }) {
+		const { keys, prefix } = Object.fromEntries(new URL(request.url).searchParams);
+		if (keys) return Response.json([...(await KV.getWithMetadata(keys.split(","))).values()].map((got) => got && [got.value.slice(0, 5), got.metadata]));
+		const names = [];
+		for (let page = {}; !page.list_complete; names.push(...page.keys.map((key) => key.name + (key.expiration ? "!" : "")))) {
+			page = await KV.list({ prefix, limit: 2, cursor: page.cursor });
+		}
+		return Response.json(names);
+	} }`, "bindings", bindings(object{"type": "kv_namespace", "name": "KV", "namespace_id": id}))
+	bulk := func(method string, items any) error {
+		return n.API.Call(t.Context(), method, "/accounts/{account}/storage/kv/namespaces/"+id+"/bulk", items, nil)
+	}
+	const read = "app/?keys=%C3%A9/%25,empty,large,twice,n0,n1999,absent"
+	n.Expect(read, `[null,null,null,null,null,null,null]`)
+
+	pairs := []object{
+		{"key": "é/%", "value": "w6k=", "base64": true, "metadata": object{"ü": 1}, "expiration_ttl": 600},
+		{"key": "empty", "value": ""},
+		{"key": "large", "value": strings.Repeat("large", 20_000)},
+		{"key": "twice", "value": "first"},
+		{"key": "é"}, {"key": "é/"}, {"key": "é/😀"}, {"key": "é/\uffff"}, {"key": "é0"},
+	}
+	for i := range 2000 {
+		pairs = append(pairs, object{"key": fmt.Sprint("n", i), "value": fmt.Sprint(i)})
+	}
+	must(t, bulk(http.MethodPut, append(pairs, object{"key": "twice", "value": "last"})))
+	for range 2 {
+		n.Expect(read, `[["é",{"ü":1}],["",null],["large",null],["last",null],["0",null],["1999",null],null]`)
+	}
+	equal(t, "reads that the node answered", c.Sum("kv_reads_total.hit"), 8)
+	n.Expect("app/?prefix=%C3%A9/", "[\"é/\",\"é/%!\",\"é/\uffff\",\"é/😀\"]")
+	n.Expect("app/?prefix=n199", `["n199","n1990","n1991","n1992","n1993","n1994","n1995","n1996","n1997","n1998","n1999"]`)
+	n.Expect("app/?prefix=m", `[]`)
+
+	err := bulk(http.MethodPut, []object{{"key": "good"}, {"key": "brief", "expiration_ttl": 5}})
+	contains(t, err, `key "brief"`, "must be at least 60")
+	must(t, bulk(http.MethodDelete, []string{"é/%", "large", "n0", "absent"}))
+	n.Expect(read, `[null,["",null],null,["last",null],null,["1999",null],null]`)
+}
+
+func TestNodesShareARateLimit(t *testing.T) {
+	t.Parallel()
+	c := testbed.NewCluster(t, "--policy", "local").Grow(3)
+	c.Deploy("app", `export default { fetch: (request, { LIMIT }) => LIMIT.limit(JSON.parse(decodeURIComponent(request.url.split("?")[1])))
+		.then(({ success }) => success, String).then((outcome) => new Response(outcome)) }`,
+		"bindings", bindings(object{"type": "ratelimit", "name": "LIMIT", "namespace_id": "1", "simple": object{"limit": 2, "period": 60}}))
+	limit := func(n *testbed.Node, options string) string { return n.Get("app/?" + url.PathEscape(options)).Body }
+	tries := 0
+	testbed.Eventually(t, "three calls fall into one window", func() bool {
+		tries++
+		options := fmt.Sprintf(`{"key": "é %d"}`, tries)
+		return limit(c.Nodes[0], options)+limit(c.Nodes[1], options)+limit(c.Nodes[2], options) == "truetruefalse"
+	})
+	for options, want := range map[string]string{
+		`{"limit": 0}`:       "false",
+		`{"period": 10}`:     "true",
+		`{"account": "any"}`: "Error: bad rate limit options: [account]",
+		`{"key": 1}`:         "Error: invalid key: 1",
+		`{"period": 5}`:      "Error: unsupported period: 5",
+		`{"delta": 0}`:       "RangeError: delta must be non-zero",
+		`null`:               "Error: invalid rate limit options",
+	} {
+		equal(t, options, limit(c.Nodes[0], options), want)
+	}
+	equal(t, "storage processes", c.Instances(testbed.Storage), 0)
+	c.Nodes[1].Kill()
+	c.Nodes[2].Kill()
+	equal(t, "with the other nodes dead", limit(c.Nodes[0], `{"key": "new"}`), "true")
 }
 
 func TestKVIsReadFromTheCallersNode(t *testing.T) {

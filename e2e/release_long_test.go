@@ -52,7 +52,7 @@ func TestAnUpgradeFromTheLastRelease(t *testing.T) {
 	h.recover()
 	useObjects()
 	h.expectWhole()
-	_, err := s3Client(c.Nodes[0], accessKey(t, ci)).ListBuckets(t.Context(), nil)
+	_, err := testbed.S3Client(c.Nodes[0].Listen, testbed.AccessKey(t, ci)).ListBuckets(t.Context(), nil)
 	must(t, err)
 
 	late := c.Add()

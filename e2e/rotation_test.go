@@ -71,7 +71,7 @@ func TestTheKeyIsRotatedUnderLoad(t *testing.T) {
 	deployCounters(c, "counters", true)
 	c.Deploy("secret", showsItsSecret, "bindings", withSecret("earlier"))
 	c.Deploy("secret", showsItsSecret, "bindings", withSecret("sealed"))
-	owners := []string{string(catalog.KeyOf(n.API.Account, "secret")), stored[0].ID, accessKey(t, ci).AccessKeyID}
+	owners := []string{string(catalog.KeyOf(n.API.Account, "secret")), stored[0].ID, testbed.AccessKey(t, ci).AccessKeyID}
 	equal(t, "secrets that the key opens", secretsOpenedBy(t, c.Store, testbed.Key, owners...), 4)
 	place := filepath.Join(t.TempDir(), "backups")
 	hearth.Run("store", "backup", c.Store, place)
@@ -135,9 +135,9 @@ func TestABackupYieldsNoCredential(t *testing.T) {
 	}
 	equal(t, "the catalog has what looks like keys", len(candidates) >= 2, true)
 	for _, api := range []client.Client{n.API, ci} {
-		key := accessKey(t, api)
+		key := testbed.AccessKey(t, api)
 		list := func() error {
-			_, err := s3Client(n, key).ListBuckets(t.Context(), nil)
+			_, err := testbed.S3Client(n.Listen, key).ListBuckets(t.Context(), nil)
 			return err
 		}
 		must(t, list())

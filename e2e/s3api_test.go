@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -20,16 +19,8 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
-	"github.com/hearth-workers/hearth/internal/control/client"
 	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
-
-// accessKey makes an S3 key of an API token, as Cloudflare's docs say to.
-func accessKey(t *testing.T, api client.Client) aws.Credentials {
-	var token struct{ ID string }
-	must(t, api.Call(t.Context(), http.MethodGet, "/accounts/{account}/tokens/verify", nil, &token))
-	return aws.Credentials{AccessKeyID: token.ID, SecretAccessKey: fmt.Sprintf("%x", sha256.Sum256([]byte(api.Token)))}
-}
 
 // withBucket returns a node whose S3 API is at its address, which needs no name to be looked up.
 func withBucket(c *testbed.Cluster) *testbed.Node {
@@ -50,7 +41,7 @@ func randomFile(t *testing.T, size int64) string {
 func TestRcloneCopiesListsAndChecks(t *testing.T) {
 	t.Parallel()
 	n := withBucket(testbed.NewCluster(t).On(testbed.StartS3(t)))
-	key := accessKey(t, n.API)
+	key := testbed.AccessKey(t, n.API)
 	rclone := func(args ...string) string {
 		t.Helper()
 		cmd := exec.Command("rclone", append(args, "--config", "", "--transfers", "16", "--retries", "1", "--low-level-retries", "1",
@@ -92,7 +83,7 @@ func TestRcloneCopiesListsAndChecks(t *testing.T) {
 func TestTheAWSSDKForJavaScript(t *testing.T) {
 	t.Parallel()
 	n := withBucket(testbed.NewCluster(t))
-	key := accessKey(t, n.API)
+	key := testbed.AccessKey(t, n.API)
 	node := exec.Command("node", "--test", "--test-reporter=tap", "s3.test.js")
 	node.Dir = testbed.Root("e2e", "testdata", "clients")
 	node.Env = []string{
@@ -117,7 +108,7 @@ func TestPresignedURLs(t *testing.T) {
 	n := c.Nodes[0]
 	c.DeployStores()
 	hearth := testbed.CLI(t, n.API)
-	key := accessKey(t, n.API)
+	key := testbed.AccessKey(t, n.API)
 	_, port, _ := net.SplitHostPort(n.Listen)
 	address := fmt.Sprintf("http://%s.r2.localhost:%s/loads/photo", n.API.Account, port)
 	put := func(signed string, headers ...string) testbed.Reply {
@@ -145,8 +136,8 @@ func TestPresignedURLs(t *testing.T) {
 		"SignatureDoesNotMatch": put(strings.Replace(good, "Expires=60", "Expires=600", 1)),
 		"does not match":        put(presign(t, key, http.MethodGet, address, time.Now())),
 		"is not signed":         put(good, "X-Amz-Copy-Source", "loads/other"),
-		"another account":       put(presign(t, accessKey(t, acme), http.MethodPut, address, time.Now())),
-		"the scope storage":     put(presign(t, accessKey(t, reader), http.MethodPut, address, time.Now())),
+		"another account":       put(presign(t, testbed.AccessKey(t, acme), http.MethodPut, address, time.Now())),
+		"the scope storage":     put(presign(t, testbed.AccessKey(t, reader), http.MethodPut, address, time.Now())),
 		"InvalidAccessKeyId":    put(presign(t, aws.Credentials{AccessKeyID: "none", SecretAccessKey: "x"}, http.MethodPut, address, time.Now())),
 		"no signature":          put(address),
 	} {
@@ -155,7 +146,7 @@ func TestPresignedURLs(t *testing.T) {
 	}
 	// Without an account in the host, a key names its own account's bucket.
 	unnamed := strings.Replace(address, n.API.Account+".", "", 1)
-	contains(t, put(presign(t, accessKey(t, acme), http.MethodPut, unnamed, time.Now())).Body, "NoSuchBucket")
+	contains(t, put(presign(t, testbed.AccessKey(t, acme), http.MethodPut, unnamed, time.Now())).Body, "NoSuchBucket")
 	n.Expect("stores/download?key=photo", "pixels")
 }
 

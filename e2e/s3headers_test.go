@@ -262,7 +262,7 @@ func TestEveryHeaderOfTheS3APIHasAVerdict(t *testing.T) {
 	t.Parallel()
 	c := testbed.NewCluster(t)
 	deployBuckets(c)
-	key := accessKey(t, c.Nodes[0].API)
+	key := testbed.AccessKey(t, c.Nodes[0].API)
 	verdicts := s3Verdicts()
 	fields := map[string]bool{}
 	for _, method := range objectCalls {
@@ -274,7 +274,7 @@ func TestEveryHeaderOfTheS3APIHasAVerdict(t *testing.T) {
 	}
 	expectVerdicts(t, slices.Collect(maps.Keys(fields)), verdicts)
 	for i, field := range slices.Sorted(maps.Keys(verdicts)) {
-		t.Run(field, func(t *testing.T) { verdicts[field](s3Trial{t, s3Client(c.Nodes[i%2], key)}, field) })
+		t.Run(field, func(t *testing.T) { verdicts[field](s3Trial{t, testbed.S3Client(c.Nodes[i%2].Listen, key)}, field) })
 	}
 }
 
@@ -287,7 +287,7 @@ func TestR2sConditionsOnWrites(t *testing.T) {
 	failing := map[string]string{"if-match": `"other"`, "if-none-match": "*", "if-unmodified-since": past, "if-modified-since": future}
 	holding := map[string]string{"if-match": "*", "if-none-match": `"other"`, "if-unmodified-since": future, "if-modified-since": past}
 	for _, n := range c.Nodes {
-		s := s3Trial{t, s3Client(n, accessKey(t, n.API))}
+		s := s3Trial{t, testbed.S3Client(n.Listen, testbed.AccessKey(t, n.API))}
 		for name := range failing {
 			_ = s.fails("CopyObject", object{"cf-copy-destination-" + name: failing[name]}, 412)
 			s.succeeds("CopyObject", object{"cf-copy-destination-" + name: holding[name]})

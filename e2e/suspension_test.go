@@ -37,7 +37,7 @@ func TestASuspendedAccountServesNothingAndKeepsItsData(t *testing.T) {
 	zone := addZone(t, c, "example.com", apitypes.ZoneSettings{Origin: origin.URL})
 	create(c, "r2/buckets/loads/domains/custom", object{"domain": "files.example.com", "zoneId": zone.ID, "enabled": true})
 	owner := clientFrom(cli.Run("token", "create", "default", "owner"))
-	presigned := presign(t, accessKey(t, owner), http.MethodGet, "http://"+owner.Account+".r2.localhost/loads/photo", time.Now())
+	presigned := presign(t, testbed.AccessKey(t, owner), http.MethodGet, "http://"+owner.Account+".r2.localhost/loads/photo", time.Now())
 	presigned = strings.TrimPrefix(presigned, "http://")
 	answers := map[string]string{"stores/download?key=photo": "pixels", "files.example.com/photo": "pixels", "example.com/a.css": "origin"}
 	expectServed := func() {

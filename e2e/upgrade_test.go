@@ -175,8 +175,8 @@ func fixtureTenant(t *testing.T, n *testbed.Node, name string) client.Client {
 // expectAccess checks that a token opens the API and a bucket, and that the store has no key to either.
 func expectAccess(t *testing.T, n *testbed.Node, api client.Client, bucket string) {
 	t.Helper()
-	key := accessKey(t, api)
-	_, err := s3Client(n, key).HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: &bucket})
+	key := testbed.AccessKey(t, api)
+	_, err := testbed.S3Client(n.Listen, key).HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: &bucket})
 	must(t, err)
 	equal(t, "files of the store that have the key", fmt.Sprint(filesWith(t, n.Store(), key.SecretAccessKey, api.Token)), "[]")
 }

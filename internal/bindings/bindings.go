@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/hearth-workers/hearth/internal/bindings/ratelimit"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -51,6 +52,7 @@ type Calls struct {
 	Edge       Edge
 	KV         *kvcache.Cache
 	Buckets    *r2.Buckets
+	RateLimits *ratelimit.Limiter
 	// Usage gets the calls to storage.
 	Usage *usage.Log
 	Log   *slog.Logger

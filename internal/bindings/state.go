@@ -29,9 +29,6 @@ func (c *Calls) resolveState(caller *invocation.Caller, b *catalog.Binding) (to 
 		to.worker = caller.Worker
 		to.version = caller.Manifest
 		entry.Event = invocation.EventAsset
-	case catalog.BindRateLimit:
-		entry.Entrypoint = "RateLimit"
-		entry.Props = b.Target.Props
 	case catalog.BindWorkflow:
 		r := c.Catalog.Snapshot().Named(account, catalog.KindWorkflow, "", b.Target.ID)
 		if r == nil {

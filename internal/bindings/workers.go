@@ -86,7 +86,8 @@ func (c *Calls) resolve(ctx context.Context, caller *invocation.Caller, callHead
 	}
 	account := caller.Worker.Account()
 	to.binding = b
-	if b.Type == catalog.BindStoredSecret {
+	// The node answers these itself.
+	if b.Type == catalog.BindStoredSecret || b.Type == catalog.BindRateLimit {
 		return to, nil
 	}
 	if b.Type == catalog.BindHyperdrive {
@@ -175,6 +176,9 @@ func (c *Calls) fetchBinding(
 	to, err := c.resolve(r.Context(), caller, callHeader)
 	if err != nil {
 		return err
+	}
+	if to.worker == "" && to.binding.Type == catalog.BindRateLimit {
+		return c.rateLimit(caller.Worker.Account(), to.binding, w, r)
 	}
 	if to.worker == "" {
 		return c.secret(caller.Worker.Account(), to.binding, w)

@@ -231,8 +231,6 @@ func (m *Manifest) Uses() (uses []Use) {
 			uses = append(uses, Use{Queue: b.Target.ID})
 		} else if b.Kind() != "" {
 			uses = append(uses, Use{Kind: b.Kind(), Resource: b.Target.ID})
-		} else if b.Type == BindRateLimit && !slices.Contains(uses, Use{}) {
-			uses = append(uses, Use{})
 		}
 	}
 	return uses

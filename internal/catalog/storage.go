@@ -9,7 +9,7 @@ import (
 // own, so a manifest has only the classes. Each is a group with
 // its own processes, so that work in one cannot hold up another:
 //
-//	storage          queues and rate limits
+//	storage          queues
 //	storage-kv       all KV namespaces
 //	storage-d1-<ID>  one D1 database
 

@@ -123,15 +123,16 @@ type Use struct {
 	Resource string `json:"resource,omitempty"`
 }
 
-// CallsHost reports whether the callee's hosts get the calls. Rate limits keep nothing, and so run in an instance.
+// CallsHost reports whether the callee's hosts get the calls.
 func (use Use) CallsHost() bool { return use.Kind != "" || use.Queue != "" }
 
-// Callee returns the Worker that a Use of an account's leads to. It is empty for a bucket, which the node itself serves.
+// Callee returns the Worker that a Use of an account's leads to. It is empty for what the node itself serves:
+// a bucket, or a rate limit, for which store formats 1 and 2 have the zero Use.
 func (use Use) Callee(account string) WorkerKey {
 	switch {
 	case use.Worker != "":
 		return KeyOf(account, use.Worker)
-	case use.Kind == KindR2:
+	case use.Kind == KindR2 || use == Use{}:
 		return ""
 	}
 	return StorageFor(&Resource{Account: account, Kind: use.Kind, ID: use.Resource})

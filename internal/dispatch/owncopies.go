@@ -12,17 +12,14 @@ import (
 )
 
 // mayCopy reports whether this node could run a call on a copy of its own, to spare the hop.
-// A copy of the storage Worker would count rate limits by itself, and a node of weight 0 runs nothing.
+// A node of weight 0 runs nothing.
 func (d *Dispatcher) mayCopy(call *Call, request placement.Request[*peer.Peer]) bool {
 	awayFromHome := len(request.Ranked) > 0 && !request.Ranked[0].Self
 	if request.Policy != policy.Adaptive || !awayFromHome || request.Self.Weight == 0 || call.Pin != pool.Unpinned {
 		return false
 	}
 	// Without the store, a new copy would fail the KV reads that its home can still answer from memory.
-	if !homes.Storing.Fits(request.Self) && !d.config.Pool.Has(call.Ref) {
-		return false
-	}
-	return !call.Worker.IsStorage()
+	return homes.Storing.Fits(request.Self) || d.config.Pool.Has(call.Ref)
 }
 
 func (d *Dispatcher) keepsCopy(key catalog.WorkerKey) bool {

@@ -16,9 +16,6 @@ import (
 // When an account has no more space, its storage Workers go on committing, since a delete is a write too.
 // What would add data is refused on its way in, by the host's own node, with words that say why.
 
-// maxInlineKV is the largest value that KV's engine keeps in its database. A larger one is a file.
-const maxInlineKV = 64 << 10
-
 // checkSpace refuses a call that would add data to a full account.
 func (d *Dispatcher) checkSpace(call *Call) error {
 	if !call.Host || !call.Worker.IsStorage() || call.Context == nil {
@@ -29,9 +26,10 @@ func (d *Dispatcher) checkSpace(call *Call) error {
 	switch entrypoint := call.Context.Entry.Entrypoint; {
 	case entrypoint == "KV" && req.Method == http.MethodPut:
 		// A stream may turn out to be large.
-		if req.Body.MayExceed(maxInlineKV) {
+		if req.Body.MayExceed(invocation.MaxInlineKV) {
 			refusedAt = catalog.Over
 		}
+	case entrypoint == invocation.KVBatch && req.Method == http.MethodPut:
 	case entrypoint == "Queue" && invocation.IsSend(req.Target):
 	case entrypoint == "DatabaseAdmin" && strings.HasSuffix(req.Target, "/load"):
 	default:

@@ -150,6 +150,13 @@ func StorageEntry(r *catalog.Resource) Entry {
 	return Entry{Entrypoint: entrypoint, Props: []byte(`{"` + prop + `":"` + id + `"}`)}
 }
 
+const (
+	// KVBatch is the entrypoint by which a node reads or changes many keys of a namespace at once. See js/kv.ts in package workerd.
+	KVBatch = "KVBatch"
+	// MaxInlineKV is the largest value that KV's engine keeps in its database. A larger one is a file, and no part of a batch.
+	MaxInlineKV = 64 << 10
+)
+
 // IsSend reports whether a request to a queue, by its target, adds messages.
 func IsSend(target string) bool {
 	path, _, _ := strings.Cut(target, "?")

@@ -50,6 +50,7 @@ func (n *Node) newAPI() http.Handler {
 		Port:          n.visitors.Addr().(*net.TCPAddr).Port,
 		MaxBundle:     int64(n.MaxBundle),
 		CallState:     n.callState,
+		CallBatch:     n.callBatch,
 		CheckDatabase: n.databases.Check,
 		Queues:        n.queues,
 		Watch:         n.tails.Watch,
@@ -71,15 +72,17 @@ func (n *Node) newAPI() http.Handler {
 	return server
 }
 
-func (n *Node) callState(
-	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request,
+func (n *Node) callState(ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request) (*relay.Response, error) {
+	return n.callBatch(ctx, r, entry, req, []*relay.Request{req})
+}
+
+// callBatch is callState for a request that stands for its parts, which are counted in its place.
+func (n *Node) callBatch(
+	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request, parts []*relay.Request,
 ) (*relay.Response, error) {
 	key := catalog.StorageOf(r.Account)
 	if r.Kind == catalog.KindWorkflow {
 		key = catalog.WorkerKey(r.Owner)
-	}
-	if r.Kind == catalog.KindKV || r.Kind == catalog.KindQueue && invocation.IsSend(req.Target) {
-		n.usage.Add(r.Meter(), usage.Operation(r.Kind, req.Method))
 	}
 	result, err := n.dispatcher.Call(ctx, &dispatch.Call{
 		Ref:      catalog.Ref{Worker: key},
@@ -88,8 +91,13 @@ func (n *Node) callState(
 		Request:  req,
 		Scheme:   "http",
 	})
-	if r.Kind == catalog.KindKV {
-		n.calls.KV.Answered(r.ID, req, result.Response)
+	for _, part := range parts {
+		if r.Kind == catalog.KindKV || r.Kind == catalog.KindQueue && invocation.IsSend(part.Target) {
+			n.usage.Add(r.Meter(), usage.Operation(r.Kind, part.Method))
+		}
+		if r.Kind == catalog.KindKV {
+			n.calls.KV.Answered(r.ID, part, result.Response)
+		}
 	}
 	return result.Response, err
 }

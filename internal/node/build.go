@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hearth-workers/hearth/internal/bindings"
+	"github.com/hearth-workers/hearth/internal/bindings/ratelimit"
 	"github.com/hearth-workers/hearth/internal/cache"
 	"github.com/hearth-workers/hearth/internal/cache/origin"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
@@ -76,6 +77,7 @@ func (n *Node) build(ctx context.Context, progress io.Writer) error {
 		Dispatcher:    n.dispatcher,
 		Tails:         n.tails,
 		Buckets:       n.r2,
+		RateLimits:    ratelimit.New(n.cluster, n.homes),
 		Usage:         &n.usage,
 		Log:           n.log,
 		KV:            kvcache.New(n.storeIsDown, n.metrics),

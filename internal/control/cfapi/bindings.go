@@ -173,7 +173,7 @@ func parseState(kind string, fields fieldSet) (t *catalog.Target, err error) {
 	return t, err
 }
 
-// rateLimit is in the form of workerd's engine.
+// rateLimit is how a binding's settings are stored.
 type rateLimit struct {
 	Namespace any `json:"namespace"`
 	Limit     int `json:"limit"`

@@ -66,6 +66,8 @@ type Config struct {
 
 	// CallState sends a request to the Worker that has a resource: a storage Worker, or one with a Workflow.
 	CallState func(context.Context, *catalog.Resource, invocation.Entry, *relay.Request) (*relay.Response, error)
+	// CallBatch is CallState for a request that stands for several, which are its parts.
+	CallBatch func(_ context.Context, _ *catalog.Resource, _ invocation.Entry, req *relay.Request, parts []*relay.Request) (*relay.Response, error)
 	// CheckDatabase logs in to a database, and out again.
 	CheckDatabase func(ctx context.Context, database catalog.Database, password string) error
 	// Watch gives a Worker's traces, as JSON, until ctx ends.

@@ -2,19 +2,14 @@ package cfapi
 
 import (
 	"cmp"
-	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"mime"
 	"mime/multipart"
 	"net/http"
 	"net/url"
 	"strconv"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
@@ -25,12 +20,7 @@ import (
 	"github.com/hearth-workers/hearth/internal/invocation"
 )
 
-const (
-	maxKVValue  = 25 << 20
-	maxBulkBody = 100 << 20
-	maxBulkKeys = 10_000
-	bulkAtOnce  = 32
-)
+const maxKVValue = 25 << 20
 
 func (a *api) routeKV() {
 	const all, one = account + "/storage/kv/namespaces", account + "/storage/kv/namespaces/{id}"
@@ -45,12 +35,16 @@ func (a *api) routeKV() {
 	a.route("GET "+one+"/metadata/{key...}", rest.ReadStorage, with(a.getMetadata))
 	a.route("PUT "+one+"/values/{key...}", rest.WriteStorage, with(a.putValue))
 	a.route("DELETE "+one+"/values/{key...}", rest.WriteStorage, with(func(c *call, r *catalog.Resource) (any, error) {
-		return nil, a.deleteKey(c.Ctx, r, c.PathValue("key"))
+		change, err := deletion(c.PathValue("key"))
+		if err != nil {
+			return nil, err
+		}
+		return nil, a.changeKey(c.Ctx, r, change)
 	}))
 	a.route("POST "+one+"/bulk/get", rest.ReadStorage, with(a.getValues))
-	a.route("PUT "+one+"/bulk", rest.WriteStorage, with(bulk(a.putPair)))
-	a.route("DELETE "+one+"/bulk", rest.WriteStorage, with(bulk(a.deleteKey)))
-	a.route("POST "+one+"/bulk/delete", rest.WriteStorage, with(bulk(a.deleteKey)))
+	a.route("PUT "+one+"/bulk", rest.WriteStorage, with(bulk(a, pair.change)))
+	a.route("DELETE "+one+"/bulk", rest.WriteStorage, with(bulk(a, deletion)))
+	a.route("POST "+one+"/bulk/delete", rest.WriteStorage, with(bulk(a, deletion)))
 }
 
 type kvView struct {
@@ -77,11 +71,6 @@ type cursorInfo struct {
 
 type valuesView struct {
 	Values json.RawMessage `json:"values"`
-}
-
-type bulkView struct {
-	Successful   int      `json:"successful_key_count"`
-	Unsuccessful []string `json:"unsuccessful_keys"`
 }
 
 func (a *api) renameKV(c *call, r *catalog.Resource) (any, error) {
@@ -181,7 +170,11 @@ func (a *api) putValue(c *call, r *catalog.Resource) (_ any, err error) {
 	if err != nil {
 		return nil, apierror.Invalid("the value was cut short, or is over the limit of %d MiB: %v", maxKVValue>>20, err)
 	}
-	return nil, a.putPair(c.Ctx, r, p)
+	change, err := p.change()
+	if err != nil {
+		return nil, err
+	}
+	return nil, a.changeKey(c.Ctx, r, change)
 }
 
 // readForm reads the field "value", and the metadata as JSON or as nested fields.
@@ -225,64 +218,4 @@ func (p *pair) readForm(parts *multipart.Reader) error {
 		p.Metadata = metadata
 	}
 	return nil
-}
-
-func (a *api) putPair(ctx context.Context, r *catalog.Resource, p pair) error {
-	target, err := keyTarget(p.Key)
-	value := []byte(p.Value)
-	query := url.Values{}
-	if p.Base64 && err == nil {
-		if value, err = base64.StdEncoding.DecodeString(p.Value); err != nil {
-			err = apierror.Invalid("the value of %q is not base64", p.Key)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if p.TTL != 0 {
-		query.Set("expiration_ttl", strconv.FormatInt(p.TTL, 10))
-	} else if p.Expiration != 0 {
-		query.Set("expiration", strconv.FormatInt(p.Expiration, 10))
-	}
-	req := storageRequest(http.MethodPut, target+"?"+query.Encode(), value)
-	if p.Metadata != nil && string(p.Metadata) != "null" {
-		compact, err := json.Marshal(p.Metadata)
-		if err != nil {
-			return apierror.Invalid("the metadata of %q is not JSON", p.Key)
-		}
-		req.Header.Set("Cf-Kv-Metadata", string(compact))
-	}
-	if err := a.askJSON(ctx, r, req, nil); err != nil {
-		failure := *apierror.Of(err)
-		failure.Message = fmt.Sprintf("key %q: %s", p.Key, failure.Message)
-		return &failure
-	}
-	return nil
-}
-
-func (a *api) deleteKey(ctx context.Context, r *catalog.Resource, key string) error {
-	target, err := keyTarget(key)
-	if err != nil {
-		return err
-	}
-	return a.askJSON(ctx, r, storageRequest(http.MethodDelete, target, nil), nil)
-}
-
-// bulk does something for each item of a JSON array. It is not all or nothing, and can be repeated.
-func bulk[T any](do func(context.Context, *catalog.Resource, T) error) resourceHandler {
-	return func(c *call, r *catalog.Resource) (any, error) {
-		var items []T
-		if err := c.DecodeUpTo(maxBulkBody, "the request's body", &items); err != nil {
-			return nil, err
-		}
-		if len(items) > maxBulkKeys {
-			return nil, apierror.Invalid("the call has %d keys; the limit is %d", len(items), maxBulkKeys)
-		}
-		work, ctx := errgroup.WithContext(c.Ctx)
-		work.SetLimit(bulkAtOnce)
-		for _, item := range items {
-			work.Go(func() error { return do(ctx, r, item) })
-		}
-		return bulkView{Successful: len(items), Unsuccessful: []string{}}, work.Wait()
-	}
 }

@@ -31,7 +31,11 @@ func storageRequest(method, target string, body []byte) *relay.Request {
 func (a *api) ask(
 	ctx context.Context, r *catalog.Resource, entry invocation.Entry, req *relay.Request,
 ) (*relay.Response, error) {
-	resp, err := a.CallState(ctx, r, entry, req)
+	return successful(a.CallState(ctx, r, entry, req))
+}
+
+// successful makes an API error of a storage Worker's failure.
+func successful(resp *relay.Response, err error) (*relay.Response, error) {
 	if refusal, isFault := errors.AsType[*fault.Fault](err); isFault && refusal.Status == http.StatusForbidden {
 		return nil, apierror.New(refusal.Status, apierror.CodeInvalid, "%s", refusal.Message)
 	}

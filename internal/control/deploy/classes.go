@@ -226,12 +226,6 @@ func recordState(tx *catalog.Tx, m *catalog.Manifest) error {
 	if err := recordClasses(tx, m); err != nil {
 		return err
 	}
-	// Rate limits are kept by the account's storage Worker, which may not exist yet.
-	if slices.ContainsFunc(m.Bindings, func(b catalog.Binding) bool { return b.Type == catalog.BindRateLimit }) {
-		if err := tx.EnsureStorage(m.Worker.Account()); err != nil {
-			return err
-		}
-	}
 	if err := recordWorkflows(tx, m); err != nil {
 		return err
 	}

@@ -53,6 +53,9 @@ const (
 // Fetch sends a request to a namespace's storage Worker.
 type Fetch func(context.Context, *relay.Request) (*relay.Response, error)
 
+// Source has the two ways into a namespace: the engine's own, and invocation.KVBatch.
+type Source struct{ Single, Batch Fetch }
+
 type name struct{ namespace, key string }
 
 // entry is what a read found. It never changes.
@@ -75,6 +78,11 @@ func (e *entry) size(n name) int {
 }
 
 func (e *entry) hasExpired() bool { return !e.expires.IsZero() && time.Now().After(e.expires) }
+
+// isFresh takes nil.
+func (e *entry) isFresh(ttl time.Duration) bool {
+	return e != nil && !e.doubtful && time.Since(e.read) < ttl && !e.hasExpired()
+}
 
 // Cache is a node's. The keys that were read longest ago go first.
 type Cache struct {
@@ -110,7 +118,7 @@ func New(storeIsDown func() bool, metrics prometheus.Registerer) *Cache {
 func (c *Cache) get(ctx context.Context, n name, ttl time.Duration, fetch Fetch) (_ *entry, hit bool, _ error) {
 	c.mu.Lock()
 	kept, _ := c.entries.Get(n)
-	if kept != nil && !kept.doubtful && time.Since(kept.read) < ttl && !kept.hasExpired() {
+	if kept.isFresh(ttl) {
 		c.mu.Unlock()
 		c.hits.Inc()
 		return kept, true, nil
@@ -159,14 +167,19 @@ func (c *Cache) readAndKeep(n name, fetch Fetch) (*entry, error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.endReadLocked(n, began, found)
+	return found, err
+}
+
+// endReadLocked keeps what a read has found, unless that is nil.
+func (c *Cache) endReadLocked(n name, began *time.Time, found *entry) {
 	// If a write has ended meanwhile, this may be the value before it.
 	if c.reading[n] == began {
 		delete(c.reading, n)
-		if err == nil {
+		if found != nil {
 			c.keepLocked(n, found)
 		}
 	}
-	return found, err
 }
 
 func (c *Cache) keepLocked(n name, e *entry) {
@@ -192,17 +205,26 @@ func read(ctx context.Context, key string, fetch Fetch) (*entry, error) {
 		return e, nil
 	}
 	value, err := io.ReadAll(io.LimitReader(resp, maxValue+1))
-	if err != nil || len(value) > maxValue {
-		return e, err
+	if err != nil {
+		return nil, err
+	}
+	if len(value) > maxValue {
+		return e, nil
 	}
 	e.usable = true
 	e.exists = resp.Status == http.StatusOK
 	e.value = bytes.Clone(value) // ReadAll leaves room to spare.
 	e.metadata = strings.Clone(resp.Header.Get(metadataHeader))
-	if millis > 0 {
-		e.expires = time.UnixMilli(millis)
-	}
+	e.expires = expiryAt(millis)
 	return e, nil
+}
+
+// expiryAt takes Unix milliseconds, or 0 for never.
+func expiryAt(millis int64) time.Time {
+	if millis == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis)
 }
 
 // Answered is told of a request to a namespace before its caller is. resp is nil if it failed.

@@ -67,7 +67,7 @@ func (f *fixture) fetch(ctx context.Context, req *relay.Request) (*relay.Respons
 
 func (f *fixture) read(target string) string {
 	w := httptest.NewRecorder()
-	served, err := f.Serve(f.t.Context(), w, "namespace", &relay.Request{Method: http.MethodGet, Target: target}, f.fetch)
+	served, err := f.Serve(f.t.Context(), w, "namespace", &relay.Request{Method: http.MethodGet, Target: target}, Source{Single: f.fetch})
 	switch {
 	case err != nil:
 		return "failed"

@@ -36,13 +36,13 @@ const (
 
 // Serve answers a read, and reports whether it did. After an error it has written nothing.
 func (c *Cache) Serve(
-	ctx context.Context, w http.ResponseWriter, namespace string, req *relay.Request, fetch Fetch,
+	ctx context.Context, w http.ResponseWriter, namespace string, req *relay.Request, source Source,
 ) (served bool, _ error) {
 	switch {
 	case req.Method == http.MethodGet:
-		return c.serveKey(ctx, w, namespace, req, fetch)
+		return c.serveKey(ctx, w, namespace, req, source.Single)
 	case req.Method == http.MethodPost && req.Target == "/bulk/get" && req.Body != nil:
-		return c.serveBulk(ctx, w, namespace, req, fetch)
+		return c.serveBulk(ctx, w, namespace, req, source)
 	}
 	return false, nil
 }
@@ -110,14 +110,14 @@ type bulkRequest struct {
 }
 
 func (c *Cache) serveBulk(
-	ctx context.Context, w http.ResponseWriter, namespace string, req *relay.Request, fetch Fetch,
+	ctx context.Context, w http.ResponseWriter, namespace string, req *relay.Request, source Source,
 ) (bool, error) {
-	source := req.Body.Reader()
-	text, err := io.ReadAll(io.LimitReader(source, maxBulkRequest))
+	body := req.Body.Reader()
+	text, err := io.ReadAll(io.LimitReader(body, maxBulkRequest))
 	if err != nil {
 		return false, err
 	}
-	req.Body = relay.NewBody(io.MultiReader(bytes.NewReader(text), source), -1)
+	req.Body = relay.NewBody(io.MultiReader(bytes.NewReader(text), body), -1)
 	var asked bulkRequest
 	if json.Unmarshal(text, &asked) != nil {
 		return false, nil
@@ -128,14 +128,16 @@ func (c *Cache) serveBulk(
 		return false, nil
 	}
 
-	entries := make([]*entry, len(asked.Keys))
+	entries := c.getTogether(ctx, namespace, asked.Keys, ttl, source.Batch)
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(bulkAtOnce)
 	for i, key := range asked.Keys {
-		reads.Go(func() (err error) {
-			entries[i], _, err = c.get(ctx, name{namespace, key}, ttl, fetch)
-			return err
-		})
+		if entries[i] == nil {
+			reads.Go(func() (err error) {
+				entries[i], _, err = c.get(ctx, name{namespace, key}, ttl, source.Single)
+				return err
+			})
+		}
 	}
 	if err := reads.Wait(); err != nil {
 		return false, err

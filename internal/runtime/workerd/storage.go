@@ -20,7 +20,7 @@ func (p *Process) storageWorker(m *catalog.Manifest, cluster *Cluster) (w worker
 		esModule(entryModule, entryCode(m, storageModule, Attachments{Cluster: cluster})),
 		esModule(storageModule, p.engine.runtime.storage),
 	}
-	for _, name := range []string{"kv.js", "d1.js", "ratelimit.js"} {
+	for _, name := range []string{"kv.js", "d1.js"} {
 		w.modules = append(w.modules, bundledModule(name))
 	}
 	w.bindings = []binding{hearthBinding("CALL", "caller")}

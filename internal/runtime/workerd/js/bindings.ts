@@ -4,6 +4,7 @@ import entrypoints from "cloudflare-internal:workers";
 import type { Destination } from "./grants";
 import { toHeader } from "./natives";
 import { send } from "./outgoing";
+import { checkedOptions } from "./ratelimit";
 import { reroute, throughNode } from "./stubs";
 
 /** What hearthBinding in bindings.go gives each of these: a way to the node, and its own name. */
@@ -52,8 +53,9 @@ export function dispatch_namespace({ node, name }: Inner): DispatchNamespace {
 export function ratelimit({ node, name }: Inner): RateLimit {
   const to = toHeader({ binding: name });
   return instanceOf<RateLimit>("Ratelimit", {
-    limit: async (options) =>
-      (await send(node, to, "http://limit/", { method: "POST", body: JSON.stringify([options]) })).json(),
+    limit: async (options) => ({
+      success: (await send(node, to, `http://limit/?${toHeader(checkedOptions(options))}`)).ok,
+    }),
   });
 }
 

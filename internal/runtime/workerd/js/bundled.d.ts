@@ -2,9 +2,12 @@
 
 declare module "kv.js" {
   import { DurableObject } from "cloudflare:workers";
+  export type Write = [key: string, ...columns: unknown[]];
   export class KVNamespace extends DurableObject {
-    read(keys: string[]): { rows: ({ expiration: number | null } | null)[] };
-    list(...page: unknown[]): object[];
+    read(keys: string[]): { rows: ({ value: ArrayBuffer | null; expiration: number | null } | null)[] };
+    write(...write: Write): number;
+    remove(key: string): number;
+    list(prefix: string, after: string, limit: number): object[];
   }
   const engine: { fetch(request: Request, env: object, ctx: object): Promise<Response> };
   export default engine;
@@ -17,13 +20,6 @@ declare module "d1.js" {
     dump(...options: unknown[]): string[];
   }
   export default class<Props> extends WorkerEntrypoint<object, Props> {}
-}
-
-declare module "ratelimit.js" {
-  import { WorkerEntrypoint } from "cloudflare:workers";
-  export class RateLimit extends WorkerEntrypoint {
-    limit(options: unknown): unknown;
-  }
 }
 
 declare module "workflows.js" {

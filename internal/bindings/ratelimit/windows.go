@@ -1,0 +1,65 @@
+package ratelimit
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+)
+
+// maxKeys bounds the keys that a node counts for one account in one window. Further ones pass uncounted.
+const maxKeys = 500_000
+
+// Use is one call of a binding's limit().
+type Use struct {
+	Account string `json:"account"`
+	// Namespace is shared by the bindings that share counts, each against its own limit.
+	Namespace string  `json:"namespace"`
+	Key       string  `json:"key"`
+	Limit     float64 `json:"limit"`
+	// Period is in seconds.
+	Period int64  `json:"period"`
+	Delta  uint32 `json:"delta"`
+}
+
+// windows counts in fixed windows, which begin at multiples of their periods. The zero value is ready.
+type windows struct {
+	mu       sync.Mutex
+	byPeriod map[int64]*window
+}
+
+type window struct {
+	number int64
+	// counts goes by account, and then by a hash of the namespace and the key.
+	counts map[string]map[uint64]float64
+}
+
+var seed = maphash.MakeSeed()
+
+// take reports whether the count is still below the limit, and only then adds to it.
+func (w *windows) take(now time.Time, use Use) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.byPeriod == nil {
+		w.byPeriod = map[int64]*window{}
+	}
+	number := now.Unix() / use.Period
+	current := w.byPeriod[use.Period]
+	if current == nil || current.number != number {
+		current = &window{number: number, counts: map[string]map[uint64]float64{}}
+		w.byPeriod[use.Period] = current
+	}
+	counts := current.counts[use.Account]
+	if counts == nil {
+		counts = map[uint64]float64{}
+		current.counts[use.Account] = counts
+	}
+	key := maphash.Comparable(seed, [2]string{use.Namespace, use.Key})
+	count, isCounted := counts[key]
+	if count >= use.Limit {
+		return false
+	}
+	if isCounted || len(counts) < maxKeys {
+		counts[key] = count + float64(use.Delta)
+	}
+	return true
+}
