@@ -59,6 +59,8 @@ var benchmarks = []benchmark{
 	{"wake", largeDatabase},
 	{"downloads", slowDownloads},
 	{"kv", warmKVRead},
+	{"listing", listings},
+	{"survey", survey},
 	{"logs", keptLogs},
 	{"room", waitingRoom},
 	{"worlds", worlds},
@@ -69,7 +71,7 @@ var benchmarks = []benchmark{
 
 // slowToBegin are left out by -short unless they are named: their servers and apps are slow to set up.
 var slowToBegin = []string{
-	"tls", "thaw", "python", "pythons", "release", "stubs", "s3", "objects", "asleep", "writes", "takeover", "catalog", "alarms", "drain", "wake", "kv", "worlds", "steps", "commits", "stream",
+	"tls", "thaw", "python", "pythons", "release", "stubs", "s3", "objects", "asleep", "writes", "takeover", "catalog", "alarms", "drain", "wake", "kv", "listing", "survey", "worlds", "steps", "commits", "stream",
 }
 
 func main() {
