@@ -32,8 +32,8 @@ func tuneCollector() []byte {
 	if os.Getenv("GOGC") != "" {
 		return nil
 	}
-	debug.SetGCPercent(20)
-	return make([]byte, 80<<20)
+	debug.SetGCPercent(15)
+	return make([]byte, 96<<20)
 }
 
 func (c *serveCommand) Run(ctx context.Context) error {

@@ -34,7 +34,7 @@ type row[T any] struct {
 // content is shared by all snapshots that have the row.
 type content[T any] struct {
 	// packed is the row's JSON, compressed. It is set in a lean table, or if the row has fields that T lacks.
-	packed []byte
+	packed string
 	// A committed row of a lean table has inUse in the place of kept. So it is the same pointer for as long as anything holds it.
 	kept  *T
 	inUse atomic.Pointer[weak.Pointer[T]]
@@ -48,7 +48,7 @@ var dictionary = s2.MakeDict([]byte(`{"routes":[{"pattern":"www.example.com/*","
 
 // stored returns the row's JSON, in the buffer if that has room.
 func (c *content[T]) stored(buffer []byte) json.RawMessage {
-	text, err := dictionary.Decode(buffer, c.packed)
+	text, err := dictionary.Decode(buffer, []byte(c.packed))
 	if err != nil {
 		panic(err) // insert has packed it.
 	}
@@ -80,7 +80,7 @@ func (c *content[T]) value() *T {
 
 // hasUnknown reports whether the row has fields that T lacks. It takes nil.
 func (c *content[T]) hasUnknown() bool {
-	if c == nil || c.packed == nil {
+	if c == nil || c.packed == "" {
 		return false
 	}
 	unknown, _ := decodeKnown(c.stored(nil), new(T))
@@ -174,8 +174,10 @@ func (t *Table[T]) apply(o op) error {
 func (t *Table[T]) insert(o op, kept *T, hasUnknown bool) {
 	r := row[T]{key: o.Key, content: &content[T]{kept: kept}}
 	if t.isLean || hasUnknown {
-		// Encode leaves room to spare.
-		r.packed = bytes.Clone(dictionary.Encode(nil, o.Value))
+		// One allocation serves both.
+		both := o.Key + string(dictionary.Encode(nil, o.Value))
+		r.key = both[:len(o.Key)]
+		r.packed = both[len(o.Key):]
 	}
 	t.rows.ReplaceOrInsert(r)
 }
@@ -200,7 +202,7 @@ func (t *Table[T]) op(key string, value *T) op {
 func (t *Table[T]) dump() iter.Seq[op] {
 	return func(yield func(op) bool) {
 		t.rows.Ascend(func(r row[T]) bool {
-			if r.packed != nil {
+			if r.packed != "" {
 				return yield(op{Table: t.name, Key: r.key, Value: r.stored(nil)})
 			}
 			return yield(t.op(r.key, r.kept))

@@ -124,7 +124,8 @@ func (e *Engine) spawn(kind Kind, options ...string) (_ *Process, err error) {
 		}
 	}()
 	cmd := exec.Command(e.workerd, args...)
-	cmd.Env = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots()}
+	// Without that tunable, which its allocator needs, workerd sets it and starts itself again.
+	cmd.Env = []string{"TZ=UTC", "SSL_CERT_FILE=" + e.roots(), "GLIBC_TUNABLES=glibc.pthread.rseq=0"}
 	cmd.Dir = e.dir
 	cmd.SysProcAttr = processAttributes()
 	p.cmd = cmd
