@@ -93,7 +93,7 @@ func (s *surveyor) bindings() (rows []surveyed) {
 	}{
 		{"KV: put", "kv-put", 10_000, inBytes, ""},
 		{"KV: get again", "kv-get", 10_000, inBytes, "kv-put"},
-		{"KV: get, in no cache", "kv-get-new", 10, "keys", ""},
+		{"KV: get of absent keys", "kv-get-new", 10, "keys", ""},
 		{"KV: list", "kv-list", 100, "keys", ""},
 		{"D1: select", "d1-select", 100, "rows", ""},
 		{"D1: a batch of inserts", "d1-insert", 10, "rows", ""},
@@ -108,7 +108,7 @@ func (s *surveyor) bindings() (rows []surveyed) {
 		{"the cache: put", "cache-put", 50_000, inBytes, ""},
 		{"the cache: match", "cache-match", 50_000, inBytes, "cache-put"},
 		{"static files: fetch", "asset", usualAsset, inBytes, ""},
-		{"a rate limit", "limit", 1, "call", ""},
+		{"a rate limit, at its home", "limit", 1, "call", ""},
 	} {
 		for _, address := range []string{s.node.Listen, peer} {
 			if item.after != "" {

@@ -141,7 +141,7 @@ func (s *surveyor) wrangler() []surveyed {
 	}
 }
 
-// commands runs each on a cluster of its own, on a directory. For each unit that has a Worker with a route.
+// commands runs each on a cluster of its own, on a directory. Each of its Workers has a route.
 func (s *surveyor) commands() (rows []surveyed) {
 	clusters := map[int]*testbed.Cluster{}
 	with := func(do func(*testbed.Cluster, testbed.Command) time.Duration) job {

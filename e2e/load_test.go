@@ -219,10 +219,15 @@ func TestManyKeysAtOnce(t *testing.T) {
 	for i := range 2000 {
 		pairs = append(pairs, object{"key": fmt.Sprint("n", i), "value": fmt.Sprint(i)})
 	}
+	requests := func() float64 { return c.Sum("requests_total.warm") }
+	before := requests()
 	must(t, bulk(http.MethodPut, append(pairs, object{"key": "twice", "value": "last"})))
+	equal(t, "requests for the writes: five batches, and the large value", requests()-before, 6)
+	before = requests()
 	for range 2 {
 		n.Expect(read, `[["é",{"ü":1}],["",null],["large",null],["last",null],["0",null],["1999",null],null]`)
 	}
+	equal(t, "requests for the reads: two visitors, a batch, and the large value", requests()-before, 4)
 	equal(t, "reads that the node answered", c.Sum("kv_reads_total.hit"), 8)
 	n.Expect("app/?prefix=%C3%A9/", "[\"é/\",\"é/%!\",\"é/\uffff\",\"é/😀\"]")
 	n.Expect("app/?prefix=n199", `["n199","n1990","n1991","n1992","n1993","n1994","n1995","n1996","n1997","n1998","n1999"]`)

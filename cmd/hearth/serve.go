@@ -27,7 +27,7 @@ func newLogger(level slog.Level) *slog.Logger {
 
 // tuneCollector returns a ballast to keep alive. It is never touched, so it
 // takes no memory, and keeps a small heap from being collected many times a second.
-// What makes a heap large has few pointers, so collecting it often costs little.
+// A large heap is mostly the catalog or the caches, and may then grow by little between collections.
 func tuneCollector() []byte {
 	if os.Getenv("GOGC") != "" {
 		return nil

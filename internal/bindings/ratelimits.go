@@ -2,8 +2,8 @@ package bindings
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/hearth-workers/hearth/internal/bindings/ratelimit"
 	"github.com/hearth-workers/hearth/internal/catalog"
@@ -14,7 +14,7 @@ import (
 func (c *Calls) rateLimit(account string, b *catalog.Binding, w http.ResponseWriter, r *http.Request) error {
 	var settings struct {
 		// Namespace is text or a number.
-		Namespace any
+		Namespace json.RawMessage
 		Limit     float64
 		Period    int64
 	}
@@ -24,7 +24,7 @@ func (c *Calls) rateLimit(account string, b *catalog.Binding, w http.ResponseWri
 		return refusal("The rate limit's options cannot be read.")
 	}
 	use.Account = account
-	use.Namespace = fmt.Sprint(settings.Namespace)
+	use.Namespace = strings.Trim(string(settings.Namespace), `"`)
 	isWithin, err := c.RateLimits.Take(r.Context(), use)
 	if err != nil {
 		return refusal(err.Error())

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"iter"
@@ -34,6 +35,8 @@ type Snapshot struct {
 	RingStates    Table[Rings]       // one row
 	Settings      Table[string]      // the cluster's own
 
+	// scheduled has the keys of the Workers that may have schedules. It is not stored, and a Tx does not change it.
+	scheduled Table[struct{}]
 	// earlierTokens is the table of store formats 1 and 2, which has each token under its signing key.
 	earlierTokens Table[Token]
 	// unknown has the rows of tables that only a later release knows, by the table's name, a space and the key.
@@ -76,6 +79,7 @@ func (s *Snapshot) clone() *Snapshot {
 		t.open(name)
 	}
 	next.unknown.open("")
+	next.scheduled.open("")
 	return &next
 }
 
@@ -91,7 +95,23 @@ func (s *Snapshot) apply(o op) error {
 	if !ok {
 		return s.unknown.apply(op{Key: o.Table + " " + o.Key, Value: o.Value})
 	}
+	if o.Table == s.Workers.name && bytes.Contains(o.Value, []byte(`"schedules"`)) {
+		s.scheduled.set(o.Key, new(struct{}))
+	} else if o.Table == s.Workers.name {
+		s.scheduled.delete(o.Key)
+	}
 	return t.apply(o)
+}
+
+// Scheduled yields the Workers that have schedules, without a look at the others. It is not for a Tx.
+func (s *Snapshot) Scheduled() iter.Seq[*Worker] {
+	return func(yield func(*Worker) bool) {
+		for key := range s.scheduled.Keys("") {
+			if w := s.Workers.Get(key); len(w.Schedules) > 0 && !yield(w) {
+				return
+			}
+		}
+	}
 }
 
 // dump yields an op for each row.

@@ -131,8 +131,8 @@ func (s *Scheduler) isHome(worker catalog.WorkerKey) bool {
 // replan has a Worker looked at now if its triggers have changed, or this node has become its home.
 func (s *Scheduler) replan(snapshot *catalog.Snapshot) {
 	plans := map[string]*plan{}
-	for _, w := range snapshot.Workers.Mentioning("", "schedules") {
-		if len(w.Schedules) > 0 && len(w.Live) > 0 && s.isHome(w.Key) {
+	for w := range snapshot.Scheduled() {
+		if len(w.Live) > 0 && s.isHome(w.Key) {
 			plans[layout.TicksKey(w)] = &plan{worker: w, lookAt: time.Now()}
 		}
 	}

@@ -30,7 +30,7 @@ func serveVisitors(handler http.Handler, log *slog.Logger, plain, secure net.Lis
 		HTTP2:      upgraded.give,
 	}
 	http2 := &http.Server{
-		// An HTTP/2 client can stop reading one stream. http1 has seen to one that stops reading its whole connection.
+		// An HTTP/2 client can stop reading one stream. The batches of h1.NewTLSListener cut off one that reads nothing at all.
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			parallel.GrowStack()
 			guarded, stop := pace.Response(w)

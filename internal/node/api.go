@@ -91,8 +91,10 @@ func (n *Node) callBatch(
 		Request:  req,
 		Scheme:   "http",
 	})
+	// The parts of a batch that has failed are sent again.
+	isCounted := len(parts) == 1 || err == nil && result.Status == http.StatusOK
 	for _, part := range parts {
-		if r.Kind == catalog.KindKV || r.Kind == catalog.KindQueue && invocation.IsSend(part.Target) {
+		if isCounted && (r.Kind == catalog.KindKV || r.Kind == catalog.KindQueue && invocation.IsSend(part.Target)) {
 			n.usage.Add(r.Meter(), usage.Operation(r.Kind, part.Method))
 		}
 		if r.Kind == catalog.KindKV {

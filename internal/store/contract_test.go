@@ -97,15 +97,15 @@ func skims(t *testing.T, open func() (store.Backend, error)) {
 	}
 	for _, limit := range []int{2, 100} {
 		entries, err := s.Skim(t.Context(), "skimmed/x--", "skimmed/x---", "--", limit)
+		if _, isS3 := s.(*s3.Store); isS3 && errors.Is(err, errors.ErrUnsupported) {
+			break
+		}
 		testbed.Must(t, err)
 		var got []string
 		for _, entry := range entries {
 			got = append(got, strings.TrimPrefix(entry.Key, "skimmed/x--"))
 		}
 		want := []string{"a", "b--1", "b-x", "c--", "d"}
-		if _, listsAll := s.(*s3.Store); listsAll {
-			want = all
-		}
 		if want = want[:min(limit, len(want))]; !slices.Equal(got, want) {
 			t.Errorf("skimming gave %q, want %q", got, want)
 		}

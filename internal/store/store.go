@@ -78,19 +78,23 @@ type Backend interface {
 	DeleteLeftovers(ctx context.Context, before time.Time) error
 }
 
-// Skimmer lists keys, and passes over the rest of each folder if it can do so at little cost.
+// Skimmer lists keys, and passes over the rest of each folder.
 type Skimmer interface {
 	// Skim is Scan for a listing with a delimiter. It may leave out a key that is the same as the last one that
-	// it has listed, up to and including the first delimiter after the prefix.
+	// it has listed, up to and including the first delimiter after the prefix. The error is errors.ErrUnsupported
+	// if the store cannot do that at little cost.
 	Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]Entry, error)
 }
 
-// Skim is Skimmer's for any store. With no delimiter it leaves out nothing.
+// Skim is Skimmer's for any store. With no delimiter it is Scan.
 func Skim(ctx context.Context, s Store, prefix, after, delimiter string, limit int) ([]Entry, error) {
-	if skimmer, ok := s.(Skimmer); ok && delimiter != "" {
+	if delimiter == "" {
+		return s.Scan(ctx, prefix, after, limit)
+	}
+	if skimmer, ok := s.(Skimmer); ok {
 		return skimmer.Skim(ctx, prefix, after, delimiter, limit)
 	}
-	return s.Scan(ctx, prefix, after, limit)
+	return nil, errors.ErrUnsupported
 }
 
 // SkimBySeeking implements Skimmer for a store that has no round trips. next lists the first key after one.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// maxKeys bounds the keys that a node counts for one account in one window. Further ones pass uncounted.
+// maxKeys bounds the keys that a node counts for one namespace in one window. Further ones pass uncounted.
 const maxKeys = 500_000
 
 // Use is one call of a binding's limit().
@@ -29,8 +29,8 @@ type windows struct {
 
 type window struct {
 	number int64
-	// counts goes by account, and then by a hash of the namespace and the key.
-	counts map[string]map[uint64]float64
+	// counts goes by account and namespace, and then by a hash of the key.
+	counts map[[2]string]map[uint64]float64
 }
 
 var seed = maphash.MakeSeed()
@@ -44,16 +44,18 @@ func (w *windows) take(now time.Time, use Use) bool {
 	}
 	number := now.Unix() / use.Period
 	current := w.byPeriod[use.Period]
-	if current == nil || current.number != number {
-		current = &window{number: number, counts: map[string]map[uint64]float64{}}
+	// A caller that has waited for the lock may still have the last window's time. Only a clock that was set back is further behind.
+	if current == nil || number > current.number || number < current.number-1 {
+		current = &window{number: number, counts: map[[2]string]map[uint64]float64{}}
 		w.byPeriod[use.Period] = current
 	}
-	counts := current.counts[use.Account]
+	namespace := [2]string{use.Account, use.Namespace}
+	counts := current.counts[namespace]
 	if counts == nil {
 		counts = map[uint64]float64{}
-		current.counts[use.Account] = counts
+		current.counts[namespace] = counts
 	}
-	key := maphash.Comparable(seed, [2]string{use.Namespace, use.Key})
+	key := maphash.String(seed, use.Key)
 	count, isCounted := counts[key]
 	if count >= use.Limit {
 		return false

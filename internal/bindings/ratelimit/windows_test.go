@@ -24,7 +24,8 @@ func TestCountsGoByAccountNamespaceKeyAndWindow(t *testing.T) {
 		{9, func(u *Use) { u.Key = "other" }, true},
 		{9, func(u *Use) { u.Period = 60 }, true},
 		{10, func(*Use) {}, true},
-		{10, func(u *Use) { u.Limit = 0 }, false},
+		{9, func(u *Use) { u.Limit = 1 }, false},
+		{10, func(u *Use) { u.Limit = 1 }, false},
 	} {
 		use := usual
 		step.change(&use)
@@ -34,10 +35,10 @@ func TestCountsGoByAccountNamespaceKeyAndWindow(t *testing.T) {
 	}
 }
 
-func TestAnAccountWithTooManyKeysWeakensOnlyItsOwnNewOnes(t *testing.T) {
+func TestANamespaceWithTooManyKeysWeakensOnlyItsOwnNewOnes(t *testing.T) {
 	var w windows
-	passes := func(account, key string) bool {
-		return w.take(time.Unix(0, 0), Use{Account: account, Key: key, Limit: 1, Period: 60, Delta: 1})
+	passes := func(namespace, key string) bool {
+		return w.take(time.Unix(0, 0), Use{Namespace: namespace, Key: key, Limit: 1, Period: 60, Delta: 1})
 	}
 	for i := range maxKeys {
 		passes("full", strconv.Itoa(i))
@@ -45,6 +46,6 @@ func TestAnAccountWithTooManyKeysWeakensOnlyItsOwnNewOnes(t *testing.T) {
 	passes("full", "new")
 	passes("other", "new")
 	if !passes("full", "new") || passes("full", "0") || passes("other", "new") {
-		t.Error("only the full account's new key should pass a second time")
+		t.Error("only the full namespace's new key should pass a second time")
 	}
 }

@@ -125,8 +125,14 @@ func tagged(c *call, s *catalog.Snapshot) (workers []*catalog.Worker, err error)
 			return nil, apierror.Invalid("the filter %.100q must be TAG:yes or TAG:no", filter)
 		}
 	}
+	candidates := s.Workers.Prefix(string(c.keyOf("")))
+	for tag, has := range wanted {
+		if has {
+			candidates = s.Workers.Mentioning(string(c.keyOf("")), tag)
+		}
+	}
 next:
-	for _, w := range s.Workers.Prefix(string(c.keyOf(""))) {
+	for _, w := range candidates {
 		for tag, has := range wanted {
 			if slices.Contains(w.Tags, tag) != has {
 				continue next

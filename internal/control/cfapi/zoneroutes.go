@@ -33,7 +33,7 @@ func (a *api) routeZoneRoutes() {
 }
 
 func zoneRoutes(c *call, zone *catalog.Zone) (views []routeView) {
-	for _, w := range c.Snapshot.Workers.Prefix(zone.Account + "/") {
+	for _, w := range c.Snapshot.Workers.Mentioning(zone.Account+"/", "routes") {
 		for _, view := range routeViews(c, w) {
 			if view.ZoneID == zone.ID && c.Reaches(w.Key) {
 				views = append(views, view)

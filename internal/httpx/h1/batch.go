@@ -12,7 +12,7 @@ import (
 const (
 	// fullBatch is how much is sent without waiting for more.
 	fullBatch = 16 << 10
-	// lastBatchFor is how long closing waits for a client to take the last batch.
+	// lastBatchFor is the least time that a deadline leaves a client to take what has been written.
 	lastBatchFor = time.Second
 )
 
@@ -22,6 +22,8 @@ type batcher struct {
 	net.Conn
 	// isOn is set once the connection has negotiated HTTP/2. Until then everything passes straight through.
 	isOn atomic.Bool
+	// deadline closes the connection.
+	deadline *time.Timer
 
 	// mu is held while a batch is sent, so a client that does not read holds up the next write.
 	mu  sync.Mutex
@@ -38,6 +40,8 @@ var batches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // turnOn also makes the connection fail once its client has taken nothing for stallLimit.
 func (b *batcher) turnOn(stallLimit time.Duration) {
 	b.out = stallGuard{conn: b.Conn, out: b.Conn, limit: stallLimit}
+	b.deadline = time.AfterFunc(time.Hour, func() { _ = b.Conn.Close() })
+	b.deadline.Stop()
 	b.isOn.Store(true)
 }
 
@@ -89,19 +93,25 @@ func (b *batcher) sendLocked() {
 	b.batch = nil
 }
 
-// SetWriteDeadline does nothing for batches, which are sent after their writes have returned.
+// SetWriteDeadline takes the deadline to be for the whole connection, as batches are sent after their writes
+// have returned. Only TLS sets one, as it closes.
 func (b *batcher) SetWriteDeadline(at time.Time) error {
-	if b.isOn.Load() {
-		return nil
+	switch {
+	case !b.isOn.Load():
+		return b.Conn.SetWriteDeadline(at)
+	case at.IsZero():
+		b.deadline.Stop()
+	default:
+		b.deadline.Reset(max(time.Until(at), lastBatchFor))
 	}
-	return b.Conn.SetWriteDeadline(at)
+	return nil
 }
 
 // Close first sends what waits.
 func (b *batcher) Close() error {
 	if b.isOn.Load() {
-		impatient := time.AfterFunc(lastBatchFor, func() { _ = b.Conn.Close() })
-		defer impatient.Stop()
+		b.deadline.Reset(lastBatchFor)
+		defer b.deadline.Stop()
 		b.send()
 	}
 	return b.Conn.Close()

@@ -174,3 +174,20 @@ func TestTheCacheIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestABatchKeepsWhatItReadUnlessAWriteHasEndedMeanwhile(t *testing.T) {
+	withCache(t, func(f *fixture) {
+		f.value.Store(`[{"value":"b2xk"},{"value":"b2xk"},null,{"value":null}]`)
+		var reading sync.WaitGroup
+		reading.Go(func() {
+			f.getTogether(f.t.Context(), "namespace", []string{"k", "other", "absent", "large"}, defaultTTL, f.fetch)
+		})
+		time.Sleep(fetchTime / 2)
+		f.write("new", http.StatusOK)
+		reading.Wait()
+		f.expect("/other", "old", 1)
+		f.expect("/absent", "absent", 1)
+		f.expect("/k", "new", 2)
+		f.expect("/large", "new", 3)
+	})
+}

@@ -26,6 +26,8 @@ type meddled struct {
 	memory.Store
 	before func(key string) error
 	scans  atomic.Int64
+	// isLikeS3 keeps it from skimming.
+	isLikeS3 bool
 }
 
 func (m *meddled) meddle(key string) error {
@@ -57,6 +59,14 @@ func (m *meddled) DeleteIf(ctx context.Context, key, tag string) error {
 func (m *meddled) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
 	m.scans.Add(1)
 	return m.Store.Scan(ctx, prefix, after, limit)
+}
+
+func (m *meddled) Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]store.Entry, error) {
+	if m.isLikeS3 {
+		return nil, errors.ErrUnsupported
+	}
+	m.scans.Add(1)
+	return m.Store.Skim(ctx, prefix, after, delimiter, limit)
 }
 
 // onceBefore runs act before the first change to a key that has a part.
@@ -158,10 +168,14 @@ func TestAListingPassesManyTombstonesInFewRequests(t *testing.T) {
 		check(t, objects.Delete(t.Context(), key, layout.Condition{}))
 	}
 	putText(t, objects, "kept", "")
-	page, err := objects.List(t.Context(), values.Query{Limit: 1, Delimiter: "/"})
-	check(t, err)
-	if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans.Load() > 5 {
-		t.Errorf("got %+v in %d requests", page, s.scans.Load())
+	for isLikeS3, most := range map[bool]int64{true: 5, false: 7} {
+		s.isLikeS3 = isLikeS3
+		s.scans.Store(0)
+		page, err := objects.List(t.Context(), values.Query{Limit: 1, Delimiter: "/"})
+		check(t, err)
+		if len(page.Objects) != 1 || len(page.Prefixes) > 0 || s.scans.Load() > most {
+			t.Errorf("got %+v in %d requests", page, s.scans.Load())
+		}
 	}
 }
 
@@ -175,7 +189,8 @@ func TestPagesWithADelimiterListWhatTheBucketHas(t *testing.T) {
 		return made
 	}
 	for round := range 200 {
-		objects, _ := newR2(t, round%2 == 0)
+		objects, s := newR2(t, round%3 > 0)
+		s.isLikeS3 = round%3 == 2
 		isKept := map[string]bool{}
 		for range 40 {
 			key := "k" + text(4)

@@ -3,6 +3,7 @@ package values
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -109,15 +110,16 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 	limit := min(q.Limit, MaxListed)
 	scanned := limit + 1
 	last := ""
-	storedDelimiter := ""
-	if a.IsFiles {
-		storedDelimiter = layout.EncodeDelimiter(q.Delimiter)
+	skimBy := ""
+	if a.IsFiles && filter.Hides == nil {
+		skimBy = layout.EncodeDelimiter(q.Delimiter)
 	}
-	skimBy := storedDelimiter
 	for more := limit > 0; more; {
-		isSkimmed := skimBy != ""
 		entries, err := store.Skim(ctx, v.store, a.Prefix(q.Prefix), after, skimBy, scanned)
-		skimBy = storedDelimiter
+		if errors.Is(err, errors.ErrUnsupported) && skimBy != "" {
+			skimBy = ""
+			continue
+		}
 		if err != nil {
 			return page, err
 		}
@@ -125,23 +127,25 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 			entries = slices.DeleteFunc(entries, func(e store.Entry) bool { return e.Key > filter.Last })
 		}
 		more = len(entries) == scanned
-	scan:
 		for _, entry := range entries {
 			name, _ := a.Name(entry.Key)
 			isTombstone := a.IsFiles && entry.Size == layout.TombstoneSize
-			if isTombstone {
+			at := strings.Index(name[len(q.Prefix):], q.Delimiter)
+			// A skim may have left out the rest of the common prefix, which counts if any of that does.
+			if isTombstone && skimBy != "" && at >= 0 && entry.Key > after {
+				common := a.Prefix(name[:len(q.Prefix)+at+len(q.Delimiter)])
+				if isTombstone, err = v.hasOnlyTombstones(ctx, common, entry.Key); err != nil {
+					return page, err
+				}
+				if isTombstone {
+					after = common + layout.PastAll
+				}
+			} else if isTombstone {
 				scanned = max(scanned, MaxListed) // There may be many more.
 			}
-			switch at := strings.Index(name[len(q.Prefix):], q.Delimiter); {
-			case entry.Key <= after:
-			case isTombstone || filter.Hides != nil && filter.Hides(name):
-				after = entry.Key
-				// Its common prefix counts only if one of the keys that were left out does.
-				if isSkimmed && at >= 0 {
-					skimBy = ""
-					more = true
-					break scan
-				}
+			switch {
+			case entry.Key <= after || isTombstone || filter.Hides != nil && filter.Hides(name):
+				after = max(after, entry.Key)
 			case len(page.Objects)+len(page.Prefixes) == limit:
 				page.Token = hex.EncodeToString([]byte(after[len(a.Folder):]))
 				page.Last = last
@@ -158,4 +162,18 @@ func (v *View) List(ctx context.Context, a Area, q Query, filter Filter) (page P
 		}
 	}
 	return page, nil
+}
+
+// hasOnlyTombstones looks at the store's keys that have a prefix, and sort after one.
+func (v *View) hasOnlyTombstones(ctx context.Context, prefix, after string) (bool, error) {
+	for limit := 32; ; limit = MaxListed {
+		entries, err := v.store.Scan(ctx, prefix, after, limit)
+		if err != nil || slices.ContainsFunc(entries, func(e store.Entry) bool { return e.Size != layout.TombstoneSize }) {
+			return false, err
+		}
+		if len(entries) < limit {
+			return true, nil
+		}
+		after = entries[limit-1].Key
+	}
 }

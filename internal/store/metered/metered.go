@@ -75,6 +75,9 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) ([]st
 func (s *Store) Skim(ctx context.Context, prefix, after, delimiter string, limit int) ([]store.Entry, error) {
 	const keysInAPage = 1000
 	entries, err := store.Skim(ctx, s.inner, prefix, after, delimiter, limit)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, err
+	}
 	s.lists.Add(float64(1 + max(len(entries)-1, 0)/keysInAPage))
 	return entries, s.noted(err)
 }

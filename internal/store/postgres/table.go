@@ -71,8 +71,9 @@ func newTable(name string) table {
 	)
 	t.define = fill(definition)
 	t.get = read(`SELECT value, tag, object FROM {table} WHERE key = $1`)
+	// A planner that knows the limit, and expects fewer keys than that, reads and sorts the whole range.
 	t.scan = read(`SELECT key, size, modified, tag FROM {table}
-		WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT $3`) + ` ORDER BY key`
+		WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT (SELECT $3::bigint)`) + ` ORDER BY key`
 	// Each step looks up the next key, past the last one's folder if that has one. The limit ends the steps.
 	t.skim = read(`WITH RECURSIVE skimmed AS (
 			(SELECT key, size, modified, tag FROM {table} WHERE key >= $1 AND key < $2 AND (key < '.' OR key >= '/') ORDER BY key LIMIT 1)

@@ -203,9 +203,9 @@ func (s *Store) Scan(ctx context.Context, prefix, after string, limit int) (entr
 	return entries[:min(len(entries), limit)], nil
 }
 
-// Skim implements store.Skimmer, and leaves out nothing. S3's own delimiter would not say whether a folder's first key is a tombstone.
-func (s *Store) Skim(ctx context.Context, prefix, after, _ string, limit int) ([]store.Entry, error) {
-	return s.Scan(ctx, prefix, after, limit)
+// Skim implements store.Skimmer. S3's own delimiter lists no key of a folder, and not all servers take any but "/".
+func (*Store) Skim(context.Context, string, string, string, int) ([]store.Entry, error) {
+	return nil, errors.ErrUnsupported
 }
 
 // Delete implements store.Store.
