@@ -78,8 +78,8 @@ func main() {
 	short := flag.Bool("short", false, "only show that each benchmark works; the figures mean little")
 	write := flag.Bool("write", false, "put each table in its place in docs/benchmarks.md")
 	flag.Parse()
-	if *short && *write {
-		fmt.Fprintln(os.Stderr, "the figures of -short are not fit to -write")
+	if *write && (*short || *surveyOnly != "") {
+		fmt.Fprintln(os.Stderr, "the figures of -short and -only are not fit to -write")
 		os.Exit(2)
 	}
 	var names []string
@@ -103,10 +103,13 @@ func main() {
 			tables.Reset()
 			b.run(r)
 			if *write {
-				testbed.Must(r, writeTables(testbed.Root("docs", "benchmarks.md"), b.name, tables.String()))
+				testbed.Must(r, writeTables(b.name, tables.String()))
 			}
 			r.finish()
 		}
+	}
+	if *write {
+		testbed.Must(new(run), writeSummaries())
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/hearth-workers/hearth/internal/lab/testbed"
 )
 
 // tables is what the running benchmark has printed.
@@ -36,16 +38,26 @@ func row(cells ...any) {
 	fmt.Fprintln(out, "|")
 }
 
-// writeTables replaces the first tables after the paragraph that begins with a benchmark's name in bold.
-func writeTables(path, name, fresh string) error {
-	page, err := os.ReadFile(path)
+var benchmarksPage = testbed.Root("docs", "benchmarks.md")
+
+// findTables returns the place of the first tables after the paragraph that begins with a benchmark's name in bold.
+func findTables(page, name string) (from, to int, _ error) {
+	at := regexp.MustCompile(`(?m)^\*\*` + "`" + name + "`" + `\*\*(?s:.*?)\n(\|.*\n(?:\n?\|.*\n)*)`).FindStringSubmatchIndex(page)
+	if at == nil {
+		return 0, 0, fmt.Errorf("%s has no table for %s", benchmarksPage, name)
+	}
+	return at[2], at[3], nil
+}
+
+// writeTables replaces a benchmark's.
+func writeTables(name, fresh string) error {
+	page, err := os.ReadFile(benchmarksPage)
 	if err != nil {
 		return err
 	}
-	at := regexp.MustCompile(`(?m)^\*\*` + "`" + name + "`" +
-		`\*\*(?s:.*?)\n(\|.*\n(?:\n?\|.*\n)*)`).FindSubmatchIndex(page)
-	if at == nil {
-		return fmt.Errorf("%s has no table for %s", path, name)
+	from, to, err := findTables(string(page), name)
+	if err != nil {
+		return err
 	}
-	return os.WriteFile(path, []byte(string(page[:at[2]])+fresh+string(page[at[3]:])), 0o644)
+	return os.WriteFile(benchmarksPage, []byte(string(page[:from])+fresh+string(page[to:])), 0o644)
 }
