@@ -85,14 +85,13 @@ func largeDatabase(r *run) {
 	timed(r, at, testbed.OneRow)
 
 	plain := plainDownload(r, c, far, megabytes)
+	idle := r.idle(pick(r, 10*time.Minute, time.Second))
 	heading(fmt.Sprintf("one row of %d MB", megabytes), "time", "against a plain download", "written to the store")
 	read := func(label string, n *testbed.Node) {
 		before := c.Sum("store_written_bytes_total")
 		took := timed(r, n, testbed.OneRow)
 		row(label, took, ratio(took, plain), bytesize.Size(c.Sum("store_written_bytes_total")-before))
 	}
-	idle := pick(r, 10*time.Minute, time.Second)
-	time.Sleep(idle)
 	read(fmt.Sprintf("idle for %.0f min", idle.Minutes()), at)
 	at.Stop()
 	at.Start()

@@ -36,7 +36,6 @@ var benchmarks = []benchmark{
 	{"recovery", recovery},
 	{"handshake", handshake},
 	{"scale", scale},
-	{"simulated", simulated},
 	{"policies", policies},
 	{"rings", rings},
 	{"cache", cacheHits},
@@ -50,13 +49,14 @@ var benchmarks = []benchmark{
 	{"writes", dataWrites},
 	{"sleepers", manySleeping},
 	{"takeover", takeover},
-	{"cost", storeCost},
 	{"catalog", farCatalog},
 	{"r2", largeObject},
 	{"alarms", alarmHerds},
 	{"drain", drainedBacklog},
 	{"neighbours", besideAnEndlessQuery},
 	{"wake", largeDatabase},
+	{"simulated", simulated},
+	{"cost", storeCost},
 	{"downloads", slowDownloads},
 	{"kv", warmKVRead},
 	{"listing", listings},
@@ -92,25 +92,61 @@ func main() {
 			os.Exit(2)
 		}
 	}
+	todo := &agenda{short: *short, write: *write}
 	for _, b := range benchmarks {
 		if flag.NArg() == 0 && (!*short || !slices.Contains(slowToBegin, b.name)) || slices.Contains(flag.Args(), b.name) {
-			r := &run{short: *short}
-			if b.name == "takeover" && !testbed.HasOwnNetwork() {
-				inOwnNetwork(r, fmt.Sprint("-short=", *short), fmt.Sprint("-write=", *write), b.name)
-				continue
-			}
-			fmt.Printf("\n## %s\n\n", b.name)
-			tables.Reset()
-			b.run(r)
-			if *write {
-				testbed.Must(r, writeTables(b.name, tables.String()))
-			}
-			r.finish()
+			todo.left = append(todo.left, b)
 		}
+	}
+	for len(todo.left) > 0 {
+		todo.measure(todo.left[0].name)
 	}
 	if *write {
 		testbed.Must(new(run), writeSummaries())
 	}
+}
+
+// agenda has the benchmarks that are still to run.
+type agenda struct {
+	left         []benchmark
+	short, write bool
+}
+
+// measure runs a benchmark, if that is still to do.
+func (a *agenda) measure(name string) {
+	at := slices.IndexFunc(a.left, func(b benchmark) bool { return b.name == name })
+	if at < 0 {
+		return
+	}
+	b := a.left[at]
+	a.left = slices.Delete(a.left, at, at+1)
+	r := &run{agenda: a}
+	if name == "takeover" && !testbed.HasOwnNetwork() {
+		inOwnNetwork(r, fmt.Sprint("-short=", a.short), fmt.Sprint("-write=", a.write), name)
+		return
+	}
+	fmt.Printf("\n## %s\n\n", name)
+	began := time.Now()
+	b.run(r)
+	if a.write {
+		testbed.Must(r, writeTables(name, tables.String()))
+	}
+	tables.Reset()
+	r.finish()
+	r.Logf("\n%s took %v", name, time.Since(began).Round(time.Second))
+}
+
+// untimed benchmarks only count, so another's idle node does not disturb them.
+var untimed = []string{"simulated", "cost"}
+
+// idle lets at least that long pass, and returns how long it was. The untimed benchmarks use the wait, so call it before any heading.
+func (r *run) idle(least time.Duration) time.Duration {
+	began := time.Now()
+	for _, name := range untimed {
+		r.measure(name)
+	}
+	time.Sleep(least - time.Since(began))
+	return time.Since(began)
 }
 
 // inOwnNetwork runs this program again, where it can build a testbed.Network.
@@ -124,7 +160,7 @@ func inOwnNetwork(r *run, args ...string) {
 
 // run is one benchmark's testbed.T.
 type run struct {
-	short    bool
+	*agenda
 	failed   bool
 	cleanups []func()
 }
@@ -132,7 +168,6 @@ type run struct {
 func (r *run) Context() context.Context        { return context.Background() }
 func (r *run) Helper()                         {}
 func (r *run) Failed() bool                    { return r.failed }
-func (r *run) Setenv(name, value string)       { testbed.Must(r, os.Setenv(name, value)) }
 func (r *run) Cleanup(cleanup func())          { r.cleanups = append(r.cleanups, cleanup) }
 func (r *run) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 
@@ -141,6 +176,15 @@ func (r *run) Fatalf(format string, args ...any) {
 	r.Logf(format, args...)
 	r.finish()
 	os.Exit(1)
+}
+
+func (r *run) Setenv(name, value string) {
+	if before, wasSet := os.LookupEnv(name); wasSet {
+		r.Cleanup(func() { _ = os.Setenv(name, before) })
+	} else {
+		r.Cleanup(func() { _ = os.Unsetenv(name) })
+	}
+	testbed.Must(r, os.Setenv(name, value))
 }
 
 func (r *run) TempDir() string {

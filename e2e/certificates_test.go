@@ -140,8 +140,11 @@ func TestANameThatGetsNoCertificateFailsAtOnceAndSaysWhy(t *testing.T) {
 	eventually(t, "the order has failed", func() bool { return strings.Contains(hearth.Run("cert", "list", "--failing"), "the CA says") })
 	contains(t, hearth.Run("cert", "list"), "lost.workers.test", "a_b.workers.test", "underscore")
 	contains(t, c.Nodes[0].Output(), "cannot get a certificate", "subject=lost.workers.test", "subject=a_b.workers.test")
-	// certmagic's client makes an order for each kind of challenge that it tries.
-	equal(t, "orders", p.orders(), 2)
+	// certmagic's client makes an order for each kind of challenge that it tries. It takes the two kinds in a random order,
+	// and Pebble refuses one of them with an error after which no other is tried.
+	if orders := p.orders(); orders < 1 || orders > 2 {
+		t.Fatalf("six handshakes for one name made %d orders", orders)
+	}
 
 	tenant := testbed.CLI(t, clientFrom(hearth.Run("account", "create", "acme")))
 	equal(t, "another account sees them", strings.Contains(tenant.Run("cert", "list"), "workers.test"), false)

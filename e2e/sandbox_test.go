@@ -127,7 +127,7 @@ func TestAnIntruderInAnInstanceReachesNothing(t *testing.T) {
 			must(t, os.Mkdir(neighbour, 0o755))
 			code, all = source(append(targets, [3]string{"a neighbour's folder", "list", neighbour}))
 			contains(t, n.API.Deploy(t.Context(), "stateless", testbed.Metadata(), testbed.Module(code)),
-				"tried 13, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 2"}[mode])
+				"tried 13, reached <"+map[string]string{"off": all + ">", "required": ">, root false, variables 3"}[mode])
 		})
 	}
 }

@@ -28,12 +28,16 @@ func newLogger(level slog.Level) *slog.Logger {
 // tuneCollector returns a ballast to keep alive. It is never touched, so it
 // takes no memory, and keeps a small heap from being collected many times a second.
 // A large heap is mostly the catalog or the caches, and may then grow by little between collections.
-func tuneCollector() []byte {
+func tuneCollector() (ballast [][]byte) {
 	if os.Getenv("GOGC") != "" {
 		return nil
 	}
+	// Go clears the whole of an allocation that begins in memory which was used before, so a single piece might take all 96 MiB.
+	for range 96 {
+		ballast = append(ballast, make([]byte, 1<<20))
+	}
 	debug.SetGCPercent(15)
-	return make([]byte, 96<<20)
+	return ballast
 }
 
 func (c *serveCommand) Run(ctx context.Context) error {
