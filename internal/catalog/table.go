@@ -175,7 +175,7 @@ func (t *Table[T]) insert(o op, kept *T, hasUnknown bool) {
 	r := row[T]{key: o.Key, content: &content[T]{kept: kept}}
 	if t.isLean || hasUnknown {
 		// One allocation serves both.
-		both := o.Key + string(dictionary.Encode(nil, o.Value)) //nolint:staticcheck // S2's successor has no dictionaries, which short rows need.
+		both := o.Key + string(dictionary.Encode(nil, o.Value)) //nolint:staticcheck // S2's successor exports no type for a dictionary, which short rows need.
 		r.key = both[:len(o.Key)]
 		r.packed = both[len(o.Key):]
 	}

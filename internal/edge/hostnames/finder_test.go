@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -54,8 +55,11 @@ func TestANamesOwnServerProvesItUnlessAnotherZoneServesIt(t *testing.T) {
 	}
 	first := add("first.test")
 	second := add("second.test")
-	shown := map[string]string{}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, shown[r.Host+r.URL.Path]) }))
+	var shown sync.Map
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		proof, _ := shown.Load(r.Host + r.URL.Path)
+		fmt.Fprintln(w, proof)
+	}))
 	defer server.Close()
 	origins := origin.New(nil)
 	defer origins.Close()
@@ -73,7 +77,7 @@ func TestANamesOwnServerProvesItUnlessAnotherZoneServesIt(t *testing.T) {
 	}
 	expect(first, false)
 	for _, h := range []*catalog.Hostname{first, second} {
-		shown["ann.test"+h.ProofPath()] = h.Proof().Value
+		shown.Store("ann.test"+h.ProofPath(), h.Proof().Value)
 		expect(h, true)
 	}
 	if err := c.RecordFindings(t.Context(), []catalog.Finding{{Hostname: first}}); err != nil {
