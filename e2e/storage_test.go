@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -48,6 +50,18 @@ func consume(c *testbed.Cluster, queue string, fields object) {
 func happened(t *testing.T, n *testbed.Node) []string {
 	t.Helper()
 	return decode[[]string](t, n.Get("app/events").Body)
+}
+
+func TestTheLargestKVValue(t *testing.T) {
+	t.Parallel()
+	onEachStore(t, func(t *testing.T, c *testbed.Cluster) {
+		c.DeployStores()
+		n := c.Nodes[0]
+		value := make([]byte, 25<<20)
+		_, _ = rand.Read(value)
+		equal(t, "the status", n.Do(http.MethodPut, "stores/save?key=large", bytes.NewReader(value)).Status, http.StatusOK)
+		equal(t, "it is read back", c.Nodes[len(c.Nodes)-1].Get("stores/load?key=large").Body == string(value), true)
+	})
 }
 
 func TestStorageBindings(t *testing.T) {

@@ -46,6 +46,8 @@ const objects = {
 
 const storage = {
   put: ({ KV }, { key, value, ttl }) => KV.put(key, value, { metadata: { value }, expirationTtl: ttl && Number(ttl) }),
+  save: ({ KV }, { key }, request) => KV.put(key, request.body),
+  load: async ({ KV }, { key }) => new Response(await KV.get(key, "stream")),
   delete: ({ KV }, { key }) => KV.delete(key),
   get: ({ KV }, { key, ttl }) => KV.get(key, { cacheTtl: ttl && Number(ttl) }),
   bulk: async ({ KV }, { keys, type }) => [...(await KV.getWithMetadata(keys.split(","), type))],

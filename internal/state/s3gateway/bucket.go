@@ -21,7 +21,10 @@ import (
 	"github.com/hearth-workers/hearth/internal/store"
 )
 
-var errDenied = denial("The key is not the group's.")
+var (
+	errDenied     = denial("The key is not the group's.")
+	errNoSuchCall = values.Refusal(http.StatusNotImplemented, "NotImplemented", "The gateway has no such call.")
+)
 
 // denial is a failure after which workerd tries no more, so a call to an object fails at once.
 func denial(message string) *values.Failure {
@@ -66,8 +69,9 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case !ok || !area.IsFiles && strings.HasSuffix(key, "/"):
 		return errDenied
+	case r.URL.RawQuery != "" && area.IsFiles:
+		return b.serveUpload(w, r, area.Key(key))
 	case r.URL.RawQuery != "":
-		// Only workerd's own engine for R2 would send such a request, and Hearth does not use that.
 	case r.Method == http.MethodPut && b.lacksSpace(key, r.ContentLength):
 		return values.NoSpace(b.space())
 	case r.Method == http.MethodPut:
@@ -81,7 +85,7 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		return s3front.Send(w, r, record, http.Header{}, b.send)
 	}
-	return values.Refusal(http.StatusNotImplemented, "NotImplemented", "The gateway has no such call.")
+	return errNoSuchCall
 }
 
 func (b *Bucket) space() catalog.Space { return b.gateway.config.SpaceOf(b.group.Worker.Account()) }
@@ -141,9 +145,13 @@ func (b *Bucket) write(r *http.Request, key string, isFile bool) (etag string, e
 	if err != nil {
 		return "", err
 	}
+	return record.ETag, b.commit(r, key, record)
+}
+
+func (b *Bucket) commit(r *http.Request, key string, record *layout.Record) error {
 	only, _ := s3front.Condition(r.Header, "")
-	_, err = b.values.Commit(ctx, key, record, only, func(old *layout.Record) error { return b.retire(ctx, key, old) })
-	return record.ETag, err
+	_, err := b.values.Commit(r.Context(), key, record, only, func(old *layout.Record) error { return b.retire(r.Context(), key, old) })
+	return err
 }
 
 func storeCondition(r *http.Request) store.Condition {

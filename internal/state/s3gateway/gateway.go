@@ -11,6 +11,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/state/values"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/net/netutil"
@@ -64,6 +65,7 @@ type Bucket struct {
 	store  store.Store
 	group  layout.Group
 	values *values.View
+	parts  *lru.Cache[partName, *layout.Record]
 
 	accessKey string
 	listener  net.Listener
@@ -84,6 +86,7 @@ func (g *Gateway) Open(group layout.Group, view store.Store, host workerd.Connec
 		accessKey: host.AccessKey,
 		listener:  netutil.LimitListener(host.Gateway, maxConnections),
 	}
+	b.parts, _ = lru.New[partName, *layout.Record](keptParts)
 	b.server = &h1.Server{Handler: b, Log: g.config.Log, MaxHead: maxHead, IdleFor: 10 * time.Minute}
 	b.serving.Go(func() { b.server.Serve(b.listener) })
 	return b
