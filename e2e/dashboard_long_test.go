@@ -13,7 +13,7 @@ func TestTheDashboardWithTenThousandWorkers(t *testing.T) {
 	c.Populate(says(""), 10_000)
 	n := c.Grow(1).Nodes[0]
 	n.Expect("w9999.example.com", "")
-	d := dashboard{t: t, tab: browser(t), url: "http://" + n.APIListen}
+	d := newDashboard(t, "http://"+n.APIListen)
 	d.open("/")
 	d.signIn(n.API.Token)
 	d.look("many-workers", "/", "1 to 100 of 10,000", "w9999")

@@ -2,12 +2,9 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -23,103 +20,6 @@ import (
 )
 
 const markup = `<img src=x onerror="document.title='run'">`
-
-// dashboard is the dashboard in a browser.
-type dashboard struct {
-	t   *testing.T
-	tab context.Context
-	url string
-}
-
-func (d dashboard) do(actions ...chromedp.Action[chromedp.Void]) {
-	d.t.Helper()
-	must(d.t, chromedp.Do(d.tab, actions...))
-}
-
-func (d dashboard) open(path string)  { navigate(d.t, d.tab, d.url+"/dashboard"+path) }
-func (d dashboard) press(keys string) { d.do(chromedp.KeyEvent(keys)) }
-
-func (d dashboard) eval(script string) string {
-	d.t.Helper()
-	return evaluate(d.t, d.tab, "String("+script+")")
-}
-
-func (d dashboard) has(text string) bool { return strings.Contains(pageText(d.t, d.tab), text) }
-
-func (d dashboard) shows(parts ...string) {
-	d.t.Helper()
-	shown := false
-	defer func() {
-		if !shown {
-			d.t.Logf("the page has: %.3000s", pageText(d.t, d.tab))
-		}
-	}()
-	for _, part := range parts {
-		eventually(d.t, "the page shows "+part, func() bool {
-			time.Sleep(50 * time.Millisecond)
-			return d.has(part)
-		})
-	}
-	shown = true
-	equal(d.t, "markup that took effect", d.eval("document.images.length"), "0")
-}
-
-func (d dashboard) signIn(token string) {
-	d.t.Helper()
-	d.shows("Your API token")
-	d.press(token + kb.Enter)
-}
-
-// element is a script for the first link or button that has a text.
-func element(text string) string {
-	return fmt.Sprintf(`[...document.querySelectorAll("a, button:enabled")].find((e) => e.textContent === %q)`, text)
-}
-
-// placeOf returns the middle of a link or a button.
-func (d dashboard) placeOf(text string) (x, y float64) {
-	d.t.Helper()
-	eventually(d.t, "the page has "+text, func() bool { return d.eval(element(text)) != "undefined" })
-	_, err := fmt.Sscanf(d.eval(`((e) => {
-		e.scrollIntoView({block: "nearest"});
-		const box = e.getClientRects()[0];
-		return [box.x + box.width / 2, box.y + box.height / 2];
-	})(`+element(text)+")"), "%g,%g", &x, &y)
-	must(d.t, err)
-	return x, y
-}
-
-func (d dashboard) click(text string) {
-	d.t.Helper()
-	d.do(chromedp.MouseClickXY(d.placeOf(text)))
-}
-
-func (d dashboard) tabTo(text string) {
-	d.t.Helper()
-	for range 40 {
-		d.press(kb.Tab)
-		if d.eval("document.activeElement.textContent") == text {
-			return
-		}
-	}
-	d.t.Fatalf("the keyboard does not reach %q", text)
-}
-
-func (d dashboard) resize(width int64) { d.do(chromedp.EmulateViewport(width, 844)) }
-
-// look checks that a page shows its parts and fits a phone, and takes its pictures if those are wanted.
-func (d dashboard) look(name, path string, parts ...string) {
-	d.t.Helper()
-	d.open(path)
-	d.shows(parts...)
-	if screenshotsWanted() {
-		time.Sleep(5 * time.Second)
-	}
-	screenshot(d.t, d.tab, name)
-	d.resize(390)
-	eventually(d.t, name+" fits a phone", func() bool { return d.eval("document.documentElement.scrollWidth") == "390" })
-	screenshot(d.t, d.tab, name+"-phone")
-	d.resize(1280)
-}
 
 func TestTheDashboardsPages(t *testing.T) {
 	t.Parallel()
@@ -147,8 +47,10 @@ func TestTheDashboardsPages(t *testing.T) {
 	n.Do(http.MethodPut, "stores/upload?key=photos/note.html", strings.NewReader(markup))
 	paced(t, n, 100*time.Millisecond, "app/say/hello", "other", "shop/sale", "site.test/")
 
-	d := dashboard{t: t, tab: browser(t), url: "http://" + n.APIListen}
+	d := newDashboard(t, "http://"+n.APIListen)
 	navigate(t, d.tab, d.url)
+	d.shows("Your API token")
+	d.snap("sign-in")
 	d.signIn("“" + n.API.Token + "”")
 	d.shows("That token is wrong")
 	d.signIn(n.API.Token)
@@ -157,7 +59,6 @@ func TestTheDashboardsPages(t *testing.T) {
 	d.tabTo("Light or dark")
 	d.press(kb.Enter)
 	equal(t, "the colours stay", d.eval("getComputedStyle(document.body).color") == background, false)
-	screenshot(t, d.tab, "workers-dark")
 	d.press(kb.Enter)
 	d.tabTo("app")
 	d.press(kb.Enter)
@@ -172,18 +73,17 @@ func TestTheDashboardsPages(t *testing.T) {
 	d.look("rooms", "/rooms", "of 7 during an event", markup)
 	d.look("deployments", app+"/deployments", "Live", markup)
 	d.look("settings", app+"/settings", "app.localhost", "* * * * *", "jobs", "QUEUE")
-	d.look("live", app+"/live", "before hello")
+	d.open(app + "/live")
+	d.shows("before hello")
 	d.look("kv-list", account+"/storage", "loads")
-	d.look("kv", account+"/storage/kv/loads?key=greeting", "never", markup)
-	d.look("r2", account+"/storage/r2/loads", "photos/")
+	d.look("kv-text", account+"/storage/kv/loads?key=greeting", "never", markup)
+	d.look("r2-folders", account+"/storage/r2/loads", "photos/")
 	d.click("photos/")
 	d.click("photos/note.html")
 	d.shows(markup)
-	d.look("d1", account+"/storage/d1/loads", "as one transaction")
+	d.look("d1-empty", account+"/storage/d1/loads", "as one transaction")
 	d.click("Run")
 	d.shows("CREATE TABLE users")
-	d.look("queues", account+"/storage/queues", "dead: 1 waiting")
-	d.look("queue", account+"/storage/queues/dead", `"poison"`)
 	d.look("usage", account+"/usage", "of 1 GiB", "/workers/scripts/app")
 	// The page shows what has been kept by the time it is opened.
 	eventually(t, "the errors are kept", func() bool {
@@ -194,7 +94,9 @@ func TestTheDashboardsPages(t *testing.T) {
 	d.open(app)
 	eventually(t, "a minute has begun", func() bool { return time.Now().Second() < 5 || d.has("the cron threw") })
 	d.look("worker", app, "the cron threw", "1 kills", "cannot digest")
+	equal(t, "an exception is also listed by its status", d.has("Answered with 500"), false)
 	equal(t, "causes that differ only in a number", strings.Count(pageText(t, d.tab), "RangeError: order"), 1)
+	d.look("ticks", app+"/background", "* * * * *", "exception")
 	errorsOf := func() int64 {
 		var series apitypes.Series
 		must(t, c.Live().API.Call(t.Context(), http.MethodGet, "/hearth/v1"+app+"/figures", nil, &series))
@@ -210,7 +112,7 @@ func TestTheDashboardsPages(t *testing.T) {
 	acme := clientFrom(cli.Run("account", "create", "acme"))
 	d.click("Sign out")
 	d.signIn(acme.Token)
-	d.shows("acme", "the API token is for account")
+	d.shows("acme", "There are none yet")
 	empty := "/accounts/" + acme.Account
 	d.look("empty-workers", "/", "There are none yet")
 	equal(t, "a tenant has the operator's pages", d.has("Nodes"), false)
@@ -233,9 +135,7 @@ func TestTheDashboardOnABadDay(t *testing.T) {
 	// The link to the node holds back A's deployments, until it is told not to.
 	slow := make(chan struct{})
 	var held atomic.Int32
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: n.APIListen})
-	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {}
-	link := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	link := proxyTo(t, n, false, func(w http.ResponseWriter, r *http.Request, node http.Handler) {
 		if strings.HasSuffix(r.URL.Path, "/scripts/a/deployments") {
 			held.Add(1)
 			select {
@@ -243,10 +143,9 @@ func TestTheDashboardOnABadDay(t *testing.T) {
 			case <-t.Context().Done():
 			}
 		}
-		proxy.ServeHTTP(w, r)
-	}))
-	t.Cleanup(link.Close)
-	d := dashboard{t: t, tab: browser(t), url: link.URL}
+		node.ServeHTTP(w, r)
+	})
+	d := newDashboard(t, link)
 	d.open("/")
 	d.signIn(n.API.Token)
 
@@ -267,6 +166,7 @@ func TestTheDashboardOnABadDay(t *testing.T) {
 	n.Expect("b", "new")
 	d.click("Confirm")
 	d.shows("Rolled back to")
+	d.click("Close")
 	n.Expect("a", "new")
 	n.Expect("b", "old")
 	d.resize(1280)

@@ -151,17 +151,27 @@ func TestAPostThatMeetsTheQueueIsToldSo(t *testing.T) {
 	contains(t, n.Get("shop/pay").Body, `lang="de-DE"`, "Sie sind in der Warteschlange")
 	contains(t, n.Get("shop/pay", "Accept-Language", "ja").Body, `lang="ja-JP"`, "ただいま順番待ちです")
 	foreign := n.Do(http.MethodPost, "shop/pay", nil, "Accept", "text/html", "Referer", "http://elsewhere.test/")
-	equal(t, "where a form from another site leads", strings.HasSuffix(foreign.Header.Get("Refresh"), "; url=/"), true)
+	equal(t, "where a form from another site leads", foreign.Header.Get("Refresh"), "")
 
 	tab := browser(t)
-	cart := "http://" + strings.Replace(n.Listen, "127.0.0.1", "shop.localhost", 1) + "/cart?id=1"
-	must(t, chromedp.Do(tab, chromedp.Navigate(cart)))
-	_, err := chromedp.Run(tab, chromedp.Evaluate[bool](`document.body.innerHTML = "<form method=post action=/pay>", document.forms[0].submit(), true`))
-	must(t, err)
-	for _, want := range []string{"What you sent has not reached the site", cart + " inside"} {
+	shop := "http://" + strings.Replace(n.Listen, "127.0.0.1", "shop.localhost", 1)
+	shows := func(want string) {
 		eventually(t, "the browser shows "+want, func() bool {
 			text, _ := chromedp.Run(tab, chromedp.Evaluate[string](`location.href + " " + document.body.innerText`))
 			return strings.Contains(text, want)
 		})
 	}
+	postFrom := func(page string) {
+		must(t, chromedp.Do(tab, chromedp.Navigate(shop+page)))
+		_, err := chromedp.Run(tab, chromedp.Evaluate[bool](`document.body.innerHTML = "<form method=post action=/pay>", document.forms[0].submit(), true`))
+		must(t, err)
+		shows("What you sent has not reached the site")
+	}
+	// The page of this form is outside the room, and would take no turn in its queue.
+	postFrom("/cart")
+	shows("This page does not reload. Go back")
+	equal(t, "a place is promised", strings.Contains(pageText(t, tab), "queue"), false)
+	postFrom("/pay/card?id=1")
+	shows("You are in the queue")
+	shows(shop + "/pay/card?id=1 You are in the queue")
 }

@@ -76,6 +76,9 @@ func (c *statusCommand) Run(ctx context.Context, remote client.Client) error {
 		fmt.Println()
 		err = cmp.Or(err,
 			printList(c.listing, o.Rooms, "ROOM\tWHERE\tSTATUS\tACTIVE\tLIMIT\tWAITING\t", func(r apitypes.RoomState) []any {
+				if r.Status.Status == apitypes.UnknownStatus {
+					return []any{r.Name, r.Where, r.Status.Status, "?", r.Limit, "?", r.About}
+				}
 				return []any{r.Name, r.Where, r.Status.Status, r.Active, r.Limit, r.Queued, r.About}
 			}))
 	}

@@ -67,6 +67,11 @@ func (c *Calls) Logged(caller *invocation.Caller, level, text string) {
 	c.Tails.Stray(caller, level, text)
 }
 
+// ObjectThrew implements launcher.Calls.
+func (c *Calls) ObjectThrew(caller *invocation.Caller, ended *invocation.Ended) {
+	c.Tails.ObjectThrew(caller, ended)
+}
+
 // Serve answers a call from an instance.
 func (c *Calls) Serve(caller *invocation.Caller, w http.ResponseWriter, r *http.Request) {
 	defer caller.CallOut()()

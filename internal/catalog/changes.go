@@ -15,7 +15,7 @@ type Actor struct {
 	Address   string `json:"address"`
 	Method    string `json:"method"`
 	Path      string `json:"path"`
-	// Detail names what the path does not.
+	// Detail names what the path does not. The catalog adds what has changed: see auditnotes.go.
 	Detail string `json:"detail,omitempty"`
 	// Caller is the account that the token acts for. Account begins as that, and a handler may name another that it changes.
 	Caller string `json:"-"`
@@ -31,16 +31,6 @@ func WithActor(ctx context.Context, actor *Actor) context.Context {
 func actorOf(ctx context.Context) *Actor {
 	actor, _ := ctx.Value(actorKey{}).(*Actor)
 	return actor
-}
-
-// encodeActor returns nil if the context has none.
-func encodeActor(ctx context.Context) json.RawMessage {
-	actor := actorOf(ctx)
-	if actor == nil {
-		return nil
-	}
-	encoded, _ := json.Marshal(actor)
-	return encoded
 }
 
 // Note makes a change that only records its actor, for an action outside the catalog.

@@ -142,6 +142,8 @@ type Tx struct {
 	now     time.Time
 	ops     []op
 	reads   readSet
+	// audit is nil for a change that is nobody's.
+	audit *auditNotes
 	// Proofs are those that the caller has found in DNS.
 	Proofs []Proof
 }
@@ -156,6 +158,7 @@ func (tx *Tx) record(o op) {
 
 func put[T any](tx *Tx, t *Table[T], key string, value T) {
 	t.reads.add(read{Table: t.name, Key: key})
+	noteChange(tx, t, key, &value)
 	o := t.op(key, &value)
 	old, _ := t.rows.Get(row[T]{key: key})
 	hasUnknown := old.hasUnknown()
@@ -168,6 +171,7 @@ func put[T any](tx *Tx, t *Table[T], key string, value T) {
 
 func remove[T any](tx *Tx, t *Table[T], key string) {
 	t.reads.add(read{Table: t.name, Key: key})
+	noteChange(tx, t, key, nil)
 	if t.delete(key) {
 		tx.record(op{Table: t.name, Key: key})
 	}

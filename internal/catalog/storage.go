@@ -65,6 +65,29 @@ func (r *Resource) Meter() WorkerKey {
 	return StorageFor(r)
 }
 
+// DescribeBuiltIn says in users' words what a built-in Worker or a resource's meter stands for. It returns "" for any other key.
+func (s *Snapshot) DescribeBuiltIn(key WorkerKey) string {
+	account := key.Account()
+	switch key {
+	case StorageOf(account):
+		return "all queues"
+	case KVStorageOf(account):
+		return "all KV namespaces"
+	case SessionsOf(account):
+		return "remote bindings"
+	}
+	for _, kind := range []Kind{KindKV, KindD1, KindR2} {
+		withoutID := Resource{Account: account, Kind: kind}
+		if id, isOfKind := strings.CutPrefix(string(key), string(withoutID.Meter())); isOfKind {
+			if r := s.Resource(account, kind, id); r != nil {
+				return string(kind) + " " + r.Name
+			}
+			return "deleted " + string(kind) + " " + id
+		}
+	}
+	return ""
+}
+
 // StorageFor names the storage Worker that has a resource.
 func StorageFor(r *Resource) WorkerKey {
 	if key, _ := r.separateWorker(); key != "" {

@@ -110,6 +110,9 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 	if err := tx.checkActor(actorOf(ctx)); err != nil {
 		return true, err
 	}
+	if actor := actorOf(ctx); actor != nil {
+		tx.audit = &auditNotes{actor: actor}
+	}
 	if err := apply(tx); err != nil || len(tx.ops) == 0 {
 		return true, err
 	}
@@ -124,7 +127,7 @@ func (c *Catalog) tryUpdate(ctx context.Context, apply func(*Tx) error) (done bo
 	verdict, err := c.propose(ctx, Proposal{
 		Base:  tx.Number,
 		Reads: tx.reads.list(),
-		Edit:  edit{ID: NewID(), Time: tx.now, By: encodeActor(ctx), Ops: tx.ops},
+		Edit:  edit{ID: NewID(), Time: tx.now, By: tx.audit.encodeActor(), Ops: tx.ops},
 	})
 	if err != nil {
 		return false, unavailable(err)

@@ -96,8 +96,8 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	var in *invocation.Invocation
 	hasRecord := false
 	defer func() {
-		if err != nil && !hasRecord {
-			d.recordIfKilled(call, loan, in)
+		if !hasRecord && (err != nil || result.Response != nil && result.Status >= http.StatusInternalServerError) {
+			d.recordIfFailed(call, loan, in)
 		}
 		if err != nil {
 			loan.Release()

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"strings"
 	"time"
 
@@ -67,12 +68,14 @@ func (d *Dispatcher) beginRecord(call *Call, w *catalog.Worker, loan *pool.Loan,
 	return entry != nil
 }
 
-// recordIfKilled keeps a call that is not in the sample, if it failed because its instance was killed.
-func (d *Dispatcher) recordIfKilled(call *Call, loan *pool.Loan, in *invocation.Invocation) {
-	loan.OnRelease = func(_ int, outcome string) {
-		if isRecorded(call) && (outcome == invocation.ExceededCPU || outcome == invocation.ExceededMemory) {
+// recordIfFailed keeps a call that is not in the sample, if it was answered with 500 or above, or its instance was killed.
+func (d *Dispatcher) recordIfFailed(call *Call, loan *pool.Loan, in *invocation.Invocation) {
+	loan.OnRelease = func(status int, outcome string) {
+		wasKilled := outcome == invocation.ExceededCPU || outcome == invocation.ExceededMemory
+		if isRecorded(call) && (wasKilled || status >= http.StatusInternalServerError) {
 			r := recordOf(call, loan.Caller().Version, in)
-			r.Outcome = outcome
+			r.Status = status
+			r.Outcome = cmp.Or(outcome, invocation.OK)
 			d.config.Logs.Tell(&r)
 		}
 	}

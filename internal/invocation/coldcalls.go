@@ -21,11 +21,26 @@ type ColdCalls struct {
 	calls []*coldCall
 }
 
-type coldCall struct{ began, ended time.Time }
+type coldCall struct {
+	began, ended time.Time
+	isForData    bool
+}
+
+// Waits is how long a request has waited: for Workers to start or thaw, and for objects and storage to wake.
+type Waits struct{ Code, Data time.Duration }
+
+// Add adds a wait to one of the two.
+func (w *Waits) Add(wait time.Duration, isForData bool) {
+	if isForData {
+		w.Data += wait
+	} else {
+		w.Code += wait
+	}
+}
 
 // Add notes one that has just been answered. An RPC session answers bit by bit, and calls extend each time.
-func (c *ColdCalls) Add(began time.Time) (extend func()) {
-	call := &coldCall{began, time.Now()}
+func (c *ColdCalls) Add(began time.Time, isForData bool) (extend func()) {
+	call := &coldCall{began, time.Now(), isForData}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.calls = append(c.calls[max(len(c.calls)-keptColdCalls+1, 0):], call)
@@ -39,9 +54,9 @@ func (c *ColdCalls) Add(began time.Time) (extend func()) {
 }
 
 // Take removes those that began since a request came, and returns the time in which any of them was waited for.
-func (c *ColdCalls) Take(since time.Time) (waited time.Duration) {
+func (c *ColdCalls) Take(since time.Time) (waited Waits) {
 	if newest := c.newest.Load(); newest == nil || newest.Before(since) {
-		return 0
+		return Waits{}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -54,7 +69,7 @@ func (c *ColdCalls) Take(since time.Time) (waited time.Duration) {
 			countedUntil = call.began
 		}
 		if call.ended.After(countedUntil) {
-			waited += call.ended.Sub(countedUntil)
+			waited.Add(call.ended.Sub(countedUntil), call.isForData)
 			countedUntil = call.ended
 		}
 		return true

@@ -13,14 +13,14 @@ func TestAColdCallCountsForOneRequestThatWasRunning(t *testing.T) {
 		time.Sleep(time.Second)
 		began := time.Now()
 		time.Sleep(time.Second)
-		calls.Add(began)
-		extend := calls.Add(began.Add(time.Second / 2))
+		calls.Add(began, false)
+		extend := calls.Add(began.Add(time.Second/2), true)
 		time.Sleep(time.Second)
 		extend()
 		for i, take := range []struct {
 			since time.Time
-			want  time.Duration
-		}{{time.Now(), 0}, {came, 2 * time.Second}, {came, 0}} {
+			want  Waits
+		}{{time.Now(), Waits{}}, {came, Waits{Code: time.Second, Data: time.Second}}, {came, Waits{}}} {
 			if got := calls.Take(take.since); got != take.want {
 				t.Errorf("request %d waited %v", i, got)
 			}

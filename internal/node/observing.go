@@ -14,6 +14,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/peer"
+	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/parallel"
 	"github.com/hearth-workers/hearth/internal/store"
 	"github.com/hearth-workers/hearth/internal/telemetry/figures"
@@ -30,6 +31,16 @@ type observer struct {
 }
 
 func (o observer) Started(worker catalog.WorkerKey) { o.Add(worker, figures.Figure{Starts: 1}) }
+
+func (o observer) Served(worker catalog.WorkerKey, latency time.Duration, failed bool, waits invocation.Waits) {
+	o.Counter.Served(worker, latency, failed)
+	if waits.Code > 0 {
+		o.Add(worker, figures.Figure{CodeWaits: 1, CodeWait: waits.Code})
+	}
+	if waits.Data > 0 {
+		o.Add(worker, figures.Figure{DataWaits: 1, DataWait: waits.Data})
+	}
+}
 
 func (o observer) Crashed(worker catalog.WorkerKey, version, outcome, why string) {
 	if worker.IsStorage() {

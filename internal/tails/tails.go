@@ -3,6 +3,7 @@
 package tails
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
@@ -198,6 +199,26 @@ func (t *Tails) Stray(caller *invocation.Caller, level, text string) {
 		trace.Logs = append(trace.Logs, invocation.Log{Level: level, Message: message, Timestamp: trace.Timestamp})
 		t.publish(caller.Worker, *trace)
 	}
+}
+
+// ObjectThrew shows a Durable Object's exception to those who watch its Worker. An object's invocations have no trace otherwise.
+func (t *Tails) ObjectThrew(caller *invocation.Caller, ended *invocation.Ended) {
+	if caller.Worker.IsStorage() || len(t.watchers(caller.Worker)) == 0 {
+		return
+	}
+	trace := t.blank(caller.Worker, caller.Version)
+	trace.Entrypoint = ended.Entrypoint
+	trace.Outcome = invocation.Threw
+	thrown := *ended.Exception
+	thrown.Timestamp = trace.Timestamp
+	trace.Exceptions = append(trace.Exceptions, thrown)
+	if ended.Event == "alarm" {
+		// Wrangler takes an event with a time and no cron for an alarm.
+		trace.Event.ScheduledTime = trace.Timestamp
+	} else {
+		trace.Event.RPCMethod = cmp.Or(ended.Detail, ended.Event)
+	}
+	t.publish(caller.Worker, *trace)
 }
 
 // reserve books room for traces, or counts them as dropped.

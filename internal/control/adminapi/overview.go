@@ -3,6 +3,7 @@ package adminapi
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +13,6 @@ import (
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apitypes"
 	"github.com/hearth-workers/hearth/internal/control/rest"
-	"github.com/hearth-workers/hearth/internal/telemetry/figures"
 )
 
 // A page of the overview has so many Workers and rooms.
@@ -72,8 +72,7 @@ func (a *api) overview(c *rest.Call) (_ any, err error) {
 		o.Rings = *c.Snapshot.Rings()
 	}
 	if wants("workers") {
-		o.Workers, o.WorkerCount = a.workerStates(f, instancesOf(nodes))
-		o.LastHourUnknown = a.addLastHour(c.Ctx, c.Snapshot, o.Workers) != nil
+		a.addWorkers(&o, f, instancesOf(nodes))
 		if query.Has("background") {
 			a.addBackground(c, o.Workers)
 		}
@@ -92,8 +91,8 @@ func (a *api) nodesFor(c *rest.Call) []apitypes.Node {
 	return nodes
 }
 
-// workerStates returns a page of the Workers that match, busiest first, and how many do.
-func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.WorkerState) ([]apitypes.WorkerState, int) {
+// addWorkers gives an overview a page of the Workers that match, busiest first.
+func (a *api) addWorkers(o *apitypes.Overview, f filter, running runningWorkers) {
 	namespaceOf := func(key catalog.WorkerKey) string {
 		if namespace := f.Snapshot.NamespaceOf(key); namespace != nil {
 			return namespace.Name
@@ -102,13 +101,19 @@ func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.Work
 	}
 	var keys []catalog.WorkerKey
 	for text := range f.Snapshot.Workers.Keys(f.account) {
-		if key := catalog.WorkerKey(text); f.Reaches(key) && f.matches(key.Account(), key.Name(), namespaceOf(key)) {
+		key := catalog.WorkerKey(text)
+		name := path.Join(namespaceOf(key), key.Name())
+		if key.IsBuiltIn() {
+			name += " " + f.Snapshot.DescribeBuiltIn(key)
+		}
+		if f.Reaches(key) && f.matches(key.Account(), name) {
 			keys = append(keys, key)
 		}
 	}
-	slices.SortStableFunc(keys, func(x, y catalog.WorkerKey) int { return cmp.Compare(running[y].Requests, running[x].Requests) })
-	states := []apitypes.WorkerState{}
-	for _, key := range pageOf(keys, f.page, shownWorkers) {
+	page, lastHour, err := a.busiestPage(f, keys, running)
+	o.WorkerCount = len(keys)
+	o.LastHourUnknown = err != nil
+	for _, key := range page {
 		w := running[key]
 		w.Key = key
 		w.Name = key.Name()
@@ -117,35 +122,17 @@ func (a *api) workerStates(f filter, running map[catalog.WorkerKey]apitypes.Work
 		w.Home = a.Placement.Home(key)
 		w.AccountName = f.Snapshot.Accounts.Get(w.Account).Name
 		w.Namespace = namespaceOf(key)
-		states = append(states, w)
-	}
-	return states, len(keys)
-}
-
-// addLastHour gives up on a store that is slow or down, since the rest is then needed most.
-func (a *api) addLastHour(ctx context.Context, snapshot *catalog.Snapshot, states []apitypes.WorkerState) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	meters := make([]catalog.WorkerKey, len(states))
-	totals := figures.ByWorker{}
-	for i, w := range states {
-		meters[i] = snapshot.MeterOf(w.Key)
-		totals[meters[i]] = new(figures.Figure)
-	}
-	err := a.Figures.Each(ctx, meters, time.Now().Add(-time.Hour), func(_ time.Time, found figures.ByWorker) {
-		for key, figure := range found {
-			totals[key].Add(figure)
+		w.BuiltIn = f.Snapshot.DescribeBuiltIn(key)
+		if figure := lastHour[key]; figure != nil {
+			w.LastHour = apitypes.FigureOf(*figure)
 		}
-	})
-	for i := range states {
-		states[i].LastHour = apitypes.FigureOf(*totals[meters[i]])
+		o.Workers = append(o.Workers, w)
 	}
-	return err
 }
 
 // instancesOf finds the Workers in the nodes.
-func instancesOf(nodes []apitypes.Node) map[catalog.WorkerKey]apitypes.WorkerState {
-	states := map[catalog.WorkerKey]apitypes.WorkerState{}
+func instancesOf(nodes []apitypes.Node) runningWorkers {
+	states := runningWorkers{}
 	for _, n := range nodes {
 		for _, r := range n.Workers {
 			w := states[r.Worker]
@@ -184,7 +171,7 @@ func (a *api) roomStates(f filter) ([]apitypes.RoomState, int) {
 		asking.Go(func() error {
 			status, err := a.Rooms.Status(f.Ctx, r)
 			if err != nil {
-				status.Status = "unknown"
+				status.Status = apitypes.UnknownStatus
 			}
 			states[i] = apitypes.RoomState{
 				ID:     r.ID,

@@ -88,6 +88,12 @@ func (a *api) readUsage(c *rest.Call, account *catalog.Account, period usage.Per
 	for _, namespace := range c.Snapshot.Namespaces.Prefix(account.ID + "/") {
 		namespaces[namespace.ID] = namespace.Name
 	}
+	builtIn := map[catalog.WorkerKey]string{}
+	for meter := range byMeter {
+		if key := catalog.WorkerOfMeter(meter); key.IsBuiltIn() {
+			builtIn[key] = c.Snapshot.DescribeBuiltIn(key)
+		}
+	}
 	return &apitypes.Usage{
 		Account:    *account,
 		Workers:    c.Snapshot.CountWorkers(account.ID),
@@ -96,6 +102,7 @@ func (a *api) readUsage(c *rest.Call, account *catalog.Account, period usage.Per
 		Days:       period.Days,
 		Counts:     byMeter.ByWorker(c.Snapshot),
 		Namespaces: namespaces,
+		BuiltIn:    builtIn,
 		Stored:     sizes.stored,
 		Logs:       sizes.logs,
 		LogRoom:    account.Quota.LogRoom(),

@@ -99,6 +99,8 @@ type WorkerState struct {
 	AccountName string            `json:"account_name"`
 	Namespace   string            `json:"namespace,omitempty"`
 	Storage     bool              `json:"storage,omitempty"`
+	// BuiltIn says what a Worker that Hearth has made stands for, such as "D1 database shop".
+	BuiltIn string `json:"built_in,omitempty"`
 	// Home is the one in the data center of the node that answers.
 	Home      string         `json:"home"`
 	Instances map[string]int `json:"instances"`
@@ -113,6 +115,9 @@ type WorkerState struct {
 	// Background is there only if it was asked for.
 	Background *Background `json:"background,omitempty"`
 }
+
+// UnknownStatus is that of a room whose counter does not answer. Its counts then mean nothing.
+const UnknownStatus = "unknown"
 
 // RoomState is a waiting room, and what its counter says.
 type RoomState struct {

@@ -25,6 +25,8 @@ type Usage struct {
 	Counts usage.Counts `json:"counts"`
 	// Namespaces has the names of the account's dispatch namespaces, by the IDs that are in the keys of Counts.
 	Namespaces map[string]string `json:"namespaces"`
+	// BuiltIn says what the keys of Counts that are no Workers stand for, such as "D1 database shop".
+	BuiltIn map[catalog.WorkerKey]string `json:"built_in"`
 	// Logs is what is kept, of LogRoom bytes and for LogDays.
 	Logs    logs.Kept `json:"logs"`
 	LogRoom int64     `json:"log_room_bytes"`

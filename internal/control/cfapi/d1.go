@@ -27,6 +27,7 @@ func (a *api) routeD1() {
 	a.route("DELETE "+one, rest.WriteStorage, with(a.discard))
 	a.route("POST "+one+"/query", rest.WriteStorage, with(a.query("/query")))
 	a.route("POST "+one+"/raw", rest.WriteStorage, with(a.query("/query?resultsFormat=ROWS_AND_COLUMNS")))
+	a.route("POST "+one+"/hearth_inspect", rest.WriteStorage, with(a.query("/inspect")))
 	a.route("POST "+one+"/import", rest.WriteStorage, with(a.importSQL))
 	a.route("POST "+one+"/export", rest.WriteStorage, with(a.exportSQL))
 	a.route("GET "+one+"/time_travel/bookmark", rest.ReadStorage, with(a.getBookmark))

@@ -99,7 +99,8 @@ func (a *api) listKeys(c *call, r *catalog.Resource) (any, error) {
 	}
 	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/?"+query.Encode(), nil), &found)
 	for i, key := range found.Keys {
-		if text, ok := key.Metadata.(string); ok {
+		// The dashboard asks for the text, as a browser's parser would round large numbers.
+		if text, ok := key.Metadata.(string); ok && !query.Has("hearth_metadata_as_text") {
 			found.Keys[i].Metadata = json.RawMessage(text)
 		}
 	}
@@ -119,7 +120,7 @@ func (a *api) getValue(c *call, r *catalog.Resource) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return rest.Download{Body: resp, Close: resp.Close}, nil
+	return rest.Download{Body: resp, Close: resp.Close, Size: resp.Length}, nil
 }
 
 func (a *api) getMetadata(c *call, r *catalog.Resource) (any, error) {

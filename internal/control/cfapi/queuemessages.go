@@ -1,9 +1,11 @@
 package cfapi
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"net/url"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
@@ -27,6 +29,22 @@ func (a *api) getBacklog(c *call, r *catalog.Resource) (any, error) {
 	var found backlog
 	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/metrics", nil), &found)
 	return backlogView(found), err
+}
+
+// peekMessages gives the dashboard a page of a queue's messages, and takes none.
+func (a *api) peekMessages(c *call, r *catalog.Resource) (any, error) {
+	var found json.RawMessage
+	query := url.Values{"after": {c.URL.Query().Get("cursor")}}
+	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/peek?"+query.Encode(), nil), &found)
+	return found, err
+}
+
+// getMessageBody takes the place that peekMessages has given for the message.
+func (a *api) getMessageBody(c *call, r *catalog.Resource) (any, error) {
+	var body []byte
+	query := url.Values{"id": {c.PathValue("message")}, "place": {c.URL.Query().Get("place")}}
+	err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/body?"+query.Encode(), nil), &body)
+	return rest.Download{Body: bytes.NewReader(body), Size: int64(len(body))}, err
 }
 
 // queuedMessage is in the form that workerd's binding sends.

@@ -2,7 +2,6 @@ package cfapi
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -42,11 +41,8 @@ func (a *api) routeQueues() {
 	}))
 	a.route("GET "+script+"/queue-consumers", rest.ReadStorage, withWorker(listConsumersOf))
 	a.route("GET "+one+"/metrics", rest.ReadStorage, with(a.getBacklog))
-	a.route("GET "+one+"/hearth_messages", rest.ReadStorage, with(func(c *call, r *catalog.Resource) (any, error) {
-		var oldest json.RawMessage
-		err := a.askJSON(c.Ctx, r, storageRequest(http.MethodGet, "/peek", nil), &oldest)
-		return oldest, err
-	}))
+	a.route("GET "+one+"/hearth_messages", rest.ReadStorage, with(a.peekMessages))
+	a.route("GET "+one+"/hearth_messages/{message}", rest.ReadStorage, with(a.getMessageBody))
 	a.route("POST "+one+"/messages", rest.WriteStorage, with(a.pushMessage))
 	a.route("POST "+one+"/messages/batch", rest.WriteStorage, with(a.pushMessages))
 	a.route("POST "+one+"/messages/pull", rest.WriteStorage, with(a.pullMessages))

@@ -133,7 +133,7 @@ func (a *api) getObject(c *call, r *catalog.Resource) (any, error) {
 	// A client would undo the encoding, and save other bytes than the object's.
 	header.Del("Content-Encoding")
 	body := objects.Open(c.Ctx, record, 0, record.Size)
-	return rest.Download{Header: header, Body: body, Close: func() { _ = body.Close() }}, nil
+	return rest.Download{Header: header, Body: body, Close: func() { _ = body.Close() }, Size: record.Size}, nil
 }
 
 // objectsOf returns a bucket for one operation, which it counts.

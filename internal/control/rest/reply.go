@@ -84,6 +84,8 @@ type Download struct {
 	Header http.Header
 	Body   io.Reader
 	Close  func()
+	// Size is the body's, if it is known and above 0.
+	Size int64
 }
 
 func (d Download) send(w http.ResponseWriter) {
@@ -92,6 +94,10 @@ func (d Download) send(w http.ResponseWriter) {
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	relay.CopyHeader(w.Header(), d.Header)
+	// A proxy that compresses would drop Content-Length.
+	if d.Size > 0 {
+		w.Header().Set("Hearth-Size", strconv.FormatInt(d.Size, 10))
+	}
 	// A tenant's bytes must not run as a page of the API's origin.
 	w.Header().Set("Content-Security-Policy", "sandbox")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

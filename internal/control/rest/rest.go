@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/control/apierror"
 	"github.com/hearth-workers/hearth/internal/httpx/pace"
@@ -34,11 +36,13 @@ type Server struct {
 	routes map[string]Access
 	// lastStrangerSync is when a token that the node did not know last made it read the store, in Unix nanoseconds.
 	lastStrangerSync atomic.Int64
+	marks            *lru.Cache[mark, struct{}]
 }
 
 // New returns a server that has no routes but the answer for an unknown one.
 func New(config Config) *Server {
 	s := &Server{config: config, mux: http.NewServeMux(), routes: map[string]Access{}}
+	s.marks, _ = lru.New[mark, struct{}](keptMarks)
 	s.Route("/", AnyToken, func(c *Call) (any, error) {
 		// Tools take a 404 to mean that what they asked for is gone.
 		return nil, apierror.New(http.StatusNotImplemented, apierror.CodeNoRoute,
@@ -92,6 +96,9 @@ func (s *Server) RouteOpaque(pattern string, needs Access, handle Handler) {
 	s.routes[pattern] = needs
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		c, err := s.authorize(r, needs)
+		if err == nil {
+			err = s.refuseRepeat(c)
+		}
 		if err != nil {
 			s.respond(w, r, nil, err)
 			return

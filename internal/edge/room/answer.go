@@ -17,6 +17,7 @@ import (
 
 // waiter is a visitor who is told to wait.
 type waiter struct {
+	index   *index
 	room    *compiled
 	request rule.Request
 	moment  moment
@@ -50,6 +51,11 @@ func (w waiter) answer(out http.ResponseWriter, cookie string) int {
 		in = languageFor(w.request.Header.Get("Accept-Language"), in)
 	}
 	v := w.describe(in)
+	// Only a page of the room takes the visitor's turns. Any other would end their wait without a word.
+	isTurnedAway := w.isUnsent() && isBrowser && !wantsJSON && !w.covers(w.formPage())
+	if isTurnedAway {
+		v.values["isTurnedAway"] = true
+	}
 
 	h := out.Header()
 	status := w.room.QueueingStatusCode
@@ -72,7 +78,7 @@ func (w waiter) answer(out http.ResponseWriter, cookie string) int {
 	}
 	refresh := strconv.Itoa(v.refresh)
 	if w.isUnsent() && isBrowser {
-		refresh += "; url=" + w.formPage()
+		refresh += "; url=" + w.formPage().String()
 	} else if isBrowser && !wantsJSON {
 		body = withReload(body, v.refresh)
 	}
@@ -82,7 +88,9 @@ func (w waiter) answer(out http.ResponseWriter, cookie string) int {
 	h.Set("Cache-Control", "private, no-store, max-age=0")
 	h.Set("Content-Length", strconv.Itoa(len(body)))
 	h.Set("X-Robots-Tag", "noindex")
-	h.Set("Refresh", refresh)
+	if !isTurnedAway {
+		h.Set("Refresh", refresh)
+	}
 	h.Set("Retry-After", strconv.Itoa(v.refresh))
 	out.WriteHeader(status)
 	_, _ = out.Write(body)
@@ -90,16 +98,25 @@ func (w waiter) answer(out http.ResponseWriter, cookie string) int {
 }
 
 // formPage returns the site's page that a form came from, or else its front page. The form's own URL may take no GET.
-func (w waiter) formPage() string {
+func (w waiter) formPage() *url.URL {
+	front := &url.URL{Path: "/"}
 	from, err := url.Parse(w.request.Header.Get("Referer"))
 	if err != nil || from.Scheme != w.request.Scheme {
-		return "/"
+		return front
 	}
 	if host, _ := route.SplitHost(from.Host); host != w.request.Host {
-		return "/"
+		return front
 	}
 	from.Fragment = ""
-	return from.String()
+	return from
+}
+
+// covers reports whether the visitor would meet the same room at another page of the host.
+func (w waiter) covers(page *url.URL) bool {
+	visit := w.request
+	visit.Method = http.MethodGet
+	visit.Target = page.RequestURI()
+	return w.index.find(visit) == w.room
 }
 
 var doctype = regexp.MustCompile(`(?i)<!doctype[^>]*>`)

@@ -93,7 +93,8 @@ func (r *Rooms) Close(context.Context) {
 func (r *Rooms) Guard(
 	w http.ResponseWriter, snapshot *catalog.Snapshot, req rule.Request, mayOwn func(account string) bool,
 ) (_ http.ResponseWriter, status int) {
-	room := r.indexOf(snapshot).find(req)
+	rooms := r.indexOf(snapshot)
+	room := rooms.find(req)
 	if room == nil || !mayOwn(room.Account) {
 		return w, 0
 	}
@@ -112,7 +113,7 @@ func (r *Rooms) Guard(
 	}
 	if !admitted {
 		r.queued.Inc()
-		return nil, waiter{room: room, request: req, moment: m, state: g.State(), visitor: after}.answer(w, cookie)
+		return nil, waiter{index: rooms, room: room, request: req, moment: m, state: g.State(), visitor: after}.answer(w, cookie)
 	}
 	if after.ID != before.ID {
 		r.admitted.Inc()

@@ -79,6 +79,8 @@ type Calls interface {
 	ServeRPC(caller *invocation.Caller, binding string, conn net.Conn, in *bufio.Reader)
 	// Logged gets console output that belongs to no trace. It must not block.
 	Logged(caller *invocation.Caller, level, text string)
+	// ObjectThrew gets an invocation of a Durable Object that has ended with an exception. It must not block.
+	ObjectThrew(caller *invocation.Caller, ended *invocation.Ended)
 }
 
 // Launcher makes a node's processes.

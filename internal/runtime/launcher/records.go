@@ -70,6 +70,7 @@ func (o *output) keepException(u *invocation.Uncaught) {
 func (o *output) keepEnded(e *invocation.Ended) {
 	if e.Exception != nil {
 		e.Exception.Stack = o.caller.MapStack(e.Exception.Stack)
+		o.launcher.config.Calls.ObjectThrew(o.caller, e)
 		// Any other exception of an object's goes to its caller, and is counted there if that fails for it.
 		if e.Event != "fetch" && e.Event != "rpc" {
 			o.countError()

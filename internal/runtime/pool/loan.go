@@ -47,6 +47,9 @@ type Loan struct {
 	// answered tells a host that the call needs it no longer. It may be called more than once.
 	answered func()
 
+	// callWaits is the part of Wait that went to its calls.
+	callWaits invocation.Waits
+
 	// isUncounted is as in Claim, and enteredAt is when the request had its instance.
 	isUncounted bool
 	enteredAt   time.Duration
@@ -297,9 +300,10 @@ func (l *Loan) CountBytesOf(resp *relay.Response) {
 
 // addColdCalls makes a request cold if a call that it made was.
 func (l *Loan) addColdCalls() {
-	if waited := l.Caller().ColdCalls.Take(l.instance.pool.epoch.Add(l.began)); waited > 0 {
+	if waited := l.Caller().ColdCalls.Take(l.instance.pool.epoch.Add(l.began)); waited != (invocation.Waits{}) {
 		l.Warmth = core.Cold
-		l.Wait += waited
+		l.Wait += waited.Code + waited.Data
+		l.callWaits = waited
 	}
 }
 
@@ -409,7 +413,9 @@ func (l *Loan) Release() {
 	p.actAndUnlock()
 
 	if tally.Served && !tally.Uncounted {
-		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed)
+		waits := l.callWaits
+		waits.Add(l.Wait-waits.Code-waits.Data, l.instance.ref.Host)
+		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed, waits)
 	}
 	if l.OnRelease != nil {
 		l.OnRelease(l.status, outcome)

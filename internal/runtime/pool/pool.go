@@ -14,6 +14,7 @@ import (
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/cluster/policy"
+	"github.com/hearth-workers/hearth/internal/invocation"
 	"github.com/hearth-workers/hearth/internal/runtime/pool/core"
 	"github.com/hearth-workers/hearth/internal/telemetry/usage"
 )
@@ -36,7 +37,7 @@ type Config struct {
 // Observer is told what happens to Workers. It must not block.
 type Observer interface {
 	// Served is for each request that reached an instance.
-	Served(worker catalog.WorkerKey, latency time.Duration, failed bool)
+	Served(worker catalog.WorkerKey, latency time.Duration, failed bool, waits invocation.Waits)
 	Started(catalog.WorkerKey)
 	// Crashed is for an instance that failed. The outcome is as in a trace, and why is for the Worker's owner.
 	Crashed(worker catalog.WorkerKey, version, outcome, why string)

@@ -171,6 +171,10 @@ func (c *Counter) Recent(workers []catalog.WorkerKey) map[string]ByWorker {
 	return files
 }
 
+// AllOf stands for every Worker of an account, in a list of those whose figures are wanted.
+func AllOf(account string) catalog.WorkerKey { return catalog.KeyOf(account, "") }
+
+// byAccount has nil for an account that is wanted whole.
 func byAccount(workers []catalog.WorkerKey) map[string]map[catalog.WorkerKey]bool {
 	accounts := map[string]map[catalog.WorkerKey]bool{}
 	for _, worker := range workers {
@@ -178,6 +182,11 @@ func byAccount(workers []catalog.WorkerKey) map[string]map[catalog.WorkerKey]boo
 			accounts[worker.Account()] = map[catalog.WorkerKey]bool{}
 		}
 		accounts[worker.Account()][worker] = true
+	}
+	for account, wanted := range accounts {
+		if wanted[AllOf(account)] {
+			accounts[account] = nil
+		}
 	}
 	return accounts
 }

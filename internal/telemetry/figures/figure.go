@@ -19,6 +19,12 @@ type Figure struct {
 	Kills  int64         `json:"kills,omitempty"`
 	Starts int64         `json:"starts,omitempty"`
 	CPU    time.Duration `json:"cpu_ns,omitempty"`
+	// CodeWaits counts the requests that waited for a Worker's start or thaw, and CodeWait adds those waits up.
+	CodeWaits int64         `json:"code_waits,omitempty"`
+	CodeWait  time.Duration `json:"code_wait_ns,omitempty"`
+	// DataWaits and DataWait are the same for the waking of an object, a database, a KV namespace or a queue.
+	DataWaits int64         `json:"data_waits,omitempty"`
+	DataWait  time.Duration `json:"data_wait_ns,omitempty"`
 	// Dropped counts the records and lines that its logs had no room for.
 	Dropped int64 `json:"logs_dropped,omitempty"`
 	// Latencies counts requests by the bucket of their time to a response's head.
@@ -32,6 +38,10 @@ func (f *Figure) Add(other *Figure) {
 	f.Kills += other.Kills
 	f.Starts += other.Starts
 	f.CPU += other.CPU
+	f.CodeWaits += other.CodeWaits
+	f.CodeWait += other.CodeWait
+	f.DataWaits += other.DataWaits
+	f.DataWait += other.DataWait
 	f.Dropped += other.Dropped
 	for bucket, count := range other.Latencies {
 		f.addLatency(bucket, count)

@@ -54,7 +54,8 @@ func (b ByWorker) of(worker catalog.WorkerKey) *Figure {
 	return b[worker]
 }
 
-func (b ByWorker) add(more ByWorker) {
+// Add adds more figures to those of their Workers.
+func (b ByWorker) Add(more ByWorker) {
 	for worker, figure := range more {
 		b.of(worker).Add(figure)
 	}

@@ -71,7 +71,7 @@ func join(ctx context.Context, s store.Store, keys []string, into string) error 
 		found, _ := unpack(key, packed, nil)
 		mu.Lock()
 		defer mu.Unlock()
-		sum.add(found)
+		sum.Add(found)
 		return nil
 	})
 	if err == nil {

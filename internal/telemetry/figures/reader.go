@@ -17,7 +17,7 @@ import (
 const (
 	// A page that is open asks every few seconds. So a reader keeps each account's listing for a while, and small files.
 	listingLife  = 30 * time.Second
-	keptListings = 256
+	keptListings = 512
 	keptFiles    = 4096
 	maxKeptFile  = 8 << 10
 )

@@ -31,7 +31,7 @@ const (
 type Config struct {
 	Store store.Store
 	Node  string
-	// Rate is the share of a Worker's invocations that are kept. Faults always are.
+	// Rate is the share of a Worker's invocations that are kept. Errors always are.
 	Rate func(catalog.WorkerKey) float64
 	// Describe returns the Worker's tag and its policy, as they are now.
 	Describe func(catalog.WorkerKey) (tag string, _ catalog.LogPolicy)
@@ -193,11 +193,11 @@ func (k *Keeper) fitsLocked(e *Entry, length int, isError bool) bool {
 // Tell takes what has become known of an invocation in another way: its exception, its instance's
 // end, or all of it for a Durable Object's. That joins the record with its ID, if there is one.
 func (k *Keeper) Tell(r *Record) {
-	if !r.isFault() && !k.isWanted(r) {
+	isError := r.IsError()
+	if !isError && !k.isWanted(r) {
 		return
 	}
 	exceptions := r.Exceptions
-	isError := r.IsError()
 	r.Exceptions = nil
 	k.mu.Lock()
 	defer k.mu.Unlock()

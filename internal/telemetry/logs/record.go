@@ -88,7 +88,9 @@ func (r *Record) dropRequest() {
 	r.Detail = ""
 	r.Method = ""
 	r.URL = ""
-	r.Status = 0
+	if r.Status < http.StatusInternalServerError {
+		r.Status = 0
+	}
 }
 
 // RayOf returns the ray in a record's ID.
@@ -97,13 +99,10 @@ func RayOf(id string) string {
 	return ray
 }
 
-// isFault reports whether the record is kept whatever its Worker's settings.
-func (r *Record) isFault() bool {
-	return len(r.Exceptions) > 0 || r.Outcome != "" && r.Outcome != ok && r.Outcome != canceled
+// IsError reports whether the invocation threw, was killed, or answered with 500 or above. Its record is kept whatever the sample.
+func (r *Record) IsError() bool {
+	return len(r.Exceptions) > 0 || r.Outcome != "" && r.Outcome != ok && r.Outcome != canceled || r.Status >= http.StatusInternalServerError
 }
-
-// IsError reports whether the invocation threw, was killed, or answered with 500 or above.
-func (r *Record) IsError() bool { return r.isFault() || r.Status >= http.StatusInternalServerError }
 
 // isSampled goes by the ray, so that all parts of a record, and all Workers of a flow, agree.
 func isSampled(id string, rate float64) bool {

@@ -96,7 +96,7 @@ func (w *writer) turn(now time.Time, isLast bool) {
 // applyPolicy takes from a finished entry what its Worker wants left out, and reports whether the rest goes to the store.
 func (w *writer) applyPolicy(e *Entry) bool {
 	if e.policy.NoInvocationLogs {
-		if len(e.Lines) == 0 && !e.isFault() {
+		if len(e.Lines) == 0 && !e.IsError() {
 			return false
 		}
 		e.dropRequest()

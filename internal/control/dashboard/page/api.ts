@@ -1,7 +1,6 @@
-// Calls of the API, and what tells the user when their answers are old.
+// Calls of the API.
 
-import { useEffect, useRef, useState } from "preact/hooks";
-
+/** The node has answered with an error. */
 export class Refused extends Error {
   constructor(
     message: string,
@@ -28,71 +27,32 @@ export function query(values: Record<string, string | number | undefined>): stri
 
 export const cloudflare = (account: string) => path`/client/v4/accounts/${account}`;
 
+/** Throws Refused for the node's own error. Any other error, such as a proxy's page, means that the node has not answered. */
 export async function send(url: string, init: RequestInit = {}): Promise<Response> {
-  const response = await fetch(url, { ...init, headers: { Authorization: `Bearer ${sessionStorage.token}` } });
+  const headers = { ...init.headers, Authorization: `Bearer ${sessionStorage.token}` };
+  const response = await fetch(url, { ...init, headers, cache: "no-store" });
   if (response.ok) return response;
   const { errors } = await response.json();
   if (response.status === 401) dispatchEvent(new Event("refused"));
   throw new Refused(errors[0].message, response.status);
 }
 
-export async function post<T>(url: string, body: object, signal?: AbortSignal): Promise<T> {
-  return (await (await send(url, { method: "POST", body: JSON.stringify(body), signal })).json()).result;
-}
+export const reasonOf = (error: unknown): string =>
+  error instanceof Refused ? error.message : "The node does not answer.";
 
-/** What a page knows of one URL. */
-export interface Loaded<T> {
-  data?: T;
-  info?: Reply<T>["result_info"];
-  /** Why the API refused. */
-  error?: string;
-  /** When the data came, if a later answer is overdue. It is 0 if none has come. */
-  staleSince?: number;
-  reload(): void;
-}
+/** Reports whether the call has had no effect, and would be refused again. */
+export const isFinal = (error: unknown): boolean =>
+  error instanceof Refused && error.status < 500 && error.status !== 429;
 
-/** How long an answer may take before what is shown is marked as old, and before it is asked for again. */
-const overdueMs = 3000;
-const giveUpMs = 30_000;
-
-/**
- * Loads a URL, and again every so often. An answer is only ever shown for the URL that it came
- * from, so that a slow one cannot land on another Worker's page.
- */
-export function useLoad<T>(url: string | undefined, everyMs = 0): Loaded<T> {
-  const [known, setKnown] = useState<Omit<Loaded<T>, "reload"> & { url?: string }>({});
-  const [turn, setTurn] = useState(0);
-  // What is shown outlasts a reload, and so must the time at which it came.
-  const last = useRef({ url, came: 0 });
-  useEffect(() => {
-    if (!url) return;
-    const left = new AbortController();
-    let timer = 0;
-    let came = last.current.url === url ? last.current.came : 0;
-    const update = (more: Partial<Loaded<T>>) => {
-      if (!left.signal.aborted) setKnown((old) => ({ ...(old.url === url ? old : {}), url, ...more }));
-    };
-    const ask = async () => {
-      const overdue = setTimeout(() => came && update({ staleSince: came }), overdueMs);
-      try {
-        const signal = AbortSignal.any([left.signal, AbortSignal.timeout(everyMs ? giveUpMs : 4 * giveUpMs)]);
-        const reply: Reply<T> = await (await send(url, { signal })).json();
-        came = Date.now();
-        last.current = { url, came };
-        update({ data: reply.result, info: reply.result_info, error: undefined, staleSince: undefined });
-      } catch (error) {
-        update(
-          error instanceof Refused ? { error: error.message, staleSince: came || undefined } : { staleSince: came },
-        );
-      }
-      clearTimeout(overdue);
-      if (everyMs && !left.signal.aborted) timer = setTimeout(ask, everyMs);
-    };
-    ask();
-    return () => {
-      left.abort();
-      clearTimeout(timer);
-    };
-  }, [url, everyMs, turn]);
-  return { ...(known.url === url ? known : {}), reload: () => setTurn((before) => before + 1) };
+/** Asks for a change. The node refuses the request if the browser sends it a second time. */
+export async function change<T>(method: string, url: string, body?: object): Promise<T> {
+  const headers = { "Hearth-Once": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  try {
+    const reply: Reply<T> = await (await send(url, { method, headers, body: JSON.stringify(body) })).json();
+    return reply.result;
+  } catch (error) {
+    if (error instanceof Refused && error.status < 500) throw error;
+    const cause = error instanceof Refused ? `The node says: ${error.message}. So` : "The answer was lost, so";
+    throw new Refused(`${cause} this may have run. Look before you send it again.`, 0);
+  }
 }

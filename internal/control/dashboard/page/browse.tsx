@@ -1,66 +1,49 @@
 // The keys of a KV namespace, and the objects of an R2 bucket.
 
-import { useEffect, useState } from "preact/hooks";
-import { query, send, useLoad } from "./api";
+import { query } from "./api";
+import { fromJSON } from "./content";
 import { bytes, when } from "./format";
-import { More, Search, Show, Table } from "./parts";
+import { Show, useLoad } from "./load";
+import { More, Search, Table } from "./parts";
 import { parameter, withParameters } from "./router";
+import { Cell, StoredValue } from "./value";
 
-const shownBytes = 64 * 1024;
+const bringIntoView = (element: Element | null) => element?.scrollIntoView({ block: "nearest" });
 
-/** Reads only a value's beginning, as an object may have gigabytes. */
-async function beginningOf(url: string, signal: AbortSignal): Promise<string> {
-  const reader = ((await send(url, { signal })).body as ReadableStream<Uint8Array>).getReader();
-  const decoder = new TextDecoder();
-  let text = "";
-  while (text.length <= shownBytes) {
-    const { value, done } = await reader.read();
-    if (done) return text;
-    text += decoder.decode(value, { stream: true });
-  }
-  await reader.cancel();
-  return `${text.slice(0, shownBytes)}…`;
-}
-
-/** Shows the value of the key in the URL, as text. */
-function Value({ api }: { api: string }) {
+/** Shows the value of the key in the URL. */
+function Chosen({ api }: { api: string }) {
   const key = parameter("key");
-  const [shown, setShown] = useState({ key: "", text: "" });
-  useEffect(() => {
-    if (!key) return;
-    const left = new AbortController();
-    beginningOf(`${api}/${encodeURIComponent(key)}`, left.signal)
-      .catch((error) => error.message)
-      .then((text) => left.signal.aborted || setShown({ key, text }));
-    return () => left.abort();
-  }, [api, key]);
   if (!key) return null;
   return (
-    <figure ref={(element) => (shown.key === key ? undefined : element?.scrollIntoView({ block: "nearest" }))}>
-      <h2>{key}</h2>
-      <pre class="value">{shown.key === key ? shown.text : "Loading…"}</pre>
+    <figure key={key} class="chosen" ref={bringIntoView}>
+      <h2 class="exact">{key}</h2>
+      <StoredValue url={`${api}/${encodeURIComponent(key)}`} name={key} />
     </figure>
   );
 }
 
-const KeyLink = (key: string) => <a href={withParameters({ key })}>{key}</a>;
+const KeyLink = (key: string) => (
+  <a class="exact" href={withParameters({ key })}>
+    {key}
+  </a>
+);
 
 interface Key {
   name: string;
   expiration?: number;
-  metadata?: unknown;
+  metadata?: string;
 }
 
 export function Namespace({ api }: { api: string }) {
   const keys = useLoad<Key[]>(
-    `${api}/keys${query({ prefix: parameter("prefix"), cursor: parameter("cursor"), limit: 100 })}`,
+    `${api}/keys${query({ prefix: parameter("prefix"), cursor: parameter("cursor"), limit: 100, hearth_metadata_as_text: "true" })}`,
   );
   return (
     <>
       <div class="bar">
         <Search label="Keys that begin with" name="prefix" />
       </div>
-      <Value api={`${api}/values`} />
+      <Chosen api={`${api}/values`} />
       <Show from={keys}>
         {(rows) => (
           <Table
@@ -70,7 +53,8 @@ export function Namespace({ api }: { api: string }) {
             columns={{
               Key: (key) => KeyLink(key.name),
               Expires: (key) => (key.expiration ? when(key.expiration * 1000) : "never"),
-              Metadata: (key) => JSON.stringify(key.metadata),
+              Metadata: (key) =>
+                key.metadata && <Cell content={fromJSON(key.metadata)} name={`metadata of ${key.name}`} />,
             }}
           />
         )}
@@ -98,7 +82,7 @@ export function Bucket({ api }: { api: string }) {
       <div class="bar">
         <Search label="Keys that begin with" name="prefix" />
       </div>
-      <Value api={`${api}/objects`} />
+      <Chosen api={`${api}/objects`} />
       <Show from={objects}>
         {(rows) => (
           <Table

@@ -1,11 +1,10 @@
-// The operator's own pages.
+// The operator's pages of nodes and rings.
 
-import { query, useLoad } from "./api";
-import { bytes, count, percent, when } from "./format";
-import { Heading, Pager, pageNumber, Search, Share, Show, Table } from "./parts";
+import { bytes, count, percent } from "./format";
+import { Show, useLoad } from "./load";
+import { Heading, Share, Table } from "./parts";
 import { Plot, useHistory } from "./plot";
-import { accountURL, parameter, root } from "./router";
-import type { Account, Node, Overview } from "./types";
+import type { Node, Overview } from "./types";
 
 const useNodes = () => useLoad<Overview>("/hearth/v1/overview?only=nodes", 2000);
 
@@ -14,6 +13,12 @@ function sum(node: Node | undefined, counter: RegExp): number {
     (total, [name, value]) => total + (counter.test(name) ? value : 0),
     0,
   );
+}
+
+/** Describes a series' newest value. A rate has none until the second answer has come. */
+function newest(values: (number | null)[], describe: (value: number) => string): string {
+  const value = values.at(-1);
+  return typeof value === "number" ? describe(value) : "Not known yet";
 }
 
 function ClusterPlots({ nodes }: { nodes: Node[] }) {
@@ -43,28 +48,28 @@ function ClusterPlots({ nodes }: { nodes: Node[] }) {
     <div class="cards">
       <Plot
         title="Requests a second"
-        summary={`${count(requests.at(-1) ?? 0)} run`}
+        summary={newest(requests, (n) => `${count(n)} run`)}
         times={times}
         series={{ run: requests, shed: rates(/^shed_total/) }}
         format={count}
       />
       <Plot
         title="Warm rate"
-        summary={`${percent(warm.at(-1) ?? Number.NaN)} waited for no start or thaw`}
+        summary={newest(warm, (share) => `${percent(share)} waited for no start or thaw`)}
         times={times}
         series={{ warm }}
         format={percent}
       />
       <Plot
         title="Memory"
-        summary={`${bytes(memory.at(-1))} in all instances`}
+        summary={newest(memory, (n) => `${bytes(n)} in the instances of the nodes that answer`)}
         times={times}
         series={{ memory }}
         format={bytes}
       />
       <Plot
         title="Cache, a second"
-        summary={`${count(hits.at(-1) ?? 0)} hits`}
+        summary={newest(hits, (n) => `${count(n)} hits`)}
         times={times}
         series={{ hits, other: rates(/^cache_requests_total\.(?!hit)/i) }}
         format={count}
@@ -136,51 +141,6 @@ export function Rings() {
           </>
         )}
       </Show>
-    </>
-  );
-}
-
-const pageSize = 100;
-
-function describeQuota({ quota = {}, fullness }: Account): string {
-  const parts = [
-    quota.workers && `${count(quota.workers)} Workers`,
-    quota.memory_percent && `${quota.memory_percent}% of memory`,
-    quota.storage_bytes && `${bytes(quota.storage_bytes)} of storage`,
-    fullness && "which it is over",
-  ];
-  return parts.filter(Boolean).join(", ") || "none";
-}
-
-export function Accounts() {
-  const accounts = useLoad<Account[]>("/hearth/v1/accounts");
-  const search = parameter("search").trim().toLowerCase();
-  const found = accounts.data?.filter(({ id, name }) => name.includes(search) || id === search) ?? [];
-  found.sort((a, b) => a.name.localeCompare(b.name));
-  const first = (pageNumber() - 1) * pageSize;
-  const links = ({ id }: Account) => (
-    <span class="bar">
-      <a href={`${root}/${query({ account: id })}`}>Workers</a>
-      <a href={`${accountURL(id)}/storage`}>Storage</a>
-      <a href={`${accountURL(id)}/usage`}>Usage</a>
-    </span>
-  );
-  return (
-    <>
-      <Heading title="Accounts">
-        <Search label="Find an account" />
-      </Heading>
-      <Show from={accounts}>
-        {() => (
-          <Table
-            rows={found.slice(first, first + pageSize)}
-            id={(account) => account.id}
-            empty="No account matches."
-            columns={{ Name: (a) => a.name, Made: (a) => when(a.created), Quota: describeQuota, Pages: links }}
-          />
-        )}
-      </Show>
-      <Pager total={found.length} size={pageSize} />
     </>
   );
 }

@@ -1,71 +1,55 @@
 // Runs SQL in a D1 database.
 
-import { useState } from "preact/hooks";
-import { post } from "./api";
+import { useRef } from "preact/hooks";
+import { Button, Outcome, useAction } from "./act";
+import { change } from "./api";
+import { fromBase64 } from "./content";
 import { count } from "./format";
 import { Table } from "./parts";
+import { Cell } from "./value";
 
+/** This is Inspected of runtime/workerd/js/inspect.ts. */
 interface Result {
-  results: { columns: string[]; rows: unknown[][] };
-  meta: { changes?: number };
+  columns: string[];
+  rows: [kind: string, bytes: string][][];
+  row_count: number;
+  meta: { changes: number };
 }
 
-const shownRows = 500;
 const firstQuery = "SELECT name, sql FROM sqlite_schema WHERE type = 'table'";
 
-function Rows({ results: { columns, rows }, meta }: Result) {
-  const textOf = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 2000);
-  // Two columns may have one name.
+function Rows({ columns, rows, row_count, meta }: Result) {
+  // Two columns may have one name, and an object would put the names that are numbers first.
   const cells = columns.map((name, i) => [
     columns.indexOf(name) === i && !/^\d+$/.test(name) ? name : `${name} (${i + 1})`,
-    (row: number) => textOf(rows[row][i]),
+    (row: number) => <Cell content={fromBase64(...rows[row][i])} name={name} />,
   ]);
+  const cut = rows.length < row_count ? `, of which these are the first ${count(rows.length)}` : "";
   return (
     <div class="scroll">
-      {rows.length > shownRows && (
-        <p>
-          These are the first {shownRows} of {count(rows.length)} rows.
-        </p>
+      <p>{`Rows returned: ${count(row_count)}${cut}. Rows changed: ${count(meta.changes)}.`}</p>
+      {rows.length > 0 && (
+        <Table rows={[...rows.keys()]} id={(row) => row} empty="" columns={Object.fromEntries(cells)} />
       )}
-      <Table
-        rows={[...rows.slice(0, shownRows).keys()]}
-        id={(row) => row}
-        empty={`No rows came back, and ${count(meta.changes)} were changed.`}
-        columns={Object.fromEntries(cells)}
-      />
     </div>
   );
 }
 
 export function Database({ api }: { api: string }) {
-  const [outcome, setOutcome] = useState<{ results?: Result[]; error?: string; isRunning?: boolean }>({});
-  const run = async (form: HTMLFormElement) => {
-    if (outcome.isRunning) return;
-    setOutcome({ isRunning: true });
-    try {
-      setOutcome({ results: await post(`${api}/raw`, { sql: new FormData(form).get("sql") }) });
-    } catch (error) {
-      setOutcome({ error: (error as Error).message });
-    }
-  };
+  const sql = useRef<HTMLTextAreaElement>(null);
+  const action = useAction<Result[]>();
+  const run = () => action.run(() => change("POST", `${api}/hearth_inspect`, { sql: sql.current?.value }));
   return (
     <>
-      <form
-        onSubmit={(event) => {
-          event.preventDefault();
-          run(event.currentTarget);
-        }}
-      >
-        <textarea name="sql" aria-label="SQL" rows={4} spellcheck={false} defaultValue={firstQuery} />
-        <div class="bar">
-          <button type="submit">Run</button>
-          <span>{outcome.isRunning ? "Running…" : "It runs on the live database, as one transaction."}</span>
-        </div>
-      </form>
-      <p class="bad notice" role="status">
-        {outcome.error}
-      </p>
-      {outcome.results?.map((result, i) => (
+      <textarea ref={sql} aria-label="SQL" rows={4} spellcheck={false} defaultValue={firstQuery} />
+      <div class="bar">
+        <Button onPress={run} isUnderWay={action.isUnderWay}>
+          Run
+        </Button>
+        <span>It runs on the live database, as one transaction.</span>
+      </div>
+      <Outcome of={action}>{action.result?.length === 0 && "There was no statement to run."}</Outcome>
+      {action.result?.map((result, i) => (
         <Rows key={i} {...result} />
       ))}
     </>

@@ -1,13 +1,13 @@
-// A Worker's kept logs, its errors by cause, and its logs as they come.
+// A Worker's kept logs, and its errors by cause.
 
-import { useEffect, useState } from "preact/hooks";
-import { post, query, useLoad } from "./api";
+import { query } from "./api";
 import { count, millis, when } from "./format";
-import { Choice, More, Search, Show, Table } from "./parts";
+import { Show, useLoad } from "./load";
+import { Choice, More, Search, Table } from "./parts";
 import { parameter, workerURL } from "./router";
 import type { Figure, WorkerName } from "./types";
 
-interface Kept {
+export interface Kept {
   place: string;
   time: string;
   id?: string;
@@ -55,7 +55,7 @@ function Body({ record: r }: { record: Kept }) {
   );
 }
 
-function Invocation({ record: r }: { record: Kept }) {
+export function Invocation({ record: r }: { record: Kept }) {
   const ray = r.id?.split("/")[0];
   const facts = [
     when(r.time),
@@ -108,9 +108,7 @@ export function Logs({ api }: { api: string }) {
           Refresh
         </button>
       </div>
-      {settings.data?.log_rate === 0 && (
-        <p>Only exceptions and kills are kept. For the rest, deploy with observability.</p>
-      )}
+      {settings.data?.log_rate === 0 && <p>Only errors are kept. For the rest, deploy with observability.</p>}
       {dropped && (
         <p class="bad">In the last hour, {count(dropped)} records and lines were dropped for want of room.</p>
       )}
@@ -142,7 +140,17 @@ function causeOf(r: Kept): string {
   return `${first.name}: ${first.message.replace(/\d+/g, "0")} ${first.stack?.split("\n")[0]}`;
 }
 
-export function Errors({ worker, api, since }: { worker: WorkerName; api: string; since: string }) {
+interface ErrorsProps {
+  worker: WorkerName;
+  api: string;
+  since: string;
+  /** How many the figures have. It is absent while those are not known. */
+  counted?: number;
+}
+
+export function Errors({ worker, api, since, counted }: ErrorsProps) {
+  const unkept =
+    "None has a record. That takes up to 10 s, and the Worker's settings or the account's quota may leave it out.";
   const page = useLoad<Page>(
     `${api}/logs${query({ errors: "true", since, limit: 500 })}`,
     since === "1h" ? 5000 : 60_000,
@@ -158,7 +166,7 @@ export function Errors({ worker, api, since }: { worker: WorkerName; api: string
           <Table
             rows={[...Map.groupBy(records, causeOf).values()].sort((a, b) => b.length - a.length)}
             id={([r]) => causeOf(r)}
-            empty={cursor ? unfinished : "There were none."}
+            empty={cursor ? unfinished : counted === 0 ? "There were none." : unkept}
             columns={{
               Cause: cause,
               Times: (group) => count(group.length),
@@ -169,61 +177,5 @@ export function Errors({ worker, api, since }: { worker: WorkerName; api: string
         </>
       )}
     </Show>
-  );
-}
-
-interface Trace {
-  outcome: string;
-  eventTimestamp: number;
-  event?: { request?: { method: string; url: string }; response?: { status: number }; cron?: string; queue?: string };
-  logs?: { level: string; message: unknown[] }[];
-  exceptions?: Kept["exceptions"];
-}
-
-const keptTraces = 200;
-
-function fromTrace({ outcome, eventTimestamp, event, logs, exceptions }: Trace, place: string): Kept {
-  const textOf = (part: unknown) => (typeof part === "string" ? part : JSON.stringify(part));
-  return {
-    place,
-    time: new Date(eventTimestamp).toISOString(),
-    node: "",
-    event: event?.cron ?? event?.queue ?? "invocation",
-    ...event?.request,
-    status: event?.response?.status,
-    outcome,
-    lines: logs?.map(({ level, message }) => ({ level, text: message.map(textOf).join(" ") })),
-    exceptions,
-  };
-}
-
-export function LiveLogs({ script }: { script: string }) {
-  const [records, setRecords] = useState<Kept[]>([]);
-  const [state, setState] = useState("Connecting…");
-  useEffect(() => {
-    const left = new AbortController();
-    let serial = 0;
-    const follow = ({ url }: { url: string }) => {
-      const socket = new WebSocket(url, "trace-v1");
-      left.signal.onabort = () => socket.close();
-      socket.onopen = () => setState("Waiting for requests. The newest comes first.");
-      socket.onclose = () => setState("The connection ended. Load the page again for more.");
-      socket.onmessage = ({ data }) => {
-        const record = fromTrace(JSON.parse(data), String(serial++));
-        setRecords((old) => [record, ...old.slice(0, keptTraces)]);
-      };
-    };
-    post<{ url: string }>(`${script}/tails`, {}, left.signal).then(follow, (error) => setState(error.message));
-    return () => left.abort();
-  }, [script]);
-  return (
-    <>
-      <p role="status">{state}</p>
-      <ol class="records">
-        {records.map((record) => (
-          <Invocation key={record.place} record={record} />
-        ))}
-      </ol>
-    </>
   );
 }

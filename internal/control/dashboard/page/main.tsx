@@ -2,33 +2,70 @@
 
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { useLoad } from "./api";
-import { Accounts, Nodes, Rings } from "./cluster";
-import { Heading, Show, Tabs } from "./parts";
+import { Accounts } from "./accounts";
+import { Nodes, Rings } from "./cluster";
+import { Hostnames } from "./hostnames";
+import { Show, useLoad } from "./load";
+import { Heading, Tabs } from "./parts";
 import { Rooms } from "./rooms";
-import { accountURL, root, usePath } from "./router";
+import { accountURL, go, parameter, root, usePath } from "./router";
 import { Storage } from "./storage";
 import { type Account, allows, type Session } from "./types";
 import { Usage } from "./usage";
-import { WorkerPage } from "./worker";
+import { WorkerPage, workerTabs } from "./worker";
 import { Workers } from "./workers";
+import { Workflows } from "./workflows";
 
-function Page({ session, path }: { session: Session; path: string[] }) {
-  const [first, account, section, ...rest] = path;
-  if (!first) return <Workers session={session} />;
-  if (first === "rooms") return <Rooms />;
-  if (session.token.operator && first === "nodes") return <Nodes />;
-  if (session.token.operator && first === "rings") return <Rings />;
-  if (session.token.operator && first === "accounts" && !account) return <Accounts />;
-  if (first === "accounts" && section === "storage") return <Storage account={account} path={rest} />;
-  if (first === "accounts" && section === "usage") return <Usage session={session} account={account} />;
-  if (first === "accounts" && section === "workers" && rest[0]) {
+const Absent = ({ title = "This page was not found" }: { title?: string }) => (
+  <>
+    <Heading title={title} />
+    <a href={`${root}/`}>Go to your start page</a>
+  </>
+);
+
+function AccountPage({ session, path: [account, section, ...rest] }: { session: Session; path: string[] }) {
+  if (!session.token.operator && account !== session.token.account)
+    return <Absent title="This page is another account's" />;
+  if (section === "storage") return <Storage account={account} path={rest} />;
+  if (section === "workflows") return <Workflows account={account} path={rest} />;
+  if (section === "hostnames") return <Hostnames account={account} />;
+  if (section === "usage") return <Usage session={session} account={account} />;
+  if (section === "workers" && rest[0] && workerTabs.includes(rest[1])) {
     return <WorkerPage session={session} worker={{ account, name: rest[0] }} tab={rest[1]} />;
   }
-  if (first === "accounts" && section === "namespaces" && rest[2]) {
+  if (section === "namespaces" && rest[2] && workerTabs.includes(rest[3])) {
     return <WorkerPage session={session} worker={{ account, namespace: rest[0], name: rest[2] }} tab={rest[3]} />;
   }
-  return <Heading title="There is no such page" />;
+  return <Absent />;
+}
+
+function Page({ session, path, accountName }: { session: Session; path?: string[]; accountName: string }) {
+  if (!path) return <Absent />;
+  const [first, ...rest] = path;
+  if (!first) return <Workers session={session} accountName={accountName} />;
+  if (first === "rooms") return <Rooms />;
+  if (first === "accounts" && rest[0]) return <AccountPage session={session} path={rest} />;
+  if (session.token.operator && first === "nodes") return <Nodes />;
+  if (session.token.operator && first === "rings") return <Rings />;
+  if (session.token.operator && first === "accounts") return <Accounts own={session.token.account} />;
+  return <Absent />;
+}
+
+/** Has the URL of each section that the token may see. */
+function sectionsOf(session: Session, account: string): Record<string, string | false | undefined> {
+  const { operator, workers } = session.token;
+  const readsAllWorkers = allows(session, "workers") && !workers;
+  return {
+    Workers: allows(session, "workers") && `${root}/`,
+    Storage: allows(session, "storage") && `${accountURL(account)}/storage`,
+    Workflows: readsAllWorkers && `${accountURL(account)}/workflows`,
+    Hostnames: allows(session, "zones") && `${accountURL(account)}/hostnames`,
+    Rooms: allows(session, "zones") && `${root}/rooms`,
+    Usage: readsAllWorkers && `${accountURL(account)}/usage`,
+    Nodes: operator && `${root}/nodes`,
+    Rings: operator && `${root}/rings`,
+    Accounts: operator && `${root}/accounts`,
+  };
 }
 
 function toggleTheme(): void {
@@ -41,15 +78,26 @@ function toggleTheme(): void {
 
 function SignedIn({ session, signOut }: { session: Session; signOut: () => void }) {
   const path = usePath();
-  const { operator, workers } = session.token;
   // The operator can be in any account.
-  const account = (operator && path[0] === "accounts" && path[1]) || session.token.account;
+  const named = path?.[0] === "accounts" ? path[1] : parameter("account");
+  const account = (session.token.operator && named) || session.token.account;
   const accounts = useLoad<Account[]>(account === session.token.account ? undefined : "/hearth/v1/accounts");
+  const other = accounts.data?.find(({ id }) => id === account);
+  const accountName = account === session.token.account ? session.account_name : (other?.name ?? account);
+  const sections = sectionsOf(session, account);
+  // The root is the list of Workers, which not every token may see.
+  const start = path?.length === 0 && !sections.Workers && Object.values(sections).find(Boolean);
+  useEffect(() => {
+    if (start) go(start, true);
+  }, [start]);
   return (
     <>
       <header>
         <b class="brand">Hearth</b>
-        <span id="account">{accounts.data?.find(({ id }) => id === account)?.name ?? session.account_name}</span>
+        <span id="account">
+          {accountName}
+          {other?.suspended && <span class="bad"> is suspended</span>}
+        </span>
         <button type="button" onClick={toggleTheme}>
           Light or dark
         </button>
@@ -59,20 +107,10 @@ function SignedIn({ session, signOut }: { session: Session; signOut: () => void 
       </header>
       <Tabs
         label="Sections"
-        links={{
-          Workers: allows(session, "workers") && `${root}/`,
-          Storage: allows(session, "storage") && `${accountURL(account)}/storage`,
-          Rooms: allows(session, "zones") && `${root}/rooms`,
-          Usage: allows(session, "workers") && !workers && `${accountURL(account)}/usage`,
-          Nodes: operator && `${root}/nodes`,
-          Rings: operator && `${root}/rings`,
-          Accounts: operator && `${root}/accounts`,
-        }}
-        current={path[2] === "workers" || path[2] === "namespaces" ? "Workers" : undefined}
+        links={sections}
+        current={path?.[2] === "workers" || path?.[2] === "namespaces" ? "Workers" : undefined}
       />
-      <main>
-        <Page key={path.join("/")} session={session} path={path} />
-      </main>
+      <main>{!start && <Page key={location.pathname} session={session} path={path} accountName={accountName} />}</main>
     </>
   );
 }
@@ -134,7 +172,12 @@ function App() {
     sessionStorage.token = token;
     setState("in");
   };
-  if (state === "in") return <Checking signOut={() => leave("out")} />;
+  const signOut = () => {
+    // Whoever signs in next may have another account.
+    go(`${root}/`);
+    leave("out");
+  };
+  if (state === "in") return <Checking signOut={signOut} />;
   return <SignIn isRefused={state === "refused"} enter={enter} />;
 }
 

@@ -2,7 +2,6 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { Loaded } from "./api";
 import { count } from "./format";
 import { go, parameter, withParameters } from "./router";
 
@@ -20,24 +19,6 @@ export function Heading({ title, children }: { title: string; children?: Compone
       </h1>
       {children}
     </div>
-  );
-}
-
-/** Shows what has been loaded, and says if that is refused, late or old. */
-export function Show<T>({ from, children }: { from: Loaded<T>; children: (data: T) => ComponentChildren }) {
-  const { data, error, staleSince } = from;
-  let notice = error;
-  if (staleSince === 0) notice = "The node does not answer.";
-  if (staleSince) {
-    notice = `${error ?? "The node does not answer."} What you see is stale, from ${new Date(staleSince).toLocaleTimeString()}.`;
-  }
-  return (
-    <>
-      <p class="bad notice" role="status">
-        {notice}
-      </p>
-      <div class={staleSince ? "stale" : ""}>{data === undefined ? !notice && <p>Loading…</p> : children(data)}</div>
-    </>
   );
 }
 
@@ -132,7 +113,7 @@ export function Choice({ label, name, options }: { label: string; name: string; 
     <select
       aria-label={label}
       value={parameter(name) || options[0][0]}
-      onChange={(event) => go(withParameters({ [name]: event.currentTarget.value, cursor: "" }), true)}
+      onChange={(event) => go(withParameters({ [name]: event.currentTarget.value, page: "", cursor: "" }), true)}
     >
       {options.map(([value, text]) => (
         <option key={value} value={value}>

@@ -1,9 +1,13 @@
-import { query, useLoad } from "./api";
+import { query } from "./api";
 import { count } from "./format";
-import { Heading, Pager, pageNumber, Search, Show } from "./parts";
+import { Show, useLoad } from "./load";
+import { Heading, Pager, pageNumber, Search } from "./parts";
 import { Plot, useHistory } from "./plot";
 import { parameter } from "./router";
 import type { Overview, Room } from "./types";
+
+/** The counts of a room whose counter does not answer mean nothing. */
+const isKnown = (room: Room) => room.status !== "unknown";
 
 function RoomCard({ room }: { room: Room }) {
   const history = useHistory(room);
@@ -14,15 +18,19 @@ function RoomCard({ room }: { room: Room }) {
       title={room.name}
       summary={
         <>
-          {`${count(active)} active of ${count(room.limit)}${during}, ${count(waiting)} waiting`}
+          {isKnown(room) ? (
+            `${count(active)} active of ${count(room.limit)}${during}, ${count(waiting)} waiting`
+          ) : (
+            <span class="bad">The visitors are unknown, as the room's counter does not answer.</span>
+          )}
           <p>{`${room.where}: ${room.status.replace("_", " ")}`}</p>
           <p>{room.description}</p>
         </>
       }
       times={history.map(({ time }) => time)}
       series={{
-        active: history.map(({ value }) => value.estimated_total_active_users),
-        waiting: history.map(({ value }) => value.estimated_queued_users),
+        active: history.map(({ value }) => (isKnown(value) ? value.estimated_total_active_users : null)),
+        waiting: history.map(({ value }) => (isKnown(value) ? value.estimated_queued_users : null)),
       }}
       format={count}
     />

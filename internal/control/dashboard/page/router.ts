@@ -27,11 +27,12 @@ function followLink(event: MouseEvent): void {
   const isPlain = !event.ctrlKey && !event.metaKey && !event.shiftKey && !event.altKey;
   if (!link || !isPlain || link.origin !== location.origin || !link.pathname.startsWith(root)) return;
   event.preventDefault();
-  go(link.href);
+  if (link.href === location.href) dispatchEvent(new Event("revisit"));
+  else go(link.href);
 }
 
-/** Returns the parts of the path below the root, and draws again when the URL changes. */
-export function usePath(): string[] {
+/** Returns the parts of the path below the root, or nothing if one is no valid text. It draws again when the URL changes. */
+export function usePath(): string[] | undefined {
   const [, setURL] = useState(location.href);
   useEffect(() => {
     const changed = () => setURL(location.href);
@@ -42,5 +43,9 @@ export function usePath(): string[] {
       removeEventListener("click", followLink);
     };
   }, []);
-  return location.pathname.slice(root.length).split("/").filter(Boolean).map(decodeURIComponent);
+  try {
+    return location.pathname.slice(root.length).split("/").filter(Boolean).map(decodeURIComponent);
+  } catch {
+    return undefined;
+  }
 }

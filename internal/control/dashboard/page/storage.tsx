@@ -1,10 +1,11 @@
 // An account's KV namespaces, R2 buckets, D1 databases and queues.
 
-import { cloudflare, query, useLoad } from "./api";
+import { cloudflare, query } from "./api";
 import { Bucket, Namespace } from "./browse";
 import { Database } from "./database";
-import { bytes, count, when } from "./format";
-import { Heading, Pager, pageNumber, Show, Table, Tabs } from "./parts";
+import { Show, useLoad } from "./load";
+import { Heading, Pager, pageNumber, Table, Tabs } from "./parts";
+import { Messages, Queues } from "./queues";
 import { accountURL } from "./router";
 
 const pageSize = 20;
@@ -31,94 +32,6 @@ function List({ api, url, empty }: { api: string; url: string; empty: string }) 
         </>
       )}
     </Show>
-  );
-}
-
-interface Queue {
-  queue_id: string;
-  queue_name: string;
-  consumers: { script: string; dead_letter_queue?: string }[];
-}
-
-interface Metrics {
-  backlog_count: number;
-  backlog_bytes: number;
-  oldest_message_timestamp_ms: number;
-}
-
-function Backlog({ api }: { api: string }) {
-  const { data, error, staleSince } = useLoad<Metrics>(`${api}/metrics`, 5000);
-  if (!data || staleSince !== undefined) return <>{error ?? "…"}</>;
-  const oldest = data.backlog_count > 0 ? `, the oldest from ${when(data.oldest_message_timestamp_ms)}` : "";
-  return <>{`${count(data.backlog_count)} waiting, ${bytes(data.backlog_bytes)}${oldest}`}</>;
-}
-
-function Queues({ api, url }: { api: string; url: string }) {
-  const list = useLoad<Queue[]>(api + query({ page: pageNumber(), per_page: pageSize }));
-  const deadLetters = ({ consumers }: Queue) => {
-    const name = consumers[0]?.dead_letter_queue;
-    return (
-      name && (
-        <>
-          <a href={`${url}/${name}`}>{name}</a>: <Backlog api={`${api}/${name}`} />
-        </>
-      )
-    );
-  };
-  return (
-    <Show from={list}>
-      {(queues) => (
-        <>
-          <Table
-            rows={queues}
-            id={(q) => q.queue_id}
-            empty="There are none. Make one with: npx wrangler queues create"
-            columns={{
-              Name: (q) => <a href={`${url}/${q.queue_name}`}>{q.queue_name}</a>,
-              Backlog: (q) => <Backlog api={`${api}/${q.queue_id}`} />,
-              Consumer: (q) => q.consumers[0]?.script,
-              "Dead letters": deadLetters,
-            }}
-          />
-          <Pager total={list.info?.total_count ?? 0} size={pageSize} />
-        </>
-      )}
-    </Show>
-  );
-}
-
-interface Message {
-  id: string;
-  format: string;
-  body: string;
-  size: number;
-  timestamp: number;
-  attempts: number;
-}
-
-function Messages({ api }: { api: string }) {
-  const oldest = useLoad<Message[]>(`${api}/hearth_messages`, 5000);
-  return (
-    <>
-      <p>
-        <Backlog api={api} />. These are the oldest 100, and looking at them takes none.
-      </p>
-      <Show from={oldest}>
-        {(messages) => (
-          <Table
-            rows={messages}
-            id={(m) => m.id}
-            empty="It is empty."
-            columns={{
-              Sent: (m) => when(m.timestamp),
-              Tries: (m) => m.attempts,
-              Size: (m) => `${bytes(m.size)}, ${m.format}`,
-              Body: (m) => <pre>{m.body}</pre>,
-            }}
-          />
-        )}
-      </Show>
-    </>
   );
 }
 

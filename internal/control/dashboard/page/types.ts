@@ -26,6 +26,10 @@ export interface Figure {
   kills?: number;
   starts?: number;
   cpu_ns?: number;
+  code_waits?: number;
+  code_wait_ns?: number;
+  data_waits?: number;
+  data_wait_ns?: number;
   logs_dropped?: number;
   p50_ms?: number;
   p90_ms?: number;
@@ -42,7 +46,8 @@ export interface WorkerName {
 export interface Worker extends WorkerName {
   key: string;
   account_name: string;
-  storage?: boolean;
+  /** Says what it stands for, if it is no Worker of the tenant's. */
+  built_in?: string;
   home: string;
   instances: Record<string, number> | null;
   frozen?: Record<string, number>;
@@ -77,6 +82,8 @@ export interface Account {
   id: string;
   name: string;
   created: string;
-  quota?: { workers?: number; memory_percent?: number; storage_bytes?: number };
+  quota?: { workers?: number; hostnames?: number; memory_percent?: number; storage_bytes?: number };
   fullness?: number;
+  suspended?: boolean;
+  deletion?: { until: string };
 }

@@ -1,13 +1,17 @@
 // One Worker's pages.
 
-import { cloudflare, path, query, useLoad } from "./api";
+import { cloudflare, path, query } from "./api";
+import { Background } from "./background";
 import { Deployments } from "./deployments";
 import { count, millis } from "./format";
-import { Errors, LiveLogs, Logs } from "./logs";
-import { Choice, Heading, Marked, Show, Table, Tabs } from "./parts";
+import { LiveLogs } from "./live";
+import { Show, useLoad } from "./load";
+import { Errors, Logs } from "./logs";
+import { Choice, Heading, Marked, Table, Tabs } from "./parts";
 import { Plot } from "./plot";
 import { parameter, workerURL } from "./router";
 import { allows, type Figure, type Session, type WorkerName } from "./types";
+import { JSONCell } from "./value";
 
 interface Series {
   start: string;
@@ -27,6 +31,9 @@ function Plots({ start, step_seconds, steps, total }: Series) {
   const times = steps.map((_, i) => Date.parse(start) / 1000 + i * step_seconds);
   const each = step_seconds === 60 ? "a minute" : "an hour";
   const counts = (name: keyof Figure) => steps.map((step) => step[name] ?? 0);
+  const inMillis = (name: keyof Figure) => counts(name).map((nanoseconds) => nanoseconds / 1e6);
+  const waited = (what: string, requests = 0, nanoseconds = 0) =>
+    `${count(requests)} waited for ${what}${requests ? `, for ${millis(nanoseconds / 1e6)} in all` : ""}`;
   const latencies = (name: keyof Figure) => steps.map((step) => step[name] ?? null);
   return (
     <div class="cards">
@@ -51,10 +58,17 @@ function Plots({ start, step_seconds, steps, total }: Series) {
         format={millis}
       />
       <Plot
+        title={`Waits ${each}`}
+        summary={`${waited("code", total.code_waits, total.code_wait_ns)}; ${waited("data", total.data_waits, total.data_wait_ns)}`}
+        times={times}
+        series={{ "code: a start or a thaw": inMillis("code_wait_ns"), "data: a wake": inMillis("data_wait_ns") }}
+        format={millis}
+      />
+      <Plot
         title={`CPU ${each}`}
         summary={`${millis((total.cpu_ns ?? 0) / 1e6)} in all`}
         times={times}
-        series={{ CPU: counts("cpu_ns").map((nanoseconds) => nanoseconds / 1e6) }}
+        series={{ CPU: inMillis("cpu_ns") }}
         format={millis}
       />
       <Plot
@@ -82,7 +96,7 @@ function Health({ worker, api }: { worker: WorkerName; api: string }) {
       </div>
       <Show from={series}>{Plots}</Show>
       <h2>Errors, by cause</h2>
-      <Errors worker={worker} api={api} since={`${hours}h`} />
+      <Errors worker={worker} api={api} since={`${hours}h`} counted={series.data && (series.data.total.errors ?? 0)} />
     </>
   );
 }
@@ -109,9 +123,11 @@ function Settings({ api, script }: { api: string; script: string }) {
       Queue: queues,
     }).flatMap(([kind, values]) => values.map((value) => ({ kind, value })));
   const describe = ({ name: _, type: __, ...rest }: Binding) =>
-    Object.entries(rest)
-      .map(([field, value]) => `${field}: ${JSON.stringify(value).slice(0, 200)}`)
-      .join(", ");
+    Object.entries(rest).map(([field, value]) => (
+      <div key={field}>
+        {field}: <JSONCell value={value} name={field} />
+      </div>
+    ));
   return (
     <>
       <h2>Routes and triggers</h2>
@@ -140,6 +156,8 @@ function Settings({ api, script }: { api: string; script: string }) {
   );
 }
 
+export const workerTabs = [undefined, "logs", "live", "background", "deployments", "settings"];
+
 export function WorkerPage({ session, worker, tab }: { session: Session; worker: WorkerName; tab?: string }) {
   const { account, namespace, name } = worker;
   const api = workerURL(worker).replace("/dashboard/", "/hearth/v1/");
@@ -155,6 +173,7 @@ export function WorkerPage({ session, worker, tab }: { session: Session; worker:
           Health: url,
           Logs: `${url}/logs`,
           "Live logs": `${url}/live`,
+          Background: !namespace && `${url}/background`,
           Deployments: !namespace && `${url}/deployments`,
           Settings: `${url}/settings`,
         }}
@@ -162,6 +181,7 @@ export function WorkerPage({ session, worker, tab }: { session: Session; worker:
       {!tab && <Health worker={worker} api={api} />}
       {tab === "logs" && <Logs api={api} />}
       {tab === "live" && <LiveLogs script={script} />}
+      {tab === "background" && <Background api={api} />}
       {tab === "deployments" && (
         <Deployments name={name} script={script} mayChange={allows(session, "workers", true)} />
       )}

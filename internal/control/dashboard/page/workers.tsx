@@ -1,10 +1,11 @@
 // The list of Workers.
 
 import type { ComponentChild } from "preact";
-import { query, useLoad } from "./api";
+import { query } from "./api";
 import { bytes, count, millis } from "./format";
-import { Heading, Marked, Pager, pageNumber, Search, Show, Table } from "./parts";
-import { parameter, workerURL } from "./router";
+import { Show, useLoad } from "./load";
+import { Heading, Marked, Pager, pageNumber, Search, Table } from "./parts";
+import { parameter, withParameters, workerURL } from "./router";
 import type { Overview, Session, Worker } from "./types";
 
 function describeInstances({ instances, frozen }: Worker): string {
@@ -15,22 +16,29 @@ function describeInstances({ instances, frozen }: Worker): string {
 }
 
 function Name(w: Worker) {
-  return w.storage ? w.name : <a href={workerURL(w)}>{w.namespace ? `${w.namespace}/${w.name}` : w.name}</a>;
+  if (w.built_in) return <span class="faint">Storage: {w.built_in}</span>;
+  return <a href={workerURL(w)}>{w.namespace ? `${w.namespace}/${w.name}` : w.name}</a>;
 }
 
-export function Workers({ session }: { session: Session }) {
+export function Workers({ session, accountName }: { session: Session; accountName: string }) {
   const { operator } = session.token;
   const search = parameter("search");
   const asked = query({ only: "workers", search, account: parameter("account"), page: pageNumber() });
   const overview = useLoad<Overview>(`/hearth/v1/overview${asked}`, 2000);
   const known = (figure: (w: Worker) => ComponentChild) => (w: Worker) =>
-    w.storage || overview.data?.last_hour_unknown ? "–" : figure(w);
+    w.built_in || overview.data?.last_hour_unknown ? "–" : figure(w);
   return (
     <>
       <Heading title="Workers">
         <Search label={operator ? "Find a Worker or an account" : "Find a Worker"} />
       </Heading>
-      <p>Those that are running come first. Requests, errors, kills and latency are for the last hour.</p>
+      {operator && parameter("account") && (
+        <p>
+          These are only of the account <b>{accountName}</b>.{" "}
+          <a href={withParameters({ account: "", page: "" })}>Show all accounts</a>
+        </p>
+      )}
+      <p>Those with most requests come first. Requests, errors, kills and latency are for the last hour.</p>
       {overview.data?.last_hour_unknown && <p class="bad">The store is slow or down, so those are not known.</p>}
       <Show from={overview}>
         {({ workers, worker_count }) => (

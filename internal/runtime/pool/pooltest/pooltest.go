@@ -218,6 +218,6 @@ func NewFreezing(t *testing.T, c *catalog.Catalog, room int64, freezing core.Fre
 
 type unobserved struct{}
 
-func (unobserved) Served(catalog.WorkerKey, time.Duration, bool)     {}
-func (unobserved) Started(catalog.WorkerKey)                         {}
-func (unobserved) Crashed(catalog.WorkerKey, string, string, string) {}
+func (unobserved) Served(catalog.WorkerKey, time.Duration, bool, invocation.Waits) {}
+func (unobserved) Started(catalog.WorkerKey)                                       {}
+func (unobserved) Crashed(catalog.WorkerKey, string, string, string)               {}

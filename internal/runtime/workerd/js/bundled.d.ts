@@ -19,7 +19,9 @@ declare module "d1.js" {
     run(...queries: unknown[]): { results: { meta: { rows_read: number; rows_written: number } }[] };
     dump(...options: unknown[]): string[];
   }
-  export default class<Props> extends WorkerEntrypoint<object, Props> {}
+  export default class<Props> extends WorkerEntrypoint<object, Props> {
+    fetch(request: Request): Promise<Response>;
+  }
 }
 
 declare module "workflows.js" {

@@ -4,6 +4,7 @@
 import { WorkerEntrypoint } from "cloudflare:workers";
 import Binding, { D1Database as Engine } from "d1.js";
 import { type DumpOptions, dump, planDump, quoteName } from "./dump";
+import { type Inspected, inspect, type Statement } from "./inspect";
 
 interface Env {
   DATABASE: DurableObjectNamespace<D1Database>;
@@ -29,6 +30,8 @@ interface Terms {
   refusal?: string;
 }
 
+type Answer = ReturnType<Engine["run"]>;
+
 const messageOf = (error: unknown): string => String((error as Error)?.message ?? error);
 
 export class D1Database extends Engine {
@@ -36,10 +39,20 @@ export class D1Database extends Engine {
   #hold?: WritableStreamDefaultWriter<Uint8Array>;
   #loading = false;
 
+  runFor(terms: Terms, ...queries: unknown[]): unknown {
+    return this.#onTerms(terms, () => super.run(...queries));
+  }
+
+  inspectFor(terms: Terms, statements: Statement[]): Inspected[] {
+    const { storage } = this.ctx;
+    const run = () => ({ results: storage.transactionSync(() => inspect(storage.sql, statements)) });
+    return this.#onTerms(terms, run).results;
+  }
+
   /** Runs a call's statements, and tells the node of their rows. */
-  runFor({ meter, refusal }: Terms, ...queries: unknown[]): unknown {
+  #onTerms<A extends Answer>({ meter, refusal }: Terms, run: () => A): A {
     if (this.#hold || this.#loading) throw new Error(held);
-    const answer = refusal ? this.#runWithoutGrowing(refusal, queries) : super.run(...queries);
+    const answer = refusal ? this.#runWithoutGrowing(refusal, run) : run();
     const queried = { meter, statements: answer.results.length, rowsRead: 0, rowsWritten: 0 };
     for (const { meta } of answer.results) {
       queried.rowsRead += meta.rows_read;
@@ -50,11 +63,11 @@ export class D1Database extends Engine {
     return answer;
   }
 
-  #runWithoutGrowing(refusal: string, queries: unknown[]): ReturnType<Engine["run"]> {
+  #runWithoutGrowing<A>(refusal: string, run: () => A): A {
     const { storage } = this.ctx;
     const before = storage.sql.databaseSize;
     return storage.transactionSync(() => {
-      const answer = super.run(...queries);
+      const answer = run();
       if (storage.sql.databaseSize > before) throw new Error(refusal);
       return answer;
     });
@@ -178,24 +191,45 @@ function streamOf(lines: Iterator<string>): ReadableStream<Uint8Array> {
   });
 }
 
-/** The way in for a Worker's binding, whose queries wait while the database is held. */
-export class D1 extends Binding<Terms> {
+/** Makes a call, and again for as long as the database is held. */
+async function whenNotHeld<T>(call: () => T): Promise<Awaited<T>> {
+  const began = Date.now();
+  for (let pause = 20; ; pause = Math.min(2 * pause, 1000)) {
+    try {
+      return await call();
+    } catch (error) {
+      if (messageOf(error) !== held || Date.now() - began > patience) throw error;
+    }
+    await scheduler.wait(pause);
+  }
+}
+
+/** The way in for the queries of a Worker's binding and of the API. */
+export class D1 extends Binding<Terms & { database: string }> {
+  readonly #databases: Env["DATABASE"];
+
   constructor(ctx: ExecutionContext<Terms>, env: Env) {
     const get = (id: DurableObjectId) => ({
       dump: (...options: unknown[]) => env.DATABASE.get(id).dump(...options),
-      async run(...queries: unknown[]): Promise<unknown> {
-        const began = Date.now();
-        for (let pause = 20; ; pause = Math.min(2 * pause, 1000)) {
-          try {
-            return await env.DATABASE.get(id).runFor(ctx.props, ...queries);
-          } catch (error) {
-            if (messageOf(error) !== held || Date.now() - began > patience) throw error;
-          }
-          await scheduler.wait(pause);
-        }
-      },
+      run: (...queries: unknown[]) => whenNotHeld(() => env.DATABASE.get(id).runFor(ctx.props, ...queries)),
     });
     super(ctx, { DATABASE: { idFromName: (name: string) => env.DATABASE.idFromName(name), get } });
+    this.#databases = env.DATABASE;
+  }
+
+  override fetch(request: Request): Promise<Response> {
+    return request.url.endsWith("/inspect") ? this.#inspect(request) : super.fetch(request);
+  }
+
+  async #inspect(request: Request): Promise<Response> {
+    const { props } = this.ctx;
+    const statements = await request.json<Statement[]>();
+    const database = () => this.#databases.getByName(props.database) as unknown as D1Database;
+    try {
+      return Response.json(await whenNotHeld(() => database().inspectFor(props, statements)));
+    } catch (error) {
+      return Response.json({ error: messageOf(error) });
+    }
   }
 }
 

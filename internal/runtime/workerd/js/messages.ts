@@ -10,6 +10,9 @@ export interface Letter {
   body: ArrayBuffer;
   delayMs: number;
   id?: string;
+  /** A dead letter has the name of the queue that gave it up, and its attempts there. */
+  source?: string;
+  sourceAttempts?: number;
 }
 
 export type Row = {
@@ -23,6 +26,15 @@ export type Row = {
   attempts: number;
   /** Counts the times that its batch has ended with the consumer's process. */
   cuts: number;
+};
+
+/** A message as the dashboard shows it. Its body is cut short. */
+export type Peeked = Omit<Row, "cuts"> & {
+  size: number;
+  is_out: number;
+  dead: number;
+  source: string | null;
+  source_attempts: number | null;
 };
 
 /** A queue's settings, as far as its shards need them. Times are in milliseconds. */
@@ -100,18 +112,22 @@ export type Outcome = { seq: number; id: string } & (
 
 // This is a stored format. lease is NULL for a message that is not out, and 0 for one that a pull
 // consumer has until leased_until. dead marks a message that has no attempts left.
+// source and source_attempts are as in Letter.
 const schema = `
   CREATE TABLE IF NOT EXISTS messages (
     seq INTEGER PRIMARY KEY, id TEXT NOT NULL, format INTEGER NOT NULL, body BLOB NOT NULL,
     size INTEGER NOT NULL, timestamp REAL NOT NULL, visible_at REAL NOT NULL,
     attempts INTEGER NOT NULL DEFAULT 0, dead INTEGER NOT NULL DEFAULT 0, lease INTEGER, leased_until REAL,
-    cuts INTEGER NOT NULL DEFAULT 0);
+    cuts INTEGER NOT NULL DEFAULT 0, source TEXT, source_attempts INTEGER);
   CREATE INDEX IF NOT EXISTS age ON messages (timestamp);
   CREATE INDEX IF NOT EXISTS visible ON messages (visible_at, seq) WHERE lease IS NULL AND dead = 0;
   CREATE INDEX IF NOT EXISTS retried ON messages (visible_at) WHERE lease IS NULL AND dead = 0 AND attempts > 0;
   CREATE INDEX IF NOT EXISTS buried ON messages (visible_at) WHERE lease IS NULL AND dead = 1;
   CREATE INDEX IF NOT EXISTS leased ON messages (lease) WHERE lease IS NOT NULL;
   CREATE INDEX IF NOT EXISTS pulled ON messages (leased_until) WHERE lease = 0;`;
+
+/** workerd's own engine made the table without these. */
+const addedColumns = { cuts: "INTEGER NOT NULL DEFAULT 0", source: "TEXT", source_attempts: "INTEGER" };
 
 const isFree = "lease IS NULL AND dead = 0";
 const isDead = "lease IS NULL AND dead = 1";
@@ -137,9 +153,9 @@ export class Messages {
     const columns = sql.exec<{ name: string }>("PRAGMA table_info(messages)").toArray();
     this.#hasTable = columns.length > 0;
     if (!this.#hasTable) return;
-    // workerd's own engine made the table without this.
-    if (!columns.some(({ name }) => name === "cuts"))
-      sql.exec("ALTER TABLE messages ADD cuts INTEGER NOT NULL DEFAULT 0");
+    for (const [added, type] of Object.entries(addedColumns)) {
+      if (!columns.some(({ name }) => name === added)) sql.exec(`ALTER TABLE messages ADD ${added} ${type}`);
+    }
     sql.exec(schema);
     // length() is read from a row's header, where size comes after the whole body.
     const totals = "SELECT count(*) AS count, total(length(body)) AS bytes FROM messages";
@@ -176,9 +192,11 @@ export class Messages {
   add({ now }: Rules, letters: Letter[]): void {
     if (!this.#hasTable) this.#sql.exec(schema);
     this.#hasTable = true;
-    for (const { format, body, delayMs, id = crypto.randomUUID().replaceAll("-", "") } of letters) {
-      const insert = "INSERT INTO messages (id, format, body, size, timestamp, visible_at) VALUES (?, ?, ?, ?, ?, ?)";
-      this.#sql.exec(insert, id, format, body, body.byteLength, now, now + delayMs);
+    const insert = `INSERT INTO messages (id, format, body, size, timestamp, visible_at, source, source_attempts)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?)`;
+    for (const { format, body, delayMs, source = null, sourceAttempts = null, ...letter } of letters) {
+      const id = letter.id ?? crypto.randomUUID().replaceAll("-", "");
+      this.#sql.exec(insert, id, format, body, body.byteLength, now, now + delayMs, source, sourceAttempts);
       this.#count++;
       this.#bytes += body.byteLength;
     }
@@ -228,11 +246,17 @@ export class Messages {
     this.#dropDead(rules);
   }
 
-  /** The oldest messages, with their bodies cut short. */
-  peek(_: Rules, count: number): (Omit<Row, "seq" | "visible_at" | "cuts"> & { size: number })[] {
-    const columns = "id, format, substr(body, 1, 2000) AS body, size, timestamp, attempts";
-    const query = `SELECT ${columns} FROM messages ORDER BY seq LIMIT ?`;
-    return this.#count > 0 ? this.#sql.exec<Row & { size: number }>(query, count).toArray() : [];
+  /** The messages that follow a row's number. */
+  peek(_: Rules, after: number, count: number): Peeked[] {
+    // substr() makes NULL of an empty blob.
+    const query = `SELECT seq, id, format, ifnull(substr(body, 1, 2000), x'') AS body, size, timestamp, visible_at,
+      attempts, lease IS NOT NULL AS is_out, dead, source, source_attempts FROM messages WHERE seq > ? ORDER BY seq LIMIT ?`;
+    return this.#count > 0 ? this.#sql.exec<Peeked>(query, after, count).toArray() : [];
+  }
+
+  body(_: Rules, seq: number, id: string): ArrayBuffer | undefined {
+    const query = "SELECT body FROM messages WHERE seq = ? AND id = ?";
+    return this.#count > 0 ? this.#sql.exec<Pick<Row, "body">>(query, seq, id).toArray()[0]?.body : undefined;
   }
 
   purge(_: Rules): void {

@@ -14,6 +14,7 @@ import {
   type Letter,
   type Messages,
   type Outcome,
+  type Peeked,
   type Row,
   type Rules,
   sweepDueAt,
@@ -59,8 +60,11 @@ export interface Others {
   send(log: string, letters: Letter[]): Promise<unknown>;
 }
 
+/** Where a message is kept. */
+export type Place = { shard: string; seq: number };
+
 /** A message that a pull consumer has, as that consumer names it again. */
-export type Receipt = Pick<Row, "seq" | "id" | "attempts"> & { shard: string };
+export type Receipt = Pick<Row, "id" | "attempts"> & Place;
 
 export class Queue {
   #settings: Settings;
@@ -136,8 +140,20 @@ export class Queue {
     return this.#settings.paused ? 0 : Math.max(Math.round(Date.now() - dueAt), 0);
   }
 
-  peek(count: number): Promise<ReturnType<Messages["peek"]>> {
-    return this.#earliest(({ summary }) => summary.oldest).do(this.#rules, "peek", count);
+  /** The messages that follow a place, shard by shard. */
+  async peek(after: Place, count: number): Promise<(Peeked & Place)[]> {
+    const found: (Peeked & Place)[] = [];
+    for (const shard of this.#shards.all.toSorted((a, b) => (a.name < b.name ? -1 : 1))) {
+      if (shard.name < after.shard || shard.summary.count === 0 || found.length === count) continue;
+      const seq = shard.name === after.shard ? after.seq : 0;
+      const rows = await shard.do(this.#rules, "peek", seq, count - found.length);
+      found.push(...rows.map((row) => ({ ...row, shard: shard.name })));
+    }
+    return found;
+  }
+
+  async body({ shard, seq }: Place, id: string): Promise<ArrayBuffer | undefined> {
+    return this.#shards.named(shard)?.do(this.#rules, "body", seq, id);
   }
 
   async purge(): Promise<void> {
@@ -285,7 +301,15 @@ export class Queue {
   /** Dead letters are dropped here only once their queue has them. */
   async #bury({ rows }: Lease): Promise<Outcome[]> {
     const log = this.#settings.consumer?.dead_letters;
-    const letters = rows.map(({ id, format, body }) => ({ id, format, body, delayMs: 0 }));
+    const source = this.#settings.name;
+    const letters = rows.map(({ id, format, body, attempts }) => ({
+      id,
+      format,
+      body,
+      delayMs: 0,
+      source,
+      sourceAttempts: attempts,
+    }));
     const isSent = log !== undefined && (await this.others.send(log, letters).catch(() => undefined));
     if (!isSent) {
       this.#deadLetterPace.cut(Date.now());

@@ -5,14 +5,15 @@ import { DurableObject } from "cloudflare:workers";
 import type { Metrics } from "./deliveries";
 import type { Settlement } from "./events";
 import { bytesOf, formats, type Letter, Messages, type Rules } from "./messages";
-import { type Others, Queue, type Receipt, type Settings } from "./queue";
+import { type Others, type Place, Queue, type Receipt, type Settings } from "./queue";
 import { engineKey, engineShardName, type Operation, type Performed, perform } from "./shards";
 
 interface Env {
   SHARD: DurableObjectNamespace;
 }
 
-type Question = "configure" | "send" | "metrics" | "lateness" | "peek" | "purge" | "pull" | "acknowledge" | "alarm";
+type Question =
+  "configure" | "send" | "metrics" | "lateness" | "peek" | "body" | "purge" | "pull" | "acknowledge" | "alarm";
 
 /** Calls a method of the queue that has this log. */
 function ask<M extends Question>(env: Env, log: string, method: M, ...args: Parameters<Queue[M]>) {
@@ -122,9 +123,37 @@ async function pull(env: Env, log: string, count: number, timeoutMs: number): Pr
   }));
 }
 
+const peekedInAPage = 100;
+
+const textOf = ({ seq, shard }: Place): string => `${seq}:${shard}`;
+
+function placeOf(text: string | null): Place {
+  const [, seq, shard] = /^(\d{1,15}):(.*)$/.exec(text || "0:") ?? [];
+  if (!seq) throw new Refusal(400, "That is no place in a queue. Begin again at its first page.");
+  return { seq: Number(seq), shard };
+}
+
+async function peek(env: Env, log: string, after: Place): Promise<object> {
+  const found = await ask(env, log, "peek", after, peekedInAPage + 1);
+  const messages = found.slice(0, peekedInAPage).map(({ shard, seq, format, body, ...row }) => ({
+    ...row,
+    place: textOf({ shard, seq }),
+    format: formats[format],
+    body: new Uint8Array(body).toBase64(),
+  }));
+  return { messages, cursor: found.length > peekedInAPage ? messages.at(-1)?.place : undefined };
+}
+
+async function bodyOf(env: Env, log: string, place: Place, id: string): Promise<string> {
+  const body = await ask(env, log, "body", place, id);
+  if (!body) throw new Refusal(404, "The message is no longer in the queue.");
+  return new Uint8Array(body).toBase64();
+}
+
 /** workerd's binding calls the first three paths, and package queues the others. */
 async function answer(request: Request, env: Env, log: string): Promise<unknown> {
-  switch (new URL(request.url).pathname) {
+  const url = new URL(request.url);
+  switch (url.pathname) {
     case "/message": {
       const format = request.headers.get("X-Msg-Fmt") ?? "v8";
       return send(env, log, [letterOf(format, await request.arrayBuffer(), delayOf(request))]);
@@ -137,14 +166,10 @@ async function answer(request: Request, env: Env, log: string): Promise<unknown>
       return ask(env, log, "configure", await request.json<Settings>());
     case "/lateness":
       return ask(env, log, "lateness");
-    case "/peek": {
-      const oldest = await ask(env, log, "peek", 100);
-      return oldest.map(({ format, body, ...row }) => ({
-        ...row,
-        format: formats[format],
-        body: decoder.decode(body),
-      }));
-    }
+    case "/peek":
+      return peek(env, log, placeOf(url.searchParams.get("after")));
+    case "/body":
+      return bodyOf(env, log, placeOf(url.searchParams.get("place")), url.searchParams.get("id") ?? "");
     case "/purge":
       return ask(env, log, "purge");
     case "/pull": {

@@ -13,7 +13,7 @@ const rowOverhead = 128;
 /** With these, a queue holds Cloudflare's 25 GB. */
 const maxFurtherShards = 200;
 
-export type Operation = "isUsed" | "add" | "work" | "pull" | "settle" | "peek" | "purge";
+export type Operation = "isUsed" | "add" | "work" | "pull" | "settle" | "peek" | "body" | "purge";
 type Arguments<O extends Operation> = Parameters<Messages[O]> extends [Rules, ...infer Rest] ? Rest : [];
 
 export interface Performed {
