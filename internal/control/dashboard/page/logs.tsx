@@ -59,7 +59,7 @@ export function Invocation({ record: r }: { record: Kept }) {
   const ray = r.id?.split("/")[0];
   const facts = [
     when(r.time),
-    r.status,
+    r.url && r.status,
     r.outcome,
     r.ms && millis(r.ms),
     ray && `ray ${ray}`,
