@@ -194,7 +194,8 @@ func measureThaws(r *run, app thawedApp) (got thawRounds) {
 	}
 	got.memory = float64(testbed.PrivateMemory(frozen.PIDs(app.name)["n1"][0]))
 	if found := int(frozen.Sum("requests_total.thawed")); found != 1+3*len(got.warm) {
-		r.Fatalf("%d requests found %s frozen, in %d rounds", found, app.name, len(got.warm))
+		r.Fatalf("in %d rounds, %d requests found %s frozen, %v warm and %v cold", len(got.warm), found, app.name,
+			frozen.Sum("requests_total.warm"), frozen.Sum("requests_total.cold"))
 	}
 	for _, c := range []*testbed.Cluster{warm, cold, frozen, compressing} {
 		killAll(c)

@@ -175,6 +175,13 @@ func (r *run) Fatalf(format string, args ...any) {
 	r.failed = true
 	r.Logf(format, args...)
 	r.finish()
+	if r.agenda != nil && len(r.left) > 0 {
+		var names []string
+		for _, b := range r.left {
+			names = append(names, b.name)
+		}
+		r.Logf("These have not run: %s", strings.Join(names, " "))
+	}
 	os.Exit(1)
 }
 

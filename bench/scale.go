@@ -32,6 +32,7 @@ func peak(r *run, n *testbed.Node) string {
 }
 
 func scale(r *run) {
+	testbed.Hearth(r) // Otherwise the first node's start would include the build.
 	code := hono(r)
 	counts := []int{10, pick(r, 100_000, 500)}
 	var nodes []*testbed.Node

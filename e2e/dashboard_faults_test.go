@@ -84,11 +84,12 @@ func TestTheDashboardShowsARoomWithNoCounterAsUnknown(t *testing.T) {
 	t.Parallel()
 	c, cli := startShop(t, 2)
 	cli.Run("room", "create", "sale", "shop.localhost/sale", "--total-active-users", "40")
-	c.Nodes[0].Get("shop/sale")
 	var overview apitypes.Overview
 	must(t, c.Nodes[0].API.Call(t.Context(), http.MethodGet, "/hearth/v1/overview?only=rooms", nil, &overview))
 	counter := c.Named(overview.Rooms[0].Counter)
-	both := dashboards(t, c.Others(counter)[0])
+	survivor := c.Others(counter)[0]
+	survivor.Get("shop/sale")
+	both := dashboards(t, survivor)
 	for _, d := range both {
 		d.open("/rooms")
 		d.shows("1 active of 40")
@@ -206,6 +207,21 @@ func TestTheDashboardShowsEachTokenItsOwn(t *testing.T) {
 			document.querySelector("dialog").getBoundingClientRect())`), "true")
 		cli.Run("account", "resume", "acme")
 	}
+}
+
+func TestTheDashboardTellsWaitsForCodeFromWaitsForData(t *testing.T) {
+	t.Parallel()
+	// Under this policy a deploy starts nothing.
+	c := testbed.NewCluster(t, "--policy", "home").Grow(2)
+	n := c.Nodes[0]
+	deployWatched(c)
+	c.Deploy("front", `export default { fetch: (request, env) => env.APP.fetch(request) }`, "bindings", bindings(serviceBinding("APP", "app")))
+	n.Expect("front", "done")
+	n.Expect("front/arm/3600000", "done")
+	d := newDashboard(t, "http://"+n.APIListen)
+	d.open("/accounts/" + n.API.Account + "/workers/front")
+	d.signIn(n.API.Token)
+	d.shows("2 requests", "1 waited for code, for ", "1 waited for data, for ")
 }
 
 func TestTheDashboardShowsBackgroundWork(t *testing.T) {

@@ -69,7 +69,7 @@ func TestTheDocsCommands(t *testing.T) {
 	t.Parallel()
 	// A page may count on what comes before it, and should then lead to some output.
 	pages := map[string]struct{ before, after, shows string }{
-		"getting-started.md": {shows: "Visit number 2"},
+		"getting-started.md": {shows: "Visit number 3"},
 		"deploying.md":       {before: withANode, after: "curl -f http://hello.localhost:8787/", shows: "a Worker's answer"},
 		"cluster.md":         {after: waitForNode + `eval "$(hearth env)"; hearth doctor`, shows: "conditional writes"},
 		"tenants.md":         {before: withANode, shows: "DELETE /hearth/v1/tokens"},

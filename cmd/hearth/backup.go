@@ -165,7 +165,7 @@ func (c storeRestore) restoreAccount(ctx context.Context, vault *backup.Vault, c
 	})
 	shown.clear()
 	if err == nil {
-		fmt.Printf("Restored the account %s from the backup %s. Nodes serve it within 5 s.\n", account.ID, chosen.Name)
+		fmt.Printf("Restored the account %s from the backup %s. Nodes serve it within 5 s.\n", account.Name, chosen.Name)
 	}
 	return err
 }

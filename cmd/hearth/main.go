@@ -74,7 +74,7 @@ func main() {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		err = fmt.Errorf("%s. See: hearth --help", withoutPasswords(err.Error(), args))
+		err = fmt.Errorf("%s. See: %s --help", withoutPasswords(err.Error(), args), commandOf(err))
 	} else {
 		err = command.Run()
 	}
@@ -100,4 +100,15 @@ func withoutPasswords(message string, args []string) string {
 
 func untilSignal() (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+}
+
+// commandOf names the command that a line which does not parse has got as far as.
+func commandOf(err error) string {
+	name := ""
+	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil {
+		for node := failure.Context.Selected(); node != nil && node.Parent != nil; node = node.Parent {
+			name = " " + node.Name + name
+		}
+	}
+	return "hearth" + name
 }

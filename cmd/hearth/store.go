@@ -93,7 +93,7 @@ func (c storeCheck) Run(ctx context.Context) error {
 			len(damage))
 	}
 	if err == nil {
-		fmt.Printf("No damage in %s.\n", describeTally(checked))
+		fmt.Printf("No damage in the catalog, or in the code and data that it names: %s.\n", describeTally(checked))
 	}
 	return err
 }

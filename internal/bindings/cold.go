@@ -13,7 +13,7 @@ func (to callee) noteIfCold(result *dispatch.Result, began time.Time) {
 	if result.Warmth != core.Cold || to.caller == nil {
 		return
 	}
-	extend := to.caller.ColdCalls.Add(began, to.resource != nil || to.context.Entry.Object != nil)
+	extend := to.caller.ColdCalls.Add(began, to.resource != nil || to.context.Entry.Object != nil || result.WaitedForData)
 	if result.Frames != nil {
 		// A session is open before its object is.
 		result.Frames = watchedFrames{ReadCloser: result.Frames, onRead: extend}

@@ -85,17 +85,42 @@ func (a *auditNotes) addDifferences(before, after map[string]json.RawMessage) {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(names)
 	for _, name := range names {
-		if string(before[name]) != string(after[name]) {
-			a.add(fmt.Sprintf("%s: %s → %s", name, noted(before[name]), noted(after[name])))
-		}
+		a.addDifference(name, before[name], after[name])
 	}
 }
 
-func noted(value json.RawMessage) string {
-	if len(value) > maxNotedValue {
-		return strings.ToValidUTF8(string(value[:maxNotedValue]), "") + "…"
+func (a *auditNotes) addDifference(name string, before, after json.RawMessage) {
+	earlier := itemsOf(before)
+	later := itemsOf(after)
+	switch {
+	case string(before) == string(after):
+	case earlier != nil || later != nil:
+		a.addItems(name+": removed ", earlier, later)
+		a.addItems(name+": added ", later, earlier)
+	case max(len(before), len(after)) > maxNotedValue:
+		a.add(name + ": changed")
+	default:
+		a.add(fmt.Sprintf("%s: %s → %s", name, cmp.Or(string(before), "none"), cmp.Or(string(after), "none")))
 	}
-	return cmp.Or(string(value), "none")
+}
+
+// itemsOf returns nil for a value that is no list.
+func itemsOf(value json.RawMessage) (items []string) {
+	var list []json.RawMessage
+	_ = json.Unmarshal(value, &list)
+	for _, item := range list {
+		items = append(items, string(item))
+	}
+	return items
+}
+
+// addItems notes those of some items that are not among others.
+func (a *auditNotes) addItems(label string, items, others []string) {
+	for _, item := range items {
+		if len(a.notes) <= maxNotes && !slices.Contains(others, item) {
+			a.add(fmt.Sprintf("%s%.*s", label, maxNotedValue, item))
+		}
+	}
 }
 
 func (a *auditNotes) add(note string) {

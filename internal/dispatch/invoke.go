@@ -149,6 +149,7 @@ func (d *Dispatcher) invoke(ctx context.Context, call *Call, loan *pool.Loan) (r
 	result.OnClose = loan.Release
 	result.Warmth = loan.Warmth
 	result.Wait = loan.Wait
+	result.WaitedForData = loan.Waits().Data > loan.Waits().Code
 	if result.Status == http.StatusSwitchingProtocols {
 		// workerd drops an object's WebSockets without a word when it hands the object over.
 		result.Restartable = call.Host

@@ -75,6 +75,8 @@ type Start struct {
 	Warmth core.Warmth
 	// Wait is how long the request waited for a start or a thaw.
 	Wait time.Duration
+	// WaitedForData is set if most of that was for objects or storage, also by way of another Worker.
+	WaitedForData bool
 	// StartCost and Memory describe the instance.
 	StartCost time.Duration
 	Memory    int64
@@ -90,12 +92,13 @@ func (s Start) encode() string {
 		" " + strconv.FormatInt(int64(s.StartCost), 10) +
 		" " + strconv.FormatInt(s.Memory, 10) +
 		" " + strconv.FormatInt(int64(s.Took), 10) +
-		" [" + strings.Join(s.Members, ",") + "]"
+		" [" + strings.Join(s.Members, ",") + "]" +
+		" " + strconv.FormatBool(s.WaitedForData)
 }
 
 func parseStart(header string) (Start, error) {
 	fields := strings.Split(header, " ")
-	if len(fields) < 6 {
+	if len(fields) < 7 {
 		return Start{}, errNoStart
 	}
 	wait, badWait := strconv.ParseInt(fields[1], 10, 64)
@@ -106,12 +109,13 @@ func parseStart(header string) (Start, error) {
 		return Start{}, err
 	}
 	return Start{
-		Took:      time.Duration(took),
-		Warmth:    core.Warmth(fields[0]),
-		Wait:      time.Duration(wait),
-		StartCost: time.Duration(cost),
-		Memory:    memory,
-		Members:   strings.FieldsFunc(fields[5], func(r rune) bool { return strings.ContainsRune("[,]", r) }),
+		Took:          time.Duration(took),
+		Warmth:        core.Warmth(fields[0]),
+		Wait:          time.Duration(wait),
+		StartCost:     time.Duration(cost),
+		Memory:        memory,
+		Members:       strings.FieldsFunc(fields[5], func(r rune) bool { return strings.ContainsRune("[,]", r) }),
+		WaitedForData: fields[6] == "true",
 	}, nil
 }
 

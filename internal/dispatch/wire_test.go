@@ -15,17 +15,17 @@ func TestTheHeadersKeepTheirFields(t *testing.T) {
 	if offer.encode() != "acct/app abc 7 2 false false" {
 		t.Errorf("the offer is %q", offer.encode())
 	}
-	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3, Took: 4, Members: []string{"a", "b"}}
-	if later, err := parseStart("cold 1 2 3 4 [a,b] more"); err != nil || !reflect.DeepEqual(later, start) {
+	start := Start{Warmth: core.Cold, Wait: 1, StartCost: 2, Memory: 3, Took: 4, Members: []string{"a", "b"}, WaitedForData: true}
+	if later, err := parseStart("cold 1 2 3 4 [a,b] true more"); err != nil || !reflect.DeepEqual(later, start) {
 		t.Errorf("a start with a further field was read as %+v (%v)", later, err)
 	}
-	if start.encode() != "cold 1 2 3 4 [a,b]" {
+	if start.encode() != "cold 1 2 3 4 [a,b] true" {
 		t.Errorf("the start is %q", start.encode())
 	}
 }
 
 func FuzzHeaders(f *testing.F) {
-	for _, seed := range []string{"acct/app abc 7 2 false true later", "cold 1 2 3 4 [a]", "2", "", "    "} {
+	for _, seed := range []string{"acct/app abc 7 2 false true later", "cold 1 2 3 4 [a] false", "2", "", "    "} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, header string) {

@@ -185,7 +185,7 @@ func (e *Edge) serveOrigin(v *visit, snapshot *catalog.Snapshot) error {
 	zone := e.originZone(snapshot, v.host)
 	if zone == nil {
 		return &fault.Fault{Status: http.StatusNotFound, Message: fmt.Sprintf(
-			"No Worker has a route for this URL on %.253q. A deployed Worker answers at <worker>.%s.", v.host, e.Domain)}
+			"No Worker has a route for this URL on %.253q. With workers_dev on, a Worker answers at <worker>.%s, or a tenant's at <worker>.<account>.%[2]s.", v.host, e.Domain)}
 	}
 	if snapshot.IsAccountSuspended(zone.Account) {
 		return fault.Suspended

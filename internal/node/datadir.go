@@ -82,7 +82,7 @@ func (d dataDir) writeAccess(access Access) error {
 func ReadAccess(data string) (access Access, err error) {
 	text, err := os.ReadFile(dataDir(data).path(accessFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return access, fmt.Errorf("no node has run in %s. Start one with `hearth serve`, or give the same --data", data)
+		return access, fmt.Errorf("no node has run in %s. Start one with `hearth serve`, or give the same --data. If one has failed to start, `hearth doctor` says why", data)
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &access)

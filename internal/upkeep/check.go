@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -47,8 +48,11 @@ func Check(ctx context.Context, s store.Store, progress Progress) (damage []stri
 	for id := range users {
 		entries = append(entries, store.Entry{Key: string(id)})
 	}
+	var blobBytes atomic.Int64
 	if err := each(ctx, entries, "Checking blobs", progress, func(ctx context.Context, e store.Entry) error {
-		if _, err := blob.Fetch(ctx, s, blob.ID(e.Key)); err != nil {
+		content, err := blob.Fetch(ctx, s, blob.ID(e.Key))
+		blobBytes.Add(int64(len(content)))
+		if err != nil {
 			c.found("%s, which the Worker %s needs: %v", blob.ID(e.Key).Key(), users[blob.ID(e.Key)].Name(), err)
 		}
 		return nil
@@ -61,6 +65,7 @@ func Check(ctx context.Context, s store.Store, progress Progress) (damage []stri
 	}
 	checked = tally(state)
 	checked.Keys += int64(len(entries))
+	checked.Bytes += blobBytes.Load()
 	state = slices.DeleteFunc(state, func(e store.Entry) bool { return parseStateKey(e.Key).area == "chunks" })
 	err = each(ctx, state, "Checking state", progress, c.checkState)
 	slices.Sort(c.damage)

@@ -61,22 +61,24 @@ type Config struct {
 
 type api struct {
 	Config
-	server      *rest.Server
-	searches    *rest.Slots
-	histories   *rest.Slots
-	sharedNodes *shared[[]apitypes.Node]
-	sharedSizes *shared[accountSizes]
+	server         *rest.Server
+	searches       *rest.Slots
+	histories      *rest.Slots
+	sharedNodes    *shared[[]apitypes.Node]
+	sharedSizes    *shared[accountSizes]
+	sharedRankings *shared[figures.ByWorker]
 }
 
 // Register adds the API's routes to a server.
 func Register(server *rest.Server, config Config) {
 	a := &api{
-		Config:      config,
-		server:      server,
-		searches:    rest.NewSlots(maxSearches),
-		histories:   rest.NewSlots(maxHistories),
-		sharedNodes: newShared[[]apitypes.Node](nodesLife),
-		sharedSizes: newShared[accountSizes](sizesLife),
+		Config:         config,
+		server:         server,
+		searches:       rest.NewSlots(maxSearches),
+		histories:      rest.NewSlots(maxHistories),
+		sharedNodes:    newShared[[]apitypes.Node](nodesLife),
+		sharedSizes:    newShared[accountSizes](sizesLife),
+		sharedRankings: newShared[figures.ByWorker](rankingLife),
 	}
 	a.routeWorkers()
 	a.routeNodes()

@@ -91,6 +91,9 @@ func (a *api) describeCrons(ctx context.Context, w *catalog.Worker) ([]apitypes.
 	views := []apitypes.Cron{}
 	for _, schedule := range w.Schedules {
 		view := apitypes.Cron{Cron: schedule.Cron, Next: record.Next(schedule)}
+		if !view.Next.IsZero() {
+			view.NextLateMillis = max(time.Since(view.Next).Milliseconds(), 0)
+		}
 		if last := record.Triggers[schedule.Cron].Last; last.Outcome != "" {
 			view.Last = &apitypes.Tick{Scheduled: last.Time(), LateMillis: last.Began.Sub(last.Time()).Milliseconds(), Outcome: last.Outcome}
 		}

@@ -52,6 +52,8 @@ type Cron struct {
 	// Last is the latest tick that has ended. Next is the first that no node has taken up, and is in the past if it is late.
 	Last *Tick     `json:"last,omitempty"`
 	Next time.Time `json:"next"`
+	// NextLateMillis is how long that has been due.
+	NextLateMillis int64 `json:"next_late_ms"`
 	// UnderWay counts the ticks that are running, or wait for room.
 	UnderWay int `json:"under_way"`
 }

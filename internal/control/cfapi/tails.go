@@ -118,7 +118,8 @@ func (a *api) serveTail(w http.ResponseWriter, r *http.Request) (any, error) {
 		case trace := <-traces:
 			going = write(ws.NewTextFrame(trace))
 		case <-recheck.C:
-			going = grant.holder(a.Catalog.Snapshot()) != nil
+			// The frame keeps a proxy from closing a quiet connection, and asks for no answer.
+			going = grant.holder(a.Catalog.Snapshot()) != nil && write(ws.NewPongFrame(nil))
 		case <-ctx.Done():
 			going = false
 		}

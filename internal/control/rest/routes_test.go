@@ -74,6 +74,33 @@ func TestRoutesKeepTheirAccess(t *testing.T) {
 	}
 }
 
+func TestAMarkedRequestRunsOnce(t *testing.T) {
+	c := catalogtest.New(t)
+	var token string
+	c.Edit(func(tx *catalog.Tx) (err error) {
+		_, token, err = tx.CreateToken(tx.FirstAccount(), "", catalog.Reach{})
+		return err
+	})
+	server := newServer(c)
+	runs := 0
+	server.Route("POST /count", rest.AnyToken, func(*rest.Call) (any, error) {
+		runs++
+		return nil, nil
+	})
+	var statuses []int
+	for _, mark := range []string{"a", "a", "b", "", ""} {
+		r := httptest.NewRequest(http.MethodPost, "/count", nil)
+		r.Header.Set("Authorization", "Bearer "+token)
+		r.Header.Set("Hearth-Once", mark)
+		w := httptest.NewRecorder()
+		server.ServeHTTP(w, r)
+		statuses = append(statuses, w.Code)
+	}
+	if runs != 4 || statuses[1] != http.StatusConflict {
+		t.Errorf("%d runs, with the statuses %v", runs, statuses)
+	}
+}
+
 func TestEveryRouteRefusesStrangers(t *testing.T) {
 	c := catalogtest.New(t)
 	var tenantToken string

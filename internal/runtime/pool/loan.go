@@ -307,6 +307,13 @@ func (l *Loan) addColdCalls() {
 	}
 }
 
+// Waits divides Wait by what was waited for.
+func (l *Loan) Waits() invocation.Waits {
+	waits := l.callWaits
+	waits.Add(l.Wait-waits.Code-waits.Data, l.instance.ref.Host)
+	return waits
+}
+
 // Session begins an RPC session, and returns what the instance sends. Closing that releases the loan.
 func (l *Loan) Session(ctx context.Context, frames io.Reader) (io.ReadCloser, error) {
 	explain := func() error { return l.fail(ctx, io.ErrUnexpectedEOF) }
@@ -413,9 +420,7 @@ func (l *Loan) Release() {
 	p.actAndUnlock()
 
 	if tally.Served && !tally.Uncounted {
-		waits := l.callWaits
-		waits.Add(l.Wait-waits.Code-waits.Data, l.instance.ref.Host)
-		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed, waits)
+		p.observer.Served(l.instance.ref.Worker, latency, tally.Failed, l.Waits())
 	}
 	if l.OnRelease != nil {
 		l.OnRelease(l.status, outcome)

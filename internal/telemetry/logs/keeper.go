@@ -216,6 +216,7 @@ func (k *Keeper) Tell(r *Record) {
 	case r.Outcome == threw:
 		e.Outcome = threw
 	}
+	e.Status = cmp.Or(e.Status, r.Status)
 	for _, exception := range exceptions {
 		if k.fitsLocked(e, len(exception.Name)+len(exception.Message)+len(exception.Stack), true) {
 			e.Exceptions = append(e.Exceptions, exception)

@@ -99,7 +99,7 @@ func (v *Vault) Restore(ctx context.Context, s Summary, to store.Store, progress
 	}
 	marker := fmt.Sprintf(`{"format":1,"backup":%q}`, s.Name)
 	if found, _, _ := to.Get(ctx, catalog.CopyMarker); len(there) > 0 && string(found) != marker {
-		return fmt.Errorf("the destination is not empty: it has %s. Give a new directory or prefix, or restore one --account", there[0])
+		return fmt.Errorf("the destination is not empty: it has %s. Give a new directory, prefix, database or ?table=NAME, or restore one --account", there[0])
 	}
 	if err := store.Put(ctx, to, catalog.CopyMarker, []byte(marker)); err != nil {
 		return err

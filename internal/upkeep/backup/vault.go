@@ -100,7 +100,7 @@ func Open(ctx context.Context, s store.Store, create bool) (*Vault, error) {
 		case !create:
 			return nil, errors.New("there are no backups there. Give the place that hearth store backup wrote to")
 		case len(others) > 0:
-			return nil, fmt.Errorf("the destination has %s, and is no place of backups. Give a new directory or prefix", others[0].Key)
+			return nil, fmt.Errorf("the destination has %s, and is no place of backups. Give a new directory, prefix or table", others[0].Key)
 		}
 		return &Vault{s}, store.Put(ctx, s, vaultKey, fmt.Appendf(nil, `{"format":%d}`, format))
 	}

@@ -74,7 +74,7 @@ export function Dialog({ label, onClose, isHeld, children }: DialogProps) {
     return () => void setTimeout(() => opener?.focus());
   }, []);
   return (
-    <dialog ref={dialog} aria-label={label} onClose={onClose} onCancel={(event) => isHeld && event.preventDefault()}>
+    <dialog ref={dialog} aria-label={label} onClose={() => (isHeld ? dialog.current?.showModal() : onClose())}>
       {children}
     </dialog>
   );

@@ -1,6 +1,6 @@
 // Calls of the API.
 
-/** The node has answered with an error. */
+/** An error whose message is for the user, as the node's own are. */
 export class Refused extends Error {
   constructor(
     message: string,

@@ -8,6 +8,7 @@ interface Cron {
   cron: string;
   last?: { scheduled: string; late_ms: number; outcome: string };
   next: string;
+  next_late_ms: number;
   under_way: number;
 }
 
@@ -18,8 +19,8 @@ interface Work {
   queues: { name: string; paused?: boolean; late_ms: number }[];
 }
 
-/** Work that waits for less is only on its way. */
-const noticedMs = 2000;
+/** Work that waits for less is only on its way, and an alarm that has run may stay listed for about half as long. */
+const noticedMs = 10_000;
 
 const Lateness = ({ ms }: { ms: number }) => (ms < noticedMs ? "on time" : <span class="bad">{millis(ms)} late</span>);
 
@@ -32,10 +33,10 @@ const lastTick = ({ last }: Cron) =>
     "none yet"
   );
 
-const nextTick = ({ next }: Cron) =>
+const nextTick = ({ next, next_late_ms }: Cron) =>
   Date.parse(next) > 0 ? (
     <>
-      {when(next)}, <Lateness ms={Date.now() - Date.parse(next)} />
+      {when(next)}, <Lateness ms={next_late_ms} />
     </>
   ) : (
     "never"

@@ -1,8 +1,8 @@
 // A Worker's logs as they come.
 
 import { useState } from "preact/hooks";
-import { type Reply, send } from "./api";
-import { type Loaded, Show, useLoaded } from "./load";
+import { Refused, type Reply, send } from "./api";
+import { type Loaded, retryMs, Show, useLoaded } from "./load";
 import { Invocation, type Kept } from "./logs";
 
 interface Trace {
@@ -24,6 +24,7 @@ interface Trace {
 }
 
 const keptTraces = 200;
+const gap = "The connection was lost. Invocations may be missing here.";
 
 function nameOf({ request, cron, queue, rpcMethod, scheduledTime, consumedEvents }: Trace["event"] = {}) {
   return (
@@ -60,21 +61,22 @@ async function openTail(script: string, signal: AbortSignal): Promise<WebSocket>
   // Behind a proxy, the node may not know the scheme and the host by which the browser reaches it.
   const socket = new WebSocket(location.origin.replace(/^http/, "ws") + new URL(reply.result.url).pathname, "trace-v1");
   signal.addEventListener("abort", () => socket.close());
-  await new Promise((resolve, reject) => Object.assign(socket, { onopen: resolve, onclose: reject }));
+  const refusal = new Refused("No WebSocket opens. A proxy may not pass it on, or the node has too many tails.", 503);
+  await new Promise((resolve, reject) => Object.assign(socket, { onopen: resolve, onclose: () => reject(refusal) }));
   return socket;
 }
 
 export function LiveLogs({ script }: { script: string }) {
   const [records, setRecords] = useState<Kept[]>([]);
-  const add = (record: Kept) => setRecords((old) => [record, ...old.slice(0, keptTraces)]);
+  const add = (record: Kept) =>
+    setRecords((old) => (record.event === gap && old[0]?.event === gap ? old : [record, ...old.slice(0, keptTraces)]));
   const tail: Loaded<WebSocket> = useLoaded(script, async (signal) => {
     const socket = await openTail(script, signal);
     socket.onmessage = ({ data }) => add(fromTrace(JSON.parse(data)));
     socket.onclose = () => {
       if (signal.aborted) return;
-      const event = "The connection was lost. Invocations may be missing here.";
-      add({ place: String(Math.random()), time: new Date().toISOString(), node: "", event });
-      tail.reload();
+      add({ place: String(Math.random()), time: new Date().toISOString(), node: "", event: gap });
+      setTimeout(() => signal.aborted || tail.reload(), retryMs);
     };
     return socket;
   });

@@ -18,7 +18,7 @@ export interface Loaded<T> {
 const overdueMs = 3000;
 /** How long a try may take: one of many that are made in turn, and one that stands alone. */
 const giveUpMs = { repeated: 30_000, single: 120_000 };
-const retryMs = 2000;
+export const retryMs = 2000;
 
 /**
  * Calls load, and again every so often, after a failure that may pass, and when a link to the page itself is followed.

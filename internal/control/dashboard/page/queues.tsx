@@ -82,15 +82,16 @@ interface Message {
   visible_at: number;
   attempts: number;
   is_out: number;
+  is_delayed: number;
   dead: number;
   source: string | null;
   source_attempts: number | null;
 }
 
-function stateOf({ dead, is_out, visible_at }: Message): string {
+function stateOf({ dead, is_out, is_delayed, visible_at }: Message): string {
   if (dead) return "on its way to the dead letters";
   if (is_out) return "with the consumer";
-  return visible_at > Date.now() ? `delayed until ${when(visible_at)}` : "ready";
+  return is_delayed ? `delayed until ${when(visible_at)}` : "ready";
 }
 
 const failuresOf = ({ attempts, source, source_attempts }: Message): string =>

@@ -1,5 +1,6 @@
 // An account's Workflows, their instances, and an instance's steps.
 
+import { useEffect, useState } from "preact/hooks";
 import { cloudflare, path, query } from "./api";
 import { millis, when } from "./format";
 import { Show, useLoad } from "./load";
@@ -137,7 +138,10 @@ function Steps({ steps, isOver }: { steps: Step[]; isOver: boolean }) {
 }
 
 function Instance({ id, api }: { id: string; api: string }) {
-  const instance = useLoad<Run>(api + path`/instances/${id}`, 5000);
+  // Each look wakes the instance's object, and reads its whole log.
+  const [isOver, setOver] = useState(false);
+  const instance = useLoad<Run>(api + path`/instances/${id}`, isOver ? 0 : 5000);
+  useEffect(() => setOver(Boolean(instance.data?.end)), [instance.data]);
   return (
     <>
       <Heading title={id} />

@@ -43,10 +43,16 @@ export class D1Database extends Engine {
     return this.#onTerms(terms, () => super.run(...queries));
   }
 
-  inspectFor(terms: Terms, statements: Statement[]): Inspected[] {
+  /** Returns a statement's error, so that what it throws is a fault of the call, after which the statements may have run. */
+  inspectFor(terms: Terms, statements: Statement[]): Inspected[] | { error: string } {
     const { storage } = this.ctx;
     const run = () => ({ results: storage.transactionSync(() => inspect(storage.sql, statements)) });
-    return this.#onTerms(terms, run).results;
+    try {
+      return this.#onTerms(terms, run).results;
+    } catch (error) {
+      if (messageOf(error) === held) throw error;
+      return { error: messageOf(error) };
+    }
   }
 
   /** Runs a call's statements, and tells the node of their rows. */
@@ -228,7 +234,8 @@ export class D1 extends Binding<Terms & { database: string }> {
     try {
       return Response.json(await whenNotHeld(() => database().inspectFor(props, statements)));
     } catch (error) {
-      return Response.json({ error: messageOf(error) });
+      const reason = messageOf(error) === held ? held : "the database did not answer";
+      return new Response(null, { status: 503, statusText: reason });
     }
   }
 }

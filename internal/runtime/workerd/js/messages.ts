@@ -32,6 +32,7 @@ export type Row = {
 export type Peeked = Omit<Row, "cuts"> & {
   size: number;
   is_out: number;
+  is_delayed: number;
   dead: number;
   source: string | null;
   source_attempts: number | null;
@@ -247,11 +248,12 @@ export class Messages {
   }
 
   /** The messages that follow a row's number. */
-  peek(_: Rules, after: number, count: number): Peeked[] {
+  peek({ now }: Rules, after: number, count: number): Peeked[] {
     // substr() makes NULL of an empty blob.
     const query = `SELECT seq, id, format, ifnull(substr(body, 1, 2000), x'') AS body, size, timestamp, visible_at,
-      attempts, lease IS NOT NULL AS is_out, dead, source, source_attempts FROM messages WHERE seq > ? ORDER BY seq LIMIT ?`;
-    return this.#count > 0 ? this.#sql.exec<Peeked>(query, after, count).toArray() : [];
+      attempts, visible_at > ? AS is_delayed, lease IS NOT NULL AS is_out, dead, source, source_attempts
+      FROM messages WHERE seq > ? ORDER BY seq LIMIT ?`;
+    return this.#count > 0 ? this.#sql.exec<Peeked>(query, now, after, count).toArray() : [];
   }
 
   body(_: Rules, seq: number, id: string): ArrayBuffer | undefined {
