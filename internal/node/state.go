@@ -27,7 +27,13 @@ import (
 
 // buildValues makes the two ways in which values reach the store.
 func (n *Node) buildValues() {
-	n.gateway = s3gateway.New(s3gateway.Config{Chunks: n.chunks, SpaceOf: n.spaceForObjects, Log: n.log, Metrics: n.metrics})
+	n.gateway = s3gateway.New(s3gateway.Config{
+		Chunks:    n.chunks,
+		SpaceOf:   n.spaceForObjects,
+		DeletedOf: func(account string) []catalog.Deleted { return n.catalog.Snapshot().DeletedOf(account) },
+		Log:       n.log,
+		Metrics:   n.metrics,
+	})
 	n.r2 = r2.New(r2.Config{
 		Store:           n.store,
 		Chunks:          n.chunks,

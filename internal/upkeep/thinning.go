@@ -174,27 +174,22 @@ func (q *Quotas) vacantBytes(ctx context.Context, snapshot *catalog.Snapshot, ac
 	return sum.Load()
 }
 
-// knownSize is a resource's answer, and the last batch that its log had before that.
+// knownSize is a resource's answer, and where its log ended before that.
 type knownSize struct {
-	used      int64
-	lastBatch layout.Position
-	at        time.Time
+	used int64
+	end  layout.Position
+	at   time.Time
 }
 
-// usedBytes asks a resource only if it has been written since its last answer. Asking wakes it, and a
-// wake writes a snapshot, which would bring the next measurement.
+// usedBytes asks a resource only if its log has grown since its last answer, as asking wakes it.
+// A new snapshot counts as a write, since the batches before it may have been thinned away.
 func (q *Quotas) usedBytes(ctx context.Context, r *catalog.Resource, log []objectlog.File) (used int64, err error) {
-	now := knownSize{at: time.Now()}
-	for _, f := range log {
-		if !f.Snapshot {
-			now.lastBatch = f.Position
-		}
-	}
+	now := knownSize{end: log[len(log)-1].Position, at: time.Now()}
 	q.mu.Lock()
 	maps.DeleteFunc(q.sizes, func(_ string, size knownSize) bool { return now.at.Sub(size.at) > sizeLife })
 	known, isKnown := q.sizes[r.ID]
 	q.mu.Unlock()
-	if isKnown && now.lastBatch.Compare(known.lastBatch) <= 0 {
+	if isKnown && now.end == known.end {
 		return known.used, nil
 	}
 	if now.used, err = q.SizeOf(ctx, r); err != nil {

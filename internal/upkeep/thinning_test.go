@@ -91,15 +91,20 @@ func TestAFullDatabaseIsAskedItsSizeOnlyAfterAWrite(t *testing.T) {
 	withStore(t, func(t *testing.T, f fixture) {
 		o := newOverQuota(f)
 		var asked []int
-		for frame := range uint32(3) {
-			o.putSnapshot(2*frame+1, "a", "b")
-			if frame == 2 {
-				f.put(o.folder+layout.LogFile{Position: layout.Position{Session: 1, Frame: 9}}.Name(), make([]byte, 100))
-			}
+		measure := func() {
 			o.measure()
 			asked = append(asked, o.asked)
 		}
-		if fmt.Sprint(asked) != "[1 1 2]" {
+		o.putSnapshot(1, "a", "b")
+		measure()
+		measure()
+		f.put(o.folder+layout.LogFile{Position: layout.Position{Session: 1, Frame: 2}}.Name(), make([]byte, 100))
+		measure()
+		// This write is thinned away before the database is asked, and only its snapshot tells of it.
+		f.put(o.folder+layout.LogFile{Position: layout.Position{Session: 1, Frame: 3}}.Name(), make([]byte, 100))
+		o.putSnapshot(3, "a", "b")
+		measure()
+		if fmt.Sprint(asked) != "[1 1 2 3]" {
 			t.Errorf("it had been asked %v times", asked)
 		}
 	})

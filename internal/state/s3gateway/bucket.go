@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/state/s3front"
 	"github.com/hearth-workers/hearth/internal/state/values"
@@ -74,6 +76,8 @@ func (b *Bucket) serve(w http.ResponseWriter, r *http.Request) error {
 	case r.URL.RawQuery != "":
 	case r.Method == http.MethodPut && b.lacksSpace(key, r.ContentLength):
 		return values.NoSpace(b.space())
+	case r.Method == http.MethodPut && b.isOfPurgedNamespace(area.Key(key)):
+		return denial("The namespace has been purged.")
 	case r.Method == http.MethodPut:
 		return b.put(w, r, area.Key(key), area.IsFiles)
 	case r.Method == http.MethodDelete:
@@ -94,6 +98,18 @@ func (b *Bucket) space() catalog.Space { return b.gateway.config.SpaceOf(b.group
 // must write in order to be read. Storage Workers are left to package dispatch, which can tell their deletes from the rest.
 func (b *Bucket) lacksSpace(key string, size int64) bool {
 	return !b.group.Worker.IsStorage() && layout.IsObjectLog(key) && !layout.EmptiesObject(size) && b.space().Fullness >= catalog.TwiceOver
+}
+
+// isOfPurgedNamespace reports whether a key is a snapshot that would bring a purged KV namespace back into the store.
+// The namespace's host stays for the account's others, and writes a snapshot some time after the writes that it has.
+func (b *Bucket) isOfPurgedNamespace(key string) bool {
+	account := b.group.Worker.Account()
+	if _, isSnapshot := b.group.SnapshotFolder(key); !isSnapshot || b.group.Worker != catalog.KVStorageOf(account) {
+		return false
+	}
+	return slices.ContainsFunc(b.gateway.config.DeletedOf(account), func(d catalog.Deleted) bool {
+		return d.Kind == catalog.KindKV && !d.CanBeRestored(time.Now()) && strings.HasPrefix(key, layout.NamespaceFolder(account, d.ID))
+	})
 }
 
 func (b *Bucket) list(ctx context.Context, q values.Query) (values.Page, error) {

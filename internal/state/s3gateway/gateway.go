@@ -37,8 +37,10 @@ type Config struct {
 	Chunks *chunks.Cache
 	// SpaceOf says how an account stands against its storage quota, and against its share of the node's disk.
 	SpaceOf func(account string) catalog.Space
-	Log     *slog.Logger
-	Metrics prometheus.Registerer
+	// DeletedOf lists an account's deleted resources.
+	DeletedOf func(account string) []catalog.Deleted
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer
 }
 
 // Gateway opens buckets.

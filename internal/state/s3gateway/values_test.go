@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hearth-workers/hearth/internal/catalog"
 	"github.com/hearth-workers/hearth/internal/layout"
@@ -84,5 +85,22 @@ func TestAValueWhoseFirstChunkCannotBeReadGetsAnErrorAndNoHead(t *testing.T) {
 	}
 	if w := send(b, b.accessKey, http.MethodGet, file, ""); w.Code != http.StatusServiceUnavailable {
 		t.Fatalf("got %d", w.Code)
+	}
+}
+
+func TestAPurgedNamespaceTakesNoSnapshot(t *testing.T) {
+	b := openBucket(t, new(memory.Store), catalog.KVStorageOf(accountB), catalog.KVClass.ID)
+	now := time.Now()
+	b.gateway.config.DeletedOf = func(string) []catalog.Deleted {
+		return []catalog.Deleted{
+			{Resource: catalog.Resource{Kind: catalog.KindKV, ID: "purged"}, At: now, Until: now},
+			{Resource: catalog.Resource{Kind: catalog.KindKV, ID: "deleted"}, At: now, Until: now.Add(time.Hour)},
+		}
+	}
+	for id, want := range map[string]int{"purged": http.StatusForbidden, "deleted": http.StatusOK, "live": http.StatusOK} {
+		object := strings.TrimPrefix(layout.NamespaceFolder(accountB, id), layout.AccountPrefix(accountB)+"objects/")
+		if w := send(b, b.accessKey, http.MethodPut, layout.ObjectFolder+object+"snapshot/ze/z9", "rows"); w.Code != want {
+			t.Errorf("%s: %d %s", id, w.Code, w.Body)
+		}
 	}
 }
